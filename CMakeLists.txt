@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22)
+project(opdock VERSION 0.1.0 LANGUAGES C
+  DESCRIPTION "Routes tensor ops to the fastest kernel plugin on each device")
+
+option(OPDOCK_CUDA "Build the cuda plugin where nvcc is found" ON)
+option(OPDOCK_TESTS "Build the tests where Check is found" ON)
+option(OPDOCK_WERROR "Treat warnings as errors" OFF)
+set(OPDOCK_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
+
+include(cmake/Toolchain.cmake)
+include(cmake/opdockFunctions.cmake)
+
+# The build tree has the layout of an installed one, so it runs in place.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
+
+add_library(opdock_headers INTERFACE)
+add_library(opdock::headers ALIAS opdock_headers)
+set_target_properties(opdock_headers PROPERTIES EXPORT_NAME headers)
+target_include_directories(opdock_headers INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/ops/include>
+  $<INSTALL_INTERFACE:include>)
+
+add_subdirectory(sdk)
+add_subdirectory(ops)
+add_subdirectory(core)
+add_subdirectory(plugins)
+
+include(cmake/Package.cmake)

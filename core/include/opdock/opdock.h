@@ -1,0 +1,211 @@
+/* The host's side of opdock.
+ *
+ * Link libopdock and call these functions, or dlopen it and reach them all through
+ * opdock_get_api. Any thread may call any of them; only closing must wait for other users of the
+ * thing closed. What a pointer argument points to is written only on success. */
+#ifndef OPDOCK_OPDOCK_H
+#define OPDOCK_OPDOCK_H
+
+#include <opdock/types.h>
+
+typedef struct opdock_context opdock_context;
+typedef struct opdock_device opdock_device; /* owned by its context */
+typedef struct opdock_op opdock_op;         /* owned by its context */
+typedef struct opdock_scope opdock_scope;
+
+/* The message of this thread's last failure, valid until its next. */
+OPDOCK_EXPORT const char *opdock_last_error(void);
+/* The library's release, such as "0.1.0". */
+OPDOCK_EXPORT const char *opdock_version(void);
+
+/* ---- Contexts ---- */
+
+/* Reads the config file and the manifests. A NULL path means $OPDOCK_CONFIG, or else no config. */
+OPDOCK_EXPORT opdock_status opdock_open(const char *config_path, opdock_context **context);
+/* Closes its devices too. Plugin code stays mapped. */
+OPDOCK_EXPORT void opdock_close(opdock_context *context);
+/* Loads every plugin, opens every device and describes them, with ops and flags, in JSON. */
+OPDOCK_EXPORT opdock_status opdock_list(opdock_context *context, char **json);
+/* Frees the text from opdock_list or opdock_explain. */
+OPDOCK_EXPORT void opdock_text_free(char *text);
+
+/* ---- Devices ---- */
+
+/* Strings last as long as the context. */
+typedef struct opdock_device_info {
+    uint32_t size;
+    uint32_t traits;
+    const char *name; /* "cuda:0" */
+    const char *kind; /* "cuda" */
+    const char *model;
+    opdock_place place;   /* what its tensors carry as `device` */
+    uint64_t cache_bytes; /* how much a benchmark's inputs must exceed; 0 if they need not */
+    const char *const *ceilings; /* the names of its bare loops, ending in NULL */
+} opdock_device_info;
+
+/* Opens "cpu" or "cuda:1", or with NULL the config's default: loads the plugins that serve its
+ * kind and builds the routes. A second open gives the same handle. */
+OPDOCK_EXPORT opdock_status opdock_device_open(opdock_context *context, const char *name,
+                                               opdock_device **device);
+OPDOCK_EXPORT const opdock_device_info *opdock_device_describe(const opdock_device *device);
+
+/* Memory and streams, for hosts that link no vendor SDK. Memory is 256-byte aligned. A NULL stream
+ * is the device's default, and is what a device without streams creates. */
+OPDOCK_EXPORT opdock_status opdock_allocate(opdock_device *device, size_t bytes, void **memory);
+OPDOCK_EXPORT opdock_status opdock_release(opdock_device *device, void *memory);
+/* Copies between `host` and `memory + offset` after the stream's earlier work, and waits. */
+OPDOCK_EXPORT opdock_status opdock_transfer(opdock_device *device, opdock_direction direction,
+                                            void *memory, size_t offset, void *host, size_t bytes,
+                                            void *stream);
+OPDOCK_EXPORT opdock_status opdock_synchronize(opdock_device *device, void *stream);
+OPDOCK_EXPORT opdock_status opdock_stream_create(opdock_device *device, void **stream);
+OPDOCK_EXPORT opdock_status opdock_stream_destroy(opdock_device *device, void *stream);
+
+/* ---- Ops and calls ---- */
+
+typedef struct opdock_op_info {
+    uint32_t size;
+    uint32_t param_count;
+    const char *name;
+    const char *help;
+    const opdock_param *const *params;
+    const char *cases; /* the text of its case list */
+} opdock_op_info;
+
+/* The handle serves every device of the context. */
+OPDOCK_EXPORT opdock_status opdock_op_find(opdock_context *context, const char *name,
+                                           const opdock_op **op);
+OPDOCK_EXPORT const opdock_op_info *opdock_op_describe(const opdock_op *op);
+
+/* Immutable overrides to pass with calls. `flags` is "a.b=1,c.d=2". `impl` is "plugin/name" or
+ * "plugin", and allows no other; "reference" names the op's reference. Either may be NULL. */
+OPDOCK_EXPORT opdock_status opdock_scope_create(opdock_context *context, const char *flags,
+                                                const char *impl, opdock_scope **scope);
+OPDOCK_EXPORT void opdock_scope_destroy(opdock_scope *scope);
+
+/* What a host may lend to one call. Scratch comes from `workspace`, which must then be large
+ * enough; or else from `allocator`; or else from the device. */
+typedef struct opdock_options {
+    uint32_t size;
+    void *stream; /* the kind's own: a cudaStream_t on cuda */
+    const opdock_scope *scope;
+    void *workspace; /* 256-byte aligned */
+    size_t workspace_bytes;
+    const opdock_allocator *allocator;
+    const opdock_parallel *parallel;
+} opdock_options;
+
+/* Queues the op on the stream. `args` follow the op's parameters, outputs included; those past
+ * `count` are absent. `options` may be NULL. Outputs are untouched if validation fails. */
+OPDOCK_EXPORT opdock_status opdock_call(opdock_device *device, const opdock_op *op,
+                                        const opdock_value *args, uint32_t count,
+                                        const opdock_options *options);
+
+typedef struct opdock_plan {
+    uint32_t size; /* set by the caller */
+    uint32_t output_count;
+    const char *impl; /* lasts as long as the context */
+    size_t scratch_bytes;
+    opdock_shape outputs[OPDOCK_MAX_OUTPUTS];
+} opdock_plan;
+
+/* Says what opdock_call would do. An absent output stands for a new contiguous one, and a tensor
+ * with NULL `data` for a fresh buffer on the device. */
+OPDOCK_EXPORT opdock_status opdock_query(opdock_device *device, const opdock_op *op,
+                                         const opdock_value *args, uint32_t count,
+                                         const opdock_options *options, opdock_plan *plan);
+/* The same, in JSON with reasons. It succeeds for a valid call that nothing would take. */
+OPDOCK_EXPORT opdock_status opdock_explain(opdock_device *device, const opdock_op *op,
+                                           const opdock_value *args, uint32_t count,
+                                           const opdock_options *options, char **json);
+
+/* ---- Cases: calls written as text ---- */
+
+/* Arrays are indexed by parameter. Outputs that the text left out are contiguous. To run a case,
+ * give each tensor its `device`, and as `data` a buffer of `bytes`. */
+typedef struct opdock_case {
+    uint32_t size;
+    uint32_t count;
+    const opdock_op *op;
+    opdock_value *args;
+    opdock_tensor *tensors; /* what `args` point to */
+    const size_t *bytes;
+    const uint32_t *owner; /* whose buffer it uses: its own index, or an input's (out=start) */
+} opdock_case;
+
+/* Parses and validates "lerp f32[8,4]@1,0 f32[4] 0.5". Free it before closing the context. */
+OPDOCK_EXPORT opdock_status opdock_case_parse(opdock_context *context, const char *text,
+                                              opdock_case **parsed);
+OPDOCK_EXPORT void opdock_case_free(opdock_case *parsed);
+/* Reads a number, truth value or enum name as a case would for that parameter. */
+OPDOCK_EXPORT opdock_status opdock_value_parse(const opdock_op *op, uint32_t param,
+                                               const char *text, opdock_value *value);
+
+/* ---- Checking and timing ---- */
+
+/* Writes `count` made-up elements for an input to host memory, the same for the same seed. */
+OPDOCK_EXPORT opdock_status opdock_fill(const opdock_op *op, uint32_t param, opdock_purpose purpose,
+                                        uint64_t seed, opdock_type type, void *elements,
+                                        int64_t count);
+/* Runs the op's reference on tensors in host memory, whatever their `device` says. */
+OPDOCK_EXPORT opdock_status opdock_reference(const opdock_op *op, const opdock_value *args,
+                                             uint32_t count);
+/* Judges the outputs in `got` by `expected`, which holds the inputs and the reference's outputs,
+ * all in host memory. OPDOCK_ERROR_MISMATCH names the first wrong element. */
+OPDOCK_EXPORT opdock_status opdock_verify(const opdock_op *op, const opdock_value *expected,
+                                          const opdock_value *got, uint32_t count);
+/* The fewest bytes that a call must read and write. */
+OPDOCK_EXPORT opdock_status opdock_traffic(const opdock_op *op, const opdock_value *args,
+                                           uint32_t count, uint64_t *read, uint64_t *written);
+/* The device's time for one warm run of `work`: on cuda, a graph timed by events. */
+OPDOCK_EXPORT opdock_status opdock_measure(opdock_device *device, opdock_work *work, void *user,
+                                           double *seconds);
+/* Queues the bare loop `ceilings[which]`, which moves `read + written` bytes within a buffer of
+ * that size at `memory` and leaves garbage there. With no bytes it is an empty launch. */
+OPDOCK_EXPORT opdock_status opdock_ceiling(opdock_device *device, uint32_t which, void *memory,
+                                           uint64_t read, uint64_t written,
+                                           const opdock_options *options);
+
+/* ---- The same, through one symbol ---- */
+
+typedef struct opdock_api {
+    uint32_t size;
+    uint32_t abi;
+    __typeof__(opdock_last_error) *last_error;
+    __typeof__(opdock_version) *version;
+    __typeof__(opdock_open) *open;
+    __typeof__(opdock_close) *close;
+    __typeof__(opdock_list) *list;
+    __typeof__(opdock_text_free) *text_free;
+    __typeof__(opdock_device_open) *device_open;
+    __typeof__(opdock_device_describe) *device_describe;
+    __typeof__(opdock_allocate) *allocate;
+    __typeof__(opdock_release) *release;
+    __typeof__(opdock_transfer) *transfer;
+    __typeof__(opdock_synchronize) *synchronize;
+    __typeof__(opdock_stream_create) *stream_create;
+    __typeof__(opdock_stream_destroy) *stream_destroy;
+    __typeof__(opdock_op_find) *op_find;
+    __typeof__(opdock_op_describe) *op_describe;
+    __typeof__(opdock_scope_create) *scope_create;
+    __typeof__(opdock_scope_destroy) *scope_destroy;
+    __typeof__(opdock_call) *call;
+    __typeof__(opdock_query) *query;
+    __typeof__(opdock_explain) *explain;
+    __typeof__(opdock_case_parse) *case_parse;
+    __typeof__(opdock_case_free) *case_free;
+    __typeof__(opdock_value_parse) *value_parse;
+    __typeof__(opdock_fill) *fill;
+    __typeof__(opdock_reference) *reference;
+    __typeof__(opdock_verify) *verify;
+    __typeof__(opdock_traffic) *traffic;
+    __typeof__(opdock_measure) *measure;
+    __typeof__(opdock_ceiling) *ceiling;
+} opdock_api;
+
+/* Pass OPDOCK_ABI. NULL if the library is of another major version; if it is of an older minor
+ * one, the table's `size` says which functions it has. */
+OPDOCK_EXPORT const opdock_api *opdock_get_api(uint32_t abi);
+typedef const opdock_api *opdock_get_api_fn(uint32_t abi);
+
+#endif

@@ -1,0 +1,48 @@
+/* The table through which a host that uses dlopen reaches everything. */
+#include "base.h"
+
+const char *opdock_version(void) {
+    return OPDOCK_VERSION;
+}
+
+const opdock_api *opdock_get_api(uint32_t abi) {
+    static const opdock_api api = {
+        .size = sizeof api,
+        .abi = OPDOCK_ABI,
+        .last_error = opdock_last_error,
+        .version = opdock_version,
+        .open = opdock_open,
+        .close = opdock_close,
+        .list = opdock_list,
+        .text_free = opdock_text_free,
+        .device_open = opdock_device_open,
+        .device_describe = opdock_device_describe,
+        .allocate = opdock_allocate,
+        .release = opdock_release,
+        .transfer = opdock_transfer,
+        .synchronize = opdock_synchronize,
+        .stream_create = opdock_stream_create,
+        .stream_destroy = opdock_stream_destroy,
+        .op_find = opdock_op_find,
+        .op_describe = opdock_op_describe,
+        .scope_create = opdock_scope_create,
+        .scope_destroy = opdock_scope_destroy,
+        .call = opdock_call,
+        .query = opdock_query,
+        .explain = opdock_explain,
+        .case_parse = opdock_case_parse,
+        .case_free = opdock_case_free,
+        .value_parse = opdock_value_parse,
+        .fill = opdock_fill,
+        .reference = opdock_reference,
+        .verify = opdock_verify,
+        .traffic = opdock_traffic,
+        .measure = opdock_measure,
+        .ceiling = opdock_ceiling,
+    };
+    if (abi >> 16 == OPDOCK_ABI_MAJOR)
+        return &api;
+    set_message("the host was built for ABI %u.%u, and this opdock has %d.%d", abi >> 16,
+                abi & 0xffff, OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR);
+    return NULL;
+}

@@ -1,0 +1,128 @@
+/* Finds manifests along the search path, and decides which of them each name means. */
+#include "engine.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct folder {
+    struct folder *next;
+    const char *path;
+};
+
+static char own_path[PATH_MAX];
+
+/* At load, since the name that the library was loaded by may be relative to the working directory
+ * of that moment. */
+__attribute__((constructor)) static void find_own_path(void) {
+    Dl_info info;
+    if (!dladdr(own_path, &info) || !realpath(info.dli_fname, own_path))
+        own_path[0] = '\0';
+}
+
+static const struct node *denial(const opdock_context *context, const struct plugin *plugin) {
+    for (size_t i = 0; i < context->config.deny.count; i++) {
+        const struct node *entry = context->config.deny.items[i];
+        const char *at = strchr(entry->text, '@');
+        if (has_stem(entry->text, plugin->name, '@') &&
+            (!at || (plugin->version && strcmp(at + 1, plugin->version) == 0)))
+            return entry;
+    }
+    return NULL;
+}
+
+/* A manifest that this opdock cannot use does not take its name from one further down. */
+static opdock_status judge(opdock_context *context, struct plugin *plugin) {
+    opdock_status status = manifest_read(context, plugin);
+    const struct node *denied = plugin->name ? denial(context, plugin) : NULL;
+    plugin->denied = denied != NULL;
+    if (denied && status != OPDOCK_ERROR_MEMORY)
+        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "denied at %s", denied->where);
+    TRY(status);
+    const struct plugin *first = plugin_find(context, plugin->name);
+    if (first)
+        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "shadowed by %s", first->path);
+    plugin->holds_name = true;
+    return OPDOCK_OK;
+}
+
+static opdock_status add_manifest(opdock_context *context, const char *folder, const char *file) {
+    struct plugin *plugin = arena_array(&context->arena, 1, sizeof *plugin);
+    const char *path = arena_format(&context->arena, "%s/%s", folder, file);
+    const char *stem = arena_format(&context->arena, "%.*s", (int)strcspn(file, "."), file);
+    if (!plugin || !path || !stem)
+        return OPDOCK_ERROR_MEMORY;
+    plugin->path = path;
+    log_line(context, LOG_DEBUG, "reading %s", path);
+    opdock_status status = judge(context, plugin);
+    if (!plugin->name)
+        plugin->name = stem;
+    APPEND(context->plugins, plugin);
+    return status == OPDOCK_OK ? status : plugin_set_aside(context, plugin, status);
+}
+
+static int is_manifest(const struct dirent *entry) {
+    const char *suffix = strrchr(entry->d_name, '.');
+    return entry->d_name[0] != '.' && suffix &&
+           (strcmp(suffix, ".yaml") == 0 || strcmp(suffix, ".yml") == 0);
+}
+
+static int by_bytes(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+static opdock_status search(opdock_context *context, const char *given, struct folder **seen) {
+    struct folder *folder = arena_array(&context->arena, 1, sizeof *folder);
+    if (!given || !folder)
+        return OPDOCK_ERROR_MEMORY;
+    char path[PATH_MAX];
+    struct dirent **entries = NULL;
+    int count = realpath(given, path) ? scandir(path, &entries, is_manifest, by_bytes) : -1;
+    if (count < 0) {
+        set_message("plugin folder %s: %s", given, strerror(errno));
+        return warn(context);
+    }
+    bool repeated = false;
+    EACH (const struct folder, earlier, *seen)
+        repeated |= strcmp(earlier->path, path) == 0;
+    folder->path = arena_format(&context->arena, "%s", path);
+    opdock_status status = folder->path ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
+    APPEND(*seen, folder);
+    for (int i = 0; i < count; i++) {
+        if (status == OPDOCK_OK && !repeated)
+            status = add_manifest(context, path, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return status;
+}
+
+opdock_status plugins_discover(opdock_context *context) {
+    struct arena *arena = &context->arena;
+    const struct config *config = &context->config;
+    struct folder *seen = NULL;
+    for (size_t i = 0; i < config->paths.count; i++) {
+        const struct node *entry = config->paths.items[i];
+        const char *path = entry->text;
+        if (path[0] != '/' && !config->folder)
+            return FAIL_AT(entry, "\"%s\" is relative, and the config lies in no folder", path);
+        if (path[0] != '/')
+            path = arena_format(arena, "%s/%s", config->folder, path);
+        TRY(search(context, path, &seen));
+    }
+    /* An empty entry does not mean the working directory, as it does in $PATH. */
+    for (const char *rest = secure_getenv("OPDOCK_PLUGIN_PATH"); rest && *rest;) {
+        int length = (int)strcspn(rest, ":");
+        if (length)
+            TRY(search(context, arena_format(arena, "%.*s", length, rest), &seen));
+        rest += length ? length : 1;
+    }
+    const char *slash = strrchr(own_path, '/');
+    if (!slash)
+        return OPDOCK_OK;
+    int length = (int)(slash - own_path);
+    return search(context, arena_format(arena, "%.*s/opdock/plugins", length, own_path), &seen);
+}

@@ -1,0 +1,137 @@
+/* Tells who runs a call and why, or why nothing does. */
+#include "call.h"
+#include "report.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct verdict {
+    const char *word, *reason;
+};
+
+static struct verdict verdict_on(struct call *call, const struct candidate *candidate,
+                                 const struct candidate *chosen) {
+    static const char *const words[] = {"excluded", "excluded", "on request", "denied",
+                                        "unavailable"};
+    if (!call_allows(call, candidate))
+        return (struct verdict){words[candidate->standing],
+                                candidate->reason ? candidate->reason : "the caller named another"};
+    size_t scratch = 0;
+    const char *refusal = call_offer(call, candidate, &scratch);
+    return (struct verdict){refusal ? "declined" : candidate == chosen ? "chosen" : "accepts",
+                            refusal};
+}
+
+opdock_status call_fail_unrouted(struct call *call, const opdock_device *device) {
+    const struct route *route = call->route;
+    set_message("%s: no implementation on %s takes this %s call", call->op->def.name,
+                device->info.name, opdock_type_name(call->type));
+    if (route->use)
+        set_message("%s; %s uses only \"%s\"", opdock_last_error(), route->use->where,
+                    route->use->text);
+    for (uint32_t i = 0; i < route->count; i++)
+        set_message("%s; %s: %s", opdock_last_error(), route->candidates[i].impl->name,
+                    verdict_on(call, &route->candidates[i], NULL).reason);
+    return OPDOCK_ERROR_UNSUPPORTED;
+}
+
+static void write_reason(opdock_text *json, const struct call *call,
+                         const struct candidate *chosen) {
+    const struct route *route = call->route;
+    char reason[MESSAGE_CAPACITY];
+    if (call->scope && call->scope->plugin)
+        snprintf(reason, sizeof reason, "the caller named it");
+    else if (route->use)
+        snprintf(reason, sizeof reason, "the config uses it (%s)", route->use->where);
+    else if (chosen->preference != UINT32_MAX)
+        snprintf(reason, sizeof reason, "the config prefers it (%s)", route->prefer->where);
+    else
+        snprintf(reason, sizeof reason, "%s has the highest priority (%d)",
+                 chosen == route->candidates ? "it" : "of those that accept the call, it",
+                 chosen->priority);
+    opdock_json_string(json, "reason", reason);
+}
+
+static void write_flags(opdock_text *json, const struct call *call, const opdock_device *device,
+                        const struct plugin *plugin) {
+    static const struct setting from_scope = {.source = "scope"};
+    int64_t values[OPDOCK_MAX_FLAGS];
+    const struct setting *sources[OPDOCK_MAX_FLAGS];
+    flags_resolve(plugin, device, call->op, call->type, values, sources);
+    EACH (const struct override, override, call->scope ? call->scope->overrides : NULL) {
+        if (override->plugin == plugin) {
+            values[override->flag] = override->value;
+            sources[override->flag] = &from_scope;
+        }
+    }
+    for (uint32_t i = 0; i < plugin->flag_count; i++) {
+        opdock_json_open(json, plugin->flag_names[i], '{');
+        report_flag_value(json, "value", &plugin->flags[i], values[i]);
+        opdock_json_string(json, "source", sources[i] ? sources[i]->source : "default");
+        opdock_json_string(json, "where", sources[i] ? sources[i]->where : NULL);
+        opdock_json_close(json, '}');
+    }
+}
+
+static void write_choice(opdock_text *json, struct call *call, const opdock_device *device,
+                         const struct candidate *chosen, size_t scratch) {
+    char plan[512] = "";
+    opdock_json_string(json, "chosen", chosen ? chosen->impl->name : NULL);
+    if (chosen) {
+        write_reason(json, call, chosen);
+        if (chosen->impl->def.describe && !call->empty)
+            chosen->impl->def.describe(&call->job, plan, sizeof plan - 1);
+    } else {
+        call_fail_unrouted(call, device);
+        opdock_json_string(json, "reason", opdock_last_error());
+    }
+    opdock_json_string(json, "plan", plan[0] ? plan : NULL);
+    opdock_json_int(json, "scratch_bytes", chosen && !call->empty ? (int64_t)scratch : 0);
+}
+
+static void write_candidates(opdock_text *json, struct call *call, const struct candidate *chosen) {
+    opdock_json_open(json, "candidates", '[');
+    for (uint32_t i = 0; i < call->route->count; i++) {
+        const struct candidate *candidate = &call->route->candidates[i];
+        struct verdict verdict = verdict_on(call, candidate, chosen);
+        opdock_json_open(json, NULL, '{');
+        opdock_json_string(json, "name", candidate->impl->name);
+        opdock_json_string(json, "verdict", verdict.word);
+        opdock_json_string(json, "reason", verdict.reason);
+        opdock_json_int(json, "priority", candidate->priority);
+        opdock_json_close(json, '}');
+    }
+    opdock_json_close(json, ']');
+}
+
+opdock_status opdock_explain(opdock_device *device, const opdock_op *op, const opdock_value *args,
+                             uint32_t count, const opdock_options *options, char **json) {
+    NEED(json);
+    struct call call;
+    opdock_options spare;
+    size_t scratch = 0;
+    TRY(call_prepare(&call, device, op, args, count, options_read(options, &spare), PLANNING));
+    const struct candidate *chosen = call_choose(&call, &scratch);
+
+    opdock_text text = {0};
+    opdock_json_open(&text, NULL, '{');
+    opdock_json_string(&text, "op", op->def.name);
+    opdock_json_string(&text, "device", device->info.name);
+    opdock_json_string(&text, "routed_like", case_typical(op, call.class_index, call.type).text);
+    write_choice(&text, &call, device, chosen, scratch);
+    opdock_json_open(&text, "outputs", '[');
+    for (const opdock_shape *out = call.outputs; out < call.outputs + op->output_count; out++)
+        opdock_json_string(&text, NULL, opdock_spell(out->type, out->ndim, out->shape).text);
+    opdock_json_close(&text, ']');
+    write_candidates(&text, &call, chosen);
+    opdock_json_open(&text, "flags", '{');
+    write_flags(&text, &call, device, device->driver->plugin);
+    if (chosen && chosen->impl->plugin != device->driver->plugin)
+        write_flags(&text, &call, device, chosen->impl->plugin);
+    opdock_json_close(&text, '}');
+    return report_finish(&text, json);
+}
+
+void opdock_text_free(char *text) {
+    free(text);
+}

@@ -1,0 +1,182 @@
+/* Loads all that can be loaded, and describes it. */
+#include "report.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* A kind with no device here is no failure; one whose device does not open is a warning. */
+static opdock_status open_kind(opdock_context *context, const char *kind) {
+    struct driver *driver = NULL;
+    opdock_status status = driver_find(context, kind, &driver);
+    if (status != OPDOCK_OK)
+        return status == OPDOCK_ERROR_NOT_FOUND ? OPDOCK_OK : status;
+    for (int32_t index = 0; index < driver->count; index++) {
+        char name[96];
+        opdock_device *device = NULL;
+        snprintf(name, sizeof name, "%s:%d", kind, index);
+        status = device_open(context, name, &device);
+        TRY(status == OPDOCK_ERROR_DEVICE ? warn(context) : status);
+    }
+    return OPDOCK_OK;
+}
+
+static opdock_status load_all(opdock_context *context) {
+    EACH (const struct plugin, plugin, context->plugins)
+        for (size_t i = 0; plugin->holds_name && i < plugin->devices.count; i++)
+            TRY(open_kind(context, plugin->devices.items[i]->text));
+    EACH (struct plugin, plugin, context->plugins)
+        if (!plugin->provides.count || plugin->devices.count)
+            TRY(plugin_load(context, plugin));
+    return OPDOCK_OK;
+}
+
+static void write_plugins(opdock_text *json, const opdock_context *context) {
+    static const char *const states[] = {"skipped", "loaded", "skipped", "failed"};
+    opdock_json_open(json, "plugins", '[');
+    EACH (const struct plugin, plugin, context->plugins) {
+        bool unneeded = plugin->state == PLUGIN_PENDING;
+        opdock_json_open(json, NULL, '{');
+        opdock_json_string(json, "name", plugin->name);
+        opdock_json_string(json, "state", states[plugin->state]);
+        opdock_json_string(json, "reason",
+                           unneeded ? "no device here is of a kind that it provides"
+                                    : plugin->reason);
+        opdock_json_string(json, "version", plugin->version);
+        opdock_json_string(json, "vendor", plugin->vendor);
+        opdock_json_string(json, "manifest", plugin->path);
+        opdock_json_close(json, '}');
+    }
+    opdock_json_close(json, ']');
+}
+
+static void write_devices(opdock_text *json, const opdock_context *context) {
+    opdock_json_open(json, "devices", '[');
+    EACH (const opdock_device, device, context->devices) {
+        opdock_json_open(json, NULL, '{');
+        opdock_json_string(json, "name", device->info.name);
+        opdock_json_string(json, "model", device->info.model);
+        opdock_json_string(json, "plugin", device->driver->plugin->name);
+        opdock_json_close(json, '}');
+    }
+    opdock_json_close(json, ']');
+}
+
+/* Which implementations can run is the same in all of an op's routes; their order is not. */
+static void write_impls(opdock_text *json, const opdock_device *device, const opdock_op *op) {
+    const struct route *route = op->index < device->op_count ? device->routes[op->index] : NULL;
+    opdock_json_open(json, device->info.name, '[');
+    for (uint32_t i = 0; route && i < route->nameable; i++)
+        if (route->candidates[i].impl != &op->reference)
+            opdock_json_string(json, NULL, route->candidates[i].impl->name);
+    opdock_json_close(json, ']');
+}
+
+static void write_ops(opdock_text *json, const opdock_context *context) {
+    static const char *const roles[] = {"input", "output", "option"};
+    opdock_json_open(json, "ops", '[');
+    EACH (const opdock_op, op, context->ops) {
+        opdock_json_open(json, NULL, '{');
+        opdock_json_string(json, "name", op->info.name);
+        opdock_json_string(json, "help", op->info.help);
+        opdock_json_open(json, "params", '[');
+        for (uint32_t i = 0; i < op->info.param_count; i++) {
+            opdock_json_open(json, NULL, '{');
+            opdock_json_string(json, "name", op->params[i].name);
+            opdock_json_string(json, "role", roles[op->params[i].role]);
+            opdock_json_string(json, "help", op->params[i].help);
+            opdock_json_close(json, '}');
+        }
+        opdock_json_close(json, ']');
+        opdock_json_open(json, "impls", '{');
+        EACH (const opdock_device, device, context->devices)
+            write_impls(json, device, op);
+        opdock_json_close(json, '}');
+        opdock_json_close(json, '}');
+    }
+    opdock_json_close(json, ']');
+}
+
+static void write_flag(opdock_text *json, const char *name, const opdock_flag *flag) {
+    static const char *const types[] = {"int", "bool", "enum"};
+    opdock_json_open(json, NULL, '{');
+    opdock_json_string(json, "name", name);
+    opdock_json_string(json, "type", types[flag->type]);
+    report_flag_value(json, "default", flag, flag->preset);
+    if (flag->type == OPDOCK_FLAG_INT) {
+        opdock_json_int(json, "min", flag->min);
+        opdock_json_int(json, "max", flag->max);
+    } else if (flag->type == OPDOCK_FLAG_ENUM) {
+        opdock_json_open(json, "choices", '[');
+        for (const char *const *choice = flag->choices; *choice; choice++)
+            opdock_json_string(json, NULL, *choice);
+        opdock_json_close(json, ']');
+    }
+    opdock_json_string(json, "help", flag->help);
+    opdock_json_close(json, '}');
+}
+
+/* Writes the setting if what it names ("a.flag", "a/impl" or "a") is not there to be set. */
+static void write_if_inactive(opdock_text *json, const opdock_context *context, const char *key,
+                              const char *name, const char *where) {
+    const struct plugin *plugin = plugin_find(context, name);
+    const char *reason = NULL;
+    if (config_denies(context, name))
+        reason = "denied";
+    else if (has_stem(name, context->builtin.name, '/'))
+        return;
+    else if (!plugin || plugin->state != PLUGIN_LOADED)
+        reason = "its plugin is not loaded";
+    else if (strchr(name, '/') && !impl_name(plugin, name))
+        reason = "its plugin has no such implementation";
+    if (!reason)
+        return;
+    opdock_json_open(json, NULL, '{');
+    opdock_json_string(json, "setting", key);
+    opdock_json_string(json, "name", name);
+    opdock_json_string(json, "where", where);
+    opdock_json_string(json, "reason", reason);
+    opdock_json_close(json, '}');
+}
+
+static void write_inactive(opdock_text *json, const opdock_context *context) {
+    opdock_json_open(json, "inactive", '[');
+    EACH (const struct rule, rule, context->config.rules) {
+        const struct node *const *prefer = rule->prefer.items;
+        if (rule->use)
+            write_if_inactive(json, context, "use", rule->use->text, rule->use->where);
+        for (size_t i = 0; i < rule->prefer.count; i++)
+            write_if_inactive(json, context, "prefer", prefer[i]->text, prefer[i]->where);
+        EACH (const struct setting, setting, rule->settings)
+            write_if_inactive(json, context, "flags", setting->name, setting->where);
+    }
+    opdock_json_close(json, ']');
+}
+
+static opdock_status describe(opdock_context *context, char **out) {
+    TRY(load_all(context));
+    opdock_text json = {0};
+    opdock_json_open(&json, NULL, '{');
+    write_plugins(&json, context);
+    write_devices(&json, context);
+    write_ops(&json, context);
+    opdock_json_open(&json, "flags", '[');
+    EACH (const struct plugin, plugin, context->plugins)
+        for (uint32_t i = 0; plugin->has_tables && i < plugin->flag_count; i++)
+            write_flag(&json, plugin->flag_names[i], &plugin->flags[i]);
+    opdock_json_close(&json, ']');
+    write_inactive(&json, context);
+    opdock_json_open(&json, "warnings", '[');
+    EACH (const struct warning, warning, context->warnings)
+        opdock_json_string(&json, NULL, warning->text);
+    opdock_json_close(&json, ']');
+    return report_finish(&json, out);
+}
+
+opdock_status opdock_list(opdock_context *context, char **json) {
+    NEED(context);
+    NEED(json);
+    pthread_mutex_lock(&context->lock);
+    opdock_status status = describe(context, json);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}

@@ -1,0 +1,73 @@
+/* Passes a host's requests for memory and streams on to the driver. */
+#include "engine.h"
+
+static opdock_status finish(const opdock_device *device, intptr_t previous, opdock_status status) {
+    device_leave(device, previous);
+    return status == OPDOCK_OK ? status : BLAME(status, "%s", device->info.name);
+}
+
+opdock_status opdock_allocate(opdock_device *device, size_t bytes, void **memory) {
+    NEED(device);
+    NEED(memory);
+    intptr_t previous = 0;
+    void *made = NULL;
+    TRY(device_enter(device, &previous));
+    TRY(finish(device, previous,
+               device->driver->def.allocate(device->opened.state, bytes ? bytes : 1, &made)));
+    *memory = made;
+    return OPDOCK_OK;
+}
+
+opdock_status opdock_release(opdock_device *device, void *memory) {
+    NEED(device);
+    if (!memory)
+        return OPDOCK_OK;
+    intptr_t previous = 0;
+    TRY(device_enter(device, &previous));
+    return finish(device, previous, device->driver->def.release(device->opened.state, memory));
+}
+
+opdock_status opdock_transfer(opdock_device *device, opdock_direction direction, void *memory,
+                              size_t offset, void *host, size_t bytes, void *stream) {
+    NEED(device);
+    if (!bytes)
+        return OPDOCK_OK;
+    NEED(memory);
+    NEED(host);
+    intptr_t previous = 0;
+    TRY(device_enter(device, &previous));
+    return finish(device, previous,
+                  device->driver->def.transfer(device->opened.state, direction, memory, offset,
+                                               host, bytes, stream));
+}
+
+opdock_status opdock_synchronize(opdock_device *device, void *stream) {
+    NEED(device);
+    intptr_t previous = 0;
+    TRY(device_enter(device, &previous));
+    return finish(device, previous, device->driver->def.synchronize(device->opened.state, stream));
+}
+
+opdock_status opdock_stream_create(opdock_device *device, void **stream) {
+    NEED(device);
+    NEED(stream);
+    void *made = NULL;
+    if (device->driver->def.stream_create) {
+        intptr_t previous = 0;
+        TRY(device_enter(device, &previous));
+        TRY(finish(device, previous,
+                   device->driver->def.stream_create(device->opened.state, &made)));
+    }
+    *stream = made;
+    return OPDOCK_OK;
+}
+
+opdock_status opdock_stream_destroy(opdock_device *device, void *stream) {
+    NEED(device);
+    if (!stream || !device->driver->def.stream_destroy)
+        return OPDOCK_OK;
+    intptr_t previous = 0;
+    TRY(device_enter(device, &previous));
+    return finish(device, previous,
+                  device->driver->def.stream_destroy(device->opened.state, stream));
+}

@@ -1,0 +1,244 @@
+/* Checks a call's arguments. Every call passes here, so the work of wording a failure is kept off
+ * the path that succeeds. */
+#include "call.h"
+
+#include <inttypes.h>
+#include <opdock/sdk/text.h>
+
+#define NAMES call->op->def.name, call->op->params[index].name
+
+__attribute__((cold)) static opdock_status wrong_tag(const struct call *call, uint32_t index) {
+    static const char *const names[] = {"absent",     "a tensor",        "a bool",
+                                        "an integer", "a large integer", "a huge integer",
+                                        "a float",    "an enum",         "a communicator"};
+    uint32_t tag = call->args[index].value.tag;
+    if (tag == OPDOCK_TAG_ABSENT)
+        return FAIL(OPDOCK_ERROR_TYPE, "%s: %s is missing", NAMES);
+    if (tag >= COUNT(names))
+        return FAIL(OPDOCK_ERROR_TYPE, "%s: %s has the unknown tag %u", NAMES, tag);
+    uint32_t takes = call->op->params[index].takes;
+    bool tensor_only = (takes & ~OPDOCK_TAKES(OPDOCK_TAG_ABSENT)) == OPDOCK_TAKES_TENSOR;
+    return FAIL(OPDOCK_ERROR_TYPE, "%s: %s %s %s", NAMES,
+                tensor_only ? "must be a tensor, not" : "cannot be", names[tag]);
+}
+
+static opdock_status check_choice(const struct call *call, uint32_t index) {
+    const char *const *choices = call->op->params[index].choices;
+    int64_t choice = call->args[index].value.as.i;
+    for (int64_t i = 0; choices[i]; i++)
+        if (i == choice)
+            return OPDOCK_OK;
+    return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has no choice %" PRId64, NAMES, choice);
+}
+
+/* Works out the count, density and extent, and the strides where the tensor has none. */
+static inline opdock_status read_layout(struct call *call, uint32_t index,
+                                        const opdock_tensor *tensor, int64_t size) {
+    /* Leaves room to add two extents and a distance. */
+    const int64_t limit = INT64_MAX / 64;
+    opdock_arg *arg = &call->args[index];
+    int64_t *own = call->strides[index];
+    const int64_t *given = tensor->strides;
+    int64_t count = 1;
+    int64_t low = 0;
+    int64_t high = 0;
+    bool dense = true;
+    bool empty = false;
+    bool overflow = false;
+    for (int32_t axis = tensor->ndim - 1; axis >= 0; axis--) {
+        int64_t length = tensor->shape[axis];
+        int64_t stride = given ? given[axis] : (own[axis] = count);
+        if (length <= 1) {
+            if (length < 0)
+                return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has the length %" PRId64 " on axis %d",
+                            NAMES, length, axis);
+            empty |= length == 0;
+            continue;
+        }
+        int64_t reach = 0;
+        dense &= stride == count;
+        overflow |= __builtin_mul_overflow(count, length, &count);
+        overflow |= __builtin_mul_overflow(length - 1, stride, &reach);
+        overflow |= stride < 0 ? __builtin_add_overflow(low, reach, &low)
+                               : __builtin_add_overflow(high, reach, &high);
+    }
+    if (empty)
+        count = low = high = 0;
+    else if (overflow || low < -limit || high > limit)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is too large to address", NAMES);
+    arg->strides = given ? given : own;
+    arg->count = count;
+    arg->dense = dense || empty;
+    call->extents[index] = (struct extent){low * size, high * size + size - 1};
+    return OPDOCK_OK;
+}
+
+static inline opdock_status read_tensor(struct call *call, uint32_t index,
+                                        const opdock_device *device, enum intent intent) {
+    opdock_arg *arg = &call->args[index];
+    const opdock_tensor *tensor = arg->value.as.tensor;
+    if (!tensor)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is NULL", NAMES);
+    opdock_type type = opdock_type_of(tensor->dtype);
+    if (type == OPDOCK_TYPE_COUNT)
+        return FAIL(OPDOCK_ERROR_TYPE, "%s: %s has an unknown dtype (code %u, %u bits, %u lanes)",
+                    NAMES, tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
+    if ((uint32_t)tensor->ndim > OPDOCK_MAX_RANK)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has rank %d; the most is %d", NAMES, tensor->ndim,
+                    OPDOCK_MAX_RANK);
+    if (!tensor->shape && tensor->ndim)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has a NULL shape", NAMES);
+    uintptr_t size = tensor->dtype.bits / 8;
+    uintptr_t first = (uintptr_t)tensor->data + tensor->byte_offset;
+    arg->first = (char *)first;
+    arg->shape = tensor->shape ? tensor->shape : call->strides[index];
+    arg->ndim = tensor->ndim;
+    arg->type = type;
+    call->tensors |= 1U << index;
+    TRY(read_layout(call, index, tensor, (int64_t)size));
+    if (!tensor->data) {
+        if (intent == RUNNING && arg->count)
+            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has NULL data", NAMES);
+    } else if (device && (tensor->device.type != device->info.place.type ||
+                          tensor->device.id != device->info.place.id)) {
+        return FAIL(OPDOCK_ERROR_VALUE,
+                    "%s: %s is on another device (DLPack type %d, index %d) than %s (type %d)",
+                    NAMES, tensor->device.type, tensor->device.id, device->info.name,
+                    device->info.place.type);
+    }
+    if ((first & (size - 1)) && arg->count)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is not aligned to its %s elements", NAMES,
+                    opdock_type_name(type));
+    return OPDOCK_OK;
+}
+
+static inline opdock_status read_args(struct call *call, const opdock_device *device,
+                                      const opdock_value *args, uint32_t count,
+                                      enum intent intent) {
+    const opdock_op *op = call->op;
+    for (uint32_t index = op->info.param_count; index < count; index++)
+        if (args[index].tag != OPDOCK_TAG_ABSENT)
+            return FAIL(OPDOCK_ERROR_TYPE, "%s takes %u arguments, and got %u", op->def.name,
+                        op->info.param_count, count);
+    for (uint32_t index = 0; index < op->info.param_count; index++) {
+        const opdock_param *param = &op->params[index];
+        opdock_arg *arg = &call->args[index];
+        uint32_t tag = index < count ? args[index].tag : OPDOCK_TAG_ABSENT;
+        arg->value = tag == OPDOCK_TAG_ABSENT ? param->preset : args[index];
+        if (tag > OPDOCK_TAG_COMM || !(param->takes & OPDOCK_TAKES(tag))) {
+            if (tag != OPDOCK_TAG_ABSENT || intent == RUNNING || param->role != OPDOCK_OUTPUT)
+                return wrong_tag(call, index);
+        }
+        /* Spelling out a new parameter's default is not using it. */
+        if (param->since > call->revision &&
+            (arg->value.tag != param->preset.tag || arg->value.as.u != param->preset.as.u))
+            call->revision = param->since;
+        if (tag == OPDOCK_TAG_TENSOR) {
+            TRY(read_tensor(call, index, device, intent));
+            continue;
+        }
+        *arg = (opdock_arg){.value = arg->value, .type = OPDOCK_TYPE_COUNT};
+        if (tag == OPDOCK_TAG_ENUM)
+            TRY(check_choice(call, index));
+    }
+    return OPDOCK_OK;
+}
+
+static opdock_status make_up_output(struct call *call, uint32_t index, uint32_t output) {
+    const opdock_shape *shape = &call->outputs[output];
+    call->made_up[output] = (opdock_tensor){
+        .ndim = shape->ndim, .dtype = opdock_dtype_of(shape->type), .shape = shape->shape};
+    call->args[index].value = opdock_tensor_value(&call->made_up[output]);
+    return read_tensor(call, index, NULL, PLANNING);
+}
+
+static inline opdock_status check_shape(const struct call *call, uint32_t index,
+                                        const opdock_shape *wanted) {
+    const opdock_arg *arg = &call->args[index];
+    bool same = arg->ndim == wanted->ndim;
+    for (int32_t axis = 0; same && axis < arg->ndim; axis++)
+        same = arg->shape[axis] == wanted->shape[axis];
+    if (same && arg->type == wanted->type)
+        return OPDOCK_OK;
+    return FAIL(same ? OPDOCK_ERROR_TYPE : OPDOCK_ERROR_VALUE, "%s: %s must be %s, not %s", NAMES,
+                opdock_spell(wanted->type, wanted->ndim, wanted->shape).text,
+                opdock_spell(arg->type, arg->ndim, arg->shape).text);
+}
+
+/* For two tensors whose extents meet; `gap` is from the output's first element to the other's. */
+static opdock_status check_pair(const struct call *call, const opdock_device *device,
+                                uint32_t index, uint32_t other, int64_t gap) {
+    const opdock_arg *out = &call->args[index];
+    const opdock_arg *arg = &call->args[other];
+    const void *buffer = out->value.as.tensor->data;
+    bool opaque = device && (device->info.traits & OPDOCK_OPAQUE_BUFFERS);
+    if (!arg->count || !buffer || !arg->value.as.tensor->data ||
+        (opaque && buffer != arg->value.as.tensor->data))
+        return OPDOCK_OK;
+    bool may_be_same = call->op->params[index].in_place >> other & 1;
+    if (may_be_same && gap == 0 && same_view(out, arg))
+        return OPDOCK_OK;
+    enum overlap overlap =
+        overlap_between(out, arg, gap + call->extents[other].high - call->extents[index].low);
+    if (overlap == DISJOINT)
+        return OPDOCK_OK;
+    return FAIL(OPDOCK_ERROR_VALUE, "%s: %s %s %s%s", NAMES,
+                overlap == UNPROVEN ? "cannot be shown not to overlap" : "overlaps",
+                call->op->params[other].name, may_be_same ? ", and is not exactly it" : "");
+}
+
+static inline opdock_status check_overlap(const struct call *call, const opdock_device *device,
+                                          uint32_t index) {
+    const opdock_arg *out = &call->args[index];
+    enum overlap within = out->dense ? DISJOINT : overlap_within(out);
+    if (within != DISJOINT)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s %s itself", NAMES,
+                    within == UNPROVEN ? "cannot be shown not to overlap" : "overlaps");
+    const struct extent *own = &call->extents[index];
+    for (uint32_t rest = call->tensors & ~(1U << index); rest; rest &= rest - 1) {
+        uint32_t other = (uint32_t)__builtin_ctz(rest);
+        const struct extent *extent = &call->extents[other];
+        int64_t gap = (int64_t)((uintptr_t)call->args[other].first - (uintptr_t)out->first);
+        if (gap <= own->high - extent->low && gap >= own->low - extent->high)
+            TRY(check_pair(call, device, index, other, gap));
+    }
+    return OPDOCK_OK;
+}
+
+opdock_status call_validate(struct call *call, const opdock_device *device, const opdock_op *op,
+                            const opdock_value *args, uint32_t count, enum intent intent) {
+    NEED(op);
+    if (count)
+        NEED(args);
+    call->job = (opdock_job){.size = sizeof(opdock_job),
+                             .arg_count = op->info.param_count,
+                             .args = call->args,
+                             .host = &host_services,
+                             .data = op->def.data};
+    call->op = op;
+    call->revision = 0;
+    call->tensors = 0;
+    call->empty = true;
+    TRY(read_args(call, device, args, count, intent));
+    opdock_status status = op->def.infer(&call->job, call->outputs);
+    if (status != OPDOCK_OK)
+        return BLAME(status, "%s", op->def.name);
+    for (uint32_t output = 0; output < op->output_count; output++) {
+        uint32_t index = op->outputs[output];
+        const opdock_shape *shape = &call->outputs[output];
+        if ((uint32_t)shape->type >= OPDOCK_TYPE_COUNT || (uint32_t)shape->ndim > OPDOCK_MAX_RANK)
+            return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the op inferred no valid %s", NAMES);
+        if (call->tensors >> index & 1)
+            TRY(check_shape(call, index, shape));
+        else if (!(op->params[index].takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT)))
+            TRY(make_up_output(call, index, output));
+        if (call->args[index].count) {
+            call->empty = false;
+            TRY(check_overlap(call, device, index));
+        }
+    }
+    call->type = call->tensors ? call->args[__builtin_ctz(call->tensors)].type : OPDOCK_BOOL;
+    uint32_t revision = op->def.revision ? op->def.revision(&call->job) : 0;
+    call->revision = revision > call->revision ? revision : call->revision;
+    return OPDOCK_OK;
+}

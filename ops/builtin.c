@@ -1,0 +1,10 @@
+/* Registers the built-in ops as a vendor's plugin would its own. */
+#include "builtin.h"
+
+const opdock_plugin *opdock_builtin_entry(void) {
+    static const opdock_op_def *const ops[] = {&op_lt, &op_le,   &op_gt,   &op_ge, &op_eq,
+                                               &op_ne, &op_lerp, &op_copy, NULL};
+    static const opdock_plugin plugin = {
+        .size = sizeof plugin, .abi = OPDOCK_ABI, .name = "reference", .ops = ops};
+    return &plugin;
+}

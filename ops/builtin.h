@@ -1,0 +1,11 @@
+/* The built-in ops' definitions. */
+#ifndef OPDOCK_BUILTIN_H
+#define OPDOCK_BUILTIN_H
+
+#include <opdock/plugin.h>
+
+extern const opdock_op_def op_lt, op_le, op_gt, op_ge, op_eq, op_ne, op_lerp, op_copy;
+
+const opdock_plugin *opdock_builtin_entry(void);
+
+#endif

@@ -1,0 +1,106 @@
+#include "exact.h"
+
+#include <opdock/sdk/loop.h>
+
+#include <fenv.h>
+#include <float.h>
+#include <math.h>
+
+_Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold every 64-bit integer");
+
+struct format {
+    int digits;         /* the hidden one included */
+    int least_exponent; /* of a normal number; the greatest is 1 - this */
+};
+
+static struct format format_of(opdock_type type) {
+    switch (type) {
+    case OPDOCK_F16: return (struct format){11, -14};
+    case OPDOCK_BF16: return (struct format){8, -126};
+    case OPDOCK_F32: return (struct format){24, -126};
+    default: return (struct format){53, -1022};
+    }
+}
+
+static long double decode_half(unsigned bits, struct format format) {
+    unsigned hidden = 1U << (format.digits - 1);
+    unsigned fraction = bits % hidden;
+    int field = (int)(bits % 0x8000 / hidden);
+    long double size = ldexpl(fraction, format.least_exponent - format.digits + 1);
+    if (field == (int)(0x7fff / hidden))
+        size = fraction ? NAN : INFINITY;
+    else if (field)
+        size = ldexpl(hidden + fraction, format.least_exponent + field - format.digits);
+    return bits >= 0x8000 ? -size : size;
+}
+
+/* For a value that the format holds. */
+static uint16_t encode_half(long double value, struct format format) {
+    unsigned hidden = 1U << (format.digits - 1);
+    unsigned bits = 0x8000 - hidden + (isnan(value) ? hidden / 2 : 0);
+    if (isfinite(value)) {
+        int exponent = value == 0 ? format.least_exponent : ilogbl(value);
+        exponent = exponent < format.least_exponent ? format.least_exponent : exponent;
+        bits = (unsigned)(exponent - format.least_exponent) * hidden +
+               (unsigned)ldexpl(fabsl(value), format.digits - 1 - exponent);
+    }
+    return (uint16_t)(signbit(value) ? 0x8000 + bits : bits);
+}
+
+long double exact_read(const opdock_arg *arg, const opdock_arg *frame, int64_t index) {
+    switch (arg->value.tag) {
+    case OPDOCK_TAG_TENSOR: break;
+    case OPDOCK_TAG_BOOL: return arg->value.as.i != 0;
+    case OPDOCK_TAG_INT: return (long double)arg->value.as.i;
+    case OPDOCK_TAG_UINT: return (long double)arg->value.as.u;
+    default: return arg->value.as.f;
+    }
+    const void *at = opdock_element(arg, frame, index);
+    switch (arg->type) {
+    case OPDOCK_BOOL: return *(const uint8_t *)at != 0;
+    case OPDOCK_I8: return *(const int8_t *)at;
+    case OPDOCK_I16: return *(const int16_t *)at;
+    case OPDOCK_I32: return *(const int32_t *)at;
+    case OPDOCK_I64: return (long double)*(const int64_t *)at;
+    case OPDOCK_U8: return *(const uint8_t *)at;
+    case OPDOCK_U16: return *(const uint16_t *)at;
+    case OPDOCK_U32: return *(const uint32_t *)at;
+    case OPDOCK_U64: return (long double)*(const uint64_t *)at;
+    case OPDOCK_F32: return *(const float *)at;
+    case OPDOCK_F64: return *(const double *)at;
+    default: return decode_half(*(const uint16_t *)at, format_of(arg->type));
+    }
+}
+
+long double exact_round(long double value, opdock_type type) {
+    if (!isfinite(value) || value == 0)
+        return value;
+    struct format format = format_of(type);
+    int exponent = ilogbl(value) < format.least_exponent ? format.least_exponent : ilogbl(value);
+    int last_digit = exponent - format.digits + 1;
+    long double rounded = ldexpl(rintl(ldexpl(value, -last_digit)), last_digit);
+    bool overflows = fabsl(rounded) >= ldexpl(1, 2 - format.least_exponent);
+    return overflows ? copysignl(INFINITY, value) : rounded;
+}
+
+void exact_write(const opdock_arg *tensor, int64_t index, long double value) {
+    void *at = opdock_element(tensor, tensor, index);
+    value = exact_round(value, tensor->type);
+    if (tensor->type == OPDOCK_F64)
+        *(double *)at = (double)value;
+    else if (tensor->type == OPDOCK_F32)
+        *(float *)at = (float)value;
+    else
+        *(uint16_t *)at = encode_half(value, format_of(tensor->type));
+}
+
+opdock_status exact_run(const opdock_job *job,
+                        void (*element)(const opdock_job *job, int64_t index), int64_t count) {
+    fenv_t hosts;
+    fegetenv(&hosts);
+    fesetenv(FE_DFL_ENV);
+    for (int64_t index = 0; index < count; index++)
+        element(job, index);
+    fesetenv(&hosts);
+    return OPDOCK_OK;
+}

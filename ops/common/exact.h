@@ -1,0 +1,18 @@
+/* The references' arithmetic: slow, obvious, and shared with no kernel. A long double holds every
+ * value of every dtype. */
+#ifndef OPDOCK_EXACT_H
+#define OPDOCK_EXACT_H
+
+#include <opdock/plugin.h>
+
+/* A number's value, or the tensor's element that lands on the `index`th of `frame`. */
+long double exact_read(const opdock_arg *arg, const opdock_arg *frame, int64_t index);
+/* The nearest value of a floating type, ties to even. */
+long double exact_round(long double value, opdock_type type);
+/* Rounds to the tensor's floating type, and stores. */
+void exact_write(const opdock_arg *tensor, int64_t index, long double value);
+/* Runs a reference in the default floating-point environment, whatever the host has set. */
+opdock_status exact_run(const opdock_job *job,
+                        void (*element)(const opdock_job *job, int64_t index), int64_t count);
+
+#endif

@@ -1,0 +1,60 @@
+/* What the definitions and implementations of pointwise ops share. */
+#ifndef OPDOCK_SDK_POINTWISE_H
+#define OPDOCK_SDK_POINTWISE_H
+
+#include <opdock/sdk/loop.h>
+#include <opdock/sdk/number.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- For definitions ---- */
+
+/* Broadcasts the tensors among the first `count` arguments, as NumPy does. Sets no type. */
+opdock_status opdock_broadcast(const opdock_job *job, uint32_t count, opdock_shape *out);
+
+/* Classes by size (small, large) and layout (flat, rows, strided), for an op whose `inputs` first
+ * arguments are followed by its output. */
+#define OPDOCK_POINTWISE_CLASSES 6
+uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs);
+void opdock_pointwise_typical(uint32_t class_index, const char *dtype, uint32_t inputs, char *text,
+                              size_t capacity);
+
+/* ---- For implementations: a call, with the contract's rules for types and numbers applied ---- */
+
+typedef enum opdock_relation {
+    OPDOCK_LT,
+    OPDOCK_LE,
+    OPDOCK_EQ,
+    OPDOCK_NE,
+    OPDOCK_GT, /* a plan has neither of these two: it swaps the sides */
+    OPDOCK_GE
+} opdock_relation;
+
+/* Operand 0 is the output. A number has become one element of `stored`, in `bits`. */
+typedef struct opdock_pointwise {
+    int operands;
+    opdock_relation relation; /* of a comparison */
+    const opdock_arg *arg[OPDOCK_LOOP_OPERANDS];
+    opdock_type stored[OPDOCK_LOOP_OPERANDS];
+    opdock_type as[OPDOCK_LOOP_OPERANDS]; /* what to convert it to before the op */
+    uint64_t bits[OPDOCK_LOOP_OPERANDS];
+} opdock_pointwise;
+
+static inline bool opdock_is_tensor(const opdock_arg *arg) {
+    return arg->value.tag == OPDOCK_TAG_TENSOR;
+}
+
+/* Both sides' `as` is their common stored type, or else one of i32, i64, u64, f32 and f64; but a
+ * signed integer against a u64 stays i64 against u64. */
+void opdock_plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_relation relation);
+/* Start and end are `as` the output; so is a weight that is stored as it, and any other is `as`
+ * the type to compute in. */
+void opdock_plan_lerp(opdock_pointwise *plan, const opdock_job *job);
+void opdock_plan_copy(opdock_pointwise *plan, const opdock_job *job);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,125 @@
+/* The contract's rules for mixed types and for numbers, applied once for every plugin. */
+#include <opdock/ops.h>
+#include <opdock/sdk/pointwise.h>
+
+/* A relation as the set of outcomes for which it is true. */
+enum { BELOW = 1, EQUAL = 2, ABOVE = 4, UNORDERED = 8 };
+
+static inline void set_tensor(opdock_pointwise *plan, int at, const opdock_arg *arg) {
+    plan->arg[at] = arg;
+    plan->stored[at] = plan->as[at] = arg->type;
+}
+
+static inline void set_number(opdock_pointwise *plan, int at, const opdock_arg *arg,
+                              opdock_type type, uint64_t bits) {
+    plan->arg[at] = arg;
+    plan->stored[at] = plan->as[at] = type;
+    plan->bits[at] = bits;
+}
+
+static unsigned mirrored(unsigned outcomes) {
+    return (outcomes & (EQUAL | UNORDERED)) | (outcomes & BELOW) << 2 | (outcomes & ABOVE) >> 2;
+}
+
+/* Restates "integer against any number" as a comparison with a value of the integer's own type. */
+static unsigned against_own_type(opdock_type type, opdock_value number, unsigned outcomes,
+                                 uint64_t *bits) {
+    uint64_t most = type == OPDOCK_BOOL ? 1 : UINT64_MAX >> (64 - 8 * opdock_type_size(type));
+    most >>= opdock_is_signed(type);
+    uint64_t most_negative = opdock_is_signed(type) ? most + 1 : 0;
+    opdock_split split = opdock_split_number(number);
+    uint64_t floor_size = split.whole + (split.negative && split.fraction);
+
+    unsigned only = 0; /* the outcome of every element, where they all have the same */
+    if (split.nan)
+        only = UNORDERED;
+    else if (split.huge || floor_size > (split.negative ? most_negative : most))
+        only = split.negative ? ABOVE : BELOW;
+    else if (split.fraction && !(outcomes & BELOW) == !(outcomes & ABOVE))
+        only = BELOW;
+    if (only) { /* nothing is below the least value */
+        *bits = 0 - most_negative;
+        return outcomes & only ? EQUAL | ABOVE : BELOW;
+    }
+    *bits = split.negative ? 0 - floor_size : floor_size;
+    if (!split.fraction)
+        return outcomes;
+    return outcomes & BELOW ? BELOW | EQUAL : ABOVE;
+}
+
+static bool fits_f32(opdock_type type) {
+    return type == OPDOCK_F32 || opdock_type_size(type) <= 2;
+}
+
+static bool fits_i32(opdock_type type) {
+    return type == OPDOCK_I32 || opdock_type_size(type) <= 2;
+}
+
+/* Any type that holds both sides gives NumPy's answer. None holds a 64-bit integer and a float,
+ * and there NumPy rounds to f64. */
+static opdock_type compared_as(opdock_type own, opdock_type other) {
+    if (opdock_is_float(own) || opdock_is_float(other))
+        return fits_f32(own) && fits_f32(other) ? OPDOCK_F32 : OPDOCK_F64;
+    if (own == OPDOCK_U64 || other == OPDOCK_U64)
+        return opdock_is_signed(own) ? OPDOCK_I64 : OPDOCK_U64;
+    return fits_i32(own) && fits_i32(other) ? OPDOCK_I32 : OPDOCK_I64;
+}
+
+void opdock_plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_relation relation) {
+    static const unsigned outcomes_of[] = {BELOW, BELOW | EQUAL, EQUAL, BELOW | ABOVE | UNORDERED,
+                                           ABOVE, ABOVE | EQUAL};
+    unsigned outcomes = outcomes_of[relation];
+    const opdock_arg *left = &job->args[OPDOCK_COMPARE_A];
+    const opdock_arg *right = &job->args[OPDOCK_COMPARE_B];
+    if (!opdock_is_tensor(left)) {
+        left = right;
+        right = &job->args[OPDOCK_COMPARE_A];
+        outcomes = mirrored(outcomes);
+    }
+    opdock_type type = right->type;
+    uint64_t bits = 0;
+    if (!opdock_is_tensor(right)) {
+        bool rounds = opdock_type_size(left->type) == 8 && right->value.tag == OPDOCK_TAG_FLOAT;
+        type = rounds ? OPDOCK_F64 : left->type;
+        if (opdock_is_float(type))
+            bits = opdock_round_number(right->value, type);
+        else
+            outcomes = against_own_type(type, right->value, outcomes, &bits);
+    }
+    int swap = (outcomes & (BELOW | ABOVE)) == ABOVE;
+    outcomes = swap ? mirrored(outcomes) : outcomes;
+    plan->operands = 3;
+    plan->relation = outcomes & UNORDERED ? OPDOCK_NE
+                     : outcomes == EQUAL  ? OPDOCK_EQ
+                     : outcomes & EQUAL   ? OPDOCK_LE
+                                          : OPDOCK_LT;
+    set_tensor(plan, 0, &job->args[OPDOCK_COMPARE_OUT]);
+    set_tensor(plan, 1 + swap, left);
+    set_number(plan, 2 - swap, right, type, bits);
+    if (type != left->type) {
+        plan->as[1 + swap] = compared_as(left->type, type);
+        plan->as[2 - swap] = compared_as(type, left->type);
+    }
+}
+
+void opdock_plan_lerp(opdock_pointwise *plan, const opdock_job *job) {
+    const opdock_arg *weight = &job->args[OPDOCK_LERP_WEIGHT];
+    opdock_type result = job->args[OPDOCK_LERP_OUT].type;
+    opdock_type computed = result == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32;
+    plan->operands = 4;
+    set_tensor(plan, 0, &job->args[OPDOCK_LERP_OUT]);
+    set_tensor(plan, 1, &job->args[OPDOCK_LERP_START]);
+    set_tensor(plan, 2, &job->args[OPDOCK_LERP_END]);
+    if (opdock_is_tensor(weight))
+        set_tensor(plan, 3, weight);
+    else
+        set_number(plan, 3, weight, computed, opdock_round_number(weight->value, computed));
+    plan->as[1] = plan->as[2] = result;
+    plan->as[3] = plan->stored[3] == result ? result : computed;
+}
+
+void opdock_plan_copy(opdock_pointwise *plan, const opdock_job *job) {
+    plan->operands = 2;
+    set_tensor(plan, 0, &job->args[OPDOCK_COPY_OUT]);
+    set_tensor(plan, 1, &job->args[OPDOCK_COPY_SRC]);
+}

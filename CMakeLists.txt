@@ -32,5 +32,6 @@ add_subdirectory(sdk)
 add_subdirectory(ops)
 add_subdirectory(core)
 add_subdirectory(plugins)
+add_subdirectory(tools)
 
 include(cmake/Package.cmake)

@@ -1,0 +1,6 @@
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/opdock/plugins)
+
+add_subdirectory(cpu)
+if(OPDOCK_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -63,7 +63,9 @@ static void write_devices(opdock_text *json, const opdock_context *context) {
 
 /* Which implementations can run is the same in all of an op's routes; their order is not. */
 static void write_impls(opdock_text *json, const opdock_device *device, const opdock_op *op) {
-    const struct route *route = op->index < device->op_count ? device->routes[op->index] : NULL;
+    size_t shown = (size_t)OPDOCK_F32 * op->def.class_count;
+    const struct route *route =
+        op->index < device->op_count ? &device->routes[op->index][shown] : NULL;
     opdock_json_open(json, device->info.name, '[');
     for (uint32_t i = 0; route && i < route->nameable; i++)
         if (route->candidates[i].impl != &op->reference)

@@ -1,0 +1,50 @@
+/* The bare loop that pointwise kernels are measured against: it reads and writes cache lines in a
+ * given proportion, and computes next to nothing. */
+#include "plugin.h"
+#include "simd/vec.h"
+
+INLINE vec read_line(vec sum, const char *line, bool bypass) {
+    if (bypass)
+        vec_prefetch(line);
+    for (int at = 0; at < LINE_BYTES; at += VEC_BYTES)
+        sum ^= vec_load(line + at, VEC_BYTES);
+    return sum;
+}
+
+INLINE void move_lines(const struct ceiling *loop, int streams, bool bypass) {
+    const int64_t reads = loop->read / streams;
+    const int64_t writes = loop->written;
+    const char *from = loop->from;
+    char *to = loop->to;
+    vec sum = {0};
+    int64_t owed = 0; /* paces the reads against the writes, as in drawing a line on a grid */
+    for (int64_t left = writes; left > 0; left--, to += LINE_BYTES) {
+        for (owed += reads; owed >= writes; owed -= writes, from += LINE_BYTES)
+            for (int stream = 0; stream < streams; stream++)
+                sum = read_line(sum, from + stream * reads * LINE_BYTES, bypass);
+        for (int at = 0; at < LINE_BYTES; at += VEC_BYTES)
+            vec_put(to + at, sum, bypass);
+    }
+    for (int64_t line = 0; !writes && line < loop->read; line++)
+        sum = read_line(sum, from + line * LINE_BYTES, bypass);
+    volatile uint8_t used = sum[0];
+    (void)used;
+}
+
+INLINE void move_lines_by(const struct ceiling *loop, int streams) {
+    if (loop->bypass)
+        move_lines(loop, streams, true);
+    else
+        move_lines(loop, streams, false);
+}
+
+void FOR_ISA(ceiling)(const struct ceiling *loop) {
+    if (loop->streams == 1)
+        move_lines_by(loop, 1);
+    else if (loop->streams == 2)
+        move_lines_by(loop, 2);
+    else
+        move_lines_by(loop, 4);
+    if (loop->bypass)
+        stream_fence();
+}

@@ -1,0 +1,157 @@
+/* The cpu device: host memory, and calls that finish before they return. */
+#include "plugin.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+enum { ALIGNMENT = 256, HUGE_PAGE_BYTES = 2 << 20 };
+
+struct device {
+    opdock_cpu native;
+    const opdock_host *host;
+    ceiling_loop *ceiling;
+    char model[64];
+};
+
+static void identify(struct device *device) {
+    snprintf(device->model, sizeof device->model, "unnamed processor");
+    device->ceiling = ceiling_portable;
+#ifdef __x86_64__
+    unsigned words[13] = {0};
+    bool f16c = __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]) && (words[2] & bit_F16C);
+    if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+        __builtin_cpu_supports("bmi2")) {
+        device->native.features = OPDOCK_CPU_AVX2;
+        device->ceiling = ceiling_avx2;
+    }
+    if (device->native.features && __builtin_cpu_supports("avx512f") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl")) {
+        device->native.features |= OPDOCK_CPU_AVX512;
+        device->ceiling = ceiling_avx512;
+    }
+    for (unsigned part = 0; part < 3; part++) { /* the brand string */
+        unsigned *at = words + (size_t)4 * part;
+        if (!__get_cpuid(0x80000002 + part, &at[0], &at[1], &at[2], &at[3]))
+            return;
+    }
+    const char *brand = (const char *)words + strspn((const char *)words, " ");
+    int length = (int)strlen(brand);
+    while (length && brand[length - 1] == ' ')
+        length--;
+    snprintf(device->model, sizeof device->model, "%.*s", length, brand);
+#endif
+}
+
+static opdock_status count_devices(const opdock_host *host, int32_t *count) {
+    (void)host;
+    *count = 1;
+    return OPDOCK_OK;
+}
+
+static opdock_status open_device(const opdock_host *host, int32_t index, opdock_opened *opened) {
+    (void)index;
+    struct device *device = calloc(1, sizeof *device);
+    if (!device)
+        return host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
+    device->host = host;
+    device->native = (opdock_cpu){
+        .size = sizeof device->native, .threads = parallel_threads, .parallel_for = parallel_for};
+    identify(device);
+    opened->state = device;
+    opened->native = &device->native;
+    opened->model = device->model;
+    return OPDOCK_OK;
+}
+
+static opdock_status allocate(void *state, size_t bytes, void **memory) {
+    const struct device *device = state;
+    bool large = bytes >= (size_t)2 * HUGE_PAGE_BYTES;
+    if (posix_memalign(memory, large ? HUGE_PAGE_BYTES : ALIGNMENT, bytes) != 0)
+        return device->host->fail(OPDOCK_ERROR_MEMORY, "cannot allocate %zu bytes", bytes);
+    if (large)
+        madvise(*memory, bytes, MADV_HUGEPAGE); /* only advice, so a refusal does no harm */
+    return OPDOCK_OK;
+}
+
+static opdock_status release(void *state, void *memory) {
+    (void)state;
+    free(memory);
+    return OPDOCK_OK;
+}
+
+static opdock_status transfer(void *state, opdock_direction direction, void *memory, size_t offset,
+                              void *host, size_t bytes, void *stream) {
+    (void)state, (void)stream;
+    if (direction == OPDOCK_TO_DEVICE)
+        memmove((char *)memory + offset, host, bytes);
+    else
+        memmove(host, (char *)memory + offset, bytes);
+    return OPDOCK_OK;
+}
+
+static opdock_status synchronize(void *state, void *stream) {
+    (void)state, (void)stream;
+    return OPDOCK_OK;
+}
+
+static const char *const ceilings[] = {"1 read stream, cached stores",
+                                       "2 read streams, cached stores",
+                                       "4 read streams, cached stores",
+                                       "1 read stream, streaming stores",
+                                       "2 read streams, streaming stores",
+                                       "4 read streams, streaming stores",
+                                       NULL};
+
+struct shared_ceiling {
+    ceiling_loop *run;
+    struct ceiling whole;
+    int64_t tasks;
+};
+
+static void run_ceiling_part(void *argument, int64_t index) {
+    const struct shared_ceiling *shared = argument;
+    struct ceiling part = shared->whole;
+    part.read /= shared->tasks;
+    part.written /= shared->tasks;
+    part.from += index * part.read * LINE_BYTES;
+    part.to += index * part.written * LINE_BYTES;
+    shared->run(&part);
+}
+
+static opdock_status ceiling(const opdock_job *job, uint32_t which, void *memory, uint64_t read,
+                             uint64_t written) {
+    const struct device *device = job->state;
+    if (!read && !written)
+        return OPDOCK_OK;
+    struct shared_ceiling shared = {.run = device->ceiling,
+                                    .whole = {.from = memory,
+                                              .to = (char *)memory + read / LINE_BYTES * LINE_BYTES,
+                                              .read = (int64_t)(read / LINE_BYTES),
+                                              .written = (int64_t)(written / LINE_BYTES),
+                                              .streams = 1 << which % 3,
+                                              .bypass = which >= 3},
+                                    .tasks = tasks_for(job, (int64_t)(read + written))};
+    parallel_for(job, shared.tasks, run_ceiling_part, &shared);
+    return OPDOCK_OK;
+}
+
+const opdock_driver cpu_driver = {.size = sizeof cpu_driver,
+                                  .traits = OPDOCK_HOST_MEMORY,
+                                  .kind = "cpu",
+                                  .dlpack_type = OPDOCK_DL_CPU,
+                                  .count = count_devices,
+                                  .open = open_device,
+                                  .close = free,
+                                  .allocate = allocate,
+                                  .release = release,
+                                  .transfer = transfer,
+                                  .synchronize = synchronize,
+                                  .ceilings = ceilings,
+                                  .ceiling = ceiling};

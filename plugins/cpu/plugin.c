@@ -1,0 +1,39 @@
+/* The cpu plugin's tables. */
+#include "plugin.h"
+
+static const opdock_flag threads = {
+    .size = sizeof threads,
+    .name = "threads",
+    .help = "the most threads for one call; 0 leaves it to OpenMP or to the host's pool",
+    .max = 4096};
+static const opdock_flag thread_bytes = {
+    .size = sizeof thread_bytes,
+    .name = "thread_bytes",
+    .help = "the fewest bytes, read and written, that are worth a thread",
+    .preset = 128 << 10,
+    .min = 1,
+    .max = INT64_C(1) << 40};
+static const opdock_flag stream_bytes = {
+    .size = sizeof stream_bytes,
+    .name = "stream_bytes",
+    .help = "a call that moves at least this many bytes writes past the caches",
+    .preset = 32 << 20,
+    .max = INT64_C(1) << 40};
+
+opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
+    static const opdock_driver *const drivers[] = {&cpu_driver, NULL};
+    static const opdock_flag *const flags[] = {[FLAG_THREADS] = &threads,
+                                               [FLAG_THREAD_BYTES] = &thread_bytes,
+                                               [FLAG_STREAM_BYTES] = &stream_bytes,
+                                               NULL};
+    static const opdock_plugin self = {.size = sizeof self,
+                                       .abi = OPDOCK_ABI,
+                                       .name = "cpu",
+                                       .drivers = drivers,
+                                       .impls = pointwise_impls,
+                                       .flags = flags};
+    (void)host;
+    parallel_prepare();
+    *plugin = &self;
+    return OPDOCK_OK;
+}

@@ -1,0 +1,43 @@
+/* The parts of the cpu plugin. */
+#ifndef OPDOCK_CPU_PLUGIN_H
+#define OPDOCK_CPU_PLUGIN_H
+
+#include <opdock/cpu.h>
+
+enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES };
+
+extern const opdock_driver cpu_driver;
+extern const opdock_impl *const pointwise_impls[];
+
+/* ---- parallel.c: the functions that opdock_cpu lends ---- */
+
+void parallel_prepare(void);
+int32_t parallel_threads(const opdock_job *job);
+void parallel_for(const opdock_job *job, int64_t count, opdock_task *task, void *argument);
+
+/* How many tasks to cut work into that moves so many bytes. */
+static inline int64_t tasks_for(const opdock_job *job, int64_t bytes) {
+    int64_t least = job->flags[FLAG_THREAD_BYTES];
+    if (bytes < 2 * least)
+        return 1;
+    int64_t threads = opdock_cpu_of(job)->threads(job);
+    return bytes / least < threads ? bytes / least : threads;
+}
+
+/* ---- ceiling.c, once for each instruction set ---- */
+
+enum { LINE_BYTES = 64 };
+
+/* A bare loop over cache lines. */
+struct ceiling {
+    const char *from;
+    char *to;
+    int64_t read, written; /* lines */
+    int streams;           /* how many places it reads from at once: 1, 2 or 4 */
+    bool bypass;           /* prefetches, and writes past the caches */
+};
+
+typedef void ceiling_loop(const struct ceiling *loop);
+ceiling_loop ceiling_portable, ceiling_avx2, ceiling_avx512;
+
+#endif

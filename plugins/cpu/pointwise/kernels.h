@@ -1,0 +1,30 @@
+/* The row kernels, which exist once for each instruction set. */
+#ifndef OPDOCK_CPU_KERNELS_H
+#define OPDOCK_CPU_KERNELS_H
+
+#include <opdock/sdk/pointwise.h>
+
+/* A run of adjacent elements. Operand 0 is the output. */
+struct row {
+    char *at[OPDOCK_LOOP_OPERANDS];
+    int64_t count;
+    unsigned repeats; /* bit i: operand i is one element, for the whole row */
+    bool large;       /* the call will not fit in the caches, so the kernel prefetches */
+    bool stream;      /* stores pass the caches; the output starts on a cache line */
+};
+
+typedef void row_kernel(const struct row *row);
+
+/* Picks the kernel for the plan's `as` types, and sets those back to what is stored wherever the
+ * kernel converts in its registers. */
+typedef row_kernel *row_chooser(opdock_pointwise *plan);
+row_chooser compare_portable, compare_avx2, compare_avx512;
+row_chooser lerp_portable, lerp_avx2, lerp_avx512;
+row_chooser copy_portable, copy_avx2, copy_avx512;
+
+/* Converts adjacent elements to i32, i64, u64, f32 or f64. */
+typedef void converter(void *to, opdock_type to_type, const void *from, opdock_type from_type,
+                       int64_t count);
+converter convert_portable, convert_avx2, convert_avx512;
+
+#endif

@@ -1,0 +1,15 @@
+#ifndef OPDOCK_CPU_MOVE_H
+#define OPDOCK_CPU_MOVE_H
+
+#include <stdint.h>
+
+/* Rows and columns of elements in memory. Strides are in bytes. */
+struct grid {
+    char *at;
+    int64_t row_stride, column_stride;
+};
+
+/* Copies elements of 1, 2, 4 or 8 bytes, one by one. */
+void move_grid(struct grid to, struct grid from, int size, int64_t rows, int64_t columns);
+
+#endif

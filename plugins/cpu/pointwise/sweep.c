@@ -1,0 +1,246 @@
+/* Feeds any layout and any mix of dtypes to a row kernel.
+ *
+ * Each thread takes one range of the output. An operand that is adjacent or constant along a row,
+ * and of the kernel's type, is read where it lies. Any other passes through a stage on the stack,
+ * a few hundred elements at a time, which stays in L1. Short rows are taken several at once. */
+#include "sweep.h"
+
+#include "move.h"
+#include "plugin.h"
+#include "simd/fence.h"
+
+#include <inttypes.h>
+#include <stdalign.h>
+#include <stdio.h>
+
+enum {
+    STAGE_ELEMENTS = 512,
+    SHORT_ROW = 24,            /* below this, staging costs less than a call for each row */
+    SHORTEST_STREAMED = 1024,  /* bytes of output in a row */
+    TASK_GRAIN = LINE_BYTES    /* elements, so that tasks do not share a line of output */
+};
+
+struct sweep {
+    const opdock_pointwise *plan;
+    row_kernel *kernel;
+    converter *convert;
+    int64_t tasks;
+    bool large, stream;
+    opdock_loop loop;
+};
+
+static char *first_of(const opdock_pointwise *plan, int operand) {
+    const opdock_arg *arg = plan->arg[operand];
+    return opdock_is_tensor(arg) ? arg->first : (char *)&plan->bits[operand];
+}
+
+static void run_kernel(const struct sweep *sweep, struct row row, bool may_stream) {
+    const opdock_pointwise *plan = sweep->plan;
+    int64_t size = opdock_type_size(plan->as[0]);
+    row.stream = false;
+    if (may_stream && sweep->stream) {
+        int64_t count = row.count;
+        int64_t head = (int64_t)(-(uintptr_t)row.at[0] % LINE_BYTES) / size;
+        row.count = head < count ? head : count;
+        if (row.count)
+            sweep->kernel(&row);
+        for (int i = 0; i < plan->operands; i++)
+            if (!(row.repeats >> i & 1))
+                row.at[i] += row.count * opdock_type_size(plan->as[i]);
+        row.count = count - row.count;
+        row.stream = true;
+    }
+    sweep->kernel(&row);
+}
+
+static struct grid packed(void *stage, int64_t size, int64_t columns) {
+    return (struct grid){stage, size * columns, size};
+}
+
+static bool is_packed(struct grid grid, int64_t size, int64_t rows, int64_t columns) {
+    return grid.column_stride == size && (rows == 1 || grid.row_stride == size * columns);
+}
+
+/* At most STAGE_ELEMENTS elements, unless no operand needs a stage. */
+static void run_tile(const struct sweep *sweep, const struct grid *grids, int64_t rows,
+                     int64_t columns) {
+    const opdock_pointwise *plan = sweep->plan;
+    alignas(LINE_BYTES) uint64_t stages[OPDOCK_LOOP_OPERANDS + 1][STAGE_ELEMENTS];
+    struct row row = {.count = rows * columns, .large = sweep->large};
+    for (int i = 1; i < plan->operands; i++) {
+        int size = opdock_type_size(plan->stored[i]);
+        bool converts = plan->stored[i] != plan->as[i];
+        bool repeats = !grids[i].column_stride && (rows == 1 || !grids[i].row_stride);
+        row.repeats |= (unsigned)repeats << i;
+        row.at[i] = grids[i].at;
+        if (!repeats && !is_packed(grids[i], size, rows, columns)) {
+            row.at[i] = (char *)stages[converts ? OPDOCK_LOOP_OPERANDS : i];
+            move_grid(packed(row.at[i], size, columns), grids[i], size, rows, columns);
+        }
+        if (converts) {
+            sweep->convert(stages[i], plan->as[i], row.at[i], plan->stored[i],
+                           repeats ? 1 : row.count);
+            row.at[i] = (char *)stages[i];
+        }
+    }
+    int size = opdock_type_size(plan->as[0]);
+    bool direct = is_packed(grids[0], size, rows, columns);
+    row.at[0] = direct ? grids[0].at : (char *)stages[0];
+    run_kernel(sweep, row, direct);
+    if (!direct)
+        move_grid(grids[0], packed(stages[0], size, columns), size, rows, columns);
+}
+
+static bool needs_stage(const struct sweep *sweep, int operand) {
+    const opdock_pointwise *plan = sweep->plan;
+    int64_t stride = sweep->loop.axes[0].stride[operand];
+    return stride && (stride != opdock_type_size(plan->stored[operand]) ||
+                      plan->stored[operand] != plan->as[operand]);
+}
+
+static bool has_short_rows(const opdock_loop *loop) {
+    return loop->ndim > 1 && loop->axes[0].length < SHORT_ROW;
+}
+
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* A place in the loop. */
+struct cursor {
+    int64_t index[OPDOCK_MAX_RANK];
+    struct grid grids[OPDOCK_LOOP_OPERANDS];
+};
+
+/* Moves by `steps` along an axis, at most to its end, and from there to the start of the next. */
+static void advance(struct cursor *cursor, const opdock_loop *loop, int operands, int32_t axis,
+                    int64_t steps) {
+    for (; axis < loop->ndim; axis++, steps = 1) {
+        bool wraps = cursor->index[axis] + steps == loop->axes[axis].length;
+        steps = wraps ? -cursor->index[axis] : steps;
+        cursor->index[axis] += steps;
+        for (int i = 0; i < operands; i++)
+            cursor->grids[i].at += steps * loop->axes[axis].stride[i];
+        if (!wraps)
+            return;
+    }
+}
+
+static int64_t task_start(const struct sweep *sweep, int64_t task) {
+    int64_t count = sweep->loop.count;
+    return task == sweep->tasks ? count : count / sweep->tasks * task / TASK_GRAIN * TASK_GRAIN;
+}
+
+static void run_task(void *argument, int64_t task) {
+    const struct sweep *sweep = argument;
+    const opdock_loop *loop = &sweep->loop;
+    const int operands = sweep->plan->operands;
+    const int64_t width = loop->axes[0].length;
+    int64_t place = task_start(sweep, task);
+    int64_t left = task_start(sweep, task + 1) - place;
+    int64_t widest = width;
+    struct cursor cursor;
+    for (int i = 0; i < operands; i++) {
+        cursor.grids[i] = (struct grid){first_of(sweep->plan, i) + loop->offset[i],
+                                        loop->ndim > 1 ? loop->axes[1].stride[i] : 0,
+                                        loop->axes[0].stride[i]};
+        widest = needs_stage(sweep, i) ? STAGE_ELEMENTS : widest;
+    }
+    for (int32_t axis = 0; axis < loop->ndim; axis++) {
+        cursor.index[axis] = 0;
+        advance(&cursor, loop, operands, axis, place % loop->axes[axis].length);
+        place /= loop->axes[axis].length;
+    }
+    while (left > 0) {
+        if (has_short_rows(loop) && cursor.index[0] == 0 && left >= width) {
+            int64_t rows = least(least(left, STAGE_ELEMENTS) / width,
+                                 loop->axes[1].length - cursor.index[1]);
+            run_tile(sweep, cursor.grids, rows, width);
+            advance(&cursor, loop, operands, 1, rows);
+            left -= rows * width;
+        } else {
+            int64_t columns = least(least(left, widest), width - cursor.index[0]);
+            run_tile(sweep, cursor.grids, 1, columns);
+            advance(&cursor, loop, operands, 0, columns);
+            left -= columns;
+        }
+    }
+    if (sweep->stream)
+        stream_fence();
+}
+
+static void prepare(struct sweep *sweep, const opdock_job *job, const opdock_pointwise *plan) {
+    const opdock_arg *out = plan->arg[0];
+    int64_t touched = 0; /* by the loop, which is what costs time */
+    int64_t distinct = 0;
+    bool in_place = false;
+    sweep->plan = plan;
+    opdock_loop_plan(&sweep->loop, plan->arg, plan->operands);
+    for (int i = 0; i < plan->operands; i++) {
+        int64_t size = opdock_type_size(plan->stored[i]);
+        touched += plan->arg[i]->count > 1 ? out->count * size : 0;
+        distinct += plan->arg[i]->count * size;
+        in_place |= i && plan->arg[i]->first == out->first;
+    }
+    int64_t run = has_short_rows(&sweep->loop) ? STAGE_ELEMENTS : sweep->loop.axes[0].length;
+    sweep->tasks = tasks_for(job, touched);
+    sweep->large = distinct >= job->flags[FLAG_STREAM_BYTES];
+    /* In place, the line to be written has just been read into the cache. */
+    sweep->stream =
+        sweep->large && !in_place && run * opdock_type_size(out->type) >= SHORTEST_STREAMED;
+}
+
+struct lone_row {
+    row_kernel *kernel;
+    struct row row;
+};
+
+static void run_lone_row(void *argument, int64_t task) {
+    const struct lone_row *lone = argument;
+    (void)task;
+    lone->kernel(&lone->row);
+}
+
+__attribute__((noinline)) static void run_planned(const opdock_job *job,
+                                                  const opdock_pointwise *plan, row_kernel *kernel,
+                                                  converter *convert) {
+    struct sweep sweep;
+    sweep.kernel = kernel;
+    sweep.convert = convert;
+    prepare(&sweep, job, plan);
+    opdock_cpu_of(job)->parallel_for(job, sweep.tasks, run_task, &sweep);
+}
+
+/* A small call that is one row as it stands goes straight to the kernel: to plan it would take
+ * longer than to run it. */
+void sweep_run(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel,
+               converter *convert) {
+    struct lone_row lone = {kernel, {.count = plan->arg[0]->count}};
+    int64_t bytes = 0;
+    bool flat = true;
+    for (int i = 0; i < plan->operands; i++) {
+        const opdock_arg *arg = plan->arg[i];
+        flat &= opdock_is_flat(arg, lone.row.count) && plan->stored[i] == plan->as[i];
+        bytes += arg->count * opdock_type_size(plan->stored[i]);
+        lone.row.at[i] = first_of(plan, i);
+        lone.row.repeats |= (unsigned)(arg->count != lone.row.count) << i;
+    }
+    if (flat && bytes < 2 * job->flags[FLAG_THREAD_BYTES] && bytes < job->flags[FLAG_STREAM_BYTES])
+        opdock_cpu_of(job)->parallel_for(job, 1, run_lone_row, &lone);
+    else
+        run_planned(job, plan, kernel, convert);
+}
+
+void sweep_describe(const opdock_job *job, const opdock_pointwise *plan, char *text,
+                    size_t capacity) {
+    struct sweep sweep;
+    prepare(&sweep, job, plan);
+    int staged = 0;
+    for (int i = 0; i < plan->operands; i++)
+        staged += needs_stage(&sweep, i);
+    int64_t width = sweep.loop.axes[0].length;
+    snprintf(text, capacity, "%" PRId64 " x %" PRId64 " elements on %" PRId64 " thread%s%s%s",
+             sweep.loop.count / width, width, sweep.tasks, sweep.tasks == 1 ? "" : "s",
+             staged || has_short_rows(&sweep.loop) ? ", staged in L1" : "",
+             sweep.stream ? ", streaming stores" : "");
+}

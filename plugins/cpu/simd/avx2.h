@@ -1,0 +1,47 @@
+/* AVX2 with FMA and F16C: see vec.h. */
+#include "unmasked.h"
+
+#include <immintrin.h>
+
+INLINE void vec_stream(char *to, vec value) {
+    _mm256_stream_si256((void *)to, (__m256i)value);
+}
+
+/* A pack works within 128-bit lanes. */
+INLINE vec in_order(__m256i packed) {
+    return (vec)_mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+INLINE vec vec_narrow_masks(vec lower, vec upper) {
+    return in_order(_mm256_packs_epi16((__m256i)lower, (__m256i)upper));
+}
+
+INLINE __m128i half_of(vec value, bool upper) {
+    return upper ? _mm256_extracti128_si256((__m256i)value, 1)
+                 : _mm256_castsi256_si128((__m256i)value);
+}
+
+INLINE vf32 vec_widen_f16(vec value, bool upper) {
+    return (vf32)_mm256_cvtph_ps(half_of(value, upper));
+}
+
+INLINE vu32 vec_widen_u16(vec value, bool upper) {
+    return (vu32)_mm256_cvtepu16_epi32(half_of(value, upper));
+}
+
+INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
+    return (vec)_mm256_setr_m128i(_mm256_cvtps_ph((__m256)lower, _MM_FROUND_TO_NEAREST_INT),
+                                  _mm256_cvtps_ph((__m256)upper, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
+    return in_order(_mm256_packus_epi32((__m256i)(lower >> 16), (__m256i)(upper >> 16)));
+}
+
+INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {
+    return (vf32)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)c);
+}
+
+INLINE vf64 vec_fma_f64(vf64 a, vf64 b, vf64 c) {
+    return (vf64)_mm256_fmadd_pd((__m256d)a, (__m256d)b, (__m256d)c);
+}

@@ -1,0 +1,63 @@
+/* Any processor, through the compiler's vector types alone: see vec.h. */
+#include "unmasked.h"
+
+/* Picks lanes from `a` followed by `b`. */
+#ifdef __clang__
+#define SHUFFLE(type, a, b, ...) __builtin_shufflevector((type)(a), (type)(b), __VA_ARGS__)
+#else
+#define SHUFFLE(type, a, b, ...) __builtin_shuffle((type)(a), (type)(b), (type){__VA_ARGS__})
+#endif
+
+INLINE void vec_stream(char *to, vec value) {
+    memcpy(to, &value, sizeof value);
+}
+
+INLINE vec vec_narrow_masks(vec lower, vec upper) {
+    return SHUFFLE(vec, lower, upper, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+}
+
+INLINE vu32 vec_widen_u16(vec value, bool upper) {
+    const vec zeros = {0};
+    return (vu32)(upper ? SHUFFLE(vu16, value, zeros, 4, 12, 5, 13, 6, 14, 7, 15)
+                        : SHUFFLE(vu16, value, zeros, 0, 8, 1, 9, 2, 10, 3, 11));
+}
+
+INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
+    return (vec)SHUFFLE(vu16, lower, upper, 1, 3, 5, 7, 9, 11, 13, 15);
+}
+
+/* Moves the exponent from a bias of 15 to one of 127. A subnormal is given a hidden bit, which a
+ * subtraction then takes away, so that no f32 subnormal slows the processor down. */
+INLINE vf32 vec_widen_f16(vec value, bool upper) {
+    const uint32_t rebias = (127U - 15) << 23;
+    vu32 bits = vec_widen_u16(value, upper);
+    vi32 size = (vi32)(bits & 0x7fff);
+    vu32 normal = ((vu32)size << 13) + rebias + ((vu32)(size >= 0x7c00) & rebias);
+    vf32 subnormal = (vf32)(normal + (1U << 23)) - 0x1p-14F;
+    vec magnitude = vec_select((vec)(size < 0x400), (vec)subnormal, (vec)normal);
+    return (vf32)((vu32)magnitude | (bits & 0x8000) << 16);
+}
+
+/* To nearest even, in the upper 16 bits. Adding 0.5 rounds to the step of f16's subnormals. */
+INLINE vu32 round_f16(vf32 value) {
+    const vu32 zeros = {0};
+    vu32 size = (vu32)value & 0x7fffffff;
+    vu32 normal = (size - ((127U - 15) << 23) + 0xfff + (size >> 13 & 1)) >> 13;
+    vu32 subnormal = (vu32)((vf32)size + 0.5F) - 0x3f000000;
+    vu32 special = (zeros + 0x7c00) | ((vu32)((vi32)size > 0x7f800000) & 0x200);
+    vec finite = vec_select((vec)((vf32)size < 0x1p-14F), (vec)subnormal, (vec)normal);
+    vec magnitude = vec_select((vec)((vf32)size < 0x1p16F), finite, (vec)special);
+    return (vu32)magnitude << 16 | ((vu32)value & 0x80000000);
+}
+
+INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
+    return vec_high_halves(round_f16(lower), round_f16(upper));
+}
+
+INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {
+    return a * b + c;
+}
+
+INLINE vf64 vec_fma_f64(vf64 a, vf64 b, vf64 c) {
+    return a * b + c;
+}

@@ -1,0 +1,281 @@
+/* opdock bench
+ *
+ * The contenders for a case are its implementations and the device's bare loops over as many bytes.
+ * They take turns, one sample each, so that a busy moment of the machine falls on all alike. */
+#include "bench.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+enum {
+    SAMPLES = 7,
+    MAX_SETS = 256,     /* of inputs to rotate through */
+    MAX_QUEUED = 512,   /* calls in a sample, where they wait in a queue or a graph */
+    MAX_DIRECT = 1 << 20,
+    HOST_CALLS = 100,   /* few enough that the queue never fills and blocks the host */
+    SET_ALIGNMENT = 4096,
+    FILL_ELEMENTS = 262147 /* made up once and repeated; a prime, so that rows differ */
+};
+static const double sample_seconds = 0.01;
+
+/* Buffers hold `sets` copies one after another. */
+struct field {
+    opdock_device *device;
+    const opdock_device_info *info;
+    opdock_case *parsed;
+    uint64_t read, written;
+    size_t sets;
+    void *buffers[OPDOCK_MAX_PARAMS];
+    uint64_t offsets[OPDOCK_MAX_PARAMS];
+    void *bare[MAX_SETS];
+};
+
+struct contender {
+    struct field *field;
+    const char *name;
+    opdock_scope *scope; /* NULL for a bare loop */
+    const opdock_scope *flags;
+    uint32_t ceiling;
+    bool empty; /* a bare loop over no bytes */
+    size_t calls;
+    double samples[SAMPLES], host_samples[SAMPLES];
+};
+
+static size_t set_bytes(size_t bytes) {
+    return (bytes + SET_ALIGNMENT - 1) / SET_ALIGNMENT * SET_ALIGNMENT;
+}
+
+static opdock_status work(void *user, void *stream) {
+    const struct contender *contender = user;
+    struct field *field = contender->field;
+    opdock_case *parsed = field->parsed;
+    opdock_options options = {.size = sizeof options,
+                              .stream = stream,
+                              .scope = contender->scope ? contender->scope : contender->flags};
+    uint64_t read = contender->empty ? 0 : field->read;
+    uint64_t written = contender->empty ? 0 : field->written;
+    opdock_status status = OPDOCK_OK;
+    for (size_t call = 0, set = 0; call < contender->calls && status == OPDOCK_OK; call++) {
+        for (uint32_t i = 0; field->sets > 1 && i < parsed->count; i++)
+            parsed->tensors[i].byte_offset = field->offsets[i] + set * set_bytes(parsed->bytes[i]);
+        status = contender->scope
+                     ? opdock_call(field->device, parsed->op, parsed->args, parsed->count, &options)
+                     : opdock_ceiling(field->device, contender->ceiling, field->bare[set], read,
+                                      written, &options);
+        set = set + 1 == field->sets ? 0 : set + 1;
+    }
+    return status;
+}
+
+static opdock_status new_filled(const struct field *field, uint32_t param, uint64_t seed,
+                                size_t bytes, void **buffer) {
+    const opdock_case *parsed = field->parsed;
+    opdock_type type = opdock_type_of(parsed->tensors[param].dtype);
+    size_t block_bytes = FILL_ELEMENTS * (size_t)opdock_type_size(type);
+    void *block = must(malloc(block_bytes));
+    opdock_status status = opdock_allocate(field->device, bytes, buffer);
+    if (status == OPDOCK_OK)
+        status = opdock_fill(parsed->op, param, OPDOCK_FOR_BENCH, seed, type, block, FILL_ELEMENTS);
+    for (size_t at = 0; at < bytes && status == OPDOCK_OK; at += block_bytes)
+        status = opdock_transfer(field->device, OPDOCK_TO_DEVICE, *buffer, at, block,
+                                 bytes - at < block_bytes ? bytes - at : block_bytes, NULL);
+    free(block);
+    return status;
+}
+
+static opdock_status field_create(struct field *field, uint64_t seed) {
+    opdock_case *parsed = field->parsed;
+    opdock_status status =
+        opdock_traffic(parsed->op, parsed->args, parsed->count, &field->read, &field->written);
+    uint64_t bytes = field->read + field->written;
+    field->sets = field->info->cache_bytes ? 2 + 2 * field->info->cache_bytes / (bytes + 1) : 1;
+    field->sets = field->sets < MAX_SETS ? field->sets : MAX_SETS;
+    uint32_t first = parsed->count;
+    for (uint32_t i = 0; i < parsed->count && status == OPDOCK_OK; i++) {
+        if (parsed->args[i].tag != OPDOCK_TAG_TENSOR || parsed->owner[i] != i)
+            continue;
+        first = first < i ? first : i;
+        status = new_filled(field, i, seed, field->sets * set_bytes(parsed->bytes[i]),
+                            &field->buffers[i]);
+    }
+    for (uint32_t i = 0; i < parsed->count; i++) {
+        field->offsets[i] = parsed->tensors[i].byte_offset;
+        parsed->tensors[i].data = field->buffers[parsed->owner[i]];
+        parsed->tensors[i].device = field->info->place;
+    }
+    for (size_t set = 0; set < field->sets && field->info->ceilings[0] && status == OPDOCK_OK; set++)
+        status = new_filled(field, first, seed, bytes, &field->bare[set]);
+    return status;
+}
+
+static void field_destroy(struct field *field) {
+    for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++)
+        opdock_release(field->device, field->buffers[i]);
+    for (size_t set = 0; set < MAX_SETS; set++)
+        opdock_release(field->device, field->bare[set]);
+    opdock_case_free(field->parsed);
+}
+
+static opdock_status choose_calls(struct contender *contender) {
+    const struct field *field = contender->field;
+    double most = field->info->traits & OPDOCK_HOST_MEMORY ? MAX_DIRECT : MAX_QUEUED;
+    double seconds = 0;
+    contender->calls = field->sets;
+    opdock_status status = opdock_measure(field->device, work, contender, &seconds);
+    double rounds = sample_seconds / (seconds + 1e-9);
+    rounds = rounds < most / (double)field->sets ? rounds : most / (double)field->sets;
+    contender->calls *= rounds > 1 ? (size_t)rounds : 1;
+    return status;
+}
+
+/* The time to queue a call, on the host's clock. */
+static opdock_status sample_host(struct contender contender, double *seconds) {
+    struct timespec start;
+    struct timespec end;
+    contender.calls = HOST_CALLS;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    opdock_status status = work(&contender, NULL);
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    *seconds = ((double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec)) /
+               HOST_CALLS;
+    return status == OPDOCK_OK ? opdock_synchronize(contender.field->device, NULL) : status;
+}
+
+static opdock_status take_sample(struct contender *contender, int round) {
+    const struct field *field = contender->field;
+    opdock_status status = OPDOCK_OK;
+    if (!contender->empty) {
+        status = round ? OPDOCK_OK : choose_calls(contender);
+        if (status == OPDOCK_OK)
+            status = opdock_measure(field->device, work, contender, &contender->samples[round]);
+        contender->samples[round] /= (double)contender->calls;
+    }
+    bool queued = !(field->info->traits & OPDOCK_HOST_MEMORY);
+    if (status == OPDOCK_OK && queued && (contender->scope || contender->empty))
+        status = sample_host(*contender, &contender->host_samples[round]);
+    return status;
+}
+
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median(double *samples) {
+    qsort(samples, SAMPLES, sizeof *samples, by_value);
+    return samples[SAMPLES / 2];
+}
+
+/* The bare loops come first, then the implementations that take the case. */
+static opdock_status enlist(const struct session *session, struct field *field,
+                            const struct words *impls, struct contender *all, size_t *count) {
+    const opdock_case *parsed = field->parsed;
+    const struct contender bare = {.field = field, .flags = session->scope};
+    for (; field->info->ceilings[*count]; ++*count) {
+        all[*count] = bare;
+        all[*count].name = field->info->ceilings[*count];
+        all[*count].ceiling = (uint32_t)*count;
+    }
+    if (*count) {
+        all[*count] = bare;
+        all[(*count)++].empty = true;
+    }
+    for (size_t i = 0; i < impls->count; i++) {
+        struct contender contender = {.field = field, .name = impls->items[i]};
+        opdock_status status =
+            opdock_scope_create(session->context, session->flags, contender.name, &contender.scope);
+        if (status != OPDOCK_OK)
+            return status;
+        opdock_options options = {.size = sizeof options, .scope = contender.scope};
+        opdock_plan plan = {.size = sizeof plan};
+        if (opdock_query(field->device, parsed->op, parsed->args, parsed->count, &options, &plan) ==
+            OPDOCK_OK)
+            all[(*count)++] = contender;
+        else
+            opdock_scope_destroy(contender.scope);
+    }
+    return OPDOCK_OK;
+}
+
+static size_t add_results(struct bench_report *output, struct result result, const char *routed,
+                          struct contender *all, size_t count) {
+    size_t added = 0;
+    for (struct contender *contender = all; contender < all + count; contender++) {
+        result.seconds = median(contender->samples);
+        result.host_seconds = median(contender->host_samples);
+        if (contender->empty) {
+            result.launch_seconds = result.host_seconds;
+        } else if (contender->scope) {
+            result.impl = contender->name;
+            result.routed = contender->name == routed;
+            bench_report_add(output, &result);
+            added++;
+        } else if (!result.ceiling || result.seconds < result.ceiling_seconds) {
+            result.ceiling = contender->name;
+            result.ceiling_seconds = result.seconds;
+        }
+    }
+    return added;
+}
+
+static enum exit_status race(const struct session *session, struct field *field,
+                             const char *spelled, struct bench_report *output, size_t *added) {
+    struct words impls = {0};
+    int routed = -1;
+    enum exit_status status =
+        session_candidates(session, field->device, field->parsed, &impls, &routed);
+    size_t count = 0;
+    size_t most = impls.count + 1;
+    for (const char *const *name = field->info->ceilings; *name; name++)
+        most++;
+    struct contender *all = must(calloc(most, sizeof *all));
+    if (status == EXIT_DONE)
+        status = report(enlist(session, field, &impls, all, &count));
+    bool contested = count && all[count - 1].scope;
+    if (status == EXIT_DONE && contested)
+        status = report(field_create(field, session->seed));
+    for (int round = 0; round < SAMPLES && contested && status == EXIT_DONE; round++) {
+        progress("%d of %d: %s", round + 1, SAMPLES, spelled);
+        for (size_t i = 0; i < count && status == EXIT_DONE; i++)
+            status = report(take_sample(&all[i], round));
+    }
+    struct result result = {.spelled = spelled, .bytes = field->read + field->written};
+    if (status == EXIT_DONE)
+        *added += add_results(output, result, routed < 0 ? NULL : impls.items[routed], all, count);
+    for (size_t i = 0; i < count; i++)
+        opdock_scope_destroy(all[i].scope);
+    free(all);
+    words_free(&impls);
+    return status;
+}
+
+enum exit_status bench_main(struct session *session) {
+    opdock_device *device = NULL;
+    struct words cases = {0};
+    enum exit_status status =
+        report(opdock_device_open(session->context, session->device_name, &device));
+    if (status != EXIT_DONE)
+        return status;
+    struct bench_report output = {.json = session->json};
+    size_t added = 0;
+    bool begun = false;
+    status = session_cases(session, device, OPDOCK_FOR_BENCH, &cases);
+    for (size_t i = 0; i < cases.count && status == EXIT_DONE; i++) {
+        struct field field = {.device = device, .info = opdock_device_describe(device)};
+        status = report_usage(opdock_case_parse(session->context, cases.items[i], &field.parsed));
+        if (status != EXIT_DONE)
+            break;
+        if (!begun)
+            bench_report_begin(&output, field.info);
+        begun = true;
+        status = race(session, &field, cases.items[i], &output, &added);
+        field_destroy(&field);
+    }
+    if (begun)
+        bench_report_end(&output);
+    if (status == EXIT_DONE && !added)
+        status = complain(EXIT_FAILED, "nothing ran: %s",
+                          begun ? "no implementation takes it; see opdock explain"
+                                : "the op lists no cases to time; give one");
+    words_free(&cases);
+    return status;
+}

@@ -1,0 +1,214 @@
+/* opdock check */
+#include "specimen.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FAILURES_SHOWN = 3 }; /* for each op and implementation */
+
+struct counts {
+    int64_t passed, declined, failed;
+};
+
+struct check {
+    const struct session *session;
+    opdock_device *device;
+    struct counts total;
+    opdock_text results, failures; /* JSON */
+
+    /* Of the op whose cases are running. */
+    const opdock_op *op;
+    struct words impls;
+    opdock_scope **scopes;
+    struct counts *counts;
+};
+
+static void write_counts(opdock_text *json, struct counts counts) {
+    opdock_json_int(json, "passed", counts.passed);
+    opdock_json_int(json, "declined", counts.declined);
+    opdock_json_int(json, "failed", counts.failed);
+}
+
+static void print_counts(struct counts counts) {
+    printf("%" PRId64 " passed, %" PRId64 " declined, %" PRId64 " failed\n", counts.passed,
+           counts.declined, counts.failed);
+}
+
+static void add_shell_word(opdock_text *text, const char *option, const char *word) {
+    if (!word || !*word)
+        return;
+    opdock_text_add(text, "%s '", option);
+    for (; *word; word++)
+        opdock_text_add(text, *word == '\'' ? "'\\%c'" : "%c", *word);
+    opdock_text_add(text, "'");
+}
+
+static void show_failure(struct check *check, const char *spelled, const char *impl,
+                         const char *problem) {
+    const struct session *session = check->session;
+    const char *device = opdock_device_describe(check->device)->name;
+    opdock_text text = {0};
+    opdock_text_add(&text, "opdock check --seed %" PRIu64, session->seed);
+    add_shell_word(&text, " --config", session->config);
+    add_shell_word(&text, " --device", device);
+    add_shell_word(&text, " --impl", impl);
+    add_shell_word(&text, " --flag", session->flags);
+    add_shell_word(&text, "", spelled);
+    char *rerun = must(opdock_text_take(&text));
+    opdock_json_open(&check->failures, NULL, '{');
+    opdock_json_string(&check->failures, "case", spelled);
+    opdock_json_string(&check->failures, "device", device);
+    opdock_json_string(&check->failures, "impl", impl);
+    opdock_json_string(&check->failures, "problem", problem);
+    opdock_json_string(&check->failures, "rerun", rerun);
+    opdock_json_close(&check->failures, '}');
+    progress(NULL);
+    if (!session->json)
+        printf("FAILED %s: %s\n  %s\n", impl, problem, rerun);
+    free(rerun);
+}
+
+static enum exit_status begin_op(struct check *check, const opdock_case *parsed) {
+    const struct session *session = check->session;
+    int routed = 0;
+    enum exit_status status =
+        session_candidates(session, check->device, parsed, &check->impls, &routed);
+    check->op = parsed->op;
+    check->scopes = must(calloc(check->impls.count + 1, sizeof(void *)));
+    check->counts = must(calloc(check->impls.count + 1, sizeof *check->counts));
+    for (size_t i = 0; i < check->impls.count && status == EXIT_DONE; i++)
+        status = report(opdock_scope_create(session->context, session->flags, check->impls.items[i],
+                                            &check->scopes[i]));
+    return status;
+}
+
+static void end_op(struct check *check) {
+    const char *device = opdock_device_describe(check->device)->name;
+    progress(NULL);
+    for (size_t i = 0; i < check->impls.count; i++) {
+        const char *op = opdock_op_describe(check->op)->name;
+        struct counts counts = check->counts[i];
+        check->total.passed += counts.passed;
+        check->total.declined += counts.declined;
+        check->total.failed += counts.failed;
+        opdock_json_open(&check->results, NULL, '{');
+        opdock_json_string(&check->results, "device", device);
+        opdock_json_string(&check->results, "op", op);
+        opdock_json_string(&check->results, "impl", check->impls.items[i]);
+        write_counts(&check->results, counts);
+        opdock_json_close(&check->results, '}');
+        if (!check->session->json) {
+            printf("%-8s %-10s %-16s ", device, op, check->impls.items[i]);
+            print_counts(counts);
+        }
+        opdock_scope_destroy(check->scopes[i]);
+    }
+    words_free(&check->impls);
+    free(check->scopes);
+    free(check->counts);
+    check->scopes = NULL;
+    check->counts = NULL;
+    check->op = NULL;
+}
+
+/* From the text, so that a case gets the same inputs alone as among the others (FNV-1a). */
+static uint64_t seed_of(const char *spelled, uint64_t seed) {
+    for (; *spelled; spelled++)
+        seed = (seed ^ (unsigned char)*spelled) * 0x100000001b3U;
+    return seed;
+}
+
+static enum exit_status try_impls(struct check *check, const char *spelled,
+                                  const opdock_case *parsed) {
+    struct specimen specimen;
+    const char *problem =
+        specimen_create(&specimen, parsed, check->device, seed_of(spelled, check->session->seed));
+    enum exit_status status =
+        problem ? complain(EXIT_FAILED, "%s: %s", spelled, problem) : EXIT_DONE;
+    for (size_t i = 0; i < check->impls.count && status == EXIT_DONE; i++) {
+        opdock_options options = {.size = sizeof options, .scope = check->scopes[i]};
+        opdock_plan plan = {.size = sizeof plan};
+        if (opdock_query(check->device, parsed->op, specimen.running.args, parsed->count, &options,
+                         &plan) == OPDOCK_ERROR_UNSUPPORTED) {
+            check->counts[i].declined++;
+            continue;
+        }
+        problem = specimen_try(&specimen, &options);
+        if (!problem)
+            check->counts[i].passed++;
+        else if (check->counts[i].failed++ < FAILURES_SHOWN)
+            show_failure(check, spelled, check->impls.items[i], problem);
+    }
+    specimen_destroy(&specimen);
+    return status;
+}
+
+static enum exit_status check_case(struct check *check, const char *spelled) {
+    opdock_case *parsed = NULL;
+    if (opdock_case_parse(check->session->context, spelled, &parsed) != OPDOCK_OK)
+        return complain(EXIT_USAGE, "%s: %s", spelled, opdock_last_error());
+    enum exit_status status = EXIT_DONE;
+    if (parsed->op != check->op) {
+        end_op(check);
+        status = begin_op(check, parsed);
+    }
+    if (status == EXIT_DONE && check->impls.count)
+        status = try_impls(check, spelled, parsed);
+    opdock_case_free(parsed);
+    return status;
+}
+
+static enum exit_status check_device(struct check *check, const char *name) {
+    enum exit_status status =
+        report(opdock_device_open(check->session->context, name, &check->device));
+    if (status != EXIT_DONE)
+        return status;
+    struct words cases = {0};
+    status = session_cases(check->session, check->device, OPDOCK_FOR_CHECK, &cases);
+    for (size_t i = 0; i < cases.count && status == EXIT_DONE; i++) {
+        progress("%s: %zu of %zu: %s", name, i + 1, cases.count, cases.items[i]);
+        status = check_case(check, cases.items[i]);
+    }
+    end_op(check);
+    words_free(&cases);
+    return status;
+}
+
+static void print_summary(struct check *check, const char *results, const char *failures) {
+    if (!check->session->json) {
+        print_counts(check->total);
+        return;
+    }
+    opdock_text json = {0};
+    opdock_json_open(&json, NULL, '{');
+    write_counts(&json, check->total);
+    opdock_text_add(&json, ", \"results\": [%s], \"failures\": [%s]", results, failures);
+    print_json_object(&json);
+}
+
+enum exit_status check_main(struct session *session) {
+    struct check check = {.session = session};
+    struct words devices = {0};
+    enum exit_status status = EXIT_DONE;
+    if (session->device_name)
+        words_add(&devices, session->device_name);
+    else
+        status = session_names(session, "devices", &devices);
+    for (size_t i = 0; i < devices.count && status == EXIT_DONE; i++)
+        status = check_device(&check, devices.items[i]);
+    char *results = must(opdock_text_take(&check.results));
+    char *failures = must(opdock_text_take(&check.failures));
+    if (status == EXIT_DONE) {
+        print_summary(&check, results, failures);
+        if (check.total.failed)
+            status = EXIT_FAILED;
+        else if (!check.total.passed)
+            status = complain(EXIT_FAILED, "no case ran");
+    }
+    free(results);
+    free(failures);
+    words_free(&devices);
+    return status;
+}

@@ -1,0 +1,69 @@
+/* The opdock command: what its subcommands share. It sees the public headers only. */
+#ifndef OPDOCK_COMMAND_H
+#define OPDOCK_COMMAND_H
+
+#include <opdock/opdock.h>
+#include <opdock/sdk/text.h>
+
+enum exit_status { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
+
+/* A list that owns its strings. */
+struct words {
+    char **items;
+    size_t count;
+};
+
+struct session {
+    /* From the command line. */
+    const char *config, *device_name, *impl;
+    char *flags;
+    bool json;
+    uint64_t seed;
+    struct words operands, outputs;
+
+    opdock_context *context;
+    opdock_scope *scope; /* holds --flag and --impl */
+};
+
+typedef enum exit_status subcommand(struct session *session);
+subcommand list_main, run_main, explain_main, check_main, bench_main;
+
+/* ---- session.c ---- */
+
+/* Prints "opdock: ..." and returns `status`. */
+enum exit_status complain(enum exit_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/* Prints the library's message for a failure. EXIT_DONE if there was none. */
+enum exit_status report(opdock_status status);
+/* The same, where the failure is one of the command line. */
+enum exit_status report_usage(opdock_status status);
+/* Exits if a small allocation has failed. */
+void *must(void *memory);
+/* Closes the outermost object, prints it and frees it. */
+void print_json_object(opdock_text *json);
+/* Replaces the line of progress, on a terminal only; NULL clears it. */
+void progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+void words_add(struct words *words, const char *text);
+bool words_contain(const struct words *words, const char *text);
+char *words_join(const struct words *words);
+void words_free(struct words *words);
+
+/* The implementations that could be named for the case, within --impl, and in `*routed` the index
+ * of the one that takes it, or -1. */
+enum exit_status session_candidates(const struct session *session, opdock_device *device,
+                                    const opdock_case *parsed, struct words *names, int *routed);
+/* The names in one array of opdock_list's: "ops" or "devices". */
+enum exit_status session_names(const struct session *session, const char *key, struct words *names);
+/* The cases to check or time on a device: the one that the operands spell, or else those that the
+ * ops which they name list for the purpose; with no operands, every op. */
+enum exit_status session_cases(const struct session *session, const opdock_device *device,
+                               opdock_purpose purpose, struct words *cases);
+
+/* ---- caselist.c ---- */
+
+/* Adds the cases, each starting with the op's name, that its list has for the purpose and kind. */
+enum exit_status caselist_expand(const opdock_op_info *op, const char *purpose, const char *kind,
+                                 struct words *cases);
+
+#endif

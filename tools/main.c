@@ -1,0 +1,169 @@
+/* Reads the command line, opens the context and hands over to a subcommand. */
+#include "command.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct command {
+    const char *name, *operands, *summary, *example;
+    subcommand *run;
+} commands[] = {
+    {"list", "", "show plugins, devices, ops and flags", "list --config site.yaml", list_main},
+    {"run", "OP IN.npy... NAME=VALUE... -o OUT.npy...", "run an op on files",
+     "run OP a.npy 0.5 -o result.npy", run_main},
+    {"explain", "CASE", "show who runs a call, and why", "explain OP 'f16[8192,8192]@1,0' 0.5",
+     explain_main},
+    {"check", "[OP... | CASE]", "test every implementation against the reference",
+     "check --device cpu", check_main},
+    {"bench", "[OP... | CASE]", "time every candidate beside the device's ceiling",
+     "bench OP 'f32[2^25]' 'f32[2^25]'", bench_main},
+};
+enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
+
+static const char options_help[] =
+    "\nOptions:\n"
+    "  --config FILE      the config; without it $OPDOCK_CONFIG, or none\n"
+    "  --device NAME      cpu, cuda:1, ...; without it the config's default (check: all)\n"
+    "  --impl NAME        only this PLUGIN/NAME or PLUGIN, or \"reference\"\n"
+    "  --flag NAME=VALUE  override a plugin's flag; may be repeated\n"
+    "  --seed N           the seed of the inputs that check and bench make up\n"
+    "  --json             print JSON\n"
+    "  --help, --version\n"
+    "\nA CASE is an op and its arguments. A tensor is written f32[8,16], then optionally @1,0\n"
+    "(its axes, outermost first) or :16,-1 (its strides), then +3 (its offset in elements).\n"
+    "Exit status: 0 done, 1 the work failed, 2 bad usage or config.\n";
+
+static void print_help(FILE *to, const struct command *command) {
+    if (command) {
+        fprintf(to, "Usage: opdock %s [OPTION...] %s\n\n%c%s. For example:\n  opdock %s\n",
+                command->name, command->operands, toupper(command->summary[0]),
+                command->summary + 1, command->example);
+    } else {
+        fprintf(to, "Usage: opdock COMMAND [OPTION...] ...\n\nCommands:\n");
+        for (size_t i = 0; i < COMMAND_COUNT; i++)
+            fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].summary);
+    }
+    fputs(options_help, to);
+}
+
+struct command_line {
+    const struct command *command;
+    opdock_text flags;
+    bool help, version;
+};
+
+static enum exit_status take_value(struct session *session, struct command_line *line,
+                                   const char *option, const char *value) {
+    char *end = NULL;
+    if (strcmp(option, "--config") == 0) {
+        session->config = value;
+    } else if (strcmp(option, "--device") == 0) {
+        session->device_name = value;
+    } else if (strcmp(option, "--impl") == 0) {
+        session->impl = value;
+    } else if (strcmp(option, "--flag") == 0) {
+        opdock_text_add(&line->flags, "%s,", value);
+    } else if (strcmp(option, "--seed") == 0) {
+        session->seed = strtoull(value, &end, 10);
+        if (*end)
+            return complain(EXIT_USAGE, "--seed must be an integer, not \"%s\"", value);
+    } else {
+        words_add(&session->outputs, value);
+    }
+    return EXIT_DONE;
+}
+
+static enum exit_status take_option(struct session *session, struct command_line *line,
+                                    char ***rest) {
+    static const char *const with_value[] = {"--config", "--device", "--impl",  "--flag",
+                                             "--seed",   "-o",       "--output"};
+    const char *word = **rest;
+    size_t length = strcspn(word, "=");
+    for (size_t i = 0; i < sizeof with_value / sizeof *with_value; i++) {
+        if (strlen(with_value[i]) != length || strncmp(word, with_value[i], length) != 0)
+            continue;
+        const char *value = word[length] ? word + length + 1 : *++*rest;
+        if (!value || !*value)
+            return complain(EXIT_USAGE, "%s needs a value", with_value[i]);
+        return take_value(session, line, with_value[i], value);
+    }
+    if (strcmp(word, "--json") == 0)
+        session->json = true;
+    else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+        line->help = true;
+    else if (strcmp(word, "--version") == 0)
+        line->version = true;
+    else
+        return complain(EXIT_USAGE, "unknown option \"%s\"; see opdock --help", word);
+    return EXIT_DONE;
+}
+
+/* "-3" and "-inf" are operands. */
+static bool is_option(const char *word) {
+    char *end = NULL;
+    (void)strtod(word, &end);
+    return word[0] == '-' && word[1] && *end;
+}
+
+static enum exit_status read_line(struct session *session, struct command_line *line, char **rest) {
+    bool options_ended = false;
+    for (; *rest; rest++) {
+        if (!options_ended && strcmp(*rest, "--") == 0) {
+            options_ended = true;
+        } else if (!options_ended && is_option(*rest)) {
+            if (take_option(session, line, &rest) != EXIT_DONE)
+                return EXIT_USAGE;
+        } else if (line->command) {
+            words_add(&session->operands, *rest);
+        } else if (strcmp(*rest, "help") == 0) {
+            line->help = true;
+        } else {
+            for (size_t i = 0; i < COMMAND_COUNT; i++)
+                if (strcmp(*rest, commands[i].name) == 0)
+                    line->command = &commands[i];
+            if (!line->command)
+                return complain(EXIT_USAGE, "unknown command \"%s\"; see opdock --help", *rest);
+        }
+    }
+    return EXIT_DONE;
+}
+
+static enum exit_status dispatch(struct session *session, const struct command_line *line) {
+    if (line->version) {
+        printf("opdock %s (ABI %d.%d)\n", opdock_version(), OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR);
+        return EXIT_DONE;
+    }
+    if (line->help || !line->command) {
+        print_help(line->help ? stdout : stderr, line->command);
+        return line->help ? EXIT_DONE : EXIT_USAGE;
+    }
+    if (session->outputs.count && line->command->run != run_main)
+        return complain(EXIT_USAGE, "%s takes no -o", line->command->name);
+    enum exit_status status = report_usage(opdock_open(session->config, &session->context));
+    if (status == EXIT_DONE)
+        status = report(
+            opdock_scope_create(session->context, session->flags, session->impl, &session->scope));
+    return status == EXIT_DONE ? line->command->run(session) : status;
+}
+
+int main(int argc, char **argv) {
+    struct session session = {0};
+    struct command_line line = {0};
+    signal(SIGXFSZ, SIG_IGN); /* a write past the limit then fails, and is cleaned up */
+    enum exit_status status = read_line(&session, &line, argv + (argc > 0));
+    session.flags = must(opdock_text_take(&line.flags));
+    if (status == EXIT_DONE)
+        status = dispatch(&session, &line);
+    opdock_scope_destroy(session.scope);
+    opdock_close(session.context);
+    words_free(&session.operands);
+    words_free(&session.outputs);
+    free(session.flags);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        status = complain(EXIT_FAILED, "cannot write the output: %s", strerror(errno));
+    return (int)status;
+}

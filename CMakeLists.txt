@@ -33,5 +33,6 @@ add_subdirectory(ops)
 add_subdirectory(core)
 add_subdirectory(plugins)
 add_subdirectory(tools)
+add_subdirectory(bench)
 
 include(cmake/Package.cmake)

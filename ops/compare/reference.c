@@ -24,7 +24,7 @@ static long double side(const opdock_arg *own, const opdock_arg *other, const op
     return is_real(other) ? exact_round(value, OPDOCK_F64) : value;
 }
 
-static bool holds(opdock_relation relation, long double a, long double b) {
+static bool holds(opdock_pointwise_op relation, long double a, long double b) {
     switch (relation) {
     case OPDOCK_LT: return a < b;
     case OPDOCK_LE: return a <= b;
@@ -39,7 +39,7 @@ static void compare_element(const opdock_job *job, int64_t index) {
     const opdock_arg *a = &job->args[OPDOCK_COMPARE_A];
     const opdock_arg *b = &job->args[OPDOCK_COMPARE_B];
     const opdock_arg *out = &job->args[OPDOCK_COMPARE_OUT];
-    const opdock_relation *relation = job->data;
+    const opdock_pointwise_op *relation = job->data;
     *(bool *)opdock_element(out, out, index) =
         holds(*relation, side(a, b, out, index), side(b, a, out, index));
 }

@@ -3,7 +3,7 @@
 
 #include <opdock/plugin.h>
 
-/* The job's `data` points to an opdock_relation. */
+/* The job's `data` points to an opdock_pointwise_op. */
 opdock_status compare_reference(const opdock_job *job);
 
 #endif

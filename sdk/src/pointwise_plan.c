@@ -65,7 +65,7 @@ static opdock_type compared_as(opdock_type own, opdock_type other) {
     return fits_i32(own) && fits_i32(other) ? OPDOCK_I32 : OPDOCK_I64;
 }
 
-void opdock_plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_relation relation) {
+static void plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op relation) {
     static const unsigned outcomes_of[] = {BELOW, BELOW | EQUAL, EQUAL, BELOW | ABOVE | UNORDERED,
                                            ABOVE, ABOVE | EQUAL};
     unsigned outcomes = outcomes_of[relation];
@@ -89,7 +89,7 @@ void opdock_plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_r
     int swap = (outcomes & (BELOW | ABOVE)) == ABOVE;
     outcomes = swap ? mirrored(outcomes) : outcomes;
     plan->operands = 3;
-    plan->relation = outcomes & UNORDERED ? OPDOCK_NE
+    plan->op = outcomes & UNORDERED ? OPDOCK_NE
                      : outcomes == EQUAL  ? OPDOCK_EQ
                      : outcomes & EQUAL   ? OPDOCK_LE
                                           : OPDOCK_LT;
@@ -102,7 +102,7 @@ void opdock_plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_r
     }
 }
 
-void opdock_plan_lerp(opdock_pointwise *plan, const opdock_job *job) {
+static void plan_lerp(opdock_pointwise *plan, const opdock_job *job) {
     const opdock_arg *weight = &job->args[OPDOCK_LERP_WEIGHT];
     opdock_type result = job->args[OPDOCK_LERP_OUT].type;
     opdock_type computed = result == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32;
@@ -118,8 +118,18 @@ void opdock_plan_lerp(opdock_pointwise *plan, const opdock_job *job) {
     plan->as[3] = plan->stored[3] == result ? result : computed;
 }
 
-void opdock_plan_copy(opdock_pointwise *plan, const opdock_job *job) {
+static void plan_copy(opdock_pointwise *plan, const opdock_job *job) {
     plan->operands = 2;
     set_tensor(plan, 0, &job->args[OPDOCK_COPY_OUT]);
     set_tensor(plan, 1, &job->args[OPDOCK_COPY_SRC]);
+}
+
+void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op) {
+    plan->op = op;
+    if (op == OPDOCK_LERP)
+        plan_lerp(plan, job);
+    else if (op == OPDOCK_COPY)
+        plan_copy(plan, job);
+    else
+        plan_compare(plan, job, op);
 }

@@ -14,14 +14,14 @@ INLINE vi16 half_key(vec value) {
     return (((vi16)value & 0x7fff) ^ negative) - negative;
 }
 
-INLINE vec relate_halves(opdock_type type, opdock_relation relation, vec a, vec b) {
+INLINE vec relate_halves(opdock_type type, opdock_pointwise_op relation, vec a, vec b) {
     int16_t infinity = type == OPDOCK_F16 ? 0x7c00 : 0x7f80;
     vi16 unordered = (((vi16)a & 0x7fff) > infinity) | (((vi16)b & 0x7fff) > infinity);
     return RELATE(vi16, relation, half_key(a), half_key(b)) & ~(vec)unordered;
 }
 
 /* A negative i64 lies below every u64; the others compare as u64. */
-INLINE vec relate_across_signs(bool left_signed, opdock_relation relation, vec a, vec b) {
+INLINE vec relate_across_signs(bool left_signed, opdock_pointwise_op relation, vec a, vec b) {
     vec negative = (vec)((vi64)(left_signed ? a : b) < 0);
     vec as_unsigned = RELATE(vu64, relation, a, b);
     return left_signed && relation != OPDOCK_EQ ? as_unsigned | negative : as_unsigned & ~negative;
@@ -31,7 +31,7 @@ INLINE vec relate_across_signs(bool left_signed, opdock_relation relation, vec a
 INLINE vec relate(const struct source *in, struct form form, int index, int64_t count) {
     opdock_type left = form.types[1];
     opdock_type right = form.types[2];
-    opdock_relation relation = form.relation == OPDOCK_NE ? OPDOCK_EQ : form.relation;
+    opdock_pointwise_op relation = form.relation == OPDOCK_NE ? OPDOCK_EQ : form.relation;
     if (left != right && opdock_is_float(left))
         return RELATE(vf32, relation, source_load_f32(&in[0], left, index, count),
                       source_load_f32(&in[1], right, index, count));
@@ -96,5 +96,5 @@ row_kernel *FOR_ISA(compare)(opdock_pointwise *plan) {
     for (int side = 1; side <= 2; side++)
         if (opdock_is_half(plan->stored[side]) && plan->as[3 - side] == OPDOCK_F32)
             plan->as[side] = plan->stored[side];
-    return kernels[plan->as[1]][plan->as[2]][plan->relation];
+    return kernels[plan->as[1]][plan->as[2]][plan->op];
 }

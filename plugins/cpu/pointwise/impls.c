@@ -9,13 +9,10 @@ struct isa {
     converter *convert;
 };
 
-enum family { COMPARE, LERP, COPY };
-
 struct variant {
     const struct isa *isa;
     row_chooser *choose;
-    enum family family;
-    opdock_relation relation;
+    opdock_pointwise_op op;
 };
 
 static const char *available(const opdock_job *job) {
@@ -29,12 +26,7 @@ static int32_t priority(const opdock_job *job) {
 
 static inline row_kernel *make_plan(const opdock_job *job, opdock_pointwise *plan) {
     const struct variant *variant = job->data;
-    if (variant->family == COMPARE)
-        opdock_plan_compare(plan, job, variant->relation);
-    else if (variant->family == LERP)
-        opdock_plan_lerp(plan, job);
-    else
-        opdock_plan_copy(plan, job);
+    opdock_plan_pointwise(plan, job, variant->op);
     return variant->choose(plan);
 }
 
@@ -51,17 +43,12 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     sweep_describe(job, &plan, text, capacity);
 }
 
-#define IMPL(isa, op_name, chooser, ...)                                                           \
+#define IMPL(isa, op_name, op_code, family)                                                        \
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = #isa, .op = (op_name), .kind = "cpu",                 \
-        .data = &(const struct variant){&(isa), chooser##_##isa, __VA_ARGS__},                     \
-        .available = available, .priority = priority, .run = run, .describe = describe             \
+        .data = &(const struct variant){&(isa), family##_##isa, op_code}, .available = available,  \
+        .priority = priority, .run = run, .describe = describe                                     \
     }
-#define IMPLS(isa)                                                                                 \
-    IMPL(isa, "lt", compare, COMPARE, OPDOCK_LT), IMPL(isa, "le", compare, COMPARE, OPDOCK_LE),    \
-        IMPL(isa, "gt", compare, COMPARE, OPDOCK_GT), IMPL(isa, "ge", compare, COMPARE, OPDOCK_GE), \
-        IMPL(isa, "eq", compare, COMPARE, OPDOCK_EQ), IMPL(isa, "ne", compare, COMPARE, OPDOCK_NE), \
-        IMPL(isa, "lerp", lerp, LERP, 0), IMPL(isa, "copy", copy, COPY, 0)
 
 static const struct isa portable = {0, 10, NULL, convert_portable};
 #ifdef __x86_64__
@@ -69,10 +56,9 @@ static const struct isa avx2 = {OPDOCK_CPU_AVX2, 50, "the processor lacks AVX2, 
                                 convert_avx2};
 static const struct isa avx512 = {OPDOCK_CPU_AVX512, 60,
                                   "the processor lacks AVX-512 F, BW, DQ or VL", convert_avx512};
+#define IMPLS(...) IMPL(avx512, __VA_ARGS__), IMPL(avx2, __VA_ARGS__), IMPL(portable, __VA_ARGS__),
+#else
+#define IMPLS(...) IMPL(portable, __VA_ARGS__),
 #endif
 
-const opdock_impl *const pointwise_impls[] = {
-#ifdef __x86_64__
-    IMPLS(avx512), IMPLS(avx2),
-#endif
-    IMPLS(portable), NULL};
+const opdock_impl *const pointwise_impls[] = {OPDOCK_POINTWISE_OPS(IMPLS) NULL};

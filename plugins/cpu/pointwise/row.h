@@ -19,7 +19,7 @@ struct source {
 struct form {
     int inputs;
     opdock_type types[OPDOCK_LOOP_OPERANDS];
-    opdock_relation relation;
+    opdock_pointwise_op relation;
 };
 
 /* Computes one vector of output, of which `count` elements are wanted. */

@@ -23,19 +23,32 @@ void opdock_pointwise_typical(uint32_t class_index, const char *dtype, uint32_t 
 
 /* ---- For implementations: a call, with the contract's rules for types and numbers applied ---- */
 
-typedef enum opdock_relation {
+typedef enum opdock_pointwise_op {
     OPDOCK_LT,
     OPDOCK_LE,
     OPDOCK_EQ,
     OPDOCK_NE,
-    OPDOCK_GT, /* a plan has neither of these two: it swaps the sides */
-    OPDOCK_GE
-} opdock_relation;
+    OPDOCK_GT,
+    OPDOCK_GE,
+    OPDOCK_LERP,
+    OPDOCK_COPY
+} opdock_pointwise_op;
+
+/* X(name, code, family) for each, to make a plugin's table from. */
+#define OPDOCK_POINTWISE_OPS(X)                                                                    \
+    X("lt", OPDOCK_LT, compare)                                                                    \
+    X("le", OPDOCK_LE, compare)                                                                    \
+    X("gt", OPDOCK_GT, compare)                                                                    \
+    X("ge", OPDOCK_GE, compare)                                                                    \
+    X("eq", OPDOCK_EQ, compare)                                                                    \
+    X("ne", OPDOCK_NE, compare)                                                                    \
+    X("lerp", OPDOCK_LERP, lerp)                                                                   \
+    X("copy", OPDOCK_COPY, copy)
 
 /* Operand 0 is the output. A number has become one element of `stored`, in `bits`. */
 typedef struct opdock_pointwise {
     int operands;
-    opdock_relation relation; /* of a comparison */
+    opdock_pointwise_op op; /* never GT or GE: the sides are swapped instead */
     const opdock_arg *arg[OPDOCK_LOOP_OPERANDS];
     opdock_type stored[OPDOCK_LOOP_OPERANDS];
     opdock_type as[OPDOCK_LOOP_OPERANDS]; /* what to convert it to before the op */
@@ -46,13 +59,11 @@ static inline bool opdock_is_tensor(const opdock_arg *arg) {
     return arg->value.tag == OPDOCK_TAG_TENSOR;
 }
 
-/* Both sides' `as` is their common stored type, or else one of i32, i64, u64, f32 and f64; but a
- * signed integer against a u64 stays i64 against u64. */
-void opdock_plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_relation relation);
-/* Start and end are `as` the output; so is a weight that is stored as it, and any other is `as`
- * the type to compute in. */
-void opdock_plan_lerp(opdock_pointwise *plan, const opdock_job *job);
-void opdock_plan_copy(opdock_pointwise *plan, const opdock_job *job);
+/* In a comparison, both sides are `as` their common stored type, or else as one of i32, i64, u64,
+ * f32 and f64; but a signed integer against a u64 stays i64 against u64.
+ * In a lerp, start and end are `as` the output. So is a weight that is stored as it, and any other
+ * weight is `as` the type to compute in. */
+void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op);
 
 #ifdef __cplusplus
 }

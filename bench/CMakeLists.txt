@@ -1,0 +1,13 @@
+# What a call costs the host. Neither program is installed.
+add_executable(cpu_call_cost cpu_call_cost.c)
+target_link_libraries(cpu_call_cost PRIVATE opdock)
+foreach(isa portable avx2 avx512)
+  if(TARGET opdock_cpu_${isa})
+    target_link_libraries(cpu_call_cost PRIVATE opdock_cpu_${isa})
+  endif()
+endforeach()
+
+if(OPDOCK_HAS_CUDA)
+  add_executable(cuda_call_cost cuda_call_cost.cu)
+  target_link_libraries(cuda_call_cost PRIVATE opdock)
+endif()

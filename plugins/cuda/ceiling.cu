@@ -1,0 +1,56 @@
+/* The plain copies and reads that kernels are measured against. Each moves as many bytes in all as
+ * the op does, 16 to a thread's access. */
+#include "plugin.h"
+
+namespace {
+
+constexpr unsigned BLOCK = 256;
+constexpr unsigned READS = 4; /* in flight in each thread */
+
+__global__ void nothing() {}
+
+__global__ void copy(uint4 *to, const uint4 *from, size_t count) {
+    size_t at = size_t{blockIdx.x} * BLOCK + threadIdx.x;
+    if (at < count)
+        to[at] = from[at];
+}
+
+/* The store all but never happens; it keeps the compiler from dropping the loads. */
+__global__ void read(uint4 *data, size_t count) {
+    size_t first = size_t{blockIdx.x} * BLOCK * READS + threadIdx.x;
+    uint4 values[READS];
+    for (unsigned i = 0; i < READS; i++)
+        values[i] = data[min(first + i * BLOCK, count - 1)];
+    unsigned sum = 0;
+    for (const uint4 &value : values)
+        sum += value.x + value.y + value.z + value.w;
+    if (sum == 0x9e3779b9)
+        data->x = sum;
+}
+
+unsigned blocks_for(size_t threads) {
+    return static_cast<unsigned>((threads + BLOCK - 1) / BLOCK);
+}
+
+enum { COPY_KERNEL, READ_KERNEL, MEMCPY };
+
+} // namespace
+
+const char *const ceiling_names[] = {"a copy kernel", "a read kernel", "cudaMemcpyAsync", nullptr};
+
+opdock_status ceiling_launch(const opdock_job *job, uint32_t which, void *memory, uint64_t bytes_read,
+                             uint64_t bytes_written) {
+    auto stream = static_cast<cudaStream_t>(job->stream);
+    auto *data = static_cast<uint4 *>(memory);
+    size_t count = (bytes_read + bytes_written) / sizeof *data;
+    size_t half = count / 2 / 32 * 32; /* so that the destination starts on a sector */
+    if (!half)
+        nothing<<<1, 32, 0, stream>>>();
+    else if (which == COPY_KERNEL)
+        copy<<<blocks_for(half), BLOCK, 0, stream>>>(data + half, data, half);
+    else if (which == READ_KERNEL)
+        read<<<blocks_for((count + READS - 1) / READS), BLOCK, 0, stream>>>(data, count);
+    else
+        cudaMemcpyAsync(data + half, data, half * sizeof *data, cudaMemcpyDeviceToDevice, stream);
+    return cuda_status(job->host, cudaGetLastError(), "launching");
+}

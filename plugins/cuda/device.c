@@ -1,0 +1,215 @@
+/* The cuda device: a GPU's primary context, its memory and its streams. */
+#include "plugin.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct device {
+    opdock_cuda native;
+    const opdock_host *host;
+    struct cudaDeviceProp properties;
+    cudaMemPool_t pool;
+    /* The driver's own calls, since the runtime cannot go back to "no context": asked to, it would
+     * make one on GPU 0. */
+    __typeof__(cuCtxGetCurrent) *get_context;
+    __typeof__(cuCtxSetCurrent) *set_context;
+    CUcontext context;
+};
+
+/* True in a child of a process that had started CUDA. It is a fact about the process, so it is not
+ * kept per device. */
+static atomic_bool forked;
+
+static void note_fork(void) {
+    forked = true;
+}
+
+static void watch_for_fork(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+static opdock_status fail_forked(const opdock_host *host) {
+    return host->fail(OPDOCK_ERROR_DEVICE, "CUDA cannot work in a forked child of a process that "
+                                           "has used it; spawn the child instead");
+}
+
+static opdock_status count_devices(const opdock_host *host, int32_t *count) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (forked)
+        return fail_forked(host);
+    pthread_once(&once, watch_for_fork);
+    return cuda_status(host, cudaGetDeviceCount(count), "starting CUDA");
+}
+
+static opdock_status enter(void *state, intptr_t *previous) {
+    const struct device *device = state;
+    CUcontext current = NULL;
+    if (forked)
+        return fail_forked(device->host);
+    CUresult result = device->get_context(&current);
+    if (result == CUDA_SUCCESS && current != device->context)
+        result = device->set_context(device->context);
+    if (result != CUDA_SUCCESS)
+        return device->host->fail(OPDOCK_ERROR_DEVICE, "switching context: CUresult %d", result);
+    *previous = (intptr_t)current;
+    return OPDOCK_OK;
+}
+
+/* To the runtime, no context means GPU 0's, so that one may stay and save the next call a switch. */
+static void leave(void *state, intptr_t previous) {
+    const struct device *device = state;
+    if (previous != (intptr_t)device->context && (previous || device->native.ordinal))
+        device->set_context((CUcontext)previous);
+}
+
+static bool find_context_calls(struct device *device) {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    void *get = driver ? dlsym(driver, "cuCtxGetCurrent") : NULL;
+    void *set = driver ? dlsym(driver, "cuCtxSetCurrent") : NULL;
+    memcpy(&device->get_context, &get, sizeof get);
+    memcpy(&device->set_context, &set, sizeof set);
+    return get && set;
+}
+
+/* A pool that keeps its memory, where the default one gives it back at each wait. */
+static cudaError_t create_pool(struct device *device) {
+    struct cudaMemPoolProps properties = {
+        .allocType = cudaMemAllocationTypePinned,
+        .location = {.type = cudaMemLocationTypeDevice, .id = device->native.ordinal}};
+    uint64_t keep = UINT64_MAX;
+    cudaError_t error = cudaMemPoolCreate(&device->pool, &properties);
+    if (error != cudaSuccess)
+        return error;
+    return cudaMemPoolSetAttribute(device->pool, cudaMemPoolAttrReleaseThreshold, &keep);
+}
+
+static void close_device(void *state) {
+    struct device *device = state;
+    intptr_t previous = 0;
+    if (device->pool && !forked && enter(device, &previous) == OPDOCK_OK) {
+        cudaMemPoolDestroy(device->pool);
+        leave(device, previous);
+    }
+    free(device);
+}
+
+static cudaError_t start(struct device *device) {
+    CUcontext previous = NULL;
+    device->get_context(&previous);
+    cudaError_t error = cudaGetDeviceProperties(&device->properties, device->native.ordinal);
+    if (error == cudaSuccess)
+        error = cudaSetDevice(device->native.ordinal);
+    if (error != cudaSuccess)
+        return error;
+    device->get_context(&device->context);
+    if (device->properties.memoryPoolsSupported)
+        error = create_pool(device);
+    leave(device, (intptr_t)previous);
+    return error;
+}
+
+static opdock_status open_device(const opdock_host *host, int32_t index, opdock_opened *opened) {
+    if (forked)
+        return fail_forked(host);
+    struct device *device = calloc(1, sizeof *device);
+    if (!device)
+        return host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
+    device->host = host;
+    device->native = (opdock_cuda){.size = sizeof device->native, .ordinal = index};
+    opdock_status status = find_context_calls(device)
+                               ? cuda_status(host, start(device), "making a context")
+                               : host->fail(OPDOCK_ERROR_DEVICE, "libcuda.so.1 is not usable");
+    if (status != OPDOCK_OK) {
+        close_device(device);
+        return status;
+    }
+    device->native.capability = 10 * device->properties.major + device->properties.minor;
+    device->native.multiprocessors = device->properties.multiProcessorCount;
+    opened->state = device;
+    opened->native = &device->native;
+    opened->model = device->properties.name;
+    opened->cache_bytes = (uint64_t)device->properties.l2CacheSize;
+    return OPDOCK_OK;
+}
+
+static opdock_status status_of(void *state, cudaError_t error, const char *doing) {
+    return cuda_status(((const struct device *)state)->host, error, doing);
+}
+
+static opdock_status allocate(void *state, size_t bytes, void **memory) {
+    cudaError_t error = cudaMalloc(memory, bytes);
+    if (error != cudaErrorMemoryAllocation)
+        return status_of(state, error, "allocating");
+    (void)cudaGetLastError();
+    return ((const struct device *)state)
+        ->host->fail(OPDOCK_ERROR_MEMORY, "cannot allocate %zu bytes", bytes);
+}
+
+static opdock_status release(void *state, void *memory) {
+    return status_of(state, cudaFree(memory), "freeing");
+}
+
+static opdock_status synchronize(void *state, void *stream) {
+    return status_of(state, cudaStreamSynchronize(stream), "waiting");
+}
+
+static opdock_status transfer(void *state, opdock_direction direction, void *memory, size_t offset,
+                              void *host, size_t bytes, void *stream) {
+    char *there = (char *)memory + offset;
+    cudaError_t error = direction == OPDOCK_TO_DEVICE
+                            ? cudaMemcpyAsync(there, host, bytes, cudaMemcpyHostToDevice, stream)
+                            : cudaMemcpyAsync(host, there, bytes, cudaMemcpyDeviceToHost, stream);
+    return error == cudaSuccess ? synchronize(state, stream) : status_of(state, error, "copying");
+}
+
+static opdock_status stream_create(void *state, void **stream) {
+    cudaStream_t made = NULL;
+    cudaError_t error = cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking);
+    *stream = made;
+    return status_of(state, error, "making a stream");
+}
+
+static opdock_status stream_destroy(void *state, void *stream) {
+    return status_of(state, cudaStreamDestroy(stream), "destroying a stream");
+}
+
+static opdock_status scratch_acquire(void *state, size_t bytes, void *stream, void **memory) {
+    const struct device *device = state;
+    if (!device->pool)
+        return device->host->fail(OPDOCK_ERROR_UNSUPPORTED,
+                                  "the GPU has no memory pools; pass a workspace or an allocator");
+    return status_of(state, cudaMallocFromPoolAsync(memory, bytes, device->pool, stream),
+                     "allocating");
+}
+
+static opdock_status scratch_release(void *state, void *memory, void *stream) {
+    return status_of(state, cudaFreeAsync(memory, stream), "freeing");
+}
+
+static opdock_status measure(void *state, opdock_work *work, void *user, double *seconds) {
+    return measure_graph(((const struct device *)state)->host, work, user, seconds);
+}
+
+const opdock_driver cuda_driver = {.size = sizeof cuda_driver,
+                                   .kind = "cuda",
+                                   .dlpack_type = OPDOCK_DL_CUDA,
+                                   .count = count_devices,
+                                   .open = open_device,
+                                   .close = close_device,
+                                   .allocate = allocate,
+                                   .release = release,
+                                   .transfer = transfer,
+                                   .synchronize = synchronize,
+                                   .enter = enter,
+                                   .leave = leave,
+                                   .stream_create = stream_create,
+                                   .stream_destroy = stream_destroy,
+                                   .scratch_acquire = scratch_acquire,
+                                   .scratch_release = scratch_release,
+                                   .ceilings = ceiling_names,
+                                   .ceiling = ceiling_launch,
+                                   .measure = measure};

@@ -1,0 +1,29 @@
+/* The cuda plugin's tables. */
+#include "plugin.h"
+
+static const opdock_flag block_warps = {.size = sizeof block_warps,
+                                        .name = "block_warps",
+                                        .help = "warps in a block of a pointwise kernel",
+                                        .preset = 16,
+                                        .min = 1,
+                                        .max = 16};
+static const opdock_flag overlap_launch = {
+    .size = sizeof overlap_launch,
+    .type = OPDOCK_FLAG_BOOL,
+    .name = "overlap_launch",
+    .help = "from compute capability 9.0, set a kernel up while the one before it ends",
+    .preset = 1};
+
+opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
+    static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
+    static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps, [FLAG_OVERLAP_LAUNCH] = &overlap_launch, NULL};
+    static const opdock_plugin self = {.size = sizeof self,
+                                       .abi = OPDOCK_ABI,
+                                       .name = "cuda",
+                                       .drivers = drivers,
+                                       .impls = pointwise_impls,
+                                       .flags = flags};
+    (void)host;
+    *plugin = &self;
+    return OPDOCK_OK;
+}

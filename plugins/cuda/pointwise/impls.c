@@ -1,0 +1,68 @@
+/* The pointwise implementations: "packed" where the layout lets a thread move 16 bytes at once, and
+ * "strided" for every call. */
+#include "launch.h"
+#include "plugin.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { LEAST_CAPABILITY = 80 };
+
+struct variant {
+    bool packed;
+    opdock_pointwise_op op;
+    kernel_chooser *choose;
+};
+
+static const char *available(const opdock_job *job) {
+    return opdock_cuda_of(job)->capability < LEAST_CAPABILITY ? "it needs compute capability 8.0"
+                                                              : NULL;
+}
+
+static int32_t priority(const opdock_job *job) {
+    return ((const struct variant *)job->data)->packed ? 60 : 10;
+}
+
+static const char *prepare(const opdock_job *job, struct launch *launch) {
+    const struct variant *variant = job->data;
+    opdock_plan_pointwise(&launch->plan, job, variant->op);
+    struct kernels kernels = variant->choose(&launch->plan);
+    if (variant->packed)
+        return launch_plan_packed(launch, &kernels);
+    launch_plan_strided(launch, &kernels);
+    return NULL;
+}
+
+static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
+    struct launch launch;
+    *scratch_bytes = 0;
+    return ((const struct variant *)job->data)->packed ? prepare(job, &launch) : NULL;
+}
+
+static opdock_status run(const opdock_job *job) {
+    struct launch launch;
+    prepare(job, &launch);
+    return launch_run(&launch, job);
+}
+
+static void describe(const opdock_job *job, char *text, size_t capacity) {
+    struct launch launch;
+    prepare(job, &launch);
+    int64_t width = launch.loop.axes[0].length;
+    snprintf(text, capacity,
+             "%" PRId64 " x %" PRId64 " elements; %d packs of %d to a thread, in teams of %d; "
+             "%d-bit indices",
+             launch.loop.count / width, width, launch.kernel.packs, launch.kernel.pack,
+             1 << launch.team_log2, launch.far ? 64 : 32);
+}
+
+#define IMPL(impl_name, is_packed, op_name, op_code, family)                                       \
+    &(const opdock_impl) {                                                                         \
+        .size = sizeof(opdock_impl), .name = (impl_name), .op = (op_name), .kind = "cuda",         \
+        .data = &(const struct variant){is_packed, op_code, family##_kernels},                     \
+        .available = available, .priority = priority, .accepts = accepts, .run = run,              \
+        .describe = describe                                                                       \
+    }
+#define IMPLS(...) IMPL("packed", true, __VA_ARGS__), IMPL("strided", false, __VA_ARGS__),
+
+const opdock_impl *const pointwise_impls[] = {OPDOCK_POINTWISE_OPS(IMPLS) NULL};

@@ -1,0 +1,135 @@
+/* The one pointwise kernel.
+ *
+ * A team of up to 32 threads takes a span of a row. Each thread finds its row once, by
+ * multiplication, and then takes a few packs that lie a team's width apart, so each access of a
+ * warp is contiguous. A pack is 16 bytes of the widest operand where the layout allows, and else
+ * one element. Nothing passes through shared memory. */
+#pragma once
+
+#include "elements.cuh"
+
+#include <algorithm>
+#include <utility>
+
+DEVICE uint32_t quotient(uint32_t index, const near_axis &axis) {
+    return (__umulhi(index, axis.multiplier) + index) >> axis.shift;
+}
+
+DEVICE uint64_t quotient(uint64_t index, const opdock_axis &axis) {
+    return index / axis.length;
+}
+
+/* Signed, so that a 32-bit index and stride make one widening multiply-add. */
+template <int OPERANDS, class Index, class Axis>
+DEVICE void step_along(char *(&at)[OPERANDS], Index index, const Axis &axis) {
+#pragma unroll
+    for (int i = 0; i < OPERANDS; i++)
+        at[i] += static_cast<int64_t>(static_cast<std::make_signed_t<Index>>(index)) * axis.stride[i];
+}
+
+/* Moves to the start of the team's row, and returns which span of it the team has. */
+template <int OPERANDS, class Index, class Work>
+DEVICE Index find_row(char *(&at)[OPERANDS], Index team, const Work &all) {
+    if (all.work.ndim == 1)
+        return team;
+    Index rest = quotient(team, all.axes[0]);
+    Index span = team - rest * all.axes[0].length;
+    int axis = 1;
+#pragma unroll 1
+    for (; axis < all.work.ndim - 1; axis++) {
+        Index outer = quotient(rest, all.axes[axis]);
+        step_along(at, static_cast<Index>(rest - outer * all.axes[axis].length), all.axes[axis]);
+        rest = outer;
+    }
+    step_along(at, rest, all.axes[axis]);
+    return span;
+}
+
+/* `Op::apply` maps packs of values to a pack of `Op::Out`, whatever their length. `Op::PACKS` is how
+ * many 16-byte packs a thread takes: the fewer are in flight, the better the memory's pages are
+ * used, until a block's start and end no longer hide behind them. */
+template <class Op, int PACK, int PACKS, class... Loaded>
+DEVICE void finish(const work &work, Place out, const Loaded &...inputs) {
+    using Out = Pack<typename Op::Out, PACK>;
+    const auto results = Op::apply(work, inputs.values()...);
+#pragma unroll
+    for (int p = 0; p < PACKS; p++) {
+        Out pack;
+#pragma unroll
+        for (int i = 0; i < PACK; i++)
+            pack.at[i] = results.at[p * PACK + i];
+        if (p == 0 || p < out.valid)
+            *reinterpret_cast<Out *>(out.at + p * out.step) = pack;
+    }
+}
+
+template <class Op, int PACK, int PACKS, class... In, size_t... I>
+DEVICE void compute(const work &work, const Place *places, std::index_sequence<I...>) {
+    finish<Op, PACK, PACKS>(
+        work, places[0], typename In::template Loaded<PACK, PACKS>(work, I + 1, places[I + 1])...);
+}
+
+template <class Work, class Op, int PACK, int PACKS, class... In>
+__global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ Work all) {
+    using Index = decltype(all.threads);
+    constexpr int OPERANDS = 1 + sizeof...(In);
+    constexpr auto inputs = std::index_sequence_for<In...>();
+    const work &work = all.work;
+    const Index thread = Index{blockIdx.x} * blockDim.x + threadIdx.x;
+    Place places[OPERANDS];
+#if __CUDA_ARCH__ >= 900
+    /* The grid may have been launched before the stream's previous kernel ended. */
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+
+    if (thread >= all.threads) {
+        if constexpr (PACK > 1) { /* the threads after the last take the tail, an element each */
+            if (thread - all.threads >= work.tail)
+                return;
+            int64_t element = int64_t{all.row_packs} * PACK + (thread - all.threads);
+#pragma unroll
+            for (int i = 0; i < OPERANDS; i++)
+                places[i] = {work.at[i] + element * (all.axes[0].stride[i] / PACK),
+                             all.axes[0].stride[i], 1};
+            compute<Op, 1, 1, In...>(work, places, inputs);
+        }
+        return;
+    }
+
+    char *at[OPERANDS];
+#pragma unroll
+    for (int i = 0; i < OPERANDS; i++)
+        at[i] = work.at[i];
+    const uint32_t team_size = 1U << work.team_log2;
+    const Index span = find_row(at, static_cast<Index>(thread >> work.team_log2), all);
+    const Index column = span * team_size * PACKS + (thread & (team_size - 1));
+    if (column >= all.row_packs)
+        return;
+    step_along(at, column, all.axes[0]);
+    const Index later = (all.row_packs - 1 - column) >> work.team_log2;
+#pragma unroll
+    for (int i = 0; i < OPERANDS; i++)
+        places[i] = {at[i], int64_t{all.axes[0].stride[i]} * team_size,
+                     later < PACKS ? static_cast<int>(later) + 1 : PACKS};
+    compute<Op, PACK, PACKS, In...>(work, places, inputs);
+}
+
+template <class Work, class Op, int PACK, int PACKS, class... In> kernel kernel_of() {
+    return {reinterpret_cast<const void *>(&pointwise<Work, Op, PACK, PACKS, In...>), PACK, PACKS};
+}
+
+/* The kernels that read any stored types as `Values`. */
+template <class Op, class... Values> kernels general_kernels() {
+    constexpr int PACKS = 4;
+    return {{},
+            kernel_of<near_work, Op, 1, PACKS, Any<Values>...>(),
+            kernel_of<far_work, Op, 1, PACKS, Any<Values>...>()};
+}
+
+/* Puts the kernels with these readers in place of general ones. */
+template <class Op, class... In> kernels specialised(kernels general) {
+    constexpr int WIDEST = std::max({sizeof(typename Op::Out), In::width...});
+    general.packed = kernel_of<near_work, Op, 16 / WIDEST, Op::PACKS, In...>();
+    general.strided = kernel_of<near_work, Op, 1, WIDEST < 8 ? 8 : 4, In...>();
+    return general;
+}

@@ -1,0 +1,131 @@
+#include "launch.h"
+
+#include "plugin.h"
+
+enum { WARP_LOG2 = 5 };
+
+/* Leaves room for the last block's spare threads, and for a span that ends past its row. */
+static const int64_t near_limit = INT32_MAX - 4 * MAX_BLOCK;
+
+static int ceil_log2(int64_t value) {
+    return value <= 1 ? 0 : 64 - __builtin_clzll((uint64_t)value - 1);
+}
+
+/* A team is as wide as the row can keep busy. */
+static void divide(struct launch *launch, struct kernel kernel) {
+    const opdock_loop *loop = &launch->loop;
+    int pack_log2 = ceil_log2(kernel.pack);
+    int packs_log2 = ceil_log2(kernel.packs);
+    launch->kernel = kernel;
+    launch->row_packs = loop->axes[0].length >> pack_log2;
+    int team_log2 = ceil_log2(launch->row_packs) - packs_log2;
+    launch->team_log2 = team_log2 < 0 ? 0 : team_log2 > WARP_LOG2 ? WARP_LOG2 : team_log2;
+    launch->spans = ((launch->row_packs - 1) >> (launch->team_log2 + packs_log2)) + 1;
+    launch->threads = launch->spans << launch->team_log2;
+    launch->far = loop->ndim > NEAR_AXES;
+    for (int32_t axis = 0; axis < loop->ndim; axis++) {
+        launch->threads *= axis ? loop->axes[axis].length : 1;
+        for (int i = 0; i < launch->plan.operands; i++)
+            launch->far |= loop->axes[axis].stride[i] != (int32_t)loop->axes[axis].stride[i];
+    }
+    launch->far |= launch->threads > near_limit || launch->row_packs > near_limit;
+}
+
+const char *launch_plan_packed(struct launch *launch, const struct kernels *kernels) {
+    const opdock_pointwise *plan = &launch->plan;
+    opdock_loop *loop = &launch->loop;
+    const int64_t pack = kernels->packed.pack;
+    if (!kernels->packed.function)
+        return "it has no kernel for this mix of dtypes";
+    opdock_loop_plan(loop, plan->arg, plan->operands);
+    if (loop->ndim > 1 && (loop->axes[0].length & (pack - 1)))
+        return "rows are no whole number of packs";
+    for (int i = 0; i < plan->operands; i++) {
+        int64_t size = opdock_type_size(plan->stored[i]);
+        if (!loop->axes[0].stride[i])
+            continue;
+        if (loop->axes[0].stride[i] != size)
+            return "elements are not adjacent along the output's rows";
+        uintptr_t starts = (uintptr_t)plan->arg[i]->first + (uintptr_t)loop->offset[i];
+        for (int32_t axis = 1; axis < loop->ndim; axis++)
+            starts |= (uintptr_t)loop->axes[axis].stride[i];
+        if (starts & (uintptr_t)(pack * size - 1))
+            return "rows are not aligned to a pack";
+    }
+    divide(launch, kernels->packed);
+    return launch->far ? "it needs 64-bit indices or more axes" : NULL;
+}
+
+void launch_plan_strided(struct launch *launch, const struct kernels *kernels) {
+    opdock_loop_plan(&launch->loop, launch->plan.arg, launch->plan.operands);
+    divide(launch, kernels->strided);
+    if (launch->far) {
+        divide(launch, kernels->far);
+        launch->far = true;
+    }
+}
+
+static struct work work_of(const struct launch *launch) {
+    const opdock_pointwise *plan = &launch->plan;
+    struct work work = {.relation = (uint8_t)plan->op,
+                        .team_log2 = (uint8_t)launch->team_log2,
+                        .ndim = (uint8_t)launch->loop.ndim,
+                        .tail = (uint8_t)(launch->loop.axes[0].length & (launch->kernel.pack - 1))};
+    for (int i = 0; i < plan->operands; i++) {
+        work.types[i] = (uint8_t)plan->stored[i];
+        if (opdock_is_tensor(plan->arg[i]))
+            work.at[i] = plan->arg[i]->first + launch->loop.offset[i];
+        else
+            work.bits[i] = plan->bits[i];
+    }
+    return work;
+}
+
+static opdock_status start(const struct launch *launch, const opdock_job *job, struct work *work) {
+    int64_t block = job->flags[FLAG_BLOCK_WARPS] << WARP_LOG2;
+    int64_t blocks = (launch->threads + work->tail + block - 1) / block;
+    void *arguments[] = {work}; /* the first member, and so the whole */
+    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                   .val = {.programmaticStreamSerializationAllowed = 1}};
+    cudaLaunchConfig_t config = {
+        .gridDim = {(unsigned)blocks, 1, 1},
+        .blockDim = {(unsigned)block, 1, 1},
+        .stream = job->stream,
+        .attrs = &overlap,
+        .numAttrs = job->flags[FLAG_OVERLAP_LAUNCH] && opdock_cuda_of(job)->capability >= 90};
+    cudaError_t error = blocks > INT32_MAX
+                            ? cudaErrorInvalidConfiguration
+                            : cudaLaunchKernelExC(&config, launch->kernel.function, arguments);
+    return cuda_status(job->host, error, "launching");
+}
+
+static opdock_status run_far(const struct launch *launch, const opdock_job *job) {
+    struct far_work all = {.work = work_of(launch),
+                           .threads = (uint64_t)launch->threads,
+                           .row_packs = (uint64_t)launch->row_packs};
+    for (int32_t axis = 0; axis < launch->loop.ndim; axis++)
+        all.axes[axis] = launch->loop.axes[axis];
+    all.axes[0].length = launch->spans;
+    return start(launch, job, &all.work);
+}
+
+opdock_status launch_run(const struct launch *launch, const opdock_job *job) {
+    if (launch->far)
+        return run_far(launch, job);
+    const opdock_loop *loop = &launch->loop;
+    struct near_work all = {.work = work_of(launch),
+                            .threads = (uint32_t)launch->threads,
+                            .row_packs = (uint32_t)launch->row_packs};
+    for (int32_t axis = 0; axis < loop->ndim; axis++) {
+        struct near_axis *near = &all.axes[axis];
+        for (int i = 0; i < launch->plan.operands; i++)
+            near->stride[i] = (int32_t)loop->axes[axis].stride[i] * (axis ? 1 : launch->kernel.pack);
+        if (axis == loop->ndim - 1) /* the outermost index is never divided */
+            break;
+        uint64_t length = (uint64_t)(axis ? loop->axes[axis].length : launch->spans);
+        near->length = (uint32_t)length;
+        near->shift = (uint32_t)ceil_log2((int64_t)length);
+        near->multiplier = (uint32_t)(((((uint64_t)1 << near->shift) - length) << 32) / length + 1);
+    }
+    return start(launch, job, &all.work);
+}

@@ -1,7 +1,8 @@
 /* opdock bench
  *
- * The contenders for a case are its implementations and the device's bare loops over as many bytes.
- * They take turns, one sample each, so that a busy moment of the machine falls on all alike. */
+ * The device's bare loops over as many bytes race first. The winner, as the ceiling, then races the
+ * implementations afresh, since the best of several noisy times flatters. In a race the contenders
+ * take turns, one sample each, so that a busy moment of the machine falls on all alike. */
 #include "bench.h"
 
 #include <stdlib.h>
@@ -165,20 +166,42 @@ static double median(double *samples) {
     return samples[SAMPLES / 2];
 }
 
-/* The bare loops come first, then the implementations that take the case. */
-static opdock_status enlist(const struct session *session, struct field *field,
-                            const struct words *impls, struct contender *all, size_t *count) {
+static opdock_status race(struct contender *all, size_t count, const char *spelled) {
+    opdock_status status = OPDOCK_OK;
+    for (int round = 0; round < SAMPLES && status == OPDOCK_OK; round++) {
+        progress("%d of %d: %s", round + 1, SAMPLES, spelled);
+        for (size_t i = 0; i < count && status == OPDOCK_OK; i++)
+            status = take_sample(&all[i], round);
+    }
+    return status;
+}
+
+/* Adds the fastest bare loop and an empty launch, if the device has ceilings. */
+static opdock_status enlist_ceiling(struct field *field, const opdock_scope *flags,
+                                    const char *spelled, struct contender *all, size_t *count) {
+    size_t loops = 0;
+    while (field->info->ceilings[loops])
+        loops++;
+    if (!loops)
+        return OPDOCK_OK;
+    struct contender *heat = must(calloc(loops, sizeof *heat));
+    for (uint32_t i = 0; i < loops; i++)
+        heat[i] = (struct contender){
+            .field = field, .name = field->info->ceilings[i], .flags = flags, .ceiling = i};
+    opdock_status status = race(heat, loops, spelled);
+    size_t best = 0;
+    for (size_t i = 1; i < loops; i++)
+        best = median(heat[i].samples) < median(heat[best].samples) ? i : best;
+    all[(*count)++] = heat[best];
+    all[(*count)++] = (struct contender){.field = field, .flags = flags, .empty = true};
+    free(heat);
+    return status;
+}
+
+/* Adds the implementations that take the case. */
+static opdock_status enlist_impls(const struct session *session, struct field *field,
+                                  const struct words *impls, struct contender *all, size_t *count) {
     const opdock_case *parsed = field->parsed;
-    const struct contender bare = {.field = field, .flags = session->scope};
-    for (; field->info->ceilings[*count]; ++*count) {
-        all[*count] = bare;
-        all[*count].name = field->info->ceilings[*count];
-        all[*count].ceiling = (uint32_t)*count;
-    }
-    if (*count) {
-        all[*count] = bare;
-        all[(*count)++].empty = true;
-    }
     for (size_t i = 0; i < impls->count; i++) {
         struct contender contender = {.field = field, .name = impls->items[i]};
         opdock_status status =
@@ -196,52 +219,44 @@ static opdock_status enlist(const struct session *session, struct field *field,
     return OPDOCK_OK;
 }
 
-static size_t add_results(struct bench_report *output, struct result result, const char *routed,
-                          struct contender *all, size_t count) {
-    size_t added = 0;
-    for (struct contender *contender = all; contender < all + count; contender++) {
-        result.seconds = median(contender->samples);
-        result.host_seconds = median(contender->host_samples);
-        if (contender->empty) {
-            result.launch_seconds = result.host_seconds;
-        } else if (contender->scope) {
-            result.impl = contender->name;
-            result.routed = contender->name == routed;
-            bench_report_add(output, &result);
-            added++;
-        } else if (!result.ceiling || result.seconds < result.ceiling_seconds) {
-            result.ceiling = contender->name;
-            result.ceiling_seconds = result.seconds;
-        }
+static void add_results(struct bench_report *output, struct result result, const char *routed,
+                        struct contender *all, size_t entrants, size_t count) {
+    if (count > entrants) {
+        result.ceiling = all[entrants].name;
+        result.ceiling_seconds = median(all[entrants].samples);
+        result.launch_seconds = median(all[entrants + 1].host_samples);
     }
-    return added;
+    for (size_t i = 0; i < entrants; i++) {
+        result.impl = all[i].name;
+        result.routed = all[i].name == routed;
+        result.seconds = median(all[i].samples);
+        result.host_seconds = median(all[i].host_samples);
+        bench_report_add(output, &result);
+    }
 }
 
-static enum exit_status race(const struct session *session, struct field *field,
-                             const char *spelled, struct bench_report *output, size_t *added) {
+static enum exit_status time_case(const struct session *session, struct field *field,
+                                  const char *spelled, struct bench_report *output, size_t *added) {
     struct words impls = {0};
     int routed = -1;
+    size_t count = 0;
     enum exit_status status =
         session_candidates(session, field->device, field->parsed, &impls, &routed);
-    size_t count = 0;
-    size_t most = impls.count + 1;
-    for (const char *const *name = field->info->ceilings; *name; name++)
-        most++;
-    struct contender *all = must(calloc(most, sizeof *all));
+    struct contender *all = must(calloc(impls.count + 2, sizeof *all));
     if (status == EXIT_DONE)
-        status = report(enlist(session, field, &impls, all, &count));
-    bool contested = count && all[count - 1].scope;
-    if (status == EXIT_DONE && contested)
+        status = report(enlist_impls(session, field, &impls, all, &count));
+    const size_t entrants = count;
+    if (status == EXIT_DONE && entrants)
         status = report(field_create(field, session->seed));
-    for (int round = 0; round < SAMPLES && contested && status == EXIT_DONE; round++) {
-        progress("%d of %d: %s", round + 1, SAMPLES, spelled);
-        for (size_t i = 0; i < count && status == EXIT_DONE; i++)
-            status = report(take_sample(&all[i], round));
-    }
+    if (status == EXIT_DONE && entrants)
+        status = report(enlist_ceiling(field, session->scope, spelled, all, &count));
+    if (status == EXIT_DONE)
+        status = report(race(all, count, spelled));
     struct result result = {.spelled = spelled, .bytes = field->read + field->written};
     if (status == EXIT_DONE)
-        *added += add_results(output, result, routed < 0 ? NULL : impls.items[routed], all, count);
-    for (size_t i = 0; i < count; i++)
+        add_results(output, result, routed < 0 ? NULL : impls.items[routed], all, entrants, count);
+    *added += entrants;
+    for (size_t i = 0; i < entrants; i++)
         opdock_scope_destroy(all[i].scope);
     free(all);
     words_free(&impls);
@@ -267,7 +282,7 @@ enum exit_status bench_main(struct session *session) {
         if (!begun)
             bench_report_begin(&output, field.info);
         begun = true;
-        status = race(session, &field, cases.items[i], &output, &added);
+        status = time_case(session, &field, cases.items[i], &output, &added);
         field_destroy(&field);
     }
     if (begun)

@@ -4,6 +4,10 @@
 
 #include <inttypes.h>
 #include <opdock/sdk/text.h>
+#include <string.h>
+
+/* In elements. It leaves room to add two extents and a distance, in bytes. */
+static const int64_t max_reach = INT64_MAX / 64;
 
 #define NAMES call->op->def.name, call->op->params[index].name
 
@@ -32,10 +36,8 @@ static opdock_status check_choice(const struct call *call, uint32_t index) {
 }
 
 /* Works out the count, density and extent, and the strides where the tensor has none. */
-static inline opdock_status read_layout(struct call *call, uint32_t index,
+static opdock_status read_layout(struct call *call, uint32_t index,
                                         const opdock_tensor *tensor, int64_t size) {
-    /* Leaves room to add two extents and a distance. */
-    const int64_t limit = INT64_MAX / 64;
     opdock_arg *arg = &call->args[index];
     int64_t *own = call->strides[index];
     const int64_t *given = tensor->strides;
@@ -64,7 +66,7 @@ static inline opdock_status read_layout(struct call *call, uint32_t index,
     }
     if (empty)
         count = low = high = 0;
-    else if (overflow || low < -limit || high > limit)
+    else if (overflow || low < -max_reach || high > max_reach)
         return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is too large to address", NAMES);
     arg->strides = given ? given : own;
     arg->count = count;
@@ -73,7 +75,7 @@ static inline opdock_status read_layout(struct call *call, uint32_t index,
     return OPDOCK_OK;
 }
 
-static inline opdock_status read_tensor(struct call *call, uint32_t index,
+__attribute__((noinline)) static opdock_status read_tensor(struct call *call, uint32_t index,
                                         const opdock_device *device, enum intent intent) {
     opdock_arg *arg = &call->args[index];
     const opdock_tensor *tensor = arg->value.as.tensor;
@@ -94,7 +96,6 @@ static inline opdock_status read_tensor(struct call *call, uint32_t index,
     arg->shape = tensor->shape ? tensor->shape : call->strides[index];
     arg->ndim = tensor->ndim;
     arg->type = type;
-    call->tensors |= 1U << index;
     TRY(read_layout(call, index, tensor, (int64_t)size));
     if (!tensor->data) {
         if (intent == RUNNING && arg->count)
@@ -110,6 +111,36 @@ static inline opdock_status read_tensor(struct call *call, uint32_t index,
         return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is not aligned to its %s elements", NAMES,
                     opdock_type_name(type));
     return OPDOCK_OK;
+}
+
+/* The common tensor, dense and in order, in a third of the instructions. False for any other. */
+static inline bool read_plain_tensor(struct call *call, uint32_t index, const opdock_device *device,
+                                     const opdock_tensor *tensor) {
+    if (!device || !tensor || !tensor->data || !tensor->shape ||
+        (uint32_t)tensor->ndim > OPDOCK_MAX_RANK ||
+        memcmp(&tensor->device, &device->info.place, sizeof tensor->device) != 0)
+        return false;
+    opdock_arg *arg = &call->args[index];
+    const int64_t *strides = tensor->strides;
+    int64_t count = 1;
+    for (int64_t axis = tensor->ndim - 1; axis >= 0; axis--) {
+        int64_t length = tensor->shape[axis];
+        call->strides[index][axis] = count;
+        if (length < 1 || (strides && strides[axis] != count && length > 1) ||
+            __builtin_mul_overflow(count, length, &count))
+            return false;
+    }
+    uintptr_t size = tensor->dtype.bits / 8;
+    uintptr_t first = (uintptr_t)tensor->data + tensor->byte_offset;
+    arg->first = (char *)first;
+    arg->shape = tensor->shape;
+    arg->strides = call->strides[index];
+    arg->count = count;
+    arg->ndim = tensor->ndim;
+    arg->type = opdock_type_of(tensor->dtype);
+    arg->dense = true;
+    call->extents[index] = (struct extent){0, (int64_t)((uintptr_t)count * size - 1)};
+    return arg->type != OPDOCK_TYPE_COUNT && count <= max_reach && !(first & (size - 1));
 }
 
 static inline opdock_status read_args(struct call *call, const opdock_device *device,
@@ -134,7 +165,9 @@ static inline opdock_status read_args(struct call *call, const opdock_device *de
             (arg->value.tag != param->preset.tag || arg->value.as.u != param->preset.as.u))
             call->revision = param->since;
         if (tag == OPDOCK_TAG_TENSOR) {
-            TRY(read_tensor(call, index, device, intent));
+            call->tensors |= 1U << index;
+            if (!read_plain_tensor(call, index, device, args[index].as.tensor))
+                TRY(read_tensor(call, index, device, intent));
             continue;
         }
         *arg = (opdock_arg){.value = arg->value, .type = OPDOCK_TYPE_COUNT};
@@ -149,10 +182,11 @@ static opdock_status make_up_output(struct call *call, uint32_t index, uint32_t 
     call->made_up[output] = (opdock_tensor){
         .ndim = shape->ndim, .dtype = opdock_dtype_of(shape->type), .shape = shape->shape};
     call->args[index].value = opdock_tensor_value(&call->made_up[output]);
+    call->tensors |= 1U << index;
     return read_tensor(call, index, NULL, PLANNING);
 }
 
-static inline opdock_status check_shape(const struct call *call, uint32_t index,
+__attribute__((always_inline)) static inline opdock_status check_shape(const struct call *call, uint32_t index,
                                         const opdock_shape *wanted) {
     const opdock_arg *arg = &call->args[index];
     bool same = arg->ndim == wanted->ndim;
@@ -166,7 +200,7 @@ static inline opdock_status check_shape(const struct call *call, uint32_t index,
 }
 
 /* For two tensors whose extents meet; `gap` is from the output's first element to the other's. */
-static opdock_status check_pair(const struct call *call, const opdock_device *device,
+__attribute__((noinline)) static opdock_status check_pair(const struct call *call, const opdock_device *device,
                                 uint32_t index, uint32_t other, int64_t gap) {
     const opdock_arg *out = &call->args[index];
     const opdock_arg *arg = &call->args[other];
@@ -210,11 +244,16 @@ opdock_status call_validate(struct call *call, const opdock_device *device, cons
     NEED(op);
     if (count)
         NEED(args);
-    call->job = (opdock_job){.size = sizeof(opdock_job),
-                             .arg_count = op->info.param_count,
-                             .args = call->args,
-                             .host = &host_services,
-                             .data = op->def.data};
+    /* Field by field, since GCC clears a struct of this size with a slow string instruction. */
+    opdock_job *job = &call->job;
+    job->size = sizeof *job;
+    job->arg_count = op->info.param_count;
+    job->args = call->args;
+    job->host = &host_services;
+    job->data = op->def.data;
+    job->native = job->state = job->stream = job->scratch = NULL;
+    job->flags = job->driver_flags = NULL;
+    job->parallel = NULL;
     call->op = op;
     call->revision = 0;
     call->tensors = 0;

@@ -3,39 +3,40 @@
 #include "plugin.h"
 #include "simd/vec.h"
 
-INLINE vec read_line(vec sum, const char *line, bool bypass) {
-    if (bypass)
-        vec_prefetch(line);
+INLINE vec read_line(vec sum, const char *line, int64_t ahead) {
+    if (ahead)
+        vec_prefetch(line, ahead);
     for (int at = 0; at < LINE_BYTES; at += VEC_BYTES)
         sum ^= vec_load(line + at, VEC_BYTES);
     return sum;
 }
 
-INLINE void move_lines(const struct ceiling *loop, int streams, bool bypass) {
+INLINE void move_lines(const struct ceiling *loop, int streams, int64_t ahead) {
     const int64_t reads = loop->read / streams;
     const int64_t writes = loop->written;
     const char *from = loop->from;
     char *to = loop->to;
+    const bool stream_stores = loop->stream;
     vec sum = {0};
     int64_t owed = 0; /* paces the reads against the writes, as in drawing a line on a grid */
     for (int64_t left = writes; left > 0; left--, to += LINE_BYTES) {
         for (owed += reads; owed >= writes; owed -= writes, from += LINE_BYTES)
             for (int stream = 0; stream < streams; stream++)
-                sum = read_line(sum, from + stream * reads * LINE_BYTES, bypass);
+                sum = read_line(sum, from + stream * reads * LINE_BYTES, ahead);
         for (int at = 0; at < LINE_BYTES; at += VEC_BYTES)
-            vec_put(to + at, sum, bypass);
+            vec_put(to + at, sum, stream_stores);
     }
     for (int64_t line = 0; !writes && line < loop->read; line++)
-        sum = read_line(sum, from + line * LINE_BYTES, bypass);
+        sum = read_line(sum, from + line * LINE_BYTES, ahead);
     volatile uint8_t used = sum[0];
     (void)used;
 }
 
 INLINE void move_lines_by(const struct ceiling *loop, int streams) {
-    if (loop->bypass)
-        move_lines(loop, streams, true);
+    if (loop->ahead)
+        move_lines(loop, streams, loop->ahead);
     else
-        move_lines(loop, streams, false);
+        move_lines(loop, streams, 0);
 }
 
 void FOR_ISA(ceiling)(const struct ceiling *loop) {
@@ -45,6 +46,6 @@ void FOR_ISA(ceiling)(const struct ceiling *loop) {
         move_lines_by(loop, 2);
     else
         move_lines_by(loop, 4);
-    if (loop->bypass)
+    if (loop->stream)
         stream_fence();
 }

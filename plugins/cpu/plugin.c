@@ -19,12 +19,18 @@ static const opdock_flag stream_bytes = {
     .help = "a call that moves at least this many bytes writes past the caches",
     .preset = 32 << 20,
     .max = INT64_C(1) << 40};
+static const opdock_flag prefetch_bytes = {
+    .size = sizeof prefetch_bytes,
+    .name = "prefetch_bytes",
+    .help = "how far ahead such a call prefetches; 0 leaves it to the hardware",
+    .max = 1 << 16};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cpu_driver, NULL};
     static const opdock_flag *const flags[] = {[FLAG_THREADS] = &threads,
                                                [FLAG_THREAD_BYTES] = &thread_bytes,
                                                [FLAG_STREAM_BYTES] = &stream_bytes,
+ [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
                                                NULL};
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

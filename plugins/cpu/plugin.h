@@ -4,7 +4,7 @@
 
 #include <opdock/cpu.h>
 
-enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES };
+enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES, FLAG_PREFETCH_BYTES };
 
 extern const opdock_driver cpu_driver;
 extern const opdock_impl *const pointwise_impls[];
@@ -34,7 +34,8 @@ struct ceiling {
     char *to;
     int64_t read, written; /* lines */
     int streams;           /* how many places it reads from at once: 1, 2 or 4 */
-    bool bypass;           /* prefetches, and writes past the caches */
+    int64_t ahead;         /* bytes to prefetch by, or 0 */
+    bool stream;           /* stores pass the caches */
 };
 
 typedef void ceiling_loop(const struct ceiling *loop);

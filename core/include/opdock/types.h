@@ -200,20 +200,19 @@ static inline opdock_dtype opdock_dtype_of(opdock_type type) {
 
 /* OPDOCK_TYPE_COUNT for a dtype that opdock lacks. */
 static inline opdock_type opdock_type_of(opdock_dtype dtype) {
-    /* By code and log2 of the bytes; one more than the type, so that 0 is a gap. */
-    static const uint8_t types[OPDOCK_DL_BOOL + 1][4] = {
-        {OPDOCK_I8 + 1, OPDOCK_I16 + 1, OPDOCK_I32 + 1, OPDOCK_I64 + 1},
-        {OPDOCK_U8 + 1, OPDOCK_U16 + 1, OPDOCK_U32 + 1, OPDOCK_U64 + 1},
-        {0, OPDOCK_F16 + 1, OPDOCK_F32 + 1, OPDOCK_F64 + 1},
-        {0, 0, 0, 0},
-        {0, OPDOCK_BF16 + 1, 0, 0},
-        {0, 0, 0, 0},
-        {OPDOCK_BOOL + 1, 0, 0, 0}};
-    unsigned width = (unsigned)__builtin_ctz(dtype.bits | 256U) - 3;
-    if (dtype.code > OPDOCK_DL_BOOL || dtype.lanes != 1 || width > 3 || dtype.bits != 8U << width)
+    enum { NO = OPDOCK_TYPE_COUNT };
+    static const uint8_t by_code_and_bytes[OPDOCK_DL_BOOL + 1][8] = {
+        {OPDOCK_I8, OPDOCK_I16, NO, OPDOCK_I32, NO, NO, NO, OPDOCK_I64},
+        {OPDOCK_U8, OPDOCK_U16, NO, OPDOCK_U32, NO, NO, NO, OPDOCK_U64},
+        {NO, OPDOCK_F16, NO, OPDOCK_F32, NO, NO, NO, OPDOCK_F64},
+        {NO, NO, NO, NO, NO, NO, NO, NO},
+        {NO, OPDOCK_BF16, NO, NO, NO, NO, NO, NO},
+        {NO, NO, NO, NO, NO, NO, NO, NO},
+        {OPDOCK_BOOL, NO, NO, NO, NO, NO, NO, NO}};
+    unsigned more_bits = dtype.bits - 8U; /* than a byte's */
+    if (dtype.code > OPDOCK_DL_BOOL || dtype.lanes != 1 || (more_bits & ~56U))
         return OPDOCK_TYPE_COUNT;
-    int entry = types[dtype.code][width];
-    return entry ? (opdock_type)(entry - 1) : OPDOCK_TYPE_COUNT;
+    return (opdock_type)by_code_and_bytes[dtype.code][more_bits / 8];
 }
 
 static inline opdock_value opdock_tagged(opdock_tag tag, int64_t integer) {

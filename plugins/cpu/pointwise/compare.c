@@ -1,77 +1,79 @@
-/* Comparisons. Each step compares as many vectors as it takes to fill one with results, and packs
- * their masks down to bytes in registers. Two halves of one type are compared as 16-bit patterns,
- * with no widening. */
+/* Comparisons. Each step compares as many vectors as it takes to fill one with results, and joins
+ * their masks in registers. Two halves of one type are compared as 16-bit patterns. */
 #include "row.h"
 
-#define RELATE(type, relation, a, b)                                                               \
-    ((relation) == OPDOCK_LT   ? (vec)((type)(a) < (type)(b))                                      \
-     : (relation) == OPDOCK_LE ? (vec)((type)(a) <= (type)(b))                                     \
-                               : (vec)((type)(a) == (type)(b)))
-
-/* Sign and magnitude as two's complement, which orders as the values do and makes -0 equal 0. */
-INLINE vi16 half_key(vec value) {
-    vi16 negative = (vi16)value >> 15;
-    return (((vi16)value & 0x7fff) ^ negative) - negative;
-}
-
-INLINE vec relate_halves(opdock_type type, opdock_pointwise_op relation, vec a, vec b) {
-    int16_t infinity = type == OPDOCK_F16 ? 0x7c00 : 0x7f80;
-    vi16 unordered = (((vi16)a & 0x7fff) > infinity) | (((vi16)b & 0x7fff) > infinity);
-    return RELATE(vi16, relation, half_key(a), half_key(b)) & ~(vec)unordered;
+/* Keys order as the values do, with -0 equal to 0 and NaNs past both infinities. Where a <= b,
+ * a NaN on either side leaves a below -inf or b above inf. */
+INLINE vmask relate_patterns(opdock_type type, opdock_pointwise_op relation, vec a, vec b) {
+    const vi16 least_nan = (vi16){0} + (int16_t)(type == OPDOCK_F16 ? 0x7c01 : 0x7f81);
+    a = vec_half_keys(a);
+    b = vec_half_keys(b);
+    vmask holds = vec_relate(OPDOCK_I16, relation, a, b);
+    return mask_where_below(mask_where_below(holds, (vec)-least_nan, a), b, (vec)least_nan);
 }
 
 /* A negative i64 lies below every u64; the others compare as u64. */
-INLINE vec relate_across_signs(bool left_signed, opdock_pointwise_op relation, vec a, vec b) {
-    vec negative = (vec)((vi64)(left_signed ? a : b) < 0);
-    vec as_unsigned = RELATE(vu64, relation, a, b);
+INLINE vmask relate_across_signs(bool left_signed, opdock_pointwise_op relation, vec a, vec b) {
+    vmask negative = vec_relate(OPDOCK_I64, OPDOCK_LT, left_signed ? a : b, (vec){0});
+    vmask as_unsigned = vec_relate(OPDOCK_U64, relation, a, b);
     return left_signed && relation != OPDOCK_EQ ? as_unsigned | negative : as_unsigned & ~negative;
 }
 
-/* The lane mask of the `index`th vector. "Not equal" is computed as "equal". */
-INLINE vec relate(const struct source *in, struct form form, int index, int64_t count) {
+INLINE vec canonical_bools(vec bytes) {
+    return mask_bools(vec_relate(OPDOCK_U8, OPDOCK_LT, (vec){0}, bytes));
+}
+
+INLINE bool widens(struct form form) {
+    return opdock_is_float(form.types[1]) && form.types[1] != form.types[2];
+}
+
+/* The mask of the `index`th vector. "Not equal" is computed as "equal". */
+INLINE vmask relate(const struct source *in, struct form form, int index, int64_t count) {
     opdock_type left = form.types[1];
     opdock_type right = form.types[2];
     opdock_pointwise_op relation = form.relation == OPDOCK_NE ? OPDOCK_EQ : form.relation;
-    if (left != right && opdock_is_float(left))
-        return RELATE(vf32, relation, source_load_f32(&in[0], left, index, count),
-                      source_load_f32(&in[1], right, index, count));
+    if (widens(form))
+        return vec_relate(OPDOCK_F32, relation, (vec)source_load_f32(&in[0], left, index, count),
+                          (vec)source_load_f32(&in[1], right, index, count));
     vec a = source_load(&in[0], index, count);
     vec b = source_load(&in[1], index, count);
     if (left != right)
         return relate_across_signs(left == OPDOCK_I64, relation, a, b);
-    switch (left) {
-    case OPDOCK_BOOL: return RELATE(vi8, relation, b != 0, a != 0); /* true is -1 here */
-    case OPDOCK_I8: return RELATE(vi8, relation, a, b);
-    case OPDOCK_I16: return RELATE(vi16, relation, a, b);
-    case OPDOCK_I32: return RELATE(vi32, relation, a, b);
-    case OPDOCK_I64: return RELATE(vi64, relation, a, b);
-    case OPDOCK_U8: return RELATE(vec, relation, a, b);
-    case OPDOCK_U16: return RELATE(vu16, relation, a, b);
-    case OPDOCK_U32: return RELATE(vu32, relation, a, b);
-    case OPDOCK_U64: return RELATE(vu64, relation, a, b);
-    case OPDOCK_F32: return RELATE(vf32, relation, a, b);
-    case OPDOCK_F64: return RELATE(vf64, relation, a, b);
-    default: return relate_halves(left, relation, a, b);
-    }
+    if (left == OPDOCK_BOOL)
+        return vec_relate(OPDOCK_U8, relation, canonical_bools(a), canonical_bools(b));
+    if (opdock_is_half(left))
+        return relate_patterns(left, relation, a, b);
+    return vec_relate(left, relation, a, b);
 }
 
-INLINE vec relate_2(const struct source *in, struct form form, int index, int64_t count) {
-    return vec_narrow_masks(relate(in, form, index, count), relate(in, form, index + 1, count));
+INLINE int lane_bytes(struct form form) {
+    return widens(form) ? 4 : opdock_type_size(form.types[1]);
 }
 
-INLINE vec relate_4(const struct source *in, struct form form, int index, int64_t count) {
-    return vec_narrow_masks(relate_2(in, form, index, count), relate_2(in, form, index + 2, count));
+INLINE vmask relate_2(const struct source *in, struct form form, int index, int64_t count) {
+    return mask_join(lane_bytes(form), relate(in, form, index, count),
+                     relate(in, form, index + 1, count));
+}
+
+INLINE vmask relate_4(const struct source *in, struct form form, int index, int64_t count) {
+    return mask_join(lane_bytes(form) / 2, relate_2(in, form, index, count),
+                     relate_2(in, form, index + 2, count));
 }
 
 INLINE vec compare_vec(const struct source *in, struct form form, int64_t count) {
-    vec mask;
-    switch (in[0].size > in[1].size ? in[0].size : in[1].size) {
-    case 1: mask = relate(in, form, 0, count); break;
-    case 2: mask = relate_2(in, form, 0, count); break;
-    case 4: mask = relate_4(in, form, 0, count); break;
-    default: mask = vec_narrow_masks(relate_4(in, form, 0, count), relate_4(in, form, 4, count));
+    vmask mask;
+    if (count * lane_bytes(form) <= VEC_BYTES && lane_bytes(form) > 1) { /* a short tail */
+        mask = relate(in, form, 0, count);
+        for (int bytes = lane_bytes(form); bytes > 1; bytes /= 2)
+            mask = mask_join(bytes, mask, mask);
+    } else if (lane_bytes(form) == 8) {
+        mask = mask_join(2, relate_4(in, form, 0, count), relate_4(in, form, 4, count));
+    } else if (lane_bytes(form) == 4) {
+        mask = relate_4(in, form, 0, count);
+    } else {
+        mask = lane_bytes(form) == 2 ? relate_2(in, form, 0, count) : relate(in, form, 0, count);
     }
-    return (form.relation == OPDOCK_NE ? ~mask : mask) & 1;
+    return mask_bools(form.relation == OPDOCK_NE ? ~mask : mask);
 }
 
 #define PAIRS(X)                                                                                   \
@@ -81,7 +83,7 @@ INLINE vec compare_vec(const struct source *in, struct form form, int64_t count)
 
 #define KERNEL(rel, a, b)                                                                          \
     static void rel##_##a##_##b(const struct row *row) {                                           \
-        run_row(row, (struct form){2, {OPDOCK_BOOL, OPDOCK_##a, OPDOCK_##b}, OPDOCK_##rel},        \
+        run_row(row, (struct form){2, {OPDOCK_BOOL, OPDOCK_##a, OPDOCK_##b}, OPDOCK_##rel, false},        \
                 compare_vec);                                                                      \
     }
 #define KERNELS(a, b) KERNEL(LT, a, b) KERNEL(LE, a, b) KERNEL(EQ, a, b) KERNEL(NE, a, b)

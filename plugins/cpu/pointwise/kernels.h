@@ -9,7 +9,8 @@ struct row {
     char *at[OPDOCK_LOOP_OPERANDS];
     int64_t count;
     unsigned repeats; /* bit i: operand i is one element, for the whole row */
-    bool large;       /* the call will not fit in the caches, so the kernel prefetches */
+    unsigned cold;    /* bit i: operand i comes from memory, and is to be prefetched */
+    int32_t ahead;    /* by so many bytes */
     bool stream;      /* stores pass the caches; the output starts on a cache line */
 };
 

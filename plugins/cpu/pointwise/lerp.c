@@ -3,39 +3,80 @@
 #include "row.h"
 
 INLINE vf32 lerp_f32(vf32 start, vf32 end, vf32 weight) {
-    vec near_start = (vec)((vf32)((vu32)weight & 0x7fffffff) < 0.5F);
-    return vec_fma_f32((vf32)vec_select(near_start, (vec)weight, (vec)(-(1 - weight))), end - start,
-                       (vf32)vec_select(near_start, (vec)start, (vec)end));
+    vmask near_start = vec_relate(OPDOCK_F32, OPDOCK_LT, (vec)((vu32)weight & INT32_MAX),
+                                  (vec)((vf32){0} + 0.5F));
+    return vec_fma_f32((vf32)mask_select(4, near_start, (vec)weight, (vec)(-(1 - weight))),
+                       end - start, (vf32)mask_select(4, near_start, (vec)start, (vec)end));
 }
 
 INLINE vf64 lerp_f64(vf64 start, vf64 end, vf64 weight) {
-    vec near_start = (vec)((vf64)((vu64)weight & INT64_MAX) < 0.5);
-    return vec_fma_f64((vf64)vec_select(near_start, (vec)weight, (vec)(-(1 - weight))), end - start,
-                       (vf64)vec_select(near_start, (vec)start, (vec)end));
+    vmask near_start = vec_relate(OPDOCK_F64, OPDOCK_LT, (vec)((vu64)weight & INT64_MAX),
+                                  (vec)((vf64){0} + 0.5));
+    return vec_fma_f64((vf64)mask_select(8, near_start, (vec)weight, (vec)(-(1 - weight))),
+                       end - start, (vf64)mask_select(8, near_start, (vec)start, (vec)end));
 }
 
-INLINE vf32 lerp_part(const struct source *in, struct form form, int index, int64_t count) {
+/* The odd or even bf16 lanes as f32, which takes no shuffle. */
+INLINE vf32 alternate(vec halves, int odd) {
+    return (vf32)(odd ? (vu32)halves & 0xffff0000 : (vu32)halves << 16);
+}
+
+INLINE vf32 weights_f32(const struct source *weight, struct form form, int index, int64_t count) {
+    if (form.types[3] == OPDOCK_BF16)
+        return alternate(form.last_repeats ? weight->repeated : source_load(weight, 0, count), index);
+    if (form.types[3] == OPDOCK_F16 && form.last_repeats)
+        return vec_widen_f16(weight->repeated);
+    vec weights = form.last_repeats ? weight->repeated
+                                    : (vec)source_load_f32(weight, form.types[3], index, count);
+    if (form.types[0] != OPDOCK_BF16)
+        return (vf32)weights;
+    /* Only from here could a NaN's lower bits reach the rounding. */
+    return (vf32)mask_select(4, vec_relate(OPDOCK_F32, OPDOCK_EQ, weights, weights), weights,
+                             (vec)((vu32){0} + 0x7fc00000));
+}
+
+INLINE vf32 lerp_in_order(const struct source *in, struct form form, int index, int64_t count) {
     return lerp_f32(source_load_f32(&in[0], form.types[1], index, count),
                     source_load_f32(&in[1], form.types[2], index, count),
-                    source_load_f32(&in[2], form.types[3], index, count));
+                    weights_f32(&in[2], form, index, count));
+}
+
+INLINE vec lerp_bf16(const struct source *in, struct form form, int64_t count) {
+    if (form.types[3] == OPDOCK_F32 && !form.last_repeats)
+        return vec_high_halves(vec_round_bf16(lerp_in_order(in, form, 0, count)),
+                               vec_round_bf16(lerp_in_order(in, form, 1, count)));
+    vec start = source_load(&in[0], 0, count);
+    vec end = source_load(&in[1], 0, count);
+    vf32 even = lerp_f32(alternate(start, 0), alternate(end, 0), weights_f32(&in[2], form, 0, count));
+    vf32 odd = lerp_f32(alternate(start, 1), alternate(end, 1), weights_f32(&in[2], form, 1, count));
+    return (vec)(vec_round_bf16(even) >> 16 | (vec_round_bf16(odd) & 0xffff0000));
 }
 
 INLINE vec lerp_vec(const struct source *in, struct form form, int64_t count) {
-    if (form.types[0] == OPDOCK_F64)
-        return (vec)lerp_f64((vf64)source_load(&in[0], 0, count),
-                             (vf64)source_load(&in[1], 0, count),
-                             (vf64)source_load(&in[2], 0, count));
-    if (form.types[0] == OPDOCK_F32)
-        return (vec)lerp_part(in, form, 0, count);
-    return vec_narrow(form.types[0], lerp_part(in, form, 0, count), lerp_part(in, form, 1, count));
+    switch (form.types[0]) {
+    case OPDOCK_F16:
+        return vec_narrow_f16(lerp_in_order(in, form, 0, count), lerp_in_order(in, form, 1, count));
+    case OPDOCK_BF16: return lerp_bf16(in, form, count);
+    case OPDOCK_F32: return (vec)lerp_in_order(in, form, 0, count);
+    default:
+        return (vec)lerp_f64(
+            (vf64)source_load(&in[0], 0, count), (vf64)source_load(&in[1], 0, count),
+            (vf64)(form.last_repeats ? in[2].repeated : source_load(&in[2], 0, count)));
+    }
+}
+
+INLINE void lerp_row(const struct row *row, opdock_type type, opdock_type weight) {
+    if (row->repeats >> 3 & 1)
+        run_row(row, (struct form){3, {type, type, type, weight}, OPDOCK_LERP, true}, lerp_vec);
+    else
+        run_row(row, (struct form){3, {type, type, type, weight}, OPDOCK_LERP, false}, lerp_vec);
 }
 
 #define PAIRS(X) X(F16, F16) X(F16, F32) X(BF16, BF16) X(BF16, F32) X(F32, F32) X(F64, F64)
 
 #define KERNEL(t, w)                                                                               \
     static void lerp_##t##_##w(const struct row *row) {                                            \
-        struct form form = {3, {OPDOCK_##t, OPDOCK_##t, OPDOCK_##t, OPDOCK_##w}, 0};               \
-        run_row(row, form, lerp_vec);                                                              \
+        lerp_row(row, OPDOCK_##t, OPDOCK_##w); \
     }
 PAIRS(KERNEL)
 

@@ -13,6 +13,7 @@ struct source {
     const char *at;
     int64_t size; /* of an element */
     int64_t step; /* VEC_BYTES, or 0 */
+    vec repeated;
 };
 
 /* What a kernel is specialised for. */
@@ -20,6 +21,7 @@ struct form {
     int inputs;
     opdock_type types[OPDOCK_LOOP_OPERANDS];
     opdock_pointwise_op relation;
+    bool last_repeats; /* known beforehand, so that work on the last input leaves the loop */
 };
 
 /* Computes one vector of output, of which `count` elements are wanted. */
@@ -36,36 +38,43 @@ INLINE vf32 source_load_f32(const struct source *source, opdock_type type, int i
                             int64_t count) {
     if (type == OPDOCK_F32)
         return (vf32)source_load(source, index, count);
-    return vec_widen(type, source_load(source, index / 2, count), index % 2);
+    return vec_load_widened(type, source->at + index * (source->step / 2),
+                            2 * count - (int64_t)index * (VEC_BYTES / 2));
 }
 
 INLINE void sources_advance(struct source *in, struct form form) {
 #pragma GCC unroll 3
-    for (int i = 0; i < form.inputs; i++)
+    for (int i = 0; i < form.inputs - form.last_repeats; i++)
         in[i].at += in[i].step * (in[i].size / opdock_type_size(form.types[0]));
 }
 
-/* For the next cache line of output. */
-INLINE void sources_prefetch(const struct source *in, struct form form) {
+/* For one cache line of output. */
+INLINE void sources_prefetch(const struct source *in, struct form form, unsigned cold,
+                             int64_t ahead) {
 #pragma GCC unroll 3
-    for (int i = 0; i < form.inputs; i++)
+    for (int i = 0; i < form.inputs - form.last_repeats; i++) {
+        if (!(cold >> (i + 1) & 1))
+            continue;
 #pragma GCC unroll 8
         for (int64_t line = 0; line < in[i].size / opdock_type_size(form.types[0]); line++)
-            vec_prefetch(in[i].at + line * in[i].step * (LINE_BYTES / VEC_BYTES));
+            vec_prefetch(in[i].at + line * LINE_BYTES, ahead);
+    }
 }
 
 INLINE void run_row(const struct row *row, struct form form, vec_function *compute) {
     const int64_t size = opdock_type_size(form.types[0]);
     const int64_t lanes = VEC_BYTES / size;
-    const bool large = row->large;
+    const unsigned cold = row->cold;
+    const int64_t ahead = row->ahead;
     const bool stream = row->stream;
     vec repeated[OPDOCK_LOOP_OPERANDS - 1];
     struct source in[OPDOCK_LOOP_OPERANDS - 1];
 #pragma GCC unroll 3
     for (int i = 0; i < form.inputs; i++) {
-        in[i] = (struct source){row->at[i + 1], opdock_type_size(form.types[i + 1]), VEC_BYTES};
+        in[i] = (struct source){
+            .at = row->at[i + 1], .size = opdock_type_size(form.types[i + 1]), .step = VEC_BYTES};
         if (row->repeats >> (i + 1) & 1) {
-            repeated[i] = vec_splat(in[i].at, (int)in[i].size);
+            in[i].repeated = repeated[i] = vec_splat(in[i].at, (int)in[i].size);
             in[i].at = (const char *)&repeated[i];
             in[i].step = 0;
         }
@@ -73,19 +82,19 @@ INLINE void run_row(const struct row *row, struct form form, vec_function *compu
     char *out = row->at[0];
     int64_t left = row->count;
     for (; left >= LINE_BYTES / size; left -= LINE_BYTES / size) {
-        if (large)
-            sources_prefetch(in, form);
+        if (cold)
+            sources_prefetch(in, form, cold, ahead);
+#pragma GCC unroll 2
         for (int part = 0; part < LINE_BYTES / VEC_BYTES; part++, out += VEC_BYTES) {
             vec_put(out, compute(in, form, lanes), stream);
             sources_advance(in, form);
         }
     }
-    for (; (int)VEC_BYTES < (int)LINE_BYTES && left >= lanes; left -= lanes, out += VEC_BYTES) {
-        vec_put(out, compute(in, form, lanes), false);
+    for (; left > 0; left -= lanes, out += VEC_BYTES) {
+        int64_t count = left < lanes ? left : lanes;
+        vec_store_part(out, compute(in, form, count), (size_t)(count * size));
         sources_advance(in, form);
     }
-    if (left > 0)
-        vec_store_part(out, compute(in, form, left), (size_t)(left * size));
 }
 
 #endif

@@ -25,7 +25,9 @@ struct sweep {
     row_kernel *kernel;
     converter *convert;
     int64_t tasks;
-    bool large, stream;
+    bool stream;
+    unsigned cold;
+    int32_t ahead;
     opdock_loop loop;
 };
 
@@ -34,23 +36,30 @@ static char *first_of(const opdock_pointwise *plan, int operand) {
     return opdock_is_tensor(arg) ? arg->first : (char *)&plan->bits[operand];
 }
 
-static void run_kernel(const struct sweep *sweep, struct row row, bool may_stream) {
+/* Streams from the first cache line on. */
+static void run_streaming(const struct sweep *sweep, struct row *row) {
     const opdock_pointwise *plan = sweep->plan;
-    int64_t size = opdock_type_size(plan->as[0]);
-    row.stream = false;
-    if (may_stream && sweep->stream) {
-        int64_t count = row.count;
-        int64_t head = (int64_t)(-(uintptr_t)row.at[0] % LINE_BYTES) / size;
-        row.count = head < count ? head : count;
-        if (row.count)
-            sweep->kernel(&row);
+    int64_t head = (int64_t)(-(uintptr_t)row->at[0] % LINE_BYTES);
+    if (head) {
+        int64_t count = row->count;
+        head /= opdock_type_size(plan->as[0]);
+        row->count = head < count ? head : count;
+        row->stream = false;
+        sweep->kernel(row);
         for (int i = 0; i < plan->operands; i++)
-            if (!(row.repeats >> i & 1))
-                row.at[i] += row.count * opdock_type_size(plan->as[i]);
-        row.count = count - row.count;
-        row.stream = true;
+            if (!(row->repeats >> i & 1))
+                row->at[i] += row->count * opdock_type_size(plan->as[i]);
+        row->count = count - row->count;
     }
-    sweep->kernel(&row);
+    row->stream = true;
+    sweep->kernel(row);
+}
+
+static inline void run_kernel(const struct sweep *sweep, struct row *row, bool may_stream) {
+    if (may_stream && sweep->stream)
+        run_streaming(sweep, row);
+    else
+        sweep->kernel(row);
 }
 
 static struct grid packed(void *stage, int64_t size, int64_t columns) {
@@ -61,12 +70,12 @@ static bool is_packed(struct grid grid, int64_t size, int64_t rows, int64_t colu
     return grid.column_stride == size && (rows == 1 || grid.row_stride == size * columns);
 }
 
-/* At most STAGE_ELEMENTS elements, unless no operand needs a stage. */
+/* At most STAGE_ELEMENTS elements, unless all that is staged is one element that repeats. */
 static void run_tile(const struct sweep *sweep, const struct grid *grids, int64_t rows,
                      int64_t columns) {
     const opdock_pointwise *plan = sweep->plan;
     alignas(LINE_BYTES) uint64_t stages[OPDOCK_LOOP_OPERANDS + 1][STAGE_ELEMENTS];
-    struct row row = {.count = rows * columns, .large = sweep->large};
+    struct row row = {.count = rows * columns, .ahead = sweep->ahead};
     for (int i = 1; i < plan->operands; i++) {
         int size = opdock_type_size(plan->stored[i]);
         bool converts = plan->stored[i] != plan->as[i];
@@ -82,11 +91,12 @@ static void run_tile(const struct sweep *sweep, const struct grid *grids, int64_
                            repeats ? 1 : row.count);
             row.at[i] = (char *)stages[i];
         }
+        row.cold |= row.at[i] == grids[i].at ? sweep->cold & 1U << i : 0;
     }
     int size = opdock_type_size(plan->as[0]);
     bool direct = is_packed(grids[0], size, rows, columns);
     row.at[0] = direct ? grids[0].at : (char *)stages[0];
-    run_kernel(sweep, row, direct);
+    run_kernel(sweep, &row, direct);
     if (!direct)
         move_grid(grids[0], packed(stages[0], size, columns), size, rows, columns);
 }
@@ -139,12 +149,16 @@ static void run_task(void *argument, int64_t task) {
     int64_t place = task_start(sweep, task);
     int64_t left = task_start(sweep, task + 1) - place;
     int64_t widest = width;
+    bool direct = true;
+    struct row row = {.cold = sweep->cold, .ahead = sweep->ahead};
     struct cursor cursor;
     for (int i = 0; i < operands; i++) {
         cursor.grids[i] = (struct grid){first_of(sweep->plan, i) + loop->offset[i],
                                         loop->ndim > 1 ? loop->axes[1].stride[i] : 0,
                                         loop->axes[0].stride[i]};
         widest = needs_stage(sweep, i) ? STAGE_ELEMENTS : widest;
+        direct &= !needs_stage(sweep, i) && sweep->plan->stored[i] == sweep->plan->as[i];
+        row.repeats |= (unsigned)!loop->axes[0].stride[i] << i;
     }
     for (int32_t axis = 0; axis < loop->ndim; axis++) {
         cursor.index[axis] = 0;
@@ -160,7 +174,13 @@ static void run_task(void *argument, int64_t task) {
             left -= rows * width;
         } else {
             int64_t columns = least(least(left, widest), width - cursor.index[0]);
-            run_tile(sweep, cursor.grids, 1, columns);
+            row.count = columns;
+            for (int i = 0; i < operands; i++)
+                row.at[i] = cursor.grids[i].at;
+            if (direct)
+                run_kernel(sweep, &row, true);
+            else
+                run_tile(sweep, cursor.grids, 1, columns);
             advance(&cursor, loop, operands, 0, columns);
             left -= columns;
         }
@@ -173,6 +193,7 @@ static void prepare(struct sweep *sweep, const opdock_job *job, const opdock_poi
     const opdock_arg *out = plan->arg[0];
     int64_t touched = 0; /* by the loop, which is what costs time */
     int64_t distinct = 0;
+    unsigned cold = 0;
     bool in_place = false;
     sweep->plan = plan;
     opdock_loop_plan(&sweep->loop, plan->arg, plan->operands);
@@ -180,14 +201,16 @@ static void prepare(struct sweep *sweep, const opdock_job *job, const opdock_poi
         int64_t size = opdock_type_size(plan->stored[i]);
         touched += plan->arg[i]->count > 1 ? out->count * size : 0;
         distinct += plan->arg[i]->count * size;
+        cold |= (unsigned)(plan->arg[i]->count == out->count) << i;
         in_place |= i && plan->arg[i]->first == out->first;
     }
     int64_t run = has_short_rows(&sweep->loop) ? STAGE_ELEMENTS : sweep->loop.axes[0].length;
     sweep->tasks = tasks_for(job, touched);
-    sweep->large = distinct >= job->flags[FLAG_STREAM_BYTES];
+    bool large = distinct >= job->flags[FLAG_STREAM_BYTES];
+    sweep->ahead = (int32_t)job->flags[FLAG_PREFETCH_BYTES];
+    sweep->cold = large && sweep->ahead ? cold : 0;
     /* In place, the line to be written has just been read into the cache. */
-    sweep->stream =
-        sweep->large && !in_place && run * opdock_type_size(out->type) >= SHORTEST_STREAMED;
+    sweep->stream = large && !in_place && run * opdock_type_size(out->type) >= SHORTEST_STREAMED;
 }
 
 struct lone_row {

@@ -3,6 +3,10 @@
 
 #include <immintrin.h>
 
+INLINE vec vec_load_half(const char *from) {
+    return (vec)_mm256_castsi128_si256(_mm_loadu_si128((const void *)from));
+}
+
 INLINE void vec_stream(char *to, vec value) {
     _mm256_stream_si256((void *)to, (__m256i)value);
 }
@@ -12,21 +16,21 @@ INLINE vec in_order(__m256i packed) {
     return (vec)_mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
 }
 
-INLINE vec vec_narrow_masks(vec lower, vec upper) {
+INLINE vmask mask_join(int lane_bytes, vmask lower, vmask upper) {
+    (void)lane_bytes;
     return in_order(_mm256_packs_epi16((__m256i)lower, (__m256i)upper));
 }
 
-INLINE __m128i half_of(vec value, bool upper) {
-    return upper ? _mm256_extracti128_si256((__m256i)value, 1)
-                 : _mm256_castsi256_si128((__m256i)value);
+INLINE vec vec_half_keys(vec halves) {
+    return (vec)_mm256_sign_epi16((__m256i)((vu16)halves & 0x7fff), (__m256i)halves);
 }
 
-INLINE vf32 vec_widen_f16(vec value, bool upper) {
-    return (vf32)_mm256_cvtph_ps(half_of(value, upper));
+INLINE vf32 vec_widen_f16(vec value) {
+    return (vf32)_mm256_cvtph_ps(_mm256_castsi256_si128((__m256i)value));
 }
 
-INLINE vu32 vec_widen_u16(vec value, bool upper) {
-    return (vu32)_mm256_cvtepu16_epi32(half_of(value, upper));
+INLINE vu32 vec_widen_u16(vec value) {
+    return (vu32)_mm256_cvtepu16_epi32(_mm256_castsi256_si128((__m256i)value));
 }
 
 INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {

@@ -1,6 +1,8 @@
 /* AVX-512 F, BW, DQ and VL: see vec.h. */
 #include <immintrin.h>
 
+typedef __mmask64 vmask;
+
 INLINE vec vec_load_part(const char *from, size_t bytes) {
     return (vec)_mm512_maskz_loadu_epi8(_bzhi_u64(UINT64_MAX, (unsigned)bytes), from);
 }
@@ -13,26 +15,68 @@ INLINE void vec_stream(char *to, vec value) {
     _mm512_stream_si512((void *)to, (__m512i)value);
 }
 
-/* A pack works within 128-bit lanes. */
-INLINE vec in_order(__m512i packed) {
-    return (vec)_mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed);
+INLINE vec vec_load_half(const char *from) {
+    return (vec)_mm512_castsi256_si512(_mm256_loadu_si256((const void *)from));
 }
 
-INLINE vec vec_narrow_masks(vec lower, vec upper) {
-    return in_order(_mm512_packs_epi16((__m512i)lower, (__m512i)upper));
+#define RELATE(suffix, type, lt, le, eq)                                                           \
+    (relation == OPDOCK_LT   ? _mm512_cmp_##suffix##_mask((type)a, (type)b, lt)                    \
+     : relation == OPDOCK_LE ? _mm512_cmp_##suffix##_mask((type)a, (type)b, le)                    \
+                             : _mm512_cmp_##suffix##_mask((type)a, (type)b, eq))
+#define RELATE_INTEGERS(suffix) RELATE(suffix, __m512i, _MM_CMPINT_LT, _MM_CMPINT_LE, _MM_CMPINT_EQ)
+
+INLINE vmask vec_relate(opdock_type lane, opdock_pointwise_op relation, vec a, vec b) {
+    switch (lane) {
+    case OPDOCK_I8: return RELATE_INTEGERS(epi8);
+    case OPDOCK_I16: return RELATE_INTEGERS(epi16);
+    case OPDOCK_I32: return RELATE_INTEGERS(epi32);
+    case OPDOCK_I64: return RELATE_INTEGERS(epi64);
+    case OPDOCK_U8: return RELATE_INTEGERS(epu8);
+    case OPDOCK_U16: return RELATE_INTEGERS(epu16);
+    case OPDOCK_U32: return RELATE_INTEGERS(epu32);
+    case OPDOCK_U64: return RELATE_INTEGERS(epu64);
+    case OPDOCK_F32: return RELATE(ps, __m512, _CMP_LT_OQ, _CMP_LE_OQ, _CMP_EQ_OQ);
+    default: return RELATE(pd, __m512d, _CMP_LT_OQ, _CMP_LE_OQ, _CMP_EQ_OQ);
+    }
 }
 
-INLINE __m256i half_of(vec value, bool upper) {
-    return upper ? _mm512_extracti64x4_epi64((__m512i)value, 1)
-                 : _mm512_castsi512_si256((__m512i)value);
+INLINE vec mask_select(int lane_bytes, vmask mask, vec yes, vec no) {
+    switch (lane_bytes) {
+    case 2: return (vec)_mm512_mask_mov_epi16((__m512i)no, (__mmask32)mask, (__m512i)yes);
+    case 4: return (vec)_mm512_mask_mov_epi32((__m512i)no, (__mmask16)mask, (__m512i)yes);
+    default: return (vec)_mm512_mask_mov_epi64((__m512i)no, (__mmask8)mask, (__m512i)yes);
+    }
 }
 
-INLINE vf32 vec_widen_f16(vec value, bool upper) {
-    return (vf32)_mm512_cvtph_ps(half_of(value, upper));
+INLINE vmask mask_join(int lane_bytes, vmask lower, vmask upper) {
+    switch (lane_bytes) {
+    case 2: return _mm512_kunpackd(upper, lower);
+    case 4: return _mm512_kunpackw((__mmask32)upper, (__mmask32)lower);
+    default: return _mm512_kunpackb((__mmask16)upper, (__mmask16)lower);
+    }
 }
 
-INLINE vu32 vec_widen_u16(vec value, bool upper) {
-    return (vu32)_mm512_cvtepu16_epi32(half_of(value, upper));
+INLINE vmask mask_where_below(vmask mask, vec a, vec b) {
+    return _mm512_mask_cmplt_epi16_mask((__mmask32)mask, (__m512i)a, (__m512i)b);
+}
+
+INLINE vec mask_bools(vmask mask) {
+    return (vec)_mm512_maskz_mov_epi8(mask, _mm512_set1_epi8(1));
+}
+
+/* Read as an i16, a negative half has the absolute value 0x8000 - magnitude. */
+INLINE vec vec_half_keys(vec halves) {
+    enum { A_XOR_B_AND_C = 0x78 };
+    return (vec)_mm512_ternarylogic_epi32(_mm512_abs_epi16((__m512i)halves), (__m512i)halves,
+                                          _mm512_set1_epi16(INT16_MIN), A_XOR_B_AND_C);
+}
+
+INLINE vf32 vec_widen_f16(vec value) {
+    return (vf32)_mm512_cvtph_ps(_mm512_castsi512_si256((__m512i)value));
+}
+
+INLINE vu32 vec_widen_u16(vec value) {
+    return (vu32)_mm512_cvtepu16_epi32(_mm512_castsi512_si256((__m512i)value));
 }
 
 INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
@@ -42,7 +86,9 @@ INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
 }
 
 INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
-    return in_order(_mm512_packus_epi32((__m512i)(lower >> 16), (__m512i)(upper >> 16)));
+    const vu16 odd = {1,  3,  5,  7,  9,  11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+                      33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63};
+    return (vec)_mm512_permutex2var_epi16((__m512i)lower, (__m512i)odd, (__m512i)upper);
 }
 
 INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {

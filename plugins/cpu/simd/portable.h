@@ -8,18 +8,29 @@
 #define SHUFFLE(type, a, b, ...) __builtin_shuffle((type)(a), (type)(b), (type){__VA_ARGS__})
 #endif
 
+INLINE vec vec_load_half(const char *from) {
+    uint64_t bits = 0;
+    memcpy(&bits, from, sizeof bits);
+    return (vec)(vu64){bits, 0};
+}
+
 INLINE void vec_stream(char *to, vec value) {
     memcpy(to, &value, sizeof value);
 }
 
-INLINE vec vec_narrow_masks(vec lower, vec upper) {
+INLINE vmask mask_join(int lane_bytes, vmask lower, vmask upper) {
+    (void)lane_bytes;
     return SHUFFLE(vec, lower, upper, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
 }
 
-INLINE vu32 vec_widen_u16(vec value, bool upper) {
+INLINE vec vec_half_keys(vec halves) {
+    vi16 negative = (vi16)halves >> 15;
+    return (vec)((((vi16)halves & 0x7fff) ^ negative) - negative);
+}
+
+INLINE vu32 vec_widen_u16(vec value) {
     const vec zeros = {0};
-    return (vu32)(upper ? SHUFFLE(vu16, value, zeros, 4, 12, 5, 13, 6, 14, 7, 15)
-                        : SHUFFLE(vu16, value, zeros, 0, 8, 1, 9, 2, 10, 3, 11));
+    return (vu32)SHUFFLE(vu16, value, zeros, 0, 8, 1, 9, 2, 10, 3, 11);
 }
 
 INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
@@ -28,13 +39,13 @@ INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
 
 /* Moves the exponent from a bias of 15 to one of 127. A subnormal is given a hidden bit, which a
  * subtraction then takes away, so that no f32 subnormal slows the processor down. */
-INLINE vf32 vec_widen_f16(vec value, bool upper) {
+INLINE vf32 vec_widen_f16(vec value) {
     const uint32_t rebias = (127U - 15) << 23;
-    vu32 bits = vec_widen_u16(value, upper);
+    vu32 bits = vec_widen_u16(value);
     vi32 size = (vi32)(bits & 0x7fff);
     vu32 normal = ((vu32)size << 13) + rebias + ((vu32)(size >= 0x7c00) & rebias);
     vf32 subnormal = (vf32)(normal + (1U << 23)) - 0x1p-14F;
-    vec magnitude = vec_select((vec)(size < 0x400), (vec)subnormal, (vec)normal);
+    vec magnitude = mask_select(4, (vec)(size < 0x400), (vec)subnormal, (vec)normal);
     return (vf32)((vu32)magnitude | (bits & 0x8000) << 16);
 }
 
@@ -45,8 +56,8 @@ INLINE vu32 round_f16(vf32 value) {
     vu32 normal = (size - ((127U - 15) << 23) + 0xfff + (size >> 13 & 1)) >> 13;
     vu32 subnormal = (vu32)((vf32)size + 0.5F) - 0x3f000000;
     vu32 special = (zeros + 0x7c00) | ((vu32)((vi32)size > 0x7f800000) & 0x200);
-    vec finite = vec_select((vec)((vf32)size < 0x1p-14F), (vec)subnormal, (vec)normal);
-    vec magnitude = vec_select((vec)((vf32)size < 0x1p16F), finite, (vec)special);
+    vec finite = mask_select(4, (vec)((vf32)size < 0x1p-14F), (vec)subnormal, (vec)normal);
+    vec magnitude = mask_select(4, (vec)((vf32)size < 0x1p16F), finite, (vec)special);
     return (vu32)magnitude << 16 | ((vu32)value & 0x80000000);
 }
 

@@ -4,17 +4,22 @@
  * those cannot say:
  *
  *   vec_load_part, vec_store_part   the first so many bytes; a load fills the rest with zeros
+ *   vec_load_half                   the lower half of a vector
  *   vec_stream                      an aligned store that passes the caches
- *   vec_narrow_masks                two vectors of all-or-nothing lanes, as one of half-width lanes
- *   vec_widen_f16, vec_widen_u16    a vector's lower or upper half, in 32-bit lanes
+ *   vmask, vec_relate               one truth value for each lane, and <, <= or == to get one
+ *   mask_select, mask_join          a choice by lane; two masks as one of half-width lanes
+ *   mask_where_below                a mask of i16 lanes, kept where a < b
+ *   mask_bools                      a mask of byte lanes, as zeros and ones
+ *   vec_widen_f16, vec_widen_u16    a vector's lower half, in 32-bit lanes
  *   vec_narrow_f16, vec_high_halves two vectors of 32-bit lanes, as one of 16-bit lanes
+ *   vec_half_keys                   16-bit signs and magnitudes as two's complement
  *   vec_fma_f32, vec_fma_f64        a * b + c, fused where the instruction set can */
 #ifndef OPDOCK_CPU_VEC_H
 #define OPDOCK_CPU_VEC_H
 
 #include "fence.h"
 
-#include <opdock/types.h>
+#include <opdock/sdk/pointwise.h>
 
 #include <string.h>
 
@@ -38,10 +43,6 @@ typedef int64_t vi64 VECTOR;
 typedef float vf32 VECTOR;
 typedef double vf64 VECTOR;
 
-INLINE vec vec_select(vec mask, vec yes, vec no) {
-    return (vec)(((vu32)mask & (vu32)yes) | (~(vu32)mask & (vu32)no));
-}
-
 #include ISA_HEADER
 
 /* `bytes` may be anything: past a whole vector it means one, and below zero none. */
@@ -50,6 +51,9 @@ INLINE vec vec_load(const char *from, int64_t bytes) {
         return bytes > 0 ? vec_load_part(from, (size_t)bytes) : (vec){0};
     vec value;
     memcpy(&value, from, sizeof value);
+#ifdef __x86_64__
+    __asm__("" : "+v"(value)); /* GCC would load it again for each use */
+#endif
     return value;
 }
 
@@ -71,36 +75,20 @@ INLINE vec vec_splat(const char *element, int size) {
     }
 }
 
-/* Asks for the line that a stream will reach a little later. The hardware does so too, but not as
- * far ahead and not across pages. */
-INLINE void vec_prefetch(const char *now) {
-#ifndef PF
-#define PF 2048
-#endif
-#ifndef PH
-#define PH 2
-#endif
-    enum { AHEAD = PF };
-    __builtin_prefetch((const void *)((uintptr_t)now + AHEAD), 0, PH);
+/* Asks L2 for a line that a stream will reach later. */
+INLINE void vec_prefetch(const char *now, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead), 0, 2);
 }
 
-INLINE vf32 vec_widen(opdock_type half, vec value, bool upper) {
-    if (half == OPDOCK_F16)
-        return vec_widen_f16(value, upper);
-    return (vf32)(vec_widen_u16(value, upper) << 16);
+/* A vector of f32 from half as many bytes of f16 or bf16. */
+INLINE vf32 vec_load_widened(opdock_type half, const char *from, int64_t bytes) {
+    vec value = bytes < VEC_BYTES / 2 ? vec_load(from, bytes) : vec_load_half(from);
+    return half == OPDOCK_F16 ? vec_widen_f16(value) : (vf32)(vec_widen_u16(value) << 16);
 }
 
-/* To nearest even, in the upper 16 bits. A NaN must be quiet, so that it stays one when cut. */
+/* To nearest even, in the upper 16 bits. A NaN must have none of its lower 16 set. */
 INLINE vu32 vec_round_bf16(vf32 value) {
-    vu32 bits = (vu32)value;
-    vu32 nan = (vu32)((vi32)(bits & 0x7fffffff) > 0x7f800000);
-    return bits + (~nan & (0x7fff + (bits >> 16 & 1)));
-}
-
-INLINE vec vec_narrow(opdock_type half, vf32 lower, vf32 upper) {
-    if (half == OPDOCK_F16)
-        return vec_narrow_f16(lower, upper);
-    return vec_high_halves(vec_round_bf16(lower), vec_round_bf16(upper));
+    return (vu32)value + 0x7fff + ((vu32)value >> 16 & 1);
 }
 
 #endif

@@ -45,7 +45,7 @@ static inline opdock_case *make_case(opdock_context *context, opdock_device *dev
         void *values = malloc(parsed->bytes[i]);
         tensor->device = opdock_device_describe(device)->place;
         require(opdock_fill(parsed->op, i, OPDOCK_FOR_BENCH, 0, type, values,
-                            (int64_t)parsed->bytes[i] / opdock_type_size(type)));
+                            (int64_t)parsed->bytes[i] / (tensor->dtype.bits / 8)));
         require(opdock_allocate(device, parsed->bytes[i], &tensor->data));
         require(opdock_transfer(device, OPDOCK_TO_DEVICE, tensor->data, 0, values, parsed->bytes[i],
                                 NULL));

@@ -44,10 +44,9 @@ void time_case(opdock_context *context, opdock_device *device, const char *spell
 } // namespace
 
 int main() {
-    const char *const cases[] = {"lt f32[1024] f32[1024]", "lt f16[1024] 0.3",
-                                 "lerp f32[1024] f32[1024] 0.3",
-                                 "lerp bf16[64,64] bf16[64,64] bf16[64,1]",
-                                 "lt f16[63,65]@1,0 f32[65]"};
+    const char *const cases[] = {
+        "lt f32[1024] f32[1024]", "lt f16[1024] 0.3", "lerp f32[1024] f32[1024] 0.3",
+        "lerp bf16[64,64] bf16[64,64] bf16[64,1]", "lt f16[63,65]@1,0 f32[65]"};
     opdock_context *context = nullptr;
     opdock_device *device = nullptr;
     require(opdock_open(nullptr, &context));

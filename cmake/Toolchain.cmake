@@ -21,7 +21,7 @@ if(OPDOCK_WERROR)
   list(APPEND c_options -Werror)
 endif()
 if(OPDOCK_SANITIZE)
-  list(APPEND c_options
+  list(APPEND c_options -DOPDOCK_SANITIZED
     -fsanitize=${OPDOCK_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${OPDOCK_SANITIZE})
 endif()

@@ -10,10 +10,10 @@
 
 enum {
     SAMPLES = 7,
-    MAX_SETS = 256,     /* of inputs to rotate through */
-    MAX_QUEUED = 512,   /* calls in a sample, where they wait in a queue or a graph */
+    MAX_SETS = 256,   /* of inputs to rotate through */
+    MAX_QUEUED = 512, /* calls in a sample, where they wait in a queue or a graph */
     MAX_DIRECT = 1 << 20,
-    HOST_CALLS = 100,   /* few enough that the queue never fills and blocks the host */
+    HOST_CALLS = 100, /* few enough that the queue never fills and blocks the host */
     SET_ALIGNMENT = 4096,
     FILL_ELEMENTS = 262147 /* made up once and repeated; a prime, so that rows differ */
 };
@@ -72,7 +72,7 @@ static opdock_status new_filled(const struct field *field, uint32_t param, uint6
                                 size_t bytes, void **buffer) {
     const opdock_case *parsed = field->parsed;
     opdock_type type = opdock_type_of(parsed->tensors[param].dtype);
-    size_t block_bytes = FILL_ELEMENTS * (size_t)opdock_type_size(type);
+    size_t block_bytes = (size_t)FILL_ELEMENTS * parsed->tensors[param].dtype.bits / 8;
     void *block = must(malloc(block_bytes));
     opdock_status status = opdock_allocate(field->device, bytes, buffer);
     if (status == OPDOCK_OK)
@@ -104,7 +104,8 @@ static opdock_status field_create(struct field *field, uint64_t seed) {
         parsed->tensors[i].data = field->buffers[parsed->owner[i]];
         parsed->tensors[i].device = field->info->place;
     }
-    for (size_t set = 0; set < field->sets && field->info->ceilings[0] && status == OPDOCK_OK; set++)
+    for (size_t set = 0; set < field->sets && field->info->ceilings[0] && status == OPDOCK_OK;
+         set++)
         status = new_filled(field, first, seed, bytes, &field->bare[set]);
     return status;
 }
@@ -137,8 +138,9 @@ static opdock_status sample_host(struct contender contender, double *seconds) {
     clock_gettime(CLOCK_MONOTONIC, &start);
     opdock_status status = work(&contender, NULL);
     clock_gettime(CLOCK_MONOTONIC, &end);
-    *seconds = ((double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec)) /
-               HOST_CALLS;
+    *seconds =
+        ((double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec)) /
+        HOST_CALLS;
     return status == OPDOCK_OK ? opdock_synchronize(contender.field->device, NULL) : status;
 }
 

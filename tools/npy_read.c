@@ -91,9 +91,9 @@ static const char *read_header(FILE *file, struct header *header, struct array *
     unsigned char digits[4] = {0};
     if (fread(start, 1, sizeof start, file) != sizeof start ||
         memcmp(start, NPY_MAGIC, NPY_MAGIC_BYTES) != 0)
-        return ferror(file)                 ? strerror(errno)
+        return ferror(file)                  ? strerror(errno)
                : memcmp(start, "PK", 2) == 0 ? "it is an .npz archive; save one array with np.save"
-                                            : "it is not a .npy file";
+                                             : "it is not a .npy file";
     int version = start[NPY_MAGIC_BYTES];
     if (version < 1 || version > 3)
         return "its .npy version is not 1, 2 or 3";

@@ -61,7 +61,8 @@ static uint32_t param_for(const struct run *run, const char **word, uint32_t *ne
     }
     if ((*word)[length] && !memchr(*word, '/', length) && access(*word, F_OK) != 0)
         return info->param_count;
-    while (*next < info->param_count && info->params[*next]->role == OPDOCK_OUTPUT)
+    while (*next < info->param_count && (info->params[*next]->role == OPDOCK_OUTPUT ||
+                                         run->args[*next].tag != OPDOCK_TAG_ABSENT))
         ++*next;
     return *next < info->param_count ? (*next)++ : *next;
 }
@@ -104,8 +105,7 @@ static enum exit_status prepare(struct run *run, const struct session *session) 
     for (size_t i = 1; i < session->operands.count && status == EXIT_DONE; i++)
         status = take_operand(run, session->operands.items[i], &next);
     for (uint32_t i = 0; i < info->param_count && status == EXIT_DONE; i++)
-        if (info->params[i]->role != OPDOCK_OUTPUT &&
-            run->args[i].tag == OPDOCK_TAG_ABSENT &&
+        if (info->params[i]->role != OPDOCK_OUTPUT && run->args[i].tag == OPDOCK_TAG_ABSENT &&
             !(info->params[i]->takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT)))
             status = complain(EXIT_USAGE, "%s: %s is missing", info->name, info->params[i]->name);
     return status;

@@ -38,9 +38,9 @@ static const char *create_buffers(struct specimen *specimen, uint32_t index, uin
     opdock_type type = opdock_type_of(parsed->tensors[index].dtype);
     opdock_status status = opdock_allocate(specimen->device, bytes, &specimen->on_device[index]);
     if (status == OPDOCK_OK && !is_output(parsed, index))
-        status = opdock_fill(parsed->op, index, OPDOCK_FOR_CHECK, seed, type,
-                             specimen->before[index] + GUARD_BYTES,
-                             (int64_t)parsed->bytes[index] / opdock_type_size(type));
+        status = opdock_fill(
+            parsed->op, index, OPDOCK_FOR_CHECK, seed, type, specimen->before[index] + GUARD_BYTES,
+            (int64_t)parsed->bytes[index] / (parsed->tensors[index].dtype.bits / 8));
     return status == OPDOCK_OK ? NULL : opdock_last_error();
 }
 

@@ -63,6 +63,8 @@ int word_index(const char *const *words, const char *word);
 bool is_name(const char *text);
 /* Whether `text` is `name` alone, or `name` and then `separator`. */
 bool has_stem(const char *text, const char *name, char separator);
+/* Whether `name` is the plugin's own, or that of one of its flags, ops or implementations. */
+bool belongs_to(const char *name, const char *plugin);
 opdock_type type_named(const char *name);
 
 /* Finds the valid name nearest to a wrong one. `text` is a clause to end a message with. */

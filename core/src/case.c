@@ -77,7 +77,8 @@ static opdock_status parse_tensor(char *word, opdock_tensor *tensor, struct layo
     *bracket = '[';
     if (type == OPDOCK_TYPE_COUNT)
         return MALFORMED("\"%s\" has no known dtype: bool, i8 to i64, u8 to u64, f16, bf16, f32, "
-                         "f64", word);
+                         "f64",
+                         word);
     const char *at = bracket + 1;
     int32_t ndim = read_integers(&at, layout->shape);
     if (ndim < 0 || *at++ != ']')
@@ -185,7 +186,8 @@ static opdock_status parse_word(struct stored_case *stored, char *word, uint32_t
         TRY(param_named(op, word, &index));
         word = equals + 1;
     } else {
-        while (*next < op->info.param_count && op->params[*next].role == OPDOCK_OUTPUT)
+        while (*next < op->info.param_count && (op->params[*next].role == OPDOCK_OUTPUT ||
+                                                stored->args[*next].tag != OPDOCK_TAG_ABSENT))
             ++*next;
         index = (*next)++;
         if (index == op->info.param_count)

@@ -90,10 +90,10 @@ bool config_denies(const opdock_context *context, const char *name) {
     if (plugin_find(context, name))
         return false;
     EACH (const struct plugin, plugin, context->plugins)
-        if (plugin->denied && has_stem(name, plugin->name, '/'))
+        if (plugin->denied && belongs_to(name, plugin->name))
             return true;
     for (size_t i = 0; i < context->config.deny.count; i++)
-        if (has_stem(name, context->config.deny.items[i]->text, '/'))
+        if (belongs_to(name, context->config.deny.items[i]->text))
             return true;
     return false;
 }

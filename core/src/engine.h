@@ -196,7 +196,7 @@ bool rule_matches_device(const struct rule *rule, const opdock_device *device);
 opdock_status config_read(opdock_context *context, const char *path);
 /* Fails if the config names a flag or op that a loaded plugin lacks. */
 opdock_status config_check(const opdock_context *context);
-/* Whether "plugin" or "plugin/name" is out of reach because of `deny`. */
+/* Whether a plugin, flag or implementation is out of reach because of `deny`. */
 bool config_denies(const opdock_context *context, const char *name);
 
 /* ---- manifest.c, discovery.c, library.c, tables.c, plugin.c ---- */

@@ -18,7 +18,9 @@ static struct verdict verdict_on(struct call *call, const struct candidate *cand
                                 candidate->reason ? candidate->reason : "the caller named another"};
     size_t scratch = 0;
     const char *refusal = call_offer(call, candidate, &scratch);
-    return (struct verdict){refusal ? "declined" : candidate == chosen ? "chosen" : "accepts",
+    return (struct verdict){refusal               ? "declined"
+                            : candidate == chosen ? "chosen"
+                                                  : "accepts",
                             refusal};
 }
 

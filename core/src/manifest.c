@@ -83,9 +83,9 @@ static opdock_status read_requires(const struct node *root, struct plugin *plugi
 }
 
 opdock_status manifest_read(opdock_context *context, struct plugin *plugin) {
-    static const char *const keys[] = {"manifest", "name",    "version",  "vendor",
-                                       "library",  "abi",     "devices",  "provides",
-                                       "flags",    "rules",   "requires", NULL};
+    static const char *const keys[] = {"manifest", "name",  "version",  "vendor",
+                                       "library",  "abi",   "devices",  "provides",
+                                       "flags",    "rules", "requires", NULL};
     const struct node *root = NULL;
     TRY(file_check(plugin->path));
     TRY(document_read(&context->arena, plugin->path, &root));

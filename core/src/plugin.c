@@ -5,8 +5,7 @@
 
 struct plugin *plugin_find(const opdock_context *context, const char *name) {
     EACH (struct plugin, plugin, context->plugins)
-        if (plugin->holds_name &&
-            (has_stem(name, plugin->name, '.') || has_stem(name, plugin->name, '/')))
+        if (plugin->holds_name && belongs_to(name, plugin->name))
             return plugin;
     return NULL;
 }

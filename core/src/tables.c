@@ -62,18 +62,18 @@ static const char *missing_driver_slot(const opdock_driver *def) {
     const struct {
         const char *name;
         bool missing;
-    } slots[] = {{"kind", !is_name(def->kind)},
-                 {"count", !def->count},
-                 {"open", !def->open},
-                 {"allocate", !def->allocate},
-                 {"release", !def->release},
-                 {"transfer", !def->transfer},
-                 {"synchronize", !def->synchronize},
-                 {"enter or leave", !def->enter != !def->leave},
-                 {"stream_create or stream_destroy", !def->stream_create != !def->stream_destroy},
-                 {"scratch_acquire or scratch_release",
-                  !def->scratch_acquire != !def->scratch_release},
-                 {"ceilings or ceiling", !def->ceilings != !def->ceiling}};
+    } slots[] = {
+        {"kind", !is_name(def->kind)},
+        {"count", !def->count},
+        {"open", !def->open},
+        {"allocate", !def->allocate},
+        {"release", !def->release},
+        {"transfer", !def->transfer},
+        {"synchronize", !def->synchronize},
+        {"enter or leave", !def->enter != !def->leave},
+        {"stream_create or stream_destroy", !def->stream_create != !def->stream_destroy},
+        {"scratch_acquire or scratch_release", !def->scratch_acquire != !def->scratch_release},
+        {"ceilings or ceiling", !def->ceilings != !def->ceiling}};
     for (size_t i = 0; i < COUNT(slots); i++)
         if (slots[i].missing)
             return slots[i].name;
@@ -158,8 +158,12 @@ static opdock_status adopt_params(struct arena *arena, opdock_op *op) {
             return BROKEN("output \"%s\" of op \"%s\" must be a tensor", param->name, name);
         op->outputs[op->output_count++] = (uint8_t)i;
     }
-    op->info = (opdock_op_info){sizeof op->info,  count,   name, op->def.help ? op->def.help : "",
-                                pointers,         op->def.cases ? op->def.cases : ""};
+    op->info = (opdock_op_info){sizeof op->info,
+                                count,
+                                name,
+                                op->def.help ? op->def.help : "",
+                                pointers,
+                                op->def.cases ? op->def.cases : ""};
     return op->output_count ? OPDOCK_OK : BROKEN("op \"%s\" has no output", name);
 }
 
@@ -175,10 +179,10 @@ static opdock_status adopt_op(opdock_context *context, const struct plugin *plug
         return BROKEN("op \"%s\" has more than %d classes", def->name, OPDOCK_MAX_CLASSES);
     def->class_count += def->class_count == 0;
     op->context = context;
-    op->reference = (struct impl){
-        .plugin = &context->builtin,
-        .name = "reference/plain",
-        .def = {.revision = UINT32_MAX, .data = def->data, .run = def->reference}};
+    op->reference =
+        (struct impl){.plugin = &context->builtin,
+                      .name = "reference/plain",
+                      .def = {.revision = UINT32_MAX, .data = def->data, .run = def->reference}};
     return adopt_params(&context->arena, op);
 }
 

@@ -36,8 +36,8 @@ static opdock_status check_choice(const struct call *call, uint32_t index) {
 }
 
 /* Works out the count, density and extent, and the strides where the tensor has none. */
-static opdock_status read_layout(struct call *call, uint32_t index,
-                                        const opdock_tensor *tensor, int64_t size) {
+static opdock_status read_layout(struct call *call, uint32_t index, const opdock_tensor *tensor,
+                                 int64_t size) {
     opdock_arg *arg = &call->args[index];
     int64_t *own = call->strides[index];
     const int64_t *given = tensor->strides;
@@ -75,8 +75,8 @@ static opdock_status read_layout(struct call *call, uint32_t index,
     return OPDOCK_OK;
 }
 
-__attribute__((noinline)) static opdock_status read_tensor(struct call *call, uint32_t index,
-                                        const opdock_device *device, enum intent intent) {
+__attribute__((noinline)) static opdock_status
+read_tensor(struct call *call, uint32_t index, const opdock_device *device, enum intent intent) {
     opdock_arg *arg = &call->args[index];
     const opdock_tensor *tensor = arg->value.as.tensor;
     if (!tensor)
@@ -186,8 +186,8 @@ static opdock_status make_up_output(struct call *call, uint32_t index, uint32_t 
     return read_tensor(call, index, NULL, PLANNING);
 }
 
-__attribute__((always_inline)) static inline opdock_status check_shape(const struct call *call, uint32_t index,
-                                        const opdock_shape *wanted) {
+__attribute__((always_inline)) static inline opdock_status
+check_shape(const struct call *call, uint32_t index, const opdock_shape *wanted) {
     const opdock_arg *arg = &call->args[index];
     bool same = arg->ndim == wanted->ndim;
     for (int32_t axis = 0; same && axis < arg->ndim; axis++)
@@ -200,8 +200,10 @@ __attribute__((always_inline)) static inline opdock_status check_shape(const str
 }
 
 /* For two tensors whose extents meet; `gap` is from the output's first element to the other's. */
-__attribute__((noinline)) static opdock_status check_pair(const struct call *call, const opdock_device *device,
-                                uint32_t index, uint32_t other, int64_t gap) {
+__attribute__((noinline)) static opdock_status check_pair(const struct call *call,
+                                                          const opdock_device *device,
+                                                          uint32_t index, uint32_t other,
+                                                          int64_t gap) {
     const opdock_arg *out = &call->args[index];
     const opdock_arg *arg = &call->args[other];
     const void *buffer = out->value.as.tensor->data;

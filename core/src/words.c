@@ -60,6 +60,10 @@ bool has_stem(const char *text, const char *name, char separator) {
     return strncmp(text, name, length) == 0 && (!text[length] || text[length] == separator);
 }
 
+bool belongs_to(const char *name, const char *plugin) {
+    return has_stem(name, plugin, '.') || has_stem(name, plugin, '/');
+}
+
 opdock_type type_named(const char *name) {
     opdock_type type = OPDOCK_BOOL;
     while (type < OPDOCK_TYPE_COUNT && strcmp(opdock_type_name(type), name) != 0)

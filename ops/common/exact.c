@@ -68,7 +68,8 @@ long double exact_read(const opdock_arg *arg, const opdock_arg *frame, int64_t i
     case OPDOCK_U64: return (long double)*(const uint64_t *)at;
     case OPDOCK_F32: return *(const float *)at;
     case OPDOCK_F64: return *(const double *)at;
-    default: return decode_half(*(const uint16_t *)at, format_of(arg->type));
+    case OPDOCK_F16: return decode_half(*(const uint16_t *)at, format_of(OPDOCK_F16));
+    default: return decode_half(*(const uint16_t *)at, format_of(OPDOCK_BF16));
     }
 }
 
@@ -90,8 +91,10 @@ void exact_write(const opdock_arg *tensor, int64_t index, long double value) {
         *(double *)at = (double)value;
     else if (tensor->type == OPDOCK_F32)
         *(float *)at = (float)value;
+    else if (tensor->type == OPDOCK_F16)
+        *(uint16_t *)at = encode_half(value, format_of(OPDOCK_F16));
     else
-        *(uint16_t *)at = encode_half(value, format_of(tensor->type));
+        *(uint16_t *)at = encode_half(value, format_of(OPDOCK_BF16));
 }
 
 opdock_status exact_run(const opdock_job *job,

@@ -45,7 +45,7 @@ static void typical(uint32_t class_index, const char *dtype, char *text, size_t 
     {                                                                                              \
         .size = sizeof(opdock_op_def), .class_count = OPDOCK_POINTWISE_CLASSES, .name = (op_name), \
         .help = "a " sign " b, element by element", .params = params,                              \
-        .data = &(const opdock_pointwise_op){relation}, .infer = infer, .classify = classify,          \
+        .data = &(const opdock_pointwise_op){relation}, .infer = infer, .classify = classify,      \
         .typical = typical, .cases = compare_cases, .reference = compare_reference,                \
         .fill = opdock_fill_numbers, .verify = opdock_verify_exact                                 \
     }

@@ -107,10 +107,10 @@ static const char *const ceilings[] = {"1 read stream, cached stores",
                                        "1 read stream, streaming stores",
                                        "2 read streams, streaming stores",
                                        "4 read streams, streaming stores",
-"1 read stream, streaming stores, prefetch",
-"2 read streams, streaming stores, prefetch",
-"4 read streams, streaming stores, prefetch",
-NULL};
+                                       "1 read stream, streaming stores, prefetch",
+                                       "2 read streams, streaming stores, prefetch",
+                                       "4 read streams, streaming stores, prefetch",
+                                       NULL};
 enum { STREAM_CHOICES = 3, CEILING_PREFETCH_BYTES = 2048 };
 
 struct shared_ceiling {
@@ -134,15 +134,16 @@ static opdock_status ceiling(const opdock_job *job, uint32_t which, void *memory
     const struct device *device = job->state;
     if (!read && !written)
         return OPDOCK_OK;
-    struct shared_ceiling shared = {.run = device->ceiling,
-                                    .whole = {.from = memory,
-                                              .to = (char *)memory + read / LINE_BYTES * LINE_BYTES,
-                                              .read = (int64_t)(read / LINE_BYTES),
-                                              .written = (int64_t)(written / LINE_BYTES),
-                                              .streams = 1 << which % STREAM_CHOICES,
-                                              .ahead = which >= 2 * STREAM_CHOICES ? CEILING_PREFETCH_BYTES : 0,
-.stream = which >= STREAM_CHOICES},
-                                    .tasks = tasks_for(job, (int64_t)(read + written))};
+    struct shared_ceiling shared = {
+        .run = device->ceiling,
+        .whole = {.from = memory,
+                  .to = (char *)memory + read / LINE_BYTES * LINE_BYTES,
+                  .read = (int64_t)(read / LINE_BYTES),
+                  .written = (int64_t)(written / LINE_BYTES),
+                  .streams = 1 << which % STREAM_CHOICES,
+                  .ahead = which >= 2 * STREAM_CHOICES ? CEILING_PREFETCH_BYTES : 0,
+                  .stream = which >= STREAM_CHOICES},
+        .tasks = tasks_for(job, (int64_t)(read + written))};
     parallel_for(job, shared.tasks, run_ceiling_part, &shared);
     return OPDOCK_OK;
 }

@@ -30,7 +30,7 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
     static const opdock_flag *const flags[] = {[FLAG_THREADS] = &threads,
                                                [FLAG_THREAD_BYTES] = &thread_bytes,
                                                [FLAG_STREAM_BYTES] = &stream_bytes,
- [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
+                                               [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
                                                NULL};
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

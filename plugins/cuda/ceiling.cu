@@ -38,8 +38,8 @@ enum { COPY_KERNEL, READ_KERNEL, MEMCPY };
 
 const char *const ceiling_names[] = {"a copy kernel", "a read kernel", "cudaMemcpyAsync", nullptr};
 
-opdock_status ceiling_launch(const opdock_job *job, uint32_t which, void *memory, uint64_t bytes_read,
-                             uint64_t bytes_written) {
+opdock_status ceiling_launch(const opdock_job *job, uint32_t which, void *memory,
+                             uint64_t bytes_read, uint64_t bytes_written) {
     auto stream = static_cast<cudaStream_t>(job->stream);
     auto *data = static_cast<uint4 *>(memory);
     size_t count = (bytes_read + bytes_written) / sizeof *data;

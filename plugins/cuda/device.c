@@ -59,7 +59,8 @@ static opdock_status enter(void *state, intptr_t *previous) {
     return OPDOCK_OK;
 }
 
-/* To the runtime, no context means GPU 0's, so that one may stay and save the next call a switch. */
+/* To the runtime, no context means GPU 0's, so that one may stay and save the next call a switch.
+ */
 static void leave(void *state, intptr_t previous) {
     const struct device *device = state;
     if (previous != (intptr_t)device->context && (previous || device->native.ordinal))

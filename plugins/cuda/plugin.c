@@ -16,7 +16,8 @@ static const opdock_flag overlap_launch = {
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
-    static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps, [FLAG_OVERLAP_LAUNCH] = &overlap_launch, NULL};
+    static const opdock_flag *const flags[] = {
+        [FLAG_BLOCK_WARPS] = &block_warps, [FLAG_OVERLAP_LAUNCH] = &overlap_launch, NULL};
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,
                                        .name = "cuda",

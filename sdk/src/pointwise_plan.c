@@ -65,7 +65,8 @@ static opdock_type compared_as(opdock_type own, opdock_type other) {
     return fits_i32(own) && fits_i32(other) ? OPDOCK_I32 : OPDOCK_I64;
 }
 
-static void plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op relation) {
+static void plan_compare(opdock_pointwise *plan, const opdock_job *job,
+                         opdock_pointwise_op relation) {
     static const unsigned outcomes_of[] = {BELOW, BELOW | EQUAL, EQUAL, BELOW | ABOVE | UNORDERED,
                                            ABOVE, ABOVE | EQUAL};
     unsigned outcomes = outcomes_of[relation];
@@ -90,9 +91,9 @@ static void plan_compare(opdock_pointwise *plan, const opdock_job *job, opdock_p
     outcomes = swap ? mirrored(outcomes) : outcomes;
     plan->operands = 3;
     plan->op = outcomes & UNORDERED ? OPDOCK_NE
-                     : outcomes == EQUAL  ? OPDOCK_EQ
-                     : outcomes & EQUAL   ? OPDOCK_LE
-                                          : OPDOCK_LT;
+               : outcomes == EQUAL  ? OPDOCK_EQ
+               : outcomes & EQUAL   ? OPDOCK_LE
+                                    : OPDOCK_LT;
     set_tensor(plan, 0, &job->args[OPDOCK_COMPARE_OUT]);
     set_tensor(plan, 1 + swap, left);
     set_number(plan, 2 - swap, right, type, bits);

@@ -38,8 +38,8 @@ typedef struct opdock_device_info {
     const char *name; /* "cuda:0" */
     const char *kind; /* "cuda" */
     const char *model;
-    opdock_place place;   /* what its tensors carry as `device` */
-    uint64_t cache_bytes; /* how much a benchmark's inputs must exceed; 0 if they need not */
+    opdock_place place;          /* what its tensors carry as `device` */
+    uint64_t cache_bytes;        /* how much a benchmark's inputs must exceed; 0 if they need not */
     const char *const *ceilings; /* the names of its bare loops, ending in NULL */
 } opdock_device_info;
 

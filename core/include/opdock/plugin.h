@@ -44,8 +44,8 @@ typedef struct opdock_job {
     void *state;        /* from the plugin's `attach` */
     const void *native; /* the kind's handles: see opdock/cpu.h and opdock/cuda.h */
     void *stream;
-    const int64_t *flags;        /* the plugin's, in the order of its table */
-    const int64_t *driver_flags; /* those of the plugin that drives the device */
+    const int64_t *flags;            /* the plugin's, in the order of its table */
+    const int64_t *driver_flags;     /* those of the plugin that drives the device */
     const opdock_parallel *parallel; /* the host's pool or NULL, for the driver to lend */
     void *scratch;                   /* as much as `accepts` asked for */
 } opdock_job;

@@ -39,10 +39,9 @@ static inline opdock_status opdock_compare(const opdock_ops *ops, opdock_device 
 
 /* opdock_lt(ops, device, a, b, out, options), and so on. */
 #define OPDOCK_COMPARISON(name)                                                                    \
-    static inline opdock_status opdock_##name(const opdock_ops *ops, opdock_device *device,        \
-                                              opdock_value a, opdock_value b,                      \
-                                              const opdock_tensor *out,                            \
-                                              const opdock_options *options) {                     \
+    static inline opdock_status opdock_##name(                                                     \
+        const opdock_ops *ops, opdock_device *device, opdock_value a, opdock_value b,              \
+        const opdock_tensor *out, const opdock_options *options) {                                 \
         return opdock_compare(ops, device, ops->name, a, b, out, options);                         \
     }
 OPDOCK_COMPARISON(lt)

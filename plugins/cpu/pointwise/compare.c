@@ -76,22 +76,24 @@ INLINE vec compare_vec(const struct source *in, struct form form, int64_t count)
     return mask_bools(form.relation == OPDOCK_NE ? ~mask : mask);
 }
 
+/* clang-format off */
 #define PAIRS(X)                                                                                   \
     X(BOOL, BOOL) X(I8, I8) X(I16, I16) X(I32, I32) X(I64, I64) X(U8, U8) X(U16, U16) X(U32, U32)  \
     X(U64, U64) X(F16, F16) X(BF16, BF16) X(F32, F32) X(F64, F64) X(I64, U64) X(U64, I64)          \
     X(F16, F32) X(F32, F16) X(BF16, F32) X(F32, BF16)
+/* clang-format on */
 
 #define KERNEL(rel, a, b)                                                                          \
     static void rel##_##a##_##b(const struct row *row) {                                           \
-        run_row(row, (struct form){2, {OPDOCK_BOOL, OPDOCK_##a, OPDOCK_##b}, OPDOCK_##rel, false},        \
+        run_row(row, (struct form){2, {OPDOCK_BOOL, OPDOCK_##a, OPDOCK_##b}, OPDOCK_##rel, false}, \
                 compare_vec);                                                                      \
     }
 #define KERNELS(a, b) KERNEL(LT, a, b) KERNEL(LE, a, b) KERNEL(EQ, a, b) KERNEL(NE, a, b)
 PAIRS(KERNELS)
 
 #define ENTRY(a, b)                                                                                \
-    [OPDOCK_##a][OPDOCK_##b] = (row_kernel *const[]){LT_##a##_##b, LE_##a##_##b, EQ_##a##_##b,     \
-                                                     NE_##a##_##b},
+    [OPDOCK_##a][OPDOCK_##b] =                                                                     \
+        (row_kernel *const[]){LT_##a##_##b, LE_##a##_##b, EQ_##a##_##b, NE_##a##_##b},
 static row_kernel *const *const kernels[OPDOCK_TYPE_COUNT][OPDOCK_TYPE_COUNT] = {PAIRS(ENTRY)};
 
 row_kernel *FOR_ISA(compare)(opdock_pointwise *plan) {

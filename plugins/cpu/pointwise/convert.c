@@ -46,8 +46,9 @@ INLINE void convert_halves(char *to, opdock_type to_type, const char *from, opdo
     enum { LANES = VEC_BYTES / 2 };
     const int64_t size = opdock_type_size(to_type);
     for (; count > 0; count -= LANES, from += VEC_BYTES, to += LANES * size) {
-        const vf32 parts[2] = {vec_load_widened(type, from, 2 * count),
-                               vec_load_widened(type, from + VEC_BYTES / 2, 2 * count - VEC_BYTES / 2)};
+        const vf32 parts[2] = {
+            vec_load_widened(type, from, 2 * count),
+            vec_load_widened(type, from + VEC_BYTES / 2, 2 * count - VEC_BYTES / 2)};
         float wide[LANES];
         memcpy(wide, parts, sizeof wide);
         if (count >= LANES)

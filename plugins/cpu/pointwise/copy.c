@@ -8,7 +8,7 @@ INLINE vec copy_vec(const struct source *in, struct form form, int64_t count) {
 
 #define KERNEL(t)                                                                                  \
     static void copy_##t(const struct row *row) {                                                  \
-        run_row(row, (struct form){1, {OPDOCK_##t, OPDOCK_##t}, OPDOCK_COPY, false}, copy_vec);                     \
+        run_row(row, (struct form){1, {OPDOCK_##t, OPDOCK_##t}, OPDOCK_COPY, false}, copy_vec);    \
     }
 KERNEL(U8)
 KERNEL(U16)
@@ -16,7 +16,7 @@ KERNEL(U32)
 KERNEL(U64)
 
 row_kernel *FOR_ISA(copy)(opdock_pointwise *plan) {
-    static row_kernel *const by_size[] = {[1] = copy_U8, [2] = copy_U16, [4] = copy_U32,
-                                          [8] = copy_U64};
+    static row_kernel *const by_size[] = {
+        [1] = copy_U8, [2] = copy_U16, [4] = copy_U32, [8] = copy_U64};
     return by_size[opdock_type_size(plan->as[0])];
 }

@@ -3,15 +3,15 @@
 #include "row.h"
 
 INLINE vf32 lerp_f32(vf32 start, vf32 end, vf32 weight) {
-    vmask near_start = vec_relate(OPDOCK_F32, OPDOCK_LT, (vec)((vu32)weight & INT32_MAX),
-                                  (vec)((vf32){0} + 0.5F));
+    vmask near_start =
+        vec_relate(OPDOCK_F32, OPDOCK_LT, (vec)((vu32)weight & INT32_MAX), (vec)((vf32){0} + 0.5F));
     return vec_fma_f32((vf32)mask_select(4, near_start, (vec)weight, (vec)(-(1 - weight))),
                        end - start, (vf32)mask_select(4, near_start, (vec)start, (vec)end));
 }
 
 INLINE vf64 lerp_f64(vf64 start, vf64 end, vf64 weight) {
-    vmask near_start = vec_relate(OPDOCK_F64, OPDOCK_LT, (vec)((vu64)weight & INT64_MAX),
-                                  (vec)((vf64){0} + 0.5));
+    vmask near_start =
+        vec_relate(OPDOCK_F64, OPDOCK_LT, (vec)((vu64)weight & INT64_MAX), (vec)((vf64){0} + 0.5));
     return vec_fma_f64((vf64)mask_select(8, near_start, (vec)weight, (vec)(-(1 - weight))),
                        end - start, (vf64)mask_select(8, near_start, (vec)start, (vec)end));
 }
@@ -23,7 +23,8 @@ INLINE vf32 alternate(vec halves, int odd) {
 
 INLINE vf32 weights_f32(const struct source *weight, struct form form, int index, int64_t count) {
     if (form.types[3] == OPDOCK_BF16)
-        return alternate(form.last_repeats ? weight->repeated : source_load(weight, 0, count), index);
+        return alternate(form.last_repeats ? weight->repeated : source_load(weight, 0, count),
+                         index);
     if (form.types[3] == OPDOCK_F16 && form.last_repeats)
         return vec_widen_f16(weight->repeated);
     vec weights = form.last_repeats ? weight->repeated
@@ -47,8 +48,10 @@ INLINE vec lerp_bf16(const struct source *in, struct form form, int64_t count) {
                                vec_round_bf16(lerp_in_order(in, form, 1, count)));
     vec start = source_load(&in[0], 0, count);
     vec end = source_load(&in[1], 0, count);
-    vf32 even = lerp_f32(alternate(start, 0), alternate(end, 0), weights_f32(&in[2], form, 0, count));
-    vf32 odd = lerp_f32(alternate(start, 1), alternate(end, 1), weights_f32(&in[2], form, 1, count));
+    vf32 even =
+        lerp_f32(alternate(start, 0), alternate(end, 0), weights_f32(&in[2], form, 0, count));
+    vf32 odd =
+        lerp_f32(alternate(start, 1), alternate(end, 1), weights_f32(&in[2], form, 1, count));
     return (vec)(vec_round_bf16(even) >> 16 | (vec_round_bf16(odd) & 0xffff0000));
 }
 
@@ -76,7 +79,7 @@ INLINE void lerp_row(const struct row *row, opdock_type type, opdock_type weight
 
 #define KERNEL(t, w)                                                                               \
     static void lerp_##t##_##w(const struct row *row) {                                            \
-        lerp_row(row, OPDOCK_##t, OPDOCK_##w); \
+        lerp_row(row, OPDOCK_##t, OPDOCK_##w);                                                     \
     }
 PAIRS(KERNEL)
 

@@ -43,20 +43,23 @@ INLINE vf32 source_load_f32(const struct source *source, opdock_type type, int i
 }
 
 INLINE void sources_advance(struct source *in, struct form form) {
+    const int moving = form.inputs - form.last_repeats;
 #pragma GCC unroll 3
-    for (int i = 0; i < form.inputs - form.last_repeats; i++)
+    for (int i = 0; i < moving; i++)
         in[i].at += in[i].step * (in[i].size / opdock_type_size(form.types[0]));
 }
 
 /* For one cache line of output. */
 INLINE void sources_prefetch(const struct source *in, struct form form, unsigned cold,
                              int64_t ahead) {
+    const int moving = form.inputs - form.last_repeats;
 #pragma GCC unroll 3
-    for (int i = 0; i < form.inputs - form.last_repeats; i++) {
+    for (int i = 0; i < moving; i++) {
         if (!(cold >> (i + 1) & 1))
             continue;
+        const int64_t lines = in[i].size / opdock_type_size(form.types[0]);
 #pragma GCC unroll 8
-        for (int64_t line = 0; line < in[i].size / opdock_type_size(form.types[0]); line++)
+        for (int64_t line = 0; line < lines; line++)
             vec_prefetch(in[i].at + line * LINE_BYTES, ahead);
     }
 }

@@ -15,9 +15,9 @@
 
 enum {
     STAGE_ELEMENTS = 512,
-    SHORT_ROW = 24,            /* below this, staging costs less than a call for each row */
-    SHORTEST_STREAMED = 1024,  /* bytes of output in a row */
-    TASK_GRAIN = LINE_BYTES    /* elements, so that tasks do not share a line of output */
+    SHORT_ROW = 24,           /* below this, staging costs less than a call for each row */
+    SHORTEST_STREAMED = 1024, /* bytes of output in a row */
+    TASK_GRAIN = LINE_BYTES   /* elements, so that tasks do not share a line of output */
 };
 
 struct sweep {
@@ -151,24 +151,23 @@ static void run_task(void *argument, int64_t task) {
     int64_t widest = width;
     bool direct = true;
     struct row row = {.cold = sweep->cold, .ahead = sweep->ahead};
-    struct cursor cursor;
+    struct cursor cursor = {0};
     for (int i = 0; i < operands; i++) {
-        cursor.grids[i] = (struct grid){first_of(sweep->plan, i) + loop->offset[i],
-                                        loop->ndim > 1 ? loop->axes[1].stride[i] : 0,
-                                        loop->axes[0].stride[i]};
+        cursor.grids[i] =
+            (struct grid){first_of(sweep->plan, i) + loop->offset[i],
+                          loop->ndim > 1 ? loop->axes[1].stride[i] : 0, loop->axes[0].stride[i]};
         widest = needs_stage(sweep, i) ? STAGE_ELEMENTS : widest;
         direct &= !needs_stage(sweep, i) && sweep->plan->stored[i] == sweep->plan->as[i];
         row.repeats |= (unsigned)!loop->axes[0].stride[i] << i;
     }
     for (int32_t axis = 0; axis < loop->ndim; axis++) {
-        cursor.index[axis] = 0;
         advance(&cursor, loop, operands, axis, place % loop->axes[axis].length);
         place /= loop->axes[axis].length;
     }
     while (left > 0) {
         if (has_short_rows(loop) && cursor.index[0] == 0 && left >= width) {
-            int64_t rows = least(least(left, STAGE_ELEMENTS) / width,
-                                 loop->axes[1].length - cursor.index[1]);
+            int64_t rows =
+                least(least(left, STAGE_ELEMENTS) / width, loop->axes[1].length - cursor.index[1]);
             run_tile(sweep, cursor.grids, rows, width);
             advance(&cursor, loop, operands, 1, rows);
             left -= rows * width;

@@ -23,7 +23,12 @@
 
 #include <string.h>
 
+/* With a sanitizer's checks in every copy, forced inlining would take many minutes to compile. */
+#if defined(OPDOCK_SANITIZED) || !defined(__OPTIMIZE__)
+#define INLINE static inline
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define JOIN(name, isa) name##_##isa
 #define JOIN_EXPANDED(name, isa) JOIN(name, isa)
 #define FOR_ISA(name) JOIN_EXPANDED(name, ISA)

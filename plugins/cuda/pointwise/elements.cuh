@@ -10,9 +10,7 @@
 
 #define DEVICE __device__ __forceinline__
 
-template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
-    T at[N];
-};
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
 
 /* Any byte but 0 is true. */
 struct Bool {
@@ -48,8 +46,9 @@ struct Place {
 /* What a load of so many bytes fills: whole registers, which the compiler leaves alone until they
  * are used. Given a pack of small elements, it would take each load apart, and wait for it. */
 template <int BYTES>
-using Bits = std::conditional_t<BYTES == 1, uint8_t,
-                                std::conditional_t<BYTES == 2, uint16_t, Pack<uint32_t, (BYTES + 3) / 4>>>;
+using Bits =
+    std::conditional_t<BYTES == 1, uint8_t,
+                       std::conditional_t<BYTES == 2, uint16_t, Pack<uint32_t, (BYTES + 3) / 4>>>;
 
 template <int BYTES> struct Registers {
     Pack<uint32_t, (BYTES + 3) / 4> words;
@@ -128,7 +127,8 @@ template <class T> struct Typed {
 #pragma unroll
                 for (int w = 0; w < WORDS; w++)
                     if (repeats)
-                        pack.words.at[w] = sizeof(T) == 8 ? lone.only.words.at[w % (sizeof lone / 4)] : spread;
+                        pack.words.at[w] =
+                            sizeof(T) == 8 ? lone.only.words.at[w % (sizeof lone / 4)] : spread;
 #pragma unroll
                 for (int i = 0; i < PACK; i++)
                     all.at[p * PACK + i] = value_of(pack.template element<T>(i));

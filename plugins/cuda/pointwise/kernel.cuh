@@ -24,7 +24,8 @@ template <int OPERANDS, class Index, class Axis>
 DEVICE void step_along(char *(&at)[OPERANDS], Index index, const Axis &axis) {
 #pragma unroll
     for (int i = 0; i < OPERANDS; i++)
-        at[i] += static_cast<int64_t>(static_cast<std::make_signed_t<Index>>(index)) * axis.stride[i];
+        at[i] +=
+            static_cast<int64_t>(static_cast<std::make_signed_t<Index>>(index)) * axis.stride[i];
 }
 
 /* Moves to the start of the team's row, and returns which span of it the team has. */
@@ -45,8 +46,8 @@ DEVICE Index find_row(char *(&at)[OPERANDS], Index team, const Work &all) {
     return span;
 }
 
-/* `Op::apply` maps packs of values to a pack of `Op::Out`, whatever their length. `Op::PACKS` is how
- * many 16-byte packs a thread takes: the fewer are in flight, the better the memory's pages are
+/* `Op::apply` maps packs of values to a pack of `Op::Out`, whatever their length. `Op::PACKS` is
+ * how many 16-byte packs a thread takes: the fewer are in flight, the better the memory's pages are
  * used, until a block's start and end no longer hide behind them. */
 template <class Op, int PACK, int PACKS, class... Loaded>
 DEVICE void finish(const work &work, Place out, const Loaded &...inputs) {
@@ -130,6 +131,6 @@ template <class Op, class... Values> kernels general_kernels() {
 template <class Op, class... In> kernels specialised(kernels general) {
     constexpr int WIDEST = std::max({sizeof(typename Op::Out), In::width...});
     general.packed = kernel_of<near_work, Op, 16 / WIDEST, Op::PACKS, In...>();
-    general.strided = kernel_of<near_work, Op, 1, WIDEST < 8 ? 8 : 4, In...>();
+    general.strided = kernel_of < near_work, Op, 1, WIDEST < 8 ? 8 : 4, In... > ();
     return general;
 }

@@ -87,12 +87,12 @@ static opdock_status start(const struct launch *launch, const opdock_job *job, s
     void *arguments[] = {work}; /* the first member, and so the whole */
     cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                    .val = {.programmaticStreamSerializationAllowed = 1}};
-    cudaLaunchConfig_t config = {
-        .gridDim = {(unsigned)blocks, 1, 1},
-        .blockDim = {(unsigned)block, 1, 1},
-        .stream = job->stream,
-        .attrs = &overlap,
-        .numAttrs = job->flags[FLAG_OVERLAP_LAUNCH] && opdock_cuda_of(job)->capability >= 90};
+    cudaLaunchConfig_t config = {.gridDim = {(unsigned)blocks, 1, 1},
+                                 .blockDim = {(unsigned)block, 1, 1},
+                                 .stream = job->stream,
+                                 .attrs = &overlap,
+                                 .numAttrs = job->flags[FLAG_OVERLAP_LAUNCH] &&
+                                             opdock_cuda_of(job)->capability >= 90};
     cudaError_t error = blocks > INT32_MAX
                             ? cudaErrorInvalidConfiguration
                             : cudaLaunchKernelExC(&config, launch->kernel.function, arguments);
@@ -119,7 +119,8 @@ opdock_status launch_run(const struct launch *launch, const opdock_job *job) {
     for (int32_t axis = 0; axis < loop->ndim; axis++) {
         struct near_axis *near = &all.axes[axis];
         for (int i = 0; i < launch->plan.operands; i++)
-            near->stride[i] = (int32_t)loop->axes[axis].stride[i] * (axis ? 1 : launch->kernel.pack);
+            near->stride[i] =
+                (int32_t)loop->axes[axis].stride[i] * (axis ? 1 : launch->kernel.pack);
         if (axis == loop->ndim - 1) /* the outermost index is never divided */
             break;
         uint64_t length = (uint64_t)(axis ? loop->axes[axis].length : launch->spans);

@@ -67,7 +67,8 @@ kernels lerp_kernels(const opdock_pointwise *plan) {
     case OPDOCK_F32: return of_f32(stored);
     default:
         if (stored[1] == OPDOCK_F64 && stored[2] == OPDOCK_F64 && stored[3] == OPDOCK_F64)
-            return specialised<Lerp<double>, Typed<double>, Typed<double>, Typed<double>>(as<double, double>());
+            return specialised<Lerp<double>, Typed<double>, Typed<double>, Typed<double>>(
+                as<double, double>());
         return as<double, double>();
     }
 }

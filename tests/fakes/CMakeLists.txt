@@ -1,0 +1,24 @@
+# Plugins for the tests, which write manifests for them.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+function(add_fake name source)
+  add_library(fake_${name} MODULE ${source})
+  set_target_properties(fake_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name})
+  target_compile_definitions(fake_${name} PRIVATE FAULT="${name}" FAULT_${name})
+  target_link_libraries(fake_${name} PRIVATE opdock_headers)
+endfunction()
+
+add_fake(toy toy.c)
+foreach(fault
+    sound no_entry unresolved_symbol entry_fails entry_declines entry_gives_null
+    other_major newer_minor older_minor zero_size wrong_name
+    no_run twin_impls unknown_op bad_flag_default foreign_op no_infer bad_class
+    no_allocate no_devices open_fails attach_declines
+    run_fails_silently wrong_value writes_past_end writes_between changes_input)
+  add_fake(${fault} faulty.c)
+endforeach()
+
+if(OPDOCK_HAS_CUDA)
+  add_fake(detour detour.c)
+  target_link_libraries(fake_detour PRIVATE CUDA::cudart_static)
+endif()

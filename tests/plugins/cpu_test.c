@@ -1,0 +1,102 @@
+/* The cpu device's threads. */
+#include "support/support.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define LARGE "lerp bf16[517,301] bf16[517,301]+1 f32[301]"
+
+static void *result_of(const opdock_case *made, const opdock_options *options) {
+    set_all(made, OPDOCK_LERP_OUT, 0);
+    assert_ok(opdock_call(device, made->op, made->args, made->count, options));
+    return download(made, OPDOCK_LERP_OUT);
+}
+
+static void *result_with(const opdock_case *made, const char *flags) {
+    return result_of(
+        made, &(opdock_options){.size = sizeof(opdock_options), .scope = scope_of(flags, NULL)});
+}
+
+START_TEST(the_bits_are_the_same_at_any_thread_count) {
+    open_device("flags: {cpu.thread_bytes: 1000}", "cpu");
+    opdock_case *made = make_case(LARGE);
+    const void *alone = result_with(made, "cpu.threads=1");
+    for (int threads = 2; threads < 9; threads++)
+        ck_assert(memcmp(result_with(made, format("cpu.threads=%d", threads)), alone,
+                         made->bytes[OPDOCK_LERP_OUT]) == 0);
+}
+
+static void run_backwards(void *user, int64_t count, opdock_task *task, void *argument) {
+    *(int64_t *)user += count;
+    while (count--)
+        task(argument, count);
+}
+
+START_TEST(the_hosts_pool_runs_large_calls_within_the_flag) {
+    int64_t tasks = 0;
+    opdock_parallel pool = {sizeof pool, 5, &tasks, run_backwards};
+    opdock_options options = {.size = sizeof options, .parallel = &pool};
+    open_device("flags: {cpu.thread_bytes: 1000}", "cpu");
+    opdock_case *made = make_case(LARGE);
+    ck_assert(memcmp(result_of(made, &options), result_with(made, "cpu.threads=1"),
+                     made->bytes[OPDOCK_LERP_OUT]) == 0);
+    ck_assert_int_eq(tasks, 5);
+    options.scope = scope_of("cpu.threads=2", NULL);
+    result_of(made, &options);
+    ck_assert_int_eq(tasks, 5 + 2);
+    result_of(make_case("lerp f32[8] f32[8] 0.5"), &options);
+    ck_assert_int_eq(tasks, 5 + 2);
+}
+
+START_TEST(a_forked_child_runs_serially_instead_of_hanging) {
+    open_device("flags: {cpu.threads: 2}", "cpu");
+    opdock_case *made = make_case(LARGE);
+    const void *parents = result_of(made, NULL);
+    set_all(made, OPDOCK_LERP_OUT, 0);
+    pid_t child = fork();
+    if (child == 0) {
+        signal(SIGALRM, SIG_DFL);
+        alarm(60);
+        _exit(call_case(made, NULL) != OPDOCK_OK ||
+              memcmp(made->tensors[OPDOCK_LERP_OUT].data, parents, made->bytes[OPDOCK_LERP_OUT]) !=
+                  0);
+    }
+    int status = -1;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_eq(status, 0);
+}
+
+START_TEST(the_widest_instruction_set_is_routed) {
+    const char *widest = "cpu/portable";
+#ifdef __x86_64__
+    widest = __builtin_cpu_supports("avx512bw") ? "cpu/avx512"
+             : __builtin_cpu_supports("avx2")   ? "cpu/avx2"
+                                                : widest;
+#endif
+    open_device("", "cpu");
+    ck_assert_str_eq(explained("lt f16[2^20] 1", NULL, "chosen"), widest);
+}
+
+START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {
+    ck_assert_int_eq(command("check --device cpu --flag cpu.threads=2 --flag cpu.thread_bytes=1 "
+                             "--flag cpu.stream_bytes=0 le lerp copy")
+                         .status,
+                     0);
+}
+
+START_TEST(too_much_memory_is_an_error) {
+    void *memory = NULL;
+    open_device("", "cpu");
+    assert_fails(opdock_allocate(device, (size_t)1 << 60, &memory), OPDOCK_ERROR_MEMORY,
+                 "cannot allocate");
+    ck_assert_ptr_null(memory);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, the_bits_are_the_same_at_any_thread_count);
+    tcase_add_test(tests, the_hosts_pool_runs_large_calls_within_the_flag);
+    tcase_add_test(tests, a_forked_child_runs_serially_instead_of_hanging);
+    tcase_add_test(tests, the_widest_instruction_set_is_routed);
+    tcase_add_test(tests, every_listed_case_passes_with_threads_and_streaming_stores);
+    tcase_add_test(tests, too_much_memory_is_an_error);
+}

@@ -130,6 +130,7 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     }
     device->native.capability = 10 * device->properties.major + device->properties.minor;
     device->native.multiprocessors = device->properties.multiProcessorCount;
+    device->native.shared_bytes = (int32_t)device->properties.sharedMemPerMultiprocessor;
     opened->state = device;
     opened->native = &device->native;
     opened->model = device->properties.name;

@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-enum { FLAG_BLOCK_WARPS, FLAG_OVERLAP_LAUNCH };
+enum { FLAG_BLOCK_WARPS, FLAG_OVERLAP_LAUNCH, FLAG_BYTES_IN_FLIGHT };
 
 extern const opdock_driver cuda_driver;
 extern const opdock_impl *const pointwise_impls[];

@@ -10,6 +10,7 @@ typedef struct opdock_cuda {
     int32_t ordinal;
     int32_t capability; /* 90 for compute capability 9.0 */
     int32_t multiprocessors;
+    int32_t shared_bytes; /* of one multiprocessor */
 } opdock_cuda;
 
 static inline const opdock_cuda *opdock_cuda_of(const opdock_job *job) {

@@ -81,6 +81,29 @@ static struct work work_of(const struct launch *launch) {
     return work;
 }
 
+/* Shared memory that a block asks for and never touches, to hold down how many run at once. More
+ * loads than hide the latency only make the memory switch between reading and writing more often.
+ */
+static size_t ballast(const struct launch *launch, const opdock_job *job, int64_t block) {
+    enum { MOST = 48 << 10, RESERVED = 1 << 10, LEAST_BLOCKS = 64 };
+    const opdock_cuda *device = opdock_cuda_of(job);
+    const opdock_pointwise *plan = &launch->plan;
+    int64_t limit = job->flags[FLAG_BYTES_IN_FLIGHT];
+    if (!limit || launch->kernel.pack == 1 ||
+        launch->threads < LEAST_BLOCKS * block * device->multiprocessors)
+        return 0;
+    int64_t loaded = 0;
+    for (int i = 1; i < plan->operands; i++)
+        if (plan->arg[i]->count == plan->arg[0]->count)
+            loaded += block * launch->kernel.packs * launch->kernel.pack *
+                      opdock_type_size(plan->stored[i]);
+    if (!loaded)
+        return 0;
+    int64_t share =
+        device->shared_bytes / ((limit + loaded - 1) / loaded) / RESERVED * RESERVED - RESERVED;
+    return (size_t)(share < 0 ? 0 : share < MOST ? share : MOST);
+}
+
 static opdock_status start(const struct launch *launch, const opdock_job *job, struct work *work) {
     int64_t block = job->flags[FLAG_BLOCK_WARPS] << WARP_LOG2;
     int64_t blocks = (launch->threads + work->tail + block - 1) / block;
@@ -89,6 +112,7 @@ static opdock_status start(const struct launch *launch, const opdock_job *job, s
                                    .val = {.programmaticStreamSerializationAllowed = 1}};
     cudaLaunchConfig_t config = {.gridDim = {(unsigned)blocks, 1, 1},
                                  .blockDim = {(unsigned)block, 1, 1},
+                                 .dynamicSmemBytes = ballast(launch, job, block),
                                  .stream = job->stream,
                                  .attrs = &overlap,
                                  .numAttrs = job->flags[FLAG_OVERLAP_LAUNCH] &&

@@ -57,4 +57,4 @@ int main(void) { return puts(opdock_version()) < 0; }
 C
 read -ra flags < <(PKG_CONFIG_PATH=moved/lib/pkgconfig pkg-config --cflags --libs opdock)
 cc linked.c "${flags[@]}" ${sanitizers:+"-fsanitize=$sanitizers"} -o linked
-expect '^[0-9]+\.[0-9]+\.[0-9]+$' env LD_LIBRARY_PATH=moved/lib ./linked
+expect '^[0-9]+\.[0-9]+\.[0-9]+$' env LD_LIBRARY_PATH="moved/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" ./linked

@@ -44,8 +44,10 @@ void FOR_ISA(ceiling)(const struct ceiling *loop) {
         move_lines_by(loop, 1);
     else if (loop->streams == 2)
         move_lines_by(loop, 2);
-    else
+    else if (loop->streams == 4)
         move_lines_by(loop, 4);
+    else
+        move_lines_by(loop, 8);
     if (loop->stream)
         stream_fence();
 }

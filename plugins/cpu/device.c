@@ -101,17 +101,11 @@ static opdock_status synchronize(void *state, void *stream) {
     return OPDOCK_OK;
 }
 
-static const char *const ceilings[] = {"1 read stream, cached stores",
-                                       "2 read streams, cached stores",
-                                       "4 read streams, cached stores",
-                                       "1 read stream, streaming stores",
-                                       "2 read streams, streaming stores",
-                                       "4 read streams, streaming stores",
-                                       "1 read stream, streaming stores, prefetch",
-                                       "2 read streams, streaming stores, prefetch",
-                                       "4 read streams, streaming stores, prefetch",
-                                       NULL};
-enum { STREAM_CHOICES = 3, CEILING_PREFETCH_BYTES = 2048 };
+#define BY_STREAMS(how)                                                                            \
+    "1 read stream, " how, "2 read streams, " how, "4 read streams, " how, "8 read streams, " how
+static const char *const ceilings[] = {BY_STREAMS("cached stores"), BY_STREAMS("streaming stores"),
+                                       BY_STREAMS("streaming stores, prefetch"), NULL};
+enum { STREAM_CHOICES = 4, CEILING_PREFETCH_BYTES = 1024 };
 
 struct shared_ceiling {
     ceiling_loop *run;

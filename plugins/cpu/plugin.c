@@ -23,15 +23,22 @@ static const opdock_flag prefetch_bytes = {
     .size = sizeof prefetch_bytes,
     .name = "prefetch_bytes",
     .help = "how far ahead such a call prefetches; 0 leaves it to the hardware",
+    .preset = 1024,
     .max = 1 << 16};
+static const opdock_flag read_streams = {
+    .size = sizeof read_streams,
+    .name = "read_streams",
+    .help = "how many places each thread of such a call reads from in turn",
+    .preset = 1,
+    .min = 1,
+    .max = 16};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cpu_driver, NULL};
-    static const opdock_flag *const flags[] = {[FLAG_THREADS] = &threads,
-                                               [FLAG_THREAD_BYTES] = &thread_bytes,
-                                               [FLAG_STREAM_BYTES] = &stream_bytes,
-                                               [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
-                                               NULL};
+    static const opdock_flag *const flags[] = {
+        [FLAG_THREADS] = &threads,           [FLAG_THREAD_BYTES] = &thread_bytes,
+        [FLAG_STREAM_BYTES] = &stream_bytes, [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
+        [FLAG_READ_STREAMS] = &read_streams, NULL};
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,
                                        .name = "cpu",

@@ -4,7 +4,7 @@
 
 #include <opdock/cpu.h>
 
-enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES, FLAG_PREFETCH_BYTES };
+enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES, FLAG_PREFETCH_BYTES, FLAG_READ_STREAMS };
 
 extern const opdock_driver cpu_driver;
 extern const opdock_impl *const pointwise_impls[];
@@ -33,7 +33,7 @@ struct ceiling {
     const char *from;
     char *to;
     int64_t read, written; /* lines */
-    int streams;           /* how many places it reads from at once: 1, 2 or 4 */
+    int streams;           /* how many places it reads from at once: 1, 2, 4 or 8 */
     int64_t ahead;         /* bytes to prefetch by, or 0 */
     bool stream;           /* stores pass the caches */
 };

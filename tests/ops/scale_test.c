@@ -156,7 +156,7 @@ START_TEST(random_views_agree_with_the_reference) {
         assert_like_reference(make_case(spelled), spelled,
                               round % 2 ? NULL
                                         : "cpu.threads=3,cpu.thread_bytes=1,cpu.stream_bytes=0,"
-                                          "cpu.prefetch_bytes=512");
+                                          "cpu.read_streams=3");
         ck_assert_str_eq(explained(spelled, NULL, "scratch_bytes"), "0");
         release_cases();
     }

@@ -84,6 +84,22 @@ START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {
                      0);
 }
 
+static const char *const in_parts[] = {"lt f16[300001]+1 0.5 out=bool[300001]+3",
+                                       "lt f32[700,67] f32[67]",
+                                       "lt f16[37,1088] f32[1088]",
+                                       "lerp f32[5,40001] f32[40001] f32[5,1] out=start",
+                                       "lerp bf16[3,70,128] bf16[70,128] 0.3",
+                                       "copy f64[600,33]:-40,1 out=f64[600,33]+1"};
+
+START_TEST(a_range_may_be_read_in_any_number_of_parts) {
+    for (int streams = 2; streams <= 16; streams += 3)
+        ck_assert_int_eq(command(format("check --device cpu --flag cpu.stream_bytes=0 --flag "
+                                        "cpu.read_streams=%d '%s'",
+                                        streams, in_parts[_i]))
+                             .status,
+                         0);
+}
+
 START_TEST(too_much_memory_is_an_error) {
     void *memory = NULL;
     open_device("", "cpu");
@@ -93,6 +109,7 @@ START_TEST(too_much_memory_is_an_error) {
 }
 
 void add_tests(TCase *tests) {
+    ADD_TABLE(tests, a_range_may_be_read_in_any_number_of_parts, in_parts);
     tcase_add_test(tests, the_bits_are_the_same_at_any_thread_count);
     tcase_add_test(tests, the_hosts_pool_runs_large_calls_within_the_flag);
     tcase_add_test(tests, a_forked_child_runs_serially_instead_of_hanging);

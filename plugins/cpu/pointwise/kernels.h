@@ -12,6 +12,10 @@ struct row {
     unsigned cold;    /* bit i: operand i comes from memory, and is to be prefetched */
     int32_t ahead;    /* by so many bytes */
     bool stream;      /* stores pass the caches; the output starts on a cache line */
+    /* So many further runs, each `gap` bytes after the last, are taken in turn with this one, a
+     * cache line of output at a time. `count` is then a whole number of lines. */
+    int twins;
+    const int64_t *gap;
 };
 
 typedef void row_kernel(const struct row *row);

@@ -64,12 +64,52 @@ INLINE void sources_prefetch(const struct source *in, struct form form, unsigned
     }
 }
 
+INLINE void run_line(char *out, const struct source *at, struct form form, vec_function *compute,
+                     bool stream) {
+    struct source in[OPDOCK_LOOP_OPERANDS - 1];
+#pragma GCC unroll 3
+    for (int i = 0; i < form.inputs; i++)
+        in[i] = at[i];
+#pragma GCC unroll 2
+    for (int part = 0; part < LINE_BYTES / VEC_BYTES; part++, out += VEC_BYTES) {
+        vec_put(out, compute(in, form, VEC_BYTES / opdock_type_size(form.types[0])), stream);
+        sources_advance(in, form);
+    }
+}
+
+/* For a call that does not fit in the caches. Each line is followed by a jump to the next twin, or
+ * from the last back to the first's next line. Returns where the output goes on. */
+INLINE char *run_lines_from_memory(const struct row *row, struct source *in, struct form form,
+                                   vec_function *compute, int64_t lines) {
+    const int moving = form.inputs - form.last_repeats;
+    const int twins = row->twins;
+    const unsigned cold = row->cold;
+    const bool stream = row->stream;
+    int64_t back[OPDOCK_LOOP_OPERANDS] = {LINE_BYTES};
+#pragma GCC unroll 3
+    for (int i = 0; i < moving; i++)
+        back[i + 1] = in[i].step ? LINE_BYTES * in[i].size / opdock_type_size(form.types[0]) : 0;
+    for (int i = 0; twins && i <= moving; i++)
+        back[i] -= twins * row->gap[i];
+    char *out = row->at[0];
+    int turn = twins;
+    for (int64_t left = lines * (twins + 1); left > 0; left--) {
+        if (cold)
+            sources_prefetch(in, form, cold, row->ahead);
+        run_line(out, in, form, compute, stream);
+        const int64_t *jump = turn ? row->gap : back;
+        turn = turn ? turn - 1 : twins;
+        out += jump[0];
+#pragma GCC unroll 3
+        for (int i = 0; i < moving; i++)
+            in[i].at += jump[i + 1];
+    }
+    return out;
+}
+
 INLINE void run_row(const struct row *row, struct form form, vec_function *compute) {
     const int64_t size = opdock_type_size(form.types[0]);
     const int64_t lanes = VEC_BYTES / size;
-    const unsigned cold = row->cold;
-    const int64_t ahead = row->ahead;
-    const bool stream = row->stream;
     vec repeated[OPDOCK_LOOP_OPERANDS - 1];
     struct source in[OPDOCK_LOOP_OPERANDS - 1];
 #pragma GCC unroll 3
@@ -84,20 +124,16 @@ INLINE void run_row(const struct row *row, struct form form, vec_function *compu
     }
     char *out = row->at[0];
     int64_t left = row->count;
-    for (; left >= LINE_BYTES / size; left -= LINE_BYTES / size) {
-        if (cold)
-            sources_prefetch(in, form, cold, ahead);
-#pragma GCC unroll 2
-        for (int part = 0; part < LINE_BYTES / VEC_BYTES; part++, out += VEC_BYTES) {
-            vec_put(out, compute(in, form, lanes), stream);
-            sources_advance(in, form);
-        }
+    if (row->twins || row->stream || row->cold) {
+        out = run_lines_from_memory(row, in, form, compute, left * size / LINE_BYTES);
+        left %= LINE_BYTES / size;
     }
-    for (; left > 0; left -= lanes, out += VEC_BYTES) {
-        int64_t count = left < lanes ? left : lanes;
-        vec_store_part(out, compute(in, form, count), (size_t)(count * size));
+    for (; left >= lanes; left -= lanes, out += VEC_BYTES) {
+        vec_put(out, compute(in, form, lanes), false);
         sources_advance(in, form);
     }
+    if (left > 0)
+        vec_store_part(out, compute(in, form, left), (size_t)(left * size));
 }
 
 #endif

@@ -2,7 +2,10 @@
  *
  * Each thread takes one range of the output. An operand that is adjacent or constant along a row,
  * and of the kernel's type, is read where it lies. Any other passes through a stage on the stack,
- * a few hundred elements at a time, which stays in L1. Short rows are taken several at once. */
+ * a few hundred elements at a time, which stays in L1. Short rows are taken several at once.
+ *
+ * A core's prefetcher runs only so far ahead in one stream, so a large call reads several distant
+ * parts of its range in turn. */
 #include "sweep.h"
 
 #include "move.h"
@@ -17,7 +20,10 @@ enum {
     STAGE_ELEMENTS = 512,
     SHORT_ROW = 24,           /* below this, staging costs less than a call for each row */
     SHORTEST_STREAMED = 1024, /* bytes of output in a row */
-    TASK_GRAIN = LINE_BYTES   /* elements, so that tasks do not share a line of output */
+    SHORTEST_PART = 8192,     /* elements */
+    STAGGER_PERIOD = 512,
+    STAGGER = 3 * LINE_BYTES,
+    TASK_GRAIN = LINE_BYTES /* elements, so that tasks do not share a line of output */
 };
 
 struct sweep {
@@ -25,6 +31,7 @@ struct sweep {
     row_kernel *kernel;
     converter *convert;
     int64_t tasks;
+    int parts; /* to read in turn */
     bool stream;
     unsigned cold;
     int32_t ahead;
@@ -36,28 +43,44 @@ static char *first_of(const opdock_pointwise *plan, int operand) {
     return opdock_is_tensor(arg) ? arg->first : (char *)&plan->bits[operand];
 }
 
-/* Streams from the first cache line on. */
-static void run_streaming(const struct sweep *sweep, struct row *row) {
-    const opdock_pointwise *plan = sweep->plan;
-    int64_t head = (int64_t)(-(uintptr_t)row->at[0] % LINE_BYTES);
-    if (head) {
-        int64_t count = row->count;
-        head /= opdock_type_size(plan->as[0]);
-        row->count = head < count ? head : count;
-        row->stream = false;
-        sweep->kernel(row);
-        for (int i = 0; i < plan->operands; i++)
-            if (!(row->repeats >> i & 1))
-                row->at[i] += row->count * opdock_type_size(plan->as[i]);
-        row->count = count - row->count;
-    }
-    row->stream = true;
-    sweep->kernel(row);
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
 }
 
-static inline void run_kernel(const struct sweep *sweep, struct row *row, bool may_stream) {
-    if (may_stream && sweep->stream)
-        run_streaming(sweep, row);
+/* The row's `count` elements from `first` on, in one of its twins. */
+static struct row piece_of(const opdock_pointwise *plan, const struct row *row, int twin,
+                           int64_t first, int64_t count) {
+    struct row piece = {.count = count, .repeats = row->repeats};
+    for (int i = 0; i < plan->operands; i++) {
+        piece.at[i] = row->at[i] + (twin ? twin * row->gap[i] : 0);
+        piece.at[i] += row->repeats >> i & 1 ? 0 : first * opdock_type_size(plan->as[i]);
+    }
+    return piece;
+}
+
+/* Twins and streaming stores need whole cache lines, so the ends go separately. */
+static void run_in_lines(const struct sweep *sweep, const struct row *row) {
+    const opdock_pointwise *plan = sweep->plan;
+    const int size_log2 = __builtin_ctz((unsigned)opdock_type_size(plan->as[0]));
+    int64_t head = least((int64_t)(-(uintptr_t)row->at[0] % LINE_BYTES) >> size_log2, row->count);
+    int64_t tail = (row->count - head) & ((LINE_BYTES >> size_log2) - 1);
+    for (int twin = 0; (head || tail) && twin <= row->twins; twin++) {
+        const struct row ends[] = {piece_of(plan, row, twin, 0, head),
+                                   piece_of(plan, row, twin, row->count - tail, tail)};
+        sweep->kernel(&ends[0]);
+        sweep->kernel(&ends[1]);
+    }
+    struct row body = *row;
+    for (int i = 0; head && i < plan->operands; i++)
+        body.at[i] += row->repeats >> i & 1 ? 0 : head * opdock_type_size(plan->as[i]);
+    body.count -= head + tail;
+    body.stream = sweep->stream;
+    sweep->kernel(&body);
+}
+
+static inline void run_kernel(const struct sweep *sweep, const struct row *row, bool may_stream) {
+    if (row->twins || (may_stream && sweep->stream))
+        run_in_lines(sweep, row);
     else
         sweep->kernel(row);
 }
@@ -112,10 +135,6 @@ static bool has_short_rows(const opdock_loop *loop) {
     return loop->ndim > 1 && loop->axes[0].length < SHORT_ROW;
 }
 
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 /* A place in the loop. */
 struct cursor {
     int64_t index[OPDOCK_MAX_RANK];
@@ -139,6 +158,59 @@ static void advance(struct cursor *cursor, const opdock_loop *loop, int operands
 static int64_t task_start(const struct sweep *sweep, int64_t task) {
     int64_t count = sweep->loop.count;
     return task == sweep->tasks ? count : count / sweep->tasks * task / TASK_GRAIN * TASK_GRAIN;
+}
+
+/* The rest of a row (axis 0) or of several rows (axis 1), as parts of so many steps each. */
+struct cut {
+    int32_t axis;
+    int64_t parts, steps;
+};
+
+/* Parts share the elements that repeat, and their alignment to a cache line. */
+static struct cut cut_rows(const struct sweep *sweep, const struct cursor *cursor, int64_t left) {
+    const opdock_axis *axes = sweep->loop.axes;
+    struct cut cut = {1, sweep->parts, 0};
+    if (sweep->loop.ndim == 1 || cursor->index[0])
+        return cut;
+    for (int i = 0; i < sweep->plan->operands; i++)
+        if (!axes[0].stride[i] && axes[1].stride[i])
+            return cut;
+    cut.steps = least(axes[1].length - cursor->index[1], left / axes[0].length) / cut.parts;
+    cut.steps -= axes[1].stride[0] % LINE_BYTES ? cut.steps % LINE_BYTES : 0;
+    return cut;
+}
+
+/* Parts a whole number of pages apart would compete for one set of the cache, and each load would
+ * wait for the store before it, so they are staggered. */
+static struct cut cut_row(const struct sweep *sweep, int64_t columns) {
+    if (sweep->parts == 1 || columns < 2 * (int64_t)SHORTEST_PART)
+        return (struct cut){0, 1, columns};
+    int64_t parts = least(sweep->parts, columns / SHORTEST_PART);
+    return (struct cut){0, parts, columns / parts / STAGGER_PERIOD * STAGGER_PERIOD - STAGGER};
+}
+
+/* For operands that need no stage. Returns how many elements it did. */
+static int64_t run_direct(const struct sweep *sweep, struct cursor *cursor, struct row row,
+                          int64_t left) {
+    const opdock_loop *loop = &sweep->loop;
+    const int operands = sweep->plan->operands;
+    struct cut cut = cut_rows(sweep, cursor, left);
+    if (!cut.steps)
+        cut = cut_row(sweep, least(left, loop->axes[0].length - cursor->index[0]));
+    int64_t gap[OPDOCK_LOOP_OPERANDS];
+    for (int i = 0; i < operands; i++)
+        gap[i] = cut.steps * loop->axes[cut.axis].stride[i];
+    row.gap = gap;
+    row.twins = (int)cut.parts - 1;
+    row.count = cut.axis ? loop->axes[0].length : cut.steps;
+    const int64_t rows = cut.axis ? cut.steps : 1;
+    for (int64_t r = 0; r < rows; r++) {
+        for (int i = 0; i < operands; i++)
+            row.at[i] = cursor->grids[i].at + r * cursor->grids[i].row_stride;
+        run_kernel(sweep, &row, true);
+    }
+    advance(cursor, loop, operands, cut.axis, cut.steps * cut.parts);
+    return rows * row.count * cut.parts;
 }
 
 static void run_task(void *argument, int64_t task) {
@@ -171,15 +243,11 @@ static void run_task(void *argument, int64_t task) {
             run_tile(sweep, cursor.grids, rows, width);
             advance(&cursor, loop, operands, 1, rows);
             left -= rows * width;
+        } else if (direct) {
+            left -= run_direct(sweep, &cursor, row, left);
         } else {
             int64_t columns = least(least(left, widest), width - cursor.index[0]);
-            row.count = columns;
-            for (int i = 0; i < operands; i++)
-                row.at[i] = cursor.grids[i].at;
-            if (direct)
-                run_kernel(sweep, &row, true);
-            else
-                run_tile(sweep, cursor.grids, 1, columns);
+            run_tile(sweep, cursor.grids, 1, columns);
             advance(&cursor, loop, operands, 0, columns);
             left -= columns;
         }
@@ -208,6 +276,9 @@ static void prepare(struct sweep *sweep, const opdock_job *job, const opdock_poi
     bool large = distinct >= job->flags[FLAG_STREAM_BYTES];
     sweep->ahead = (int32_t)job->flags[FLAG_PREFETCH_BYTES];
     sweep->cold = large && sweep->ahead ? cold : 0;
+    int64_t inputs = __builtin_popcount(cold >> 1);
+    sweep->parts =
+        large && inputs ? (int)((job->flags[FLAG_READ_STREAMS] + inputs - 1) / inputs) : 1;
     /* In place, the line to be written has just been read into the cache. */
     sweep->stream = large && !in_place && run * opdock_type_size(out->type) >= SHORTEST_STREAMED;
 }

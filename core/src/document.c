@@ -23,12 +23,19 @@ struct anchor {
 
 struct reader {
     struct arena *arena;
-    const char *path;
+    const char *path, *text;
     yaml_parser_t parser;
     yaml_event_t event;
     struct anchor *anchors;
     size_t anchor_count;
 };
+
+/* Causes that an editor does not show, and that libyaml does not name. */
+static const char *unseen_cause(const char *text) {
+    return strstr(text, "\xc2\xa0") ? "; the file holds a no-break space"
+           : strchr(text, '\t')     ? "; the file holds a tab, and YAML indents with spaces"
+                                    : "";
+}
 
 static opdock_status advance(struct reader *reader) {
     const yaml_parser_t *parser = &reader->parser;
@@ -40,9 +47,9 @@ static opdock_status advance(struct reader *reader) {
     if (parser->error == YAML_READER_ERROR)
         return FAIL(OPDOCK_ERROR_CONFIG, "%s: byte %zu: %s; save the file as UTF-8", reader->path,
                     parser->problem_offset, parser->problem);
-    return FAIL(OPDOCK_ERROR_CONFIG, "%s:%zu:%zu: %s %s", reader->path,
+    return FAIL(OPDOCK_ERROR_CONFIG, "%s:%zu:%zu: %s %s%s", reader->path,
                 parser->problem_mark.line + 1, parser->problem_mark.column + 1, parser->problem,
-                parser->context ? parser->context : "here");
+                parser->context ? parser->context : "here", unseen_cause(reader->text));
 }
 
 /* The array doubles whenever the count reaches a power of two. */
@@ -223,6 +230,8 @@ opdock_status document_read(struct arena *arena, const char *path, const struct 
     } else if (length > MAX_FILE_BYTES) {
         status = FAIL(OPDOCK_ERROR_CONFIG, "%s: larger than %d MiB", path, MAX_FILE_BYTES >> 20);
     } else {
+        bytes[length] = '\0';
+        reader.text = (const char *)bytes;
         yaml_parser_set_input_string(&reader.parser, bytes, length);
         status = read_stream(&reader, root);
     }

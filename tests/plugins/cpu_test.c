@@ -84,7 +84,12 @@ START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {
                      0);
 }
 
-static const char *const in_parts[] = {"lt f16[300001]+1 0.5 out=bool[300001]+3",
+static const char *const in_parts[] = {"lt f16[70,1088] f16[1088]",
+                                       "ge bf16[70,1088] bf16[1088]",
+                                       "le bf16[600,200] bf16[200]",
+                                       "ne f16[200] f16[600,200]",
+                                       "gt f16[70,1088] f16[1088]",
+                                       "lt f16[300001]+1 0.5 out=bool[300001]+3",
                                        "lt f32[700,67] f32[67]",
                                        "lt f16[37,1088] f32[1088]",
                                        "lerp f32[5,40001] f32[40001] f32[5,1] out=start",

@@ -4,12 +4,20 @@
 
 /* Keys order as the values do, with -0 equal to 0 and NaNs past both infinities. Where a <= b,
  * a NaN on either side leaves a below -inf or b above inf. */
-INLINE vmask relate_patterns(opdock_type type, opdock_pointwise_op relation, vec a, vec b) {
-    const vi16 least_nan = (vi16){0} + (int16_t)(type == OPDOCK_F16 ? 0x7c01 : 0x7f81);
+INLINE vmask relate_patterns(struct form form, opdock_pointwise_op relation, vec a, vec b) {
+    const vi16 nan = (vi16){0} + (int16_t)(form.types[1] == OPDOCK_F16 ? 0x7c01 : 0x7f81);
     a = vec_half_keys(a);
     b = vec_half_keys(b);
+    /* A held side's NaN becomes a key that fails, once for all its rows. */
+    if (form.held == 1)
+        a = mask_select(2, vec_relate(OPDOCK_I16, OPDOCK_LT, (vec)-nan, a), a,
+                        (vec)((vi16){0} + INT16_MAX));
+    if (form.held == 2)
+        b = mask_select(2, vec_relate(OPDOCK_I16, OPDOCK_LT, b, (vec)nan), b,
+                        (vec)((vi16){0} + INT16_MIN));
     vmask holds = vec_relate(OPDOCK_I16, relation, a, b);
-    return mask_where_below(mask_where_below(holds, (vec)-least_nan, a), b, (vec)least_nan);
+    holds = form.held == 1 ? holds : mask_where_below(holds, (vec)-nan, a);
+    return form.held == 2 ? holds : mask_where_below(holds, b, (vec)nan);
 }
 
 /* A negative i64 lies below every u64; the others compare as u64. */
@@ -42,7 +50,7 @@ INLINE vmask relate(const struct source *in, struct form form, int index, int64_
     if (left == OPDOCK_BOOL)
         return vec_relate(OPDOCK_U8, relation, canonical_bools(a), canonical_bools(b));
     if (opdock_is_half(left))
-        return relate_patterns(left, relation, a, b);
+        return relate_patterns(form, relation, a, b);
     return vec_relate(left, relation, a, b);
 }
 
@@ -76,6 +84,44 @@ INLINE vec compare_vec(const struct source *in, struct form form, int64_t count)
     return mask_bools(form.relation == OPDOCK_NE ? ~mask : mask);
 }
 
+/* Rows of halves against one row that they share. A line of that one is held in registers while
+ * the twins take their turns, so its keys are made once for all of them. */
+INLINE void compare_with_held(const struct row *row, struct form form, int held) {
+    const struct row kept = *row; /* stores cannot change a copy */
+    const int own = 3 - held;
+    const int64_t out_gap = kept.gap[0];
+    const int64_t own_gap = kept.gap[own];
+    form.held = held;
+    for (int64_t at = 0; at < kept.count; at += LINE_BYTES) {
+        vec line[2 * LINE_BYTES / VEC_BYTES];
+        memcpy(line, kept.at[held] + 2 * at, sizeof line);
+        struct source in[2];
+        in[held - 1] = (struct source){.at = (const char *)line, .size = 2, .step = VEC_BYTES};
+        for (int twin = 0; twin <= kept.twins; twin++) {
+            const char *from = kept.at[own] + 2 * at + twin * own_gap;
+            in[own - 1] = (struct source){.at = from, .size = 2, .step = VEC_BYTES};
+            if (kept.cold) {
+                vec_prefetch(from, kept.ahead);
+                vec_prefetch(from + LINE_BYTES, kept.ahead);
+            }
+            run_line(kept.at[0] + at + twin * out_gap, in, form, compare_vec, kept.stream);
+        }
+    }
+}
+
+INLINE void compare_row(const struct row *row, opdock_type left, opdock_type right,
+                        opdock_pointwise_op relation) {
+    const struct form form = {
+        .inputs = 2, .types = {OPDOCK_BOOL, left, right}, .relation = relation};
+    bool may_hold = left == right && opdock_is_half(left) && row->twins && !row->repeats;
+    if (may_hold && !row->gap[2])
+        compare_with_held(row, form, 2);
+    else if (may_hold && !row->gap[1])
+        compare_with_held(row, form, 1);
+    else
+        run_row(row, form, compare_vec);
+}
+
 /* clang-format off */
 #define PAIRS(X)                                                                                   \
     X(BOOL, BOOL) X(I8, I8) X(I16, I16) X(I32, I32) X(I64, I64) X(U8, U8) X(U16, U16) X(U32, U32)  \
@@ -85,8 +131,7 @@ INLINE vec compare_vec(const struct source *in, struct form form, int64_t count)
 
 #define KERNEL(rel, a, b)                                                                          \
     static void rel##_##a##_##b(const struct row *row) {                                           \
-        run_row(row, (struct form){2, {OPDOCK_BOOL, OPDOCK_##a, OPDOCK_##b}, OPDOCK_##rel, false}, \
-                compare_vec);                                                                      \
+        compare_row(row, OPDOCK_##a, OPDOCK_##b, OPDOCK_##rel);                                    \
     }
 #define KERNELS(a, b) KERNEL(LT, a, b) KERNEL(LE, a, b) KERNEL(EQ, a, b) KERNEL(NE, a, b)
 PAIRS(KERNELS)

@@ -70,9 +70,9 @@ INLINE vec lerp_vec(const struct source *in, struct form form, int64_t count) {
 
 INLINE void lerp_row(const struct row *row, opdock_type type, opdock_type weight) {
     if (row->repeats >> 3 & 1)
-        run_row(row, (struct form){3, {type, type, type, weight}, OPDOCK_LERP, true}, lerp_vec);
+        run_row(row, (struct form){3, {type, type, type, weight}, OPDOCK_LERP, true, 0}, lerp_vec);
     else
-        run_row(row, (struct form){3, {type, type, type, weight}, OPDOCK_LERP, false}, lerp_vec);
+        run_row(row, (struct form){3, {type, type, type, weight}, OPDOCK_LERP, false, 0}, lerp_vec);
 }
 
 #define PAIRS(X) X(F16, F16) X(F16, F32) X(BF16, BF16) X(BF16, F32) X(F32, F32) X(F64, F64)

@@ -22,6 +22,7 @@ struct form {
     opdock_type types[OPDOCK_LOOP_OPERANDS];
     opdock_pointwise_op relation;
     bool last_repeats; /* known beforehand, so that work on the last input leaves the loop */
+    int held;          /* the operand that stays in registers for several rows, or 0 */
 };
 
 /* Computes one vector of output, of which `count` elements are wanted. */

@@ -21,6 +21,7 @@ enum {
     SHORT_ROW = 24,           /* below this, staging costs less than a call for each row */
     SHORTEST_STREAMED = 1024, /* bytes of output in a row */
     SHORTEST_PART = 8192,     /* elements */
+    SHARING_PARTS = 8,        /* rows that take turns against a row that they share */
     STAGGER_PERIOD = 512,
     STAGGER = 3 * LINE_BYTES,
     TASK_GRAIN = LINE_BYTES /* elements, so that tasks do not share a line of output */
@@ -279,6 +280,10 @@ static void prepare(struct sweep *sweep, const opdock_job *job, const opdock_poi
     int64_t inputs = __builtin_popcount(cold >> 1);
     sweep->parts =
         large && inputs ? (int)((job->flags[FLAG_READ_STREAMS] + inputs - 1) / inputs) : 1;
+    const opdock_axis *axes = sweep->loop.axes;
+    for (int i = 1; large && sweep->loop.ndim > 1 && inputs == 1 && i < plan->operands; i++)
+        if (axes[0].stride[i] && !axes[1].stride[i] && sweep->parts < SHARING_PARTS)
+            sweep->parts = SHARING_PARTS;
     /* In place, the line to be written has just been read into the cache. */
     sweep->stream = large && !in_place && run * opdock_type_size(out->type) >= SHORTEST_STREAMED;
 }

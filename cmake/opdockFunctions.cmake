@@ -14,7 +14,8 @@ function(opdock_add_plugin name manifest)
   add_library(${target} MODULE ${ARGN})
   target_link_libraries(${target} PRIVATE opdock::sdk)
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
-  # Whatever the umask, since opdock refuses a world-writable manifest.
+  # Whatever the umask, since opdock refuses what is world-writable.
+  add_custom_command(TARGET ${target} POST_BUILD COMMAND chmod o-w $<TARGET_FILE:${target}>)
   configure_file(${manifest} ${folder}/${name}.yaml @ONLY NO_SOURCE_PERMISSIONS)
   install(TARGETS ${target} LIBRARY DESTINATION lib/opdock/plugins)
   install(FILES ${folder}/${name}.yaml DESTINATION lib/opdock/plugins)

@@ -6,6 +6,7 @@ function(add_fake name source)
   set_target_properties(fake_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name})
   target_compile_definitions(fake_${name} PRIVATE FAULT="${name}" FAULT_${name})
   target_link_libraries(fake_${name} PRIVATE opdock_headers)
+  add_custom_command(TARGET fake_${name} POST_BUILD COMMAND chmod o-w $<TARGET_FILE:fake_${name}>)
 endfunction()
 
 add_fake(toy toy.c)

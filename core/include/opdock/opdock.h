@@ -13,7 +13,7 @@ typedef struct opdock_device opdock_device; /* owned by its context */
 typedef struct opdock_op opdock_op;         /* owned by its context */
 typedef struct opdock_scope opdock_scope;
 
-/* The message of this thread's last failure, valid until its next. */
+/* The message of this thread's last failure, valid until its next call into opdock. */
 OPDOCK_EXPORT const char *opdock_last_error(void);
 /* The library's release, such as "0.1.0". */
 OPDOCK_EXPORT const char *opdock_version(void);

@@ -31,7 +31,7 @@ static const opdock_flag read_streams = {
     .help = "how many places each thread of such a call reads from in turn",
     .preset = 1,
     .min = 1,
-    .max = 16};
+    .max = MAX_PARTS};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cpu_driver, NULL};

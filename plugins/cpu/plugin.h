@@ -4,6 +4,7 @@
 
 #include <opdock/cpu.h>
 
+enum { MAX_PARTS = 16 }; /* of its range that a thread reads in turn */
 enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES, FLAG_PREFETCH_BYTES, FLAG_READ_STREAMS };
 
 extern const opdock_driver cpu_driver;

@@ -84,7 +84,11 @@ START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {
                      0);
 }
 
-static const char *const in_parts[] = {"lt f16[70,1088] f16[1088]",
+static const char *const in_parts[] = {"lerp bf16[70,1088] bf16[70,1] bf16[70,1]",
+                                       "lerp f16[600,200] f16[600,200] f32[600,1]",
+                                       "le i32[600,1] i32[600,200]",
+                                       "copy u16[70,1] out=u16[70,1088]",
+                                       "lt f16[70,1088] f16[1088]",
                                        "ge bf16[70,1088] bf16[1088]",
                                        "le bf16[600,200] bf16[200]",
                                        "ne f16[200] f16[600,200]",

@@ -69,7 +69,7 @@ INLINE vec lerp_vec(const struct source *in, struct form form, int64_t count) {
 }
 
 INLINE void lerp_row(const struct row *row, opdock_type type, opdock_type weight) {
-    if (row->repeats >> 3 & 1)
+    if ((row->repeats >> 3 & 1) && !(row->twins && row->gap[3]))
         run_row(row, (struct form){3, {type, type, type, weight}, OPDOCK_LERP, true, 0}, lerp_vec);
     else
         run_row(row, (struct form){3, {type, type, type, weight}, OPDOCK_LERP, false, 0}, lerp_vec);

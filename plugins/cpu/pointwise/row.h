@@ -86,19 +86,29 @@ INLINE char *run_lines_from_memory(const struct row *row, struct source *in, str
     const int twins = row->twins;
     const unsigned cold = row->cold;
     const bool stream = row->stream;
-    int64_t back[OPDOCK_LOOP_OPERANDS] = {LINE_BYTES};
+    vec repeated[OPDOCK_LOOP_OPERANDS - 1][MAX_PARTS]; /* each twin may repeat its own element */
+    int64_t onward[OPDOCK_LOOP_OPERANDS] = {twins ? row->gap[0] : 0};
+    int64_t back[OPDOCK_LOOP_OPERANDS] = {LINE_BYTES - twins * onward[0]};
 #pragma GCC unroll 3
-    for (int i = 0; i < moving; i++)
-        back[i + 1] = in[i].step ? LINE_BYTES * in[i].size / opdock_type_size(form.types[0]) : 0;
-    for (int i = 0; twins && i <= moving; i++)
-        back[i] -= twins * row->gap[i];
+    for (int i = 0; i < moving; i++) {
+        onward[i + 1] = twins ? row->gap[i + 1] : 0;
+        if (!in[i].step && onward[i + 1]) {
+            for (int twin = 0; twin <= twins; twin++)
+                repeated[i][twin] =
+                    vec_splat(row->at[i + 1] + twin * onward[i + 1], (int)in[i].size);
+            in[i].at = (const char *)repeated[i];
+            onward[i + 1] = VEC_BYTES;
+        }
+        int64_t line = LINE_BYTES * in[i].size / opdock_type_size(form.types[0]);
+        back[i + 1] = (in[i].step ? line : 0) - twins * onward[i + 1];
+    }
     char *out = row->at[0];
     int turn = twins;
     for (int64_t left = lines * (twins + 1); left > 0; left--) {
         if (cold)
             sources_prefetch(in, form, cold, row->ahead);
         run_line(out, in, form, compute, stream);
-        const int64_t *jump = turn ? row->gap : back;
+        const int64_t *jump = turn ? onward : back;
         turn = turn ? turn - 1 : twins;
         out += jump[0];
 #pragma GCC unroll 3
@@ -128,6 +138,8 @@ INLINE void run_row(const struct row *row, struct form form, vec_function *compu
     if (row->twins || row->stream || row->cold) {
         out = run_lines_from_memory(row, in, form, compute, left * size / LINE_BYTES);
         left %= LINE_BYTES / size;
+        if (row->twins)
+            return;
     }
     for (; left >= lanes; left -= lanes, out += VEC_BYTES) {
         vec_put(out, compute(in, form, lanes), false);

@@ -167,15 +167,12 @@ struct cut {
     int64_t parts, steps;
 };
 
-/* Parts share the elements that repeat, and their alignment to a cache line. */
+/* Parts of the output must be aligned alike. */
 static struct cut cut_rows(const struct sweep *sweep, const struct cursor *cursor, int64_t left) {
     const opdock_axis *axes = sweep->loop.axes;
     struct cut cut = {1, sweep->parts, 0};
     if (sweep->loop.ndim == 1 || cursor->index[0])
         return cut;
-    for (int i = 0; i < sweep->plan->operands; i++)
-        if (!axes[0].stride[i] && axes[1].stride[i])
-            return cut;
     cut.steps = least(axes[1].length - cursor->index[1], left / axes[0].length) / cut.parts;
     cut.steps -= axes[1].stride[0] % LINE_BYTES ? cut.steps % LINE_BYTES : 0;
     return cut;

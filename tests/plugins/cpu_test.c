@@ -84,7 +84,9 @@ START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {
                      0);
 }
 
-static const char *const in_parts[] = {"lerp bf16[70,1088] bf16[70,1] bf16[70,1]",
+static const char *const in_parts[] = {"ge f16[300001] -1",
+                                       "lt bf16[9,4100] bf16[9,1]",
+                                       "lerp bf16[70,1088] bf16[70,1] bf16[70,1]",
                                        "lerp f16[600,200] f16[600,200] f32[600,1]",
                                        "le i32[600,1] i32[600,200]",
                                        "copy u16[70,1] out=u16[70,1088]",

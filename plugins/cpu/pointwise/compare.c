@@ -84,17 +84,21 @@ INLINE vec compare_vec(const struct source *in, struct form form, int64_t count)
     return mask_bools(form.relation == OPDOCK_NE ? ~mask : mask);
 }
 
-/* Rows of halves against one row that they share. A line of that one is held in registers while
- * the twins take their turns, so its keys are made once for all of them. */
-INLINE void compare_with_held(const struct row *row, struct form form, int held) {
+/* Whole lines of halves against a row that the twins share, or against one `constant` element. A
+ * line of that side is held in registers, so its keys are made once for many. */
+INLINE void compare_with_held(const struct row *row, struct form form, int held, bool constant) {
     const struct row kept = *row; /* stores cannot change a copy */
     const int own = 3 - held;
-    const int64_t out_gap = kept.gap[0];
-    const int64_t own_gap = kept.gap[own];
+    const int64_t out_gap = kept.twins ? kept.gap[0] : 0;
+    const int64_t own_gap = kept.twins ? kept.gap[own] : 0;
+    const vec element = constant ? vec_splat(kept.at[held], 2) : (vec){0};
     form.held = held;
     for (int64_t at = 0; at < kept.count; at += LINE_BYTES) {
         vec line[2 * LINE_BYTES / VEC_BYTES];
-        memcpy(line, kept.at[held] + 2 * at, sizeof line);
+        for (int i = 0; i < 2 * LINE_BYTES / VEC_BYTES; i++)
+            line[i] = element;
+        if (!constant)
+            memcpy(line, kept.at[held] + 2 * at, sizeof line);
         struct source in[2];
         in[held - 1] = (struct source){.at = (const char *)line, .size = 2, .step = VEC_BYTES};
         for (int twin = 0; twin <= kept.twins; twin++) {
@@ -113,11 +117,15 @@ INLINE void compare_row(const struct row *row, opdock_type left, opdock_type rig
                         opdock_pointwise_op relation) {
     const struct form form = {
         .inputs = 2, .types = {OPDOCK_BOOL, left, right}, .relation = relation};
-    bool may_hold = left == right && opdock_is_half(left) && row->twins && !row->repeats;
-    if (may_hold && !row->gap[2])
-        compare_with_held(row, form, 2);
-    else if (may_hold && !row->gap[1])
-        compare_with_held(row, form, 1);
+    bool may_hold = left == right && opdock_is_half(left) && (row->twins || row->stream);
+    if (may_hold && row->repeats == 1U << 2 && (!row->twins || !row->gap[2]))
+        compare_with_held(row, form, 2, true);
+    else if (may_hold && row->repeats == 1U << 1 && (!row->twins || !row->gap[1]))
+        compare_with_held(row, form, 1, true);
+    else if (may_hold && !row->repeats && row->twins && !row->gap[2])
+        compare_with_held(row, form, 2, false);
+    else if (may_hold && !row->repeats && row->twins && !row->gap[1])
+        compare_with_held(row, form, 1, false);
     else
         run_row(row, form, compare_vec);
 }

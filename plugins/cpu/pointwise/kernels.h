@@ -11,7 +11,7 @@ struct row {
     unsigned repeats; /* bit i: operand i is one element, for the whole row */
     unsigned cold;    /* bit i: operand i comes from memory, and is to be prefetched */
     int32_t ahead;    /* by so many bytes */
-    bool stream;      /* stores pass the caches; the output starts on a cache line */
+    bool stream;      /* stores pass the caches; the output is whole cache lines */
     /* So many further runs, each `gap` bytes after the last, are taken in turn with this one, a
      * cache line of output at a time. `count` is then a whole number of lines. */
     int twins;

@@ -81,12 +81,12 @@ INLINE void run_line(char *out, const struct source *at, struct form form, vec_f
 /* For a call that does not fit in the caches. Each line is followed by a jump to the next twin, or
  * from the last back to the first's next line. Returns where the output goes on. */
 INLINE char *run_lines_from_memory(const struct row *row, struct source *in, struct form form,
-                                   vec_function *compute, int64_t lines) {
+                                   vec_function *compute, int64_t lines,
+                                   vec (*repeated)[MAX_PARTS]) {
     const int moving = form.inputs - form.last_repeats;
     const int twins = row->twins;
     const unsigned cold = row->cold;
     const bool stream = row->stream;
-    vec repeated[OPDOCK_LOOP_OPERANDS - 1][MAX_PARTS]; /* each twin may repeat its own element */
     int64_t onward[OPDOCK_LOOP_OPERANDS] = {twins ? row->gap[0] : 0};
     int64_t back[OPDOCK_LOOP_OPERANDS] = {LINE_BYTES - twins * onward[0]};
 #pragma GCC unroll 3
@@ -121,22 +121,22 @@ INLINE char *run_lines_from_memory(const struct row *row, struct source *in, str
 INLINE void run_row(const struct row *row, struct form form, vec_function *compute) {
     const int64_t size = opdock_type_size(form.types[0]);
     const int64_t lanes = VEC_BYTES / size;
-    vec repeated[OPDOCK_LOOP_OPERANDS - 1];
+    vec repeated[OPDOCK_LOOP_OPERANDS - 1][MAX_PARTS]; /* each twin may repeat its own element */
     struct source in[OPDOCK_LOOP_OPERANDS - 1];
 #pragma GCC unroll 3
     for (int i = 0; i < form.inputs; i++) {
         in[i] = (struct source){
             .at = row->at[i + 1], .size = opdock_type_size(form.types[i + 1]), .step = VEC_BYTES};
         if (row->repeats >> (i + 1) & 1) {
-            in[i].repeated = repeated[i] = vec_splat(in[i].at, (int)in[i].size);
-            in[i].at = (const char *)&repeated[i];
+            in[i].repeated = repeated[i][0] = vec_splat(in[i].at, (int)in[i].size);
+            in[i].at = (const char *)repeated[i];
             in[i].step = 0;
         }
     }
     char *out = row->at[0];
     int64_t left = row->count;
     if (row->twins || row->stream || row->cold) {
-        out = run_lines_from_memory(row, in, form, compute, left * size / LINE_BYTES);
+        out = run_lines_from_memory(row, in, form, compute, left * size / LINE_BYTES, repeated);
         left %= LINE_BYTES / size;
         if (row->twins)
             return;

@@ -236,8 +236,9 @@ static void run_task(void *argument, int64_t task) {
     }
     while (left > 0) {
         if (has_short_rows(loop) && cursor.index[0] == 0 && left >= width) {
-            int64_t rows =
-                least(least(left, STAGE_ELEMENTS) / width, loop->axes[1].length - cursor.index[1]);
+            /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): an empty call never runs */
+            int64_t rows = least(left, STAGE_ELEMENTS) / width;
+            rows = least(rows, loop->axes[1].length - cursor.index[1]);
             run_tile(sweep, cursor.grids, rows, width);
             advance(&cursor, loop, operands, 1, rows);
             left -= rows * width;

@@ -5,6 +5,8 @@
 #include <opdock/plugin.h>
 
 extern const opdock_op_def op_lt, op_le, op_gt, op_ge, op_eq, op_ne, op_lerp, op_copy;
+extern const opdock_op_def op_topk, op_partition, op_argpartition, op_sort, op_argsort;
+extern const opdock_op_def op_moe_route;
 
 const opdock_plugin *opdock_builtin_entry(void);
 

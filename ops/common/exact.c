@@ -2,7 +2,6 @@
 
 #include <opdock/sdk/loop.h>
 
-#include <fenv.h>
 #include <float.h>
 #include <math.h>
 
@@ -97,11 +96,16 @@ void exact_write(const opdock_arg *tensor, int64_t index, long double value) {
         *(uint16_t *)at = encode_half(value, format_of(OPDOCK_BF16));
 }
 
-opdock_status exact_run(const opdock_job *job,
-                        void (*element)(const opdock_job *job, int64_t index), int64_t count) {
+fenv_t exact_enter(void) {
     fenv_t hosts;
     fegetenv(&hosts);
     fesetenv(FE_DFL_ENV);
+    return hosts;
+}
+
+opdock_status exact_run(const opdock_job *job,
+                        void (*element)(const opdock_job *job, int64_t index), int64_t count) {
+    const fenv_t hosts = exact_enter();
     for (int64_t index = 0; index < count; index++)
         element(job, index);
     fesetenv(&hosts);

@@ -5,13 +5,17 @@
 
 #include <opdock/plugin.h>
 
+#include <fenv.h>
+
 /* A number's value, or the tensor's element that lands on the `index`th of `frame`. */
 long double exact_read(const opdock_arg *arg, const opdock_arg *frame, int64_t index);
 /* The nearest value of a floating type, ties to even. */
 long double exact_round(long double value, opdock_type type);
 /* Rounds to the tensor's floating type, and stores. */
 void exact_write(const opdock_arg *tensor, int64_t index, long double value);
-/* Runs a reference in the default floating-point environment, whatever the host has set. */
+/* Sets the default floating-point environment, and returns the host's for fesetenv. */
+fenv_t exact_enter(void);
+/* Runs a reference for each element, in that environment. */
 opdock_status exact_run(const opdock_job *job,
                         void (*element)(const opdock_job *job, int64_t index), int64_t count);
 

@@ -7,11 +7,54 @@
 enum { OPDOCK_COMPARE_A, OPDOCK_COMPARE_B, OPDOCK_COMPARE_OUT };
 enum { OPDOCK_LERP_START, OPDOCK_LERP_END, OPDOCK_LERP_WEIGHT, OPDOCK_LERP_OUT };
 enum { OPDOCK_COPY_SRC, OPDOCK_COPY_OUT };
+enum {
+    OPDOCK_TOPK_X,
+    OPDOCK_TOPK_K,
+    OPDOCK_TOPK_AXIS,
+    OPDOCK_TOPK_LARGEST,
+    OPDOCK_TOPK_SORTED,
+    OPDOCK_TOPK_INDEX_DTYPE,
+    OPDOCK_TOPK_VALUES,
+    OPDOCK_TOPK_INDICES
+};
+enum { OPDOCK_PARTITION_X, OPDOCK_PARTITION_KTH, OPDOCK_PARTITION_AXIS, OPDOCK_PARTITION_OUT };
+enum {
+    OPDOCK_ARGPARTITION_X,
+    OPDOCK_ARGPARTITION_KTH,
+    OPDOCK_ARGPARTITION_AXIS,
+    OPDOCK_ARGPARTITION_INDEX_DTYPE,
+    OPDOCK_ARGPARTITION_OUT
+};
+enum { OPDOCK_SORT_X, OPDOCK_SORT_AXIS, OPDOCK_SORT_DESCENDING, OPDOCK_SORT_OUT };
+enum {
+    OPDOCK_ARGSORT_X,
+    OPDOCK_ARGSORT_AXIS,
+    OPDOCK_ARGSORT_DESCENDING,
+    OPDOCK_ARGSORT_INDEX_DTYPE,
+    OPDOCK_ARGSORT_OUT
+};
+enum {
+    OPDOCK_MOE_LOGITS,
+    OPDOCK_MOE_K,
+    OPDOCK_MOE_SCORING,
+    OPDOCK_MOE_BIAS,
+    OPDOCK_MOE_GROUPS,
+    OPDOCK_MOE_TOP_GROUPS,
+    OPDOCK_MOE_RENORMALIZE,
+    OPDOCK_MOE_SCALE,
+    OPDOCK_MOE_WEIGHTS,
+    OPDOCK_MOE_IDS
+};
+
+/* The choices of `index_dtype` and of `scoring`. */
+enum { OPDOCK_INDEX_I64, OPDOCK_INDEX_I32 };
+typedef enum opdock_scoring { OPDOCK_SOFTMAX, OPDOCK_SIGMOID } opdock_scoring;
 
 /* The handles of one context. The library never sees this struct. */
 typedef struct opdock_ops {
     const opdock_api *api;
     const opdock_op *lt, *le, *gt, *ge, *eq, *ne, *lerp, *copy;
+    const opdock_op *topk, *partition, *argpartition, *sort, *argsort, *moe_route;
 } opdock_ops;
 
 static inline opdock_status opdock_ops_find(const opdock_api *api, opdock_context *context,
@@ -20,7 +63,8 @@ static inline opdock_status opdock_ops_find(const opdock_api *api, opdock_contex
         const char *name;
         const opdock_op **handle;
     } all[] = {{"lt", &ops->lt}, {"le", &ops->le}, {"gt", &ops->gt},     {"ge", &ops->ge},
-               {"eq", &ops->eq}, {"ne", &ops->ne}, {"lerp", &ops->lerp}, {"copy", &ops->copy}};
+               {"eq", &ops->eq}, {"ne", &ops->ne}, {"lerp", &ops->lerp}, {"copy", &ops->copy},
+ {"topk", &ops->topk}, {"partition", &ops->partition}, {"argpartition", &ops->argpartition}, {"sort", &ops->sort}, {"argsort", &ops->argsort}, {"moe_route", &ops->moe_route}};
     opdock_status status = OPDOCK_OK;
     ops->api = api;
     for (size_t i = 0; i < sizeof all / sizeof *all && status == OPDOCK_OK; i++)
@@ -67,6 +111,117 @@ static inline opdock_status opdock_copy(const opdock_ops *ops, opdock_device *de
                                         const opdock_options *options) {
     const opdock_value args[] = {opdock_tensor_value(src), opdock_tensor_value(out)};
     return ops->api->call(device, ops->copy, args, 2, options);
+}
+
+/* Each selection op reads the options that it has. NULL stands for OPDOCK_SELECT_DEFAULTS. Indices
+ * are i64 or i32, as their tensor is. */
+typedef struct opdock_select_options {
+    int64_t axis;
+    bool largest, sorted; /* of topk */
+    bool descending;      /* of sort and argsort */
+} opdock_select_options;
+
+#define OPDOCK_SELECT_DEFAULTS {-1, true, true, false}
+
+static inline opdock_select_options opdock_select_given(const opdock_select_options *how) {
+    const opdock_select_options defaults = OPDOCK_SELECT_DEFAULTS;
+    return how ? *how : defaults;
+}
+
+static inline opdock_value opdock_index_dtype_of(const opdock_tensor *indices) {
+    return opdock_tagged(OPDOCK_TAG_ENUM, indices && indices->dtype.bits == 32 ? OPDOCK_INDEX_I32
+                                                                               : OPDOCK_INDEX_I64);
+}
+
+static inline opdock_status opdock_topk(const opdock_ops *ops, opdock_device *device,
+                                        const opdock_tensor *x, int64_t k,
+                                        const opdock_select_options *how,
+                                        const opdock_tensor *values, const opdock_tensor *indices,
+                                        const opdock_options *options) {
+    const opdock_select_options given = opdock_select_given(how);
+    const opdock_value args[] = {opdock_tensor_value(x),
+                                 opdock_int(k),
+                                 opdock_int(given.axis),
+                                 opdock_tagged(OPDOCK_TAG_BOOL, given.largest),
+                                 opdock_tagged(OPDOCK_TAG_BOOL, given.sorted),
+                                 opdock_index_dtype_of(indices),
+                                 opdock_tensor_value(values),
+                                 opdock_tensor_value(indices)};
+    return ops->api->call(device, ops->topk, args, 8, options);
+}
+
+static inline opdock_status opdock_partition(const opdock_ops *ops, opdock_device *device,
+                                             const opdock_tensor *x, int64_t kth,
+                                             const opdock_select_options *how,
+                                             const opdock_tensor *out,
+                                             const opdock_options *options) {
+    const opdock_value args[] = {opdock_tensor_value(x), opdock_int(kth),
+                                 opdock_int(opdock_select_given(how).axis),
+                                 opdock_tensor_value(out)};
+    return ops->api->call(device, ops->partition, args, 4, options);
+}
+
+static inline opdock_status opdock_argpartition(const opdock_ops *ops, opdock_device *device,
+                                                const opdock_tensor *x, int64_t kth,
+                                                const opdock_select_options *how,
+                                                const opdock_tensor *out,
+                                                const opdock_options *options) {
+    const opdock_value args[] = {opdock_tensor_value(x), opdock_int(kth),
+                                 opdock_int(opdock_select_given(how).axis),
+                                 opdock_index_dtype_of(out), opdock_tensor_value(out)};
+    return ops->api->call(device, ops->argpartition, args, 5, options);
+}
+
+static inline opdock_status opdock_sort(const opdock_ops *ops, opdock_device *device,
+                                        const opdock_tensor *x, const opdock_select_options *how,
+                                        const opdock_tensor *out, const opdock_options *options) {
+    const opdock_select_options given = opdock_select_given(how);
+    const opdock_value args[] = {opdock_tensor_value(x), opdock_int(given.axis),
+                                 opdock_tagged(OPDOCK_TAG_BOOL, given.descending),
+                                 opdock_tensor_value(out)};
+    return ops->api->call(device, ops->sort, args, 4, options);
+}
+
+static inline opdock_status opdock_argsort(const opdock_ops *ops, opdock_device *device,
+                                           const opdock_tensor *x, const opdock_select_options *how,
+                                           const opdock_tensor *out,
+                                           const opdock_options *options) {
+    const opdock_select_options given = opdock_select_given(how);
+    const opdock_value args[] = {opdock_tensor_value(x), opdock_int(given.axis),
+                                 opdock_tagged(OPDOCK_TAG_BOOL, given.descending),
+                                 opdock_index_dtype_of(out), opdock_tensor_value(out)};
+    return ops->api->call(device, ops->argsort, args, 5, options);
+}
+
+/* NULL stands for OPDOCK_MOE_DEFAULTS. */
+typedef struct opdock_moe_options {
+    opdock_scoring scoring;
+    const opdock_tensor *bias; /* may be NULL */
+    int64_t groups, top_groups;
+    bool renormalize;
+    double scale;
+} opdock_moe_options;
+
+#define OPDOCK_MOE_DEFAULTS {OPDOCK_SOFTMAX, NULL, 1, 1, true, 1.0}
+
+static inline opdock_status opdock_moe_route(const opdock_ops *ops, opdock_device *device,
+                                             const opdock_tensor *logits, int64_t k,
+                                             const opdock_moe_options *how,
+                                             const opdock_tensor *weights, const opdock_tensor *ids,
+                                             const opdock_options *options) {
+    const opdock_moe_options defaults = OPDOCK_MOE_DEFAULTS;
+    const opdock_moe_options *given = how ? how : &defaults;
+    const opdock_value args[] = {opdock_tensor_value(logits),
+                                 opdock_int(k),
+                                 opdock_tagged(OPDOCK_TAG_ENUM, given->scoring),
+                                 opdock_tensor_value(given->bias),
+                                 opdock_int(given->groups),
+                                 opdock_int(given->top_groups),
+                                 opdock_tagged(OPDOCK_TAG_BOOL, given->renormalize),
+                                 opdock_float(given->scale),
+                                 opdock_tensor_value(weights),
+                                 opdock_tensor_value(ids)};
+    return ops->api->call(device, ops->moe_route, args, 10, options);
 }
 
 #endif

@@ -1,0 +1,138 @@
+/* moe_route. */
+#include "builtin.h"
+#include "moe_cases.h"
+#include "reference.h"
+
+#include <opdock/ops.h>
+#include <opdock/sdk/number.h>
+#include <opdock/sdk/testing.h>
+#include <opdock/sdk/text.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define ABSENT OPDOCK_TAKES(OPDOCK_TAG_ABSENT)
+#define PARAM(variable, ...)                                                                       \
+    static const opdock_param variable = {                                                         \
+        .size = sizeof(opdock_param), .name = #variable, __VA_ARGS__}
+
+static const char *const scorings[] = {
+    [OPDOCK_SOFTMAX] = "softmax", [OPDOCK_SIGMOID] = "sigmoid", NULL};
+
+PARAM(logits, .help = "floats, [tokens, experts]", .takes = OPDOCK_TAKES_TENSOR);
+PARAM(k, .role = OPDOCK_OPTION, .help = "experts for each token",
+      .takes = OPDOCK_TAKES(OPDOCK_TAG_INT));
+PARAM(scoring, .role = OPDOCK_OPTION, .help = "softmax or sigmoid",
+      .takes = OPDOCK_TAKES(OPDOCK_TAG_ENUM) | ABSENT, .preset = {.tag = OPDOCK_TAG_ENUM},
+      .choices = scorings);
+PARAM(bias, .help = "floats, [experts]; added to the scores to rank them",
+      .takes = OPDOCK_TAKES_TENSOR | ABSENT);
+PARAM(groups, .role = OPDOCK_OPTION, .help = "how many groups of adjacent experts there are",
+      .takes = OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT, .preset = {OPDOCK_TAG_INT, 0, {1}});
+PARAM(top_groups, .role = OPDOCK_OPTION, .help = "how many of them are eligible",
+      .takes = OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT, .preset = {OPDOCK_TAG_INT, 0, {1}});
+PARAM(renormalize, .role = OPDOCK_OPTION, .help = "divide the weights by their sum",
+      .takes = OPDOCK_TAKES(OPDOCK_TAG_BOOL) | ABSENT, .preset = {OPDOCK_TAG_BOOL, 0, {1}});
+PARAM(scale, .role = OPDOCK_OPTION, .help = "multiplies the weights last",
+      .takes = OPDOCK_TAKES(OPDOCK_TAG_FLOAT) | OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT,
+      .preset = {OPDOCK_TAG_FLOAT, 0, {.f = 1}});
+PARAM(weights, .role = OPDOCK_OUTPUT, .help = "f32, [tokens, k]", .takes = OPDOCK_TAKES_TENSOR);
+PARAM(ids, .role = OPDOCK_OUTPUT, .help = "i32, [tokens, k], best first",
+      .takes = OPDOCK_TAKES_TENSOR);
+static const opdock_param *const params[] = {&logits,      &k,     &scoring, &bias, &groups, &top_groups,
+                                             &renormalize, &scale, &weights, &ids,  NULL};
+
+enum { MOST_EXPERTS = 1 << 30 };
+
+static opdock_status check_tensors(const opdock_job *job) {
+    const opdock_arg *x = &job->args[OPDOCK_MOE_LOGITS];
+    const opdock_arg *b = &job->args[OPDOCK_MOE_BIAS];
+    if (!opdock_is_float(x->type) || x->ndim != 2 || x->shape[1] > MOST_EXPERTS)
+        return job->host->fail(opdock_is_float(x->type) ? OPDOCK_ERROR_VALUE : OPDOCK_ERROR_TYPE,
+                               "logits must be floats of shape [tokens, experts], with at most "
+                               "2^30 experts, not %s",
+                               opdock_spell(x->type, x->ndim, x->shape).text);
+    if (b->value.tag == OPDOCK_TAG_TENSOR &&
+        (!opdock_is_float(b->type) || b->ndim != 1 || b->shape[0] != x->shape[1]))
+        return job->host->fail(opdock_is_float(b->type) ? OPDOCK_ERROR_VALUE : OPDOCK_ERROR_TYPE,
+                               "bias must be floats of shape [%" PRId64 "], not %s", x->shape[1],
+                               opdock_spell(b->type, b->ndim, b->shape).text);
+    return OPDOCK_OK;
+}
+
+static opdock_status check_counts(const opdock_job *job) {
+    const int64_t experts = job->args[OPDOCK_MOE_LOGITS].shape[1];
+    const int64_t all = job->args[OPDOCK_MOE_GROUPS].value.as.i;
+    const int64_t top = job->args[OPDOCK_MOE_TOP_GROUPS].value.as.i;
+    const int64_t chosen = job->args[OPDOCK_MOE_K].value.as.i;
+    if (all < 1 || experts % all)
+        return job->host->fail(OPDOCK_ERROR_VALUE,
+                               "groups is %" PRId64 "; it must be positive and divide the %" PRId64
+                               " experts",
+                               all, experts);
+    if (top < 1 || top > all)
+        return job->host->fail(OPDOCK_ERROR_VALUE,
+                               "top_groups is %" PRId64 "; it must be from 1 to %" PRId64
+                               ", the number of groups",
+                               top, all);
+    if (chosen < 0 || chosen > experts / all * top)
+        return job->host->fail(OPDOCK_ERROR_VALUE,
+                               "k is %" PRId64 "; it must be from 0 to %" PRId64
+                               ", the number of eligible experts",
+                               chosen, experts / all * top);
+    if (all > 1 && all == experts && job->args[OPDOCK_MOE_BIAS].value.tag == OPDOCK_TAG_TENSOR)
+        return job->host->fail(OPDOCK_ERROR_VALUE,
+                               "groups is %" PRId64 ", which leaves one expert in each; with a "
+                               "bias, a group is ranked by its two best",
+                               all);
+    return OPDOCK_OK;
+}
+
+static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
+    opdock_status status = check_tensors(job);
+    if (status == OPDOCK_OK)
+        status = check_counts(job);
+    for (int i = 0; i < 2 && status == OPDOCK_OK; i++) {
+        outputs[i].type = i ? OPDOCK_I32 : OPDOCK_F32;
+        outputs[i].ndim = 2;
+        outputs[i].shape[0] = job->args[OPDOCK_MOE_LOGITS].shape[0];
+        outputs[i].shape[1] = job->args[OPDOCK_MOE_K].value.as.i;
+    }
+    return status;
+}
+
+static void typical(uint32_t class_index, const char *dtype, char *text, size_t capacity) {
+    (void)class_index;
+    snprintf(text, capacity, "%s[4096,256] k=8", dtype);
+}
+
+/* Hard values are rare, as one of them leaves its token's ranks undecided. Ties are common. */
+static void fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_type type,
+                 void *elements, int64_t count) {
+    const size_t size = (size_t)opdock_type_size(type);
+    const bool check = purpose == OPDOCK_FOR_CHECK;
+    const bool coarse = check && opdock_random(&seed) % 2;
+    const double reach = param == OPDOCK_MOE_BIAS ? 0.125 : 4;
+    const uint64_t levels = !coarse ? 1 << 24 : param == OPDOCK_MOE_BIAS ? 3 : 41;
+    seed += param;
+    for (size_t i = 0; i < (size_t)count; i++) {
+        const uint64_t random = opdock_random(&seed);
+        const double value = reach * (2 * (double)(random % levels) / (double)levels - 1);
+        uint64_t bits = opdock_is_float(type) ? opdock_round_number(opdock_float(value), type) : 0;
+        if (check && param == OPDOCK_MOE_LOGITS && (random >> 32) % 509 == 0)
+            opdock_fill_numbers(param, purpose, random, type, &bits, 1);
+        memcpy((char *)elements + i * size, &bits, size);
+    }
+}
+
+const opdock_op_def op_moe_route = {.size = sizeof op_moe_route,
+                                    .name = "moe_route",
+                                    .help = "each token's k best experts, and their weights",
+                                    .params = params,
+                                    .infer = infer,
+                                    .typical = typical,
+                                    .cases = moe_cases,
+                                    .reference = moe_reference,
+                                    .fill = fill,
+                                    .verify = moe_verify};

@@ -15,7 +15,10 @@ enum {
     MAX_DIRECT = 1 << 20,
     HOST_CALLS = 100, /* few enough that the queue never fills and blocks the host */
     SET_ALIGNMENT = 4096,
-    FILL_ELEMENTS = 262147 /* made up once and repeated; a prime, so that rows differ */
+    /* Made up once and repeated; primes, so that rows differ. Selection feels repeats in a row. */
+    FILL_ELEMENTS = 262147,
+    LONG_FILL_ELEMENTS = 16777259,
+    QUICK = 16 /* times shorter samples */
 };
 static const double sample_seconds = 0.01;
 
@@ -26,6 +29,9 @@ struct field {
     opdock_case *parsed;
     uint64_t read, written;
     size_t sets;
+    bool quick;
+    size_t workspace_bytes; /* in a graph, the device's own scratch would add nodes to the time */
+    void *workspace;
     void *buffers[OPDOCK_MAX_PARAMS];
     uint64_t offsets[OPDOCK_MAX_PARAMS];
     void *bare[MAX_SETS];
@@ -52,6 +58,8 @@ static opdock_status work(void *user, void *stream) {
     opdock_case *parsed = field->parsed;
     opdock_options options = {.size = sizeof options,
                               .stream = stream,
+                              .workspace = field->workspace,
+                              .workspace_bytes = field->workspace_bytes,
                               .scope = contender->scope ? contender->scope : contender->flags};
     uint64_t read = contender->empty ? 0 : field->read;
     uint64_t written = contender->empty ? 0 : field->written;
@@ -69,14 +77,14 @@ static opdock_status work(void *user, void *stream) {
 }
 
 static opdock_status new_filled(const struct field *field, uint32_t param, uint64_t seed,
-                                size_t bytes, void **buffer) {
+                                size_t bytes, size_t distinct, void **buffer) {
     const opdock_case *parsed = field->parsed;
     opdock_type type = opdock_type_of(parsed->tensors[param].dtype);
-    size_t block_bytes = (size_t)FILL_ELEMENTS * parsed->tensors[param].dtype.bits / 8;
+    size_t block_bytes = distinct * parsed->tensors[param].dtype.bits / 8;
     void *block = must(malloc(block_bytes));
     opdock_status status = opdock_allocate(field->device, bytes, buffer);
     if (status == OPDOCK_OK)
-        status = opdock_fill(parsed->op, param, OPDOCK_FOR_BENCH, seed, type, block, FILL_ELEMENTS);
+        status = opdock_fill(parsed->op, param, OPDOCK_FOR_BENCH, seed, type, block, (int64_t)distinct);
     for (size_t at = 0; at < bytes && status == OPDOCK_OK; at += block_bytes)
         status = opdock_transfer(field->device, OPDOCK_TO_DEVICE, *buffer, at, block,
                                  bytes - at < block_bytes ? bytes - at : block_bytes, NULL);
@@ -90,13 +98,17 @@ static opdock_status field_create(struct field *field, uint64_t seed) {
         opdock_traffic(parsed->op, parsed->args, parsed->count, &field->read, &field->written);
     uint64_t bytes = field->read + field->written;
     field->sets = field->info->cache_bytes ? 2 + 2 * field->info->cache_bytes / (bytes + 1) : 1;
-    field->sets = field->sets < MAX_SETS ? field->sets : MAX_SETS;
+    const size_t most_sets = field->quick ? MAX_SETS / QUICK : MAX_SETS;
+    field->sets = field->sets < most_sets ? field->sets : most_sets;
     uint32_t first = parsed->count;
     for (uint32_t i = 0; i < parsed->count && status == OPDOCK_OK; i++) {
         if (parsed->args[i].tag != OPDOCK_TAG_TENSOR || parsed->owner[i] != i)
             continue;
         first = first < i ? first : i;
+        const opdock_tensor *tensor = &parsed->tensors[i];
+        const bool long_rows = tensor->ndim && tensor->shape[tensor->ndim - 1] > FILL_ELEMENTS;
         status = new_filled(field, i, seed, field->sets * set_bytes(parsed->bytes[i]),
+                            long_rows && i == first && !field->quick ? LONG_FILL_ELEMENTS : FILL_ELEMENTS,
                             &field->buffers[i]);
     }
     for (uint32_t i = 0; i < parsed->count; i++) {
@@ -104,9 +116,11 @@ static opdock_status field_create(struct field *field, uint64_t seed) {
         parsed->tensors[i].data = field->buffers[parsed->owner[i]];
         parsed->tensors[i].device = field->info->place;
     }
-    for (size_t set = 0; set < field->sets && field->info->ceilings[0] && status == OPDOCK_OK;
-         set++)
-        status = new_filled(field, first, seed, bytes, &field->bare[set]);
+    const size_t bare = field->info->ceilings[0] && !field->quick ? field->sets : 0;
+    for (size_t set = 0; set < bare && status == OPDOCK_OK; set++)
+        status = new_filled(field, first, seed, bytes, FILL_ELEMENTS, &field->bare[set]);
+    if (field->workspace_bytes && status == OPDOCK_OK)
+        status = opdock_allocate(field->device, field->workspace_bytes, &field->workspace);
     return status;
 }
 
@@ -115,6 +129,7 @@ static void field_destroy(struct field *field) {
         opdock_release(field->device, field->buffers[i]);
     for (size_t set = 0; set < MAX_SETS; set++)
         opdock_release(field->device, field->bare[set]);
+    opdock_release(field->device, field->workspace);
     opdock_case_free(field->parsed);
 }
 
@@ -126,6 +141,7 @@ static opdock_status choose_calls(struct contender *contender) {
     opdock_status status = opdock_measure(field->device, work, contender, &seconds);
     double rounds = sample_seconds / (seconds + 1e-9);
     rounds = rounds < most / (double)field->sets ? rounds : most / (double)field->sets;
+    rounds /= field->quick ? QUICK : 1;
     contender->calls *= rounds > 1 ? (size_t)rounds : 1;
     return status;
 }
@@ -154,7 +170,7 @@ static opdock_status take_sample(struct contender *contender, int round) {
         contender->samples[round] /= (double)contender->calls;
     }
     bool queued = !(field->info->traits & OPDOCK_HOST_MEMORY);
-    if (status == OPDOCK_OK && queued && (contender->scope || contender->empty))
+    if (status == OPDOCK_OK && queued && !field->quick && (contender->scope || contender->empty))
         status = sample_host(*contender, &contender->host_samples[round]);
     return status;
 }
@@ -184,7 +200,7 @@ static opdock_status enlist_ceiling(struct field *field, const opdock_scope *fla
     size_t loops = 0;
     while (field->info->ceilings[loops])
         loops++;
-    if (!loops)
+    if (!loops || field->quick)
         return OPDOCK_OK;
     struct contender *heat = must(calloc(loops, sizeof *heat));
     for (uint32_t i = 0; i < loops; i++)
@@ -217,6 +233,8 @@ static opdock_status enlist_impls(const struct session *session, struct field *f
             all[(*count)++] = contender;
         else
             opdock_scope_destroy(contender.scope);
+        if (!(field->info->traits & OPDOCK_HOST_MEMORY) && plan.scratch_bytes > field->workspace_bytes)
+            field->workspace_bytes = plan.scratch_bytes;
     }
     return OPDOCK_OK;
 }
@@ -283,7 +301,7 @@ enum exit_status bench_main(struct session *session) {
         return status;
     }
     for (size_t i = 0; i < cases.count && status == EXIT_DONE; i++) {
-        struct field field = {.device = device, .info = opdock_device_describe(device)};
+        struct field field = {.device = device, .info = opdock_device_describe(device), .quick = session->quick};
         status = report_usage(opdock_case_parse(session->context, cases.items[i], &field.parsed));
         if (status != EXIT_DONE)
             break;

@@ -15,9 +15,9 @@ struct words {
 
 struct session {
     /* From the command line. */
-    const char *config, *device_name, *impl;
+    const char *config, *device_name, *impl, *classes;
     char *flags;
-    bool json, list_only;
+    bool json, list_only, quick;
     uint64_t seed;
     struct words operands, outputs;
 

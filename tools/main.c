@@ -32,6 +32,8 @@ static const char options_help[] =
     "  --flag NAME=VALUE  override a plugin's flag; may be repeated\n"
     "  --seed N           the seed of the inputs that check and bench make up\n"
     "  --list             print the cases that bench would time, and stop\n"
+    "  --classes DTYPE    bench a typical case of each class that calls are routed by\n"
+    "  --quick            bench with shorter samples and no ceiling\n"
     "  --json             print JSON\n"
     "  --help, --version\n"
     "\nA CASE is an op and its arguments. A tensor is written f32[8,16], then optionally @1,0\n"
@@ -66,6 +68,8 @@ static enum exit_status take_value(struct session *session, struct command_line 
         session->device_name = value;
     } else if (strcmp(option, "--impl") == 0) {
         session->impl = value;
+    } else if (strcmp(option, "--classes") == 0) {
+        session->classes = value;
     } else if (strcmp(option, "--flag") == 0) {
         opdock_text_add(&line->flags, "%s,", value);
     } else if (strcmp(option, "--seed") == 0) {
@@ -81,7 +85,7 @@ static enum exit_status take_value(struct session *session, struct command_line 
 static enum exit_status take_option(struct session *session, struct command_line *line,
                                     char ***rest) {
     static const char *const with_value[] = {"--config", "--device", "--impl",  "--flag",
-                                             "--seed",   "-o",       "--output"};
+                                             "--seed", "--classes",  "-o",       "--output"};
     const char *word = **rest;
     size_t length = strcspn(word, "=");
     for (size_t i = 0; i < sizeof with_value / sizeof *with_value; i++) {
@@ -96,6 +100,8 @@ static enum exit_status take_option(struct session *session, struct command_line
         session->json = true;
     else if (strcmp(word, "--list") == 0)
         session->list_only = true;
+    else if (strcmp(word, "--quick") == 0)
+        session->quick = true;
     else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
         line->help = true;
     else if (strcmp(word, "--version") == 0)
@@ -146,8 +152,9 @@ static enum exit_status dispatch(struct session *session, const struct command_l
     }
     if (session->outputs.count && line->command->run != run_main)
         return complain(EXIT_USAGE, "%s takes no -o", line->command->name);
-    if (session->list_only && line->command->run != bench_main)
-        return complain(EXIT_USAGE, "%s takes no --list", line->command->name);
+    const char *for_bench = session->list_only ? "--list" : session->quick ? "--quick" : "--classes";
+    if ((session->list_only || session->quick || session->classes) && line->command->run != bench_main)
+        return complain(EXIT_USAGE, "%s takes no %s", line->command->name, for_bench);
     enum exit_status status = report_usage(opdock_open(session->config, &session->context));
     if (status == EXIT_DONE)
         status = report(

@@ -127,6 +127,29 @@ enum exit_status session_names(const struct session *session, const char *key,
     return EXIT_DONE;
 }
 
+static enum exit_status add_classes(const struct session *session, const opdock_op_info *op,
+                                    struct words *cases) {
+    opdock_type type = OPDOCK_BOOL;
+    while (type < OPDOCK_TYPE_COUNT && strcmp(opdock_type_name(type), session->classes) != 0)
+        type++;
+    if (type == OPDOCK_TYPE_COUNT)
+        return complain(EXIT_USAGE, "--classes needs a dtype such as f32, not \"%s\"",
+                        session->classes);
+    for (uint32_t i = 0; i < op->class_count; i++) {
+        char arguments[256] = "";
+        opdock_text text = {0};
+        opdock_case *parsed = NULL;
+        op->typical(i, session->classes, arguments, sizeof arguments - 1);
+        opdock_text_add(&text, "%s %s", op->name, arguments);
+        char *spelled = must(opdock_text_take(&text));
+        if (opdock_case_parse(session->context, spelled, &parsed) == OPDOCK_OK)
+            words_add(cases, spelled);
+        opdock_case_free(parsed);
+        free(spelled);
+    }
+    return EXIT_DONE;
+}
+
 enum exit_status session_cases(const struct session *session, const opdock_device *device,
                                opdock_purpose purpose, struct words *cases) {
     struct words every_op = {0};
@@ -142,7 +165,9 @@ enum exit_status session_cases(const struct session *session, const opdock_devic
     for (size_t i = 0; i < ops->count && status == EXIT_DONE; i++) {
         const opdock_op *op = NULL;
         status = report_usage(opdock_op_find(session->context, ops->items[i], &op));
-        if (status == EXIT_DONE)
+        if (status == EXIT_DONE && session->classes)
+            status = add_classes(session, opdock_op_describe(op), cases);
+        else if (status == EXIT_DONE)
             status = caselist_expand(opdock_op_describe(op),
                                      purpose == OPDOCK_FOR_CHECK ? "check" : "bench",
                                      opdock_device_describe(device)->kind, cases);

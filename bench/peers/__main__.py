@@ -22,25 +22,27 @@ def _show(result: Result) -> None:
     line = f"{result.case:56} {result.measure:19}"
     if result.speedup and result.best_peer:
         line += f"{result.seconds[OURS] * 1e6:10.3f} us {result.speedup:6.2f}x {result.best_peer}"
+        others = (name for name in result.seconds if name not in (OURS, result.best_peer))
+        line += "".join(f", {result.seconds[name] / result.seconds[OURS]:.2f}x {name}" for name in others)
     print(
         line, *(f"\n    {name} failed: {why}" for name, why in result.failures.items()), flush=True
     )
 
 
-def _run(device: str, words: list[str]) -> Iterator[Result]:
+def _run(device: str, words: list[str], inputs: str | None) -> Iterator[Result]:
     races = cpu if device == "cpu" else cuda
     ops = [word for word in words if word in PEERS] if words else list(PEERS)
     for case in (cases.listed(device, ops) if ops else []) + [w for w in words if w not in PEERS]:
-        yield races.kernel(case, device)
+        yield races.kernel(case, device, inputs)
     for op in ops:
         for case in PEERS[op].small:
             yield from races.small_calls(case, device)
 
 
-def _report(device: str, model: str, words: list[str], folder: Path) -> bool:
+def _report(device: str, model: str, options: argparse.Namespace) -> bool:
     print(f"{device} ({model})")
     results = []
-    for result in _run(device, words):
+    for result in _run(device, options.words, options.inputs):
         _show(result)
         results.append(result)
     speedups = [each.speedup for each in results if each.speedup and each.measure == "kernel"]
@@ -50,12 +52,13 @@ def _report(device: str, model: str, words: list[str], folder: Path) -> bool:
     report = {
         "device": device,
         "model": model,
+        "inputs": options.inputs,
         "threads": cpu.MOST_THREADS,
         "versions": {each.__name__: each.__version__ for each in (opdock, numpy, torch)},
         "geometric_mean": mean,
         "results": [dataclasses.asdict(each) for each in results],
     }
-    stem = folder / device.replace(":", "")
+    stem = options.output / device.replace(":", "")
     stem.with_suffix(".json").write_text(json.dumps(report, indent=1) + "\n")
     chart.draw(results, f"opdock on {model}", stem.with_suffix(".svg"))
     print(f"wrote {stem}.json and {stem}.svg\n")
@@ -69,6 +72,7 @@ def main() -> int:
     )
     parser.add_argument("--device", help="cpu, cuda or cuda:N; without it, cpu and any cuda:0")
     parser.add_argument("-o", "--output", type=Path, default=Path("build/bench"), metavar="FOLDER")
+    parser.add_argument("--inputs", choices=cases.INPUTS, help="in place of the op's random ones")
     options = parser.parse_args()
     for word in options.words:
         if word.partition(" ")[0] not in PEERS:
@@ -83,7 +87,7 @@ def main() -> int:
     try:
         options.output.mkdir(parents=True, exist_ok=True)
         passed = [
-            _report(name.replace("cpu:0", "cpu"), models[name], options.words, options.output)
+            _report(name.replace("cpu:0", "cpu"), models[name], options)
             for name in names
         ]
     except (OSError, TypeError, ValueError) as error:

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,17 @@ def as_numpy(value: Any) -> Any:
     return value.numpy()
 
 
+def as_tensor(value: Any) -> Any:
+    if isinstance(value, numpy.ndarray) and value.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(value.view(numpy.int16)).view(torch.bfloat16)
+    return value if torch.is_tensor(value) else torch.from_dlpack(value)
+
+
+def each_of(function: Callable[[Any], Any], results: Any) -> Any:
+    """Applies the function to one result, or to each of a tuple."""
+    return tuple(map(function, results)) if isinstance(results, tuple) else function(results)
+
+
 def empty(shape: tuple[int, ...], dtype: Any, device: str) -> Any:
     """On the host it is NumPy's memory, which has huge pages, for all contenders alike."""
     if device != "cpu":
@@ -45,7 +57,18 @@ def empty(shape: tuple[int, ...], dtype: Any, device: str) -> Any:
     return torch.from_numpy(numpy.ones(shape, f"i{dtype.itemsize}")).view(dtype)
 
 
-def _argument(word: str, device: str) -> Any:
+# Each fills a tensor in place.
+INPUTS: dict[str, Callable[[Any], Any]] = {
+    "uniform": lambda x: x.uniform_(),
+    "normal": lambda x: x.normal_(),
+    "sorted": lambda x: x.copy_(x.normal_().sort().values),
+    "reversed": lambda x: x.copy_(x.normal_().sort(descending=True).values),
+    "equal": lambda x: x.fill_(0.5),
+    "narrow": lambda x: x.uniform_(1, 1 + min(0.125, 1024 * torch.finfo(x.dtype).eps)),
+}
+
+
+def _argument(word: str, device: str, inputs: str) -> Any:
     match = _TENSOR.fullmatch(word)
     if not match or match[1] not in _DTYPES:
         try:
@@ -55,27 +78,50 @@ def _argument(word: str, device: str) -> Any:
     shape = [_length(length) for length in match[2].split(",") if length]
     order = [int(axis) for axis in match[3].split(",")] if match[3] else list(range(len(shape)))
     stored = empty(tuple(shape[axis] for axis in order), getattr(torch, _DTYPES[match[1]]), device)
-    return stored.uniform_().permute([order.index(axis) for axis in range(len(shape))])
+    return INPUTS[inputs](stored.permute([order.index(axis) for axis in range(len(shape))]))
+
+
+def _option(word: str, device: str) -> Any:
+    if re.fullmatch(r"-?\d+", word):
+        return int(word)
+    return word if word.isalpha() else _argument(word, device, "uniform")
 
 
 @dataclass(frozen=True)
 class Call:
-    """A case with PyTorch tensors for its inputs and its output."""
+    """A case with PyTorch tensors for its inputs and its output, which may be a tuple."""
 
     op: str
     args: tuple[Any, ...]
+    options: dict[str, Any]
     out: Any
 
     @property
     def bytes(self) -> int:
-        return sum(each.nbytes for each in (*self.args, self.out) if torch.is_tensor(each))
+        outputs = self.out if isinstance(self.out, tuple) else (self.out,)
+        return sum(each.nbytes for each in (*self.args, *outputs) if torch.is_tensor(each))
 
-    def in_numpy(self) -> "Call":
-        return Call(self.op, tuple(map(as_numpy, self.args)), as_numpy(self.out))
+    def converted(self, convert: Callable[[Any], Any]) -> "Call":
+        """The same memory in another library's arrays."""
+
+        def each(value: Any) -> Any:
+            return convert(value) if torch.is_tensor(value) else value
+
+        options = {name: each(value) for name, value in self.options.items()}
+        return Call(self.op, tuple(map(each, self.args)), options, each_of(each, self.out))
+
+    def by(self, function: Callable[..., Any]) -> Any:
+        return function(*self.args, **self.options, out=self.out)
 
 
-def make(case: str, device: str) -> Call:
+def make(case: str, device: str, inputs: str | None = None) -> Call:
+    """Without `inputs`, they are normal for the ops that rank them, and else uniform."""
     op, *words = case.split()
-    args = tuple(_argument(word, device) for word in words)
-    result = opdock.call(op, *args)
-    return Call(op, args, empty(tuple(result.shape), result.dtype, device))
+    inputs = inputs or ("uniform" if op in ("lt", "lerp") else "normal")
+    args = [_argument(word, device, inputs) for word in words if "=" not in word]
+    named = (word.partition("=") for word in words if "=" in word)
+    options = {name: _option(word, device) for name, _, word in named}
+    args += [options.pop(name) for name in ("k", "kth") if name in options]
+    results = opdock.call(op, *args, **options)
+    out = each_of(lambda result: empty(tuple(result.shape), result.dtype, device), results)
+    return Call(op, tuple(args), options, out)

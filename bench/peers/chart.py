@@ -27,7 +27,7 @@ def draw(results: list[Result], title: str, path: Path) -> None:
     axes.set_ylim(len(results) - 0.4, -0.6)
     speedups = [result.speedup or 1 for result in results]
     low, high = min(*speedups, 1) / 1.1, max(*speedups, 1.5) ** 1.35
-    ticks = [tick for tick in (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64) if low <= tick <= high]
+    ticks = [tick for tick in (2.0**n for n in range(-2, 10)) if low <= tick <= high]
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     axes.xaxis.set_minor_formatter(NullFormatter())

@@ -4,45 +4,43 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 
 import opdock
 
-from .cases import Call, make
-from .ops import PEERS
+from .cases import Call, as_numpy, make
+from .ops import PEERS, Peer, same
 from .race import CALL_SAMPLES, OURS, Result, Sampler, check, host_sampler, race, repeater
 
 MOST_THREADS = torch.get_num_threads()
 
 
 def _entrant(
-    function: Callable[..., Any],
-    call: Call,
-    given: Call,
-    out: bool = True,
-    threads: int = MOST_THREADS,
+    peer: Peer, call: Call, out: bool = True, threads: int = MOST_THREADS
 ) -> Callable[[], Sampler]:
-    """`given` is the call in the arrays that the function gets, which share its memory."""
+    given = call.converted(as_numpy) if peer.library == "numpy" else call
 
     def enter() -> Sampler:
-        check(call, lambda: (function(*given.args, out=given.out), call.out)[1])
-        return host_sampler(repeater(function, given, out), lambda: torch.set_num_threads(threads))
+        check(call, lambda: given.by(peer.function), peer.agree)
+        repeat = repeater(peer.function, given, out)
+        return host_sampler(repeat, lambda: torch.set_num_threads(threads))
 
     return enter
 
 
-def kernel(case: str, device: str) -> Result:
+def _ours(op: str, library: str) -> Peer:
+    return Peer(OURS, library, getattr(opdock, op), same)
+
+
+def kernel(case: str, device: str, inputs: str | None) -> Result:
     """opdock has its default threads, which are PyTorch's; PyTorch tries each power of two."""
-    call = make(case, device)
+    call = make(case, device, inputs)
     peers = PEERS[call.op]
-    entrants = {
-        OURS: _entrant(getattr(opdock, call.op), call, call.in_numpy()),
-        "numpy": _entrant(peers.numpy, call, call.in_numpy()),
-    }
+    entrants = {peer.name: _entrant(peer, call) for peer in (_ours(call.op, "numpy"), *peers.of("numpy"))}
     for threads in sorted({MOST_THREADS, *(1 << n for n in range(MOST_THREADS.bit_length()))}):
-        entrants[f"torch x{threads}"] = _entrant(peers.torch, call, call, threads=threads)
+        for peer in peers.of("torch"):
+            entrants[f"{peer.name} x{threads}"] = _entrant(peer, call, threads=threads)
     return race(Result(case, "kernel", call.bytes), entrants)
 
 
@@ -63,14 +61,13 @@ def _enter_from_c(case: str) -> Sampler:
 
 def small_calls(case: str, device: str) -> Iterator[Result]:
     call = make(case, device)
-    arrays = call.in_numpy()
-    peers = PEERS[call.op]
-    entrants = {OURS: lambda: _enter_from_c(case), "numpy": _entrant(peers.numpy, call, arrays)}
+    (of_numpy,), (of_torch,) = PEERS[call.op].of("numpy"), PEERS[call.op].of("torch")
+    entrants = {OURS: lambda: _enter_from_c(case), "numpy": _entrant(of_numpy, call)}
     yield race(Result(case, "C call", call.bytes), entrants, CALL_SAMPLES)
-    for name, given in (("NumPy arrays", arrays), ("tensors", call)):
+    for name, library in (("NumPy arrays", "numpy"), ("tensors", "torch")):
         for out in (True, False):
             entrants = {
-                OURS: _entrant(getattr(opdock, call.op), call, given, out),
-                "torch": _entrant(peers.torch, call, call, out),
+                OURS: _entrant(_ours(call.op, library), call, out),
+                "torch": _entrant(of_torch, call, out),
             }
             yield race(Result(case, name + ", out=" * out, call.bytes), entrants, CALL_SAMPLES)

@@ -1,7 +1,9 @@
 """The races on a GPU."""
 
+import importlib
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,16 +11,29 @@ import torch
 import opdock
 
 from .cases import Call, make
-from .ops import PEERS
-from .race import CALL_SAMPLES, OURS, Result, Sampler, check, race, repeater
+from .ops import PEERS, Agreement, Peer, same
+from .race import CALL_SAMPLES, FALLBACK, OURS, Result, Sampler, check, race, repeater
 
 _LEAST_GRAPH_CALLS = 12
 _MOST_SETS = 64
 _QUEUED_CALLS = 200  # too few to fill the queue, which would time the GPU instead of the host
 
 
-def _graph_sampler(run: Callable[[Call], Any], sets: list[Call]) -> Sampler:
-    check(sets[0], lambda: run(sets[0]))
+def _timed(work: Callable[[], Any], calls: int) -> Sampler:
+    def sample() -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        work()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e-3 / calls
+
+    return sample
+
+
+def _graph_sampler(run: Callable[[Call], Any], agree: Agreement, sets: list[Call]) -> Sampler:
+    check(sets[0], lambda: run(sets[0]), agree)
     calls = sets * math.ceil(_LEAST_GRAPH_CALLS / len(sets))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -26,42 +41,43 @@ def _graph_sampler(run: Callable[[Call], Any], sets: list[Call]) -> Sampler:
         results = {}
         for call in calls:
             results[id(call)] = run(call)
-
-    def sample() -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) * 1e-3 / len(calls)
-
-    return sample
+    return _timed(graph.replay, len(calls))
 
 
-def kernel(case: str, device: str) -> Result:
-    sets = [make(case, device)]
+def _enter(peer: Peer, sets: list[Call]) -> Sampler:
+    if peer.library == "torch":
+        return _graph_sampler(lambda call: call.by(peer.function), peer.agree, sets)
+    if peer.library == "compile":
+        torch.compiler.reset()
+        compiled = torch.compile(
+            lambda args, options: peer.function(*args, **options), dynamic=False, fullgraph=True
+        )
+        return _graph_sampler(lambda call: compiled(call.args, call.options), peer.agree, sets)
+    # CuPy's sorts wait for the device, which no graph can hold. They take far longer than a launch.
+    cupy = importlib.import_module("cupy")
+    given = [call.converted(cupy.from_dlpack) for call in sets[:2]]
+    check(sets[0], lambda: given[0].by(peer.function), peer.agree)
+    return _timed(lambda: [call.by(peer.function) for call in given], len(given))
+
+
+def kernel(case: str, device: str, inputs: str | None) -> Result:
+    sets = [make(case, device, inputs)]
     cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size
     count = min(_MOST_SETS, max(2, math.ceil(4 * cache_bytes / max(1, sets[0].bytes))))
-    sets += [make(case, device) for _ in range(count - 1)]
-    ours, eager = getattr(opdock, sets[0].op), PEERS[sets[0].op].torch
-
-    def enter_compiled() -> Sampler:
-        torch.compiler.reset()
-        compiled = torch.compile(lambda *args: eager(*args), dynamic=False, fullgraph=True)
-        return _graph_sampler(lambda call: compiled(*call.args), sets)
-
-    entrants = {
-        OURS: lambda: _graph_sampler(lambda call: ours(*call.args, out=call.out), sets),
-        "torch": lambda: _graph_sampler(lambda call: eager(*call.args, out=call.out), sets),
-        "torch.compile": enter_compiled,
-    }
+    sets += [make(case, device, inputs) for _ in range(count - 1)]
+    ours, peers = getattr(opdock, sets[0].op), PEERS[sets[0].op]
+    racers = [Peer(OURS, "torch", ours, same), *peers.of("torch", "compile", "cupy")]
+    if peers.fallback:
+        fallback = partial(ours, impl=peers.fallback)
+        agree = peers.of("cupy")[0].agree if peers.of("cupy") else same
+        racers.append(Peer(FALLBACK, "torch", fallback, agree))
+    entrants = {peer.name: partial(_enter, peer, sets) for peer in racers}
     with torch.cuda.device(device):
         return race(Result(case, "kernel", sets[0].bytes), entrants)
 
 
-def _entrant(function: Callable[..., Any], call: Call, out: bool) -> Callable[[], Sampler]:
-    repeat = repeater(function, call, out)
+def _entrant(peer: Peer, call: Call, out: bool) -> Callable[[], Sampler]:
+    repeat = repeater(peer.function, call, out)
 
     def sample() -> float:
         repeat(_QUEUED_CALLS)
@@ -69,7 +85,7 @@ def _entrant(function: Callable[..., Any], call: Call, out: bool) -> Callable[[]
         return repeat(_QUEUED_CALLS) / _QUEUED_CALLS
 
     def enter() -> Sampler:
-        check(call, lambda: function(*call.args, out=call.out))
+        check(call, lambda: call.by(peer.function), peer.agree)
         return sample
 
     return enter
@@ -79,7 +95,7 @@ def small_calls(case: str, device: str) -> Iterator[Result]:
     call = make(case, device)
     for out in (True, False):
         entrants = {
-            OURS: _entrant(getattr(opdock, call.op), call, out),
-            "torch": _entrant(PEERS[call.op].torch, call, out),
+            OURS: _entrant(Peer(OURS, "torch", getattr(opdock, call.op), same), call, out),
+            "torch": _entrant(PEERS[call.op].of("torch")[0], call, out),
         }
         yield race(Result(case, "tensors" + ", out=" * out, call.bytes), entrants, CALL_SAMPLES)

@@ -7,15 +7,33 @@ from typing import Any
 import numpy
 import torch
 
+from . import selection
+from .cases import Call
+
+Agreement = Callable[[Call, Any, Any], bool]  # of opdock's result and a peer's, as tensors
+
+
+@dataclass(frozen=True)
+class Peer:
+    """The function takes the op's arguments and `out=`, and returns its result.
+
+    `library` gives the arrays and the devices: numpy, torch, or on a GPU alone cupy and compile.
+    """
+
+    name: str
+    library: str
+    function: Callable[..., Any]
+    agree: Agreement
+
 
 @dataclass(frozen=True)
 class Peers:
-    """Both functions take the op's inputs and `out=`."""
+    all: tuple[Peer, ...]
+    small: tuple[str, ...] = ()  # the cases that show what a call costs
+    fallback: str | None = None  # an implementation of opdock's to time too, on a GPU
 
-    numpy: Callable[..., Any]
-    torch: Callable[..., Any]
-    agree: Callable[[Any, Any], bool]  # of two tensors
-    small: tuple[str, ...]  # the cases that show what a call costs
+    def of(self, *libraries: str) -> list[Peer]:
+        return [peer for peer in self.all if peer.library in libraries]
 
 
 def _numpy_lerp(start: Any, end: Any, weight: Any, out: Any) -> Any:
@@ -25,14 +43,65 @@ def _numpy_lerp(start: Any, end: Any, weight: Any, out: Any) -> Any:
     return numpy.add(out, start, out=out)
 
 
-def _close(ours: Any, theirs: Any) -> bool:
+def same(call: Call, ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, tuple):
+        return all(map(torch.equal, ours, theirs))
+    return torch.equal(ours, theirs)
+
+
+def _close(call: Call, ours: Any, theirs: Any) -> bool:
     """For inputs below 1, and a peer that may round three times."""
     return bool(((ours - theirs).abs() <= 2 * torch.finfo(ours.dtype).eps).all())
 
 
+def _pointwise(
+    of_numpy: Callable[..., Any], of_torch: Callable[..., Any], agree: Agreement, *small: str
+) -> Peers:
+    return Peers(
+        (
+            Peer("numpy", "numpy", of_numpy, agree),
+            Peer("torch", "torch", of_torch, agree),
+            Peer("torch.compile", "compile", of_torch, agree),
+        ),
+        small,
+    )
+
+
+def _selecting(*peers: tuple[str, str, Callable[..., Any], Agreement]) -> Peers:
+    return Peers(tuple(Peer(*peer) for peer in peers), fallback="cuda/sort")
+
+
 PEERS = {
-    "lt": Peers(numpy.less, torch.lt, torch.equal, ("lt f32[8] f32[8]", "lt f32[8] 0.5")),
-    "lerp": Peers(
-        _numpy_lerp, torch.lerp, _close, ("lerp f32[8] f32[8] f32[8]", "lerp f32[8] f32[8] 0.3")
+    "lt": _pointwise(numpy.less, torch.lt, same, "lt f32[8] f32[8]", "lt f32[8] 0.5"),
+    "lerp": _pointwise(
+        _numpy_lerp, torch.lerp, _close, "lerp f32[8] f32[8] f32[8]", "lerp f32[8] f32[8] 0.3"
+    ),
+    "topk": _selecting(
+        ("numpy.argpartition", "numpy", selection.numpy_topk, selection.picks_the_same),
+        ("torch", "torch", torch.topk, selection.first_is_same),
+    ),
+    "partition": _selecting(
+        ("numpy", "numpy", selection.numpy_partition, selection.same_kth),
+        ("cupy", "cupy", selection.cupy_partition, selection.same_kth),
+        ("torch.sort", "torch", selection.torch_sort, selection.same_kth),
+    ),
+    "argpartition": _selecting(
+        ("numpy", "numpy", selection.argpartition, selection.same_at_kth),
+        ("cupy", "cupy", selection.argpartition, selection.same_at_kth),
+        ("torch.sort", "torch", selection.torch_argsort, selection.same_at_kth),
+    ),
+    "sort": _selecting(
+        ("numpy", "numpy", selection.numpy_sort, same),
+        ("torch", "torch", selection.torch_sort, same),
+    ),
+    "argsort": _selecting(
+        ("numpy", "numpy", selection.numpy_argsort, selection.same_at_indices),
+        ("torch", "torch", selection.torch_argsort, selection.same_at_indices),
+    ),
+    "moe_route": Peers(
+        (
+            Peer("torch", "torch", selection.moe_route, selection.routes_alike),
+            Peer("torch.compile", "compile", selection.moe_route, selection.routes_alike),
+        )
     ),
 }

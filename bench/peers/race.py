@@ -6,12 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 import opdock
 
-from .cases import Call
-from .ops import PEERS
+from .cases import Call, as_tensor, each_of
+from .ops import Agreement, same
 
 OURS = "opdock"
+FALLBACK = "opdock's fallback"
 SAMPLES = 7
 CALL_SAMPLES = 31  # a small call's time moves more, and costs little to take
 _SAMPLE_SECONDS = 0.01
@@ -31,19 +34,20 @@ class Result:
     speedup: float | None = None  # the best peer's time over ours
 
 
-def check(call: Call, run: Callable[[], Any]) -> None:
-    """`run` returns its result as a tensor, which may be the call's own output."""
-    expected = opdock.call(call.op, *call.args)
-    call.out.copy_(expected == 0)  # wrong everywhere
-    if not PEERS[call.op].agree(expected, run()):
+def check(call: Call, run: Callable[[], Any], agree: Agreement = same) -> None:
+    """`run` returns its result, which may be the call's own output."""
+    expected = opdock.call(call.op, *call.args, **call.options)
+    each_of(lambda out: out.fill_(1 if out.dtype == torch.bool else -1), call.out)
+    if not agree(call, expected, each_of(as_tensor, run())):
         raise ArithmeticError("its result differs from opdock's")
 
 
 def repeater(function: Callable[..., Any], call: Call, out: bool = True) -> Callable[[int], float]:
     """Times so many calls, spelled as a user would, with no wrapper around them."""
     names = {f"a{index}": arg for index, arg in enumerate(call.args)}
-    statement = f"f({', '.join(names)}{', out=out' * out})"
-    return timeit.Timer(statement, globals={"f": function, "out": call.out, **names}).timeit
+    keywords = {**call.options, **({"out": call.out} if out else {})}
+    statement = f"f({', '.join([*names, *(f'{name}={name}' for name in keywords)])})"
+    return timeit.Timer(statement, globals={"f": function, **keywords, **names}).timeit
 
 
 def host_sampler(
@@ -74,7 +78,7 @@ def race(
             result.failures[name] = f"{type(error).__name__}: {error}".partition("\n")[0]
     rounds = [{name: sample() for name, sample in samplers.items()} for _ in range(samples)]
     result.seconds = {name: statistics.median(each[name] for each in rounds) for name in samplers}
-    peers = {name: seconds for name, seconds in result.seconds.items() if name != OURS}
+    peers = {name: seconds for name, seconds in result.seconds.items() if name not in (OURS, FALLBACK)}
     if peers and OURS in result.seconds:
         result.best_peer = min(peers, key=peers.__getitem__)
         result.speedup = peers[result.best_peer] / result.seconds[OURS]

@@ -1,6 +1,8 @@
 /* The cuda plugin's tables. */
 #include "plugin.h"
 
+#include <opdock/sdk/tables.h>
+
 static const opdock_flag block_warps = {.size = sizeof block_warps,
                                         .name = "block_warps",
                                         .help =
@@ -20,20 +22,55 @@ static const opdock_flag bytes_in_flight = {
     .help =
         "the most that one multiprocessor loads at once in a large pointwise call; 0 is no limit",
     .max = 1 << 20};
+static const opdock_flag team_warps = {
+    .size = sizeof team_warps,
+    .name = "team_warps",
+    .help = "warps to a row in block and split selection; 0 leaves it to the call's size",
+    .max = 32};
+static const opdock_flag group_vectors = {
+    .size = sizeof group_vectors,
+    .name = "group_vectors",
+    .help = "16-byte vectors that topk keeps one key of in shared memory; 0 leaves it to the size",
+    .max = 32};
+static const opdock_flag descent_bytes = {
+    .size = sizeof descent_bytes,
+    .name = "descent_bytes",
+    .help = "how much of each level split topk aims to read again, for a row",
+    .preset = 128 << 10,
+    .max = 1 << 30};
+static const opdock_flag span_blocks = {
+    .size = sizeof span_blocks,
+    .name = "span_blocks",
+    .help = "blocks for each multiprocessor in a pass of radix selection or sorting",
+    .preset = 3,
+    .min = 1,
+    .max = 32};
+static const opdock_flag early = {.size = sizeof early, .name = "early", .help="x", .preset = 2, .max = 32};
+
+enum { MOST_IMPLS = 128 };
+static const opdock_impl *impls[MOST_IMPLS];
+static bool impls_fit;
+
+__attribute__((constructor)) static void gather_impls(void) {
+    const opdock_impl *const *const tables[] = {pointwise_impls, selection_impls, NULL};
+    impls_fit = opdock_join_impls(impls, MOST_IMPLS, tables);
+}
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
     static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps,
                                                [FLAG_OVERLAP_LAUNCH] = &overlap_launch,
                                                [FLAG_BYTES_IN_FLIGHT] = &bytes_in_flight,
+[FLAG_TEAM_WARPS] = &team_warps, [FLAG_GROUP_VECTORS] = &group_vectors, [FLAG_DESCENT_BYTES] = &descent_bytes, [FLAG_SPAN_BLOCKS] = &span_blocks, [FLAG_EARLY] = &early,
                                                NULL};
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,
                                        .name = "cuda",
                                        .drivers = drivers,
-                                       .impls = pointwise_impls,
+                                       .impls = impls,
                                        .flags = flags};
-    (void)host;
+    if (!impls_fit)
+        return host->fail(OPDOCK_ERROR_PLUGIN, "MOST_IMPLS is too small");
     *plugin = &self;
     return OPDOCK_OK;
 }

@@ -10,10 +10,15 @@
 extern "C" {
 #endif
 
-enum { FLAG_BLOCK_WARPS, FLAG_OVERLAP_LAUNCH, FLAG_BYTES_IN_FLIGHT };
+enum { FLAG_BLOCK_WARPS, FLAG_OVERLAP_LAUNCH, FLAG_BYTES_IN_FLIGHT, FLAG_TEAM_WARPS, FLAG_GROUP_VECTORS, FLAG_DESCENT_BYTES, FLAG_SPAN_BLOCKS, FLAG_EARLY };
+enum { WARP_LOG2 = 5 };
 
 extern const opdock_driver cuda_driver;
-extern const opdock_impl *const pointwise_impls[];
+extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
+
+static inline int ceil_log2(int64_t value) {
+    return value <= 1 ? 0 : 64 - __builtin_clzll((uint64_t)value - 1);
+}
 
 /* OPDOCK_OK for cudaSuccess; else fails with what was being done and CUDA's words. */
 static inline opdock_status cuda_status(const opdock_host *host, cudaError_t error,
@@ -24,6 +29,23 @@ static inline opdock_status cuda_status(const opdock_host *host, cudaError_t err
     return host->fail(error == cudaErrorMemoryAllocation ? OPDOCK_ERROR_MEMORY
                                                          : OPDOCK_ERROR_DEVICE,
                       "%s: %s", doing, cudaGetErrorString(error));
+}
+
+/* ---- start.c ---- */
+
+struct grid {
+    int64_t blocks, threads, shared_bytes;
+};
+
+/* For a kernel with one argument, which begins with await_previous_kernel. */
+opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
+                           struct grid grid);
+/* An implementation's `available`. */
+const char *kernels_available(const opdock_job *job);
+
+/* The system keeps a kilobyte of a multiprocessor's shared memory for each block. */
+static inline int64_t block_shared_limit(const opdock_job *job) {
+    return opdock_cuda_of(job)->shared_bytes - 1024;
 }
 
 /* ---- measure.c ---- */

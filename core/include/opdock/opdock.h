@@ -70,6 +70,10 @@ typedef struct opdock_op_info {
     const char *help;
     const opdock_param *const *params;
     const char *cases; /* the text of its case list */
+    uint32_t class_count;
+    /* Writes the arguments of a case that is typical of a class of calls, for the dtype so named.
+     * Where no call has that class and dtype, the case does not parse. */
+    void (*typical)(uint32_t class_index, const char *dtype, char *text, size_t capacity);
 } opdock_op_info;
 
 /* The handle serves every device of the context. */

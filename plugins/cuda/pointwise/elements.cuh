@@ -2,13 +2,12 @@
  * so that the loads of all inputs are in flight together. */
 #pragma once
 
+#include "common.cuh"
 #include "work.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <type_traits>
-
-#define DEVICE __device__ __forceinline__
 
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
 

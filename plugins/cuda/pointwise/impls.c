@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { LEAST_CAPABILITY = 80 };
-
 /* Each with its priority. Packed and tiled never both accept a call. */
 enum way { STRIDED = 10, TILED = 50, PACKED = 60 };
 
@@ -19,11 +17,6 @@ struct variant {
 
 static enum way way_of(const opdock_job *job) {
     return ((const struct variant *)job->data)->way;
-}
-
-static const char *available(const opdock_job *job) {
-    return opdock_cuda_of(job)->capability < LEAST_CAPABILITY ? "it needs compute capability 8.0"
-                                                              : NULL;
 }
 
 static int32_t priority(const opdock_job *job) {
@@ -74,7 +67,7 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
 #define IMPL(impl_name, way, op_name, op_code, family)                                             \
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = (impl_name), .op = (op_name), .kind = "cuda",         \
-        .data = &(const struct variant){way, op_code, family##_kernels}, .available = available,   \
+        .data = &(const struct variant){way, op_code, family##_kernels}, .available = kernels_available,   \
         .priority = priority, .accepts = accepts, .run = run, .describe = describe                 \
     }
 #define IMPLS(...)                                                                                 \

@@ -11,13 +11,6 @@
 #include <algorithm>
 #include <utility>
 
-/* The grid may have been launched before the stream's previous kernel ended. */
-DEVICE void await_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
 DEVICE uint32_t quotient(uint32_t index, const near_axis &axis) {
     return (__umulhi(index, axis.multiplier) + index) >> axis.shift;
 }

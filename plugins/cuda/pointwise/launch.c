@@ -107,20 +107,8 @@ static size_t ballast(const struct launch *launch, const opdock_job *job, int64_
 
 opdock_status launch_start(const struct launch *launch, const opdock_job *job, struct work *work,
                            int64_t blocks, int64_t block) {
-    void *arguments[] = {work};
-    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                   .val = {.programmaticStreamSerializationAllowed = 1}};
-    cudaLaunchConfig_t config = {.gridDim = {(unsigned)blocks, 1, 1},
-                                 .blockDim = {(unsigned)block, 1, 1},
-                                 .dynamicSmemBytes = ballast(launch, job, blocks, block),
-                                 .stream = job->stream,
-                                 .attrs = &overlap,
-                                 .numAttrs = job->flags[FLAG_OVERLAP_LAUNCH] &&
-                                             opdock_cuda_of(job)->capability >= 90};
-    cudaError_t error = blocks > INT32_MAX
-                            ? cudaErrorInvalidConfiguration
-                            : cudaLaunchKernelExC(&config, launch->kernel.function, arguments);
-    return cuda_status(job->host, error, "launching");
+    const struct grid grid = {blocks, block, (int64_t)ballast(launch, job, blocks, block)};
+    return start_kernel(job, launch->kernel.function, work, grid);
 }
 
 static opdock_status start(const struct launch *launch, const opdock_job *job, struct work *work) {

@@ -2,9 +2,8 @@
 #ifndef OPDOCK_CUDA_LAUNCH_H
 #define OPDOCK_CUDA_LAUNCH_H
 
+#include "plugin.h"
 #include "work.h"
-
-enum { WARP_LOG2 = 5 };
 
 struct launch {
     opdock_pointwise plan;
@@ -15,10 +14,6 @@ struct launch {
     bool far;
     unsigned crossed; /* as in a tiled_work */
 };
-
-static inline int ceil_log2(int64_t value) {
-    return value <= 1 ? 0 : 64 - __builtin_clzll((uint64_t)value - 1);
-}
 
 static inline void set_divisor(struct near_axis *axis, uint64_t length) {
     axis->length = (uint32_t)length;

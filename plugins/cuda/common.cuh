@@ -1,0 +1,20 @@
+/* What every kernel uses. */
+#pragma once
+
+#include <cstdint>
+
+#define DEVICE __device__ __forceinline__
+
+/* The grid may have been launched before the stream's previous kernel ended. */
+DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Once every block has said so, the next kernel may take its place and wait there. */
+DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}

@@ -1,0 +1,321 @@
+/* Rows that a team takes from start to end. A team is a warp, of which a block has several, or a
+ * block.
+ *
+ * The best k elements lie in the best k groups, where a group is as good as its least key. So the
+ * team reads the top level once, keeping only each group's least key in shared memory; cuts those to
+ * a list of little more than k; and then goes down, level by level, reading only the listed groups
+ * and listing what is within the bound. A list that would overflow, as when values crowd together,
+ * is cut again first. Lists are filled through an atomic, but the last is then sorted.
+ *
+ * The levels between the row and the top are written by the summary kernel, on the whole device.
+ * With groups of one and k the row's length, what is left is a merge sort. */
+#include "cut.cuh"
+#include "line.cuh"
+
+namespace {
+
+template <int W>
+__global__ void __launch_bounds__(SUMMARY_THREADS) summary(const __grid_constant__ block_work work) {
+    const uint32_t index = blockIdx.x / work.slices, slice = blockIdx.x % work.slices;
+    const Line<W> line = Line<W>(work.rows, Row(work.rows, index)).level(work, work.top, index);
+    const level &above = work.levels[work.top + 1];
+    await_previous_kernel();
+    if (work.rows.early & 2) admit_next_kernel();
+    Line<W> part = line; /* ends with the block's slice */
+    part.end = lesser(line.end, (slice + 1) * SUMMARY_THREADS * SUMMARY_LOADS * line.COUNT);
+    part.summarise(slice * SUMMARY_THREADS * SUMMARY_LOADS + threadIdx.x, SUMMARY_THREADS,
+                   work.levels[work.top].group_log2,
+                   reinterpret_cast<Word<W> *>(above.keys + index * above.pitch));
+}
+
+DEVICE Team team_of(const block_work &work, int64_t &row) {
+    extern __shared__ __align__(16) char shared[];
+    const uint32_t number = work.team_size == WARP ? threadIdx.x / WARP : 0;
+    row = work.team_size == WARP ? int64_t{blockIdx.x} * (blockDim.x / WARP) + number : blockIdx.x;
+    return {work.team_size, threadIdx.x - number * WARP,
+            reinterpret_cast<uint32_t *>(shared + number * work.team_bytes)};
+}
+
+template <class K> struct List {
+    Entry<K> *entries;
+    uint32_t count;
+};
+
+/* Counts what `fill` pushes, which may be more than the list held. */
+template <class Fill> DEVICE uint32_t counted(const Team &team, Fill fill) {
+    if (team.rank == 0)
+        *team.counter() = 0;
+    team.sync();
+    fill();
+    team.sync();
+    const uint32_t count = *team.counter();
+    team.sync();
+    return count;
+}
+
+/* Lists the best of the keys in shared memory, and sets the bound that they are within. */
+template <int W>
+DEVICE uint32_t list_top(const block_work &work, const Team &team, const Word<W> *keys,
+                         uint32_t first, uint32_t end, Entry<Key<W>> *to, Entry<Key<W>> &bound) {
+    using E = Entry<Key<W>>;
+    const auto each = [&](auto f) {
+#pragma unroll 4
+        for (uint32_t i = first + team.rank; i < end; i += team.size)
+            f(E{i, keys[i]});
+    };
+    if (end - first <= work.enough) {
+        each([&](E entry) { to[entry.position - first] = entry; });
+        team.sync();
+        bound = E::last();
+        return end - first;
+    }
+    bound = cut<Key<W>>(team, end - first, end, work.rows.kept, work.enough, each);
+    return counted(team, [&] {
+        each([&](E entry) {
+            if (!(bound < entry))
+                to[atomicAdd(team.counter(), 1)] = entry;
+        });
+    });
+}
+
+/* Calls `f(first, keys, mask)` for the vectors of the listed groups that have entries within the
+ * bound, where `mask` has a bit for each of those. */
+template <int W, int LOADS, class F>
+DEVICE void each_vector(const Team &team, const Line<W> &line, List<Key<W>> groups,
+                        uint32_t group_log2, Entry<Key<W>> bound, F f) {
+    const uint32_t lanes_log2 = group_log2 - line.COUNT_LOG2;
+    const uint32_t total = groups.count << lanes_log2;
+#pragma unroll 1
+    for (uint32_t next = team.rank; next < total; next += LOADS * team.size) {
+        uint32_t vectors[LOADS];
+        Packed<W> loaded[LOADS];
+#pragma unroll
+        for (int l = 0; l < LOADS; l++) {
+            const uint32_t item = next + l * team.size;
+            vectors[l] = item < total ? groups.entries[item >> lanes_log2].position << lanes_log2 |
+                                            (item & ((1U << lanes_log2) - 1))
+                                      : ~0U;
+            if (vectors[l] < line.vectors())
+                loaded[l] = line.elements(vectors[l]);
+        }
+#pragma unroll
+        for (int l = 0; l < LOADS; l++) {
+            if (vectors[l] >= line.vectors())
+                continue;
+            const Packed<W> keys = loaded[l].keys(line.order);
+            const uint32_t first = vectors[l] * line.COUNT;
+            uint32_t mask = 0;
+#pragma unroll
+            for (uint32_t i = 0; i < line.COUNT; i++)
+                mask |= uint32_t{!(bound < Entry<Key<W>>{first + i, keys[i]})} << i;
+            if (first < line.lead)
+                mask &= ~0U << line.lead;
+            if (line.end - first < line.COUNT)
+                mask &= (1U << (line.end - first)) - 1;
+            if (mask)
+                f(first, keys, mask);
+        }
+    }
+}
+
+template <int W>
+DEVICE Entry<Key<W>> cut_groups(Team team, Line<W> line, List<Key<W>> groups,
+                                                 uint32_t group_log2, Entry<Key<W>> bound,
+                                                 uint32_t count, uint32_t k, uint32_t enough) {
+    return cut<Key<W>>(team, count, line.end, k, enough, [&](auto f) {
+        each_vector<W, 1>(team, line, groups, group_log2, bound,
+                          [&](uint32_t first, Packed<W> keys, uint32_t mask) {
+#pragma unroll
+                              for (uint32_t i = 0; i < line.COUNT; i++)
+                                  if (mask >> i & 1)
+                                      f(Entry<Key<W>>{first + i, keys[i]});
+                          });
+    });
+}
+
+/* Lists what the listed groups have within the bound, which is first made one of their level. */
+template <int W>
+DEVICE uint32_t descend(const block_work &work, const Team &team, const Line<W> &line,
+                        List<Key<W>> groups, uint32_t group_log2, Entry<Key<W>> *to,
+                        Entry<Key<W>> &bound) {
+    const auto push = [&](uint32_t first, Packed<W> keys, uint32_t mask) {
+        uint32_t place = atomicAdd(team.counter(), __popc(mask));
+        if (place + __popc(mask) > work.capacity)
+            return;
+#pragma unroll
+        for (uint32_t i = 0; i < line.COUNT; i++)
+            if (mask >> i & 1)
+                to[place++] = {first + i, keys[i]};
+    };
+    bound.position = ~(~bound.position << group_log2);
+    for (;;) {
+        const uint32_t count =
+            counted(team, [&] { each_vector<W, 2>(team, line, groups, group_log2, bound, push); });
+        if (count <= work.capacity)
+            return count;
+        bound = cut_groups(team, line, groups, group_log2, bound, count, work.rows.kept, work.enough);
+    }
+}
+
+/* An entry finds its place in a short run by counting, and in each merge by a binary search. The
+ * result is in one of the two lists. */
+template <class K>
+DEVICE const Entry<K> *sort_list(const Team &team, List<K> list, Entry<K> *spare) {
+    constexpr uint32_t ONE_RUN = 96, FIRST_RUN = 16;
+    Entry<K> *from = list.entries, *to = spare;
+    uint32_t run = list.count <= ONE_RUN ? 128 : FIRST_RUN;
+    for (uint32_t i = team.rank; i < list.count; i += team.size) {
+        const Entry<K> own = from[i];
+        const uint32_t end = lesser((i & -run) + run, list.count);
+        uint32_t place = i & -run;
+#pragma unroll 8
+        for (uint32_t other = i & -run; other < end; other++)
+            place += from[other] < own;
+        to[place] = own;
+    }
+    team.sync();
+    for (; run < list.count; run *= 2) {
+        Entry<K> *const sorted = to;
+        to = from;
+        from = sorted;
+        for (uint32_t i = team.rank; i < list.count; i += team.size) {
+            const Entry<K> own = from[i];
+            const uint32_t others = (i ^ run) & -run;
+            uint32_t next = others;
+            for (uint32_t step = run / 2; step; step /= 2)
+                next += next + step <= list.count && from[next + step - 1] < own ? step : 0;
+            next += next < list.count && from[next] < own;
+            to[(i & ~run) + next - others] = own;
+        }
+        team.sync();
+    }
+    return to;
+}
+
+template <int W>
+__global__ void __launch_bounds__(MOST_TEAM) choose(const __grid_constant__ block_work work) {
+    using E = Entry<Key<W>>;
+    int64_t index;
+    const Team team = team_of(work, index);
+    const rows &rows = work.rows;
+    await_previous_kernel();
+    if (work.rows.early & 4) admit_next_kernel();
+    if (index >= rows.count)
+        return;
+    const Row row(rows, index);
+    const Line<W> bottom(rows, row);
+    List<Key<W>> list = {reinterpret_cast<E *>(team.room()), 0};
+    E *spare = list.entries + work.capacity;
+    Word<W> *keys = reinterpret_cast<Word<W> *>(spare); /* done with before it is needed */
+
+    const Line<W> top = bottom.level(work, work.top, index);
+    const uint32_t top_log2 = work.levels[work.top].group_log2;
+    if (top_log2)
+        top.summarise(team.rank, team.size, top_log2, keys);
+    else
+        top.copy_keys(team.rank, team.size, keys);
+    team.sync();
+    E bound;
+    list.count = list_top<W>(work, team, keys, top_log2 ? 0 : top.lead,
+                             ((top.end - 1) >> top_log2) + 1, list.entries, bound);
+#pragma unroll 1
+    for (uint32_t number = work.top + (top_log2 != 0); number--;) {
+        E *const above = list.entries;
+        list = {spare, descend(work, team, bottom.level(work, number, index), list,
+                               work.levels[number].group_log2, spare, bound)};
+        spare = above;
+    }
+    const E *sorted = sort_list(team, list, spare);
+    for (uint32_t place = team.rank; place < rows.kept; place += team.size) {
+        const E entry = sorted[place];
+        const uint32_t position = entry.position - bottom.lead;
+        row.emit<W>(rows, place, position, [&] {
+            return bits_of<W>(entry.key, rows.order, row.element(rows, OPDOCK_ROW_X, position));
+        });
+    }
+}
+
+/* How many keys of the warps before this one are below the window, and how many inside it. */
+template <int W>
+DEVICE uint2 count_before(const Team &team, const Word<W> *keys, uint32_t first, uint32_t end,
+                          Window<Key<W>> window) {
+    if (team.size == WARP)
+        return {0, 0};
+    const uint32_t lane = team.rank % WARP, warp = team.rank / WARP;
+    uint2 own = {0, 0}, *slots = reinterpret_cast<uint2 *>(team.bins);
+#pragma unroll 4
+    for (uint32_t i = first + lane; i < end; i += WARP) {
+        own.x += keys[i] < window.low;
+        own.y += keys[i] - window.low <= window.high - window.low;
+    }
+    own = {__reduce_add_sync(ALL_LANES, own.x), __reduce_add_sync(ALL_LANES, own.y)};
+    if (lane == 0)
+        slots[warp] = own;
+    __syncthreads();
+    own = lane < warp ? slots[lane] : uint2{0, 0};
+    return {__reduce_add_sync(ALL_LANES, own.x), __reduce_add_sync(ALL_LANES, own.y)};
+}
+
+/* Narrows down to the kth key, and then writes the lesser, the equal and the greater elements, each
+ * in their old order. A warp takes a stretch of the row. */
+template <int W>
+__global__ void __launch_bounds__(MOST_TEAM) partition(const __grid_constant__ block_work work) {
+    using K = Key<W>;
+    int64_t index;
+    const Team team = team_of(work, index);
+    const rows &rows = work.rows;
+    await_previous_kernel();
+    if (index >= rows.count)
+        return;
+    const Row row(rows, index);
+    const Line<W> line(rows, row);
+    line.copy_keys(team.rank, team.size, reinterpret_cast<Word<W> *>(team.room()));
+    team.sync();
+    const Word<W> *keys = reinterpret_cast<Word<W> *>(team.room()) + line.lead;
+    const uint32_t length = static_cast<uint32_t>(rows.length);
+    const auto each = [&](auto f) {
+#pragma unroll 4
+        for (uint32_t i = team.rank; i < length; i += team.size)
+            f(K{keys[i]});
+    };
+    const Window<K> window = narrow(
+        team, whole_window<K>(team, length, each), static_cast<uint32_t>(rows.kth),
+        [](Window<K> narrower) { return narrower.inside == 1; }, each);
+
+    const uint32_t lane = team.rank % WARP, earlier = (1U << lane) - 1;
+    const uint32_t stretch = (length + team.size - 1) / team.size * WARP;
+    const uint32_t first = lesser(team.rank / WARP * stretch, length);
+    const uint32_t end = lesser(first + stretch, length);
+    uint2 before = count_before<W>(team, keys, first, end, window);
+    for (uint32_t start = first; start < end; start += WARP) {
+        const uint32_t position = start + lane;
+        const K key = keys[lesser(position, end - 1)];
+        const uint32_t below = __ballot_sync(ALL_LANES, key < window.low);
+        const uint32_t within = __ballot_sync(ALL_LANES, key <= window.high) & ~below;
+        const uint32_t less = before.x + __popc(below & earlier);
+        const uint32_t equal = before.y + __popc(within & earlier);
+        const uint32_t place = key < window.low ? less
+                               : key <= window.high
+                                   ? window.below + equal
+                                   : window.below + window.inside + position - less - equal;
+        if (position < end)
+            row.emit<W>(rows, place, position, [&] {
+                return bits_of<W>(key, rows.order, row.element(rows, OPDOCK_ROW_X, position));
+            });
+        before = {before.x + __popc(below), before.y + __popc(within)};
+    }
+}
+
+} // namespace
+
+const void *summary_kernel(int width) {
+    return KERNEL_OF_WIDTH(width, summary);
+}
+
+const void *choose_kernel(int width) {
+    return KERNEL_OF_WIDTH(width, choose);
+}
+
+const void *partition_kernel(int width) {
+    return KERNEL_OF_WIDTH(width, partition);
+}

@@ -1,0 +1,96 @@
+/* The implementations of topk, partition, argpartition, sort and argsort. */
+#include "ways.h"
+
+#include <string.h>
+
+static struct order order_of(const opdock_selection *plan) {
+    const int width = opdock_type_size(plan->type);
+    struct order order = {opdock_order_of(plan->type, plan->descending).flip, AS_INTEGER};
+    for (int bytes = width; bytes < 8; bytes *= 2)
+        order.flip |= order.flip << 8 * bytes;
+    if (plan->type == OPDOCK_BOOL)
+        order.kind = AS_TRUTH;
+    else if (opdock_is_float(plan->type))
+        order.kind = plan->type == OPDOCK_BF16 ? AS_BFLOAT : AS_FLOAT;
+    return order;
+}
+
+/* The rows of one launch: those along the innermost axes, which `rows` lists outermost first. */
+static const struct way *prepare(const opdock_job *job, opdock_selection *plan, struct rows *rows) {
+    const struct variant *variant = job->data;
+    opdock_plan_selection(plan, job, variant->op);
+    *rows = (struct rows){.count = 1,
+                          .length = plan->length,
+                          .kept = plan->kept,
+                          .kth = plan->kth,
+                          .order = order_of(plan),
+                          .width = opdock_type_size(plan->type),
+                          .index_bytes = plan->index_bytes,
+                          .early = (int32_t)job->flags[FLAG_EARLY],
+                          .ndim = plan->rows.ndim < MOST_AXES ? plan->rows.ndim : MOST_AXES};
+    memcpy(rows->step, plan->step, sizeof rows->step);
+    for (int32_t a = 0; a < rows->ndim; a++) {
+        const opdock_axis *axis = &plan->rows.axes[rows->ndim - 1 - a];
+        rows->count *= rows->axes[a].length = axis->length;
+        memcpy(rows->axes[a].stride, axis->stride, sizeof rows->axes[a].stride);
+    }
+    return variant->way;
+}
+
+static bool is_empty(const struct rows *rows) {
+    return !rows->count || !rows->kept;
+}
+
+static int32_t priority(const opdock_job *job) {
+    const struct variant *variant = job->data;
+    const char *letters = fastest_ways(variant->op, opdock_selection_class(job, variant->op));
+    const char *place = strchr(letters, variant->way->letter);
+    return place ? 60 - 10 * (int32_t)(place - letters) : 0;
+}
+
+static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
+    opdock_selection plan;
+    struct rows rows;
+    const struct way *way = prepare(job, &plan, &rows);
+    return is_empty(&rows) ? NULL : way->accepts(job, &rows, scratch_bytes);
+}
+
+static opdock_status run(const opdock_job *job) {
+    opdock_selection plan;
+    struct rows rows;
+    const struct way *way = prepare(job, &plan, &rows);
+    opdock_status status = OPDOCK_OK;
+    for (int64_t row = 0; row < plan.rows.count && status == OPDOCK_OK; row += rows.count) {
+        opdock_selection_row(&plan, row, rows.at);
+        status = way->run(job, &rows);
+    }
+    return status;
+}
+
+static void describe(const opdock_job *job, char *text, size_t capacity) {
+    opdock_selection plan;
+    struct rows rows;
+    const struct way *way = prepare(job, &plan, &rows);
+    if (!is_empty(&rows))
+        way->describe(job, &rows, text, capacity);
+}
+
+#define IMPL(op_name, op_code, way)                                                                \
+    &(const opdock_impl) {                                                                         \
+        .size = sizeof(opdock_impl), .name = #way, .op = (op_name), .kind = "cuda",                \
+        .data = &(const struct variant){&way_##way, op_code}, .available = kernels_available,      \
+        .priority = priority, .accepts = accepts, .run = run, .describe = describe                 \
+    }
+#define SORTING(...) IMPL(__VA_ARGS__, network), IMPL(__VA_ARGS__, block), IMPL(__VA_ARGS__, sort)
+#define SELECTING(...) SORTING(__VA_ARGS__), IMPL(__VA_ARGS__, radix)
+
+const opdock_impl *const selection_impls[] = {IMPL("topk", OPDOCK_TOPK, warp),
+                                              IMPL("topk", OPDOCK_TOPK, split),
+                                              SELECTING("topk", OPDOCK_TOPK),
+                                              SELECTING("partition", OPDOCK_PARTITION),
+                                              SELECTING("argpartition", OPDOCK_ARGPARTITION),
+                                              SORTING("sort", OPDOCK_SORT),
+                                              SORTING("argsort", OPDOCK_ARGSORT),
+                                              &moe_warp,
+                                              &moe_block,
+                                              NULL};

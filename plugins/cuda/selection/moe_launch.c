@@ -1,0 +1,115 @@
+/* The implementations of moe_route: "warp" in registers and "block" in memory. See moe.cu. */
+#include "ways.h"
+
+#include <stdio.h>
+
+enum { WARPS = MOE_THREADS / WARP };
+
+static struct matrix matrix_of(const opdock_arg *arg) {
+    if (!arg)
+        return (struct matrix){0};
+    const int64_t size = opdock_type_size(arg->type);
+    const int32_t last = arg->ndim - 1;
+    return (struct matrix){arg->first, last && arg->shape[0] > 1 ? arg->strides[0] * size : 0,
+                           arg->shape[last] > 1 ? arg->strides[last] * size : 0, arg->type};
+}
+
+static struct moe_work work_of(const opdock_job *job) {
+    const opdock_routing plan = opdock_plan_routing(job);
+    return (struct moe_work){.logits = matrix_of(plan.logits),
+                             .bias = matrix_of(plan.bias),
+                             .weights = matrix_of(plan.weights),
+                             .ids = matrix_of(plan.ids),
+                             .tokens = plan.tokens,
+                             .experts = plan.experts,
+                             .k = plan.k,
+                             .groups = plan.groups,
+                             .top_groups = plan.top_groups,
+                             .group_size = plan.group_size,
+                             .sigmoid = plan.sigmoid,
+                             .renormalize = plan.renormalize,
+                             .scale = plan.scale};
+}
+
+/* Returns a lane's share of the experts, or 0 if a warp cannot hold them. */
+static int assign_lanes(struct moe_work *work) {
+    for (int share = LANE_SHARE; share <= MOST_LANE_SHARE; share *= 2) {
+        work->group_lanes_log2 = (uint32_t)ceil_log2(divide_up(work->group_size, share));
+        work->lanes_log2 = work->group_lanes_log2 + (uint32_t)ceil_log2(work->groups);
+        if (work->lanes_log2 <= WARP_LOG2)
+            return share;
+    }
+    return 0;
+}
+
+static struct grid register_grid(const struct moe_work *work) {
+    return (struct grid){divide_up(work->tokens, MOE_THREADS >> work->lanes_log2), MOE_THREADS, 0};
+}
+
+static const char *accepts_registers(const opdock_job *job, size_t *scratch_bytes) {
+    struct moe_work work = work_of(job);
+    *scratch_bytes = 0;
+    if (!assign_lanes(&work))
+        return "a token's experts and groups do not fit in a warp's registers";
+    return register_grid(&work).blocks > INT32_MAX ? "there are more tokens than a grid holds" : NULL;
+}
+
+static opdock_status run_registers(const opdock_job *job) {
+    struct moe_work work = work_of(job);
+    const void *kernel = moe_register_kernel(assign_lanes(&work));
+    return start_kernel(job, kernel, &work, register_grid(&work));
+}
+
+static void describe_registers(const opdock_job *job, char *text, size_t capacity) {
+    struct moe_work work = work_of(job);
+    const int share = assign_lanes(&work);
+    snprintf(text, capacity, "lanes to a token: %d; experts to a lane: %d", 1 << work.lanes_log2, share);
+}
+
+static struct grid memory_grid(const opdock_job *job, const struct moe_work *work,
+                               size_t *scratch_bytes) {
+    const int64_t bytes = (2 * (int64_t)work->experts + work->groups) * 4 * WARPS;
+    const bool fits = bytes <= block_shared_limit(job);
+    const int64_t blocks = least_of(divide_up(work->tokens, WARPS),
+                                    fits ? INT32_MAX : opdock_cuda_of(job)->multiprocessors);
+    *scratch_bytes = fits ? 0 : (size_t)(bytes * blocks);
+    return (struct grid){blocks, MOE_THREADS, fits ? bytes : 0};
+}
+
+static const char *accepts_memory(const opdock_job *job, size_t *scratch_bytes) {
+    const struct moe_work work = work_of(job);
+    memory_grid(job, &work, scratch_bytes);
+    return NULL;
+}
+
+static opdock_status run_memory(const opdock_job *job) {
+    struct moe_work work = work_of(job);
+    size_t scratch_bytes = 0;
+    const struct grid grid = memory_grid(job, &work, &scratch_bytes);
+    work.spill = scratch_bytes ? job->scratch : NULL;
+    return start_kernel(job, moe_memory_kernel(), &work, grid);
+}
+
+static int32_t priority(const opdock_job *job) {
+    return *(const int32_t *)job->data;
+}
+
+const opdock_impl moe_warp = {.size = sizeof moe_warp,
+                              .name = "warp",
+                              .op = "moe_route",
+                              .kind = "cuda",
+                              .data = &(const int32_t){60},
+                              .available = kernels_available,
+                              .priority = priority,
+                              .accepts = accepts_registers,
+                              .run = run_registers,
+                              .describe = describe_registers};
+const opdock_impl moe_block = {.size = sizeof moe_block,
+                               .name = "block",
+                               .op = "moe_route",
+                               .kind = "cuda",
+                               .data = &(const int32_t){10},
+                               .available = kernels_available,
+                               .priority = priority,
+                               .accepts = accepts_memory,
+                               .run = run_memory};

@@ -1,0 +1,49 @@
+/* The ways to select, each of which lays a call out over one or more grids. */
+#ifndef OPDOCK_CUDA_SELECTION_WAYS_H
+#define OPDOCK_CUDA_SELECTION_WAYS_H
+
+#include "plugin.h"
+#include "work.h"
+
+struct way {
+    char letter; /* in the tables of priorities.c */
+    const char *(*accepts)(const opdock_job *job, const struct rows *rows, size_t *scratch_bytes);
+    opdock_status (*run)(const opdock_job *job, const struct rows *rows);
+    void (*describe)(const opdock_job *job, const struct rows *rows, char *text, size_t capacity);
+};
+
+/* An implementation's data. */
+struct variant {
+    const struct way *way;
+    opdock_selection_op op;
+};
+
+static inline const struct way *way_of(const opdock_job *job) {
+    return ((const struct variant *)job->data)->way;
+}
+
+extern const opdock_impl moe_warp, moe_block; /* moe_launch.c */
+extern const struct way way_warp, way_network; /* warp_launch.c */
+extern const struct way way_block, way_split;  /* block_launch.c */
+extern const struct way way_radix, way_sort;   /* radix_launch.c */
+
+/* The letters of the ways for a class of the op, fastest first. */
+const char *fastest_ways(opdock_selection_op op, uint32_t class_index);
+
+static inline int64_t divide_up(int64_t value, int64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+static inline int64_t round_up(int64_t value, int64_t multiple) {
+    return divide_up(value, multiple) * multiple;
+}
+
+static inline int64_t least_of(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t most_of(int64_t a, int64_t b) {
+    return a < b ? b : a;
+}
+
+#endif

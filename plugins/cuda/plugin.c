@@ -36,7 +36,7 @@ static const opdock_flag descent_bytes = {
     .size = sizeof descent_bytes,
     .name = "descent_bytes",
     .help = "how much of each level split topk aims to read again, for a row",
-    .preset = 128 << 10,
+    .preset = 64 << 10,
     .max = 1 << 30};
 static const opdock_flag span_blocks = {
     .size = sizeof span_blocks,
@@ -45,7 +45,12 @@ static const opdock_flag span_blocks = {
     .preset = 3,
     .min = 1,
     .max = 32};
-static const opdock_flag early = {.size = sizeof early, .name = "early", .help="x", .preset = 2, .max = 32};
+static const opdock_flag lane_elements = {
+    .size = sizeof lane_elements,
+    .name = "lane_elements",
+    .help = "from so many elements for each multiprocessor, a lane of warp selection holds 16, not 8",
+    .preset = 4096,
+    .max = 1 << 30};
 
 enum { MOST_IMPLS = 128 };
 static const opdock_impl *impls[MOST_IMPLS];
@@ -61,7 +66,7 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
     static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps,
                                                [FLAG_OVERLAP_LAUNCH] = &overlap_launch,
                                                [FLAG_BYTES_IN_FLIGHT] = &bytes_in_flight,
-[FLAG_TEAM_WARPS] = &team_warps, [FLAG_GROUP_VECTORS] = &group_vectors, [FLAG_DESCENT_BYTES] = &descent_bytes, [FLAG_SPAN_BLOCKS] = &span_blocks, [FLAG_EARLY] = &early,
+[FLAG_TEAM_WARPS] = &team_warps, [FLAG_GROUP_VECTORS] = &group_vectors, [FLAG_DESCENT_BYTES] = &descent_bytes, [FLAG_SPAN_BLOCKS] = &span_blocks, [FLAG_LANE_ELEMENTS] = &lane_elements,
                                                NULL};
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

@@ -11,6 +11,7 @@
  * With groups of one and k the row's length, what is left is a merge sort. */
 #include "cut.cuh"
 #include "line.cuh"
+#include "merge.cuh"
 
 namespace {
 
@@ -20,7 +21,7 @@ __global__ void __launch_bounds__(SUMMARY_THREADS) summary(const __grid_constant
     const Line<W> line = Line<W>(work.rows, Row(work.rows, index)).level(work, work.top, index);
     const level &above = work.levels[work.top + 1];
     await_previous_kernel();
-    if (work.rows.early & 2) admit_next_kernel();
+    admit_next_kernel();
     Line<W> part = line; /* ends with the block's slice */
     part.end = lesser(line.end, (slice + 1) * SUMMARY_THREADS * SUMMARY_LOADS * line.COUNT);
     part.summarise(slice * SUMMARY_THREADS * SUMMARY_LOADS + threadIdx.x, SUMMARY_THREADS,
@@ -157,41 +158,6 @@ DEVICE uint32_t descend(const block_work &work, const Team &team, const Line<W> 
     }
 }
 
-/* An entry finds its place in a short run by counting, and in each merge by a binary search. The
- * result is in one of the two lists. */
-template <class K>
-DEVICE const Entry<K> *sort_list(const Team &team, List<K> list, Entry<K> *spare) {
-    constexpr uint32_t ONE_RUN = 96, FIRST_RUN = 16;
-    Entry<K> *from = list.entries, *to = spare;
-    uint32_t run = list.count <= ONE_RUN ? 128 : FIRST_RUN;
-    for (uint32_t i = team.rank; i < list.count; i += team.size) {
-        const Entry<K> own = from[i];
-        const uint32_t end = lesser((i & -run) + run, list.count);
-        uint32_t place = i & -run;
-#pragma unroll 8
-        for (uint32_t other = i & -run; other < end; other++)
-            place += from[other] < own;
-        to[place] = own;
-    }
-    team.sync();
-    for (; run < list.count; run *= 2) {
-        Entry<K> *const sorted = to;
-        to = from;
-        from = sorted;
-        for (uint32_t i = team.rank; i < list.count; i += team.size) {
-            const Entry<K> own = from[i];
-            const uint32_t others = (i ^ run) & -run;
-            uint32_t next = others;
-            for (uint32_t step = run / 2; step; step /= 2)
-                next += next + step <= list.count && from[next + step - 1] < own ? step : 0;
-            next += next < list.count && from[next] < own;
-            to[(i & ~run) + next - others] = own;
-        }
-        team.sync();
-    }
-    return to;
-}
-
 template <int W>
 __global__ void __launch_bounds__(MOST_TEAM) choose(const __grid_constant__ block_work work) {
     using E = Entry<Key<W>>;
@@ -199,7 +165,7 @@ __global__ void __launch_bounds__(MOST_TEAM) choose(const __grid_constant__ bloc
     const Team team = team_of(work, index);
     const rows &rows = work.rows;
     await_previous_kernel();
-    if (work.rows.early & 4) admit_next_kernel();
+    admit_next_kernel();
     if (index >= rows.count)
         return;
     const Row row(rows, index);
@@ -225,7 +191,7 @@ __global__ void __launch_bounds__(MOST_TEAM) choose(const __grid_constant__ bloc
                                work.levels[number].group_log2, spare, bound)};
         spare = above;
     }
-    const E *sorted = sort_list(team, list, spare);
+    const E *sorted = sort_entries(team, list.entries, list.count, spare);
     for (uint32_t place = team.rank; place < rows.kept; place += team.size) {
         const E entry = sorted[place];
         const uint32_t position = entry.position - bottom.lead;

@@ -26,7 +26,6 @@ static const struct way *prepare(const opdock_job *job, opdock_selection *plan, 
                           .order = order_of(plan),
                           .width = opdock_type_size(plan->type),
                           .index_bytes = plan->index_bytes,
-                          .early = (int32_t)job->flags[FLAG_EARLY],
                           .ndim = plan->rows.ndim < MOST_AXES ? plan->rows.ndim : MOST_AXES};
     memcpy(rows->step, plan->step, sizeof rows->step);
     for (int32_t a = 0; a < rows->ndim; a++) {

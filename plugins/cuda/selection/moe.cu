@@ -65,7 +65,7 @@ DEVICE float most_across(float value, unsigned lanes) {
 }
 
 DEVICE float sigmoid(float logit) {
-    return __fdividef(1, 1 + expf(-logit));
+    return __fdividef(1, 1 + __expf(-logit));
 }
 
 struct BestTwo {
@@ -99,7 +99,7 @@ template <int N> DEVICE void to_scores(const moe_work &work, unsigned lanes, flo
     most = most_across(most, lanes);
 #pragma unroll
     for (int i = 0; i < N; i++)
-        sum += own[i] = expf(own[i] - most);
+        sum += own[i] = __expf(own[i] - most);
     const float share = __fdividef(1, sum_across(sum, lanes));
 #pragma unroll
     for (int i = 0; i < N; i++)
@@ -126,17 +126,17 @@ template <int N> DEVICE bool is_eligible(const moe_work &work, int group, const 
 }
 
 template <int N>
-__global__ void __launch_bounds__(MOE_THREADS) in_registers(const __grid_constant__ moe_work work) {
-    __shared__ uint16_t all_chosen[MOE_THREADS * N];
-    __shared__ __align__(16) float all_scores[MOE_THREADS * N];
+__global__ void __launch_bounds__(WARP_THREADS) in_registers(const __grid_constant__ moe_work work) {
+    __shared__ Arena<N> arena;
+    __shared__ __align__(16) float all_scores[WARP_THREADS * N];
     const unsigned lanes = 1U << work.lanes_log2, lane = threadIdx.x & (lanes - 1);
-    const int64_t index = (int64_t{blockIdx.x} * MOE_THREADS + threadIdx.x) >> work.lanes_log2;
+    const int64_t index = (int64_t{blockIdx.x} * WARP_THREADS + threadIdx.x) >> work.lanes_log2;
     const int64_t token = lesser(index, work.tokens - 1); /* spare lanes must still shuffle */
     const int group_slots = N << work.group_lanes_log2;
     const int group = lane >> work.group_lanes_log2, within = lane * N - group * group_slots;
     const int first = group * work.group_size + within;
     int valid = group < work.groups ? work.group_size - within : 0;
-    uint16_t *chosen = all_chosen + (threadIdx.x - lane) * N;
+    const uint16_t *chosen = arena.chosen(lanes);
     float *scores = all_scores + (threadIdx.x - lane) * N;
     await_previous_kernel();
 
@@ -156,7 +156,7 @@ __global__ void __launch_bounds__(MOE_THREADS) in_registers(const __grid_constan
 #pragma unroll
     for (int i = 0; i < N; i++)
         keys[i] = i < valid ? best_first(ranks[i]) : TAKEN;
-    tournament<4>(keys, lanes, work.k, chosen);
+    tournament<4>(keys, lanes, work.k, arena);
 
     float sum = 0;
 #pragma unroll 1
@@ -201,7 +201,7 @@ DEVICE void score_token(const moe_work &work, int64_t token, float *scores, floa
         most = fmaxf(most, scores[e] = read(work.logits, token, e));
     most = most_across(most, WARP);
     for (int e = lane; e < work.experts; e += WARP)
-        sum += scores[e] = work.sigmoid ? sigmoid(scores[e]) : expf(scores[e] - most);
+        sum += scores[e] = work.sigmoid ? sigmoid(scores[e]) : __expf(scores[e] - most);
     const float share = work.sigmoid ? 1 : __fdividef(1, sum_across(sum, WARP));
     for (int e = lane; e < work.experts; e += WARP) {
         scores[e] = __fmul_rn(scores[e], share);
@@ -240,9 +240,9 @@ DEVICE void route_token(const moe_work &work, int64_t token, uint32_t *room) {
     __syncwarp();
 }
 
-__global__ void __launch_bounds__(MOE_THREADS) in_memory(const __grid_constant__ moe_work work) {
+__global__ void __launch_bounds__(WARP_THREADS) in_memory(const __grid_constant__ moe_work work) {
     extern __shared__ uint32_t shared[];
-    constexpr int WARPS = MOE_THREADS / WARP;
+    constexpr int WARPS = WARP_THREADS / WARP;
     const int64_t words = 2 * int64_t{work.experts} + work.groups;
     const int64_t warp = int64_t{blockIdx.x} * WARPS + threadIdx.x / WARP;
     uint32_t *room = work.spill ? work.spill + warp * words : shared + threadIdx.x / WARP * words;

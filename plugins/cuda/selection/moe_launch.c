@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-enum { WARPS = MOE_THREADS / WARP };
+enum { WARPS = WARP_THREADS / WARP };
 
 static struct matrix matrix_of(const opdock_arg *arg) {
     if (!arg)
@@ -32,8 +32,8 @@ static struct moe_work work_of(const opdock_job *job) {
 }
 
 /* Returns a lane's share of the experts, or 0 if a warp cannot hold them. */
-static int assign_lanes(struct moe_work *work) {
-    for (int share = LANE_SHARE; share <= MOST_LANE_SHARE; share *= 2) {
+static int assign_lanes(const opdock_job *job, struct moe_work *work) {
+    for (int share = lane_share_for(job, work->tokens, work->experts); share <= MOST_LANE_SHARE; share *= 2) {
         work->group_lanes_log2 = (uint32_t)ceil_log2(divide_up(work->group_size, share));
         work->lanes_log2 = work->group_lanes_log2 + (uint32_t)ceil_log2(work->groups);
         if (work->lanes_log2 <= WARP_LOG2)
@@ -43,26 +43,26 @@ static int assign_lanes(struct moe_work *work) {
 }
 
 static struct grid register_grid(const struct moe_work *work) {
-    return (struct grid){divide_up(work->tokens, MOE_THREADS >> work->lanes_log2), MOE_THREADS, 0};
+    return (struct grid){divide_up(work->tokens, WARP_THREADS >> work->lanes_log2), WARP_THREADS, 0};
 }
 
 static const char *accepts_registers(const opdock_job *job, size_t *scratch_bytes) {
     struct moe_work work = work_of(job);
     *scratch_bytes = 0;
-    if (!assign_lanes(&work))
+    if (!assign_lanes(job, &work))
         return "a token's experts and groups do not fit in a warp's registers";
     return register_grid(&work).blocks > INT32_MAX ? "there are more tokens than a grid holds" : NULL;
 }
 
 static opdock_status run_registers(const opdock_job *job) {
     struct moe_work work = work_of(job);
-    const void *kernel = moe_register_kernel(assign_lanes(&work));
+    const void *kernel = moe_register_kernel(assign_lanes(job, &work));
     return start_kernel(job, kernel, &work, register_grid(&work));
 }
 
 static void describe_registers(const opdock_job *job, char *text, size_t capacity) {
     struct moe_work work = work_of(job);
-    const int share = assign_lanes(&work);
+    const int share = assign_lanes(job, &work);
     snprintf(text, capacity, "lanes to a token: %d; experts to a lane: %d", 1 << work.lanes_log2, share);
 }
 
@@ -73,7 +73,7 @@ static struct grid memory_grid(const opdock_job *job, const struct moe_work *wor
     const int64_t blocks = least_of(divide_up(work->tokens, WARPS),
                                     fits ? INT32_MAX : opdock_cuda_of(job)->multiprocessors);
     *scratch_bytes = fits ? 0 : (size_t)(bytes * blocks);
-    return (struct grid){blocks, MOE_THREADS, fits ? bytes : 0};
+    return (struct grid){blocks, WARP_THREADS, fits ? bytes : 0};
 }
 
 static const char *accepts_memory(const opdock_job *job, size_t *scratch_bytes) {

@@ -5,7 +5,7 @@
  *
  * `count`, `scan` and `scatter` move a row stably into the order of a digit: 8 bits of the key, for
  * a pass of a radix sort, or the side of the pivot that `seek` found. What moves is the elements' own
- * bits, so signed zeros and NaN payloads survive. In a tile, a warp ranks its elements by votes, and
+ * bits, so signed zeros and NaN payloads survive. In a tile, each warp ranks its elements, and
  * they change places in shared memory so that each digit's run is written as one. */
 #include "keys.cuh"
 
@@ -127,6 +127,19 @@ template <int W> struct Digits {
     DEVICE uint32_t operator()(Key<W> key) const {
         return work.seeks ? (key >= pivot) + (key > pivot) : (key >> work.shift) % SORT_DIGITS;
     }
+
+    /* The same for the first key of each word, with one branch for them all. */
+    template <class Keys, int N> DEVICE void of_words(const Keys &keys, uint32_t (&digits)[N]) const {
+        if (work.seeks) {
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                digits[i] = (*this)(keys[i * keys.PER_WORD]);
+        } else {
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                digits[i] = (keys.words[i] >> work.shift) % SORT_DIGITS;
+        }
+    }
 };
 
 /* How often this thread's digit is in the span. */
@@ -192,106 +205,172 @@ DEVICE Count first_place(const radix_work &work, const Span<W> &span, const Digi
     return sum_before(total) + earlier;
 }
 
-/* How many earlier elements of the warp have this digit. `counts` is the warp's own. */
-DEVICE uint32_t rank_in_warp(uint32_t digit, bool few_digits, uint32_t *counts) {
-    uint32_t alike = ALL_LANES;
-#pragma unroll
-    for (int bit = 0; bit < SORT_BITS; bit++) {
-        if (bit == 2 && few_digits)
-            break;
-        const bool set = digit & 1U << bit;
-        const uint32_t votes = __ballot_sync(ALL_LANES, set);
-        alike &= set ? votes : ~votes;
+/* The lanes that have this lane's digit. They find each other in `meetings`, which is the warp's own
+ * and is zero between calls; or by votes where the digits are so few that they would queue there. */
+template <bool SIDES> DEVICE uint32_t lanes_alike(uint32_t digit, uint32_t *meetings) {
+    if (SIDES) {
+        const uint32_t odd = __ballot_sync(ALL_LANES, digit & 1), high = __ballot_sync(ALL_LANES, digit & 2);
+        return (digit & 1 ? odd : ~odd) & (digit & 2 ? high : ~high);
     }
-    const uint32_t rank = counts[digit] + __popc(alike & ((1U << threadIdx.x % WARP) - 1));
+    atomicOr(&meetings[digit], 1U << threadIdx.x % WARP);
     __syncwarp();
-    if (alike >> threadIdx.x % WARP == 1)
-        counts[digit] = rank + 1;
-    __syncwarp();
-    return rank;
+    return meetings[digit];
 }
 
-template <int W, class Index>
-__global__ void __launch_bounds__(SPAN_THREADS, 3) scatter(const __grid_constant__ radix_work work) {
-    constexpr uint32_t SIZE = W + sizeof(Index) <= 8 ? TILE : TILE / 2, SHARE = SIZE / SPAN_THREADS;
-    __shared__ Word<W> values[SIZE];
-    __shared__ Index indices[SIZE];
-    __shared__ uint32_t counts[WARPS][SORT_DIGITS];
-    __shared__ Index shifts[SORT_DIGITS]; /* from a digit's slots in the tile to its places */
-    const rows &rows = work.rows;
-    const Span<W> span(work);
-    const uint32_t warp = threadIdx.x / WARP, own_first = warp * WARP * SHARE + threadIdx.x % WARP;
-    const Index *from = reinterpret_cast<Index *>(work.from.indices) + span.index * work.from.pitch;
-    await_previous_kernel();
-    const Digits<W> digit_of(work, span.index);
-    Index next_place = static_cast<Index>(first_place(work, span, digit_of, counts[0]));
-
-    for (int64_t tile = span.first; tile < span.end; tile += SIZE) {
-        const uint32_t size = static_cast<uint32_t>(lesser<int64_t>(SIZE, span.end - tile));
-        const char *own = span.at + (tile + own_first) * span.step;
-        Key<W> bits[SHARE];
-        uint32_t ranks[SHARE]; /* each with its digit */
+/* Puts above each digit how many earlier elements of the warp have it. */
+template <bool SIDES, int N>
+DEVICE void rank_in_warp(uint32_t (&digits)[N], uint32_t *counts, uint32_t *meetings) {
+    const uint32_t lane = threadIdx.x % WARP;
 #pragma unroll
-        for (uint32_t i = 0; i < SHARE; i++, own += WARP * span.step)
-            bits[i] = own_first + i * WARP < size ? load<W>(own) : 0;
-#pragma unroll
-        for (int w = 0; w < WARPS; w++)
-            counts[w][threadIdx.x] = 0;
-        __syncthreads();
-#pragma unroll
-        for (uint32_t i = 0; i < SHARE; i++) { /* what is past the end sorts last */
-            const uint32_t digit = own_first + i * WARP < size
-                                       ? digit_of(key_of<W>(bits[i], rows.order))
-                                       : SORT_DIGITS - 1;
-            ranks[i] = rank_in_warp(digit, work.seeks, counts[warp]) * SORT_DIGITS + digit;
+    for (int i = 0; i < N; i++) {
+        const uint32_t digit = digits[i], alike = lanes_alike<SIDES>(digit, meetings);
+        const uint32_t rank = counts[digit] + __popc(alike & ((1U << lane) - 1));
+        __syncwarp();
+        if (alike >> lane == 1) {
+            counts[digit] = rank + 1;
+            if (!SIDES)
+                meetings[digit] = 0;
         }
-        __syncthreads();
+        __syncwarp();
+        digits[i] += rank * SORT_DIGITS;
+    }
+}
+
+/* Where a scatter writes one row. */
+struct Target {
+    char *values, *indices;
+    int64_t value_step, index_step, length;
+    bool wide_indices;
+};
+
+template <int W, class Index> DEVICE Target target_of(const radix_work &work, const Span<W> &span) {
+    const rows &rows = work.rows;
+    if (work.to.values)
+        return {work.to.values + span.index * work.to.pitch * W,
+                work.to.indices + span.index * work.to.pitch * sizeof(Index),
+                W, sizeof(Index), work.to.pitch, sizeof(Index) == 8};
+    return {rows.at[OPDOCK_ROW_VALUES] ? span.row.at[OPDOCK_ROW_VALUES] : nullptr,
+            span.row.at[OPDOCK_ROW_INDICES], rows.step[OPDOCK_ROW_VALUES],
+            rows.step[OPDOCK_ROW_INDICES], rows.kept, rows.index_bytes == 8};
+}
+
+DEVICE void prefetch_lines(const char *at, int64_t bytes) {
+    for (int64_t line = threadIdx.x * 128; line < bytes; line += SPAN_THREADS * 128)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(at + line));
+}
+
+template <int W, class Index> struct Tile {
+    static constexpr uint32_t SIZE = W + sizeof(Index) <= 8 ? TILE : TILE / 2;
+    static constexpr uint32_t SHARE = SIZE / SPAN_THREADS;
+    Word<W> values[SIZE];
+    union {
+        Index indices[SIZE];
+        uint32_t meetings[WARPS][SORT_DIGITS];
+    };
+    uint8_t digits[SIZE];
+    uint32_t counts[WARPS][SORT_DIGITS];
+    Index shifts[SORT_DIGITS]; /* from a digit's slots in the tile to its places in the row */
+
+    /* Turns the warps' counts of this thread's digit into their first slots. */
+    DEVICE void assign_slots(Index &next_place) {
         uint32_t by_warp[WARPS], total = 0;
 #pragma unroll
-        for (int w = 0; w < WARPS; w++) {
-            by_warp[w] = total;
-            total += counts[w][threadIdx.x];
+        for (int warp = 0; warp < WARPS; warp++) {
+            by_warp[warp] = total;
+            total += counts[warp][threadIdx.x];
         }
         const uint32_t first_slot = sum_before(total);
 #pragma unroll
-        for (int w = 0; w < WARPS; w++)
-            counts[w][threadIdx.x] = first_slot + by_warp[w];
+        for (int warp = 0; warp < WARPS; warp++)
+            counts[warp][threadIdx.x] = first_slot + by_warp[warp];
         shifts[threadIdx.x] = next_place - first_slot;
         next_place += total;
+    }
+
+    template <class Written> DEVICE void write(const Target &to, uint32_t size) const {
+#pragma unroll 4
+        for (uint32_t slot = threadIdx.x; slot < size; slot += SPAN_THREADS) {
+            const Index place = shifts[digits[slot]] + slot;
+            if (place >= static_cast<Index>(to.length))
+                continue;
+            if (to.values)
+                *reinterpret_cast<Word<W> *>(to.values + place * to.value_step) = values[slot];
+            if constexpr (!std::is_void_v<Written>)
+                *reinterpret_cast<Written *>(to.indices + place * to.index_step) =
+                    static_cast<Written>(indices[slot]);
+        }
+    }
+};
+
+template <int W, class Index>
+__global__ void __launch_bounds__(SPAN_THREADS, 3) scatter(const __grid_constant__ radix_work work) {
+    __shared__ Tile<W, Index> tile;
+    constexpr uint32_t SIZE = tile.SIZE, SHARE = tile.SHARE;
+    const bool indexed = work.rows.index_bytes;
+    const Span<W> span(work);
+    const uint32_t warp = threadIdx.x / WARP, own = warp * WARP * SHARE + threadIdx.x % WARP;
+    const Index *from = reinterpret_cast<Index *>(work.from.indices) + span.index * work.from.pitch;
+    await_previous_kernel();
+    const Digits<W> digit_of(work, span.index);
+    Index next_place = static_cast<Index>(first_place(work, span, digit_of, tile.counts[0]));
+
+    for (int64_t first = span.first; first < span.end; first += SIZE) {
+        const uint32_t size = static_cast<uint32_t>(lesser<int64_t>(SIZE, span.end - first));
+        const char *at = span.at + (first + own) * span.step;
+        Packed<W, SHARE * sizeof(Key<W>)> bits; /* an element to a word */
+#pragma unroll
+        for (uint32_t i = 0; i < SHARE; i++, at += WARP * span.step)
+            bits.words[i] = own + i * WARP < size ? load<W>(at) : 0;
+        if (indexed && work.from.values)
+            prefetch_lines(reinterpret_cast<const char *>(from + first), size * sizeof(Index));
+        if (span.step == W)
+            prefetch_lines(span.at + (first + size) * W, lesser<int64_t>(SIZE, span.end - first - size) * W);
+        __syncthreads();
+#pragma unroll
+        for (int w = 0; w < WARPS; w++)
+            tile.counts[w][threadIdx.x] = tile.meetings[w][threadIdx.x] = 0;
+        __syncthreads();
+
+        uint32_t slots[SHARE]; /* at first digits; what is past the end sorts last */
+        digit_of.of_words(bits.keys(work.rows.order), slots);
+#pragma unroll
+        for (uint32_t i = 0; i < SHARE; i++)
+            slots[i] = own + i * WARP < size ? slots[i] : SORT_DIGITS - 1;
+        if (work.seeks)
+            rank_in_warp<true>(slots, tile.counts[warp], tile.meetings[warp]);
+        else
+            rank_in_warp<false>(slots, tile.counts[warp], tile.meetings[warp]);
+        __syncthreads();
+        tile.assign_slots(next_place);
         __syncthreads();
 #pragma unroll
         for (uint32_t i = 0; i < SHARE; i++) {
-            ranks[i] = counts[warp][ranks[i] % SORT_DIGITS] + ranks[i] / SORT_DIGITS;
-            values[ranks[i]] = static_cast<Word<W>>(bits[i]);
+            const uint32_t digit = slots[i] % SORT_DIGITS;
+            slots[i] = tile.counts[warp][digit] + slots[i] / SORT_DIGITS;
+            tile.values[slots[i]] = static_cast<Word<W>>(bits.words[i]);
+            tile.digits[slots[i]] = static_cast<uint8_t>(digit);
         }
-        if (rows.index_bytes) {
+        if (indexed) {
             Index positions[SHARE];
 #pragma unroll
             for (uint32_t i = 0; i < SHARE; i++) {
-                const Index position = static_cast<Index>(tile) + own_first + i * WARP;
-                positions[i] = work.from.values && own_first + i * WARP < size ? from[position] : position;
+                positions[i] = static_cast<Index>(first) + own + i * WARP;
+                if (work.from.values && own + i * WARP < size)
+                    positions[i] = (from + first + own)[i * WARP];
             }
 #pragma unroll
             for (uint32_t i = 0; i < SHARE; i++)
-                indices[ranks[i]] = positions[i];
+                tile.indices[slots[i]] = positions[i];
         }
         __syncthreads();
-#pragma unroll 4
-        for (uint32_t slot = threadIdx.x; slot < size; slot += SPAN_THREADS) {
-            const Word<W> value = values[slot];
-            const Index place = shifts[digit_of(key_of<W>(value, rows.order))] + slot;
-            const Index position = rows.index_bytes ? indices[slot] : 0;
-            if (static_cast<int64_t>(place) >= (work.to.values ? work.to.pitch : rows.kept))
-                continue;
-            if (!work.to.values) {
-                span.row.template emit<W>(rows, static_cast<int64_t>(place), static_cast<int64_t>(position), [&] { return value; });
-                continue;
-            }
-            const int64_t at = span.index * work.to.pitch + place;
-            reinterpret_cast<Word<W> *>(work.to.values)[at] = value;
-            if (rows.index_bytes)
-                reinterpret_cast<Index *>(work.to.indices)[at] = position;
-        }
+
+        const Target to = target_of<W, Index>(work, span);
+        if (!indexed)
+            tile.template write<void>(to, size);
+        else if (to.wide_indices)
+            tile.template write<uint64_t>(to, size);
+        else
+            tile.template write<uint32_t>(to, size);
     }
 }
 

@@ -1,7 +1,7 @@
 /* The best k of a row that 1 to 32 adjacent lanes hold in registers.
  *
- * Each lane sorts its own few. Then each round takes the least of the lanes' first entries, and the
- * lane that had it moves its others up.
+ * Each lane sorts its own few into a queue in shared memory. Then each round takes the least of the
+ * queues' heads, and the lane that had it reads its next.
  *
  * This is fastest where an entry is one word. Keys of 16 bits fit in one with their position. Wider
  * keys first try with their low bits replaced by it, which gives the right answer unless two of the
@@ -46,11 +46,9 @@ template <class K> DEVICE Entry<K> from_lane_xor(Entry<K> entry, unsigned mask) 
 /* Every lane of each run of `lanes` gets the result. */
 template <class T, class F> DEVICE T across_lanes(T value, unsigned lanes, F combine) {
 #pragma unroll
-    for (unsigned distance = 1; distance < WARP; distance *= 2) {
-        if (distance >= lanes)
-            break;
-        value = combine(value, from_lane_xor(value, distance));
-    }
+    for (int step = 0; step < WARP_LOG2; step++)
+        if (lanes > 1U << step)
+            value = combine(value, from_lane_xor(value, 1U << step));
     return value;
 }
 
@@ -61,51 +59,82 @@ template <class T> DEVICE T least_across(T value, unsigned lanes) {
     return across_lanes(value, lanes, [](T a, T b) { return lesser(a, b); });
 }
 
-template <class T, int N> DEVICE void pop_if(bool won, T (&own)[N], T last) {
-    if (won) {
+/* A block's shared memory for its tournaments. */
+template <int N> struct Arena {
+    uint32_t queues[N + 1][WARP_THREADS];
+    __align__(16) uint16_t positions[WARP_THREADS * N];
+
+    /* Of this thread's row. */
+    DEVICE uint16_t *chosen(unsigned lanes) {
+        return positions + (threadIdx.x & -lanes) * N;
+    }
+};
+
+/* Returns the least difference, as an exclusive or, between a winner and the next. */
+template <unsigned LANES, int N>
+DEVICE uint32_t play_rounds(uint32_t head, int k, Arena<N> &arena) {
+    const uint32_t *next = &arena.queues[0][threadIdx.x];
+    uint16_t *chosen = arena.chosen(LANES);
+    uint32_t best = least_across(head, LANES), closest = ~0U;
+#pragma unroll 2
+    for (int round = 0; round < k; round++) {
+        if (threadIdx.x % LANES == 0)
+            chosen[round] = static_cast<uint16_t>(best % (LANES * N));
+        if (head == best) {
+            head = *next;
+            next += WARP_THREADS;
+        }
+        const uint32_t last = best;
+        best = least_across(head, LANES);
+        closest = lesser(closest, last ^ best);
+    }
+    return closest;
+}
+
+template <class K, int N>
+DEVICE void play_exactly(const K (&keys)[N], unsigned lanes, int k, uint16_t *chosen) {
+    const unsigned first = (threadIdx.x & (lanes - 1)) * N;
+    uint32_t taken = 0;
+#pragma unroll 1
+    for (int round = 0; round < k; round++) {
+        Entry<K> own = Entry<K>::last();
 #pragma unroll
-        for (int i = 0; i < N; i++)
-            own[i] = i + 1 < N ? own[i + 1] : last;
+        for (int i = N - 1; i >= 0; i--)
+            if (!(taken & 1U << i) && keys[i] <= own.key)
+                own = {first + i, keys[i]};
+        const uint32_t position = least_across(own, lanes).position;
+        if (first == 0)
+            chosen[round] = static_cast<uint16_t>(position);
+        if (position == own.position)
+            taken |= 1U << (position - first);
     }
 }
 
-/* Lane l of the row holds positions l * N and up, with keys of all ones for padding. Writes the
- * positions of the best k to `chosen`, and leaves them visible to the warp. */
+/* Lane l of the row holds positions l * N and up, with keys of all ones for padding. The positions
+ * of the best k end up in the arena, visible to the warp. */
 template <int W, int N>
-DEVICE void tournament(const Key<W> (&keys)[N], unsigned lanes, int k, uint16_t *chosen) {
-    constexpr uint32_t POSITIONS = WARP * N;
-    const unsigned lane = threadIdx.x & (lanes - 1);
+DEVICE void tournament(const Key<W> (&keys)[N], unsigned lanes, int k, Arena<N> &arena) {
+    const uint32_t positions = lanes * N, first = (threadIdx.x & (lanes - 1)) * N;
     uint32_t words[N];
 #pragma unroll
     for (int i = 0; i < N; i++) {
         const uint32_t high = W == 8 ? uint64_t{keys[i]} >> 32 : keys[i] << (W < 4 ? 16 : 0);
-        words[i] = (high & -POSITIONS) | (lane * N + i);
+        words[i] = (W < 4 ? high : high & -positions) + first + i;
     }
     sort_own(words);
-    uint32_t best = least_across(words[0], lanes);
-    uint32_t closest = ~0U;
-#pragma unroll 1
-    for (int round = 0; round < k; round++) {
-        if (lane == 0)
-            chosen[round] = best % POSITIONS;
-        pop_if(words[0] == best, words, ~0U);
-        const uint32_t next = least_across(words[0], lanes);
-        closest = lesser(closest, next ^ best);
-        best = next;
-    }
-    if (W >= 4 && __any_sync(ALL_LANES, closest < POSITIONS)) {
-        Entry<Key<W>> entries[N];
 #pragma unroll
-        for (int i = 0; i < N; i++)
-            entries[i] = {lane * N + i, keys[i]};
-        sort_own(entries);
-#pragma unroll 1
-        for (int round = 0; round < k; round++) {
-            const uint32_t position = least_across(entries[0], lanes).position;
-            if (lane == 0)
-                chosen[round] = static_cast<uint16_t>(position);
-            pop_if(entries[0].position == position, entries, Entry<Key<W>>::last());
-        }
+    for (int i = 0; i < N; i++)
+        arena.queues[i][threadIdx.x] = i + 1 < N ? words[i + 1] : ~0U;
+    uint32_t closest;
+    switch (lanes) {
+    case 1: closest = play_rounds<1>(words[0], k, arena); break;
+    case 2: closest = play_rounds<2>(words[0], k, arena); break;
+    case 4: closest = play_rounds<4>(words[0], k, arena); break;
+    case 8: closest = play_rounds<8>(words[0], k, arena); break;
+    case 16: closest = play_rounds<16>(words[0], k, arena); break;
+    default: closest = play_rounds<WARP>(words[0], k, arena);
     }
+    if (W >= 4 && __any_sync(ALL_LANES, closest < positions))
+        play_exactly(keys, lanes, k, arena.chosen(lanes));
     __syncwarp();
 }

@@ -1,6 +1,6 @@
-/* Rows of up to 256 elements, in registers.
+/* Rows of up to 512 elements, in registers.
  *
- * A lane loads 8 adjacent elements, so a row takes 1 to 32 lanes and a warp takes 32 to 1 rows. They
+ * A lane loads 8 or 16 adjacent elements, so a row takes 1 to 32 lanes and a warp takes 32 to 1 rows. They
  * find the first k by a tournament, or sort the whole row by a bitonic network. Only the chosen
  * positions pass through shared memory, so that the lanes write adjacent outputs; the values are
  * read again, from L1. */
@@ -8,31 +8,31 @@
 
 namespace {
 
-template <int W>
-DEVICE void load_keys(const rows &rows, const Row &row, uint32_t first, Key<W> (&keys)[LANE_SHARE]) {
-    using Share = Packed<W, W * LANE_SHARE>;
+template <int W, int N>
+DEVICE void load_keys(const rows &rows, const Row &row, uint32_t first, Key<W> (&keys)[N]) {
+    using Share = Packed<W, W * N>;
     const char *from = row.element(rows, OPDOCK_ROW_X, first);
     const int valid = static_cast<int>(rows.length) - static_cast<int>(first);
     Share share = {};
-    if (valid >= LANE_SHARE && rows.step[OPDOCK_ROW_X] == W &&
+    if (valid >= N && rows.step[OPDOCK_ROW_X] == W &&
         reinterpret_cast<uintptr_t>(from) % alignof(Share) == 0) {
         share = reinterpret_cast<const Share *>(from)->keys(rows.order);
     } else {
 #pragma unroll
-        for (int i = 0; i < LANE_SHARE; i++)
+        for (int i = 0; i < N; i++)
             if (i < valid)
                 share.words[i / Share::PER_WORD] |=
                     Key<W>{load<W>(from + i * rows.step[OPDOCK_ROW_X])}
                     << i % Share::PER_WORD * 8 * W;
         share = share.keys(rows.order);
 #pragma unroll
-        for (int i = 0; i < LANE_SHARE; i++)
+        for (int i = 0; i < N; i++)
             if (i >= valid)
                 share.words[i / Share::PER_WORD] |= Key<W>{static_cast<Word<W>>(~Word<W>{0})}
                                                     << i % Share::PER_WORD * 8 * W;
     }
 #pragma unroll
-    for (int i = 0; i < LANE_SHARE; i++)
+    for (int i = 0; i < N; i++)
         keys[i] = share[i];
 }
 
@@ -90,25 +90,24 @@ DEVICE void network(const Key<W> (&keys)[LANE_SHARE], unsigned lanes, uint16_t *
     __syncwarp();
 }
 
-template <int W, bool WHOLE>
+template <int W, int N, bool WHOLE>
 __global__ void __launch_bounds__(WARP_THREADS) short_rows(const __grid_constant__ warp_work work) {
-    __shared__ __align__(16) uint16_t all_chosen[WARP_THREADS * LANE_SHARE];
+    __shared__ Arena<N> arena;
     const rows &rows = work.rows;
     const unsigned lanes = 1U << work.lanes_log2;
     const unsigned lane = threadIdx.x & (lanes - 1);
     const int64_t index = (int64_t{blockIdx.x} * WARP_THREADS + threadIdx.x) >> work.lanes_log2;
     const Row row(rows, lesser(index, rows.count - 1)); /* spare lanes must still shuffle */
-    uint16_t *chosen = all_chosen + (threadIdx.x - lane) * LANE_SHARE;
+    uint16_t *chosen = arena.chosen(lanes);
     const uint32_t kept = static_cast<uint32_t>(rows.kept);
     await_previous_kernel();
-    if (work.rows.early & 1) admit_next_kernel();
 
-    Key<W> keys[LANE_SHARE];
-    load_keys<W>(rows, row, lane * LANE_SHARE, keys);
+    Key<W> keys[N];
+    load_keys<W>(rows, row, lane * N, keys);
     if constexpr (WHOLE)
         network<W>(keys, lanes, chosen);
     else
-        tournament<W>(keys, lanes, kept, chosen);
+        tournament<W>(keys, lanes, kept, arena);
     if (index >= rows.count)
         return;
 #pragma unroll 1
@@ -121,10 +120,11 @@ __global__ void __launch_bounds__(WARP_THREADS) short_rows(const __grid_constant
 
 } // namespace
 
-const void *tournament_kernel(int width) {
-    return KERNEL_OF_WIDTH(width, short_rows, false);
+const void *tournament_kernel(int width, int lane_share) {
+    return lane_share == LANE_SHARE ? KERNEL_OF_WIDTH(width, short_rows, LANE_SHARE, false)
+                                    : KERNEL_OF_WIDTH(width, short_rows, MOST_LANE_SHARE, false);
 }
 
 const void *network_kernel(int width) {
-    return KERNEL_OF_WIDTH(width, short_rows, true);
+    return KERNEL_OF_WIDTH(width, short_rows, LANE_SHARE, true);
 }

@@ -3,39 +3,44 @@
 
 #include <stdio.h>
 
-static int lanes_log2(const struct rows *rows) {
-    return ceil_log2(divide_up(rows->length, LANE_SHARE));
-}
+struct layout {
+    int share, lanes_log2;
+    int64_t blocks;
+};
 
-static int64_t blocks(const struct rows *rows) {
-    return divide_up(rows->count, WARP_THREADS >> lanes_log2(rows));
+static struct layout lay_out(const opdock_job *job, const struct rows *rows) {
+    int share = lane_share_for(job, rows->count, rows->length);
+    if (rows->length > (int64_t)WARP * share)
+        share = MOST_LANE_SHARE;
+    if (way_of(job) == &way_network)
+        share = LANE_SHARE;
+    const int lanes_log2 = ceil_log2(divide_up(rows->length, share));
+    const int64_t rows_in_block = lanes_log2 > WARP_LOG2 ? 1 : WARP_THREADS >> lanes_log2;
+    return (struct layout){share, lanes_log2, divide_up(rows->count, rows_in_block)};
 }
 
 static const char *accepts(const opdock_job *job, const struct rows *rows, size_t *scratch_bytes) {
-    (void)job;
+    const struct layout layout = lay_out(job, rows);
     *scratch_bytes = 0;
-    if (rows->length > (int64_t)WARP * LANE_SHARE)
-        return "a row has more than 256 elements";
-    return blocks(rows) > INT32_MAX ? "there are more rows than a grid holds" : NULL;
+    if (layout.lanes_log2 > WARP_LOG2)
+        return way_of(job) == &way_network ? "a row has more than 256 elements"
+                                           : "a row has more than 512 elements";
+    return layout.blocks > INT32_MAX ? "there are more rows than a grid holds" : NULL;
 }
 
-static opdock_status start(const opdock_job *job, const struct rows *rows, const void *kernel) {
-    const struct warp_work work = {*rows, (uint32_t)lanes_log2(rows)};
-    return start_kernel(job, kernel, &work, (struct grid){blocks(rows), WARP_THREADS, 0});
-}
-
-static opdock_status run_tournament(const opdock_job *job, const struct rows *rows) {
-    return start(job, rows, tournament_kernel(rows->width));
-}
-
-static opdock_status run_network(const opdock_job *job, const struct rows *rows) {
-    return start(job, rows, network_kernel(rows->width));
+static opdock_status run(const opdock_job *job, const struct rows *rows) {
+    const struct layout layout = lay_out(job, rows);
+    const struct warp_work work = {*rows, (uint32_t)layout.lanes_log2};
+    const void *kernel = way_of(job) == &way_network ? network_kernel(rows->width)
+                                                     : tournament_kernel(rows->width, layout.share);
+    return start_kernel(job, kernel, &work, (struct grid){layout.blocks, WARP_THREADS, 0});
 }
 
 static void describe(const opdock_job *job, const struct rows *rows, char *text, size_t capacity) {
-    (void)job;
-    snprintf(text, capacity, "lanes to a row: %d", 1 << lanes_log2(rows));
+    const struct layout layout = lay_out(job, rows);
+    snprintf(text, capacity, "lanes to a row: %d; elements to a lane: %d", 1 << layout.lanes_log2,
+             layout.share);
 }
 
-const struct way way_warp = {'w', accepts, run_tournament, describe};
-const struct way way_network = {'n', accepts, run_network, describe};
+const struct way way_warp = {'w', accepts, run, describe};
+const struct way way_network = {'n', accepts, run, describe};

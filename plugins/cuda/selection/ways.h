@@ -2,7 +2,6 @@
 #ifndef OPDOCK_CUDA_SELECTION_WAYS_H
 #define OPDOCK_CUDA_SELECTION_WAYS_H
 
-#include "plugin.h"
 #include "work.h"
 
 struct way {
@@ -44,6 +43,12 @@ static inline int64_t least_of(int64_t a, int64_t b) {
 
 static inline int64_t most_of(int64_t a, int64_t b) {
     return a < b ? b : a;
+}
+
+/* More to a lane is less work in all, and less is sooner done where the device is not full. */
+static inline int lane_share_for(const opdock_job *job, int64_t rows, int64_t length) {
+    const int64_t least = opdock_cuda_of(job)->multiprocessors * job->flags[FLAG_LANE_ELEMENTS];
+    return length > LANE_SHARE && rows * length >= least ? MOST_LANE_SHARE : LANE_SHARE;
 }
 
 #endif

@@ -3,6 +3,8 @@
 #ifndef OPDOCK_CUDA_SELECTION_WORK_H
 #define OPDOCK_CUDA_SELECTION_WORK_H
 
+#include "plugin.h"
+
 #include <opdock/sdk/selection.h>
 
 #ifdef __cplusplus
@@ -25,7 +27,7 @@ struct rows {
     int64_t first, count; /* of this launch */
     int64_t length, kept, kth;
     struct order order;
-    int32_t width, index_bytes, ndim, early;
+    int32_t width, index_bytes, ndim;
     struct {
         int64_t length, stride[OPDOCK_ROW_OPERANDS];
     } axes[MOST_AXES];
@@ -33,14 +35,14 @@ struct rows {
 
 /* ---- warp.cu: a row in the registers of up to a warp ---- */
 
-enum { LANE_SHARE = 8, WARP_THREADS = 128 };
+enum { LANE_SHARE = 8, MOST_LANE_SHARE = 16, WARP_THREADS = 128 };
 
 struct warp_work {
     struct rows rows;
     uint32_t lanes_log2;
 };
 
-const void *tournament_kernel(int width);
+const void *tournament_kernel(int width, int lane_share);
 const void *network_kernel(int width);
 
 /* ---- block.cu: a row to a team, which is a warp or a block ---- */
@@ -107,8 +109,6 @@ const void *scan_kernel(void);
 const void *scatter_kernel(int width, bool wide_indices);
 
 /* ---- moe.cu ---- */
-
-enum { MOE_THREADS = 128, MOST_LANE_SHARE = 16 };
 
 struct matrix {
     char *at;

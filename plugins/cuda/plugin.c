@@ -38,18 +38,18 @@ static const opdock_flag descent_bytes = {
     .help = "how much of each level split topk aims to read again, for a row",
     .preset = 64 << 10,
     .max = 1 << 30};
-static const opdock_flag span_blocks = {
-    .size = sizeof span_blocks,
-    .name = "span_blocks",
-    .help = "blocks for each multiprocessor in a pass of radix selection or sorting",
-    .preset = 3,
+static const opdock_flag sort_waves = {
+    .size = sizeof sort_waves,
+    .name = "sort_waves",
+    .help = "waves of blocks in a pass of a radix sort that moves 8 bytes or more for an element",
+    .preset = 16,
     .min = 1,
-    .max = 32};
+    .max = 128};
 static const opdock_flag lane_elements = {
     .size = sizeof lane_elements,
     .name = "lane_elements",
     .help = "from so many elements for each multiprocessor, a lane of warp selection holds 16, not 8",
-    .preset = 4096,
+    .preset = 40000,
     .max = 1 << 30};
 
 enum { MOST_IMPLS = 128 };
@@ -66,7 +66,7 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
     static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps,
                                                [FLAG_OVERLAP_LAUNCH] = &overlap_launch,
                                                [FLAG_BYTES_IN_FLIGHT] = &bytes_in_flight,
-[FLAG_TEAM_WARPS] = &team_warps, [FLAG_GROUP_VECTORS] = &group_vectors, [FLAG_DESCENT_BYTES] = &descent_bytes, [FLAG_SPAN_BLOCKS] = &span_blocks, [FLAG_LANE_ELEMENTS] = &lane_elements,
+[FLAG_TEAM_WARPS] = &team_warps, [FLAG_GROUP_VECTORS] = &group_vectors, [FLAG_DESCENT_BYTES] = &descent_bytes, [FLAG_SORT_WAVES] = &sort_waves, [FLAG_LANE_ELEMENTS] = &lane_elements,
                                                NULL};
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

@@ -117,9 +117,8 @@ struct bucket {
 
 static const struct bucket ks[OPDOCK_SELECTION_KS] = {{12, 8}, {128, 40}, {2048, 512}, {0, 4096}};
 static const struct bucket lengths[OPDOCK_SELECTION_LENGTHS] = {
-    {32, 16},       {256, 128},     {1024, 640},       {4096, 2560},
-    {16384, 10240}, {65536, 40960}, {1 << 19, 163840}, {0, 1 << 20}};
-static const struct bucket counts[OPDOCK_SELECTION_COUNTS] = {{15, 2}, {255, 64}, {0, 8192}};
+    {32, 16}, {256, 128}, {512, 384}, {2048, 1280}, {8192, 5120}, {32768, 20480}, {1 << 18, 1 << 17}, {0, 1 << 19}};
+static const struct bucket counts[OPDOCK_SELECTION_COUNTS] = {{7, 2}, {47, 16}, {511, 128}, {0, 8192}};
 enum { TYPICAL_ELEMENTS = 1 << 26 }; /* at most, unless that would leave too few rows */
 
 static uint32_t bucket_of(const struct bucket *buckets, int64_t value) {

@@ -40,7 +40,7 @@ static void add_level(struct layout *layout, const opdock_job *job) {
     const int64_t wanted = least_of(job->flags[FLAG_DESCENT_BYTES] / (rows->kept * rows->width),
                                     layout->lengths[top] / (GROUPS_PER_K * rows->kept));
     level->group_log2 = (uint32_t)within(floor_log2(most_of(wanted, LEAST_GROUP)), vector_log2(rows),
-                                         vector_log2(rows) + WARP_LOG2);
+                                         vector_log2(rows) + WARP_LOG2 - 1);
     layout->lengths[top + 1] = divide_up(layout->lengths[top], INT64_C(1) << level->group_log2);
     level[1].scale_log2 = level->scale_log2 + level->group_log2;
     level[1].pitch = round_up(layout->lengths[top + 1] * rows->width, VECTOR_BYTES);

@@ -41,9 +41,11 @@ static bool is_empty(const struct rows *rows) {
 }
 
 static int32_t priority(const opdock_job *job) {
-    const struct variant *variant = job->data;
-    const char *letters = fastest_ways(variant->op, opdock_selection_class(job, variant->op));
-    const char *place = strchr(letters, variant->way->letter);
+    opdock_selection plan;
+    struct rows rows;
+    const struct way *way = prepare(job, &plan, &rows);
+    const char *letters = fastest_ways(((const struct variant *)job->data)->op, &rows);
+    const char *place = strchr(letters, way->letter);
     return place ? 60 - 10 * (int32_t)(place - letters) : 0;
 }
 

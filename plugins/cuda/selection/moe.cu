@@ -127,7 +127,7 @@ template <int N> DEVICE bool is_eligible(const moe_work &work, int group, const 
 
 template <int N>
 __global__ void __launch_bounds__(WARP_THREADS) in_registers(const __grid_constant__ moe_work work) {
-    __shared__ Arena<N> arena;
+    __shared__ Arena<4, N> arena;
     __shared__ __align__(16) float all_scores[WARP_THREADS * N];
     const unsigned lanes = 1U << work.lanes_log2, lane = threadIdx.x & (lanes - 1);
     const int64_t index = (int64_t{blockIdx.x} * WARP_THREADS + threadIdx.x) >> work.lanes_log2;

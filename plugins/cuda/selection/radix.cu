@@ -152,8 +152,9 @@ DEVICE uint32_t count_digit(const Span<W> &span, const Digits<W> &digit_of, uint
     return counts[threadIdx.x];
 }
 
-DEVICE Count *counts_of(const radix_work &work, uint32_t row, uint32_t span, uint32_t digit) {
-    return work.counts + (size_t{row} * (work.spans + 1) + span) * SORT_DIGITS + digit;
+/* A digit's counts in a row: one for each span, and then their total. */
+DEVICE Count *counts_of(const radix_work &work, uint32_t row, uint32_t digit) {
+    return work.counts + (size_t{row} * SORT_DIGITS + digit) * (work.spans + 1);
 }
 
 template <int W>
@@ -161,34 +162,32 @@ __global__ void __launch_bounds__(SPAN_THREADS) count(const __grid_constant__ ra
     __shared__ uint32_t counts[SORT_DIGITS];
     const Span<W> span(work);
     await_previous_kernel();
-    *counts_of(work, span.index, span.number, threadIdx.x) =
+    counts_of(work, span.index, threadIdx.x)[span.number] =
         count_digit(span, Digits<W>(work, span.index), counts);
 }
 
 /* A block turns one digit's counts in one row into sums over the earlier spans. */
 __global__ void __launch_bounds__(SPAN_THREADS) scan(const __grid_constant__ radix_work work) {
-    constexpr int SHARE = MOST_SPANS / SPAN_THREADS;
-    const uint32_t first = threadIdx.x * SHARE;
-    Count *counts = counts_of(work, blockIdx.x / SORT_DIGITS, first, blockIdx.x % SORT_DIGITS);
+    const uint32_t share = work.spans / SPAN_THREADS + 1, first = threadIdx.x * share;
+    Count *counts = counts_of(work, blockIdx.x / SORT_DIGITS, blockIdx.x % SORT_DIGITS);
     await_previous_kernel();
-    Count own[SHARE], sum = 0;
-#pragma unroll
-    for (int i = 0; i < SHARE; i++) {
-        own[i] = first + i < work.spans ? counts[i * SORT_DIGITS] : 0;
-        sum += own[i];
-    }
+    Count sum = 0;
+#pragma unroll 8
+    for (uint32_t span = first; span < lesser(first + share, work.spans); span++)
+        sum += counts[span];
     Count before = sum_before(sum);
-#pragma unroll
-    for (int i = 0; i < SHARE; before += own[i++])
-        if (first + i <= work.spans) /* there are fewer than MOST_SPANS */
-            counts[i * SORT_DIGITS] = before;
+    for (uint32_t span = first; span < lesser(first + share, work.spans + 1); span++) {
+        const Count own = span < work.spans ? counts[span] : 0;
+        counts[span] = before;
+        before += own;
+    }
 }
 
 /* Where the span's first element with this thread's digit goes. */
 template <int W>
 DEVICE Count first_place(const radix_work &work, const Span<W> &span, const Digits<W> &digit_of,
                          uint32_t *spare) {
-    const Count *counts = counts_of(work, span.index, 0, threadIdx.x);
+    const Count *counts = counts_of(work, span.index, threadIdx.x);
     Count total = 0, earlier = 0;
     if (work.spans == 1) {
         total = count_digit(span, digit_of, spare);
@@ -196,11 +195,11 @@ DEVICE Count first_place(const radix_work &work, const Span<W> &span, const Digi
 #pragma unroll 4
         for (uint32_t number = 0; number < work.spans; number++) {
             earlier = number == span.number ? total : earlier;
-            total += counts[number * SORT_DIGITS];
+            total += counts[number];
         }
     } else {
-        earlier = counts[span.number * SORT_DIGITS];
-        total = counts[work.spans * SORT_DIGITS];
+        earlier = counts[span.number];
+        total = counts[work.spans];
     }
     return sum_before(total) + earlier;
 }
@@ -311,6 +310,14 @@ __global__ void __launch_bounds__(SPAN_THREADS, 3) scatter(const __grid_constant
     const uint32_t warp = threadIdx.x / WARP, own = warp * WARP * SHARE + threadIdx.x % WARP;
     const Index *from = reinterpret_cast<Index *>(work.from.indices) + span.index * work.from.pitch;
     await_previous_kernel();
+    const auto prefetch_tile = [&](int64_t first) {
+        const int64_t size = lesser<int64_t>(SIZE, span.end - first);
+        if (span.step == W)
+            prefetch_lines(span.at + first * W, size * W);
+        if (indexed && work.from.values)
+            prefetch_lines(reinterpret_cast<const char *>(from + first), size * int64_t{sizeof(Index)});
+    };
+    prefetch_tile(span.first);
     const Digits<W> digit_of(work, span.index);
     Index next_place = static_cast<Index>(first_place(work, span, digit_of, tile.counts[0]));
 
@@ -320,11 +327,8 @@ __global__ void __launch_bounds__(SPAN_THREADS, 3) scatter(const __grid_constant
         Packed<W, SHARE * sizeof(Key<W>)> bits; /* an element to a word */
 #pragma unroll
         for (uint32_t i = 0; i < SHARE; i++, at += WARP * span.step)
-            bits.words[i] = own + i * WARP < size ? load<W>(at) : 0;
-        if (indexed && work.from.values)
-            prefetch_lines(reinterpret_cast<const char *>(from + first), size * sizeof(Index));
-        if (span.step == W)
-            prefetch_lines(span.at + (first + size) * W, lesser<int64_t>(SIZE, span.end - first - size) * W);
+            bits.words[i] = own + i * WARP < size ? __ldcs(reinterpret_cast<const Word<W> *>(at)) : 0;
+        prefetch_tile(first + size);
         __syncthreads();
 #pragma unroll
         for (int w = 0; w < WARPS; w++)
@@ -356,7 +360,7 @@ __global__ void __launch_bounds__(SPAN_THREADS, 3) scatter(const __grid_constant
             for (uint32_t i = 0; i < SHARE; i++) {
                 positions[i] = static_cast<Index>(first) + own + i * WARP;
                 if (work.from.values && own + i * WARP < size)
-                    positions[i] = (from + first + own)[i * WARP];
+                    positions[i] = __ldcs(from + first + own + i * WARP);
             }
 #pragma unroll
             for (uint32_t i = 0; i < SHARE; i++)

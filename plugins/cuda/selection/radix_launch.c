@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { SEEK_BATCH = 256, SORT_BATCH_ELEMENTS = 1 << 25 };
+enum { RESIDENT_BLOCKS = 3, SEEK_BATCH = 256, SORT_BATCH_ELEMENTS = 1 << 25 };
 
 struct layout {
     bool seeks, wide_indices;
@@ -26,11 +26,15 @@ static void *take(struct layout *layout, const opdock_job *job, int64_t bytes) {
     return (void *)at;
 }
 
-/* One wave of blocks, where the rows are few. A span's counts have 32 bits. */
-static int64_t most_spans(const opdock_job *job, int64_t rows, int64_t length) {
-    const int64_t wave = (int64_t)opdock_cuda_of(job)->multiprocessors * job->flags[FLAG_SPAN_BLOCKS];
-    const int64_t wanted = most_of(wave / rows, divide_up(length, INT32_MAX - TILE));
-    return least_of(least_of(wanted, divide_up(length, TILE)), MOST_SPANS - 1);
+/* One wave of blocks, or shorter spans where a sort moves much: blocks that run together then write
+ * beside each other, and L2 can gather their lines. A span's counts have 32 bits. */
+static int64_t most_spans(const opdock_job *job, const struct rows *rows, int64_t batch,
+                          int64_t length, bool seeking) {
+    const bool heavy = !seeking && rows->width + (rows->index_bytes ? 4 : 0) >= 8;
+    const int64_t waves = heavy && length > FEW_SPANS * TILE ? job->flags[FLAG_SORT_WAVES] : 1;
+    const int64_t blocks = waves * opdock_cuda_of(job)->multiprocessors * RESIDENT_BLOCKS;
+    const int64_t wanted = most_of(blocks / batch, divide_up(length, INT32_MAX - TILE));
+    return least_of(least_of(wanted, divide_up(length, TILE)), MOST_SPANS);
 }
 
 static struct layout lay_out(const opdock_job *job, const struct rows *rows) {
@@ -40,7 +44,8 @@ static struct layout lay_out(const opdock_job *job, const struct rows *rows) {
     layout.batch = most_of(1, SORT_BATCH_ELEMENTS / most_of(layout.sorted, 1));
     layout.batch = least_of(rows->count, layout.seeks ? least_of(layout.batch, SEEK_BATCH) : layout.batch);
     layout.batch = divide_up(rows->count, divide_up(rows->count, layout.batch)); /* even ones */
-    const int64_t spans = most_spans(job, layout.batch, rows->length);
+    const int64_t spans = most_of(most_spans(job, rows, layout.batch, rows->length, layout.seeks),
+ most_spans(job, rows, layout.batch, layout.sorted, false));
     if (layout.seeks)
         layout.seeks_at = take(&layout, job, layout.batch * (int64_t)sizeof(struct seek));
     if (spans > 1)
@@ -65,7 +70,7 @@ static const char *accepts(const opdock_job *job, const struct rows *rows, size_
 static void set_spans(const opdock_job *job, const struct layout *layout, struct radix_work *work,
                       int64_t length) {
     work->length = length;
-    work->span = round_up(divide_up(length, most_spans(job, layout->batch, length)), TILE);
+    work->span = round_up(divide_up(length, most_spans(job, &work->rows, layout->batch, length, work->seeks)), TILE);
     work->spans = (uint32_t)divide_up(length, work->span);
 }
 
@@ -105,9 +110,9 @@ static opdock_status run_batch(const opdock_job *job, const struct layout *layou
     static const struct buffer operands;
     opdock_status status = OPDOCK_OK;
     int next = 0;
+    work.seeks = layout->seeks_at;
     set_spans(job, layout, &work, work.rows.length);
     if (layout->seeks) {
-        work.seeks = layout->seeks_at;
         work.to = layout->sorted ? layout->buffers[next++] : operands;
         status = seek_pivots(job, &work);
         if (status == OPDOCK_OK)
@@ -139,7 +144,8 @@ static opdock_status run(const opdock_job *job, const struct rows *rows) {
 
 static void describe(const opdock_job *job, const struct rows *rows, char *text, size_t capacity) {
     const struct layout layout = lay_out(job, rows);
-    struct radix_work work;
+    struct seek any;
+    struct radix_work work = {.rows = *rows, .seeks = layout.seeks ? &any : NULL};
     set_spans(job, &layout, &work, rows->length);
     snprintf(text, capacity, "rows at a time: %" PRId64 "; blocks to a row: %u", layout.batch,
              work.spans);

@@ -3,9 +3,8 @@
  * Each lane sorts its own few into a queue in shared memory. Then each round takes the least of the
  * queues' heads, and the lane that had it reads its next.
  *
- * This is fastest where an entry is one word. Keys of 16 bits fit in one with their position. Wider
- * keys first try with their low bits replaced by it, which gives the right answer unless two of the
- * first k + 1 then look equal. Only then does the warp go again, with whole entries. */
+ * Keys of up to 16 bits share a word with their position. Wider keys go without: a tie between lanes
+ * goes to the lower, and each winner is afterwards looked up among its lane's unsorted keys. */
 #pragma once
 
 #include "keys.cuh"
@@ -59,82 +58,96 @@ template <class T> DEVICE T least_across(T value, unsigned lanes) {
     return across_lanes(value, lanes, [](T a, T b) { return lesser(a, b); });
 }
 
-/* A block's shared memory for its tournaments. */
-template <int N> struct Arena {
-    uint32_t queues[N + 1][WARP_THREADS];
-    __align__(16) uint16_t positions[WARP_THREADS * N];
+/* A block's shared memory for its tournaments. A thread's column of `queues` is in one bank. */
+template <int W, int N> struct Arena {
+    using Vector = Packed<sizeof(Key<W>)>;
+    static constexpr bool WORDS = W <= 2; /* that hold a key and its position */
+    Key<W> queues[N + 1][WARP_THREADS];
+    Vector unsorted[WORDS ? 1 : N / Vector::COUNT][WORDS ? 1 : WARP_THREADS];
+    uint16_t positions[WARP_THREADS * N];
 
     /* Of this thread's row. */
     DEVICE uint16_t *chosen(unsigned lanes) {
         return positions + (threadIdx.x & -lanes) * N;
     }
+
+    /* Notes each winner: its position if it has one, and else where in the queues it is. */
+    template <unsigned LANES> DEVICE void play(Key<W> head, int k) {
+        const Key<W> *all = &queues[0][0];
+        const uint32_t lower_lanes = (1U << threadIdx.x % WARP) - (1U << (threadIdx.x % WARP & -LANES));
+        uint32_t at = threadIdx.x;
+        uint16_t *winners = chosen(LANES);
+#pragma unroll 2
+        for (int round = 0; round < k; round++) {
+            /* A spent queue shows the last key, which a real element may have too. */
+            const Key<W> best = least_across(head, LANES);
+            bool won = head == best && (WORDS || at < N * WARP_THREADS);
+            if constexpr (!WORDS && LANES > 1)
+                won &= !(__ballot_sync(ALL_LANES, won) & lower_lanes);
+            if (won) {
+                winners[round] = static_cast<uint16_t>(WORDS ? head : at);
+                at += WARP_THREADS;
+                head = all[at];
+            }
+        }
+    }
+
+    /* Equal keys leave a queue in the order of their positions. */
+    DEVICE uint32_t position_of(uint32_t at, unsigned lanes) const {
+        const Key<W> *all = &queues[0][0], key = all[at];
+        const uint32_t thread = at % WARP_THREADS;
+        uint32_t matches = 0;
+#pragma unroll
+        for (int v = 0; v < N / Vector::COUNT; v++) {
+            const Vector keys = unsorted[v][thread];
+#pragma unroll
+            for (int i = 0; i < Vector::COUNT; i++)
+                if (keys[i] == key)
+                    matches |= 1U << (v * Vector::COUNT + i);
+        }
+        for (; at >= WARP_THREADS && all[at - WARP_THREADS] == key; at -= WARP_THREADS)
+            matches &= matches - 1;
+        return (thread & (lanes - 1)) * N + __ffs(static_cast<int>(matches)) - 1;
+    }
 };
 
-/* Returns the least difference, as an exclusive or, between a winner and the next. */
-template <unsigned LANES, int N>
-DEVICE uint32_t play_rounds(uint32_t head, int k, Arena<N> &arena) {
-    const uint32_t *next = &arena.queues[0][threadIdx.x];
-    uint16_t *chosen = arena.chosen(LANES);
-    uint32_t best = least_across(head, LANES), closest = ~0U;
-#pragma unroll 2
-    for (int round = 0; round < k; round++) {
-        if (threadIdx.x % LANES == 0)
-            chosen[round] = static_cast<uint16_t>(best % (LANES * N));
-        if (head == best) {
-            head = *next;
-            next += WARP_THREADS;
-        }
-        const uint32_t last = best;
-        best = least_across(head, LANES);
-        closest = lesser(closest, last ^ best);
-    }
-    return closest;
-}
-
-template <class K, int N>
-DEVICE void play_exactly(const K (&keys)[N], unsigned lanes, int k, uint16_t *chosen) {
-    const unsigned first = (threadIdx.x & (lanes - 1)) * N;
-    uint32_t taken = 0;
-#pragma unroll 1
-    for (int round = 0; round < k; round++) {
-        Entry<K> own = Entry<K>::last();
-#pragma unroll
-        for (int i = N - 1; i >= 0; i--)
-            if (!(taken & 1U << i) && keys[i] <= own.key)
-                own = {first + i, keys[i]};
-        const uint32_t position = least_across(own, lanes).position;
-        if (first == 0)
-            chosen[round] = static_cast<uint16_t>(position);
-        if (position == own.position)
-            taken |= 1U << (position - first);
-    }
-}
-
-/* Lane l of the row holds positions l * N and up, with keys of all ones for padding. The positions
- * of the best k end up in the arena, visible to the warp. */
+/* Lane l of the row holds positions l * N and up, with keys of all ones for padding. Afterwards
+ * `chosen` has the positions of the best k, and lane l may read places l, l + lanes and so on. */
 template <int W, int N>
-DEVICE void tournament(const Key<W> (&keys)[N], unsigned lanes, int k, Arena<N> &arena) {
-    const uint32_t positions = lanes * N, first = (threadIdx.x & (lanes - 1)) * N;
-    uint32_t words[N];
+DEVICE void tournament(Key<W> (&keys)[N], unsigned lanes, int k, Arena<W, N> &arena) {
+    using Vector = typename Arena<W, N>::Vector;
+    const uint32_t lane = threadIdx.x & (lanes - 1);
+    if constexpr (Arena<W, N>::WORDS) {
 #pragma unroll
-    for (int i = 0; i < N; i++) {
-        const uint32_t high = W == 8 ? uint64_t{keys[i]} >> 32 : keys[i] << (W < 4 ? 16 : 0);
-        words[i] = (W < 4 ? high : high & -positions) + first + i;
+        for (int i = 0; i < N; i++)
+            keys[i] = (keys[i] << 16) + lane * N + i;
+    } else {
+#pragma unroll
+        for (int v = 0; v < N / Vector::COUNT; v++) {
+            Vector vector;
+#pragma unroll
+            for (int i = 0; i < Vector::COUNT; i++)
+                vector.words[i] = keys[v * Vector::COUNT + i];
+            arena.unsorted[v][threadIdx.x] = vector;
+        }
     }
-    sort_own(words);
+    sort_own(keys);
 #pragma unroll
-    for (int i = 0; i < N; i++)
-        arena.queues[i][threadIdx.x] = i + 1 < N ? words[i + 1] : ~0U;
-    uint32_t closest;
+    for (int i = 0; i <= N; i++)
+        arena.queues[i][threadIdx.x] = i < N ? keys[i] : ~Key<W>{0};
     switch (lanes) {
-    case 1: closest = play_rounds<1>(words[0], k, arena); break;
-    case 2: closest = play_rounds<2>(words[0], k, arena); break;
-    case 4: closest = play_rounds<4>(words[0], k, arena); break;
-    case 8: closest = play_rounds<8>(words[0], k, arena); break;
-    case 16: closest = play_rounds<16>(words[0], k, arena); break;
-    default: closest = play_rounds<WARP>(words[0], k, arena);
+    case 1: arena.template play<1>(keys[0], k); break;
+    case 2: arena.template play<2>(keys[0], k); break;
+    case 4: arena.template play<4>(keys[0], k); break;
+    case 8: arena.template play<8>(keys[0], k); break;
+    case 16: arena.template play<16>(keys[0], k); break;
+    default: arena.template play<WARP>(keys[0], k);
     }
-    if (W >= 4 && __any_sync(ALL_LANES, closest < positions))
-        play_exactly(keys, lanes, k, arena.chosen(lanes));
     __syncwarp();
+    if constexpr (!Arena<W, N>::WORDS) {
+        uint16_t *chosen = arena.chosen(lanes);
+#pragma unroll 1
+        for (int place = lane; place < k; place += lanes)
+            chosen[place] = static_cast<uint16_t>(arena.position_of(chosen[place], lanes));
+    }
 }

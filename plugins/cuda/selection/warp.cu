@@ -92,22 +92,26 @@ DEVICE void network(const Key<W> (&keys)[LANE_SHARE], unsigned lanes, uint16_t *
 
 template <int W, int N, bool WHOLE>
 __global__ void __launch_bounds__(WARP_THREADS) short_rows(const __grid_constant__ warp_work work) {
-    __shared__ Arena<N> arena;
     const rows &rows = work.rows;
     const unsigned lanes = 1U << work.lanes_log2;
     const unsigned lane = threadIdx.x & (lanes - 1);
     const int64_t index = (int64_t{blockIdx.x} * WARP_THREADS + threadIdx.x) >> work.lanes_log2;
     const Row row(rows, lesser(index, rows.count - 1)); /* spare lanes must still shuffle */
-    uint16_t *chosen = arena.chosen(lanes);
     const uint32_t kept = static_cast<uint32_t>(rows.kept);
     await_previous_kernel();
 
     Key<W> keys[N];
     load_keys<W>(rows, row, lane * N, keys);
-    if constexpr (WHOLE)
+    uint16_t *chosen;
+    if constexpr (WHOLE) {
+        __shared__ __align__(16) uint16_t positions[WARP_THREADS * N];
+        chosen = positions + (threadIdx.x - lane) * N;
         network<W>(keys, lanes, chosen);
-    else
+    } else {
+        __shared__ Arena<W, N> arena;
+        chosen = arena.chosen(lanes);
         tournament<W>(keys, lanes, kept, arena);
+    }
     if (index >= rows.count)
         return;
 #pragma unroll 1

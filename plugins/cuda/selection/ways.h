@@ -5,7 +5,7 @@
 #include "work.h"
 
 struct way {
-    char letter; /* in the tables of priorities.c */
+    char letter; /* in measured.h */
     const char *(*accepts)(const opdock_job *job, const struct rows *rows, size_t *scratch_bytes);
     opdock_status (*run)(const opdock_job *job, const struct rows *rows);
     void (*describe)(const opdock_job *job, const struct rows *rows, char *text, size_t capacity);
@@ -26,8 +26,8 @@ extern const struct way way_warp, way_network; /* warp_launch.c */
 extern const struct way way_block, way_split;  /* block_launch.c */
 extern const struct way way_radix, way_sort;   /* radix_launch.c */
 
-/* The letters of the ways for a class of the op, fastest first. */
-const char *fastest_ways(opdock_selection_op op, uint32_t class_index);
+/* The letters of the ways in the nearest case that was measured, fastest first. */
+const char *fastest_ways(opdock_selection_op op, const struct rows *rows);
 
 static inline int64_t divide_up(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;

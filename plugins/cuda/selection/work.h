@@ -75,7 +75,7 @@ const void *partition_kernel(int width);
 
 /* ---- radix.cu: a row to any number of blocks, each of which takes a span of it ---- */
 
-enum { SPAN_THREADS = 256, MOST_SPANS = 4 * SPAN_THREADS, FEW_SPANS = 16, TILE = 4096 };
+enum { SPAN_THREADS = 256, MOST_SPANS = 1 << 14, FEW_SPANS = 16, TILE = 4096 };
 enum { SORT_BITS = 8, SORT_DIGITS = 1 << SORT_BITS, SEEK_BITS = 11, SEEK_DIGITS = 1 << SEEK_BITS };
 
 /* The search for one row's pivot. It starts as zeros. */
@@ -99,7 +99,6 @@ struct radix_work {
     uint32_t spans;
     uint32_t shift, bits; /* of the digit */
     struct seek *seeks;   /* if set, a scatter's digit is the side of the pivot instead */
-    /* For each row, a count of each digit for each span, and then the digits' totals. */
     unsigned long long *counts;
 };
 

@@ -1,6 +1,6 @@
 add_library(opdock_sdk STATIC
   src/loop.c src/number.c src/pointwise_plan.c src/pointwise_shape.c src/selection.c
-  src/testing.c src/text.c)
+  src/tables.c src/testing.c src/text.c)
 add_library(opdock::sdk ALIAS opdock_sdk)
 set_target_properties(opdock_sdk PROPERTIES EXPORT_NAME sdk)
 target_include_directories(opdock_sdk PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

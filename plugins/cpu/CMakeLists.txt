@@ -1,6 +1,9 @@
 opdock_add_plugin(cpu cpu.yaml.in
-  device.c fork.c parallel.c plugin.c
-  pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c pointwise/sweep.c pointwise/turn.c)
+  device.c fork.c isa.c parallel.c plugin.c
+  pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c
+  pointwise/sweep.c pointwise/turn.c
+  selection/best.c selection/impls.c selection/long_partition.c selection/long_sort.c
+  selection/moe.c selection/orders.c selection/rows.c selection/wording.c)
 target_include_directories(opdock_cpu PRIVATE .)
 target_link_libraries(opdock_cpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -18,12 +21,22 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 set(avx2_options -mavx2 -mfma -mf16c -mbmi2)
 set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+function(add_kernels name isa)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PUBLIC .)
+  target_link_libraries(${name} PUBLIC opdock_sdk)
+  target_compile_definitions(${name} PRIVATE ISA=${isa} ISA_HEADER="simd/${isa}.h")
+  target_compile_options(${name} PRIVATE ${${isa}_options} -fopenmp-simd)
+  target_link_libraries(opdock_cpu PRIVATE ${name})
+endfunction()
 foreach(isa IN LISTS isas)
-  add_library(opdock_cpu_${isa} OBJECT
-    ceiling.c pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c)
-  target_include_directories(opdock_cpu_${isa} PUBLIC .)
-  target_link_libraries(opdock_cpu_${isa} PUBLIC opdock_sdk)
-  target_compile_definitions(opdock_cpu_${isa} PRIVATE ISA=${isa} ISA_HEADER="simd/${isa}.h")
-  target_compile_options(opdock_cpu_${isa} PRIVATE ${${isa}_options})
-  target_link_libraries(opdock_cpu PRIVATE opdock_cpu_${isa})
+  add_kernels(opdock_cpu_${isa} ${isa} ceiling.c
+    pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c)
+  add_kernels(opdock_cpu_${isa}_score ${isa} selection/score.c)
+  foreach(bits 32 64) # and selection once for each width of word
+    add_kernels(opdock_cpu_${isa}_${bits} ${isa}
+      selection/convert.c selection/network.c selection/quick.c selection/scan.c)
+    target_compile_definitions(opdock_cpu_${isa}_${bits} PRIVATE
+      WORD_BITS=${bits} LANES_HEADER="lanes_${isa}.h")
+  endforeach()
 endforeach()

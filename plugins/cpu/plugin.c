@@ -1,6 +1,8 @@
 /* The cpu plugin's tables. */
 #include "plugin.h"
 
+#include <opdock/sdk/tables.h>
+
 static const opdock_flag threads = {
     .size = sizeof threads,
     .name = "threads",
@@ -38,14 +40,15 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
         [FLAG_THREADS] = &threads,           [FLAG_THREAD_BYTES] = &thread_bytes,
         [FLAG_STREAM_BYTES] = &stream_bytes, [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
         [FLAG_READ_STREAMS] = &read_streams, NULL};
+    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls, NULL};
+    static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,
                                        .name = "cpu",
                                        .drivers = drivers,
-                                       .impls = pointwise_impls,
+                                       .impls = impls.all,
                                        .flags = flags};
-    (void)host;
     fork_watch();
     *plugin = &self;
-    return OPDOCK_OK;
+    return opdock_join_impls(host, &impls, families);
 }

@@ -52,15 +52,6 @@ static const opdock_flag lane_elements = {
     .preset = 40000,
     .max = 1 << 30};
 
-enum { MOST_IMPLS = 128 };
-static const opdock_impl *impls[MOST_IMPLS];
-static bool impls_fit;
-
-__attribute__((constructor)) static void gather_impls(void) {
-    const opdock_impl *const *const tables[] = {pointwise_impls, selection_impls, NULL};
-    impls_fit = opdock_join_impls(impls, MOST_IMPLS, tables);
-}
-
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
     static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps,
@@ -68,14 +59,14 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_BYTES_IN_FLIGHT] = &bytes_in_flight,
 [FLAG_TEAM_WARPS] = &team_warps, [FLAG_GROUP_VECTORS] = &group_vectors, [FLAG_DESCENT_BYTES] = &descent_bytes, [FLAG_SORT_WAVES] = &sort_waves, [FLAG_LANE_ELEMENTS] = &lane_elements,
                                                NULL};
+    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls, NULL};
+    static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,
                                        .name = "cuda",
                                        .drivers = drivers,
-                                       .impls = impls,
+                                       .impls = impls.all,
                                        .flags = flags};
-    if (!impls_fit)
-        return host->fail(OPDOCK_ERROR_PLUGIN, "MOST_IMPLS is too small");
     *plugin = &self;
-    return OPDOCK_OK;
+    return opdock_join_impls(host, &impls, families);
 }

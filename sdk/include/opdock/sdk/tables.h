@@ -4,17 +4,22 @@
 
 #include <opdock/plugin.h>
 
-/* Writes the tables one after another into `all`, which has `capacity` slots and then ends in NULL.
- * `tables` ends in NULL too. False if they do not fit. */
-static inline bool opdock_join_impls(const opdock_impl **all, size_t capacity,
-                                     const opdock_impl *const *const *tables) {
-    size_t count = 0;
-    for (; *tables; tables++)
-        for (const opdock_impl *const *impl = *tables; *impl && count < capacity; impl++)
-            all[count++] = *impl;
-    if (count < capacity)
-        all[count] = NULL;
-    return count < capacity;
-}
+#ifdef __cplusplus
+extern "C" {
+#endif
 
+/* Starts as all zeros, and must last as long as the process. */
+typedef struct opdock_joined_impls {
+    int state;
+    const opdock_impl *all[512];
+} opdock_joined_impls;
+
+/* Makes one table of `tables`, which ends in NULL, at the first call from any thread. Fails if they
+ * do not fit. */
+opdock_status opdock_join_impls(const opdock_host *host, opdock_joined_impls *joined,
+                                const opdock_impl *const *const *tables);
+
+#ifdef __cplusplus
+}
+#endif
 #endif

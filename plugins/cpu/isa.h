@@ -1,0 +1,32 @@
+/* The instruction sets, each of which gives every op an implementation. */
+#ifndef OPDOCK_CPU_ISA_H
+#define OPDOCK_CPU_ISA_H
+
+#include "plugin.h"
+#include "pointwise/kernels.h"
+
+struct isa {
+    uint32_t feature;
+    int32_t priority;
+    const char *lack;
+    converter *convert;
+    const struct selection_kernels *selection;
+};
+
+extern const struct isa isa_portable, isa_avx2, isa_avx512;
+
+#ifdef __x86_64__
+#define EACH_ISA(F, ...) F(avx512, __VA_ARGS__), F(avx2, __VA_ARGS__), F(portable, __VA_ARGS__)
+#else
+#define EACH_ISA(F, ...) F(portable, __VA_ARGS__)
+#endif
+
+/* An implementation's data starts with its instruction set. */
+static inline const struct isa *isa_of(const opdock_job *job) {
+    return *(const struct isa *const *)job->data;
+}
+
+const char *isa_available(const opdock_job *job);
+int32_t isa_priority(const opdock_job *job);
+
+#endif

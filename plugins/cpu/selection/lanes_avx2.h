@@ -1,0 +1,79 @@
+/* AVX2: see lanes.h. Shuffles count in 32-bit parts, so that one serves both widths. */
+#include "orders.h"
+
+#define HAS_SHUFFLES
+typedef word lanes VECTOR;
+enum { PARTS = WORD_BITS / 32 };
+
+INLINE __m256i mask_of_first(int64_t count) {
+    const vi32 parts = {0, 1, 2, 3, 4, 5, 6, 7};
+    return (__m256i)(parts < (int32_t)(count < 0 ? 0 : count > 8 ? 8 : count) * PARTS);
+}
+
+INLINE lanes where_below(lanes a, lanes b, lanes then, lanes otherwise) {
+    return (lanes)_mm256_blendv_pd((__m256d)otherwise, (__m256d)then, (__m256d)(a < b));
+}
+
+INLINE lanes lanes_least(lanes a, lanes b) {
+    return BY_WORD((lanes)_mm256_min_epu32((__m256i)a, (__m256i)b), where_below(a, b, a, b));
+}
+
+INLINE lanes lanes_most(lanes a, lanes b) {
+    return BY_WORD((lanes)_mm256_max_epu32((__m256i)a, (__m256i)b), where_below(a, b, b, a));
+}
+
+INLINE unsigned lanes_below(lanes a, lanes b) {
+    return (unsigned)BY_WORD(_mm256_movemask_ps((__m256)(a < b)), _mm256_movemask_pd((__m256d)(a < b)));
+}
+
+INLINE lanes lanes_load_part(const word *from, int64_t count) {
+    const __m256i mask = mask_of_first(count);
+    return (lanes)(_mm256_maskload_epi32((const int *)from, mask) | ~mask);
+}
+
+/* A masked store is slow on some processors, so whole vectors go without. */
+INLINE void lanes_store_part(word *to, lanes value, int64_t count) {
+    if (count >= 8 / PARTS)
+        _mm256_storeu_si256((void *)to, (__m256i)value);
+    else if (count > 0)
+        _mm256_maskstore_epi32((int *)to, mask_of_first(count), (__m256i)value);
+}
+
+/* The other lanes follow, in order. */
+INLINE lanes lanes_keep(lanes value, unsigned mask) {
+    const uint8_t *order = BY_WORD(orders_of_8, orders_of_4)[mask];
+    return (lanes)_mm256_permutevar8x32_epi32(
+        (__m256i)value, _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)order)));
+}
+
+INLINE void lanes_store_apart(word *left, word *right, lanes value, unsigned mask) {
+    const __m256i apart = (__m256i)lanes_keep(value, mask);
+    _mm256_storeu_si256((void *)left, apart);
+    _mm256_storeu_si256((void *)(right - 8 / PARTS), apart);
+}
+
+INLINE lanes lanes_swap(lanes value, unsigned by) {
+    const vu32 numbers = {0, 1, 2, 3, 4, 5, 6, 7};
+    const __m256i parts = (__m256i)value;
+    switch (by * PARTS) {
+    case 1: return (lanes)_mm256_shuffle_epi32(parts, _MM_SHUFFLE(2, 3, 0, 1));
+    case 2: return (lanes)_mm256_shuffle_epi32(parts, _MM_SHUFFLE(1, 0, 3, 2));
+    case 3: return (lanes)_mm256_shuffle_epi32(parts, _MM_SHUFFLE(0, 1, 2, 3));
+    default: return (lanes)_mm256_permutevar8x32_epi32(parts, (__m256i)(numbers ^ by * PARTS));
+    }
+}
+
+INLINE lanes lanes_blend(lanes a, lanes b, unsigned bit) {
+    switch (bit * PARTS) {
+    case 1: return (lanes)_mm256_blend_epi32((__m256i)a, (__m256i)b, 0xaa);
+    case 2: return (lanes)_mm256_blend_epi32((__m256i)a, (__m256i)b, 0xcc);
+    default: return (lanes)_mm256_blend_epi32((__m256i)a, (__m256i)b, 0xf0);
+    }
+}
+
+INLINE lanes lanes_zip(lanes a, lanes b, bool upper) {
+    const __m256i low = BY_WORD(_mm256_unpacklo_epi32, _mm256_unpacklo_epi64)((__m256i)a, (__m256i)b);
+    const __m256i high = BY_WORD(_mm256_unpackhi_epi32, _mm256_unpackhi_epi64)((__m256i)a, (__m256i)b);
+    return (lanes)(upper ? _mm256_permute2x128_si256(low, high, 0x31)
+                         : _mm256_permute2x128_si256(low, high, 0x20));
+}

@@ -1,0 +1,33 @@
+/* One word at a time, without branches: see lanes.h. */
+typedef word lanes;
+
+INLINE lanes lanes_least(lanes a, lanes b) {
+    return b < a ? b : a;
+}
+
+INLINE lanes lanes_most(lanes a, lanes b) {
+    return b < a ? a : b;
+}
+
+INLINE unsigned lanes_below(lanes a, lanes b) {
+    return a < b;
+}
+
+INLINE lanes lanes_load_part(const word *from, int64_t count) {
+    return count > 0 ? *from : LAST_WORD;
+}
+
+INLINE void lanes_store_part(word *to, lanes value, int64_t count) {
+    if (count > 0)
+        *to = value;
+}
+
+INLINE lanes lanes_keep(lanes value, unsigned mask) {
+    (void)mask;
+    return value;
+}
+
+INLINE void lanes_store_apart(word *left, word *right, lanes value, unsigned mask) {
+    (void)mask;
+    *left = right[-1] = value;
+}

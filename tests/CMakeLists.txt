@@ -29,9 +29,11 @@ target_compile_definitions(core_config_test PRIVATE CONFIGS="${PROJECT_SOURCE_DI
 
 add_program(ops/contract)
 add_program(ops/scale)
+add_program(ops/selection)
 foreach(device cpu cuda)
   add_suite(ops/contract/${device} ops_contract_test ${device})
   add_suite(ops/scale/${device} ops_scale_test ${device})
+  add_suite(ops/selection/${device} ops_selection_test ${device})
 endforeach()
 
 if(OPDOCK_HAS_CUDA)

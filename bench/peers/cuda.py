@@ -45,7 +45,7 @@ def _graph_sampler(run: Callable[[Call], Any], agree: Agreement, sets: list[Call
 
 
 def _enter(peer: Peer, sets: list[Call]) -> Sampler:
-    if peer.library == "torch":
+    if peer.library.endswith("torch"):
         return _graph_sampler(lambda call: call.by(peer.function), peer.agree, sets)
     if peer.library == "compile":
         torch.compiler.reset()
@@ -66,7 +66,7 @@ def kernel(case: str, device: str, inputs: str | None) -> Result:
     count = min(_MOST_SETS, max(2, math.ceil(4 * cache_bytes / max(1, sets[0].bytes))))
     sets += [make(case, device, inputs) for _ in range(count - 1)]
     ours, peers = getattr(opdock, sets[0].op), PEERS[sets[0].op]
-    racers = [Peer(OURS, "torch", ours, same), *peers.of("torch", "compile", "cupy")]
+    racers = [Peer(OURS, "torch", ours, same), *peers.of("torch", "gpu torch", "compile", "cupy")]
     if peers.fallback:
         fallback = partial(ours, impl=peers.fallback)
         agree = peers.of("cupy")[0].agree if peers.of("cupy") else same

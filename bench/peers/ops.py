@@ -17,7 +17,8 @@ Agreement = Callable[[Call, Any, Any], bool]  # of opdock's result and a peer's,
 class Peer:
     """The function takes the op's arguments and `out=`, and returns its result.
 
-    `library` gives the arrays and the devices: numpy, torch, or on a GPU alone cupy and compile.
+    `library` gives the arrays and the devices: numpy, torch, or on a GPU alone gpu torch,
+    compile and cupy.
     """
 
     name: str
@@ -83,12 +84,12 @@ PEERS = {
     "partition": _selecting(
         ("numpy", "numpy", selection.numpy_partition, selection.same_kth),
         ("cupy", "cupy", selection.cupy_partition, selection.same_kth),
-        ("torch.sort", "torch", selection.torch_sort, selection.same_kth),
+        ("torch.sort", "gpu torch", selection.torch_sort, selection.same_kth),
     ),
     "argpartition": _selecting(
         ("numpy", "numpy", selection.argpartition, selection.same_at_kth),
         ("cupy", "cupy", selection.argpartition, selection.same_at_kth),
-        ("torch.sort", "torch", selection.torch_argsort, selection.same_at_kth),
+        ("torch.sort", "gpu torch", selection.torch_argsort, selection.same_at_kth),
     ),
     "sort": _selecting(
         ("numpy", "numpy", selection.numpy_sort, same),

@@ -1,6 +1,6 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar, overload, type_check_only
+from typing import Any, Literal, Protocol, TypeVar, overload, type_check_only
 
 from ._array import Array as Array
 from ._context import Context as Context
@@ -59,6 +59,71 @@ def copy(src: _Shaped, *, out: _A, impl: str | None = None) -> _A:
 
 @overload
 def copy(src: _A, *, out: None = None, impl: str | None = None) -> _A: ...
+def topk(
+    x: _A,
+    k: int,
+    axis: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    index_dtype: object = "i64",
+    *,
+    out: tuple[_A | None, _A | None] | None = None,
+    impl: str | None = None,
+) -> tuple[_A, _A]:
+    """The first k of the stable sort along the axis, and their indices. NaN is the greatest."""
+
+def partition(
+    x: _A, kth: int, axis: int = -1, *, out: _A | None = None, impl: str | None = None
+) -> _A:
+    """The kth element in its sorted place, with none greater before it and none less after."""
+
+def argpartition(
+    x: _A,
+    kth: int,
+    axis: int = -1,
+    index_dtype: object = "i64",
+    *,
+    out: _A | None = None,
+    impl: str | None = None,
+) -> _A:
+    """The indices that partition x."""
+
+def sort(
+    x: _A,
+    axis: int = -1,
+    descending: bool = False,
+    *,
+    out: _A | None = None,
+    impl: str | None = None,
+) -> _A:
+    """A stable sort, in which NaN is the greatest and -0 equals 0."""
+
+def argsort(
+    x: _A,
+    axis: int = -1,
+    descending: bool = False,
+    index_dtype: object = "i64",
+    *,
+    out: _A | None = None,
+    impl: str | None = None,
+) -> _A:
+    """The indices that sort x. Equals keep their order, in both directions."""
+
+def moe_route(
+    logits: _A,
+    k: int,
+    scoring: Literal["softmax", "sigmoid"] = "softmax",
+    bias: _Shaped | None = None,
+    groups: int = 1,
+    top_groups: int = 1,
+    renormalize: bool = True,
+    scale: float = 1.0,
+    *,
+    out: tuple[_A | None, _A | None] | None = None,
+    impl: str | None = None,
+) -> tuple[_A, _A]:
+    """The f32 weights and the i32 ids of each token's k best experts."""
+
 def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """Runs the op so named, a vendor's too."""
 

@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include <math.h>
+#include <string.h>
 
 static bool takes(const opdock_param *param, opdock_tag tag) {
     return param->takes & OPDOCK_TAKES(tag);
@@ -20,10 +21,34 @@ bool is_plain_value(const opdock_param *param, PyObject *object) {
     return !PyObject_CheckBuffer(object) && PyFloat_Check(object);
 }
 
+/* opdock's name for an array library's dtype, such as numpy.int32 or torch.int32; or NULL. */
+static const char *dtype_name(PyObject *object) {
+    static const char *const long_names[OPDOCK_TYPE_COUNT] = {
+        "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
+        "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
+    PyObject *text = PyType_Check(object) ? PyObject_GetAttrString(object, "__name__") : PyObject_Str(object);
+    const char *name = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+    const char *found = NULL;
+    if (name && strncmp(name, "torch.", 6) == 0)
+        name += 6;
+    for (opdock_type type = OPDOCK_BOOL; name && type < OPDOCK_TYPE_COUNT; type++)
+        found = strcmp(name, long_names[type]) == 0 ? opdock_type_name(type) : found;
+    Py_XDECREF(text);
+    PyErr_Clear();
+    return found;
+}
+
+static bool is_choice(PyObject *object, const char *choice) {
+    if (PyUnicode_Check(object) && PyUnicode_CompareWithASCIIString(object, choice) == 0)
+        return true;
+    const char *dtype = dtype_name(object);
+    return dtype && strcmp(dtype, choice) == 0;
+}
+
 static bool read_choice(const opdock_param *param, PyObject *name, opdock_value *value) {
     PyObject *known = PyList_New(0);
     for (int64_t i = 0; known && param->choices[i]; i++) {
-        if (PyUnicode_CompareWithASCIIString(name, param->choices[i]) == 0) {
+        if (is_choice(name, param->choices[i])) {
             *value = opdock_tagged(OPDOCK_TAG_ENUM, i);
             Py_DECREF(known);
             return true;
@@ -96,7 +121,7 @@ bool value_read(const opdock_param *param, PyObject *object, opdock_value *value
             *value = opdock_tagged(OPDOCK_TAG_BOOL, value->as.f == 1);
         return true;
     }
-    return refuse_type("cannot be of type %U", object);
+    return param->choices ? read_choice(param, object, value) : refuse_type("cannot be of type %U", object);
 }
 
 PyObject *value_show(const opdock_param *param, opdock_value value) {

@@ -84,6 +84,30 @@ START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {
                      0);
 }
 
+/* Rows that the tasks share, and rows that they divide. */
+static const char *const selections[] = {
+    "partition f32[2,300007] kth=1000", "argpartition f64[300007] kth=150000",
+    "argpartition bf16[9,5000] kth=-9", "sort f32[70001] descending=true",
+    "argsort i64[70001]",               "argsort f32[3]",
+    "topk f32[70001] k=300",            "topk i8[7000] k=3000",
+    "moe_route f32[37,64] k=5"};
+
+START_TEST(selection_is_right_and_gives_the_same_bits_at_any_thread_count) {
+    open_device("flags: {cpu.thread_bytes: 1}", "cpu");
+    const opdock_case *made = make_case(selections[_i]);
+    const uint32_t out = made->count - 1;
+    assert_ok(call_case(made, scope_of("cpu.threads=1", NULL)));
+    const void *alone = download(made, out);
+    for (int threads = 2; threads < 8; threads++) {
+        set_all(made, out, 0);
+        assert_ok(call_case(made, scope_of(format("cpu.threads=%d", threads), NULL)));
+        ck_assert(memcmp(download(made, out), alone, made->bytes[out]) == 0);
+    }
+    for (int seed = 0; seed < 4; seed++)
+        ck_assert_int_eq(command(format("check --device cpu --seed %d --flag cpu.threads=3 --flag "
+                                        "cpu.thread_bytes=1 '%s'", seed, selections[_i])).status, 0);
+}
+
 static const char *const in_parts[] = {"ge f16[300001] -1",
                                        "lt bf16[300001] nan",
                                        "eq f16[300001] 0",
@@ -124,6 +148,7 @@ START_TEST(too_much_memory_is_an_error) {
 
 void add_tests(TCase *tests) {
     ADD_TABLE(tests, a_range_may_be_read_in_any_number_of_parts, in_parts);
+    ADD_TABLE(tests, selection_is_right_and_gives_the_same_bits_at_any_thread_count, selections);
     tcase_add_test(tests, the_bits_are_the_same_at_any_thread_count);
     tcase_add_test(tests, the_hosts_pool_runs_large_calls_within_the_flag);
     tcase_add_test(tests, a_forked_child_runs_serially_instead_of_hanging);

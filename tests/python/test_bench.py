@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from peers import cases, ops
+from peers import cases, ops, routes
 from peers.__main__ import main
 
 
@@ -50,8 +50,31 @@ def test_json_and_a_chart_are_written(bench, monkeypatch, tmp_path):
     assert ElementTree.parse(tmp_path / "cpu.svg").getroot().tag.endswith("svg")
 
 
+@pytest.mark.parametrize("inputs", cases.INPUTS)
+def test_the_selection_peers_agree_on_each_kind_of_input(bench, monkeypatch, inputs):
+    monkeypatch.setattr("peers.race._SAMPLE_SECONDS", 1e-5)
+    monkeypatch.setattr("peers.chart.draw", lambda *args: None)
+    words = [f"{op} f32[3,50]" for op in ("sort", "argsort")] + ["topk f32[3,50] k=4"]
+    words += [f"{op} f32[3,50] kth=7" for op in ("partition", "argpartition")]
+    words += ["moe_route f32[3,16] k=2 scoring=sigmoid bias=f32[16] groups=4 top_groups=2"]
+    status, report = bench("--inputs", inputs, *words)
+    assert status == 0
+    assert [result["case"] for result in report["results"] if result["speedup"]] == words
+
+
+def test_routes_list_the_fastest_implementation_first():
+    times = {"cuda/sort": 3, "cuda/warp": 1, "cuda/split": 2}
+    results = [{"case": "topk f32[2,16] k=8", "impl": n, "seconds": t} for n, t in times.items()]
+    results += [{"case": "partition f32[2,16] kth=8", "impl": "cuda/radix", "seconds": 0}]
+    assert routes.orders(results) == {
+        "OPDOCK_TOPK, 2, 16, 8": "wsf",
+        "OPDOCK_PARTITION, 2, 16, 16": "r",
+    }
+
+
 def test_a_peer_that_disagrees_is_reported_and_not_timed(bench, monkeypatch):
-    monkeypatch.setitem(ops.PEERS, "lt", replace(ops.PEERS["lt"], numpy=np.greater))
+    wrong = ops.Peer("numpy", "numpy", np.greater, ops.same)
+    monkeypatch.setitem(ops.PEERS, "lt", ops.Peers((wrong,)))
     status, report = bench("lt f32[64] 0.5")
     (result,) = report["results"]
     assert status == 1
@@ -59,7 +82,7 @@ def test_a_peer_that_disagrees_is_reported_and_not_timed(bench, monkeypatch):
     assert "numpy" not in result["seconds"]
 
 
-@pytest.mark.parametrize("word", ["sort", "lt f32[3] f32[4]", "lt f32[3 1"])
+@pytest.mark.parametrize("word", ["median", "lt f32[3] f32[4]", "lt f32[3 1"])
 def test_a_bad_case_is_a_usage_error(bench, word, capsys):
     with pytest.raises(SystemExit, match="2"):
         bench(word)

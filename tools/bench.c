@@ -84,7 +84,8 @@ static opdock_status new_filled(const struct field *field, uint32_t param, uint6
     void *block = must(malloc(block_bytes));
     opdock_status status = opdock_allocate(field->device, bytes, buffer);
     if (status == OPDOCK_OK)
-        status = opdock_fill(parsed->op, param, OPDOCK_FOR_BENCH, seed, type, block, (int64_t)distinct);
+        status =
+            opdock_fill(parsed->op, param, OPDOCK_FOR_BENCH, seed, type, block, (int64_t)distinct);
     for (size_t at = 0; at < bytes && status == OPDOCK_OK; at += block_bytes)
         status = opdock_transfer(field->device, OPDOCK_TO_DEVICE, *buffer, at, block,
                                  bytes - at < block_bytes ? bytes - at : block_bytes, NULL);
@@ -108,7 +109,8 @@ static opdock_status field_create(struct field *field, uint64_t seed) {
         const opdock_tensor *tensor = &parsed->tensors[i];
         const bool long_rows = tensor->ndim && tensor->shape[tensor->ndim - 1] > FILL_ELEMENTS;
         status = new_filled(field, i, seed, field->sets * set_bytes(parsed->bytes[i]),
-                            long_rows && i == first && !field->quick ? LONG_FILL_ELEMENTS : FILL_ELEMENTS,
+                            long_rows && i == first && !field->quick ? LONG_FILL_ELEMENTS
+                                                                     : FILL_ELEMENTS,
                             &field->buffers[i]);
     }
     for (uint32_t i = 0; i < parsed->count; i++) {
@@ -233,7 +235,8 @@ static opdock_status enlist_impls(const struct session *session, struct field *f
             all[(*count)++] = contender;
         else
             opdock_scope_destroy(contender.scope);
-        if (!(field->info->traits & OPDOCK_HOST_MEMORY) && plan.scratch_bytes > field->workspace_bytes)
+        if (!(field->info->traits & OPDOCK_HOST_MEMORY) &&
+            plan.scratch_bytes > field->workspace_bytes)
             field->workspace_bytes = plan.scratch_bytes;
     }
     return OPDOCK_OK;
@@ -301,7 +304,8 @@ enum exit_status bench_main(struct session *session) {
         return status;
     }
     for (size_t i = 0; i < cases.count && status == EXIT_DONE; i++) {
-        struct field field = {.device = device, .info = opdock_device_describe(device), .quick = session->quick};
+        struct field field = {
+            .device = device, .info = opdock_device_describe(device), .quick = session->quick};
         status = report_usage(opdock_case_parse(session->context, cases.items[i], &field.parsed));
         if (status != EXIT_DONE)
             break;

@@ -84,8 +84,8 @@ static enum exit_status take_value(struct session *session, struct command_line 
 
 static enum exit_status take_option(struct session *session, struct command_line *line,
                                     char ***rest) {
-    static const char *const with_value[] = {"--config", "--device", "--impl",  "--flag",
-                                             "--seed", "--classes",  "-o",       "--output"};
+    static const char *const with_value[] = {"--config", "--device",  "--impl", "--flag",
+                                             "--seed",   "--classes", "-o",     "--output"};
     const char *word = **rest;
     size_t length = strcspn(word, "=");
     for (size_t i = 0; i < sizeof with_value / sizeof *with_value; i++) {
@@ -152,8 +152,11 @@ static enum exit_status dispatch(struct session *session, const struct command_l
     }
     if (session->outputs.count && line->command->run != run_main)
         return complain(EXIT_USAGE, "%s takes no -o", line->command->name);
-    const char *for_bench = session->list_only ? "--list" : session->quick ? "--quick" : "--classes";
-    if ((session->list_only || session->quick || session->classes) && line->command->run != bench_main)
+    const char *for_bench = session->list_only ? "--list"
+                            : session->quick   ? "--quick"
+                                               : "--classes";
+    if ((session->list_only || session->quick || session->classes) &&
+        line->command->run != bench_main)
         return complain(EXIT_USAGE, "%s takes no %s", line->command->name, for_bench);
     enum exit_status status = report_usage(opdock_open(session->config, &session->context));
     if (status == EXIT_DONE)

@@ -23,7 +23,9 @@ def _show(result: Result) -> None:
     if result.speedup and result.best_peer:
         line += f"{result.seconds[OURS] * 1e6:10.3f} us {result.speedup:6.2f}x {result.best_peer}"
         others = (name for name in result.seconds if name not in (OURS, result.best_peer))
-        line += "".join(f", {result.seconds[name] / result.seconds[OURS]:.2f}x {name}" for name in others)
+        line += "".join(
+            f", {result.seconds[name] / result.seconds[OURS]:.2f}x {name}" for name in others
+        )
     print(
         line, *(f"\n    {name} failed: {why}" for name, why in result.failures.items()), flush=True
     )
@@ -86,10 +88,7 @@ def main() -> int:
     torch.manual_seed(0)
     try:
         options.output.mkdir(parents=True, exist_ok=True)
-        passed = [
-            _report(name.replace("cpu:0", "cpu"), models[name], options)
-            for name in names
-        ]
+        passed = [_report(name.replace("cpu:0", "cpu"), models[name], options) for name in names]
     except (OSError, TypeError, ValueError) as error:
         parser.error(str(error))
     return 0 if all(passed) else 1

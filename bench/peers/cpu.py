@@ -37,7 +37,9 @@ def kernel(case: str, device: str, inputs: str | None) -> Result:
     """opdock has its default threads, which are PyTorch's; PyTorch tries each power of two."""
     call = make(case, device, inputs)
     peers = PEERS[call.op]
-    entrants = {peer.name: _entrant(peer, call) for peer in (_ours(call.op, "numpy"), *peers.of("numpy"))}
+    entrants = {
+        peer.name: _entrant(peer, call) for peer in (_ours(call.op, "numpy"), *peers.of("numpy"))
+    }
     for threads in sorted({MOST_THREADS, *(1 << n for n in range(MOST_THREADS.bit_length()))}):
         for peer in peers.of("torch"):
             entrants[f"{peer.name} x{threads}"] = _entrant(peer, call, threads=threads)

@@ -47,7 +47,7 @@ def _numpy_lerp(start: Any, end: Any, weight: Any, out: Any) -> Any:
 def same(call: Call, ours: Any, theirs: Any) -> bool:
     if isinstance(ours, tuple):
         return all(map(torch.equal, ours, theirs))
-    return torch.equal(ours, theirs)
+    return bool(torch.equal(ours, theirs))
 
 
 def _close(call: Call, ours: Any, theirs: Any) -> bool:

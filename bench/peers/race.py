@@ -78,7 +78,9 @@ def race(
             result.failures[name] = f"{type(error).__name__}: {error}".partition("\n")[0]
     rounds = [{name: sample() for name, sample in samplers.items()} for _ in range(samples)]
     result.seconds = {name: statistics.median(each[name] for each in rounds) for name in samplers}
-    peers = {name: seconds for name, seconds in result.seconds.items() if name not in (OURS, FALLBACK)}
+    peers = {
+        name: seconds for name, seconds in result.seconds.items() if name not in (OURS, FALLBACK)
+    }
     if peers and OURS in result.seconds:
         result.best_peer = min(peers, key=peers.__getitem__)
         result.speedup = peers[result.best_peer] / result.seconds[OURS]

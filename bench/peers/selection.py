@@ -75,15 +75,15 @@ def moe_route(
 
 
 def first_is_same(call: Call, ours: Any, theirs: Any) -> bool:
-    return torch.equal(ours[0], theirs[0])
+    return bool(torch.equal(ours[0], theirs[0]))
 
 
 def picks_the_same(call: Call, ours: Any, theirs: Any) -> bool:
-    return torch.equal(ours[0], call.args[0].gather(-1, theirs).sort(descending=True).values)
+    return bool(torch.equal(ours[0], call.args[0].gather(-1, theirs).sort(descending=True).values))
 
 
 def same_kth(call: Call, ours: Any, theirs: Any) -> bool:
-    return torch.equal(ours[..., call.args[1]], theirs[..., call.args[1]])
+    return bool(torch.equal(ours[..., call.args[1]], theirs[..., call.args[1]]))
 
 
 def same_at_kth(call: Call, ours: Any, theirs: Any) -> bool:
@@ -91,7 +91,7 @@ def same_at_kth(call: Call, ours: Any, theirs: Any) -> bool:
 
 
 def same_at_indices(call: Call, ours: Any, theirs: Any) -> bool:
-    return torch.equal(call.args[0].gather(-1, ours), call.args[0].gather(-1, theirs))
+    return bool(torch.equal(call.args[0].gather(-1, ours), call.args[0].gather(-1, theirs)))
 
 
 def routes_alike(call: Call, ours: Any, theirs: Any) -> bool:

@@ -164,7 +164,9 @@ static opdock_status adopt_params(struct arena *arena, opdock_op *op) {
                                 name,
                                 op->def.help ? op->def.help : "",
                                 pointers,
-                                op->def.cases ? op->def.cases : "", op->def.class_count, op->def.typical};
+                                op->def.cases ? op->def.cases : "",
+                                op->def.class_count,
+                                op->def.typical};
     return op->output_count ? OPDOCK_OK : BROKEN("op \"%s\" has no output", name);
 }
 

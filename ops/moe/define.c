@@ -40,8 +40,8 @@ PARAM(scale, .role = OPDOCK_OPTION, .help = "multiplies the weights last",
 PARAM(weights, .role = OPDOCK_OUTPUT, .help = "f32, [tokens, k]", .takes = OPDOCK_TAKES_TENSOR);
 PARAM(ids, .role = OPDOCK_OUTPUT, .help = "i32, [tokens, k], best first",
       .takes = OPDOCK_TAKES_TENSOR);
-static const opdock_param *const params[] = {&logits,      &k,     &scoring, &bias, &groups, &top_groups,
-                                             &renormalize, &scale, &weights, &ids,  NULL};
+static const opdock_param *const params[] = {
+    &logits, &k, &scoring, &bias, &groups, &top_groups, &renormalize, &scale, &weights, &ids, NULL};
 
 enum { MOST_EXPERTS = 1 << 30 };
 

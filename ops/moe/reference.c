@@ -27,7 +27,7 @@ struct token {
     int64_t index, k, count;
     struct rival *experts, *groups; /* the chosen experts come first */
     bool close_call;
-    long double factor; /* from scores to weights */
+    long double factor;    /* from scores to weights */
     const opdock_arg *got; /* the output being judged */
 };
 
@@ -102,10 +102,10 @@ static int64_t choose_groups(struct token *token) {
     }
     rank_rivals(token, token->groups, groups, top, false);
     int64_t eligible = 0;
-    for (int64_t e = 0; e < token->count; e++)
-        for (int64_t g = 0; g < top; g++)
-            if (token->groups[g].id == e / size)
-                token->experts[eligible++] = token->experts[e];
+    for (int64_t group = 0; group < groups; group++)
+        for (int64_t best = 0; best < top; best++)
+            for (int64_t i = 0; i < size && token->groups[best].id == group; i++)
+                token->experts[eligible++] = token->experts[group * size + i];
     return eligible;
 }
 

@@ -84,10 +84,9 @@ static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
     const int32_t axes = args->ndim ? args->ndim : 1;
     int64_t along = args[where.axis].value.as.i;
     if (along < -axes || along >= axes)
-        return job->host->fail(OPDOCK_ERROR_VALUE,
-                               "axis is %" PRId64 "; it must be from %d to %d for x of %s", along,
-                               -axes, axes - 1,
-                               opdock_spell(args->type, args->ndim, args->shape).text);
+        return job->host->fail(
+            OPDOCK_ERROR_VALUE, "axis is %" PRId64 "; it must be from %d to %d for x of %s", along,
+            -axes, axes - 1, opdock_spell(args->type, args->ndim, args->shape).text);
     along += along < 0 ? axes : 0;
     const int64_t length = args->ndim ? args->shape[along] : 1;
     const opdock_status status = check_ranges(job, where, length);

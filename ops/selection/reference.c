@@ -23,8 +23,8 @@ struct walk {
     int64_t length, kept, inner; /* `inner` counts the elements of the later axes */
     int64_t row;
     bool descending;
-    struct item *items; /* the row, sorted */
-    uint64_t *words;    /* room for twice its length */
+    struct item *items;    /* the row, sorted */
+    uint64_t *words;       /* room for twice its length */
     const opdock_arg *got; /* the output being judged, which is argument `param` */
     uint32_t param;
 };

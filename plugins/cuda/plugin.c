@@ -48,7 +48,8 @@ static const opdock_flag sort_waves = {
 static const opdock_flag lane_elements = {
     .size = sizeof lane_elements,
     .name = "lane_elements",
-    .help = "from so many elements for each multiprocessor, a lane of warp selection holds 16, not 8",
+    .help =
+        "from so many elements for each multiprocessor, a lane of warp selection holds 16, not 8",
     .preset = 40000,
     .max = 1 << 30};
 
@@ -57,7 +58,11 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
     static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps,
                                                [FLAG_OVERLAP_LAUNCH] = &overlap_launch,
                                                [FLAG_BYTES_IN_FLIGHT] = &bytes_in_flight,
-[FLAG_TEAM_WARPS] = &team_warps, [FLAG_GROUP_VECTORS] = &group_vectors, [FLAG_DESCENT_BYTES] = &descent_bytes, [FLAG_SORT_WAVES] = &sort_waves, [FLAG_LANE_ELEMENTS] = &lane_elements,
+                                               [FLAG_TEAM_WARPS] = &team_warps,
+                                               [FLAG_GROUP_VECTORS] = &group_vectors,
+                                               [FLAG_DESCENT_BYTES] = &descent_bytes,
+                                               [FLAG_SORT_WAVES] = &sort_waves,
+                                               [FLAG_LANE_ELEMENTS] = &lane_elements,
                                                NULL};
     static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls, NULL};
     static opdock_joined_impls impls;

@@ -22,7 +22,22 @@ _core.link(Array, library_of)
 
 __version__ = _core.VERSION
 _OF_CONTEXT = ("asarray", "call", "explain", "flags", "list")
-_OPS = ("lt", "le", "gt", "ge", "eq", "ne", "lerp", "copy", "topk", "partition", "argpartition", "sort", "argsort", "moe_route")
+_OPS = (
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "eq",
+    "ne",
+    "lerp",
+    "copy",
+    "topk",
+    "partition",
+    "argpartition",
+    "sort",
+    "argsort",
+    "moe_route",
+)
 __all__ = ["Array", "Context", "Error", "SettingError"]
 __all__ += [name for name in _OF_CONTEXT + _OPS if name != "list"]  # which would hide the built-in
 

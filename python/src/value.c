@@ -26,7 +26,8 @@ static const char *dtype_name(PyObject *object) {
     static const char *const long_names[OPDOCK_TYPE_COUNT] = {
         "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
         "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
-    PyObject *text = PyType_Check(object) ? PyObject_GetAttrString(object, "__name__") : PyObject_Str(object);
+    PyObject *text =
+        PyType_Check(object) ? PyObject_GetAttrString(object, "__name__") : PyObject_Str(object);
     const char *name = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
     const char *found = NULL;
     if (name && strncmp(name, "torch.", 6) == 0)
@@ -121,7 +122,8 @@ bool value_read(const opdock_param *param, PyObject *object, opdock_value *value
             *value = opdock_tagged(OPDOCK_TAG_BOOL, value->as.f == 1);
         return true;
     }
-    return param->choices ? read_choice(param, object, value) : refuse_type("cannot be of type %U", object);
+    return param->choices ? read_choice(param, object, value)
+                          : refuse_type("cannot be of type %U", object);
 }
 
 PyObject *value_show(const opdock_param *param, opdock_value value) {

@@ -115,11 +115,14 @@ struct bucket {
     int64_t most, typical;
 };
 
-static const struct bucket ks[OPDOCK_SELECTION_KS] = {{12, 8}, {128, 40}, {2048, 512}, {0, 4096}};
+static const struct bucket ks[OPDOCK_SELECTION_KS] = {
+    {12, 8}, {128, 40}, {768, 384}, {2048, 1792}, {0, 7168}};
 static const struct bucket lengths[OPDOCK_SELECTION_LENGTHS] = {
-    {32, 16}, {256, 128}, {512, 384}, {2048, 1280}, {8192, 5120}, {32768, 20480}, {1 << 18, 1 << 17}, {0, 1 << 19}};
-static const struct bucket counts[OPDOCK_SELECTION_COUNTS] = {{7, 2}, {47, 16}, {511, 128}, {0, 8192}};
-enum { TYPICAL_ELEMENTS = 1 << 26 }; /* at most, unless that would leave too few rows */
+    {32, 16},     {256, 128},     {512, 384},         {2048, 1536},       {4096, 3584},
+    {8192, 7168}, {32768, 24576}, {1 << 18, 1 << 17}, {1 << 20, 1 << 19}, {0, 1 << 23}};
+static const struct bucket counts[OPDOCK_SELECTION_COUNTS] = {
+    {7, 2}, {47, 16}, {511, 128}, {0, 8192}};
+enum { TYPICAL_ELEMENTS = 1 << 26 }; /* at most, where the class has so small a case */
 
 static uint32_t bucket_of(const struct bucket *buckets, int64_t value) {
     uint32_t index = 0;
@@ -147,11 +150,13 @@ void opdock_selection_typical(opdock_selection_op op, uint32_t class_index, cons
     int64_t length = along->typical;
     if (where.k && k > length) { /* in a class that no call has, k still comes out too large */
         length = along->most;
-        k = bucket_of(ks, length) == bucket_of(ks, k) ? length * 3 / 4 : k;
+        k = bucket_of(ks, length) == bucket_of(ks, k) ? length * 7 / 8 : k;
     }
     int64_t rows = counts[count].typical;
     while (count && rows * length > TYPICAL_ELEMENTS && rows / 2 > counts[count - 1].most)
         rows /= 2;
+    if (!along->most && rows * length > TYPICAL_ELEMENTS)
+        length = along[-1].most + along[-1].most / 8;
     char last[32] = "";
     if (where.k || where.kth)
         snprintf(last, sizeof last, " %s=%" PRId64, where.k ? "k" : "kth",

@@ -21,7 +21,8 @@ START_TEST(the_wrappers_pass_their_options) {
     const opdock_tensor *indices = &made->tensors[OPDOCK_TOPK_INDICES];
     opdock_select_options how = OPDOCK_SELECT_DEFAULTS;
     upload(made, OPDOCK_TOPK_X, (float[]){5, 7, 4, 7});
-    assert_fails(opdock_topk(&ops, device, x, 4, NULL, values, indices, NULL), OPDOCK_ERROR_VALUE, "k is 4");
+    assert_fails(opdock_topk(&ops, device, x, 4, NULL, values, indices, NULL), OPDOCK_ERROR_VALUE,
+                 "k is 4");
     how.axis = 0;
     assert_ok(opdock_topk(&ops, device, x, 4, &how, values, indices, NULL));
     assert_holds(made, OPDOCK_TOPK_VALUES, float, 7, 7, 5, 4);
@@ -44,10 +45,12 @@ START_TEST(the_moe_wrapper_passes_its_options) {
     const opdock_tensor *all = made->tensors;
     upload(made, OPDOCK_MOE_LOGITS, (float[]){0, -INFINITY, 0, 0});
     upload(made, OPDOCK_MOE_BIAS, (float[]){0.3F, 0, 0, 0.1F});
-    assert_ok(opdock_moe_route(&ops, device, all, 2, NULL, all + OPDOCK_MOE_WEIGHTS, all + OPDOCK_MOE_IDS, NULL));
+    assert_ok(opdock_moe_route(&ops, device, all, 2, NULL, all + OPDOCK_MOE_WEIGHTS,
+                               all + OPDOCK_MOE_IDS, NULL));
     assert_holds(made, OPDOCK_MOE_IDS, int32_t, 0, 2);
     const opdock_moe_options how = {OPDOCK_SIGMOID, all + OPDOCK_MOE_BIAS, 2, 1, false, 3};
-    assert_ok(opdock_moe_route(&ops, device, all, 2, &how, all + OPDOCK_MOE_WEIGHTS, all + OPDOCK_MOE_IDS, NULL));
+    assert_ok(opdock_moe_route(&ops, device, all, 2, &how, all + OPDOCK_MOE_WEIGHTS,
+                               all + OPDOCK_MOE_IDS, NULL));
     assert_holds(made, OPDOCK_MOE_IDS, int32_t, 3, 2);
     ck_assert_float_eq_tol(*(float *)download(made, OPDOCK_MOE_WEIGHTS), 1.5F, 1e-6F);
 }
@@ -73,7 +76,8 @@ static const struct {
 START_TEST(a_value_out_of_range_is_named) {
     opdock_case *parsed = NULL;
     open_device("", device_name);
-    assert_fails(opdock_case_parse(context, refusals[_i].spelled, &parsed), OPDOCK_ERROR_VALUE, refusals[_i].words);
+    assert_fails(opdock_case_parse(context, refusals[_i].spelled, &parsed), OPDOCK_ERROR_VALUE,
+                 refusals[_i].words);
 }
 
 /* Each swaps two elements of the right output, and then, if that is still right, repeats one. */
@@ -92,14 +96,17 @@ static const struct {
                   {"moe_route f32[1,9] k=4", OPDOCK_MOE_IDS, 1, 2, false},
                   {"moe_route f32[1,9] k=4", OPDOCK_MOE_WEIGHTS, 1, 2, false}};
 
+static const opdock_case *solved(const char *spelled) {
+    const opdock_case *made = make_case(spelled);
+    upload(made, 0, (float[]){3, 9, 1, 7, 5, 2, 8, 4, 6});
+    assert_ok(opdock_reference(made->op, made->args, made->count));
+    return made;
+}
+
 START_TEST(a_result_is_judged_by_what_the_op_promises) {
     open_device("", "cpu");
-    const opdock_case *right = make_case(tamperings[_i].spelled);
-    const opdock_case *got = make_case(tamperings[_i].spelled);
-    for (const opdock_case *made = right; made; made = made == right ? got : NULL) {
-        upload(made, 0, (float[]){3, 9, 1, 7, 5, 2, 8, 4, 6});
-        assert_ok(opdock_reference(made->op, made->args, made->count));
-    }
+    const opdock_case *right = solved(tamperings[_i].spelled);
+    const opdock_case *got = solved(tamperings[_i].spelled);
     const opdock_tensor *output = &got->tensors[tamperings[_i].output];
     const size_t size = output->dtype.bits / 8;
     char *first = (char *)output->data + tamperings[_i].first * size;
@@ -112,7 +119,8 @@ START_TEST(a_result_is_judged_by_what_the_op_promises) {
         assert_ok(opdock_verify(got->op, right->args, got->args, got->count));
         memcpy(second, first, size);
     }
-    assert_fails(opdock_verify(got->op, right->args, got->args, got->count), OPDOCK_ERROR_MISMATCH, "");
+    assert_fails(opdock_verify(got->op, right->args, got->args, got->count), OPDOCK_ERROR_MISMATCH,
+                 "");
 }
 
 static void put_byte(void *memory, size_t offset, uint8_t byte) {
@@ -170,10 +178,13 @@ START_TEST(topk_needs_at_most_a_quarter_of_its_input_and_16_mb) {
                 char spelled[80];
                 opdock_case *parsed = NULL;
                 opdock_plan plan = {.size = sizeof plan};
-                snprintf(spelled, sizeof spelled, "topk %s[%lld,%lld] k=%lld", types[_i], (long long)rows, (long long)length, (long long)k);
+                snprintf(spelled, sizeof spelled, "topk %s[%lld,%lld] k=%lld", types[_i],
+                         (long long)rows, (long long)length, (long long)k);
                 assert_ok(opdock_case_parse(context, spelled, &parsed));
-                assert_ok(opdock_query(device, parsed->op, parsed->args, parsed->count, NULL, &plan));
-                ck_assert_msg(plan.scratch_bytes <= parsed->bytes[0] / 4 + 16000000, "%s on %s needs %zu bytes", spelled, plan.impl, plan.scratch_bytes);
+                assert_ok(
+                    opdock_query(device, parsed->op, parsed->args, parsed->count, NULL, &plan));
+                ck_assert_msg(plan.scratch_bytes <= parsed->bytes[0] / 4 + 16000000,
+                              "%s on %s needs %zu bytes", spelled, plan.impl, plan.scratch_bytes);
                 opdock_case_free(parsed);
             }
         }
@@ -181,13 +192,15 @@ START_TEST(topk_needs_at_most_a_quarter_of_its_input_and_16_mb) {
 }
 
 START_TEST(each_class_has_a_case_to_time) {
-    const struct outcome outcome = command(format("bench --list --classes bf16 --device %s sort topk", device_name));
+    const struct outcome outcome =
+        command(format("bench --list --classes bf16 --device %s sort topk", device_name));
     ck_assert_int_eq(outcome.status, 0);
     assert_contains(outcome.out, "sort bf16[2,16]\n");
-    assert_contains(outcome.out, "topk bf16[8192,32] k=24\n");
-    ck_assert_ptr_null(strstr(outcome.out, "topk bf16[2,32] k=512"));
+    assert_contains(outcome.out, "topk bf16[8192,32] k=28\n");
+    ck_assert_ptr_null(strstr(outcome.out, "topk bf16[2,32] k=384"));
     assert_contains(command("bench --classes f33 sort").err, "f33");
-    const char *quick = command(format("bench --quick --json --device %s sort 'f32[2,16]'", device_name)).out;
+    const char *quick =
+        command(format("bench --quick --json --device %s sort 'f32[2,16]'", device_name)).out;
     ck_assert_double_gt(strtod(json_path(quick, "results|0|seconds"), NULL), 0);
     ck_assert_str_eq(json_path(quick, "results|0|ceiling"), "(missing)");
 }

@@ -85,12 +85,15 @@ START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {
 }
 
 /* Rows that the tasks share, and rows that they divide. */
-static const char *const selections[] = {
-    "partition f32[2,300007] kth=1000", "argpartition f64[300007] kth=150000",
-    "argpartition bf16[9,5000] kth=-9", "sort f32[70001] descending=true",
-    "argsort i64[70001]",               "argsort f32[3]",
-    "topk f32[70001] k=300",            "topk i8[7000] k=3000",
-    "moe_route f32[37,64] k=5"};
+static const char *const selections[] = {"partition f32[2,300007] kth=1000",
+                                         "argpartition f64[300007] kth=150000",
+                                         "argpartition bf16[9,5000] kth=-9",
+                                         "sort f32[70001] descending=true",
+                                         "argsort i64[70001]",
+                                         "argsort f32[3]",
+                                         "topk f32[70001] k=300",
+                                         "topk i8[7000] k=3000",
+                                         "moe_route f32[37,64] k=5"};
 
 START_TEST(selection_is_right_and_gives_the_same_bits_at_any_thread_count) {
     open_device("flags: {cpu.thread_bytes: 1}", "cpu");
@@ -105,7 +108,10 @@ START_TEST(selection_is_right_and_gives_the_same_bits_at_any_thread_count) {
     }
     for (int seed = 0; seed < 4; seed++)
         ck_assert_int_eq(command(format("check --device cpu --seed %d --flag cpu.threads=3 --flag "
-                                        "cpu.thread_bytes=1 '%s'", seed, selections[_i])).status, 0);
+                                        "cpu.thread_bytes=1 '%s'",
+                                        seed, selections[_i]))
+                             .status,
+                         0);
 }
 
 static const char *const in_parts[] = {"ge f16[300001] -1",

@@ -132,7 +132,29 @@ START_TEST(an_error_leaves_the_device_usable) {
     ck_assert_mem_eq(download(made, 0), download(made, 1), made->bytes[0]);
 }
 
+static const struct {
+    const char *flag, *spelled;
+} tunings[] = {{"team_warps=1", "topk f32[5,20000] k=300"},
+               {"team_warps=3", "topk bf16[5,20000] k=300"},
+               {"team_warps=7", "argpartition f32[5,9001] kth=300"},
+               {"team_warps=32", "sort f64[5,700]"},
+               {"group_vectors=32", "topk f32[5,20000] k=900"},
+               {"descent_bytes=0", "topk f64[1000003]+1 k=20"},
+               {"sort_waves=128", "argsort f32[1000003]"},
+               {"lane_elements=0", "topk f32[70,100] k=9"},
+               {"lane_elements=0", "moe_route f32[70,96] k=9 groups=4 top_groups=2 bias=f32[96]"}};
+
+START_TEST(selection_is_right_whatever_its_flags) {
+    for (int seed = 0; seed < 3; seed++) {
+        const struct outcome outcome =
+            command(format("check --device cuda --seed %d --flag cuda.%s '%s'", seed,
+                           tunings[_i].flag, tunings[_i].spelled));
+        ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
+    }
+}
+
 void add_tests(TCase *tests) {
+    ADD_TABLE(tests, selection_is_right_whatever_its_flags, tunings);
     ADD_TABLE(tests, calls_keep_their_order_on_the_hosts_stream_and_in_its_graph, overlaps);
     tcase_add_test(tests, scratch_from_the_pool_works_in_a_graph_too);
     tcase_add_test(tests, a_thread_that_never_used_cuda_may_call);

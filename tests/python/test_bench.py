@@ -63,11 +63,11 @@ def test_the_selection_peers_agree_on_each_kind_of_input(bench, monkeypatch, inp
 
 
 def test_routes_list_the_fastest_implementation_first():
-    times = {"cuda/sort": 3, "cuda/warp": 1, "cuda/split": 2}
+    times = {"cuda/sort": 3, "cuda/warp": 1, "cuda/split": 2, "cuda/block": 2.9}
     results = [{"case": "topk f32[2,16] k=8", "impl": n, "seconds": t} for n, t in times.items()]
     results += [{"case": "partition f32[2,16] kth=8", "impl": "cuda/radix", "seconds": 0}]
     assert routes.orders(results) == {
-        "OPDOCK_TOPK, 2, 16, 8": "wsf",
+        "OPDOCK_TOPK, 2, 16, 8": "wsfb",
         "OPDOCK_PARTITION, 2, 16, 16": "r",
     }
 

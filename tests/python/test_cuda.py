@@ -127,3 +127,16 @@ def test_opdocks_own_arrays():
     tensor = torch.arange(6, device="cuda").view(2, 3).T
     assert torch.from_dlpack(opdock.asarray(tensor)).data_ptr() == tensor.data_ptr()
     assert opdock.asarray(tensor, device="cpu").numpy().tolist() == tensor.tolist()
+
+
+@pytest.mark.parametrize("impl", ["cuda/block", "cuda/split", "cuda/radix", "cuda/sort"])
+def test_a_captured_selection_is_right_on_new_data(impl):
+    x = torch.randn(3, 70000, device="cuda")
+    opdock.topk(x, 40, impl=impl)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        values, _ = opdock.topk(opdock.topk(x, 900, impl=impl)[0], 40, largest=False, impl=impl)
+    for _ in range(5):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(values, x.topk(900).values.flip(-1)[:, :40])

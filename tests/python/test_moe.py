@@ -55,7 +55,9 @@ def test_ids_are_distinct_and_in_range_whatever_the_logits(backend, model, dtype
 def test_ties_go_to_the_lower_group_and_expert(backend):
     logits = np.zeros((1, 64), "f4")
     logits[0, 50] = 1
-    for impl, weights, ids in routes(backend, logits, None, k=10, groups=8, top_groups=2, renormalize=False):
+    for impl, weights, ids in routes(
+        backend, logits, None, k=10, groups=8, top_groups=2, renormalize=False
+    ):
         assert ids.tolist() == [[50, 0, 1, 2, 3, 4, 5, 6, 7, 48]], impl
         assert weights[0, 1] == pytest.approx(1 / (63 + np.e))
 

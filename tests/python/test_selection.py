@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from arrays import DTYPES, FLOATS, Output, bits, hard_values, shapes, twins, views, widened
+from arrays import DTYPES, FLOATS, Backend, Output, bits, hard_values, shapes, twins, views, widened
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -62,7 +62,9 @@ def assert_all_ops(backend, x, given, k, axis=-1, descending=False, reference=Tr
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @settings(max_examples=10)
-@given(data=st.data(), shape=shapes().filter(len), descending=st.booleans(), seed=st.integers(0, 99))
+@given(
+    data=st.data(), shape=shapes().filter(len), descending=st.booleans(), seed=st.integers(0, 99)
+)
 def test_any_dtype_view_and_axis(backend, dtype, data, shape, descending, seed):
     if not backend.has(dtype):
         pytest.skip("the library has no bf16")
@@ -75,15 +77,19 @@ def _with_masked_tail(rng, shape):
     return np.where(np.arange(shape[1]) < 3, rng.normal(size=shape), -INF)
 
 
+def _crowded_with_outliers(rng, shape):
+    return np.where(rng.random(shape) < 0.01, -1e30, 1 + rng.random(shape) * 1e-5)
+
+
 KINDS = {
     "normal": lambda rng, shape: rng.normal(size=shape),
     "ties": lambda rng, shape: rng.integers(-2, 3, shape) * rng.choice([1, -1.0], shape),
     "nan": lambda rng, shape: rng.choice([NAN, -NAN, INF, 1], shape),
-    "crowded": lambda rng, shape: np.where(rng.random(shape) < 0.01, -1e30, 1 + rng.random(shape) * 1e-5),
+    "crowded": _crowded_with_outliers,
     "rising": lambda rng, shape: np.sort(rng.normal(size=shape)),
     "equal": lambda rng, shape: np.ones(shape),
     "masked": _with_masked_tail,
-}  # fmt: skip
+}
 # Each is the last length of a class, of an implementation or of one of its ways.
 BOUNDARIES = [8, 32, 64, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 2**18]
 
@@ -101,9 +107,10 @@ def test_lengths_at_each_boundary(backend, kind):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("descending", [False, True])
-def test_pytorchs_stable_sort_agrees(backend, dtype, descending):
-    if backend.library != "torch":
-        pytest.skip("PyTorch is the oracle")
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_pytorchs_stable_sort_agrees(device, dtype, descending):
+    backend = Backend("torch", device)
+    backend.require()
     x = backend.send(hard_values(np.random.default_rng(1), dtype, 6000).reshape(4, -1))
     right = torch.sort(x.cpu(), stable=True, descending=descending).indices
     assert torch.equal(opdock.argsort(x, descending=descending).cpu(), right)
@@ -178,7 +185,9 @@ def test_a_0d_array_is_one_row_of_one(backend):
     assert (values.shape, float(values), int(indices)) == ((), 3, 0)
 
 
-@pytest.mark.parametrize("spelled", ["i32", "int32", np.int32, np.dtype("i4"), torch.int32], ids=repr)
+@pytest.mark.parametrize(
+    "spelled", ["i32", "int32", np.int32, np.dtype("i4"), torch.int32], ids=repr
+)
 def test_index_dtype_may_be_a_librarys_own(spelled):
     assert opdock.argsort(np.ones(3), index_dtype=spelled).dtype == np.int32
 

@@ -62,9 +62,20 @@ static inline opdock_status opdock_ops_find(const opdock_api *api, opdock_contex
     const struct {
         const char *name;
         const opdock_op **handle;
-    } all[] = {{"lt", &ops->lt}, {"le", &ops->le}, {"gt", &ops->gt},     {"ge", &ops->ge},
-               {"eq", &ops->eq}, {"ne", &ops->ne}, {"lerp", &ops->lerp}, {"copy", &ops->copy},
- {"topk", &ops->topk}, {"partition", &ops->partition}, {"argpartition", &ops->argpartition}, {"sort", &ops->sort}, {"argsort", &ops->argsort}, {"moe_route", &ops->moe_route}};
+    } all[] = {{"lt", &ops->lt},
+               {"le", &ops->le},
+               {"gt", &ops->gt},
+               {"ge", &ops->ge},
+               {"eq", &ops->eq},
+               {"ne", &ops->ne},
+               {"lerp", &ops->lerp},
+               {"copy", &ops->copy},
+               {"topk", &ops->topk},
+               {"partition", &ops->partition},
+               {"argpartition", &ops->argpartition},
+               {"sort", &ops->sort},
+               {"argsort", &ops->argsort},
+               {"moe_route", &ops->moe_route}};
     opdock_status status = OPDOCK_OK;
     ops->api = api;
     for (size_t i = 0; i < sizeof all / sizeof *all && status == OPDOCK_OK; i++)
@@ -121,7 +132,8 @@ typedef struct opdock_select_options {
     bool descending;      /* of sort and argsort */
 } opdock_select_options;
 
-#define OPDOCK_SELECT_DEFAULTS {-1, true, true, false}
+#define OPDOCK_SELECT_DEFAULTS                                                                     \
+    { -1, true, true, false }
 
 static inline opdock_select_options opdock_select_given(const opdock_select_options *how) {
     const opdock_select_options defaults = OPDOCK_SELECT_DEFAULTS;
@@ -202,7 +214,8 @@ typedef struct opdock_moe_options {
     double scale;
 } opdock_moe_options;
 
-#define OPDOCK_MOE_DEFAULTS {OPDOCK_SOFTMAX, NULL, 1, 1, true, 1.0}
+#define OPDOCK_MOE_DEFAULTS                                                                        \
+    { OPDOCK_SOFTMAX, NULL, 1, 1, true, 1.0 }
 
 static inline opdock_status opdock_moe_route(const opdock_ops *ops, opdock_device *device,
                                              const opdock_tensor *logits, int64_t k,

@@ -1,8 +1,8 @@
 /* The best k of a row, in one pass against a bound that tightens as it goes.
  *
- * The first bound comes from the row's first piece. Keys within the bound join a shortlist, which is
- * cut back to k whenever it is full. Its kth key is then the bound, and as an equal key can no longer
- * win, a later one must be less. Short rows are simply sorted. */
+ * The first bound comes from the row's first piece. Keys within the bound join a shortlist, which
+ * is cut back to k whenever it is full. Its kth key is then the bound, and as an equal key can no
+ * longer win, a later one must be less. Short rows are simply sorted. */
 #include "selection.h"
 
 enum { SHORT_ROW = 64 };
@@ -14,7 +14,8 @@ static char *take(char *room, int64_t *used, int64_t bytes) {
 
 int64_t shortlist_place(struct shortlist *list, const struct selection_kernels *all, int width,
                         int64_t length, int64_t k, char *room) {
-    const struct word_kernels *kernels = width == 8 || length > UINT32_MAX ? all->wide : all->narrow;
+    const struct word_kernels *kernels =
+        width == 8 || length > UINT32_MAX ? all->wide : all->narrow;
     const int64_t piece = least_of(PIECE_BYTES / kernels->bytes, length);
     *list = (struct shortlist){.all = all, .kernels = kernels, .k = k, .full = 2 * k + SHORT_ROW};
     const int64_t capacity = least_of(list->full + piece, length);
@@ -40,7 +41,8 @@ static uint64_t cut_back(struct shortlist *list) {
     for (int64_t i = 0; i < old.count; i++) {
         const uint64_t key = word_of(kernels, old.keys, i);
         write_bits(word_at(kernels, old.keys, kept), kernels->bytes, key);
-        write_bits(word_at(kernels, old.positions, kept), kernels->bytes, word_of(kernels, old.positions, i));
+        write_bits(word_at(kernels, old.positions, kept), kernels->bytes,
+                   word_of(kernels, old.positions, i));
         equals -= key == bound;
         kept += (key < bound) | ((key == bound) & (equals >= 0));
     }
@@ -48,7 +50,8 @@ static uint64_t cut_back(struct shortlist *list) {
     return bound;
 }
 
-void shortlist_fill(struct shortlist *list, const struct source *source, int64_t first, int64_t end) {
+void shortlist_fill(struct shortlist *list, const struct source *source, int64_t first,
+                    int64_t end) {
     const struct word_kernels *kernels = list->kernels;
     const int64_t piece = PIECE_BYTES / kernels->bytes;
     uint64_t bound = 0;
@@ -63,9 +66,9 @@ void shortlist_fill(struct shortlist *list, const struct source *source, int64_t
         kernels->load_keys(list->piece, source, next, size);
         if (next == first)
             bound = kernels->rough_bound(list->piece, size, list->k, list->spare);
-        list->count += kernels->sift(list->piece, size, bound, next,
-                                     word_at(kernels, list->keys, list->count),
-                                     word_at(kernels, list->positions, list->count));
+        list->count +=
+            kernels->sift(list->piece, size, bound, next, word_at(kernels, list->keys, list->count),
+                          word_at(kernels, list->positions, list->count));
     }
     if (list->count >= list->full)
         cut_back(list);
@@ -85,8 +88,8 @@ void shortlist_join(struct shortlist *list, struct shortlist *later) {
 
 /* Leaves the best k positions in `spare`. They are written backward, as a word may be narrower. */
 static int64_t *rank(struct shortlist *list, const struct source *source, int64_t length) {
-    struct wording wording = {kernels_for_entries(list->all, source->width, length, TO_SORT),
-                              *source, true, {0}};
+    struct wording wording = {
+        kernels_for_entries(list->all, source->width, length, TO_SORT), *source, true, {0}};
     wording_fit(&wording, length);
     wording_load(&wording, list->spare, 0, length);
     wording_sort(&wording, list->spare, length, list->k);

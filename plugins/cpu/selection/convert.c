@@ -1,44 +1,60 @@
-/* Between elements and words. These are plain loops, which the compiler vectorises once for each
- * width; a strided row is first gathered, a piece at a time. */
+/* Between elements and words. A strided row is first gathered, a piece at a time. The stores are
+ * plain loops, which the compiler vectorises for each width. */
 #include "lanes.h"
 
 enum { PIECE = 256 };
 enum form { KEYS, VALUES, ENTRIES };
-
-INLINE word element_at(const char *from, int64_t i, const int width) {
-    return (word)read_bits(from + i * width, width);
-}
 
 /* Values put the negative NaNs after the positive ones, by turning the whole range round. */
 INLINE word turn_of(const struct source *source) {
     return (word)(source->sign ? source->sign - 1 - source->most : 0);
 }
 
-INLINE bool load_adjacent(word *to, const char *from, int64_t count, const struct source *source,
-                          struct packing packing, word position, const enum form form,
-                          const int width) {
-    const word ones = (word)source->ones;
-    const word sign = (word)source->sign;
-    const word most = (word)source->most;
-    const word flip = (word)source->flip;
-    const word turn = turn_of(source);
-    word shared = 0;
-#pragma omp simd reduction(| : shared) linear(position)
-    for (int64_t i = 0; i < count; i++) {
-        const word bits = element_at(from, i, width);
-        const word magnitude = bits & ~sign;
-        if (form == VALUES) {
-            shared |= magnitude > most || (bits == sign && bits != magnitude) ? LAST_WORD : 0;
-            to[i] = (((bits == magnitude ? bits + sign : ~bits) - turn) & ones) ^ flip;
-        } else {
-            const word offset = bits == magnitude ? sign + magnitude : sign - magnitude;
-            const word key = (magnitude > most ? ones : offset) ^ flip;
-            to[i] = form == KEYS ? key
-                                 : (key - (word)packing.base) >> packing.dropped << packing.index_bits | position;
-        }
-        position++;
+/* What the values' loop remembers. */
+struct seen {
+    lanes most_magnitude, least_from_sign;
+};
+
+INLINE lanes words_of(lanes bits, const struct source *source, const enum form form,
+                      struct seen *seen) {
+    const lanes sign = lanes_splat((word)source->sign);
+    const lanes ones = lanes_splat((word)source->ones);
+    const lanes magnitude = bits & ~sign;
+    if (form == VALUES) {
+        seen->most_magnitude = lanes_most(seen->most_magnitude, magnitude);
+        seen->least_from_sign = lanes_least(seen->least_from_sign, bits ^ sign);
+        const lanes offset = lanes_where_below(magnitude, bits, ~bits, bits + sign);
+        return ((offset - turn_of(source)) & ones) ^ (word)source->flip;
     }
-    return shared;
+    const lanes offset = lanes_where_below(magnitude, bits, sign - magnitude, sign + magnitude);
+    return lanes_where_below(lanes_splat((word)source->most), magnitude, ones, offset) ^
+           (word)source->flip;
+}
+
+INLINE lanes packed(lanes keys, struct packing packing, int64_t first, const enum form form) {
+    if (form != ENTRIES)
+        return keys;
+    return (keys - (word)packing.base) >> packing.dropped << packing.index_bits | lanes_from(first);
+}
+
+/* The source comes by value, so that no store can change it. */
+INLINE bool load_adjacent(word *to, const char *from, int64_t count, struct source source,
+                          struct packing packing, int64_t first, const enum form form,
+                          const int width) {
+    struct seen seen = {lanes_splat(0), lanes_splat(LAST_WORD)};
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        const lanes words =
+            words_of(lanes_widen(from + i * width, width, LANES), &source, form, &seen);
+        lanes_store(to + i, packed(words, packing, first + i, form));
+    }
+    if (i < count) {
+        const lanes words =
+            words_of(lanes_widen(from + i * width, width, count - i), &source, form, &seen);
+        lanes_store_part(to + i, packed(words, packing, first + i, form), count - i);
+    }
+    return form == VALUES && (lanes_below(lanes_splat((word)source.most), seen.most_magnitude) ||
+                              (source.sign && lanes_below(seen.least_from_sign, lanes_splat(1))));
 }
 
 INLINE bool load_width(word *to, const struct source *source, int64_t first, int64_t count,
@@ -54,7 +70,7 @@ INLINE bool load_width(word *to, const struct source *source, int64_t first, int
                 memcpy((char *)gathered + i * width, from + i * source->step, (size_t)width);
             from = (const char *)gathered;
         }
-        shared |= load_adjacent(to + done, from, size, source, packing, (word)(first + done), form, width);
+        shared |= load_adjacent(to + done, from, size, *source, packing, first + done, form, width);
     }
     return shared;
 }
@@ -106,7 +122,8 @@ INLINE void store_width(char *to, int64_t step, const word *words, int64_t count
 
 void FOR_WORD(store_values)(char *to, int64_t step, const struct source *like, const void *words,
                             int64_t count) {
-    const struct undoing how = {(word)like->flip, turn_of(like), (word)like->ones, (word)like->sign};
+    const struct undoing how = {(word)like->flip, turn_of(like), (word)like->ones,
+                                (word)like->sign};
     switch (like->width) {
     case 1: store_width(to, step, words, count, how, 1); break;
     case 2: store_width(to, step, words, count, how, 2); break;

@@ -32,8 +32,8 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     struct call call;
     make_plan(job, &call);
     snprintf(text, capacity, "%" PRId64 " x %" PRId64 " elements; tasks %s: %" PRId64,
-             call.plan.rows.count, call.plan.length, call.within_rows ? "in each row" : "over the rows",
-             call.tasks);
+             call.plan.rows.count, call.plan.length,
+             call.within_rows ? "in each row" : "over the rows", call.tasks);
 }
 
 static const char *accepts_moe(const opdock_job *job, size_t *scratch_bytes) {

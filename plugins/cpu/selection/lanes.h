@@ -2,6 +2,8 @@
  *
  *   lanes_least, lanes_most    lane by lane
  *   lanes_below                a bit for each lane where a < b
+ *   lanes_where_below          one of two values, as a < b or not
+ *   lanes_widen                so many elements of a width, as words; the rest are zeros
  *   lanes_load_part            the first so many lanes; the rest are all ones
  *   lanes_store_part           the first so many lanes
  *   lanes_keep                 the lanes of a mask, moved to the front
@@ -45,6 +47,12 @@ INLINE void lanes_store(word *to, lanes value) {
 
 INLINE lanes lanes_splat(word value) {
     return (lanes){0} + value;
+}
+
+/* Counts up from `first`. */
+INLINE lanes lanes_from(int64_t first) {
+    static const word numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return lanes_load(numbers) + (word)first;
 }
 
 /* A mask of the first so many lanes, where `count` is not negative. */

@@ -10,20 +10,35 @@ INLINE __m256i mask_of_first(int64_t count) {
     return (__m256i)(parts < (int32_t)(count < 0 ? 0 : count > 8 ? 8 : count) * PARTS);
 }
 
-INLINE lanes where_below(lanes a, lanes b, lanes then, lanes otherwise) {
-    return (lanes)_mm256_blendv_pd((__m256d)otherwise, (__m256d)then, (__m256d)(a < b));
+INLINE lanes lanes_where_below(lanes a, lanes b, lanes then, lanes otherwise) {
+    return (lanes)BY_WORD(_mm256_blendv_ps((__m256)otherwise, (__m256)then, (__m256)(a < b)),
+                          _mm256_blendv_pd((__m256d)otherwise, (__m256d)then, (__m256d)(a < b)));
 }
 
 INLINE lanes lanes_least(lanes a, lanes b) {
-    return BY_WORD((lanes)_mm256_min_epu32((__m256i)a, (__m256i)b), where_below(a, b, a, b));
+    return BY_WORD((lanes)_mm256_min_epu32((__m256i)a, (__m256i)b), lanes_where_below(a, b, a, b));
 }
 
 INLINE lanes lanes_most(lanes a, lanes b) {
-    return BY_WORD((lanes)_mm256_max_epu32((__m256i)a, (__m256i)b), where_below(a, b, b, a));
+    return BY_WORD((lanes)_mm256_max_epu32((__m256i)a, (__m256i)b), lanes_where_below(a, b, b, a));
 }
 
 INLINE unsigned lanes_below(lanes a, lanes b) {
-    return (unsigned)BY_WORD(_mm256_movemask_ps((__m256)(a < b)), _mm256_movemask_pd((__m256d)(a < b)));
+    return (unsigned)BY_WORD(_mm256_movemask_ps((__m256)(a < b)),
+                             _mm256_movemask_pd((__m256d)(a < b)));
+}
+
+INLINE lanes lanes_widen(const char *from, int width, int64_t count) {
+    if (width == sizeof(word))
+        return (lanes)(count < 8 / PARTS
+                           ? _mm256_maskload_epi32((const int *)from, mask_of_first(count))
+                           : _mm256_loadu_si256((const void *)from));
+    __m128i low = _mm_setzero_si128();
+    memcpy(&low, from, (size_t)(count * width));
+    if (width == 1)
+        return (lanes)BY_WORD(_mm256_cvtepu8_epi32, _mm256_cvtepu8_epi64)(low);
+    return (lanes)(width == 2 ? BY_WORD(_mm256_cvtepu16_epi32, _mm256_cvtepu16_epi64)(low)
+                              : _mm256_cvtepu32_epi64(low));
 }
 
 INLINE lanes lanes_load_part(const word *from, int64_t count) {
@@ -72,8 +87,10 @@ INLINE lanes lanes_blend(lanes a, lanes b, unsigned bit) {
 }
 
 INLINE lanes lanes_zip(lanes a, lanes b, bool upper) {
-    const __m256i low = BY_WORD(_mm256_unpacklo_epi32, _mm256_unpacklo_epi64)((__m256i)a, (__m256i)b);
-    const __m256i high = BY_WORD(_mm256_unpackhi_epi32, _mm256_unpackhi_epi64)((__m256i)a, (__m256i)b);
+    const __m256i low =
+        BY_WORD(_mm256_unpacklo_epi32, _mm256_unpacklo_epi64)((__m256i)a, (__m256i)b);
+    const __m256i high =
+        BY_WORD(_mm256_unpackhi_epi32, _mm256_unpackhi_epi64)((__m256i)a, (__m256i)b);
     return (lanes)(upper ? _mm256_permute2x128_si256(low, high, 0x31)
                          : _mm256_permute2x128_si256(low, high, 0x20));
 }

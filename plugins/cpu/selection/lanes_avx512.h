@@ -21,6 +21,22 @@ INLINE unsigned lanes_below(lanes a, lanes b) {
     return BY_WORD(_mm512_cmplt_epu32_mask, _mm512_cmplt_epu64_mask)((__m512i)a, (__m512i)b);
 }
 
+INLINE lanes lanes_where_below(lanes a, lanes b, lanes then, lanes otherwise) {
+    return (lanes)OF_WORDS(mask_mov_epi)((__m512i)otherwise, (lane_mask)lanes_below(a, b),
+                                         (__m512i)then);
+}
+
+INLINE lanes lanes_widen(const char *from, int width, int64_t count) {
+    const __m512i bits = (__m512i)vec_load(from, count * width);
+    if (width == sizeof(word))
+        return (lanes)bits;
+    if (2 * width == sizeof(word))
+        return (lanes)BY_WORD(_mm512_cvtepu16_epi32,
+                              _mm512_cvtepu32_epi64)(_mm512_castsi512_si256(bits));
+    const __m128i low = _mm512_castsi512_si128(bits);
+    return (lanes)(width == 1 ? OF_WORDS(cvtepu8_epi)(low) : _mm512_cvtepu16_epi64(low));
+}
+
 INLINE lanes lanes_load_part(const word *from, int64_t count) {
     return (lanes)OF_WORDS(mask_loadu_epi)(_mm512_set1_epi32(-1), mask_of_first(count), from);
 }

@@ -13,6 +13,15 @@ INLINE unsigned lanes_below(lanes a, lanes b) {
     return a < b;
 }
 
+INLINE lanes lanes_where_below(lanes a, lanes b, lanes then, lanes otherwise) {
+    return otherwise ^ ((then ^ otherwise) & -(word)(a < b));
+}
+
+INLINE lanes lanes_widen(const char *from, int width, int64_t count) {
+    (void)count;
+    return (word)read_bits(from, width);
+}
+
 INLINE lanes lanes_load_part(const word *from, int64_t count) {
     return count > 0 ? *from : LAST_WORD;
 }

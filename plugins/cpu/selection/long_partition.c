@@ -29,7 +29,8 @@ static struct bounds sampled_bounds(const struct wording *wording, int64_t lengt
     _Alignas(LINE_BYTES) char elements[MOST_SAMPLES * 8];
     _Alignas(LINE_BYTES) char words[MOST_SAMPLES * 8];
     for (int64_t i = 0; i < count; i++) {
-        const char *at = wording->source.at + sample_position(length, count, i) * wording->source.step;
+        const char *at =
+            wording->source.at + sample_position(length, count, i) * wording->source.step;
         write_bits(elements + i * width, width, read_bits(at, width));
     }
     struct wording sample = *wording;
@@ -43,8 +44,9 @@ static struct bounds sampled_bounds(const struct wording *wording, int64_t lengt
         margin++;
     const uint64_t mask = position_mask(wording);
     return (struct bounds){place < margin ? 0 : word_of(kernels, words, place - margin) & ~mask,
-                           place + margin >= count ? last_word(kernels)
-                                                   : word_of(kernels, words, place + margin) | mask};
+                           place + margin >= count
+                               ? last_word(kernels)
+                               : word_of(kernels, words, place + margin) | mask};
 }
 
 static void each_piece(struct dealing *dealing, int64_t task,
@@ -55,21 +57,24 @@ static void each_piece(struct dealing *dealing, int64_t task,
     _Alignas(LINE_BYTES) char words[PIECE_BYTES / 2];
     int64_t places[SIDES];
     memcpy(places, dealing->places[task], sizeof places);
-    for (int64_t next = share_start(call->plan.length, call->tasks, task); next < end; next += piece) {
+    for (int64_t next = share_start(call->plan.length, call->tasks, task); next < end;
+         next += piece) {
         wording_load(dealing->wording, words, next, least_of(piece, end - next));
         use(dealing, words, least_of(piece, end - next), places);
     }
     memcpy(dealing->places[task], places, sizeof places);
 }
 
-static void count_piece(const struct dealing *dealing, const void *words, int64_t count, int64_t *totals) {
+static void count_piece(const struct dealing *dealing, const void *words, int64_t count,
+                        int64_t *totals) {
     int64_t counts[SIDES];
     dealing->wording->kernels->tally(words, count, dealing->bounds, counts);
     for (int side = 0; side < SIDES; side++)
         totals[side] += counts[side];
 }
 
-static void deal_piece(const struct dealing *dealing, const void *words, int64_t count, int64_t *places) {
+static void deal_piece(const struct dealing *dealing, const void *words, int64_t count,
+                       int64_t *places) {
     const struct word_kernels *kernels = dealing->wording->kernels;
     _Alignas(LINE_BYTES) char piles[SIDES][PIECE_BYTES / 2 + SLACK_BYTES];
     int64_t counts[SIDES];
@@ -114,8 +119,9 @@ void long_partition(const struct call *call, const struct wording *wording, char
                               .bounds = sampled_bounds(wording, call->plan.length, kth)};
     int64_t end = find_places(&dealing);
     if (kth < dealing.below || kth >= end) { /* the sample misled, so that side is the middle */
-        dealing.bounds = kth >= end ? (struct bounds){dealing.bounds.high + 1, last_word(wording->kernels)}
-                                    : (struct bounds){0, dealing.bounds.low - 1};
+        dealing.bounds = kth >= end
+                             ? (struct bounds){dealing.bounds.high + 1, last_word(wording->kernels)}
+                             : (struct bounds){0, dealing.bounds.low - 1};
         end = find_places(&dealing);
     }
     opdock_cpu_of(call->job)->parallel_for(call->job, call->tasks, deal_share, &dealing);

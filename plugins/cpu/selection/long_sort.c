@@ -1,5 +1,5 @@
-/* Sorts one row on several tasks. Rounds of splits, each on twice the tasks of the last, leave every
- * task a segment of its own. */
+/* Sorts one row on several tasks. Rounds of splits, each on twice the tasks of the last, leave
+ * every task a segment of its own. */
 #include "selection.h"
 
 enum { SAMPLES = 1024 };
@@ -44,7 +44,8 @@ static void split_segment(void *argument, int64_t task) {
                        word_of(kernels, words, sample_position(whole.count, SAMPLES, i)));
         kernels->select(samples, SAMPLES, place);
         /* Entries that look alike must stay together. */
-        const uint64_t ignored = sorting->wording->packing.dropped ? position_mask(sorting->wording) : 0;
+        const uint64_t ignored =
+            sorting->wording->packing.dropped ? position_mask(sorting->wording) : 0;
         below = kernels->split(words, whole.count, word_of(kernels, samples, place) & ~ignored);
     }
     sorting->halves[task] = (struct segment){whole.first, below, lower_tasks};
@@ -60,9 +61,11 @@ static void sort_segment(void *argument, int64_t task) {
     call_store(sorting->call, sorting->wording, sorting->row, own.first, words, own.count);
 }
 
-bool long_sort(const struct call *call, const struct wording *wording, char *const *row, void *words) {
+bool long_sort(const struct call *call, const struct wording *wording, char *const *row,
+               void *words) {
     const opdock_cpu *cpu = opdock_cpu_of(call->job);
-    struct sorting sorting = {call, wording, row, words, .segments = {{0, call->plan.length, call->tasks}}};
+    struct sorting sorting = {call, wording, row, words,
+                              .segments = {{0, call->plan.length, call->tasks}}};
     cpu->parallel_for(call->job, call->tasks, load_share, &sorting);
     for (int64_t segments = 1; segments < call->tasks; segments *= 2) {
         memcpy(sorting.halves, sorting.segments, sizeof sorting.halves);

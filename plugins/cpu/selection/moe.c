@@ -1,4 +1,5 @@
-/* moe_route, a token at a time: scores in vectors, and then topk over the groups and the experts. */
+/* moe_route, a token at a time: scores in vectors, and then topk over the groups and the experts.
+ */
 #include "selection.h"
 
 #include <math.h>
@@ -49,7 +50,8 @@ static struct router router_of(const opdock_job *job, const struct isa *isa) {
 }
 
 static char *cell(const opdock_arg *matrix, int64_t row, int64_t column) {
-    return matrix->first + (row * matrix->strides[0] + column * matrix->strides[1]) * opdock_type_size(matrix->type);
+    return matrix->first + (row * matrix->strides[0] + column * matrix->strides[1]) *
+                               opdock_type_size(matrix->type);
 }
 
 /* The last axis of `arg`, from `at`. */
@@ -60,7 +62,8 @@ static void read_floats(const struct router *router, const struct desk *desk, co
     const int width = opdock_type_size(arg->type);
     if (stride != 1) {
         for (int64_t i = 0; i < count; i++)
-            write_bits(desk->gathered + i * width, width, read_bits(at + i * stride * width, width));
+            write_bits(desk->gathered + i * width, width,
+                       read_bits(at + i * stride * width, width));
         at = desk->gathered;
     }
     if (arg->type == OPDOCK_F32)
@@ -81,7 +84,8 @@ static void choose_groups(const opdock_routing *plan, struct desk *desk, struct 
     for (int64_t group = 0; group < plan->groups; group++) {
         float first = -INFINITY;
         float second = -INFINITY;
-        for (const float *rank = desk->ranks + group * size; rank < desk->ranks + (group + 1) * size; rank++) {
+        for (const float *rank = desk->ranks + group * size;
+             rank < desk->ranks + (group + 1) * size; rank++) {
             const float lesser = first < *rank ? first : *rank;
             second = lesser > second ? lesser : second;
             first = *rank > first ? *rank : first;
@@ -98,17 +102,21 @@ static void choose_groups(const opdock_routing *plan, struct desk *desk, struct 
         kept += chosen;
     }
     for (int64_t i = 0; i < plan->top_groups; i++)
-        memmove(desk->ranks + i * size, desk->ranks + desk->eligible[i] * size, (size_t)size * sizeof(float));
+        memmove(desk->ranks + i * size, desk->ranks + desk->eligible[i] * size,
+                (size_t)size * sizeof(float));
 }
 
-static void route_token(const struct router *router, struct desk *desk, struct source like, int64_t token) {
+static void route_token(const struct router *router, struct desk *desk, struct source like,
+                        int64_t token) {
     const opdock_routing *plan = &router->plan;
     const uint32_t size = (uint32_t)plan->group_size;
     read_floats(router, desk, plan->logits, cell(plan->logits, token, 0), desk->scores);
-    router->isa->selection->score(desk->scores, desk->ranks, desk->bias, plan->experts, plan->sigmoid);
+    router->isa->selection->score(desk->scores, desk->ranks, desk->bias, plan->experts,
+                                  plan->sigmoid);
     if (plan->groups > 1)
         choose_groups(plan, desk, like);
-    const int64_t *best = best_floats(&desk->experts, like, desk->ranks, (int64_t)plan->top_groups * size);
+    const int64_t *best =
+        best_floats(&desk->experts, like, desk->ranks, (int64_t)plan->top_groups * size);
     double sum = 1e-20;
     for (int64_t i = 0; i < plan->k; i++) {
         uint32_t id = (uint32_t)best[i];

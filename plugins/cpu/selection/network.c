@@ -1,8 +1,8 @@
 /* Sorts up to 16 vectors in registers.
  *
- * The words are thought of as running down the columns: a lane of all the vectors, and then the next
- * lane. So sorting each column, and the last steps of every bitonic merge, compare whole vectors and
- * need no shuffle. One transposition at the end gives the order of memory. */
+ * The words are thought of as running down the columns: a lane of all the vectors, and then the
+ * next lane. So sorting each column, and the last steps of every bitonic merge, compare whole
+ * vectors and need no shuffle. One transposition at the end gives the order of memory. */
 #include "lanes.h"
 
 #define UNROLLED _Pragma("GCC unroll 16")
@@ -42,7 +42,8 @@ INLINE void merge_columns(lanes *all, const int count_log2, const int run_log2) 
     UNROLLED for (int gap_log2 = run_log2 - 1; gap_log2 >= 0; gap_log2--) {
         UNROLLED for (int i = 0; i < count; i++) {
             const lanes other = lanes_swap(all[i], 1U << gap_log2);
-            all[i] = lanes_blend(lanes_least(all[i], other), lanes_most(all[i], other), 1U << gap_log2);
+            all[i] =
+                lanes_blend(lanes_least(all[i], other), lanes_most(all[i], other), 1U << gap_log2);
         }
     }
     UNROLLED for (int gap_log2 = count_log2 - 1; gap_log2 >= 0; gap_log2--) {
@@ -57,10 +58,9 @@ INLINE void transpose(lanes *all, const int count_log2) {
     const int count = 1 << count_log2;
     UNROLLED for (int round = 0; round < count_log2; round++) {
         lanes zipped[NETWORK_VECTORS];
-        UNROLLED for (int i = 0; i < count; i++)
-            zipped[i] = lanes_zip(all[i / 2], all[(i + count) / 2], i % 2);
-        UNROLLED for (int i = 0; i < count; i++)
-            all[i] = zipped[i];
+        UNROLLED for (int i = 0; i < count; i++) zipped[i] =
+            lanes_zip(all[i / 2], all[(i + count) / 2], i % 2);
+        UNROLLED for (int i = 0; i < count; i++) all[i] = zipped[i];
     }
 }
 #endif
@@ -69,9 +69,9 @@ INLINE void transpose(lanes *all, const int count_log2) {
 INLINE void sort_vectors(word *words, int64_t length, const int count_log2) {
     const int64_t count = 1 << count_log2;
     lanes all[NETWORK_VECTORS];
-    UNROLLED for (int64_t i = 0; i < count; i++)
-        all[i] = i < count / 2 ? lanes_load(words + i * LANES)
-                               : lanes_load_part(words + i * LANES, length - i * LANES);
+    UNROLLED for (int64_t i = 0; i < count; i++) all[i] =
+        i < count / 2 ? lanes_load(words + i * LANES)
+                      : lanes_load_part(words + i * LANES, length - i * LANES);
     sort_columns(all, count_log2);
 #ifdef HAS_SHUFFLES
     UNROLLED for (int run_log2 = 0; run_log2 < __builtin_ctz(LANES); run_log2++)

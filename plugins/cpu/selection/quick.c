@@ -3,8 +3,8 @@
  * A split holds a few vectors from each end in registers, which leaves room to write. It then reads
  * from whichever end has less room, and sends each vector's lanes to the two ends.
  *
- * Each range knows the bounds of its words from the pivots above it. That ends a run of equal words,
- * and where samples keep failing, halving the bounds ends any range in 64 more splits. */
+ * Each range knows the bounds of its words from the pivots above it. That ends a run of equal
+ * words, and where samples keep failing, halving the bounds ends any range in 64 more splits. */
 #include "lanes.h"
 
 enum { HELD = 4, HELD_WORDS = HELD * LANES, MOST_SAMPLES = 64 };
@@ -84,7 +84,8 @@ struct range {
 };
 
 static struct range whole(void *words, int64_t count) {
-    return (struct range){words, count, 0, LAST_WORD, 2 * (64 - __builtin_clzll((uint64_t)count | 1))};
+    return (struct range){words, count, 0, LAST_WORD,
+                          2 * (64 - __builtin_clzll((uint64_t)count | 1))};
 }
 
 static inline word middle_of(word a, word b, word c) {

@@ -2,8 +2,8 @@
 #include "selection.h"
 
 enum {
-    /* Longer rows are partitioned in another way. It depends on the length alone, so that the result
-     * is the same at any thread count. */
+    /* Longer rows are partitioned in another way. It depends on the length alone, so that the
+     * result is the same at any thread count. */
     LONG_PARTITION = 1 << 18,
     SORTING_WORK = 8, /* times that of reading */
     SPARE_SCRATCH = 8 << 20
@@ -39,8 +39,10 @@ void call_plan(struct call *call, const opdock_job *job, const struct selection_
     opdock_plan_selection(&call->plan, job, op);
     const struct source source = source_of(plan->type, plan->descending, plan->step[OPDOCK_ROW_X]);
     const struct word_kernels *kernels =
-        plan->index_bytes ? kernels_for_entries(all, source.width, plan->length, plan->kth < 0 ? TO_SORT : TO_SELECT)
-        : source.width == 8 ? all->wide : all->narrow;
+        plan->index_bytes   ? kernels_for_entries(all, source.width, plan->length,
+                                                plan->kth < 0 ? TO_SORT : TO_SELECT)
+        : source.width == 8 ? all->wide
+                            : all->narrow;
     call->job = job;
     call->all = all;
     call->wording = (struct wording){kernels, source, plan->index_bytes != 0, {0}};
@@ -49,7 +51,8 @@ void call_plan(struct call *call, const opdock_job *job, const struct selection_
     if (!plan->rows.count || !plan->kept)
         return;
     plan_tasks(call);
-    if (op == OPDOCK_TOPK) { /* whose scratch stays a small share of the input, however many threads */
+    if (op ==
+        OPDOCK_TOPK) { /* whose scratch stays a small share of the input, however many threads */
         struct shortlist list;
         call->task_bytes = place_list(call, &list, NULL);
         const int64_t allowed = SPARE_SCRATCH + job->args->count / 4 * source.width;
@@ -141,7 +144,8 @@ static void topk_row(const struct call *call, char *const *row, struct shortlist
     char *indices = row[OPDOCK_ROW_INDICES];
     struct source source = call->wording.source;
     source.at = row[OPDOCK_ROW_X];
-    const int64_t *best = call->within_rows ? best_together(call, &source) : best_of_row(list, &source, length);
+    const int64_t *best =
+        call->within_rows ? best_together(call, &source) : best_of_row(list, &source, length);
     for (int64_t i = 0; i < kept; i++) {
         write_bits(values + i * value_step, source.width,
                    read_bits(source.at + best[i] * source.step, source.width));

@@ -19,7 +19,8 @@ static int64_t next_tie(const void *all, int64_t first, int64_t count, int index
     const lanes apart = lanes_splat((word)1 << index_bits);
     for (int64_t i = first; i < count - 1; i += LANES) {
         const int64_t pairs = count - 1 - i;
-        const lanes difference = lanes_load_part(words + i, pairs) ^ lanes_load_part(words + i + 1, pairs);
+        const lanes difference =
+            lanes_load_part(words + i, pairs) ^ lanes_load_part(words + i + 1, pairs);
         const unsigned ties = lanes_below(difference, apart) & lanes_first(pairs);
         if (ties)
             return i + __builtin_ctz(ties);
@@ -72,10 +73,9 @@ struct sieve {
 };
 
 INLINE void sift_vector(struct sieve *sieve, lanes keys, unsigned valid, int64_t position) {
-    static const word numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const unsigned within = ~lanes_below(sieve->bound, keys) & valid;
     sieve->kept = keep(sieve->kept, keys, within);
-    sieve->positions = keep(sieve->positions, lanes_load(numbers) + (word)position, within);
+    sieve->positions = keep(sieve->positions, lanes_from(position), within);
 }
 
 static int64_t sift(const void *all, int64_t count, uint64_t bound, int64_t first, void *kept,
@@ -93,7 +93,8 @@ static int64_t sift(const void *all, int64_t count, uint64_t bound, int64_t firs
             sift_vector(&sieve, lanes_load(keys + at), ALL_LANES, first + at);
     }
     for (; i < count; i += LANES)
-        sift_vector(&sieve, lanes_load_part(keys + i, count - i), lanes_first(count - i), first + i);
+        sift_vector(&sieve, lanes_load_part(keys + i, count - i), lanes_first(count - i),
+                    first + i);
     return sieve.kept - (word *)kept;
 }
 

@@ -59,8 +59,10 @@ static inline char *word_at(const struct word_kernels *kernels, void *words, int
     return (char *)words + index * kernels->bytes;
 }
 
-static inline uint64_t word_of(const struct word_kernels *kernels, const void *words, int64_t index) {
-    return kernels->bytes == 4 ? ((const uint32_t *)words)[index] : ((const uint64_t *)words)[index];
+static inline uint64_t word_of(const struct word_kernels *kernels, const void *words,
+                               int64_t index) {
+    return kernels->bytes == 4 ? ((const uint32_t *)words)[index]
+                               : ((const uint64_t *)words)[index];
 }
 
 static inline uint64_t position_mask(const struct wording *wording) {
@@ -81,7 +83,8 @@ struct shortlist {
 int64_t shortlist_place(struct shortlist *list, const struct selection_kernels *all, int width,
                         int64_t length, int64_t k, char *room);
 /* Starts afresh, on a stretch of the row. */
-void shortlist_fill(struct shortlist *list, const struct source *source, int64_t first, int64_t end);
+void shortlist_fill(struct shortlist *list, const struct source *source, int64_t first,
+                    int64_t end);
 /* Takes over the list of a later stretch. */
 void shortlist_join(struct shortlist *list, struct shortlist *later);
 /* The best k positions, best first, which last until the list is next used. */
@@ -112,7 +115,8 @@ void call_store(const struct call *call, const struct wording *wording, char *co
 /* ---- long_sort.c, long_partition.c: one row on all the tasks. `words` has room for it. ---- */
 
 /* Returns what load_values does. */
-bool long_sort(const struct call *call, const struct wording *wording, char *const *row, void *words);
+bool long_sort(const struct call *call, const struct wording *wording, char *const *row,
+               void *words);
 void long_partition(const struct call *call, const struct wording *wording, char *const *row,
                     void *words);
 

@@ -13,7 +13,9 @@ struct source source_of(opdock_type type, bool descending, int64_t step) {
                            .width = width,
                            .ones = ones,
                            .sign = order.sign,
-                           .most = order.sign ? order.infinity : order.truth ? 0 : ones,
+                           .most = order.sign    ? order.infinity
+                                   : order.truth ? 0
+                                                 : ones,
                            .flip = order.flip ^ order.sign};
 }
 
@@ -110,7 +112,8 @@ void wording_sort(const struct wording *wording, void *words, int64_t count, int
 }
 
 /* Whether any other entry looks like the kth. It only reads, which costs less than two splits. */
-static bool has_alike(const struct wording *wording, void *words, int64_t count, struct bounds alike) {
+static bool has_alike(const struct wording *wording, void *words, int64_t count,
+                      struct bounds alike) {
     const int64_t piece = INT32_MAX;
     int64_t within = 0;
     for (int64_t first = 0; first < count; first += piece) {
@@ -132,8 +135,9 @@ void wording_select(const struct wording *wording, void *words, int64_t count, i
     const int64_t first = kernels->split(words, kth, alike.low);
     const bool none_above = alike.high == UINT64_MAX >> (64 - 8 * kernels->bytes);
     const int64_t end = none_above ? count
-                                   : kth + 1 + kernels->split(word_at(kernels, words, kth + 1),
-                                                              count - kth - 1, alike.high + 1);
+                                   : kth + 1 +
+                                         kernels->split(word_at(kernels, words, kth + 1),
+                                                        count - kth - 1, alike.high + 1);
     const struct wording finer = refine(wording, word_at(kernels, words, first), end - first);
     wording_select(&finer, word_at(kernels, words, first), end - first, kth - first);
 }
@@ -160,6 +164,7 @@ void restore_stability(const struct source *source, int64_t length, char *sorted
         const uint64_t bits = bits_at(source, i);
         const uint64_t magnitude = bits & ~source->sign;
         if (!magnitude || magnitude > source->most)
-            write_bits(sorted + (magnitude ? next_last++ : next_zero++) * step, source->width, bits);
+            write_bits(sorted + (magnitude ? next_last++ : next_zero++) * step, source->width,
+                       bits);
     }
 }

@@ -67,8 +67,9 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
 #define IMPL(impl_name, way, op_name, op_code, family)                                             \
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = (impl_name), .op = (op_name), .kind = "cuda",         \
-        .data = &(const struct variant){way, op_code, family##_kernels}, .available = kernels_available,   \
-        .priority = priority, .accepts = accepts, .run = run, .describe = describe                 \
+        .data = &(const struct variant){way, op_code, family##_kernels},                           \
+        .available = kernels_available, .priority = priority, .accepts = accepts, .run = run,      \
+        .describe = describe                                                                       \
     }
 #define IMPLS(...)                                                                                 \
     IMPL("packed", PACKED, __VA_ARGS__), IMPL("tiled", TILED, __VA_ARGS__),                        \

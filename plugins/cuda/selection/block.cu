@@ -2,10 +2,10 @@
  * block.
  *
  * The best k elements lie in the best k groups, where a group is as good as its least key. So the
- * team reads the top level once, keeping only each group's least key in shared memory; cuts those to
- * a list of little more than k; and then goes down, level by level, reading only the listed groups
- * and listing what is within the bound. A list that would overflow, as when values crowd together,
- * is cut again first. Lists are filled through an atomic, but the last is then sorted.
+ * team reads the top level once, keeping only each group's least key in shared memory; cuts those
+ * to a list of little more than k; and then goes down, level by level, reading only the listed
+ * groups and listing what is within the bound. A list that would overflow, as when values crowd
+ * together, is cut again first. Lists are filled through an atomic, but the last is then sorted.
  *
  * The levels between the row and the top are written by the summary kernel, on the whole device.
  * With groups of one and k the row's length, what is left is a merge sort. */
@@ -16,7 +16,8 @@
 namespace {
 
 template <int W>
-__global__ void __launch_bounds__(SUMMARY_THREADS) summary(const __grid_constant__ block_work work) {
+__global__ void __launch_bounds__(SUMMARY_THREADS)
+    summary(const __grid_constant__ block_work work) {
     const uint32_t index = blockIdx.x / work.slices, slice = blockIdx.x % work.slices;
     const Line<W> line = Line<W>(work.rows, Row(work.rows, index)).level(work, work.top, index);
     const level &above = work.levels[work.top + 1];
@@ -120,9 +121,8 @@ DEVICE void each_vector(const Team &team, const Line<W> &line, List<Key<W>> grou
 }
 
 template <int W>
-DEVICE Entry<Key<W>> cut_groups(Team team, Line<W> line, List<Key<W>> groups,
-                                                 uint32_t group_log2, Entry<Key<W>> bound,
-                                                 uint32_t count, uint32_t k, uint32_t enough) {
+DEVICE Entry<Key<W>> cut_groups(Team team, Line<W> line, List<Key<W>> groups, uint32_t group_log2,
+                                Entry<Key<W>> bound, uint32_t count, uint32_t k, uint32_t enough) {
     return cut<Key<W>>(team, count, line.end, k, enough, [&](auto f) {
         each_vector<W, 1>(team, line, groups, group_log2, bound,
                           [&](uint32_t first, Packed<W> keys, uint32_t mask) {
@@ -154,7 +154,8 @@ DEVICE uint32_t descend(const block_work &work, const Team &team, const Line<W> 
             counted(team, [&] { each_vector<W, 2>(team, line, groups, group_log2, bound, push); });
         if (count <= work.capacity)
             return count;
-        bound = cut_groups(team, line, groups, group_log2, bound, count, work.rows.kept, work.enough);
+        bound =
+            cut_groups(team, line, groups, group_log2, bound, count, work.rows.kept, work.enough);
     }
 }
 

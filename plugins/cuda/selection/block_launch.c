@@ -20,11 +20,14 @@ struct layout {
     struct grid grid;
 };
 
-static int floor_log2(int64_t value) {
-    return ceil_log2(value + 1) - (value > 0);
+static uint32_t floor_log2(int64_t value) {
+    uint32_t bits = 0;
+    while (bits < 62 && value >> bits > 1)
+        bits++;
+    return bits;
 }
 
-static int vector_log2(const struct rows *rows) {
+static uint32_t vector_log2(const struct rows *rows) {
     return floor_log2(VECTOR_BYTES / rows->width);
 }
 
@@ -39,8 +42,8 @@ static void add_level(struct layout *layout, const opdock_job *job) {
     struct level *level = &layout->work.levels[top];
     const int64_t wanted = least_of(job->flags[FLAG_DESCENT_BYTES] / (rows->kept * rows->width),
                                     layout->lengths[top] / (GROUPS_PER_K * rows->kept));
-    level->group_log2 = (uint32_t)within(floor_log2(most_of(wanted, LEAST_GROUP)), vector_log2(rows),
-                                         vector_log2(rows) + WARP_LOG2 - 1);
+    level->group_log2 = (uint32_t)within(floor_log2(most_of(wanted, LEAST_GROUP)),
+                                         vector_log2(rows), vector_log2(rows) + WARP_LOG2 - 1);
     layout->lengths[top + 1] = divide_up(layout->lengths[top], INT64_C(1) << level->group_log2);
     level[1].scale_log2 = level->scale_log2 + level->group_log2;
     level[1].pitch = round_up(layout->lengths[top + 1] * rows->width, VECTOR_BYTES);
@@ -54,8 +57,10 @@ static int64_t team_for_work(const struct layout *layout, const opdock_job *job)
     int64_t work = rows->kth < 0 ? rows->kept : rows->length / 4;
     work = most_of(work, layout->lengths[layout->work.top] >> vector_log2(rows) >> 1);
     for (uint32_t i = 0; i < layout->work.top; i++)
-        work = most_of(work, rows->kept << layout->work.levels[i].group_log2 >> vector_log2(rows) >> 1);
-    const int64_t spare = opdock_cuda_of(job)->multiprocessors * RESIDENT_THREADS / rows->count;
+        work = most_of(work,
+                       rows->kept << layout->work.levels[i].group_log2 >> vector_log2(rows) >> 1);
+    const int64_t spare =
+        (int64_t)opdock_cuda_of(job)->multiprocessors * RESIDENT_THREADS / rows->count;
     return INT64_C(1) << least_of(ceil_log2(work), floor_log2(spare));
 }
 
@@ -63,15 +68,15 @@ static int64_t team_for_work(const struct layout *layout, const opdock_job *job)
 static uint32_t top_group_log2(const struct layout *layout, const opdock_job *job, int64_t team) {
     const struct rows *rows = &layout->work.rows;
     const int64_t length = layout->lengths[layout->work.top];
-    const int least = vector_log2(rows);
-    const int most = floor_log2(length / (GROUPS_PER_K * rows->kept));
+    const uint32_t least = vector_log2(rows);
+    const uint32_t most = floor_log2(length / (GROUPS_PER_K * rows->kept));
     if (rows->kth >= 0 || most < least)
         return 0;
     if (job->flags[FLAG_GROUP_VECTORS])
-        return (uint32_t)(least + floor_log2(job->flags[FLAG_GROUP_VECTORS]));
+        return least + floor_log2(job->flags[FLAG_GROUP_VECTORS]);
     if (length <= 8 * team)
         return 0;
-    const int balanced = (floor_log2(length / rows->kept) + least - 1) / 2;
+    const uint32_t balanced = (floor_log2(length / rows->kept) + least - 1) / 2;
     return (uint32_t)within(balanced, least, least_of(most, least + WARP_LOG2));
 }
 
@@ -80,7 +85,8 @@ static int64_t team_bytes(const struct layout *layout) {
     const int64_t list = (int64_t)work->capacity * (work->rows.width == 8 ? 16 : 8);
     const int64_t keys =
         divide_up(layout->lengths[work->top], INT64_C(1) << work->levels[work->top].group_log2);
-    return TEAM_HEADER_BYTES + list + most_of(list, round_up(keys * work->rows.width, VECTOR_BYTES));
+    return TEAM_HEADER_BYTES + list +
+           most_of(list, round_up(keys * work->rows.width, VECTOR_BYTES));
 }
 
 static const char *lay_out(struct layout *layout, const opdock_job *job, const struct rows *rows) {
@@ -111,7 +117,8 @@ static const char *lay_out(struct layout *layout, const opdock_job *job, const s
     work->team_size = (uint32_t)team;
     work->team_bytes = (uint32_t)bytes;
     layout->grid = (struct grid){divide_up(rows->count, teams), team * teams, bytes * teams};
-    const int64_t most_blocks = split ? rows->count * divide_up(rows->length, 1024) : layout->grid.blocks;
+    const int64_t most_blocks =
+        split ? rows->count * divide_up(rows->length, 1024) : layout->grid.blocks;
     return most_blocks > INT32_MAX ? "there are more rows than a grid holds" : NULL;
 }
 

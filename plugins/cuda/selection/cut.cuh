@@ -1,8 +1,8 @@
 /* Radix select in shared memory.
  *
- * The window of values that holds the wanted rank is cut into 256 equal bins, and shrinks to the bin
- * that holds it. It starts from the least and the greatest value rather than from the top bits, so
- * crowded values cost no more passes than spread ones. Only counts come from atomics. */
+ * The window of values that holds the wanted rank is cut into 256 equal bins, and shrinks to the
+ * bin that holds it. It starts from the least and the greatest value rather than from the top bits,
+ * so crowded values cost no more passes than spread ones. Only counts come from atomics. */
 #pragma once
 
 #include "keys.cuh"
@@ -114,7 +114,8 @@ DEVICE Entry<K> cut(const Team &team, uint32_t count, uint32_t end, uint32_t k, 
                     Each each) {
     const auto done = [&](auto window) { return window.below + window.inside <= enough; };
     const auto each_key = [&](auto f) { each([&](Entry<K> entry) { f(entry.key); }); };
-    const Window<K> keys = narrow(team, whole_window<K>(team, count, each_key), k - 1, done, each_key);
+    const Window<K> keys =
+        narrow(team, whole_window<K>(team, count, each_key), k - 1, done, each_key);
     if (done(keys))
         return {~0U, keys.high};
     const auto each_tie = [&](auto f) {

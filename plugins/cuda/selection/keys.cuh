@@ -184,7 +184,8 @@ struct Row {
 template <class T> DEVICE T warp_least(T value) {
     if constexpr (sizeof(T) == 4)
         return __reduce_min_sync(ALL_LANES, value);
-    const uint32_t high = __reduce_min_sync(ALL_LANES, static_cast<uint32_t>(uint64_t{value} >> 32));
+    const uint32_t high =
+        __reduce_min_sync(ALL_LANES, static_cast<uint32_t>(uint64_t{value} >> 32));
     const uint32_t low = uint64_t{value} >> 32 == high ? static_cast<uint32_t>(value) : ~0U;
     return static_cast<T>(uint64_t{high} << 32 | __reduce_min_sync(ALL_LANES, low));
 }

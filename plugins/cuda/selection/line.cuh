@@ -7,8 +7,8 @@
 #include "keys.cuh"
 
 template <int W>
-DEVICE Packed<W> load_by_element(const char *at, int64_t step, uint32_t first,
-                                                  uint32_t lead, uint32_t end) {
+DEVICE Packed<W> load_by_element(const char *at, int64_t step, uint32_t first, uint32_t lead,
+                                 uint32_t end) {
     Packed<W> vector = {};
 #pragma unroll
     for (int i = 0; i < vector.COUNT; i++) {
@@ -73,8 +73,8 @@ template <int W> struct Line {
         return vector;
     }
 
-    /* Whole warps call `use(first, keys)` with batches of the vectors from each thread's `first` on,
-     * `stride` apart. Some lie past the end. */
+    /* Whole warps call `use(first, keys)` with batches of the vectors from each thread's `first`
+     * on, `stride` apart. Some lie past the end. */
     template <class Use> DEVICE void sweep(uint32_t first, uint32_t stride, Use use) const {
         const uint32_t lane = threadIdx.x % WARP;
 #pragma unroll 1
@@ -88,8 +88,10 @@ template <int W> struct Line {
             } else {
 #pragma unroll
                 for (int i = 0; i < LOADS; i++)
-                    put(batch, i, first - lane + i * stride < vectors()
-                                      ? elements(lesser(first + i * stride, vectors() - 1)) : Packed<W>{});
+                    put(batch, i,
+                        first - lane + i * stride < vectors()
+                            ? elements(lesser(first + i * stride, vectors() - 1))
+                            : Packed<W>{});
             }
             use(first, batch.keys(order));
         }

@@ -17,7 +17,8 @@ DEVICE void place_by_counting(const E *from, uint32_t first, uint32_t end, uint3
     to[place] = own;
 }
 
-/* Writes places `first` to `last` of the merge of two runs, which lie at `left` to `middle` to `end`. */
+/* Writes places `first` to `last` of the merge of two runs, which lie at `left` to `middle` to
+ * `end`. */
 template <class E>
 DEVICE void merge_stretch(const E *from, uint32_t left, uint32_t middle, uint32_t end,
                           uint32_t first, uint32_t last, E *to) {
@@ -51,7 +52,8 @@ template <class E> DEVICE const E *sort_entries(const Team &team, E *from, uint3
         team.sync();
         return to;
     }
-    const uint32_t stretch = greater((count + team.size - 1) / team.size, count > MANY ? 5U : 3U) | 1;
+    const uint32_t stretch =
+        greater((count + team.size - 1) / team.size, count > MANY ? 5U : 3U) | 1;
     const uint32_t first = team.rank * stretch, last = lesser(first + stretch, count);
     for (uint32_t i = first; i < last; i++)
         place_by_counting(from, first, last, i, to);

@@ -1,10 +1,12 @@
 /* moe_route in one kernel, of which there are two.
  *
  * In registers: a lane holds 8 or 16 adjacent experts, a group has a power of two of lanes, and a
- * token has up to a warp. Softmax and the groups' ranks are shuffles, and the choice is a tournament.
+ * token has up to a warp. Softmax and the groups' ranks are shuffles, and the choice is a
+ * tournament.
  *
- * In memory, for whatever does not fit that: a warp keeps a token's scores and keys in shared memory
- * or in scratch. Each lane knows the best of its own keys, and looks again only when it has won. */
+ * In memory, for whatever does not fit that: a warp keeps a token's scores and keys in shared
+ * memory or in scratch. Each lane knows the best of its own keys, and looks again only when it has
+ * won. */
 #include "tournament.cuh"
 
 #include <cuda_fp16.h>
@@ -112,7 +114,8 @@ template <int N> DEVICE bool is_eligible(const moe_work &work, int group, const 
     for (int i = 0; i < N; i++)
         best.add(ranks[i]);
     for (unsigned distance = 1; distance < 1U << work.group_lanes_log2; distance *= 2) {
-        const BestTwo other = {from_lane_xor(best.first, distance), from_lane_xor(best.second, distance)};
+        const BestTwo other = {from_lane_xor(best.first, distance),
+                               from_lane_xor(best.second, distance)};
         best = {fmaxf(best.first, other.first),
                 fmaxf(fminf(best.first, other.first), fmaxf(best.second, other.second))};
     }
@@ -120,13 +123,14 @@ template <int N> DEVICE bool is_eligible(const moe_work &work, int group, const 
     int better = 0;
 #pragma unroll 4
     for (int other = 0; other < work.groups; other++)
-        better += __shfl_sync(ALL_LANES, key, other << work.group_lanes_log2, 1 << work.lanes_log2) <
-                  key + (other < group);
+        better += __shfl_sync(ALL_LANES, key, other << work.group_lanes_log2,
+                              1 << work.lanes_log2) < key + (other < group);
     return better < work.top_groups;
 }
 
 template <int N>
-__global__ void __launch_bounds__(WARP_THREADS) in_registers(const __grid_constant__ moe_work work) {
+__global__ void __launch_bounds__(WARP_THREADS)
+    in_registers(const __grid_constant__ moe_work work) {
     __shared__ Arena<4, N> arena;
     __shared__ __align__(16) float all_scores[WARP_THREADS * N];
     const unsigned lanes = 1U << work.lanes_log2, lane = threadIdx.x & (lanes - 1);
@@ -254,8 +258,9 @@ __global__ void __launch_bounds__(WARP_THREADS) in_memory(const __grid_constant_
 } // namespace
 
 const void *moe_register_kernel(int lane_share) {
-    return lane_share == LANE_SHARE ? reinterpret_cast<const void *>(&in_registers<LANE_SHARE>)
-                                    : reinterpret_cast<const void *>(&in_registers<MOST_LANE_SHARE>);
+    return lane_share == LANE_SHARE
+               ? reinterpret_cast<const void *>(&in_registers<LANE_SHARE>)
+               : reinterpret_cast<const void *>(&in_registers<MOST_LANE_SHARE>);
 }
 
 const void *moe_memory_kernel(void) {

@@ -33,7 +33,8 @@ static struct moe_work work_of(const opdock_job *job) {
 
 /* Returns a lane's share of the experts, or 0 if a warp cannot hold them. */
 static int assign_lanes(const opdock_job *job, struct moe_work *work) {
-    for (int share = lane_share_for(job, work->tokens, work->experts); share <= MOST_LANE_SHARE; share *= 2) {
+    for (int share = lane_share_for(job, work->tokens, work->experts); share <= MOST_LANE_SHARE;
+         share *= 2) {
         work->group_lanes_log2 = (uint32_t)ceil_log2(divide_up(work->group_size, share));
         work->lanes_log2 = work->group_lanes_log2 + (uint32_t)ceil_log2(work->groups);
         if (work->lanes_log2 <= WARP_LOG2)
@@ -43,7 +44,8 @@ static int assign_lanes(const opdock_job *job, struct moe_work *work) {
 }
 
 static struct grid register_grid(const struct moe_work *work) {
-    return (struct grid){divide_up(work->tokens, WARP_THREADS >> work->lanes_log2), WARP_THREADS, 0};
+    return (struct grid){divide_up(work->tokens, WARP_THREADS >> work->lanes_log2), WARP_THREADS,
+                         0};
 }
 
 static const char *accepts_registers(const opdock_job *job, size_t *scratch_bytes) {
@@ -51,7 +53,8 @@ static const char *accepts_registers(const opdock_job *job, size_t *scratch_byte
     *scratch_bytes = 0;
     if (!assign_lanes(job, &work))
         return "a token's experts and groups do not fit in a warp's registers";
-    return register_grid(&work).blocks > INT32_MAX ? "there are more tokens than a grid holds" : NULL;
+    return register_grid(&work).blocks > INT32_MAX ? "there are more tokens than a grid holds"
+                                                   : NULL;
 }
 
 static opdock_status run_registers(const opdock_job *job) {
@@ -63,7 +66,8 @@ static opdock_status run_registers(const opdock_job *job) {
 static void describe_registers(const opdock_job *job, char *text, size_t capacity) {
     struct moe_work work = work_of(job);
     const int share = assign_lanes(job, &work);
-    snprintf(text, capacity, "lanes to a token: %d; experts to a lane: %d", 1 << work.lanes_log2, share);
+    snprintf(text, capacity, "lanes to a token: %d; experts to a lane: %d", 1 << work.lanes_log2,
+             share);
 }
 
 static struct grid memory_grid(const opdock_job *job, const struct moe_work *work,

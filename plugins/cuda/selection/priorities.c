@@ -11,7 +11,7 @@ struct measured {
 };
 
 static const struct measured all[] = {
-#include "measured.h"
+#include "measured.inc"
 };
 
 static int doublings_between(int64_t a, int64_t b) {
@@ -21,7 +21,8 @@ static int doublings_between(int64_t a, int64_t b) {
 const char *fastest_ways(opdock_selection_op op, const struct rows *rows) {
     const char *letters = "";
     int least = INT_MAX;
-    for (const struct measured *each = all; each < all + sizeof all / sizeof *all && least; each++) {
+    for (const struct measured *each = all; each < all + sizeof all / sizeof *all && least;
+         each++) {
         if (each->op != op)
             continue;
         const int distance = doublings_between(each->rows, rows->count) +

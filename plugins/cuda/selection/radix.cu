@@ -1,11 +1,12 @@
-/* Rows of any length, in passes over device memory. A block takes a span of a row, a tile at a time.
+/* Rows of any length, in passes over device memory. A block takes a span of a row, a tile at a
+ * time.
  *
  * `seek` finds the next 11 bits of the key of a given rank: blocks add their counts to the row's,
  * and the last to arrive picks the digit.
  *
  * `count`, `scan` and `scatter` move a row stably into the order of a digit: 8 bits of the key, for
- * a pass of a radix sort, or the side of the pivot that `seek` found. What moves is the elements' own
- * bits, so signed zeros and NaN payloads survive. In a tile, each warp ranks its elements, and
+ * a pass of a radix sort, or the side of the pivot that `seek` found. What moves is the elements'
+ * own bits, so signed zeros and NaN payloads survive. In a tile, each warp ranks its elements, and
  * they change places in shared memory so that each digit's run is written as one. */
 #include "keys.cuh"
 
@@ -72,7 +73,8 @@ template <int W> struct Span {
 };
 
 template <int W>
-__global__ void __launch_bounds__(SPAN_THREADS) seek_digit(const __grid_constant__ radix_work work) {
+__global__ void __launch_bounds__(SPAN_THREADS)
+    seek_digit(const __grid_constant__ radix_work work) {
     constexpr int SHARE = SEEK_DIGITS / SPAN_THREADS;
     __shared__ uint32_t counts[SEEK_DIGITS];
     const Span<W> span(work);
@@ -93,7 +95,8 @@ __global__ void __launch_bounds__(SPAN_THREADS) seek_digit(const __grid_constant
             atomicAdd(&state.counts[digit], Count{counts[digit]});
     __threadfence();
     __syncthreads();
-    if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(&state.arrived, work.spans - 1) == work.spans - 1))
+    if (!__syncthreads_or(threadIdx.x == 0 &&
+                          atomicInc(&state.arrived, work.spans - 1) == work.spans - 1))
         return;
 
     __threadfence();
@@ -129,7 +132,8 @@ template <int W> struct Digits {
     }
 
     /* The same for the first key of each word, with one branch for them all. */
-    template <class Keys, int N> DEVICE void of_words(const Keys &keys, uint32_t (&digits)[N]) const {
+    template <class Keys, int N>
+    DEVICE void of_words(const Keys &keys, uint32_t (&digits)[N]) const {
         if (work.seeks) {
 #pragma unroll
             for (int i = 0; i < N; i++)
@@ -147,7 +151,8 @@ template <int W>
 DEVICE uint32_t count_digit(const Span<W> &span, const Digits<W> &digit_of, uint32_t *counts) {
     counts[threadIdx.x] = 0;
     __syncthreads();
-    span.each_key(digit_of.work.rows.order, [&](Key<W> key) { atomicAdd(&counts[digit_of(key)], 1); });
+    span.each_key(digit_of.work.rows.order,
+                  [&](Key<W> key) { atomicAdd(&counts[digit_of(key)], 1); });
     __syncthreads();
     return counts[threadIdx.x];
 }
@@ -204,11 +209,13 @@ DEVICE Count first_place(const radix_work &work, const Span<W> &span, const Digi
     return sum_before(total) + earlier;
 }
 
-/* The lanes that have this lane's digit. They find each other in `meetings`, which is the warp's own
- * and is zero between calls; or by votes where the digits are so few that they would queue there. */
+/* The lanes that have this lane's digit. They find each other in `meetings`, which is the warp's
+ * own and is zero between calls; or by votes where the digits are so few that they would queue
+ * there. */
 template <bool SIDES> DEVICE uint32_t lanes_alike(uint32_t digit, uint32_t *meetings) {
     if (SIDES) {
-        const uint32_t odd = __ballot_sync(ALL_LANES, digit & 1), high = __ballot_sync(ALL_LANES, digit & 2);
+        const uint32_t odd = __ballot_sync(ALL_LANES, digit & 1),
+                       high = __ballot_sync(ALL_LANES, digit & 2);
         return (digit & 1 ? odd : ~odd) & (digit & 2 ? high : ~high);
     }
     atomicOr(&meetings[digit], 1U << threadIdx.x % WARP);
@@ -247,10 +254,16 @@ template <int W, class Index> DEVICE Target target_of(const radix_work &work, co
     if (work.to.values)
         return {work.to.values + span.index * work.to.pitch * W,
                 work.to.indices + span.index * work.to.pitch * sizeof(Index),
-                W, sizeof(Index), work.to.pitch, sizeof(Index) == 8};
+                W,
+                sizeof(Index),
+                work.to.pitch,
+                sizeof(Index) == 8};
     return {rows.at[OPDOCK_ROW_VALUES] ? span.row.at[OPDOCK_ROW_VALUES] : nullptr,
-            span.row.at[OPDOCK_ROW_INDICES], rows.step[OPDOCK_ROW_VALUES],
-            rows.step[OPDOCK_ROW_INDICES], rows.kept, rows.index_bytes == 8};
+            span.row.at[OPDOCK_ROW_INDICES],
+            rows.step[OPDOCK_ROW_VALUES],
+            rows.step[OPDOCK_ROW_INDICES],
+            rows.kept,
+            rows.index_bytes == 8};
 }
 
 DEVICE void prefetch_lines(const char *at, int64_t bytes) {
@@ -302,7 +315,8 @@ template <int W, class Index> struct Tile {
 };
 
 template <int W, class Index>
-__global__ void __launch_bounds__(SPAN_THREADS, 3) scatter(const __grid_constant__ radix_work work) {
+__global__ void __launch_bounds__(SPAN_THREADS, 3)
+    scatter(const __grid_constant__ radix_work work) {
     __shared__ Tile<W, Index> tile;
     constexpr uint32_t SIZE = tile.SIZE, SHARE = tile.SHARE;
     const bool indexed = work.rows.index_bytes;
@@ -315,7 +329,8 @@ __global__ void __launch_bounds__(SPAN_THREADS, 3) scatter(const __grid_constant
         if (span.step == W)
             prefetch_lines(span.at + first * W, size * W);
         if (indexed && work.from.values)
-            prefetch_lines(reinterpret_cast<const char *>(from + first), size * int64_t{sizeof(Index)});
+            prefetch_lines(reinterpret_cast<const char *>(from + first),
+                           size * int64_t{sizeof(Index)});
     };
     prefetch_tile(span.first);
     const Digits<W> digit_of(work, span.index);
@@ -327,7 +342,8 @@ __global__ void __launch_bounds__(SPAN_THREADS, 3) scatter(const __grid_constant
         Packed<W, SHARE * sizeof(Key<W>)> bits; /* an element to a word */
 #pragma unroll
         for (uint32_t i = 0; i < SHARE; i++, at += WARP * span.step)
-            bits.words[i] = own + i * WARP < size ? __ldcs(reinterpret_cast<const Word<W> *>(at)) : 0;
+            bits.words[i] =
+                own + i * WARP < size ? __ldcs(reinterpret_cast<const Word<W> *>(at)) : 0;
         prefetch_tile(first + size);
         __syncthreads();
 #pragma unroll

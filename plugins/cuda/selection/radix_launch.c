@@ -1,8 +1,8 @@
 /* "radix" and "sort": see radix.cu.
  *
  * Sort makes a pass for each byte of the key. Radix seeks the pivot and moves the row to its two
- * sides in one pass; for topk, the first k of that go to scratch and are then sorted. Rows are taken
- * in batches, which bounds the scratch. */
+ * sides in one pass; for topk, the first k of that go to scratch and are then sorted. Rows are
+ * taken in batches, which bounds the scratch. */
 #include "ways.h"
 
 #include <inttypes.h>
@@ -31,7 +31,7 @@ static void *take(struct layout *layout, const opdock_job *job, int64_t bytes) {
 static int64_t most_spans(const opdock_job *job, const struct rows *rows, int64_t batch,
                           int64_t length, bool seeking) {
     const bool heavy = !seeking && rows->width + (rows->index_bytes ? 4 : 0) >= 8;
-    const int64_t waves = heavy && length > FEW_SPANS * TILE ? job->flags[FLAG_SORT_WAVES] : 1;
+    const int64_t waves = heavy && length / TILE > FEW_SPANS ? job->flags[FLAG_SORT_WAVES] : 1;
     const int64_t blocks = waves * opdock_cuda_of(job)->multiprocessors * RESIDENT_BLOCKS;
     const int64_t wanted = most_of(blocks / batch, divide_up(length, INT32_MAX - TILE));
     return least_of(least_of(wanted, divide_up(length, TILE)), MOST_SPANS);
@@ -42,10 +42,11 @@ static struct layout lay_out(const opdock_job *job, const struct rows *rows) {
                             .wide_indices = rows->length > UINT32_MAX - TILE};
     layout.sorted = !layout.seeks ? rows->length : rows->kth < 0 ? rows->kept : 0;
     layout.batch = most_of(1, SORT_BATCH_ELEMENTS / most_of(layout.sorted, 1));
-    layout.batch = least_of(rows->count, layout.seeks ? least_of(layout.batch, SEEK_BATCH) : layout.batch);
+    layout.batch =
+        least_of(rows->count, layout.seeks ? least_of(layout.batch, SEEK_BATCH) : layout.batch);
     layout.batch = divide_up(rows->count, divide_up(rows->count, layout.batch)); /* even ones */
     const int64_t spans = most_of(most_spans(job, rows, layout.batch, rows->length, layout.seeks),
- most_spans(job, rows, layout.batch, layout.sorted, false));
+                                  most_spans(job, rows, layout.batch, layout.sorted, false));
     if (layout.seeks)
         layout.seeks_at = take(&layout, job, layout.batch * (int64_t)sizeof(struct seek));
     if (spans > 1)
@@ -70,7 +71,8 @@ static const char *accepts(const opdock_job *job, const struct rows *rows, size_
 static void set_spans(const opdock_job *job, const struct layout *layout, struct radix_work *work,
                       int64_t length) {
     work->length = length;
-    work->span = round_up(divide_up(length, most_spans(job, &work->rows, layout->batch, length, work->seeks)), TILE);
+    work->span = round_up(
+        divide_up(length, most_spans(job, &work->rows, layout->batch, length, work->seeks)), TILE);
     work->spans = (uint32_t)divide_up(length, work->span);
 }
 

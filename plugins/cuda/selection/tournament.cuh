@@ -3,8 +3,9 @@
  * Each lane sorts its own few into a queue in shared memory. Then each round takes the least of the
  * queues' heads, and the lane that had it reads its next.
  *
- * Keys of up to 16 bits share a word with their position. Wider keys go without: a tie between lanes
- * goes to the lower, and each winner is afterwards looked up among its lane's unsorted keys. */
+ * Keys of up to 16 bits share a word with their position. Wider keys go without: a tie between
+ * lanes goes to the lower, and each winner is afterwards looked up among its lane's unsorted keys.
+ */
 #pragma once
 
 #include "keys.cuh"
@@ -74,7 +75,8 @@ template <int W, int N> struct Arena {
     /* Notes each winner: its position if it has one, and else where in the queues it is. */
     template <unsigned LANES> DEVICE void play(Key<W> head, int k) {
         const Key<W> *all = &queues[0][0];
-        const uint32_t lower_lanes = (1U << threadIdx.x % WARP) - (1U << (threadIdx.x % WARP & -LANES));
+        const uint32_t lower_lanes =
+            (1U << threadIdx.x % WARP) - (1U << (threadIdx.x % WARP & -LANES));
         uint32_t at = threadIdx.x;
         uint16_t *winners = chosen(LANES);
 #pragma unroll 2

@@ -1,9 +1,9 @@
 /* Rows of up to 512 elements, in registers.
  *
- * A lane loads 8 or 16 adjacent elements, so a row takes 1 to 32 lanes and a warp takes 32 to 1 rows. They
- * find the first k by a tournament, or sort the whole row by a bitonic network. Only the chosen
- * positions pass through shared memory, so that the lanes write adjacent outputs; the values are
- * read again, from L1. */
+ * A lane loads 8 or 16 adjacent elements, so a row takes 1 to 32 lanes and a warp takes 32 to 1
+ * rows. They find the first k by a tournament, or sort the whole row by a bitonic network. Only the
+ * chosen positions pass through shared memory, so that the lanes write adjacent outputs; the values
+ * are read again, from L1. */
 #include "tournament.cuh"
 
 namespace {

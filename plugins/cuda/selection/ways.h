@@ -5,7 +5,7 @@
 #include "work.h"
 
 struct way {
-    char letter; /* in measured.h */
+    char letter; /* in measured.inc */
     const char *(*accepts)(const opdock_job *job, const struct rows *rows, size_t *scratch_bytes);
     opdock_status (*run)(const opdock_job *job, const struct rows *rows);
     void (*describe)(const opdock_job *job, const struct rows *rows, char *text, size_t capacity);
@@ -21,7 +21,7 @@ static inline const struct way *way_of(const opdock_job *job) {
     return ((const struct variant *)job->data)->way;
 }
 
-extern const opdock_impl moe_warp, moe_block; /* moe_launch.c */
+extern const opdock_impl moe_warp, moe_block;  /* moe_launch.c */
 extern const struct way way_warp, way_network; /* warp_launch.c */
 extern const struct way way_block, way_split;  /* block_launch.c */
 extern const struct way way_radix, way_sort;   /* radix_launch.c */
@@ -30,7 +30,7 @@ extern const struct way way_radix, way_sort;   /* radix_launch.c */
 const char *fastest_ways(opdock_selection_op op, const struct rows *rows);
 
 static inline int64_t divide_up(int64_t value, int64_t divisor) {
-    return (value + divisor - 1) / divisor;
+    return divisor > 1 ? (value + divisor - 1) / divisor : value;
 }
 
 static inline int64_t round_up(int64_t value, int64_t multiple) {

@@ -86,7 +86,8 @@ struct seek {
     unsigned arrived;         /* blocks */
 };
 
-/* Rows in scratch. With NULL values, it stands for x as a source and for the outputs as a target. */
+/* Rows in scratch. With NULL values, it stands for x as a source and for the outputs as a target.
+ */
 struct buffer {
     char *values, *indices;
     int64_t pitch; /* elements */

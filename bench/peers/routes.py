@@ -10,17 +10,22 @@ from typing import Any
 _OPS = ("topk", "partition", "argpartition", "sort", "argsort")
 _LETTERS = {"warp": "w", "network": "n", "block": "b", "split": "s", "radix": "r", "sort": "f"}
 _CASE = re.compile(r"(\w+) \w+\[(\d+),(\d+)\](?: k=(\d+))?.*")
-# Toward the edges of a class the others slow down more than the fallback does, so they must beat it
-# by this much in the middle.
-_MARGIN = 1.35
+
+
+def _margin(case: str) -> float:
+    """By how much the others must beat the fallback in a typical case. Toward the edges of its class
+    they slow down more than it does, and most with a large k."""
+    _, rows, length, k = _CASE.findall(case)[0]
+    elements = int(rows) * int(length)
+    if k and int(k) <= 2048 and elements > 400_000:
+        return 1  # here topk promises less scratch than the fallback takes
+    return 2 if k and int(k) > 2048 and elements < 1 << 23 else 1.35
 
 
 def _handicapped(result: dict[str, Any]) -> float:
-    """A large topk of k up to 2,048 gives no margin, as it promises less scratch than a sort's."""
-    _, rows, length, k = _CASE.findall(result["case"])[0]
-    frugal = k and int(k) <= 2048 and int(rows) * int(length) >= 1 << 20
-    favoured = result["impl"] == "cuda/sort" and not frugal
-    return float(result["seconds"]) / (_MARGIN if favoured else 1)
+    return float(result["seconds"]) / (
+        _margin(result["case"]) if result["impl"] == "cuda/sort" else 1
+    )
 
 
 def orders(results: list[dict[str, Any]]) -> dict[str, str]:

@@ -110,18 +110,20 @@ opdock_order opdock_order_of(opdock_type type, bool descending) {
                           .truth = type == OPDOCK_BOOL};
 }
 
-/* The last of each list has no limit. */
+/* The last of each list has no limit. A typical case has long rows, a large k and few rows for its
+ * class, as there a choice that works a row at a time is most likely to be the wrong one. */
 struct bucket {
     int64_t most, typical;
 };
 
 static const struct bucket ks[OPDOCK_SELECTION_KS] = {
-    {12, 8}, {128, 40}, {768, 384}, {2048, 1792}, {0, 7168}};
+    {12, 8}, {128, 40}, {768, 640}, {2048, 1920}, {0, 7168}};
 static const struct bucket lengths[OPDOCK_SELECTION_LENGTHS] = {
-    {32, 16},     {256, 128},     {512, 384},         {2048, 1536},       {4096, 3584},
-    {8192, 7168}, {32768, 24576}, {1 << 18, 1 << 17}, {1 << 20, 1 << 19}, {0, 1 << 23}};
+    {32, 16},           {256, 128},         {512, 384},     {2048, 1536},
+    {4096, 3584},       {8192, 7680},       {32768, 24576}, {1 << 17, 3 << 15},
+    {1 << 19, 5 << 16}, {1 << 21, 1 << 20}, {0, 1 << 23}};
 static const struct bucket counts[OPDOCK_SELECTION_COUNTS] = {
-    {7, 2}, {47, 16}, {511, 128}, {0, 8192}};
+    {3, 1}, {15, 4}, {63, 16}, {511, 64}, {0, 8192}};
 enum { TYPICAL_ELEMENTS = 1 << 26 }; /* at most, where the class has so small a case */
 
 static uint32_t bucket_of(const struct bucket *buckets, int64_t value) {

@@ -172,9 +172,9 @@ static const char *const types[] = {"u8", "bf16", "f32", "f64"};
 
 START_TEST(topk_needs_at_most_a_quarter_of_its_input_and_16_mb) {
     open_device("flags: {cpu.threads: 256}", device_name);
-    for (int64_t rows = 1; rows <= 1 << 16; rows *= 4) {
-        for (int64_t length = 8; length * rows <= INT64_C(1) << 33; length *= 4) {
-            for (int64_t k = 2; k <= length && k <= 2048; k *= 4) {
+    for (int64_t rows = 1; rows <= 1 << 14; rows = 2 * rows + 1) {
+        for (int64_t length = 8; length * rows <= INT64_C(1) << 33; length *= 2) {
+            for (int64_t k = 8; k <= length && k <= 2048; k *= 4) {
                 char spelled[80];
                 opdock_case *parsed = NULL;
                 opdock_plan plan = {.size = sizeof plan};
@@ -195,9 +195,9 @@ START_TEST(each_class_has_a_case_to_time) {
     const struct outcome outcome =
         command(format("bench --list --classes bf16 --device %s sort topk", device_name));
     ck_assert_int_eq(outcome.status, 0);
-    assert_contains(outcome.out, "sort bf16[2,16]\n");
+    assert_contains(outcome.out, "sort bf16[1,16]\n");
     assert_contains(outcome.out, "topk bf16[8192,32] k=28\n");
-    ck_assert_ptr_null(strstr(outcome.out, "topk bf16[2,32] k=384"));
+    ck_assert_ptr_null(strstr(outcome.out, "topk bf16[1,32] k=640"));
     assert_contains(command("bench --classes f33 sort").err, "f33");
     const char *quick =
         command(format("bench --quick --json --device %s sort 'f32[2,16]'", device_name)).out;

@@ -91,7 +91,7 @@ KINDS = {
     "masked": _with_masked_tail,
 }
 # Each is the last length of a class, of an implementation or of one of its ways.
-BOUNDARIES = [8, 32, 64, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 2**18]
+BOUNDARIES = [8, 32, 64, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536, 2**17, 2**18]
 
 
 @pytest.mark.parametrize("kind", KINDS)

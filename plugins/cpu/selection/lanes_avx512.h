@@ -30,7 +30,7 @@ INLINE lanes lanes_widen(const char *from, int width, int64_t count) {
     const __m512i bits = (__m512i)vec_load(from, count * width);
     if (width == sizeof(word))
         return (lanes)bits;
-    if (2 * width == sizeof(word))
+    if (width == sizeof(word) / 2)
         return (lanes)BY_WORD(_mm512_cvtepu16_epi32,
                               _mm512_cvtepu32_epi64)(_mm512_castsi512_si256(bits));
     const __m128i low = _mm512_castsi512_si128(bits);

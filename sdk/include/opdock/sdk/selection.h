@@ -73,7 +73,7 @@ static inline uint64_t opdock_key(const opdock_order *order, uint64_t bits) {
 
 /* A class is (k * LENGTHS + length) * COUNTS + count, of buckets of topk's k, of the rows' length
  * and of their number. The other ops have the first bucket of k alone. */
-enum { OPDOCK_SELECTION_KS = 5, OPDOCK_SELECTION_LENGTHS = 10, OPDOCK_SELECTION_COUNTS = 4 };
+enum { OPDOCK_SELECTION_KS = 5, OPDOCK_SELECTION_LENGTHS = 11, OPDOCK_SELECTION_COUNTS = 5 };
 enum { OPDOCK_SORT_CLASSES = OPDOCK_SELECTION_LENGTHS * OPDOCK_SELECTION_COUNTS };
 enum { OPDOCK_TOPK_CLASSES = OPDOCK_SELECTION_KS * OPDOCK_SORT_CLASSES };
 

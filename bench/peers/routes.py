@@ -13,8 +13,8 @@ _CASE = re.compile(r"(\w+) \w+\[(\d+),(\d+)\](?: k=(\d+))?.*")
 
 
 def _margin(case: str) -> float:
-    """By how much the others must beat the fallback in a typical case. Toward the edges of its class
-    they slow down more than it does, and most with a large k."""
+    """By how much the others must beat the fallback in a typical case. Toward the edges of its
+    class they slow down more than it does, and most with a large k."""
     _, rows, length, k = _CASE.findall(case)[0]
     elements = int(rows) * int(length)
     if k and int(k) <= 2048 and elements > 400_000:

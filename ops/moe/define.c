@@ -66,7 +66,7 @@ static opdock_status check_counts(const opdock_job *job) {
     const int64_t all = job->args[OPDOCK_MOE_GROUPS].value.as.i;
     const int64_t top = job->args[OPDOCK_MOE_TOP_GROUPS].value.as.i;
     const int64_t chosen = job->args[OPDOCK_MOE_K].value.as.i;
-    if (all < 1 || experts % all)
+    if (all < 1 || experts % all || (!experts && all > 1))
         return job->host->fail(OPDOCK_ERROR_VALUE,
                                "groups is %" PRId64 "; it must be positive and divide the %" PRId64
                                " experts",

@@ -67,6 +67,7 @@ static const struct {
                 {"argsort u8[2147483649] index_dtype=i32", "2147483649"},
                 {"moe_route f32[2,10] k=2 groups=3", "groups is 3"},
                 {"moe_route f32[2,10] k=2 groups=0", "groups is 0"},
+                {"moe_route f32[2,0] k=0 groups=4294967296", "groups is 4294967296"},
                 {"moe_route f32[2,10] k=2 groups=2 top_groups=3", "top_groups is 3"},
                 {"moe_route f32[2,10] k=6 groups=2", "k is 6"},
                 {"moe_route f32[2,10] k=1 groups=10 bias=f32[10]", "groups is 10"},

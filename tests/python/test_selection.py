@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -207,3 +210,12 @@ def test_index_dtype_may_be_a_librarys_own(spelled):
 def test_bad_arguments_are_named(call, error, words):
     with pytest.raises(error, match=words):
         call(np.zeros((2, 5)))
+
+
+def test_the_command_writes_both_outputs(tmp_path):
+    np.save(tmp_path / "x.npy", np.array([[5, 1], [7, 9], [7, 3]], ">f4", order="F"))
+    words = "run topk x.npy k=2 axis=0 index_dtype=i32 -o values.npy -o indices.npy".split()
+    subprocess.run([sys.executable, "-m", "opdock", *words], cwd=tmp_path, check=True)
+    assert np.load(tmp_path / "values.npy").tolist() == [[7, 9], [7, 3]]
+    indices = np.load(tmp_path / "indices.npy")
+    assert (indices.dtype, indices.tolist()) == (np.int32, [[1, 1], [2, 2]])

@@ -1,6 +1,7 @@
 /* The implementations of topk, partition, argpartition, sort and argsort. */
 #include "ways.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static struct order order_of(const opdock_selection *plan) {
@@ -72,7 +73,9 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     opdock_selection plan;
     struct rows rows;
     const struct way *way = prepare(job, &plan, &rows);
-    if (!is_empty(&rows))
+    if (is_empty(&rows))
+        snprintf(text, capacity, "no elements");
+    else
         way->describe(job, &rows, text, capacity);
 }
 

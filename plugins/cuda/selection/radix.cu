@@ -246,24 +246,27 @@ DEVICE void rank_in_warp(uint32_t (&digits)[N], uint32_t *counts, uint32_t *meet
 struct Target {
     char *values, *indices;
     int64_t value_step, index_step, length;
-    bool wide_indices;
+    bool wide_indices, halved;
 };
 
 template <int W, class Index> DEVICE Target target_of(const radix_work &work, const Span<W> &span) {
     const rows &rows = work.rows;
+    const int width = work.halved ? W / 2 : W;
     if (work.to.values)
-        return {work.to.values + span.index * work.to.pitch * W,
+        return {work.to.values + span.index * work.to.pitch * width,
                 work.to.indices + span.index * work.to.pitch * sizeof(Index),
-                W,
+                width,
                 sizeof(Index),
                 work.to.pitch,
-                sizeof(Index) == 8};
+                sizeof(Index) == 8,
+                work.halved};
     return {rows.at[OPDOCK_ROW_VALUES] ? span.row.at[OPDOCK_ROW_VALUES] : nullptr,
             span.row.at[OPDOCK_ROW_INDICES],
             rows.step[OPDOCK_ROW_VALUES],
             rows.step[OPDOCK_ROW_INDICES],
             rows.kept,
-            rows.index_bytes == 8};
+            rows.index_bytes == 8,
+            false};
 }
 
 DEVICE void prefetch_lines(const char *at, int64_t bytes) {
@@ -305,8 +308,11 @@ template <int W, class Index> struct Tile {
             const Index place = shifts[digits[slot]] + slot;
             if (place >= static_cast<Index>(to.length))
                 continue;
-            if (to.values)
-                *reinterpret_cast<Word<W> *>(to.values + place * to.value_step) = values[slot];
+            char *value = to.values + place * to.value_step;
+            if (!std::is_void_v<Written> && W > 1 && to.halved)
+                *reinterpret_cast<Word<(W + 1) / 2> *>(value) = values[slot] >> 4 * W;
+            else if (to.values)
+                *reinterpret_cast<Word<W> *>(value) = values[slot];
             if constexpr (!std::is_void_v<Written>)
                 *reinterpret_cast<Written *>(to.indices + place * to.index_step) =
                     static_cast<Written>(indices[slot]);
@@ -352,7 +358,10 @@ __global__ void __launch_bounds__(SPAN_THREADS, 3)
         __syncthreads();
 
         uint32_t slots[SHARE]; /* at first digits; what is past the end sorts last */
-        digit_of.of_words(bits.keys(work.rows.order), slots);
+        const auto keys = bits.keys(work.rows.order);
+        digit_of.of_words(keys, slots);
+        if (work.as_keys)
+            bits = keys;
 #pragma unroll
         for (uint32_t i = 0; i < SHARE; i++)
             slots[i] = own + i * WARP < size ? slots[i] : SORT_DIGITS - 1;

@@ -124,11 +124,17 @@ static opdock_status run_batch(const opdock_job *job, const struct layout *layou
         work.seeks = NULL;
         set_spans(job, layout, &work, layout->sorted);
     }
-    for (int byte = 0; byte < work.rows.width && status == OPDOCK_OK; byte++) {
+    work.as_keys = !work.rows.at[OPDOCK_ROW_VALUES];
+    for (int left = work.rows.width; left && status == OPDOCK_OK; left--) { /* bytes of the key */
         work.from = work.to;
-        work.to = byte + 1 < work.rows.width ? layout->buffers[next++ % 2] : operands;
-        work.shift = (uint32_t)byte * SORT_BITS;
+        work.to = left > 1 ? layout->buffers[next++ % 2] : operands;
+        work.shift = (uint32_t)(work.rows.width - left) * SORT_BITS;
+        work.halved = work.as_keys && 2 * (left - 1) == work.rows.width;
         status = move(job, layout, &work);
+        if (work.as_keys)
+            work.rows.order = (struct order){0, AS_INTEGER};
+        if (work.halved)
+            work.rows.width /= 2;
     }
     return status;
 }

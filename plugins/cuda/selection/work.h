@@ -101,6 +101,8 @@ struct radix_work {
     uint32_t shift, bits; /* of the digit */
     struct seek *seeks;   /* if set, a scatter's digit is the side of the pivot instead */
     unsigned long long *counts;
+    /* With no values to output, keys move in their place, and lose the half that is done with. */
+    bool as_keys, halved;
 };
 
 const void *seek_kernel(int width);

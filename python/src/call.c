@@ -43,6 +43,10 @@ static bool hold(struct call *call, uint32_t index, PyObject *array, enum borrow
 static bool read_argument(struct call *call, uint32_t index, PyObject *object) {
     const opdock_param *param = call->op->info->params[index];
     call->args[index] = (opdock_value){0};
+    if (object == Py_None && strcmp(param->name, "axis") == 0) { /* NumPy would flatten */
+        PyErr_SetString(PyExc_TypeError, "cannot be None; flatten the array first");
+        return false;
+    }
     if (!object || object == Py_None)
         return true;
     if (is_plain_value(param, object))

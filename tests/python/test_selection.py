@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -199,10 +200,11 @@ def test_index_dtype_may_be_a_librarys_own(spelled):
     ("call", "error", "words"),
     [
         (lambda x: opdock.topk(x, 6), ValueError, "topk: k is 6"),
-        (lambda x: opdock.topk(x, 2**70), (TypeError, ValueError), "topk: k"),
+        (lambda x: opdock.topk(x, 2**70), TypeError, "topk: k"),
         (lambda x: opdock.topk(x, 1.5), TypeError, "topk: k"),
         (lambda x: opdock.partition(x, -6), ValueError, "kth is -6"),
         (lambda x: opdock.sort(x, axis=2), ValueError, "axis is 2"),
+        (lambda x: opdock.sort(x, axis=None), TypeError, "axis cannot be None"),
         (lambda x: opdock.sort(x, out=x), ValueError, "overlaps"),
         (lambda x: opdock.argsort(x, index_dtype=np.int16), ValueError, "int16"),
     ],
@@ -214,7 +216,7 @@ def test_bad_arguments_are_named(call, error, words):
 
 def test_the_command_writes_both_outputs(tmp_path):
     np.save(tmp_path / "x.npy", np.array([[5, 1], [7, 9], [7, 3]], ">f4", order="F"))
-    words = "run topk x.npy k=2 axis=0 index_dtype=i32 -o values.npy -o indices.npy".split()
+    words = shlex.split("run topk x.npy k=2 axis=0 index_dtype=i32 -o values.npy -o indices.npy")
     subprocess.run([sys.executable, "-m", "opdock", *words], cwd=tmp_path, check=True)
     assert np.load(tmp_path / "values.npy").tolist() == [[7, 9], [7, 3]]
     indices = np.load(tmp_path / "indices.npy")

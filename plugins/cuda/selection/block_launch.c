@@ -1,4 +1,5 @@
-/* "block" and "split": see block.cu. Split has levels in scratch, and block has none. */
+/* "block" and "split": see block.cu and partition.cu. Split has levels in scratch, and block has
+ * none. */
 #include "ways.h"
 
 #include <inttypes.h>

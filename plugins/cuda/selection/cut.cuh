@@ -28,6 +28,14 @@ struct Team {
     }
 };
 
+DEVICE Team team_of(const block_work &work, int64_t &row) {
+    extern __shared__ __align__(16) char shared[];
+    const uint32_t number = work.team_size == WARP ? threadIdx.x / WARP : 0;
+    row = work.team_size == WARP ? int64_t{blockIdx.x} * (blockDim.x / WARP) + number : blockIdx.x;
+    return {work.team_size, threadIdx.x - number * WARP,
+            reinterpret_cast<uint32_t *>(shared + number * work.team_bytes)};
+}
+
 template <class T> struct Window {
     T low, high;
     uint32_t below, inside; /* how many values */

@@ -1,4 +1,4 @@
-/* "radix" and "sort": see radix.cu.
+/* "radix" and "sort": see seek.cu and scatter.cu.
  *
  * Sort makes a pass for each byte of the key. Radix seeks the pivot and moves the row to its two
  * sides in one pass; for topk, the first k of that go to scratch and are then sorted. Rows are

@@ -45,7 +45,7 @@ struct warp_work {
 const void *tournament_kernel(int width, int lane_share);
 const void *network_kernel(int width);
 
-/* ---- block.cu: a row to a team, which is a warp or a block ---- */
+/* ---- block.cu, partition.cu: a row to a team, which is a warp or a block ---- */
 
 enum { MOST_LEVELS = 6, BINS = 256, TEAM_HEADER_BYTES = 4 * BINS + 16, MOST_TEAM = 1024 };
 enum { SUMMARY_THREADS = 256, SUMMARY_LOADS = 4 }; /* vectors that a thread has in flight */
@@ -73,7 +73,7 @@ const void *summary_kernel(int width);
 const void *choose_kernel(int width);
 const void *partition_kernel(int width);
 
-/* ---- radix.cu: a row to any number of blocks, each of which takes a span of it ---- */
+/* ---- seek.cu, scatter.cu: a row to any number of blocks, each of which takes a span ---- */
 
 enum { SPAN_THREADS = 256, MOST_SPANS = 1 << 14, FEW_SPANS = 16, TILE = 4096 };
 enum { SORT_BITS = 8, SORT_DIGITS = 1 << SORT_BITS, SEEK_BITS = 11, SEEK_DIGITS = 1 << SEEK_BITS };

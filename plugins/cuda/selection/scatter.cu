@@ -1,124 +1,14 @@
-/* Rows of any length, in passes over device memory. A block takes a span of a row, a tile at a
- * time.
+/* `count`, `scan` and `scatter` move a row stably into the order of a digit: 8 bits of the key, for
+ * a pass of a radix sort, or the side of the pivot that seek.cu found.
  *
- * `seek` finds the next 11 bits of the key of a given rank: blocks add their counts to the row's,
- * and the last to arrive picks the digit.
- *
- * `count`, `scan` and `scatter` move a row stably into the order of a digit: 8 bits of the key, for
- * a pass of a radix sort, or the side of the pivot that `seek` found. What moves is the elements'
- * own bits, so signed zeros and NaN payloads survive. In a tile, each warp ranks its elements, and
- * they change places in shared memory so that each digit's run is written as one. */
-#include "keys.cuh"
+ * Where values are wanted, what moves is the elements' own bits, so signed zeros and NaN payloads
+ * survive. A block takes its span a tile at a time. Each warp ranks its elements, and they change
+ * places in shared memory so that each digit's run is written as one. */
+#include "span.cuh"
 
 namespace {
 
-using Count = unsigned long long;
-constexpr int WARPS = SPAN_THREADS / WARP;
 static_assert(int{SPAN_THREADS} == SORT_DIGITS, "a thread looks after each digit");
-
-/* The sum over the threads before this one. */
-template <class T> DEVICE T sum_before(T value) {
-    __shared__ T totals[WARPS];
-    T through = warp_running_sum(value);
-    if (threadIdx.x % WARP == WARP - 1)
-        totals[threadIdx.x / WARP] = through;
-    __syncthreads();
-#pragma unroll
-    for (unsigned warp = 0; warp < WARPS - 1; warp++)
-        through += warp < threadIdx.x / WARP ? totals[warp] : 0;
-    __syncthreads();
-    return through - value;
-}
-
-template <int W> struct Span {
-    uint32_t index, number; /* of the row in the launch, and of the span in the row */
-    Row row;
-    const char *at; /* the row's elements */
-    int64_t step, first, end;
-
-    DEVICE explicit Span(const radix_work &work)
-        : index(blockIdx.x / work.spans), number(blockIdx.x % work.spans), row(work.rows, index),
-          at(work.from.values ? work.from.values + index * work.from.pitch * W
-                              : row.at[OPDOCK_ROW_X]),
-          step(work.from.values ? W : work.rows.step[OPDOCK_ROW_X]), first(number * work.span),
-          end(lesser(first + work.span, work.length)) {}
-
-    /* In any order, by vectors where the span allows. */
-    template <class F> DEVICE void each_key(const order &order, F f) const {
-        constexpr int LOADS = 4, COUNT = Packed<W>::COUNT;
-        const char *start = at + first * step;
-        const uint32_t length = static_cast<uint32_t>(end - first);
-        const uint32_t skew = -reinterpret_cast<uintptr_t>(start) % VECTOR_BYTES / W;
-        const uint32_t head = step == W ? lesser(skew, length) : length;
-        const uint32_t vectors = (length - head) / COUNT;
-        const Packed<W> *body = reinterpret_cast<const Packed<W> *>(start + head * step);
-        for (uint32_t next = threadIdx.x; next < vectors; next += LOADS * SPAN_THREADS) {
-            Packed<W> loaded[LOADS];
-#pragma unroll
-            for (int l = 0; l < LOADS; l++)
-                loaded[l] = body[lesser(next + l * SPAN_THREADS, vectors - 1)];
-#pragma unroll
-            for (int l = 0; l < LOADS; l++) {
-                const Packed<W> keys = loaded[l].keys(order);
-#pragma unroll
-                for (int i = 0; i < COUNT; i++)
-                    if (next + l * SPAN_THREADS < vectors)
-                        f(keys[i]);
-            }
-        }
-#pragma unroll 4
-        for (uint32_t i = threadIdx.x; i < length - vectors * COUNT; i += SPAN_THREADS)
-            f(key_of<W>(load<W>(start + (i < head ? i : i + vectors * COUNT) * step), order));
-    }
-};
-
-template <int W>
-__global__ void __launch_bounds__(SPAN_THREADS)
-    seek_digit(const __grid_constant__ radix_work work) {
-    constexpr int SHARE = SEEK_DIGITS / SPAN_THREADS;
-    __shared__ uint32_t counts[SEEK_DIGITS];
-    const Span<W> span(work);
-    seek &state = work.seeks[span.index];
-    for (int digit = threadIdx.x; digit < SEEK_DIGITS; digit += SPAN_THREADS)
-        counts[digit] = 0;
-    __syncthreads();
-    await_previous_kernel();
-    const Count pivot = state.pivot, below = state.below;
-    span.each_key(work.rows.order, [&](Key<W> key) {
-        const Key<W> digit = (key ^ static_cast<Key<W>>(pivot)) >> work.shift;
-        if (digit < 1U << work.bits)
-            atomicAdd(&counts[digit], 1);
-    });
-    __syncthreads();
-    for (int digit = threadIdx.x; digit < SEEK_DIGITS; digit += SPAN_THREADS)
-        if (counts[digit])
-            atomicAdd(&state.counts[digit], Count{counts[digit]});
-    __threadfence();
-    __syncthreads();
-    if (!__syncthreads_or(threadIdx.x == 0 &&
-                          atomicInc(&state.arrived, work.spans - 1) == work.spans - 1))
-        return;
-
-    __threadfence();
-    Count own[SHARE], sum = 0;
-#pragma unroll
-    for (int i = 0; i < SHARE; i++)
-        own[i] = __ldcg(&state.counts[threadIdx.x * SHARE + i]);
-#pragma unroll
-    for (int i = 0; i < SHARE; i++) {
-        state.counts[threadIdx.x * SHARE + i] = 0;
-        sum += own[i];
-    }
-    const Count rank = work.rows.kth < 0 ? work.rows.kept - 1 : work.rows.kth;
-    Count before = below + sum_before(sum);
-#pragma unroll
-    for (int i = 0; i < SHARE; before += own[i++]) {
-        if (before <= rank && rank < before + own[i]) {
-            state.pivot = pivot | Count{threadIdx.x * SHARE + i} << work.shift;
-            state.below = before;
-        }
-    }
-}
 
 template <int W> struct Digits {
     Key<W> pivot;
@@ -404,10 +294,6 @@ __global__ void __launch_bounds__(SPAN_THREADS, 3)
 }
 
 } // namespace
-
-const void *seek_kernel(int width) {
-    return KERNEL_OF_WIDTH(width, seek_digit);
-}
 
 const void *count_kernel(int width) {
     return KERNEL_OF_WIDTH(width, count);

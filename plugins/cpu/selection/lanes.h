@@ -30,6 +30,13 @@ typedef uint64_t word;
 #define FOR_WORD(name) JOIN_EXPANDED(FOR_ISA(name), WORD_BITS)
 #define LAST_WORD ((word)-1)
 
+/* A sanitizer's checks keep GCC from unrolling, and it would say so. */
+#ifdef OPDOCK_SANITIZED
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 #include LANES_HEADER
 
 enum { LANES = sizeof(lanes) / sizeof(word), ALL_LANES = (1 << LANES) - 1 };

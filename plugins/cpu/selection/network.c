@@ -5,8 +5,6 @@
  * vectors and need no shuffle. One transposition at the end gives the order of memory. */
 #include "lanes.h"
 
-#define UNROLLED _Pragma("GCC unroll 16")
-
 INLINE void put_in_order(lanes *first, lanes *second) {
     const lanes least = lanes_least(*first, *second);
     *second = lanes_most(*first, *second);

@@ -30,12 +30,8 @@ INLINE void send_next(struct ends *from, struct ends *to, lanes pivot, const int
         next = from->right;
     }
     lanes loaded[HELD];
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < vectors; i++)
-        loaded[i] = lanes_load(next + i * LANES);
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < vectors; i++)
-        send(to, loaded[i], pivot, LANES);
+    UNROLLED for (int64_t i = 0; i < vectors; i++) loaded[i] = lanes_load(next + i * LANES);
+    UNROLLED for (int64_t i = 0; i < vectors; i++) send(to, loaded[i], pivot, LANES);
 }
 
 static int64_t split_few(word *words, int64_t count, word pivot) {
@@ -57,8 +53,7 @@ int64_t FOR_WORD(split)(void *all, int64_t count, uint64_t pivot) {
     struct ends to = {words, words + count};
     struct ends from = {words + HELD_WORDS, words + count - HELD_WORDS};
     lanes held[2 * HELD];
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < HELD; i++) {
+    UNROLLED for (int64_t i = 0; i < HELD; i++) {
         held[i] = lanes_load(words + i * LANES);
         held[HELD + i] = lanes_load(from.right + i * LANES);
     }
@@ -70,9 +65,7 @@ int64_t FOR_WORD(split)(void *all, int64_t count, uint64_t pivot) {
         send_next(&from, &to, pivots, 1);
     while (from.left < from.right)
         send_next(&from, &to, pivots, HELD);
-#pragma GCC unroll 16
-    for (int i = 0; i < 2 * HELD; i++)
-        send(&to, held[i], pivots, LANES);
+    UNROLLED for (int i = 0; i < 2 * HELD; i++) send(&to, held[i], pivots, LANES);
     return to.left - words;
 }
 

@@ -3,7 +3,7 @@ add_library(opdock_ops OBJECT
   compare/define.c compare/reference.c
   lerp/define.c lerp/reference.c
   copy/define.c
-  selection/define.c selection/fill.c selection/reference.c
+  selection/classes.c selection/define.c selection/fill.c selection/reference.c
   moe/define.c moe/reference.c)
 target_include_directories(opdock_ops PRIVATE .)
 target_link_libraries(opdock_ops PUBLIC opdock_sdk m)

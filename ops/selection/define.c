@@ -1,5 +1,6 @@
 /* topk, partition, argpartition, sort and argsort. */
 #include "builtin.h"
+#include "classes.h"
 #include "reference.h"
 #include "selection_cases.h"
 
@@ -107,12 +108,12 @@ static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
 }
 
 static uint32_t classify(const opdock_job *job) {
-    return opdock_selection_class(job, selection_op(job));
+    return selection_class(job, selection_op(job));
 }
 
 #define DEFINE(op_name, code, classes, words, ...)                                                 \
     static void typical_##op_name(uint32_t index, const char *dtype, char *text, size_t room) {    \
-        opdock_selection_typical(code, index, dtype, text, room);                                  \
+        selection_typical(code, index, dtype, text, room);                                         \
     }                                                                                              \
     const opdock_op_def op_##op_name = {.size = sizeof(opdock_op_def),                             \
                                         .class_count = (classes),                                  \
@@ -129,14 +130,14 @@ static uint32_t classify(const opdock_job *job) {
                                         .fill = selection_fill,                                    \
                                         .verify = selection_verify}
 
-DEFINE(topk, OPDOCK_TOPK, OPDOCK_TOPK_CLASSES, "the first k of the stable sort, and their indices",
-       &x, &k, &axis, &largest, &sorted, &index_dtype, &values, &indices);
-DEFINE(partition, OPDOCK_PARTITION, OPDOCK_SORT_CLASSES,
+DEFINE(topk, OPDOCK_TOPK, TOPK_CLASSES, "the first k of the stable sort, and their indices", &x, &k,
+       &axis, &largest, &sorted, &index_dtype, &values, &indices);
+DEFINE(partition, OPDOCK_PARTITION, SORT_CLASSES,
        "the kth element in its sorted place, with none greater before it and none less after", &x,
        &kth, &axis, &out_values);
-DEFINE(argpartition, OPDOCK_ARGPARTITION, OPDOCK_SORT_CLASSES, "the indices that partition x", &x,
-       &kth, &axis, &index_dtype, &out_indices);
-DEFINE(sort, OPDOCK_SORT, OPDOCK_SORT_CLASSES, "a stable sort, in which NaN is the greatest", &x,
-       &axis, &descending, &out_values);
-DEFINE(argsort, OPDOCK_ARGSORT, OPDOCK_SORT_CLASSES, "the indices that sort x, stably", &x, &axis,
+DEFINE(argpartition, OPDOCK_ARGPARTITION, SORT_CLASSES, "the indices that partition x", &x, &kth,
+       &axis, &index_dtype, &out_indices);
+DEFINE(sort, OPDOCK_SORT, SORT_CLASSES, "a stable sort, in which NaN is the greatest", &x, &axis,
+       &descending, &out_values);
+DEFINE(argsort, OPDOCK_ARGSORT, SORT_CLASSES, "the indices that sort x, stably", &x, &axis,
        &descending, &index_dtype, &out_indices);

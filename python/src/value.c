@@ -39,17 +39,13 @@ static const char *dtype_name(PyObject *object) {
     return found;
 }
 
-static bool is_choice(PyObject *object, const char *choice) {
-    if (PyUnicode_Check(object) && PyUnicode_CompareWithASCIIString(object, choice) == 0)
-        return true;
-    const char *dtype = dtype_name(object);
-    return dtype && strcmp(dtype, choice) == 0;
-}
-
 static bool read_choice(const opdock_param *param, PyObject *name, opdock_value *value) {
+    const char *dtype = dtype_name(name);
+    const bool is_text = PyUnicode_Check(name);
     PyObject *known = PyList_New(0);
     for (int64_t i = 0; known && param->choices[i]; i++) {
-        if (is_choice(name, param->choices[i])) {
+        if ((is_text && PyUnicode_CompareWithASCIIString(name, param->choices[i]) == 0) ||
+            (dtype && strcmp(dtype, param->choices[i]) == 0)) {
             *value = opdock_tagged(OPDOCK_TAG_ENUM, i);
             Py_DECREF(known);
             return true;

@@ -1,8 +1,6 @@
 #include <opdock/ops.h>
 #include <opdock/sdk/selection.h>
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 opdock_selection_args opdock_selection_args_of(opdock_selection_op op) {
@@ -108,62 +106,6 @@ opdock_order opdock_order_of(opdock_type type, bool descending) {
                           .infinity = infinities[type],
                           .flip = descending ? flip ^ (top | (top - 1)) : flip,
                           .truth = type == OPDOCK_BOOL};
-}
-
-/* The last of each list has no limit. A typical case has long rows, a large k and few rows for its
- * class, as there a choice that works a row at a time is most likely to be the wrong one. */
-struct bucket {
-    int64_t most, typical;
-};
-
-static const struct bucket ks[OPDOCK_SELECTION_KS] = {
-    {12, 8}, {128, 40}, {768, 640}, {2048, 1920}, {0, 7168}};
-static const struct bucket lengths[OPDOCK_SELECTION_LENGTHS] = {
-    {32, 16},           {256, 128},         {512, 384},     {2048, 1536},
-    {4096, 3584},       {8192, 7680},       {32768, 24576}, {1 << 17, 3 << 15},
-    {1 << 19, 5 << 16}, {1 << 21, 1 << 20}, {0, 1 << 23}};
-static const struct bucket counts[OPDOCK_SELECTION_COUNTS] = {
-    {3, 1}, {15, 4}, {63, 16}, {511, 64}, {0, 8192}};
-enum { TYPICAL_ELEMENTS = 1 << 26 }; /* at most, where the class has so small a case */
-
-static uint32_t bucket_of(const struct bucket *buckets, int64_t value) {
-    uint32_t index = 0;
-    while (buckets[index].most && value > buckets[index].most)
-        index++;
-    return index;
-}
-
-uint32_t opdock_selection_class(const opdock_job *job, opdock_selection_op op) {
-    const opdock_selection_args where = opdock_selection_args_of(op);
-    const int32_t axis = axis_of(job, where);
-    const int64_t length = axis < 0 ? 1 : job->args->shape[axis];
-    const uint32_t k = where.k ? bucket_of(ks, job->args[where.k].value.as.i) : 0;
-    return (k * OPDOCK_SELECTION_LENGTHS + bucket_of(lengths, length)) * OPDOCK_SELECTION_COUNTS +
-           bucket_of(counts, length ? job->args->count / length : 0);
-}
-
-void opdock_selection_typical(opdock_selection_op op, uint32_t class_index, const char *dtype,
-                              char *text, size_t capacity) {
-    const opdock_selection_args where = opdock_selection_args_of(op);
-    const uint32_t count = class_index % OPDOCK_SELECTION_COUNTS;
-    const struct bucket *along =
-        &lengths[class_index % OPDOCK_SORT_CLASSES / OPDOCK_SELECTION_COUNTS];
-    int64_t k = ks[class_index / OPDOCK_SORT_CLASSES].typical;
-    int64_t length = along->typical;
-    if (where.k && k > length) { /* in a class that no call has, k still comes out too large */
-        length = along->most;
-        k = bucket_of(ks, length) == bucket_of(ks, k) ? length * 7 / 8 : k;
-    }
-    int64_t rows = counts[count].typical;
-    while (count && rows * length > TYPICAL_ELEMENTS && rows / 2 > counts[count - 1].most)
-        rows /= 2;
-    if (!along->most && rows * length > TYPICAL_ELEMENTS)
-        length = along[-1].most + along[-1].most / 8;
-    char last[32] = "";
-    if (where.k || where.kth)
-        snprintf(last, sizeof last, " %s=%" PRId64, where.k ? "k" : "kth",
-                 where.k ? k : length / 2);
-    snprintf(text, capacity, "%s[%" PRId64 ",%" PRId64 "]%s", dtype, rows, length, last);
 }
 
 opdock_routing opdock_plan_routing(const opdock_job *job) {

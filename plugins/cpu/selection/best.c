@@ -103,7 +103,7 @@ static int64_t *rank(struct shortlist *list, const struct source *source, int64_
 
 const int64_t *shortlist_rank(struct shortlist *list) {
     const int bytes = list->kernels->bytes;
-    const uint64_t ones = bytes == 4 ? UINT32_MAX : UINT64_MAX;
+    const uint64_t ones = last_word(list->kernels);
     const struct source keys = {list->keys, bytes, bytes, .ones = ones, .most = ones};
     int64_t *best = rank(list, &keys, list->count);
     for (int64_t i = 0; i < list->k; i++)

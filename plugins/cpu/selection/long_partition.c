@@ -17,10 +17,6 @@ struct dealing {
     int64_t places[MOST_TASKS][SIDES]; /* at first, counts */
 };
 
-static uint64_t last_word(const struct word_kernels *kernels) {
-    return UINT64_MAX >> (64 - 8 * kernels->bytes);
-}
-
 /* Three standard deviations to each side of the kth's place among the samples. */
 static struct bounds sampled_bounds(const struct wording *wording, int64_t length, int64_t kth) {
     const struct word_kernels *kernels = wording->kernels;

@@ -51,8 +51,8 @@ void call_plan(struct call *call, const opdock_job *job, const struct selection_
     if (!plan->rows.count || !plan->kept)
         return;
     plan_tasks(call);
-    if (op ==
-        OPDOCK_TOPK) { /* whose scratch stays a small share of the input, however many threads */
+    /* topk's scratch stays a small share of the input, however many threads there are. */
+    if (op == OPDOCK_TOPK) {
         struct shortlist list;
         call->task_bytes = place_list(call, &list, NULL);
         const int64_t allowed = SPARE_SCRATCH + job->args->count / 4 * source.width;

@@ -65,6 +65,10 @@ static inline uint64_t word_of(const struct word_kernels *kernels, const void *w
                                : ((const uint64_t *)words)[index];
 }
 
+static inline uint64_t last_word(const struct word_kernels *kernels) {
+    return UINT64_MAX >> (64 - 8 * kernels->bytes);
+}
+
 static inline uint64_t position_mask(const struct wording *wording) {
     return ((uint64_t)1 << wording->packing.index_bits) - 1;
 }

@@ -133,7 +133,7 @@ void wording_select(const struct wording *wording, void *words, int64_t count, i
     if (!wording->packing.dropped || !has_alike(wording, words, count, alike))
         return;
     const int64_t first = kernels->split(words, kth, alike.low);
-    const bool none_above = alike.high == UINT64_MAX >> (64 - 8 * kernels->bytes);
+    const bool none_above = alike.high == last_word(kernels);
     const int64_t end = none_above ? count
                                    : kth + 1 +
                                          kernels->split(word_at(kernels, words, kth + 1),

@@ -1,5 +1,5 @@
 /* What every implementation of topk, partition, argpartition, sort, argsort and moe_route needs:
- * the call as rows, the ops' order as unsigned keys, and the classes that calls are routed by. */
+ * the call as rows, and the ops' order as unsigned keys. */
 #ifndef OPDOCK_SDK_SELECTION_H
 #define OPDOCK_SDK_SELECTION_H
 
@@ -48,7 +48,8 @@ void opdock_selection_row(const opdock_selection *plan, int64_t row, char **at);
 
 /* ---- Keys ---- */
 
-/* Turns elements into unsigned keys of their own width, of which the least comes first. */
+/* What it takes to turn elements into unsigned keys of their own width, of which the least comes
+ * first. A float's bits must first be made a two's complement number, with one zero and one NaN. */
 typedef struct opdock_order {
     uint64_t sign;     /* of a float; else 0 */
     uint64_t infinity; /* its bits */
@@ -57,29 +58,6 @@ typedef struct opdock_order {
 } opdock_order;
 
 opdock_order opdock_order_of(opdock_type type, bool descending);
-
-static inline uint64_t opdock_key(const opdock_order *order, uint64_t bits) {
-    if (order->sign) {
-        const uint64_t magnitude = bits & (order->sign - 1);
-        if (magnitude > order->infinity)
-            bits = order->sign - 1;
-        else if (bits & order->sign)
-            bits = magnitude ? bits ^ (order->sign - 1) : 0;
-    }
-    return (order->truth ? bits != 0 : bits) ^ order->flip;
-}
-
-/* ---- Classes ---- */
-
-/* A class is (k * LENGTHS + length) * COUNTS + count, of buckets of topk's k, of the rows' length
- * and of their number. The other ops have the first bucket of k alone. */
-enum { OPDOCK_SELECTION_KS = 5, OPDOCK_SELECTION_LENGTHS = 11, OPDOCK_SELECTION_COUNTS = 5 };
-enum { OPDOCK_SORT_CLASSES = OPDOCK_SELECTION_LENGTHS * OPDOCK_SELECTION_COUNTS };
-enum { OPDOCK_TOPK_CLASSES = OPDOCK_SELECTION_KS * OPDOCK_SORT_CLASSES };
-
-uint32_t opdock_selection_class(const opdock_job *job, opdock_selection_op op);
-void opdock_selection_typical(opdock_selection_op op, uint32_t class_index, const char *dtype,
-                              char *text, size_t capacity);
 
 /* ---- moe_route ---- */
 

@@ -144,6 +144,7 @@ static void plan_copy(opdock_pointwise *plan, const opdock_job *job) {
     plan->operands = 2;
     set_tensor(plan, 0, &job->args[OPDOCK_COPY_OUT]);
     set_tensor(plan, 1, &job->args[OPDOCK_COPY_SRC]);
+    plan->as[1] = plan->stored[0];
 }
 
 void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op) {

@@ -132,6 +132,21 @@ void opdock_json_number(opdock_text *text, const char *key, double value) {
     opdock_text_add(text, "%s", digits);
 }
 
+void opdock_xml_text(opdock_text *text, const char *value) {
+    for (const char *at = value; *at;) {
+        uint32_t point = 0;
+        const int length = decode((const unsigned char *)at, &point);
+        const bool control = point < ' ' && !strchr("\t\n\r", *at);
+        if (!length || control || point == 0xfffe || point == 0xffff)
+            point = 0xfffd;
+        if (point > '~' || strchr("<>&", (int)point))
+            opdock_text_add(text, "&#%" PRIu32 ";", point);
+        else
+            opdock_text_add(text, "%c", *at);
+        at += length ? length : 1;
+    }
+}
+
 opdock_spelling opdock_spell(opdock_type type, int32_t ndim, const int64_t *shape) {
     enum { ROOM_FOR_AN_AXIS = 28 };
     opdock_spelling out;

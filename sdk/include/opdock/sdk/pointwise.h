@@ -62,7 +62,7 @@ static inline bool opdock_is_tensor(const opdock_arg *arg) {
 /* In a comparison, both sides are `as` their common stored type, or else as one of i32, i64, u64,
  * f32 and f64; but a signed integer against a u64 stays i64 against u64.
  * In a lerp, start and end are `as` the output. So is a weight that is stored as it, and any other
- * weight is `as` the type to compute in. */
+ * weight is `as` the type to compute in. In a copy, the source is `as` the output. */
 void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op);
 
 #ifdef __cplusplus

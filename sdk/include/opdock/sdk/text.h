@@ -1,4 +1,4 @@
-/* Text that grows, and JSON written into it. */
+/* Text that grows, and JSON or XML written into it. */
 #ifndef OPDOCK_SDK_TEXT_H
 #define OPDOCK_SDK_TEXT_H
 
@@ -29,6 +29,9 @@ void opdock_json_int(opdock_text *text, const char *key, int64_t value);
 void opdock_json_bool(opdock_text *text, const char *key, bool value);
 /* Null unless finite. */
 void opdock_json_number(opdock_text *text, const char *key, double value);
+
+/* As the content of an element. What is not UTF-8, or not allowed in XML, becomes U+FFFD. */
+void opdock_xml_text(opdock_text *text, const char *value);
 
 /* "f32[2,3]", for messages. Returned by value, so `opdock_spell(...).text` needs no buffer. */
 typedef struct opdock_spelling {

@@ -1,0 +1,145 @@
+#include <opdock/sdk/picture.h>
+
+#include "panels.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { OUT = OPDOCK_BOX_OUT, SOURCE = OPDOCK_BOX_SOURCE };
+
+typedef int32_t numbering(const void *subject, int32_t cell);
+
+/* A subgroup has a hue. */
+static struct panel threads_panel(const char *caption, numbering *thread, const opdock_simt *device,
+                                  int32_t threads) {
+    return (struct panel){caption, thread, (threads - 1) / device->subgroup_size + 1,
+                          device->subgroup_size};
+}
+
+/* So have the banks of a vector. */
+static struct panel banks_panel(const char *caption, numbering *bank, const opdock_simt *device) {
+    const int32_t together = (device->vector_bytes - 1) / device->bank_bytes + 1;
+    return (struct panel){caption, bank, (device->banks - 1) / together + 1, together};
+}
+
+/* ---- Conversions ---- */
+
+size_t opdock_describe_conversion(const opdock_conversion *plan, char *text, size_t capacity) {
+    int32_t swizzled = 0;
+    for (int bit = 0; bit < OPDOCK_TILE_BITS; bit++)
+        swizzled += plan->swizzle[bit] != 0;
+    return (size_t)snprintf(text, capacity,
+                            "%d threads with %d elements each, through %d bytes of shared memory "
+                            "with %d bits swizzled; writes of %d bytes, reads of %d and %d "
+                            "exchanges between lanes; conflict degrees %d and %d",
+                            plan->threads, plan->registers, plan->shared_bytes, swizzled,
+                            plan->write.width * plan->element_bytes,
+                            plan->read.width * plan->element_bytes, plan->exchange_count,
+                            plan->write.conflicts, plan->read.conflicts);
+}
+
+static int32_t first_holder(const void *subject, int32_t element) {
+    const opdock_conversion *plan = subject;
+    return opdock_layout_slot(&plan->source, element) / plan->registers;
+}
+
+static int32_t shared_bank(const void *subject, int32_t element) {
+    const opdock_conversion *plan = subject;
+    return opdock_bank_of(&plan->device, opdock_shared_offset(plan, element));
+}
+
+static int32_t last_holder(const void *subject, int32_t element) {
+    const opdock_conversion *plan = subject;
+    return opdock_layout_slot(&plan->destination, element) / plan->registers;
+}
+
+size_t opdock_draw_conversion(const opdock_conversion *plan, int32_t columns, const char *title,
+                              char *svg, size_t capacity) {
+    const opdock_simt *device = &plan->device;
+    const struct picture picture = {
+        title,
+        plan,
+        plan->threads * plan->registers / columns,
+        columns,
+        {threads_panel("The thread that has each element first", first_holder, device,
+                       plan->threads),
+         banks_panel("The bank that it lands in", shared_bank, device),
+         threads_panel("The thread that has it last", last_holder, device, plan->threads)}};
+    return opdock_draw_panels(&picture, svg, capacity);
+}
+
+/* ---- Boxes ---- */
+
+size_t opdock_describe_box(const opdock_box *box, const opdock_box_request *request, char *text,
+                           size_t capacity) {
+    const opdock_box_side *sides = box->sides;
+    return (size_t)snprintf(
+        text, capacity,
+        "%" PRId64 " boxes of %d elements of %d bytes; each loads %d runs of %d bytes and stores "
+        "%d of %d%s, through %d bytes of shared memory; conflict degrees %d and %d",
+        box->boxes, box->elements, request->element_bytes[OUT], sides[SOURCE].runs,
+        sides[SOURCE].run_bytes, sides[OUT].runs, sides[OUT].run_bytes,
+        box->seam > 1 ? " that meet on whole sectors" : "", box->shared_bytes,
+        sides[SOURCE].conflicts, sides[OUT].conflicts);
+}
+
+struct drawn_box {
+    const opdock_box *box;
+    const opdock_box_request *request;
+    int32_t threads;
+};
+
+/* The box's axes are in the output's order. */
+static int32_t place_along(const opdock_box *box, int32_t axis, int32_t element) {
+    for (int32_t inner = 0; inner < axis; inner++)
+        element /= box->axes[inner].extent;
+    return element % box->axes[axis].extent;
+}
+
+static int32_t stage_bank(const struct drawn_box *drawn, int index, int32_t element) {
+    const opdock_box *box = drawn->box;
+    const opdock_box_side *side = &box->sides[index];
+    const opdock_simt *device = &drawn->request->device;
+    const uint64_t lowest = drawn->request->address[index] - (uint64_t)side->lead;
+    int32_t offset = side->origin + side->lead + (int32_t)(lowest % (uint64_t)device->vector_bytes);
+    for (int32_t axis = 0; axis < box->ndim; axis++)
+        offset += place_along(box, axis, element) * box->axes[axis].stage_stride[index];
+    return opdock_bank_of(device, offset);
+}
+
+static int32_t source_bank(const void *subject, int32_t element) {
+    return stage_bank(subject, SOURCE, element);
+}
+
+static int32_t out_bank(const void *subject, int32_t element) {
+    return stage_bank(subject, OUT, element);
+}
+
+static int32_t turner(const void *subject, int32_t element) {
+    const struct drawn_box *drawn = subject;
+    const opdock_box *box = drawn->box;
+    int32_t item = 0;
+    for (int32_t at = box->split; at >= 0; at--) {
+        const int32_t axis = box->sides[box->lanes_along].order[at];
+        const int32_t length = at == box->split ? box->split_length : box->axes[axis].extent;
+        item = item * length + place_along(box, axis, element) % length;
+    }
+    return item % drawn->threads;
+}
+
+size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request, int32_t threads,
+                       const char *title, char *svg, size_t capacity) {
+    const opdock_simt *device = &request->device;
+    int32_t columns = 1;
+    for (int32_t axis = 0; axis < box->ndim && 4 * columns < box->elements / columns; axis++)
+        columns *= box->axes[axis].extent;
+    const struct picture picture = {
+        title,
+        &(struct drawn_box){box, request, threads},
+        box->elements / columns,
+        columns,
+        {banks_panel("The bank that each element is loaded into", source_bank, device),
+         threads_panel("The thread that turns it", turner, device, threads),
+         banks_panel("The bank that it is stored from", out_bank, device)}};
+    return opdock_draw_panels(&picture, svg, capacity);
+}

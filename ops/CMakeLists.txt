@@ -2,7 +2,7 @@ add_library(opdock_ops OBJECT
   builtin.c common/exact.c
   compare/define.c compare/reference.c
   lerp/define.c lerp/reference.c
-  copy/define.c
+  copy/define.c copy/reference.c
   selection/classes.c selection/define.c selection/fill.c selection/reference.c
   moe/define.c moe/reference.c)
 target_include_directories(opdock_ops PRIVATE .)

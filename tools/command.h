@@ -5,6 +5,8 @@
 #include <opdock/opdock.h>
 #include <opdock/sdk/text.h>
 
+#include <stdio.h>
+
 enum exit_status { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
 /* A list that owns its strings. */
@@ -15,7 +17,7 @@ struct words {
 
 struct session {
     /* From the command line. */
-    const char *config, *device_name, *impl, *classes;
+    const char *config, *device_name, *impl, *classes, *svg;
     char *flags;
     bool json, list_only, quick;
     uint64_t seed;
@@ -55,10 +57,18 @@ enum exit_status session_candidates(const struct session *session, opdock_device
                                     const opdock_case *parsed, struct words *names, int *routed);
 /* The names in one array of opdock_list's: "ops" or "devices". */
 enum exit_status session_names(const struct session *session, const char *key, struct words *names);
-/* The cases to check or time on a device: the one that the operands spell, or else those that the
+/* The cases to check or time on a device: those that the operands spell, or else those that the
  * ops which they name list for the purpose; with no operands, every op. */
 enum exit_status session_cases(const struct session *session, const opdock_device *device,
                                opdock_purpose purpose, struct words *cases);
+
+/* ---- files.c ---- */
+
+/* Writes file number `index`. False, with errno set, if that failed. */
+typedef bool file_writer(FILE *file, const void *contents, size_t index);
+/* Writes up to OPDOCK_MAX_OUTPUTS temporary files, and only then renames them into place. */
+enum exit_status files_write(const char *const *paths, size_t count, file_writer *writer,
+                             const void *contents);
 
 /* ---- caselist.c ---- */
 

@@ -43,6 +43,22 @@ static void print_explanation(const char *spelled, struct json root) {
     }
 }
 
+static bool write_text(FILE *file, const void *text, size_t index) {
+    (void)index;
+    return fputs(text, file) >= 0;
+}
+
+static enum exit_status draw(const char *path, opdock_device *device, const opdock_case *parsed,
+                             const opdock_options *options) {
+    char *svg = NULL;
+    enum exit_status status =
+        report(opdock_draw(device, parsed->op, parsed->args, parsed->count, options, &svg));
+    if (status == EXIT_DONE)
+        status = files_write(&path, 1, write_text, svg);
+    opdock_text_free(svg);
+    return status;
+}
+
 enum exit_status explain_main(struct session *session) {
     opdock_options options = {.size = sizeof options, .scope = session->scope};
     opdock_device *device = NULL;
@@ -64,6 +80,8 @@ enum exit_status explain_main(struct session *session) {
         status = *json_field(root, "chosen") ? EXIT_DONE : EXIT_FAILED;
         json_free(root);
     }
+    if (status == EXIT_DONE && session->svg)
+        status = draw(session->svg, device, parsed, &options);
     opdock_text_free(text);
     opdock_case_free(parsed);
     free(spelled);

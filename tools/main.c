@@ -17,9 +17,9 @@ static const struct command {
      "run OP a.npy 0.5 -o result.npy", run_main},
     {"explain", "CASE", "show who runs a call, and why", "explain OP 'f16[8192,8192]@1,0' 0.5",
      explain_main},
-    {"check", "[OP... | CASE]", "test every implementation against the reference",
+    {"check", "[OP... | CASE | 'CASE'...]", "test every implementation against the reference",
      "check --device cpu", check_main},
-    {"bench", "[OP... | CASE]", "time every candidate beside the device's ceiling",
+    {"bench", "[OP... | CASE | 'CASE'...]", "time every candidate beside the device's ceiling",
      "bench OP 'f32[2^25]' 'f32[2^25]'", bench_main},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
@@ -34,6 +34,7 @@ static const char options_help[] =
     "  --list             print the cases that bench would time, and stop\n"
     "  --classes DTYPE    bench a typical case of each class that calls are routed by\n"
     "  --quick            bench with shorter samples and no ceiling\n"
+    "  --svg FILE         explain also draws the plan\n"
     "  --json             print JSON\n"
     "  --help, --version\n"
     "\nA CASE is an op and its arguments. A tensor is written f32[8,16], then optionally @1,0\n"
@@ -70,6 +71,8 @@ static enum exit_status take_value(struct session *session, struct command_line 
         session->impl = value;
     } else if (strcmp(option, "--classes") == 0) {
         session->classes = value;
+    } else if (strcmp(option, "--svg") == 0) {
+        session->svg = value;
     } else if (strcmp(option, "--flag") == 0) {
         opdock_text_add(&line->flags, "%s,", value);
     } else if (strcmp(option, "--seed") == 0) {
@@ -84,8 +87,8 @@ static enum exit_status take_value(struct session *session, struct command_line 
 
 static enum exit_status take_option(struct session *session, struct command_line *line,
                                     char ***rest) {
-    static const char *const with_value[] = {"--config", "--device",  "--impl", "--flag",
-                                             "--seed",   "--classes", "-o",     "--output"};
+    static const char *const with_value[] = {"--config",  "--device", "--impl", "--flag",  "--seed",
+                                             "--classes", "--svg",    "-o",     "--output"};
     const char *word = **rest;
     size_t length = strcspn(word, "=");
     for (size_t i = 0; i < sizeof with_value / sizeof *with_value; i++) {
@@ -152,6 +155,8 @@ static enum exit_status dispatch(struct session *session, const struct command_l
     }
     if (session->outputs.count && line->command->run != run_main)
         return complain(EXIT_USAGE, "%s takes no -o", line->command->name);
+    if (session->svg && line->command->run != explain_main)
+        return complain(EXIT_USAGE, "%s takes no --svg", line->command->name);
     const char *for_bench = session->list_only ? "--list"
                             : session->quick   ? "--quick"
                                                : "--classes";

@@ -20,7 +20,6 @@ static inline char npy_letter(opdock_type type) {
 }
 
 enum exit_status npy_read(const char *path, struct array *array);
-/* Writes every array to a temporary file, and only then renames them into place. */
-enum exit_status npy_write_all(char *const *paths, const struct array *arrays, size_t count);
+enum exit_status npy_write_all(const char *const *paths, const struct array *arrays, size_t count);
 
 #endif

@@ -160,7 +160,8 @@ static enum exit_status compute(struct run *run, const struct session *session) 
                                         run->tensors[run->output_params[i]].data, 0,
                                         run->outputs[i].data, run->outputs[i].bytes, NULL));
     if (status == EXIT_DONE)
-        status = npy_write_all(session->outputs.items, run->outputs, run->output_count);
+        status = npy_write_all((const char *const *)session->outputs.items, run->outputs,
+                               run->output_count);
     if (status == EXIT_DONE && session->json)
         print_json(run, session, plan.impl);
     return status;

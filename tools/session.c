@@ -150,13 +150,27 @@ static enum exit_status add_classes(const struct session *session, const opdock_
     return EXIT_DONE;
 }
 
+/* As in 'copy f32[8]': an op and a tensor in one word. */
+static bool are_whole_cases(const struct words *words) {
+    bool whole = words->count > 0;
+    for (size_t i = 0; i < words->count; i++) {
+        const char *space = strpbrk(words->items[i], " [");
+        whole &= space && *space == ' ' && strchr(space, '[');
+    }
+    return whole;
+}
+
 enum exit_status session_cases(const struct session *session, const opdock_device *device,
                                opdock_purpose purpose, struct words *cases) {
     struct words every_op = {0};
     const struct words *ops = session->operands.count ? &session->operands : &every_op;
     char *spelled = words_join(&session->operands);
     enum exit_status status = EXIT_DONE;
-    if (strchr(spelled, '[')) {
+    if (are_whole_cases(ops)) {
+        for (size_t i = 0; i < ops->count; i++)
+            words_add(cases, ops->items[i]);
+        ops = &every_op;
+    } else if (strchr(spelled, '[')) {
         words_add(cases, spelled);
         ops = &every_op;
     } else if (!session->operands.count) {

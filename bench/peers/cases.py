@@ -26,6 +26,11 @@ def listed(device: str, ops: list[str]) -> list[str]:
     return list(json.loads(ended.stdout)["cases"])
 
 
+def torch_dtype(dtype: Any) -> Any:
+    """A dtype of PyTorch's, or one as a case spells it."""
+    return getattr(torch, _DTYPES[dtype]) if dtype in _DTYPES else dtype
+
+
 def _length(text: str) -> int:
     return 1 << int(text[2:]) if text.startswith("2^") else int(text)
 
@@ -77,14 +82,14 @@ def _argument(word: str, device: str, inputs: str) -> Any:
             raise ValueError(f"{word} is neither a number nor a dense tensor of floats") from None
     shape = [_length(length) for length in match[2].split(",") if length]
     order = [int(axis) for axis in match[3].split(",")] if match[3] else list(range(len(shape)))
-    stored = empty(tuple(shape[axis] for axis in order), getattr(torch, _DTYPES[match[1]]), device)
+    stored = empty(tuple(shape[axis] for axis in order), torch_dtype(match[1]), device)
     return INPUTS[inputs](stored.permute([order.index(axis) for axis in range(len(shape))]))
 
 
 def _option(word: str, device: str) -> Any:
     if re.fullmatch(r"-?\d+", word):
         return int(word)
-    return word if word.isalpha() else _argument(word, device, "uniform")
+    return word if word.isidentifier() else _argument(word, device, "uniform")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy
 import torch
 
 from . import selection
-from .cases import Call
+from .cases import Call, torch_dtype
 
 Agreement = Callable[[Call, Any, Any], bool]  # of opdock's result and a peer's, as tensors
 
@@ -44,6 +44,17 @@ def _numpy_lerp(start: Any, end: Any, weight: Any, out: Any) -> Any:
     return numpy.add(out, start, out=out)
 
 
+def _numpy_copy(src: Any, out: Any, dtype: Any = None) -> Any:
+    numpy.copyto(out, src, casting="unsafe")
+    return out
+
+
+def _torch_copy(src: Any, out: Any = None, dtype: Any = None) -> Any:
+    if out is not None:
+        return out.copy_(src)
+    return src.to(torch_dtype(dtype or src.dtype), memory_format=torch.contiguous_format, copy=True)
+
+
 def same(call: Call, ours: Any, theirs: Any) -> bool:
     if isinstance(ours, tuple):
         return all(map(torch.equal, ours, theirs))
@@ -77,6 +88,7 @@ PEERS = {
     "lerp": _pointwise(
         _numpy_lerp, torch.lerp, _close, "lerp f32[8] f32[8] f32[8]", "lerp f32[8] f32[8] 0.3"
     ),
+    "copy": _pointwise(_numpy_copy, _torch_copy, same, "copy f32[4,2]@1,0"),
     "topk": _selecting(
         ("numpy.argpartition", "numpy", selection.numpy_topk, selection.picks_the_same),
         ("torch", "torch", torch.topk, selection.first_is_same),

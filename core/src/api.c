@@ -30,6 +30,7 @@ const opdock_api *opdock_get_api(uint32_t abi) {
         .call = opdock_call,
         .query = opdock_query,
         .explain = opdock_explain,
+        .draw = opdock_draw,
         .case_parse = opdock_case_parse,
         .case_free = opdock_case_free,
         .value_parse = opdock_value_parse,

@@ -134,6 +134,30 @@ opdock_status opdock_explain(opdock_device *device, const opdock_op *op, const o
     return report_finish(&text, json);
 }
 
+opdock_status opdock_draw(opdock_device *device, const opdock_op *op, const opdock_value *args,
+                          uint32_t count, const opdock_options *options, char **svg) {
+    NEED(svg);
+    struct call call;
+    opdock_options spare;
+    size_t scratch = 0;
+    TRY(call_prepare(&call, device, op, args, count, options_read(options, &spare), PLANNING));
+    const struct candidate *chosen = call_choose(&call, &scratch);
+    if (!chosen)
+        return call_fail_unrouted(&call, device);
+    const opdock_impl *impl = &chosen->impl->def;
+    const size_t length = impl->draw && !call.empty ? impl->draw(&call.job, NULL, 0) : 0;
+    if (!length)
+        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "%s: %s draws no picture of this call", op->def.name,
+                    chosen->impl->name);
+    char *text = calloc(length + 1, 1);
+    if (!text || impl->draw(&call.job, text, length + 1) != length) {
+        free(text);
+        return OUT_OF_MEMORY();
+    }
+    *svg = text;
+    return OPDOCK_OK;
+}
+
 void opdock_text_free(char *text) {
     free(text);
 }

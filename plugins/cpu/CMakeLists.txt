@@ -1,7 +1,7 @@
 opdock_add_plugin(cpu cpu.yaml.in
   device.c fork.c isa.c parallel.c plugin.c
   pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c
-  pointwise/sweep.c pointwise/turn.c
+  pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
   selection/best.c selection/impls.c selection/long_partition.c selection/long_sort.c
   selection/moe.c selection/orders.c selection/rows.c selection/wording.c)
 target_include_directories(opdock_cpu PRIVATE .)
@@ -21,6 +21,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 set(avx2_options -mavx2 -mfma -mf16c -mbmi2)
 set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+# No trap is ever on, so the compiler may compute both sides of a choice, and vectorise it.
+set_source_files_properties(pointwise/convert.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 function(add_kernels name isa)
   add_library(${name} OBJECT ${ARGN})
   target_include_directories(${name} PUBLIC .)
@@ -31,7 +33,8 @@ function(add_kernels name isa)
 endfunction()
 foreach(isa IN LISTS isas)
   add_kernels(opdock_cpu_${isa} ${isa} ceiling.c
-    pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c)
+    pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
+    pointwise/put.c pointwise/turn.c)
   add_kernels(opdock_cpu_${isa}_score ${isa} selection/score.c)
   foreach(bits 32 64) # and selection once for each width of word
     add_kernels(opdock_cpu_${isa}_${bits} ${isa}

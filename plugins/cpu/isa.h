@@ -10,6 +10,8 @@ struct isa {
     int32_t priority;
     const char *lack;
     converter *convert;
+    turner *turn;
+    putter *put;
     const struct selection_kernels *selection;
 };
 

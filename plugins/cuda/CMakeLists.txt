@@ -1,11 +1,24 @@
+# The tiled kernel's plans, for the warps and banks of every chip that it is compiled for: lanes,
+# bytes of a vector, banks, and bytes of a bank. A device that reports others does not get it.
+add_executable(opdock_emit_plans pointwise/emit_plans.c pointwise/tile_request.c)
+target_link_libraries(opdock_emit_plans PRIVATE opdock_sdk)
+set_target_properties(opdock_emit_plans PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+add_custom_command(OUTPUT planned/planned.h
+  COMMAND ${CMAKE_COMMAND} -E make_directory planned
+  COMMAND opdock_emit_plans planned/fresh.h 32 16 32 4
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different planned/fresh.h planned/planned.h
+  DEPENDS opdock_emit_plans)
+
 opdock_add_plugin(cuda cuda.yaml.in
   ceiling.cu device.c measure.c plugin.c start.c
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
-  pointwise/tiles.c
+  pointwise/boxed.cu pointwise/boxes.c pointwise/cast.cu pointwise/tile_request.c pointwise/tiles.c
+  ${CMAKE_CURRENT_BINARY_DIR}/planned/planned.h
   selection/block.cu selection/moe.cu selection/partition.cu selection/scatter.cu
   selection/seek.cu selection/warp.cu
   selection/block_launch.c selection/moe_launch.c selection/radix_launch.c selection/warp_launch.c
   selection/impls.c selection/priorities.c)
 target_include_directories(opdock_cuda PRIVATE .)
+target_include_directories(opdock_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/planned)
 # The runtime is linked in, so a machine needs only the driver.
 target_link_libraries(opdock_cuda PRIVATE CUDA::cudart_static)

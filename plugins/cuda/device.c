@@ -142,6 +142,12 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     device->native.capability = 10 * device->properties.major + device->properties.minor;
     device->native.multiprocessors = device->properties.multiProcessorCount;
     device->native.shared_bytes = (int32_t)device->properties.sharedMemPerMultiprocessor;
+    device->native.warp_size = device->properties.warpSize;
+    /* CUDA has no query for these. Its programming guide gives them for each compute capability,
+     * and they are alike from 5.0 on: a bank for each lane, a register wide. */
+    device->native.banks = device->properties.warpSize;
+    device->native.bank_bytes = sizeof(uint32_t);
+    device->native.vector_bytes = sizeof(uint4);
     opened->state = device;
     opened->native = &device->native;
     opened->model = device->properties.name;

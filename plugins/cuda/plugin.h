@@ -3,6 +3,7 @@
 #define OPDOCK_CUDA_PLUGIN_H
 
 #include <opdock/cuda.h>
+#include <opdock/sdk/banks.h>
 
 #include <cuda_runtime_api.h>
 
@@ -18,7 +19,20 @@ enum {
     FLAG_GROUP_VECTORS,
     FLAG_DESCENT_BYTES,
     FLAG_SORT_WAVES,
-    FLAG_LANE_ELEMENTS
+    FLAG_LANE_ELEMENTS,
+    FLAG_BOX_BYTES,
+    FLAG_X0,
+    FLAG_X1,
+    FLAG_X2,
+    FLAG_X3,
+    FLAG_X4,
+    FLAG_X5,
+    FLAG_X6,
+    FLAG_X7,
+    FLAG_X8,
+    FLAG_X9,
+    FLAG_TILE_READ,
+    FLAG_XW
 };
 enum { WARP_LOG2 = 5 };
 
@@ -27,6 +41,13 @@ extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 
 static inline int ceil_log2(int64_t value) {
     return value <= 1 ? 0 : 64 - __builtin_clzll((uint64_t)value - 1);
+}
+
+static inline opdock_simt simt_of(const opdock_job *job) {
+    const opdock_cuda *device = opdock_cuda_of(job);
+    const opdock_simt simt = {device->warp_size, device->vector_bytes, device->banks,
+                              device->bank_bytes, true};
+    return simt;
 }
 
 /* OPDOCK_OK for cudaSuccess; else fails with what was being done and CUDA's words. */

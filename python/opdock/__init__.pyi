@@ -54,11 +54,11 @@ def lerp(
     start: _A, end: _Shaped, weight: _Shaped | float, *, out: None = None, impl: str | None = None
 ) -> _A: ...
 @overload
-def copy(src: _Shaped, *, out: _A, impl: str | None = None) -> _A:
-    """Writes one view into another, or into a new contiguous array."""
+def copy(src: _Shaped, out: _A, dtype: Any = None, *, impl: str | None = None) -> _A:
+    """Writes one view into another, or into a new contiguous array, and casts as it goes."""
 
 @overload
-def copy(src: _A, *, out: None = None, impl: str | None = None) -> _A: ...
+def copy(src: _A, out: None = None, dtype: Any = None, *, impl: str | None = None) -> _A: ...
 def topk(
     x: _A,
     k: int,

@@ -34,8 +34,8 @@ def _document(name: str, op: _core.Op) -> str:
     summary, params = op.describe()
     signature = []
     defaults_began = False
-    for param, _, is_output, optional, default in params:
-        if not is_output:
+    for param, _, by_position, optional, default in params:
+        if by_position:
             defaults_began |= optional
             spelled = (
                 "..." if isinstance(default, float) and not math.isfinite(default) else default
@@ -43,7 +43,8 @@ def _document(name: str, op: _core.Op) -> str:
             signature.append(f"{param}={spelled!r}" if defaults_began else param)
     lines = [f"{param}: {text}".rstrip(": ") for param, text, *_ in params]
     lines.append('impl: the only implementation to use, such as "cpu/avx2"')
-    head = f"{name.rpartition('.')[2]}({', '.join([*signature, '*', 'out=None', 'impl=None'])})"
+    signature += [each for each in ("*", "out=None", "impl=None") if each not in signature]
+    head = f"{name.rpartition('.')[2]}({', '.join(signature)})"
     return f"{head}\n--\n\n{summary}\n\n" + "\n".join(lines)
 
 

@@ -1,6 +1,8 @@
 /* An op as a Python function. Inputs and options go by position or by name; outputs go by name, or
- * together as `out`. */
+ * together as `out`. An `out` that has options after it goes by position too. */
 #include "binding.h"
+
+#include <string.h>
 
 struct arguments {
     PyObject *given[OPDOCK_MAX_PARAMS]; /* by parameter; borrowed */
@@ -9,6 +11,13 @@ struct arguments {
 
 static bool is_named(PyObject *keyword, PyObject *name) {
     return keyword == name || PyUnicode_Compare(keyword, name) == 0;
+}
+
+static bool goes_by_position(const opdock_op_info *info, uint32_t index) {
+    const opdock_param *param = info->params[index];
+    return param->role != OPDOCK_OUTPUT ||
+           (strcmp(param->name, "out") == 0 && index + 1 < info->param_count &&
+            info->params[index + 1]->role == OPDOCK_OPTION);
 }
 
 static bool place(const struct op *op, struct arguments *arguments, uint32_t index,
@@ -103,8 +112,8 @@ static PyObject *function(PyObject *self, PyObject *doc) {
     return PyCFunction_NewEx(&op->method, self, NULL);
 }
 
-/* The op's help, and each parameter's name, help, whether it is an output, whether it may be left
- * out, and its default. */
+/* The op's help, and each parameter's name, help, whether it goes by position, whether it may be
+ * left out, and its default. */
 static PyObject *describe(PyObject *self, PyObject *unused) {
     (void)unused;
     const opdock_op_info *info = ((struct op *)self)->info;
@@ -114,8 +123,9 @@ static PyObject *describe(PyObject *self, PyObject *unused) {
         PyObject *item =
             Py_BuildValue("NNNNN", PyUnicode_DecodeFSDefault(param->name),
                           PyUnicode_FromFormat("%s", param->help ? param->help : ""),
-                          PyBool_FromLong(param->role == OPDOCK_OUTPUT),
-                          PyBool_FromLong(param->takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT)),
+                          PyBool_FromLong(goes_by_position(info, i)),
+                          PyBool_FromLong(param->role == OPDOCK_OUTPUT ||
+                                          (param->takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT))),
                           value_show(param, param->preset));
         if (!item || PyTuple_SetItem(params, i, item) != 0)
             Py_CLEAR(params);
@@ -135,7 +145,7 @@ PyObject *op_new(struct engine *engine, const opdock_op *handle) {
     for (uint32_t i = 0; i < op->info->param_count; i++) {
         if (op->info->params[i]->role == OPDOCK_OUTPUT)
             op->outputs[op->output_count++] = (uint8_t)i;
-        else
+        if (goes_by_position(op->info, i))
             op->positional[op->positional_count++] = (uint8_t)i;
         op->names[i] = PyUnicode_InternFromString(op->info->params[i]->name);
         if (!op->names[i]) {

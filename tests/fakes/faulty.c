@@ -44,8 +44,8 @@ static int32_t priority(const opdock_job *job) {
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     const opdock_arg *src = &job->args[0];
     *scratch_bytes = 0;
-    return src->type == OPDOCK_U8 && src->ndim == 1 && job->args[1].ndim == 1 ? NULL
-                                                                              : "no row of u8";
+    const bool bytes = src->type == OPDOCK_U8 && job->args[1].type == OPDOCK_U8;
+    return bytes && src->ndim == 1 && job->args[1].ndim == 1 ? NULL : "no row of u8";
 }
 
 static opdock_status run(const opdock_job *job) {

@@ -94,6 +94,11 @@ static opdock_status run(const opdock_job *job) {
     return OPDOCK_OK;
 }
 
+static size_t draw(const opdock_job *job, char *svg, size_t capacity) {
+    const int count = (int)job->args[TOY_X].count;
+    return is_first(job) ? (size_t)snprintf(svg, capacity, "<svg>%d</svg>", count) : 0;
+}
+
 #define PARAM(...)                                                                                 \
     &(const opdock_param) {                                                                        \
         .size = sizeof(opdock_param), __VA_ARGS__                                                  \
@@ -108,7 +113,7 @@ static opdock_status run(const opdock_job *job) {
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .revision = (impl_revision), .name = (impl_name),             \
         .op = "toy.probe", .kind = (impl_kind), .data = (impl_name), .available = available,       \
-        .priority = priority, .accepts = accepts, .run = run                                       \
+        .priority = priority, .accepts = accepts, .run = run, .draw = draw                         \
     }
 
 static const char *const styles[] = {"plain", "fancy", NULL};

@@ -4,7 +4,7 @@
  *
  * `extra` and style "fancy" are of the op's revision 1. Its implementations, on toy and cpu:
  *
- *   first    priority 20, but 5 from 100 elements on; revision 0; declines f64
+ *   first    priority 20, but 5 from 100 elements on; revision 0; declines f64; draws
  *   second   priority 10; revision 1; declines bool
  *   never    unavailable */
 #ifndef OPDOCK_TESTS_TOY_H

@@ -46,6 +46,27 @@ static const struct row {
     {"lerp f16# f16# 0.50001", {0x3c00, 0x3c01}, 0x3c00}, /* f32 rounds this to the tie */
     {"lerp f16# f16# 0.5001", {0x3c00, 0x3c01}, 0x3c01},  /* the weight is not rounded to f16 */
     {"copy f32#", {0x7f800001}, 0x7f800001},
+    {"copy f64# f16", {0x3ff0020000400000}, 0x3c01},  /* 1 + 2^-11 + 2^-30 */
+    {"copy f64# bf16", {0x3ff0100000400000}, 0x3f81}, /* 1 + 2^-8 + 2^-30 */
+    {"copy f64# f16", {0x3ff0020000000000}, 0x3c00},
+    {"copy i32# bf16", {0x40400001}, 0x4e81}, /* f32 rounds these to a tie too */
+    {"copy u64# bf16", {0x8080000000000001}, 0x5f01},
+    {"copy i64# f32", {0x4000004000000001}, 0x5e800001}, /* and f64 this one */
+    {"copy f32# f16", {0x477ff000}, 0x7c00},
+    {"copy f32# i8", {0xc0200000}, 0xfe},
+    {"copy f32# i8", {0x43960000}, 127},
+    {"copy f16# u32", {0xbc00}, 0},
+    {"copy f32# i32", {0x4f000000}, INT32_MAX},
+    {"copy f64# i64", {0xfff0000000000000}, (uint64_t)INT64_MIN},
+    {"copy f64# u64", {0x43f0000000000000}, UINT64_MAX},
+    {"copy f64# i64", {0x7ff8000000000000}, 0},
+    {"copy bf16# u8", {0x7fc0}, 0},
+    {"copy i32# u8", {300}, 44},
+    {"copy i8# u64", {0xff}, UINT64_MAX},
+    {"copy i16# bool", {0x100}, true},
+    {"copy f16# bool", {0x8000}, false},
+    {"copy f32# bool", {0x7fc00000}, true},
+    {"copy bool# f32", {2}, 0x3f800000},
     /* Subnormals. */
     {"gt f32# f32#", {1, 0}, true},
     {"gt bf16# f32#", {1, 0}, true},
@@ -55,6 +76,10 @@ static const struct row {
     {"lerp f16# f16# 0.25", {0, 8}, 2},
     {"lerp bf16# bf16# 0.25", {0, 8}, 2},
     {"lerp f64# f64# 0.25", {0, 8}, 2},
+    {"copy f32# bool", {1}, true},
+    {"copy f32# bf16", {0x18000}, 2},
+    {"copy f64# f32", {0x36a0000000000000}, 1},
+    {"copy f16# f64", {1}, 0x3e70000000000000},
 };
 
 static char *with_shape(const char *pattern, const char *shape) {
@@ -67,7 +92,7 @@ static char *with_shape(const char *pattern, const char *shape) {
 static void assert_row(const struct row *row, const char *shape) {
     const char *spelled = with_shape(row->spelled, shape);
     opdock_case *made = make_case(spelled);
-    uint32_t out = made->count - 1;
+    uint32_t out = strstr(spelled, "copy") ? OPDOCK_COPY_OUT : made->count - 1;
     size_t size = made->tensors[out].dtype.bits / 8;
     for (uint32_t i = 0; i < out; i++)
         if (made->args[i].tag == OPDOCK_TAG_TENSOR)
@@ -86,8 +111,8 @@ static void assert_row(const struct row *row, const char *shape) {
 }
 
 static void assert_row_on_each_path(const struct row *row) {
-    static const char *const shapes[] = {"[1]", "[20011]", "[40,48]:64,1", "[300,3]@1,0",
-                                         "[700]:-3"};
+    static const char *const shapes[] = {"[1]",         "[20011]",     "[40,48]:64,1",
+                                         "[300,3]@1,0", "[48,32]@1,0", "[700]:-3"};
     for (int i = 0; i < COUNT(shapes); i++)
         assert_row(row, shapes[i]);
     release_cases();
@@ -110,6 +135,23 @@ START_TEST(each_row_holds_under_flush_to_zero) {
     _mm_setcsr(mode);
 }
 #endif
+
+static const char *const nan_shapes[] = {"[1]", "[20011]", "[48,32]@1,0", "[300,3]@1,0"};
+
+START_TEST(a_nan_in_the_bits_that_a_cast_drops_stays_a_nan) {
+    open_device("", device_name);
+    opdock_case *made = make_case(format("copy f32%s bf16", nan_shapes[_i]));
+    set_all(made, OPDOCK_COPY_SRC, 0x7f800001);
+    const opdock_scope *scope = NULL;
+    for (int impl = 0; (scope = impl_scope(made, NULL, impl)); impl++) {
+        set_all(made, OPDOCK_COPY_OUT, 0);
+        assert_ok(call_case(made, scope));
+        const uint16_t *got = download(made, OPDOCK_COPY_OUT);
+        for (size_t at = 0; at < made->bytes[OPDOCK_COPY_OUT] / 2; at++)
+            if ((got[at] & 0x7fff) <= 0x7f80)
+                ck_abort_msg("element %zu is 0x%x", at, got[at]);
+    }
+}
 
 static const char *const float_types[] = {"f16", "bf16", "f32"};
 
@@ -184,6 +226,7 @@ START_TEST(every_listed_case_passes) {
 
 void add_tests(TCase *tests) {
     ADD_TABLE(tests, each_row_holds, rows);
+    ADD_TABLE(tests, a_nan_in_the_bits_that_a_cast_drops_stays_a_nan, nan_shapes);
     ADD_TABLE(tests, a_number_weighs_as_a_tensor_of_it_does, float_types);
     tcase_add_loop_test(tests, every_half_agrees_with_the_reference, 0, 2 * COUNT(sweeps));
 #ifdef __x86_64__

@@ -118,10 +118,7 @@ static const char *random_case(uint64_t *random) {
         dice >> 63 ? any : opdock_type_name((opdock_type)(dice / 99 % OPDOCK_TYPE_COUNT));
     const char *real = opdock_type_name((opdock_type)(OPDOCK_F16 + dice / 3 % 4));
     const char *first = random_view(dice % 3 == 2 ? real : any, shape, rank, dice % 3 == 0, random);
-    const char *second = random_view(dice % 3 == 2 ? real
-                                     : dice % 3    ? other
-                                                   : any,
-                                     shape, rank, dice % 3, random);
+    const char *second = random_view(dice % 3 == 2 ? real : other, shape, rank, dice % 3, random);
     if (dice % 3 == 0)
         return format("copy %s out=%s", first, second);
     const char *out = random_view(dice % 3 == 1 ? "bool" : real, shape, rank, false, random);
@@ -134,15 +131,16 @@ static const char *random_case(uint64_t *random) {
 /* All of a buffer must match the reference's, so a stray write shows as well. */
 static void assert_like_reference(const opdock_case *made, const char *spelled, const char *flags) {
     uint32_t out = made->count - 1;
+    out -= made->args[out].tag != OPDOCK_TAG_TENSOR; /* copy's dtype comes after it */
     opdock_tensor tensors[5];
     opdock_value expected[4];
     opdock_value got[4];
-    for (uint32_t i = 0; i < made->count; i++) {
+    for (uint32_t i = 0; i <= out; i++) {
         tensors[i] = made->tensors[i];
         tensors[i].data = download(made, i);
         got[i] = expected[i] = opdock_tensor_value(&tensors[i]);
     }
-    assert_ok(opdock_reference(made->op, expected, made->count));
+    assert_ok(opdock_reference(made->op, expected, out + 1));
     tensors[4] = tensors[out];
     got[out] = opdock_tensor_value(&tensors[4]);
     const opdock_scope *scope = NULL;
@@ -150,9 +148,9 @@ static void assert_like_reference(const opdock_case *made, const char *spelled, 
         set_all(made, out, 0x0101010101010101U * POISON);
         assert_ok(call_case(made, scope));
         tensors[4].data = download(made, out);
-        ck_assert_msg(opdock_verify(made->op, expected, got, made->count) == OPDOCK_OK, "%s: %s",
+        ck_assert_msg(opdock_verify(made->op, expected, got, out + 1) == OPDOCK_OK, "%s: %s",
                       spelled, opdock_last_error());
-        assert_ok(opdock_reference(made->op, got, made->count));
+        assert_ok(opdock_reference(made->op, got, out + 1));
         ck_assert_msg(memcmp(tensors[4].data, tensors[out].data, made->bytes[out]) == 0,
                       "%s: a stray write", spelled);
     }

@@ -25,6 +25,10 @@ static const struct {
     {"explain lt 'f32[2]' 'f32[3]'", 2, "do not broadcast"},
     {"explain lt 'f32[2]' 1 --device ghost", 1, "no plugin drives a device \"ghost\""},
     {"explain lt 'f32[2]' 1 --impl cpu/avx9", 2, "unknown implementation"},
+    {"explain copy 'f32[512,512]@1,0'", 0, "tiles of "},
+    {"explain copy 'f32[4,4]' 'out=f32[4,4]:2,1'", 2, "overlap"},
+    {"check --svg plan.svg", 2, "check takes no --svg"},
+    {"check --device cpu --impl cpu/portable 'copy u8[3]' 'lt u8[3] 1'", 0, "2 passed"},
     {"check lerpp", 2, "did you mean \"lerp\"?"},
     {"bench lt 'f32[2^50]' 1", 1, "cannot allocate"},
 };
@@ -48,6 +52,19 @@ START_TEST(list_and_explain_print_their_fields) {
     ck_assert_str_eq(json_path(json, "candidates|0|name"), json_path(json, "chosen"));
     ck_assert_str_eq(json_path(json, "flags|cpu.threads|source"), "config");
     ck_assert_str_eq(json_path(json, "flags|cpu.stream_bytes|source"), "scope");
+}
+
+START_TEST(explain_draws_the_plan_or_leaves_the_file_as_it_was) {
+    size_t length = 0;
+    add_toy("");
+    ck_assert_int_eq(command("explain toy.probe 'f32[4]' --svg plan.svg").status, 0);
+    ck_assert_str_eq(read_file("plan.svg", &length), "<svg>4</svg>");
+    struct outcome outcome = command("explain toy.probe 'f64[5]' --svg plan.svg");
+    ck_assert_int_eq(outcome.status, 1);
+    assert_contains(outcome.err, "toy/second draws no picture");
+    assert_contains(command("explain copy 'u8[4]' --svg plan.svg").err, "draws no picture");
+    ck_assert_str_eq(read_file("plan.svg", &length), "<svg>4</svg>");
+    assert_contains(command("explain toy.probe 'f32[4]' --svg gone/plan.svg").err, "No such file");
 }
 
 START_TEST(the_log_is_silent_unless_asked_for) {
@@ -105,7 +122,8 @@ START_TEST(bench_times_each_candidate_beside_the_ceiling) {
 START_TEST(bench_lists_the_cases_for_the_device) {
     struct outcome ran = command("bench --list --device cpu copy");
     ck_assert_int_eq(ran.status, 0);
-    ck_assert_str_eq(ran.out, "copy f32[2^25]\n");
+    assert_contains(ran.out, "copy f32[2^25]\ncopy f32[4096,4096]@1,0\n");
+    ck_assert_ptr_null(strstr(ran.out, "f32[2^27]"));
     ck_assert_int_eq(command("check --list").status, 2);
 }
 
@@ -114,6 +132,7 @@ void add_tests(TCase *tests) {
     ADD_TABLE(tests, the_exit_status_tells_what_happened, lines);
     ADD_TABLE(tests, check_catches_a_fault_and_prints_how_to_rerun_it, faults);
     tcase_add_test(tests, list_and_explain_print_their_fields);
+    tcase_add_test(tests, explain_draws_the_plan_or_leaves_the_file_as_it_was);
     tcase_add_test(tests, the_log_is_silent_unless_asked_for);
     tcase_add_test(tests, check_counts_what_is_declined_and_fails_if_nothing_ran);
     tcase_add_test(tests, bench_times_each_candidate_beside_the_ceiling);

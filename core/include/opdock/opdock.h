@@ -26,7 +26,7 @@ OPDOCK_EXPORT opdock_status opdock_open(const char *config_path, opdock_context 
 OPDOCK_EXPORT void opdock_close(opdock_context *context);
 /* Loads every plugin, opens every device and describes them, with ops and flags, in JSON. */
 OPDOCK_EXPORT opdock_status opdock_list(opdock_context *context, char **json);
-/* Frees the text from opdock_list or opdock_explain. */
+/* Frees the text from opdock_list, opdock_explain or opdock_draw. */
 OPDOCK_EXPORT void opdock_text_free(char *text);
 
 /* ---- Devices ---- */
@@ -122,6 +122,10 @@ OPDOCK_EXPORT opdock_status opdock_query(opdock_device *device, const opdock_op 
 OPDOCK_EXPORT opdock_status opdock_explain(opdock_device *device, const opdock_op *op,
                                            const opdock_value *args, uint32_t count,
                                            const opdock_options *options, char **json);
+/* A picture of the plan. OPDOCK_ERROR_UNSUPPORTED if the implementation draws none. */
+OPDOCK_EXPORT opdock_status opdock_draw(opdock_device *device, const opdock_op *op,
+                                        const opdock_value *args, uint32_t count,
+                                        const opdock_options *options, char **svg);
 
 /* ---- Cases: calls written as text ---- */
 
@@ -196,6 +200,7 @@ typedef struct opdock_api {
     __typeof__(opdock_call) *call;
     __typeof__(opdock_query) *query;
     __typeof__(opdock_explain) *explain;
+    __typeof__(opdock_draw) *draw;
     __typeof__(opdock_case_parse) *case_parse;
     __typeof__(opdock_case_free) *case_free;
     __typeof__(opdock_value_parse) *value_parse;

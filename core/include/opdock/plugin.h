@@ -125,6 +125,9 @@ typedef struct opdock_impl {
     opdock_status (*run)(const opdock_job *job);
     /* Optional: one line on how it would run the call. */
     void (*describe)(const opdock_job *job, char *text, size_t capacity);
+    /* Optional: the same as an SVG picture. As with snprintf, returns the length of all of it; or 0
+     * if there is none for this call. */
+    size_t (*draw)(const opdock_job *job, char *svg, size_t capacity);
 } opdock_impl;
 
 /* ---- Devices ---- */

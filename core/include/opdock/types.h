@@ -173,9 +173,11 @@ enum {
     OPDOCK_OPAQUE_BUFFERS = 2 /* `data` is a handle, so only `byte_offset` can move within it */
 };
 
+#define OPDOCK_TYPE_NAMES                                                                          \
+    "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"
+
 static inline const char *opdock_type_name(opdock_type type) {
-    static const char *const names[] = {"bool", "i8",  "i16", "i32",  "i64", "u8",  "u16",
-                                        "u32",  "u64", "f16", "bf16", "f32", "f64", "?"};
+    static const char *const names[] = {OPDOCK_TYPE_NAMES, "?"};
     return names[type];
 }
 

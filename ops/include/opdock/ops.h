@@ -6,7 +6,7 @@
 
 enum { OPDOCK_COMPARE_A, OPDOCK_COMPARE_B, OPDOCK_COMPARE_OUT };
 enum { OPDOCK_LERP_START, OPDOCK_LERP_END, OPDOCK_LERP_WEIGHT, OPDOCK_LERP_OUT };
-enum { OPDOCK_COPY_SRC, OPDOCK_COPY_OUT };
+enum { OPDOCK_COPY_SRC, OPDOCK_COPY_OUT, OPDOCK_COPY_DTYPE }; /* its choices are opdock_type's */
 enum {
     OPDOCK_TOPK_X,
     OPDOCK_TOPK_K,
@@ -117,6 +117,7 @@ static inline opdock_status opdock_lerp(const opdock_ops *ops, opdock_device *de
     return ops->api->call(device, ops->lerp, args, 4, options);
 }
 
+/* Casts to the dtype of `out`. */
 static inline opdock_status opdock_copy(const opdock_ops *ops, opdock_device *device,
                                         const opdock_tensor *src, const opdock_tensor *out,
                                         const opdock_options *options) {

@@ -1,7 +1,12 @@
-/* Converts a stage of elements, for the mixes of dtypes that have no kernel of their own. The
- * compiler vectorises the plain loops. */
+/* Converts adjacent elements between any two dtypes, by copy's rules. The compiler vectorises the
+ * plain loops. Halves come and go as f32, a batch at a time. */
 #include "kernels.h"
 #include "simd/vec.h"
+
+#include <math.h>
+#include <stdalign.h>
+
+enum { BATCH = 256, LANES = VEC_BYTES / sizeof(float) };
 
 INLINE int64_t integer_at(const void *from, opdock_type type, int64_t i) {
     switch (type) {
@@ -16,7 +21,7 @@ INLINE int64_t integer_at(const void *from, opdock_type type, int64_t i) {
     }
 }
 
-INLINE double real_at(const void *from, opdock_type type, int64_t i) {
+INLINE double f64_at(const void *from, opdock_type type, int64_t i) {
     switch (type) {
     case OPDOCK_F32: return ((const float *)from)[i];
     case OPDOCK_F64: return ((const double *)from)[i];
@@ -25,57 +30,165 @@ INLINE double real_at(const void *from, opdock_type type, int64_t i) {
     }
 }
 
-INLINE void convert_from(void *restrict to, opdock_type to_type, const void *restrict from,
-                         opdock_type type, int64_t count) {
-    if (to_type == OPDOCK_F64)
-        for (int64_t i = 0; i < count; i++)
-            ((double *)to)[i] = real_at(from, type, i);
-    else if (to_type == OPDOCK_F32)
-        for (int64_t i = 0; i < count; i++)
-            ((float *)to)[i] = (float)real_at(from, type, i);
-    else if (to_type == OPDOCK_I32)
-        for (int64_t i = 0; i < count; i++)
-            ((int32_t *)to)[i] = (int32_t)integer_at(from, type, i);
-    else
-        for (int64_t i = 0; i < count; i++)
-            ((int64_t *)to)[i] = integer_at(from, type, i);
+INLINE float f32_at(const void *from, opdock_type type, int64_t i) {
+    switch (type) {
+    case OPDOCK_F32: return ((const float *)from)[i];
+    case OPDOCK_F64: return (float)((const double *)from)[i];
+    case OPDOCK_U64: return (float)((const uint64_t *)from)[i];
+    default: return (float)integer_at(from, type, i);
+    }
 }
 
-INLINE void convert_halves(char *to, opdock_type to_type, const char *from, opdock_type type,
-                           int64_t count) {
-    enum { LANES = VEC_BYTES / 2 };
-    const int64_t size = opdock_type_size(to_type);
-    for (; count > 0; count -= LANES, from += VEC_BYTES, to += LANES * size) {
-        const vf32 parts[2] = {
-            vec_load_widened(type, from, 2 * count),
-            vec_load_widened(type, from + VEC_BYTES / 2, 2 * count - VEC_BYTES / 2)};
-        float wide[LANES];
-        memcpy(wide, parts, sizeof wide);
-        if (count >= LANES)
-            convert_from(to, to_type, wide, OPDOCK_F32, LANES);
-        else
-            convert_from(to, to_type, wide, OPDOCK_F32, count);
+/* By truncating, with the last bit set if anything was lost. To round that to a half is to round
+ * the value once. A large integer first goes to f64 in the same way. */
+INLINE uint32_t odd_f32_at(const void *from, opdock_type type, int64_t i) {
+    enum { SPARE = (1 << (64 - 53)) - 1 };
+    double value = f64_at(from, type, i);
+    if (type == OPDOCK_I64 || type == OPDOCK_U64) {
+        uint64_t whole = ((const uint64_t *)from)[i];
+        whole = (whole | ((whole & SPARE) + SPARE)) & ~(uint64_t)SPARE;
+        value = fabs(value) < 0x1p53 ? value : f64_at(&whole, type, 0);
     }
+    const float near = (float)value;
+    uint32_t bits = 0;
+    memcpy(&bits, &near, sizeof bits);
+    return (bits - (fabsf(near) > fabs(value))) | (near != value);
+}
+
+/* Truncates and saturates; NaN gives 0. Only a value that is in range reaches the conversion. */
+#define DEFINE_SATURATED(name, real)                                                               \
+    INLINE int64_t name(real value, opdock_type type) {                                            \
+        const int digits = 8 * opdock_type_size(type) - opdock_is_signed(type);                    \
+        const uint64_t most = UINT64_MAX >> (64 - digits);                                         \
+        const real past = 2 * (real)(most / 2 + 1);                                                \
+        const real least = opdock_is_signed(type) ? -past : 0;                                     \
+        const real raised = value < least ? least : value;                                         \
+        const real inside = raised < past ? raised : 0;                                            \
+        if (digits < 32)                                                                           \
+            return value >= past ? (int32_t)most : (int32_t)inside;                                \
+        return (int64_t)(value >= past ? most                                                      \
+                         : digits < 64 ? (uint64_t)(int64_t)inside                                 \
+                                       : (uint64_t)inside);                                        \
+    }
+DEFINE_SATURATED(saturated_f32, float)
+DEFINE_SATURATED(saturated_f64, double)
+
+INLINE int64_t whole_at(const void *from, opdock_type type, int64_t i, opdock_type to_type) {
+    if (type == OPDOCK_F32)
+        return to_type == OPDOCK_BOOL ? f32_at(from, type, i) != 0
+                                      : saturated_f32(f32_at(from, type, i), to_type);
+    if (type == OPDOCK_F64)
+        return to_type == OPDOCK_BOOL ? f64_at(from, type, i) != 0
+                                      : saturated_f64(f64_at(from, type, i), to_type);
+    return to_type == OPDOCK_BOOL ? integer_at(from, type, i) != 0 : integer_at(from, type, i);
+}
+
+/* To a half means to the f32 that is to be rounded to one. */
+INLINE void convert_pair(void *restrict to, opdock_type to_type, const void *restrict from,
+                         opdock_type type, int64_t count) {
+    const int size = opdock_type_size(to_type);
+    for (int64_t i = 0; i < count; i++) {
+        if (to_type == OPDOCK_F64)
+            ((double *)to)[i] = f64_at(from, type, i);
+        else if (to_type == OPDOCK_F32)
+            ((float *)to)[i] = f32_at(from, type, i);
+        else if (to_type == OPDOCK_F16)
+            memcpy((float *)to + i, &(uint32_t){odd_f32_at(from, type, i)}, sizeof(float));
+        else if (size == 1)
+            ((uint8_t *)to)[i] = (uint8_t)whole_at(from, type, i, to_type);
+        else if (size == 2)
+            ((uint16_t *)to)[i] = (uint16_t)whole_at(from, type, i, to_type);
+        else if (size == 4)
+            ((uint32_t *)to)[i] = (uint32_t)whole_at(from, type, i, to_type);
+        else
+            ((int64_t *)to)[i] = whole_at(from, type, i, to_type);
+    }
+}
+
+#define ALL_BUT_HALVES(X)                                                                          \
+    X(BOOL) X(I8) X(I16) X(I32) X(I64) X(U8) X(U16) X(U32) X(U64) X(F32) X(F64)
+
+INLINE void convert_from(void *to, opdock_type to_type, const void *from, opdock_type type,
+                         int64_t count) {
+#define TO(t)                                                                                      \
+    case OPDOCK_##t: convert_pair(to, OPDOCK_##t, from, type, count); break;
+    switch (to_type) {
+        ALL_BUT_HALVES(TO)
+    default:
+        convert_pair(to, opdock_type_size(type) < 4 ? OPDOCK_F32 : OPDOCK_F16, from, type, count);
+    }
+}
+
+static void convert_plain(void *to, opdock_type to_type, const void *from, opdock_type type,
+                          int64_t count) {
+#define FROM(t)                                                                                    \
+    case OPDOCK_##t: convert_from(to, to_type, from, OPDOCK_##t, count); break;
+    switch (type) {
+        ALL_BUT_HALVES(FROM)
+    default: break;
+    }
+}
+
+INLINE void widen(char *to, const char *from, opdock_type half, int64_t count) {
+    for (; count >= LANES; count -= LANES, from += VEC_BYTES / 2, to += VEC_BYTES)
+        vec_put(to, (vec)vec_load_widened(half, from, VEC_BYTES / 2), false);
+    if (count)
+        vec_store_part(to, (vec)vec_load_widened(half, from, 2 * count), 4 * (size_t)count);
+}
+
+INLINE vu32 round_any_bf16(vf32 value) {
+    enum { QUIET = 1 << 22 };
+    const vu32 nan = (vu32)((vi32)((vu32)value & INT32_MAX) > 0x7f800000);
+    return (nan & ((vu32)value | QUIET)) | (~nan & vec_round_bf16(value));
+}
+
+INLINE vec narrowed(const char *from, opdock_type half, int64_t count) {
+    const vf32 lower = (vf32)vec_load(from, 4 * count);
+    const vf32 upper = (vf32)vec_load(from + VEC_BYTES, 4 * count - VEC_BYTES);
+    return half == OPDOCK_F16 ? vec_narrow_f16(lower, upper)
+                              : vec_high_halves(round_any_bf16(lower), round_any_bf16(upper));
+}
+
+INLINE void narrow(char *to, const char *from, opdock_type half, int64_t count) {
+    const int64_t both = VEC_BYTES / 2;
+    for (; count >= both; count -= both, from += 4 * both, to += VEC_BYTES)
+        vec_put(to, narrowed(from, half, both), false);
+    if (count)
+        vec_store_part(to, narrowed(from, half, count), 2 * (size_t)count);
+}
+
+static bool is_half(opdock_type type) {
+    return type == OPDOCK_F16 || type == OPDOCK_BF16;
+}
+
+/* One step, to or from f32 if the other is a half. */
+static void convert_once(void *to, opdock_type to_type, const void *from, opdock_type type,
+                         int64_t count) {
+    if (type == OPDOCK_F16)
+        widen(to, from, OPDOCK_F16, count);
+    else if (type == OPDOCK_BF16)
+        widen(to, from, OPDOCK_BF16, count);
+    else if (type == OPDOCK_F32 && to_type == OPDOCK_F16)
+        narrow(to, from, OPDOCK_F16, count);
+    else if (type == OPDOCK_F32 && to_type == OPDOCK_BF16)
+        narrow(to, from, OPDOCK_BF16, count);
+    else
+        convert_plain(to, to_type, from, type, count);
 }
 
 void FOR_ISA(convert)(void *to, opdock_type to_type, const void *from, opdock_type from_type,
                       int64_t count) {
-    switch (from_type) {
-    case OPDOCK_BOOL: convert_from(to, to_type, from, OPDOCK_BOOL, count); break;
-    case OPDOCK_I8: convert_from(to, to_type, from, OPDOCK_I8, count); break;
-    case OPDOCK_I16: convert_from(to, to_type, from, OPDOCK_I16, count); break;
-    case OPDOCK_I32: convert_from(to, to_type, from, OPDOCK_I32, count); break;
-    case OPDOCK_I64: convert_from(to, to_type, from, OPDOCK_I64, count); break;
-    case OPDOCK_U8: convert_from(to, to_type, from, OPDOCK_U8, count); break;
-    case OPDOCK_U16: convert_from(to, to_type, from, OPDOCK_U16, count); break;
-    case OPDOCK_U32: convert_from(to, to_type, from, OPDOCK_U32, count); break;
-    case OPDOCK_U64: convert_from(to, to_type, from, OPDOCK_U64, count); break;
-    case OPDOCK_F32: convert_from(to, to_type, from, OPDOCK_F32, count); break;
-    case OPDOCK_F64: convert_from(to, to_type, from, OPDOCK_F64, count); break;
-    default:
-        if (to_type == OPDOCK_F32)
-            convert_halves(to, OPDOCK_F32, from, from_type, count);
-        else
-            convert_halves(to, OPDOCK_F64, from, from_type, count);
+    if (to_type == OPDOCK_F32 || from_type == OPDOCK_F32 ||
+        !(is_half(to_type) || is_half(from_type))) {
+        convert_once(to, to_type, from, from_type, count);
+        return;
+    }
+    alignas(VEC_BYTES) float between[BATCH];
+    for (int64_t done = 0; done < count; done += BATCH) {
+        const int64_t batch = count - done < BATCH ? count - done : BATCH;
+        convert_once(between, to_type, (const char *)from + done * opdock_type_size(from_type),
+                     from_type, batch);
+        convert_once((char *)to + done * opdock_type_size(to_type), to_type, between, OPDOCK_F32,
+                     batch);
     }
 }

@@ -10,6 +10,7 @@
 enum {
     LEAST_SIDE = 16, /* of a matrix that is worth tiles */
     TILE_BYTES = 32 << 10,
+    COLUMNS_AHEAD = 32
 };
 
 void plan_crossed(struct sweep *sweep) {
@@ -29,6 +30,23 @@ void plan_crossed(struct sweep *sweep) {
             sweep->crossed |= 1U << i;
         }
     }
+}
+
+/* No processor's prefetcher follows the stride from column to column. */
+static void turn_grid(const struct sweep *sweep, struct grid to, struct grid from, int64_t rows,
+                      int64_t columns) {
+    int64_t offsets[STAGE_ELEMENTS];
+    for (int64_t column = 0; column < columns; column++)
+        offsets[column] = column * from.column_stride;
+    sweep->isa->turn(&(struct turn){.to = to.at,
+                                    .pitch = to.row_stride,
+                                    .from = from.at,
+                                    .offsets = offsets,
+                                    .row_stride = from.row_stride,
+                                    .unit = to.column_stride,
+                                    .rows = rows,
+                                    .columns = columns,
+                                    .ahead = COLUMNS_AHEAD * from.column_stride});
 }
 
 /* Once it is turned, most of a call's tiles need no other stage. */
@@ -57,7 +75,7 @@ static void run_rows(const struct sweep *sweep, struct grid *grids, int64_t rows
 int64_t run_crossed(const struct sweep *sweep, struct cursor *cursor, int64_t rows) {
     const opdock_pointwise *plan = sweep->plan;
     const int64_t width = sweep->loop.axes[0].length;
-    alignas(LINE_BYTES) char stage[TILE_BYTES];
+    alignas(LINE_BYTES) char stage[TILE_BYTES + LANE_BYTES];
     const int first = __builtin_ctz(sweep->crossed);
     const int first_size = opdock_type_size(plan->stored[first]);
     int64_t size_sum = first_size;
@@ -78,7 +96,7 @@ int64_t run_crossed(const struct sweep *sweep, struct cursor *cursor, int64_t ro
             if (!(sweep->crossed >> i & 1))
                 continue;
             const struct grid turned = {spare, step * size, size};
-            turn_grid(turned, grids[i], size, rows, columns);
+            turn_grid(sweep, turned, grids[i], rows, columns);
             grids[i] = turned;
             spare += rows * step * size;
         }

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_CPU_CURSOR_H
 #define OPDOCK_CPU_CURSOR_H
 
-#include "kernels.h"
+#include "isa.h"
 #include "move.h"
 
 enum {
@@ -16,7 +16,7 @@ static const int64_t no_gap[OPDOCK_LOOP_OPERANDS];
 struct sweep {
     const opdock_pointwise *plan;
     row_kernel *kernel;
-    converter *convert;
+    const struct isa *isa;
     int64_t tasks;
     bool large; /* it comes from memory, in long rows; the next three apply only then */
     bool stream;

@@ -1,6 +1,7 @@
 /* The pointwise implementations: one for each op and instruction set. */
 #include "isa.h"
 #include "sweep.h"
+#include "tiles.h"
 
 struct variant {
     const struct isa *isa;
@@ -14,17 +15,30 @@ static inline row_kernel *make_plan(const opdock_job *job, opdock_pointwise *pla
     return variant->choose(plan);
 }
 
+static inline bool may_reorder(const opdock_pointwise *plan) {
+    return plan->op == OPDOCK_COPY && !(plan->arg[OUT]->dense && plan->arg[SOURCE]->dense &&
+                                        plan->arg[OUT]->count == plan->arg[SOURCE]->count);
+}
+
 static opdock_status run(const opdock_job *job) {
     opdock_pointwise plan;
     row_kernel *kernel = make_plan(job, &plan);
-    sweep_run(job, &plan, kernel, isa_of(job)->convert);
+    struct tiles tiles;
+    if (may_reorder(&plan) && tiles_plan(&tiles, job, &plan))
+        tiles_run(&tiles, job);
+    else
+        sweep_run(job, &plan, kernel);
     return OPDOCK_OK;
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {
     opdock_pointwise plan;
     make_plan(job, &plan);
-    sweep_describe(job, &plan, text, capacity);
+    struct tiles tiles;
+    if (may_reorder(&plan) && tiles_plan(&tiles, job, &plan))
+        tiles_describe(&tiles, text, capacity);
+    else
+        sweep_describe(job, &plan, text, capacity);
 }
 
 #define IMPL(isa, op_name, op_code, family)                                                        \

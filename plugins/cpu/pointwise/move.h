@@ -11,7 +11,5 @@ struct grid {
 
 /* Copies elements of 1, 2, 4 or 8 bytes, one by one. */
 void move_grid(struct grid to, struct grid from, int size, int64_t rows, int64_t columns);
-/* The same, from a grid whose columns are adjacent elements to one whose rows are. */
-void turn_grid(struct grid to, struct grid from, int size, int64_t rows, int64_t columns);
 
 #endif

@@ -29,8 +29,8 @@ void run_staged(const struct sweep *sweep, const struct grid *grids, int64_t row
             move_grid(packed(row.at[i], size, columns), grids[i], size, rows, columns);
         }
         if (converts) {
-            sweep->convert(stages[i], plan->as[i], row.at[i], plan->stored[i],
-                           repeats ? 1 : row.count);
+            sweep->isa->convert(stages[i], plan->as[i], row.at[i], plan->stored[i],
+                                repeats ? 1 : row.count);
             row.at[i] = (char *)stages[i];
         }
     }

@@ -146,20 +146,18 @@ static void run_lone_row(void *argument, int64_t task) {
     run_cached(lone->plan, lone->kernel, &lone->row);
 }
 
-__attribute__((noinline)) static void run_planned(const opdock_job *job,
-                                                  const opdock_pointwise *plan, row_kernel *kernel,
-                                                  converter *convert) {
+__attribute__((noinline)) static void
+run_planned(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel) {
     struct sweep sweep;
     sweep.kernel = kernel;
-    sweep.convert = convert;
+    sweep.isa = isa_of(job);
     prepare(&sweep, job, plan);
     opdock_cpu_of(job)->parallel_for(job, sweep.tasks, run_task, &sweep);
 }
 
 /* A small call that is one row as it stands goes straight to the kernel: to plan it would take
  * longer than to run it. */
-void sweep_run(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel,
-               converter *convert) {
+void sweep_run(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel) {
     const int64_t count = plan->arg[0]->count;
     struct lone_row lone = {plan, kernel, {.at = {plan->arg[0]->first}, .count = count}};
     int64_t bytes = count * opdock_type_size(plan->stored[0]);
@@ -182,7 +180,7 @@ void sweep_run(const opdock_job *job, const opdock_pointwise *plan, row_kernel *
     if (flat && !is_worth_threads(job, bytes) && bytes < job->flags[FLAG_STREAM_BYTES])
         opdock_cpu_of(job)->parallel_for(job, 1, run_lone_row, &lone);
     else
-        run_planned(job, plan, kernel, convert);
+        run_planned(job, plan, kernel);
 }
 
 void sweep_describe(const opdock_job *job, const opdock_pointwise *plan, char *text,

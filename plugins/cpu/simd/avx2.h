@@ -7,6 +7,27 @@ INLINE vec vec_load_half(const char *from) {
     return (vec)_mm256_castsi128_si256(_mm_loadu_si128((const void *)from));
 }
 
+INLINE vec vec_load_lane(const char *from) {
+    return vec_load_half(from);
+}
+
+INLINE void vec_store_lane(char *to, vec value, int lane) {
+    _mm_storeu_si128((void *)to, lane ? _mm256_extracti128_si256((__m256i)value, 1)
+                                      : _mm256_castsi256_si128((__m256i)value));
+}
+
+INLINE vec vec_interleave(int size, bool upper, vec a, vec b) {
+#define UNPACK(bits)                                                                               \
+    (vec)(upper ? _mm256_unpackhi_epi##bits((__m256i)a, (__m256i)b)                                \
+                : _mm256_unpacklo_epi##bits((__m256i)a, (__m256i)b))
+    switch (size) {
+    case 1: return UNPACK(8);
+    case 2: return UNPACK(16);
+    case 4: return UNPACK(32);
+    default: return UNPACK(64);
+    }
+}
+
 INLINE void vec_stream(char *to, vec value) {
     _mm256_stream_si256((void *)to, (__m256i)value);
 }

@@ -19,6 +19,29 @@ INLINE vec vec_load_half(const char *from) {
     return (vec)_mm512_castsi256_si512(_mm256_loadu_si256((const void *)from));
 }
 
+INLINE vec vec_load_lane(const char *from) {
+    return (vec)_mm512_castsi128_si512(_mm_loadu_si128((const void *)from));
+}
+
+INLINE void vec_store_lane(char *to, vec value, int lane) {
+    _mm_storeu_si128((void *)to, lane == 3   ? _mm512_extracti32x4_epi32((__m512i)value, 3)
+                                 : lane == 2 ? _mm512_extracti32x4_epi32((__m512i)value, 2)
+                                 : lane == 1 ? _mm512_extracti32x4_epi32((__m512i)value, 1)
+                                             : _mm512_castsi512_si128((__m512i)value));
+}
+
+INLINE vec vec_interleave(int size, bool upper, vec a, vec b) {
+#define UNPACK(bits)                                                                               \
+    (vec)(upper ? _mm512_unpackhi_epi##bits((__m512i)a, (__m512i)b)                                \
+                : _mm512_unpacklo_epi##bits((__m512i)a, (__m512i)b))
+    switch (size) {
+    case 1: return UNPACK(8);
+    case 2: return UNPACK(16);
+    case 4: return UNPACK(32);
+    default: return UNPACK(64);
+    }
+}
+
 #define RELATE(suffix, type, lt, le, eq)                                                           \
     (relation == OPDOCK_LT   ? _mm512_cmp_##suffix##_mask((type)a, (type)b, lt)                    \
      : relation == OPDOCK_LE ? _mm512_cmp_##suffix##_mask((type)a, (type)b, le)                    \

@@ -14,6 +14,31 @@ INLINE vec vec_load_half(const char *from) {
     return (vec)(vu64){bits, 0};
 }
 
+INLINE vec vec_load_lane(const char *from) {
+    vec value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE void vec_store_lane(char *to, vec value, int lane) {
+    (void)lane;
+    memcpy(to, &value, sizeof value);
+}
+
+INLINE vec vec_interleave(int size, bool upper, vec a, vec b) {
+    switch (size) {
+    case 1:
+        return upper ? SHUFFLE(vec, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15,
+                               31)
+                     : SHUFFLE(vec, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    case 2:
+        return (vec)(upper ? SHUFFLE(vu16, a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+                           : SHUFFLE(vu16, a, b, 0, 8, 1, 9, 2, 10, 3, 11));
+    case 4: return (vec)(upper ? SHUFFLE(vu32, a, b, 2, 6, 3, 7) : SHUFFLE(vu32, a, b, 0, 4, 1, 5));
+    default: return (vec)(upper ? SHUFFLE(vu64, a, b, 1, 3) : SHUFFLE(vu64, a, b, 0, 2));
+    }
+}
+
 INLINE void vec_stream(char *to, vec value) {
     memcpy(to, &value, sizeof value);
 }

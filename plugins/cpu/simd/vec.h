@@ -5,6 +5,8 @@
  *
  *   vec_load_part, vec_store_part   the first so many bytes; a load fills the rest with zeros
  *   vec_load_half                   the lower half of a vector
+ *   vec_load_lane, vec_store_lane   16 bytes: into the lowest such part, and from any
+ *   vec_interleave                  in each such part, the lower or upper elements of two in turn
  *   vec_stream                      an aligned store that passes the caches
  *   vmask, vec_relate               one truth value for each lane, and <, <= or == to get one
  *   mask_select, mask_join          a choice by lane; two masks as one of half-width lanes

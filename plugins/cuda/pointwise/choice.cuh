@@ -16,7 +16,12 @@ template <class Op, class... Values> kernels general_kernels() {
 template <class Op, class... In> kernels specialised(kernels general) {
     constexpr int WIDEST = std::max({sizeof(typename Op::Out), In::width...});
     general.packed = kernel_of<near_work, Op, 16 / WIDEST, Op::PACKS, In...>();
-    general.tiled = tiled_kernel<Op, In...>();
+    general.tiled = tiled_kernel<Op, READ_WIDE, In...>();
     general.strided = kernel_of < near_work, Op, 1, WIDEST < 8 ? 8 : 4, In... > ();
     return general;
+}
+
+template <class Op> kernels unary_kernels() {
+    using In = Typed<typename Op::In>;
+    return specialised<Op, In>({{}, {}, {}, kernel_of<far_work, Op, 1, 4, In>()});
 }

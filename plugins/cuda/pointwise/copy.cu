@@ -1,29 +1,18 @@
-/* copy: only the size of an element matters. */
+/* copy between equal dtypes: only the size of an element matters. */
+#include "cast.cuh"
 #include "choice.cuh"
 
-namespace {
-
-template <class Word> struct Copy {
-    using Out = Word;
-    static constexpr int PACKS = 2;
-
-    template <int N> static DEVICE Pack<Out, N> apply(const work &, const Pack<Word, N> &source) {
-        return source;
-    }
-};
-
-template <class Word> kernels of() {
-    return specialised<Copy<Word>, Typed<Word>>(
-        {{}, {}, {}, kernel_of<far_work, Copy<Word>, 1, 4, Typed<Word>>()});
+kernels copy_kernels(const opdock_pointwise *plan) {
+    if (plan->stored[0] != plan->stored[1])
+        return cast_kernels(plan);
+    return with_word(opdock_type_size(plan->stored[0]),
+                     [](auto word) { return unary_kernels<Copy<decltype(word)>>(); });
 }
 
-} // namespace
-
-kernels copy_kernels(const opdock_pointwise *plan) {
-    switch (opdock_type_size(plan->stored[0])) {
-    case 1: return of<uint8_t>();
-    case 2: return of<uint16_t>();
-    case 4: return of<uint32_t>();
-    default: return of<uint64_t>();
-    }
+kernel tiled_copy_kernel(int size, tile_read read) {
+    return with_word(size, [read](auto word) {
+        using Word = decltype(word);
+        return read == READ_STRAIGHT ? tiled_kernel<Copy<Word>, READ_STRAIGHT, Typed<Word>>()
+                                     : tiled_kernel<Copy<Word>, READ_EXCHANGED, Typed<Word>>();
+    });
 }

@@ -1,5 +1,6 @@
 /* The pointwise implementations: "packed" where the layout lets a thread move 16 bytes at once,
- * "tiled" where it does so with an input transposed, and "strided" for every call. */
+ * "tiled" where it does so with an input transposed, "boxed" for copies of any sizes and alignment,
+ * and "strided" for every call. */
 #include "launch.h"
 #include "plugin.h"
 
@@ -7,7 +8,7 @@
 #include <stdio.h>
 
 /* Each with its priority. Packed and tiled never both accept a call. */
-enum way { STRIDED = 10, TILED = 50, PACKED = 60 };
+enum way { STRIDED = 10, BOXED = 40, TILED = 50, PACKED = 60 };
 
 struct variant {
     enum way way;
@@ -28,7 +29,9 @@ static const char *prepare(const opdock_job *job, struct launch *launch) {
     opdock_plan_pointwise(&launch->plan, job, variant->op);
     struct kernels kernels = variant->choose(&launch->plan);
     if (variant->way == TILED)
-        return launch_plan_tiled(launch, &kernels);
+        return launch_plan_tiled(launch, job, &kernels);
+    if (variant->way == BOXED)
+        return launch_plan_boxed(launch, job);
     if (variant->way == PACKED)
         return launch_plan_packed(launch, &kernels);
     launch_plan_strided(launch, &kernels);
@@ -44,6 +47,8 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
 static opdock_status run(const opdock_job *job) {
     struct launch launch;
     prepare(job, &launch);
+    if (way_of(job) == BOXED)
+        return launch_run_boxed(&launch, job);
     return way_of(job) == TILED ? launch_run_tiled(&launch, job) : launch_run(&launch, job);
 }
 
@@ -51,28 +56,39 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     struct launch launch;
     prepare(job, &launch);
     int64_t width = launch.loop.axes[0].length;
-    if (way_of(job) == TILED) {
+    if (way_of(job) == TILED)
+        launch_describe_tiled(&launch, job, text, capacity);
+    else if (way_of(job) == BOXED)
+        launch_describe_boxed(&launch, job, text, capacity);
+    else
         snprintf(text, capacity,
-                 "%" PRId64 " x %" PRId64 " elements; a square of %d x %d to a thread",
-                 launch.loop.count / width, width, launch.kernel.pack, launch.kernel.pack);
-        return;
-    }
-    snprintf(text, capacity,
-             "%" PRId64 " x %" PRId64 " elements; %d packs of %d to a thread, in teams of %d; "
-             "%d-bit indices",
-             launch.loop.count / width, width, launch.kernel.packs, launch.kernel.pack,
-             1 << launch.team_log2, launch.far ? 64 : 32);
+                 "%" PRId64 " x %" PRId64 " elements; %d packs of %d to a thread, in teams of %d; "
+                 "%d-bit indices",
+                 launch.loop.count / width, width, launch.kernel.packs, launch.kernel.pack,
+                 1 << launch.team_log2, launch.far ? 64 : 32);
+}
+
+static size_t draw(const opdock_job *job, char *svg, size_t capacity) {
+    struct launch launch;
+    prepare(job, &launch);
+    if (way_of(job) == TILED)
+        return launch_draw_tiled(&launch, job, svg, capacity);
+    return way_of(job) == BOXED ? launch_draw_boxed(&launch, job, svg, capacity) : 0;
+}
+
+static const char *available(const opdock_job *job) {
+    return way_of(job) == TILED ? tiled_available(job) : kernels_available(job);
 }
 
 #define IMPL(impl_name, way, op_name, op_code, family)                                             \
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = (impl_name), .op = (op_name), .kind = "cuda",         \
-        .data = &(const struct variant){way, op_code, family##_kernels},                           \
-        .available = kernels_available, .priority = priority, .accepts = accepts, .run = run,      \
-        .describe = describe                                                                       \
+        .data = &(const struct variant){way, op_code, family##_kernels}, .available = available,   \
+        .priority = priority, .accepts = accepts, .run = run, .describe = describe, .draw = draw   \
     }
 #define IMPLS(...)                                                                                 \
     IMPL("packed", PACKED, __VA_ARGS__), IMPL("tiled", TILED, __VA_ARGS__),                        \
         IMPL("strided", STRIDED, __VA_ARGS__),
 
-const opdock_impl *const pointwise_impls[] = {OPDOCK_POINTWISE_OPS(IMPLS) NULL};
+const opdock_impl *const pointwise_impls[] = {
+    OPDOCK_POINTWISE_OPS(IMPLS) IMPL("boxed", BOXED, "copy", OPDOCK_COPY, copy), NULL};

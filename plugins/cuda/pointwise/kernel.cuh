@@ -11,12 +11,21 @@
 #include <algorithm>
 #include <utility>
 
-DEVICE uint32_t quotient(uint32_t index, const near_axis &axis) {
-    return (__umulhi(index, axis.multiplier) + index) >> axis.shift;
+/* Returns the remainder, and leaves the quotient in `index`. */
+DEVICE uint32_t take_digit(uint32_t &index, const divisor &by) {
+    const uint32_t whole = index;
+    index = (__umulhi(whole, by.multiplier) + whole) >> by.shift;
+    return whole - index * by.length;
 }
 
-DEVICE uint64_t quotient(uint64_t index, const opdock_axis &axis) {
-    return index / axis.length;
+DEVICE uint32_t take_digit(uint32_t &index, const near_axis &axis) {
+    return take_digit(index, axis.by);
+}
+
+DEVICE uint64_t take_digit(uint64_t &index, const opdock_axis &axis) {
+    const uint64_t whole = index;
+    index = whole / axis.length;
+    return whole - index * axis.length;
 }
 
 /* Signed, so that a 32-bit index and stride make one widening multiply-add. */
@@ -33,16 +42,12 @@ template <int OPERANDS, class Index, class Work>
 DEVICE Index find_row(char *(&at)[OPERANDS], Index team, const Work &all) {
     if (all.work.ndim == 1)
         return team;
-    Index rest = quotient(team, all.axes[0]);
-    Index span = team - rest * all.axes[0].length;
+    const Index span = take_digit(team, all.axes[0]);
     int axis = 1;
 #pragma unroll 1
-    for (; axis < all.work.ndim - 1; axis++) {
-        Index outer = quotient(rest, all.axes[axis]);
-        step_along(at, static_cast<Index>(rest - outer * all.axes[axis].length), all.axes[axis]);
-        rest = outer;
-    }
-    step_along(at, rest, all.axes[axis]);
+    for (; axis < all.work.ndim - 1; axis++)
+        step_along(at, take_digit(team, all.axes[axis]), all.axes[axis]);
+    step_along(at, team, all.axes[axis]);
     return span;
 }
 

@@ -7,7 +7,7 @@ static const int64_t near_limit = INT32_MAX - 4 * MAX_BLOCK;
 
 bool has_far_strides(const struct launch *launch) {
     const opdock_loop *loop = &launch->loop;
-    bool far = loop->ndim > NEAR_AXES;
+    bool far = false;
     for (int32_t axis = 0; axis < loop->ndim; axis++)
         for (int i = 0; i < launch->plan.operands; i++)
             far |= loop->axes[axis].stride[i] != (int32_t)loop->axes[axis].stride[i];
@@ -27,8 +27,8 @@ static void divide(struct launch *launch, struct kernel kernel) {
     launch->threads = launch->spans << launch->team_log2;
     for (int32_t axis = 1; axis < loop->ndim; axis++)
         launch->threads *= loop->axes[axis].length;
-    launch->far =
-        has_far_strides(launch) || launch->threads > near_limit || launch->row_packs > near_limit;
+    launch->far = loop->ndim > NEAR_AXES || has_far_strides(launch) ||
+                  launch->threads > near_limit || launch->row_packs > near_limit;
 }
 
 const char *launch_plan_packed(struct launch *launch, const struct kernels *kernels) {
@@ -105,16 +105,12 @@ static size_t ballast(const struct launch *launch, const opdock_job *job, int64_
     return (size_t)(share < 0 ? 0 : share < MOST ? share : MOST);
 }
 
-opdock_status launch_start(const struct launch *launch, const opdock_job *job, struct work *work,
-                           int64_t blocks, int64_t block) {
-    const struct grid grid = {blocks, block, (int64_t)ballast(launch, job, blocks, block)};
-    return start_kernel(job, launch->kernel.function, work, grid);
-}
-
+/* `work` is the first member of the kernel's argument. */
 static opdock_status start(const struct launch *launch, const opdock_job *job, struct work *work) {
     int64_t block = job->flags[FLAG_BLOCK_WARPS] << WARP_LOG2;
     int64_t blocks = (launch->threads + work->tail + block - 1) / block;
-    return launch_start(launch, job, work, blocks, block);
+    const struct grid grid = {blocks, block, (int64_t)ballast(launch, job, blocks, block)};
+    return start_kernel(job, launch->kernel.function, work, grid);
 }
 
 static opdock_status run_far(const struct launch *launch, const opdock_job *job) {
@@ -141,7 +137,7 @@ opdock_status launch_run(const struct launch *launch, const opdock_job *job) {
                 (int32_t)loop->axes[axis].stride[i] * (axis ? 1 : launch->kernel.pack);
         if (axis == loop->ndim - 1) /* the outermost index is never divided */
             break;
-        set_divisor(near, (uint64_t)(axis ? loop->axes[axis].length : launch->spans));
+        near->by = divisor_of(axis ? loop->axes[axis].length : launch->spans);
     }
     return start(launch, job, &all.work);
 }

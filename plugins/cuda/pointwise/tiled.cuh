@@ -1,135 +1,174 @@
 /* The kernel for calls with a transposed input.
  *
- * Each thread takes a square of SIDE x SIDE elements. It loads a straight operand's square by rows
- * and a transposed one's by columns, a pack at a time, and turns the latter in its registers. A
- * warp's squares lie side by side both ways, so that either kind of load uses whole sectors.
- * Nothing passes through shared memory. */
+ * A block takes a tile, whose columns and rows may each be several axes of the tensors. A thread
+ * loads a few packs of each input: along the columns if it is straight, and along the rows if it is
+ * crossed. A crossed input then passes through shared memory into the straight layout, by a plan
+ * that the build made (tile_plans.h). The plan's moves among registers are compiled in; the tile's
+ * shape and swizzle come with the call. */
 #pragma once
 
 #include "kernel.cuh"
+#include "moves.cuh"
 
-template <class In, int SIDE> struct Square;
+/* Where each operand has a thread's packs, in one of the two layouts. */
+template <int OPERANDS, int PACKS> struct Spots {
+    char *at[PACKS][OPERANDS];
+    bool inside[PACKS];
 
-template <class T, int SIDE> struct Square<Lone<T>, SIDE> {
-    typename Lone<T>::template Loaded<SIDE, 1> lone;
+    DEVICE void find(int pack, const tiled_work &all, char *const *corner, const uint32_t *first,
+                     uint32_t place) {
+        uint32_t index[] = {first[COLUMNS] + (place & 0xffff), first[ROWS] + (place >> 16)};
+        inside[pack] = index[COLUMNS] < all.lengths[COLUMNS] && index[ROWS] < all.lengths[ROWS];
+#pragma unroll
+        for (int i = 0; i < OPERANDS; i++)
+            at[pack][i] = corner[i];
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+            const near_axis *axes = all.sides[side];
+#pragma unroll
+            for (int axis = 0; axis < SIDE_AXES; axis++) {
+                step_along(at[pack], take_digit(index[side], axes[axis]), axes[axis]);
+                if (axis + 1 == all.side_axes[side])
+                    break;
+            }
+        }
+    }
 
-    DEVICE Square(const tiled_work &all, int operand, char *at)
-        : lone(all.work, operand, {at, 0, 1}) {}
-    DEVICE void turn() {}
-    DEVICE auto row(int) const {
+    /* Packs that lie side by side do so within the first axis of side `across`. */
+    template <bool SIDE_BY_SIDE>
+    DEVICE void find_all(const tiled_work &all, char *const *corner, const uint32_t *first,
+                         uint32_t place, uint32_t step, int across) {
+        find(0, all, corner, first, place);
+#pragma unroll
+        for (int pack = 1; pack < PACKS; pack++) {
+            if constexpr (SIDE_BY_SIDE) {
+                inside[pack] = inside[0];
+#pragma unroll
+                for (int i = 0; i < OPERANDS; i++)
+                    at[pack][i] = at[0][i] + int64_t{all.sides[across][0].stride[i]} * pack;
+            } else {
+                find(pack, all, corner, first, place + pack * step);
+            }
+        }
+    }
+};
+
+/* What a thread has of one input. */
+template <class In, int PACK, int PACKS, int READ> struct Share;
+
+template <class T, int PACK, int PACKS, int READ> struct Share<Lone<T>, PACK, PACKS, READ> {
+    typename Lone<T>::template Loaded<PACK, 1> lone;
+
+    template <class Spots>
+    DEVICE Share(const tiled_work &all, int operand, bool, const Spots &, const Spots &straight)
+        : lone(all.work, operand, {straight.at[0][operand], !straight.inside[0], 1}) {}
+    DEVICE void write(const tiled_work &, char *) {}
+    DEVICE void read(const tiled_work &, char *) {}
+    DEVICE auto values(int) const {
         return lone.values();
     }
 };
 
-template <class T, int SIDE> struct Square<Typed<T>, SIDE> {
-    using Row = Registers<SIDE * sizeof(T)>;
-    static constexpr int WORDS = sizeof(Row) / 4;
-    using Word = std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>; /* of an element below 4 */
-    typename Lone<T>::template Loaded<SIDE, 1> lone;
-    Row rows[SIDE];
-    bool repeats, crossed;
+template <class T, int PACK, int PACKS, int READ> struct Share<Typed<T>, PACK, PACKS, READ> {
+    using Plan = Moves<sizeof(T), PACK, READ>;
+    int operand;
+    bool crossed, repeats;
+    typename Lone<T>::template Loaded<PACK, 1> lone;
+    Held<sizeof(T), PACK *PACKS> held = {};
 
-    DEVICE Square(const tiled_work &all, int operand, char *at)
-        : lone(all.work, operand,
-               {at, all.axes[0].stride[operand] | all.axes[1].stride[operand], 1}),
-          rows{}, repeats(!all.axes[0].stride[operand] && !all.axes[1].stride[operand]),
-          crossed(all.crossed >> operand & 1) {
-        const int64_t step = crossed ? all.axes[0].stride[operand] : all.axes[1].stride[operand];
+    template <class Spots>
+    DEVICE Share(const tiled_work &all, int operand, bool only, const Spots &across,
+                 const Spots &straight)
+        : operand(operand), crossed(only || (all.crossed >> operand & 1)),
+          repeats(!crossed && !all.sides[COLUMNS][0].stride[operand]),
+          lone(all.work, operand, {straight.at[0][operand], !repeats || !straight.inside[0], 1}) {
 #pragma unroll
-        for (int r = 0; r < SIDE; r++)
-            if (!repeats)
-                rows[r].load(at + r * step);
+        for (int pack = 0; pack < PACKS; pack++)
+            if (!repeats && (crossed ? across.inside[pack] : straight.inside[pack]))
+                held.template load<PACK>(pack, crossed ? across.at[pack][operand]
+                                                       : straight.at[pack][operand]);
     }
 
-    DEVICE uint32_t turned_word(int r, int w) const {
-        if constexpr (sizeof(T) >= 4) {
-            constexpr int EACH = sizeof(T) / 4;
-            return rows[w / EACH].words.at[r * EACH + w % EACH];
-        } else {
-            constexpr int EACH = 4 / sizeof(T);
-            uint32_t word = 0;
-#pragma unroll
-            for (int i = 0; i < EACH; i++)
-                word |= uint32_t{rows[w * EACH + i].template element<Word>(r)} << (32 / EACH * i);
-            return word;
-        }
+    DEVICE void write(const tiled_work &all, char *shared) {
+        if (crossed)
+            held.template write<Plan>(shared + all.stages[operand - 1], all.offsets[operand - 1]);
     }
 
-    DEVICE void turn() {
-        if (!crossed && !repeats)
-            return;
-        Row turned[SIDE];
+    DEVICE void read(const tiled_work &all, char *shared) {
+        if (crossed)
+            held.template read<Plan>(shared + all.stages[operand - 1], all.offsets[operand - 1]);
 #pragma unroll
-        for (int r = 0; r < SIDE; r++)
-#pragma unroll
-            for (int w = 0; w < WORDS; w++)
-                turned[r].words.at[w] = repeats ? lone.spread_word(w) : turned_word(r, w);
-#pragma unroll
-        for (int r = 0; r < SIDE; r++)
-            rows[r] = turned[r];
+        for (int w = 0; w < held.WORDS; w++)
+            if (repeats)
+                held.words[w] = lone.spread_word(w);
     }
 
-    DEVICE auto row(int r) const {
-        Pack<decltype(value_of(T())), SIDE> all;
+    DEVICE auto values(int pack) const {
+        const auto registers = held.template vector<PACK>(pack);
+        Pack<decltype(value_of(T())), PACK> all;
 #pragma unroll
-        for (int i = 0; i < SIDE; i++)
-            all.at[i] = value_of(rows[r].template element<T>(i));
+        for (int i = 0; i < PACK; i++)
+            all.at[i] = value_of(registers.template element<T>(i));
         return all;
     }
 };
 
-template <class Op, int SIDE, class... Squares>
-DEVICE void finish_square(const tiled_work &all, char *out, Squares... inputs) {
-    (inputs.turn(), ...);
+template <class Op, int PACK, int PACKS, class Spots, class... Shares>
+DEVICE void finish_tile(const tiled_work &all, const Spots &out, Shares... inputs) {
+    extern __shared__ uint4 stages[];
+    char *shared = reinterpret_cast<char *>(stages);
+    (inputs.write(all, shared), ...);
+    __syncthreads();
+    (inputs.read(all, shared), ...);
 #pragma unroll
-    for (int r = 0; r < SIDE; r++)
-        *reinterpret_cast<Pack<typename Op::Out, SIDE> *>(
-            out + int64_t{all.axes[1].stride[0]} * r) = Op::apply(all.work, inputs.row(r)...);
+    for (int pack = 0; pack < PACKS; pack++)
+        if (out.inside[pack])
+            *reinterpret_cast<Pack<typename Op::Out, PACK> *>(out.at[pack][0]) =
+                Op::apply(all.work, inputs.values(pack)...);
 }
 
-template <class Op, int SIDE, class... In, size_t... I>
-DEVICE void compute_square(const tiled_work &all, char *const *at, std::index_sequence<I...>) {
-    finish_square<Op, SIDE>(all, at[0], Square<In, SIDE>(all, I + 1, at[I + 1])...);
-}
-
-template <class Op, int SIDE, class... In>
-__global__ void __launch_bounds__(MAX_TILE_BLOCK) tiled(const __grid_constant__ tiled_work all) {
+template <class Op, int PACK, int READ, class... In, size_t... I>
+DEVICE void run_tile(const tiled_work &all, std::index_sequence<I...>) {
     constexpr int OPERANDS = 1 + sizeof...(In);
-    char *at[OPERANDS];
+    constexpr int PACKS = PACK < MOST_TILE_PACKS ? PACK : MOST_TILE_PACKS;
+    char *corner[OPERANDS];
 #pragma unroll
     for (int i = 0; i < OPERANDS; i++)
-        at[i] = all.work.at[i];
-    await_previous_kernel();
-
-    uint32_t rest = blockIdx.x;
-    uint32_t lane = threadIdx.x % warpSize;
-    uint32_t warp = threadIdx.x / warpSize;
-#pragma unroll
-    for (int axis = 0; axis < 2; axis++) {
-        const uint32_t outer = quotient(rest, all.axes[axis]);
-        const uint32_t tile = rest - outer * all.axes[axis].length;
-        const uint32_t lanes_log2 = all.lanes_log2[axis];
-        const uint32_t warps_log2 = all.warps_log2[axis];
-        const uint32_t square =
-            ((tile << warps_log2 | (warp & ((1U << warps_log2) - 1))) << lanes_log2) |
-            (lane & ((1U << lanes_log2) - 1));
-        if (square >= all.squares[axis])
-            return;
-        step_along(at, square * SIDE, all.axes[axis]);
-        rest = outer;
-        lane >>= lanes_log2;
-        warp >>= warps_log2;
+        corner[i] = all.work.at[i];
+    uint32_t tile = blockIdx.x;
+    uint32_t first[2];
+    if (all.x_order) {
+        first[COLUMNS] = take_digit(tile, all.tiles[COLUMNS]) << all.sides_log2[COLUMNS];
+        first[ROWS] = take_digit(tile, all.tiles[ROWS]) << all.sides_log2[ROWS];
+    } else {
+        first[ROWS] = take_digit(tile, all.tiles[ROWS]) << all.sides_log2[ROWS];
+        first[COLUMNS] = take_digit(tile, all.tiles[COLUMNS]) << all.sides_log2[COLUMNS];
     }
 #pragma unroll 1
-    for (int axis = 2; axis < all.work.ndim; axis++) {
-        const uint32_t outer = quotient(rest, all.axes[axis]);
-        step_along(at, rest - outer * all.axes[axis].length, all.axes[axis]);
-        rest = outer;
-    }
-    compute_square<Op, SIDE, In...>(all, at, std::index_sequence_for<In...>());
+    for (int axis = 0; axis < all.work.ndim; axis++)
+        step_along(corner, take_digit(tile, all.others[axis]), all.others[axis]);
+
+    const tile_places &places = all.places;
+    Spots<OPERANDS, PACKS> across;
+    Spots<OPERANDS, PACKS> straight;
+    across.template find_all<READ == READ_WIDE>(
+        all, corner, first, combined(places.source, threadIdx.x), places.source_step, COLUMNS);
+    straight.template find_all<READ == READ_WIDE>(all, corner, first,
+                                                  combined(places.destination, threadIdx.x),
+                                                  places.destination_step, ROWS);
+    await_previous_kernel();
+    finish_tile<Op, PACK, PACKS>(
+        all, straight,
+        Share<In, PACK, PACKS, READ>(all, I + 1, sizeof...(In) == 1, across, straight)...);
 }
 
-template <class Op, class... In> kernel tiled_kernel() {
-    constexpr int SIDE = std::max({sizeof(typename Op::Out), In::width...}) <= 2 ? 8 : 4;
-    return {reinterpret_cast<const void *>(&tiled<Op, SIDE, In...>), SIDE, SIDE};
+template <class Op, int PACK, int READ, class... In>
+__global__ void __launch_bounds__(1 << TILE_THREAD_BITS)
+    tiled(const __grid_constant__ tiled_work all) {
+    run_tile<Op, PACK, READ, In...>(all, std::index_sequence_for<In...>());
+}
+
+template <class Op, int READ, class... In> kernel tiled_kernel() {
+    constexpr int PACK = 16 / std::max({sizeof(typename Op::Out), In::width...});
+    return {reinterpret_cast<const void *>(&tiled<Op, PACK, READ, In...>), PACK, 0};
 }

@@ -2,13 +2,16 @@
 #ifndef OPDOCK_CUDA_WORK_H
 #define OPDOCK_CUDA_WORK_H
 
+#include "tile_plans.h"
+
+#include <opdock/sdk/box.h>
 #include <opdock/sdk/pointwise.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-enum { MAX_BLOCK = 512, MAX_TILE_BLOCK = 256, NEAR_AXES = 5 };
+enum { MAX_BLOCK = 512, NEAR_AXES = 5, SIDE_AXES = 3, BOX_DIGITS = 16 };
 
 /* The innermost axis is a row of packs, cut into spans. A team of 2^team_log2 threads takes a span.
  * Operand 0 is the output. */
@@ -23,8 +26,12 @@ struct work {
 };
 
 /* index / length is (umulhi(index, multiplier) + index) >> shift, for an index below 2^31. */
-struct near_axis {
+struct divisor {
     uint32_t length, multiplier, shift;
+};
+
+struct near_axis {
+    struct divisor by;
     int32_t stride[OPDOCK_LOOP_OPERANDS];
 };
 
@@ -41,14 +48,56 @@ struct far_work {
     opdock_axis axes[OPDOCK_MAX_RANK];
 };
 
-/* Axes 0 and 1 are those of a tile. Each has its count of tiles as its length, and strides from
- * element to element. */
+/* `work.ndim` counts the other axes. Arrays of three have the inputs. */
 struct tiled_work {
     struct work work;
-    uint32_t squares[2];                  /* along each of the two */
-    uint8_t lanes_log2[2], warps_log2[2]; /* of a block, along each */
-    uint8_t crossed;                      /* bit i: operand i is adjacent along axis 1 */
-    struct near_axis axes[NEAR_AXES];
+    uint32_t crossed; /* bit i: operand i is adjacent along the rows */
+    uint32_t x_order;
+    uint32_t lengths[2], sides_log2[2], side_axes[2];
+    struct divisor tiles[2];
+    struct tile_places places;
+    uint32_t stages[OPDOCK_LOOP_OPERANDS - 1]; /* where in shared memory */
+    struct tile_offsets offsets[OPDOCK_LOOP_OPERANDS - 1];
+    struct near_axis sides[2][SIDE_AXES], others[NEAR_AXES];
+};
+
+/* An axis within a box. index / length is umulhi(index, multiplier), as both are below 2^16. */
+struct box_digit {
+    uint32_t length, multiplier;
+    int32_t stage_stride;
+    int64_t stride; /* in memory; or for the turn, in the output's stage */
+};
+
+/* An index is taken apart by the digits in order. The last takes what is left. */
+struct box_walk {
+    uint32_t count, digits;
+    struct box_digit digit[BOX_DIGITS];
+};
+
+/* It is walked a vector at a time: those of a run, and then the runs. */
+struct box_side {
+    struct box_walk walk;
+    uint32_t vectors, multiplier; /* index / vectors is umulhi(2 * index, multiplier) */
+    int32_t run_bytes, lead, origin;
+};
+
+struct box_axis {
+    struct divisor boxes;
+    int32_t step;
+    int64_t last; /* where the last box starts */
+    int64_t stride[OPDOCK_BOX_SIDES];
+};
+
+/* See opdock/sdk/box.h. */
+struct box_work {
+    struct work work;
+    uint32_t boxes, hint;
+    int32_t seam, seam_axis, step_bytes;
+    uint32_t full_items, batch, short_batch;
+    int32_t batch_offsets[OPDOCK_BOX_BATCH][OPDOCK_BOX_SIDES];
+    struct box_side sides[OPDOCK_BOX_SIDES];
+    struct box_walk turn;
+    struct box_axis axes[OPDOCK_BOX_AXES];
 };
 
 struct kernel {
@@ -59,13 +108,18 @@ struct kernel {
 
 struct kernels {
     struct kernel packed;  /* 16 bytes at a time; takes a near_work */
-    struct kernel tiled;   /* a square at a time; takes a tiled_work */
+    struct kernel tiled;   /* through shared memory; takes a tiled_work */
     struct kernel strided; /* an element at a time; takes a near_work */
     struct kernel far;     /* the same with 64-bit indices and any rank; takes a far_work */
 };
 
 typedef struct kernels kernel_chooser(const opdock_pointwise *plan);
-kernel_chooser compare_kernels, lerp_kernels, copy_kernels;
+kernel_chooser compare_kernels, lerp_kernels, copy_kernels, cast_kernels;
+/* For a copy that keeps the bits, the tiled kernel with another read. */
+struct kernel tiled_copy_kernel(int size, enum tile_read read);
+/* For a copy of elements of this size, which if the bits are kept may be wider than the plan's. It
+ * takes a box_work, and its `packs` is the most elements of a batch. */
+struct kernel boxed_kernel(const opdock_pointwise *plan, int32_t size);
 
 #ifdef __cplusplus
 }

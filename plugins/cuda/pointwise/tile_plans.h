@@ -1,0 +1,55 @@
+/* The conversions that the tiled kernel has. The build plans each (emit_plans.c), and writes what a
+ * kernel or a call needs of them to planned.h. */
+#ifndef OPDOCK_CUDA_TILE_PLANS_H
+#define OPDOCK_CUDA_TILE_PLANS_H
+
+#include <opdock/sdk/layout.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A tile's axes are the output's columns, which are adjacent in it, and its rows, which are
+ * adjacent in a transposed input. */
+enum { COLUMNS, ROWS };
+enum { TILE_THREAD_BITS = 9, TILE_REGISTER_BITS = 6, MOST_TILE_PACKS = 4 };
+
+/* With READ_WIDE a thread's packs lie side by side, so the two layouts have a vector's worth of
+ * digits in common. In the others they lie a subgroup's width apart, as in a plain transpose, and
+ * the read is either made wide by exchanges or left straight. */
+enum tile_read { READ_WIDE, READ_EXCHANGED, READ_STRAIGHT };
+
+struct tile_kind {
+    int size, pack; /* of an element, and elements in a pack */
+    enum tile_read read;
+    int columns_log2;
+    int warps_log2;
+};
+
+/* What each bit of a thread's number adds to its place: column | row << 16. */
+struct tile_places {
+    uint32_t source[TILE_THREAD_BITS], destination[TILE_THREAD_BITS];
+    uint32_t source_step, destination_step; /* from pack to pack */
+};
+
+/* What each bit of a thread's or of a vector's number XORs into its offset in shared memory. */
+struct tile_offsets {
+    uint32_t thread[TILE_THREAD_BITS]; /* write | read << 16 */
+    uint32_t write[TILE_REGISTER_BITS], read[TILE_REGISTER_BITS];
+};
+
+struct tile_plan {
+    struct tile_kind kind;
+    int rows_log2, shared_bytes;
+    struct tile_places places;
+    struct tile_offsets offsets;
+};
+
+/* ---- tile_request.c ---- */
+
+opdock_conversion_request tile_request(const opdock_simt *device, struct tile_kind kind);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -55,22 +55,21 @@ static const opdock_flag lane_elements = {
 static const opdock_flag box_bytes = {.size = sizeof box_bytes,
                                       .name = "box_bytes",
                                       .help = "how much of a large copy a block of boxed takes",
-                                      .preset = 16 << 10,
+                                      .preset = 22 << 10,
                                       .min = 1 << 10,
                                       .max = 48 << 10};
-#define X(n, v)                                                                                    \
-    &(const opdock_flag) {                                                                         \
-        .size = sizeof(opdock_flag), .name = n, .help = "x", .preset = v, .max = 1 << 30           \
-    }
-static const opdock_flag *const xs[] = {X("warps", 8),    X("rounds", 1), X("halo", 6),
-                                        X("order", 0),    X("skew", 8),   X("hint", 0),
-                                        X("sector", 32),  X("shape", 0),  X("torder", 0),
-                                        X("resident", 0), X("read", 0),   X("twarps", 3)};
+static const char *const reads[] = {"wide", "exchanged", "straight", NULL};
+static const opdock_flag tile_read = {
+    .size = sizeof tile_read,
+    .type = OPDOCK_FLAG_ENUM,
+    .name = "tile_read",
+    .help = "how a tiled copy with no cast reads shared memory; the last two are for comparison",
+    .choices = reads};
+static const opdock_flag xw = {.size = sizeof xw, .name = "xw", .help = "x", .preset = 16, .max = 1 << 20};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
-    static const opdock_flag *flags[32];
-    const opdock_flag *const f[] = {[FLAG_BLOCK_WARPS] = &block_warps,
+    static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps,
                                     [FLAG_OVERLAP_LAUNCH] = &overlap_launch,
                                     [FLAG_BYTES_IN_FLIGHT] = &bytes_in_flight,
                                     [FLAG_TEAM_WARPS] = &team_warps,
@@ -79,19 +78,8 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                     [FLAG_SORT_WAVES] = &sort_waves,
                                     [FLAG_LANE_ELEMENTS] = &lane_elements,
                                     [FLAG_BOX_BYTES] = &box_bytes,
-                                    xs[0],
-                                    xs[1],
-                                    xs[2],
-                                    xs[3],
-                                    xs[4],
-                                    xs[5],
-                                    xs[6],
-                                    xs[7],
-                                    xs[8],
-                                    xs[9],
-                                    xs[10],
-                                    xs[11],
-                                    NULL};
+                                    [FLAG_TILE_READ] = &tile_read, &xw,
+NULL};
     static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls, NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
@@ -100,8 +88,6 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                        .drivers = drivers,
                                        .impls = impls.all,
                                        .flags = flags};
-    for (int i = 0; f[i]; i++)
-        flags[i] = f[i];
     *plugin = &self;
     return opdock_join_impls(host, &impls, families);
 }

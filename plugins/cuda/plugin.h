@@ -21,16 +21,6 @@ enum {
     FLAG_SORT_WAVES,
     FLAG_LANE_ELEMENTS,
     FLAG_BOX_BYTES,
-    FLAG_X0,
-    FLAG_X1,
-    FLAG_X2,
-    FLAG_X3,
-    FLAG_X4,
-    FLAG_X5,
-    FLAG_X6,
-    FLAG_X7,
-    FLAG_X8,
-    FLAG_X9,
     FLAG_TILE_READ,
     FLAG_XW
 };

@@ -1,7 +1,12 @@
 /* Cuts a copy into boxes. */
 #include "box_parts.h"
 
-enum { OUT = OPDOCK_BOX_OUT, SOURCE = OPDOCK_BOX_SOURCE };
+#include <math.h>
+
+/* What things cost beyond a copy's own bytes, in bytes staged. Fitted to random permutes on an
+ * H100, where half or twice any of them changes little. */
+enum { BOX_COST = 6144, SOURCE_RUN_COST = 32, OUT_RUN_COST = 64, EDGES_COST = 192 };
+enum { MOST_ELEMENTS = 1 << 15, BOXES_WORTH_A_TRY = 256 };
 
 /* A bit is set unless every start of a run has it clear. Axes before `first` lie within the run. */
 static uint64_t starts_from(opdock_box *box, const opdock_box_request *request, int side,
@@ -12,57 +17,6 @@ static uint64_t starts_from(opdock_box *box, const opdock_box_request *request, 
     return starts;
 }
 
-static int64_t alignment_of(uint64_t starts, int64_t most) {
-    return (int64_t)1 << __builtin_ctzll(starts | (uint64_t)most);
-}
-
-int32_t opdock_widen_elements(opdock_loop *loop, const opdock_box_request *request) {
-    opdock_axis *axes = loop->axes;
-    const int32_t size = request->element_bytes[OUT];
-    if (axes[0].stride[OUT] != size || axes[0].stride[SOURCE] != size)
-        return size;
-    uint64_t starts =
-        request->address[OUT] | request->address[SOURCE] | (uint64_t)(axes[0].length * size);
-    for (int32_t axis = 1; axis < loop->ndim; axis++)
-        starts |= (uint64_t)(axes[axis].stride[OUT] | axes[axis].stride[SOURCE]);
-    const int64_t wide = alignment_of(starts, request->device.vector_bytes);
-    loop->count /= wide / size;
-    axes[0] = (opdock_axis){axes[0].length / (wide / size), {wide, wide}};
-    if (axes[0].length == 1 && loop->ndim > 1 && axes[1].stride[OUT] == wide) {
-        loop->ndim--;
-        for (int32_t axis = 0; axis < loop->ndim; axis++)
-            axes[axis] = axes[axis + 1];
-    }
-    return (int32_t)wide;
-}
-
-const char *opdock_box_refusal(const opdock_loop *loop, const opdock_box_request *request) {
-    bool close = false;
-    for (int32_t axis = 0; axis < loop->ndim; axis++) {
-        const int64_t stride = size_of_stride(loop->axes[axis].stride[SOURCE]);
-        close |= stride && stride <= request->device.vector_bytes;
-    }
-    if (loop->ndim > OPDOCK_BOX_AXES)
-        return "it has too many axes";
-    if (loop->axes[0].stride[OUT] != request->element_bytes[OUT])
-        return "the output has no adjacent elements";
-    return close ? NULL : "the source has no elements within a vector of each other";
-}
-
-/* Axes that broadcast go last. */
-static void order_axes(opdock_box *box) {
-    uint8_t *order = box->sides[SOURCE].order;
-    for (int32_t axis = 0; axis < box->ndim; axis++) {
-        const uint64_t key = (uint64_t)size_of_stride(box->axes[axis].stride[SOURCE]) - 1;
-        int32_t at = axis;
-        for (;
-             at && (uint64_t)size_of_stride(axis_at(box, SOURCE, at - 1)->stride[SOURCE]) - 1 > key;
-             at--)
-            order[at] = order[at - 1];
-        order[at] = box->sides[OUT].order[axis] = (uint8_t)axis;
-    }
-}
-
 /* Where the side's runs end: the first of its axes that a box does not span, or else the last. */
 static int32_t cut_of(opdock_box *box, int side) {
     int32_t at = 0;
@@ -71,51 +25,30 @@ static int32_t cut_of(opdock_box *box, int side) {
     return at;
 }
 
-static int64_t reach_of(opdock_box *box, const opdock_box_request *request, int side) {
-    int64_t bytes = request->element_bytes[side];
-    for (int32_t at = cut_of(box, side); at >= 0; at--)
-        bytes *= axis_at(box, side, at)->extent;
-    return side == OUT ? bytes * 8 : bytes * request->x_skew;
-}
-
 static void set_extent(opdock_box *box, opdock_box_axis *axis, int64_t extent) {
     box->elements = box->elements / axis->extent * (int32_t)extent;
     axis->extent = axis->step = (int32_t)extent;
 }
 
-/* Gives the side's cut all the room that is left, in equal parts that keep aligned runs aligned. */
-static void fill_cut(opdock_box *box, const opdock_box_request *request, int side, int32_t room) {
-    const int32_t at = cut_of(box, side);
-    opdock_box_axis *axis = axis_at(box, side, at);
-    const int64_t most = room / (box->elements / axis->extent);
-    if (!most)
+/* Lengthens the side's runs until the box has `room` elements. The last axis that this takes is cut
+ * into equal parts that keep aligned runs aligned. */
+static void spread(opdock_box *box, const opdock_box_request *request, int side, int32_t room) {
+    for (int32_t at = cut_of(box, side); at < box->ndim; at++) {
+        opdock_box_axis *axis = axis_at(box, side, at);
+        const int64_t most = room / (box->elements / axis->extent);
+        if (most >= axis->length) {
+            set_extent(box, axis, axis->length);
+            continue;
+        }
+        const int64_t aligned =
+            alignment_of(starts_from(box, request, side, at + 1), request->sector_bytes);
+        int64_t unit = aligned / alignment_of((uint64_t)axis->stride[side], aligned);
+        unit = unit <= most ? unit : 1;
+        const int64_t parts = most ? divide_up(axis->length, most / unit * unit) : axis->length;
+        const int64_t extent = divide_up(divide_up(axis->length, parts), unit) * unit;
+        set_extent(box, axis, extent > axis->extent ? extent : axis->extent);
         return;
-    const int64_t aligned =
-        alignment_of(starts_from(box, request, side, at + 1), request->sector_bytes);
-    int64_t unit = aligned / alignment_of((uint64_t)axis->stride[side], aligned);
-    unit = unit * 2 <= most ? unit : 1;
-    const int64_t parts = most >= axis->length ? 1 : divide_up(axis->length, most / unit * unit);
-    const int64_t extent = divide_up(divide_up(axis->length, parts), unit) * unit;
-    set_extent(box, axis, parts == 1 ? axis->length : extent);
-}
-
-/* Doubles the shorter run until the stages are full. A source with gaps takes more of its stage. */
-static void grow(opdock_box *box, const opdock_box_request *request) {
-    const int64_t pitch = size_of_stride(axis_at(box, SOURCE, 0)->stride[SOURCE]);
-    const int32_t room = 2 * request->stage_bytes / (request->element_bytes[OUT] + (int32_t)pitch);
-    int side = OUT;
-    for (;;) {
-        side = reach_of(box, request, SOURCE) < reach_of(box, request, OUT) ? SOURCE : OUT;
-        opdock_box_axis *axis = axis_at(box, side, cut_of(box, side));
-        const int64_t twice = 2 * (int64_t)axis->extent;
-        const int64_t extent = twice < axis->length ? twice : axis->length;
-        if (extent == axis->extent || box->elements / axis->extent * extent > room)
-            break;
-        set_extent(box, axis, extent);
     }
-    fill_cut(box, request, side, room);
-    fill_cut(box, request, !side, room);
-    fill_cut(box, request, side, room);
 }
 
 /* A run of the source may have gaps of less than a vector, and may overlap itself. */
@@ -156,75 +89,77 @@ static void place_seam(opdock_box *box, const opdock_box_request *request) {
     const int32_t run_axes = box->sides[OUT].run_axes;
     opdock_box_axis *axis = axis_at(box, OUT, run_axes ? run_axes - 1 : 0);
     const int64_t aligned = alignment_of(run_starts(box, request, OUT), request->sector_bytes);
-    box->seam = 1;
+    box->seam_axis = -1;
     if (!run_axes || axis->extent == axis->length || aligned == request->sector_bytes)
         return;
     const int64_t overlap =
         divide_up(request->sector_bytes - alignment_of(starts_from(box, request, OUT, run_axes - 1),
                                                        request->sector_bytes),
                   axis->stride[OUT]);
-    if (!request->x_halo || overlap * request->x_halo > axis->extent)
+    if (overlap * 3 > axis->extent || overlap * axis->stride[OUT] > EDGES_COST)
         return;
-    box->seam = request->sector_bytes;
+    box->seam_axis = run_axes - 1;
     const int64_t parts = divide_up(axis->length - overlap, axis->extent - overlap);
     set_extent(box, axis, divide_up(axis->length - overlap, parts) + overlap);
     axis->step = axis->extent - (int32_t)overlap;
 }
 
-static void order_grid(opdock_box *box, const opdock_box_request *request) {
-    uint32_t taken = 0;
-    int32_t count = 0;
-    int side = request->x_order & 1 ? OUT : SOURCE;
-    for (int32_t placed = 0; count < box->ndim; placed++) {
-        for (int32_t at = 0; at < box->ndim; at++) {
-            const uint8_t axis = box->sides[side].order[at];
-            if (taken >> axis & 1)
-                continue;
-            taken |= 1U << axis;
-            box->grid_order[count++] = axis;
-            if (box->axes[axis].boxes > 1)
-                break;
-        }
-        const int mode = request->x_order >> 1;
-        if (mode == 0 || (mode == 2 && placed < 2) || (mode == 3 && placed < 1))
-            side = !side;
-    }
-}
-
-static void cut(opdock_box *box, const opdock_loop *loop, const opdock_box_request *request) {
-    box->ndim = loop->ndim;
+/* Cuts boxes of `room` elements whose runs in the output have about `run`. */
+static void cut(opdock_box *box, const opdock_box_request *request, int32_t room, int32_t run) {
     box->elements = 1;
-    for (int32_t axis = 0; axis < loop->ndim; axis++)
-        box->axes[axis] = (opdock_box_axis){
-            .length = loop->axes[axis].length,
-            .stride = {loop->axes[axis].stride[OUT], loop->axes[axis].stride[SOURCE]},
-            .extent = 1,
-            .step = 1};
-    order_axes(box);
-    grow(box, request);
+    for (opdock_box_axis *axis = box->axes; axis < box->axes + box->ndim; axis++)
+        axis->extent = axis->step = 1;
+    spread(box, request, OUT, run);
+    spread(box, request, SOURCE, room);
+    spread(box, request, OUT, room);
     find_runs(box, request, OUT);
     place_seam(box, request);
-    for (int index = 0; index < OPDOCK_BOX_SIDES; index++) {
-        const int64_t vector = request->device.vector_bytes;
-        find_runs(box, request, index);
-        const int64_t late = vector - alignment_of(run_starts(box, request, index), vector);
-        box->sides[index].run_vectors =
-            (int32_t)divide_up(late + box->sides[index].run_bytes, vector);
-    }
+    find_runs(box, request, OUT);
+    find_runs(box, request, SOURCE);
+    box->has_edges = (run_starts(box, request, OUT) | (uint64_t)box->sides[OUT].run_bytes) &
+                     (uint64_t)(request->sector_bytes - 1);
     box->boxes = 1;
     for (opdock_box_axis *axis = box->axes; axis < box->axes + box->ndim; axis++) {
         axis->boxes = divide_up(axis->length - axis->extent, axis->step) + 1;
         box->boxes *= axis->boxes;
     }
-    order_grid(box, request);
 }
 
-/* Short runs take far more of a stage than their elements do. */
-void opdock_plan_box(opdock_box *box, const opdock_loop *loop, const opdock_box_request *request) {
-    opdock_box_request smaller = *request;
-    do {
-        cut(box, loop, &smaller);
-        opdock_box_stage(box, &smaller);
-        smaller.stage_bytes /= 2;
-    } while (box->shared_bytes > OPDOCK_BOX_MOST_SHARED(request->stage_bytes) && box->elements > 1);
+static double cost_of(const opdock_box *box, const opdock_box_request *request) {
+    const int64_t sharing_edges = box->seam_axis < 0 ? 1 : box->axes[box->seam_axis].boxes;
+    const int64_t out_run = OUT_RUN_COST + (box->has_edges ? EDGES_COST / sharing_edges : 0);
+    return (double)box->boxes *
+           (double)(BOX_COST + box->elements * request->element_bytes[OUT] +
+                    box->sides[SOURCE].runs * SOURCE_RUN_COST + box->sides[OUT].runs * out_run);
+}
+
+static int32_t about_root_of(int32_t value) {
+    int32_t root = 1 << (32 - __builtin_clz((unsigned)value)) / 2;
+    return (root + value / root + 1) / 2;
+}
+
+/* Tries the output's runs at lengths about that of a square box: the more, the larger the copy. A
+ * source with gaps takes more of its stage. */
+void opdock_box_cut(opdock_box *box, const opdock_box_request *request, int64_t count) {
+    static const int32_t sixteenths[] = {20, 32, 14, 25, 48, 17, 11, 40, 64, 128, 8, 4};
+    const int64_t pitch = size_of_stride(axis_at(box, SOURCE, 0)->stride[SOURCE]);
+    const int64_t widest = pitch > request->element_bytes[OUT] ? pitch : request->element_bytes[OUT];
+    const int32_t room = least(MOST_ELEMENTS, divide_up(request->stage_bytes, widest));
+    const int32_t side = about_root_of(room);
+    const int32_t tries =
+        least(count / room / BOXES_WORTH_A_TRY, sizeof sixteenths / sizeof *sixteenths);
+    int32_t best = sixteenths[0];
+    double cheapest = INFINITY;
+    for (int32_t i = 0; i < tries && tries > 1; i++) {
+        cut(box, request, room, least(side * sixteenths[i] / 16, room));
+        const double cost = cost_of(box, request);
+        best = cost < cheapest ? sixteenths[i] : best;
+        cheapest = cost < cheapest ? cost : cheapest;
+    }
+    cut(box, request, room, least(side * best / 16, room));
+    for (int index = 0; index < OPDOCK_BOX_SIDES; index++) {
+        const int64_t vector = request->device.vector_bytes;
+        const int64_t late = vector - alignment_of(run_starts(box, request, index), vector);
+        box->sides[index].run_vectors = (int32_t)divide_up(late + box->sides[index].run_bytes, vector);
+    }
 }

@@ -1,36 +1,95 @@
-/* Lays a box out in shared memory, and shares its turn among threads. */
+/* Lays a box out in shared memory, and shares its work among threads. */
 #include "box_parts.h"
 
-/* With fewer boxes, a search for padding takes longer than the conflicts would. */
-enum { BOXES_WORTH_A_SEARCH = 1024 };
+#include <string.h>
 
-/* A batch takes the outermost axes, and of the next one the places a multiple of its length apart.
- */
-static void split_items(opdock_box *box, int32_t room) {
-    int32_t extent = 0;
-    box->batch = 1;
-    for (box->split = box->ndim - 1;; box->split--) {
-        extent = axis_at(box, box->lanes_along, box->split)->extent;
-        if (!box->split || box->batch * extent > room)
-            break;
-        box->batch *= extent;
+/* With fewer boxes, a search for padding takes longer than the conflicts would. */
+enum { BOXES_WORTH_A_SEARCH = 1024, LEAST_SUBGROUPS = 4 };
+
+static void add_digit(opdock_box_walk *walk, int32_t length, opdock_box_offset stride) {
+    if (length > 1)
+        walk->digit[walk->digits++] = (opdock_box_digit){length, stride};
+    walk->items *= length;
+}
+
+/* Repeats the batch so far at that place of the digit. */
+static void add_to_batch(opdock_box_walk *walk, int32_t count, int32_t place,
+                         const opdock_box_offset *stride) {
+    for (const opdock_box_offset *old = walk->offsets; old < walk->offsets + count; old++)
+        walk->offsets[walk->batch++] =
+            (opdock_box_offset){old->stage + place * stride->stage, old->run + place * stride->run,
+                                old->other + place * stride->other};
+}
+
+/* The length of the slices that a batch should take of a digit, after which come `inner` items. To
+ * leave room for slices of those as well may need fewer threads. */
+static int32_t slice_of(int32_t length, int32_t inner, int32_t room, int32_t lanes) {
+    enum { MOST_LEFT = 4 };
+    int32_t best = (int32_t)divide_up(length, room);
+    int64_t fewest = (int64_t)best * divide_up(inner, room / divide_up(length, best));
+    for (int32_t left = 2; left <= least(MOST_LEFT, least(room, inner / lanes)); left++) {
+        const int32_t slice = (int32_t)divide_up(length, room / left);
+        const int64_t items = slice * divide_up(inner, left);
+        if (items * 9 < fewest * 8) {
+            best = slice;
+            fewest = items;
+        }
     }
-    box->split_length = (int32_t)divide_up(extent, room / box->batch);
-    const int32_t slices = (int32_t)divide_up(extent, box->split_length);
-    const int32_t inner = box->elements / box->batch / extent;
-    box->items = inner * box->split_length;
-    box->full_items = inner * (extent - (slices - 1) * box->split_length);
-    box->short_batch = box->batch * (slices - 1);
-    box->batch *= slices;
+    return best;
+}
+
+/* The batch takes equal slices of the last digits. A digit's last slice moves back to fit. */
+static void take_batch(opdock_box_walk *walk, const opdock_box_request *request, int32_t room,
+                       int32_t kept_digits) {
+    int32_t inner = walk->items;
+    walk->batch = 1;
+    walk->offsets[0] = (opdock_box_offset){0};
+    for (int32_t at = walk->digits - 1; at >= kept_digits && 2 * walk->batch <= room; at--) {
+        opdock_box_digit *digit = &walk->digit[at];
+        const int32_t count = walk->batch;
+        inner /= digit->length;
+        const int32_t slice =
+            slice_of(digit->length, inner, room / count,
+                     at > kept_digits ? request->device.subgroup_size : INT32_MAX);
+        for (int32_t place = slice; place < digit->length; place += slice)
+            add_to_batch(walk, count, least(place, digit->length - slice), &digit->stride);
+        walk->items = walk->items / digit->length * slice;
+        digit->length = slice;
+        if (slice == 1)
+            memmove(digit, digit + 1, (size_t)(--walk->digits - at) * sizeof *digit);
+    }
+}
+
+/* A run's `places` are `bytes` apart. */
+static void list_runs(opdock_box_walk *walk, opdock_box *box, int index, int32_t places,
+                      int32_t bytes) {
+    walk->items = 1;
+    walk->digits = 0;
+    add_digit(walk, places, (opdock_box_offset){bytes, bytes, bytes});
+    for (int32_t at = box->sides[index].run_axes; at < box->ndim; at++) {
+        const opdock_box_axis *axis = axis_at(box, index, at);
+        add_digit(walk, axis->extent,
+                  (opdock_box_offset){axis->stage_stride[index], 0, axis->stride[index]});
+    }
+}
+
+static void list_elements(opdock_box *box, int lanes_along) {
+    box->turn.items = 1;
+    box->turn.digits = 0;
+    for (int32_t at = 0; at < box->ndim; at++) {
+        const opdock_box_axis *axis = axis_at(box, lanes_along, at);
+        add_digit(&box->turn, axis->extent,
+                  (opdock_box_offset){axis->stage_stride[SOURCE], 0, axis->stage_stride[OUT]});
+    }
 }
 
 /* Runs follow each other in the lanes' order, the first with `padding` more between them. The
  * source's must not share a vector, since they are written whole. Returns where the stage ends. */
 static int32_t lay_out(opdock_box *box, const opdock_box_request *request, int index,
-                       int32_t padding) {
+                       int lanes_along, int32_t padding) {
     const opdock_box_side *side = &box->sides[index];
     const int32_t vector = request->device.vector_bytes;
-    const int32_t gap = index == OPDOCK_BOX_SOURCE ? vector - request->element_bytes[index] : 0;
+    const int32_t gap = index == SOURCE ? vector - request->element_bytes[index] : 0;
     int32_t bytes = side->run_bytes;
     uint32_t in_run = 0;
     for (int32_t at = 0; at < side->run_axes; at++) {
@@ -39,36 +98,29 @@ static int32_t lay_out(opdock_box *box, const opdock_box_request *request, int i
         in_run |= 1U << side->order[at];
     }
     for (int32_t at = 0; at < box->ndim; at++) {
-        opdock_box_axis *axis = axis_at(box, box->lanes_along, at);
-        if (axis->extent == 1 || in_run >> box->sides[box->lanes_along].order[at] & 1)
+        opdock_box_axis *axis = axis_at(box, lanes_along, at);
+        if (axis->extent == 1 || in_run >> box->sides[lanes_along].order[at] & 1)
             continue;
-        const int32_t least = bytes + gap + padding;
-        axis->stage_stride[index] = least + (int32_t)((axis->stride[index] - least) & (vector - 1));
+        const int32_t start = bytes + gap + padding;
+        axis->stage_stride[index] =
+            start + (int32_t)((axis->stride[index] - start) & (vector - 1));
         bytes += (axis->extent - 1) * axis->stage_stride[index];
         padding = 0;
     }
-    return side->origin + ((bytes + 2 * vector - 2) & -vector);
+    return (bytes + 2 * vector - 2) & -vector;
 }
 
-/* The offsets of the first `count` indices into the lanes' axes from `first` to `last`. */
-static int32_t list_offsets(opdock_box *box, int index, int32_t first, int32_t last,
-                            int32_t *offsets, int32_t count) {
-    int32_t listed = 1;
-    offsets[0] = 0;
-    for (int32_t at = first; at <= last; at++) {
-        const opdock_box_axis *axis = axis_at(box, box->lanes_along, at);
-        const int32_t inner = listed;
-        const int32_t end = inner * (at == box->split ? box->split_length : axis->extent);
-        for (; listed < count && listed < end; listed++)
-            offsets[listed] = offsets[listed - inner] + axis->stage_stride[index];
-    }
-    return listed;
-}
-
-static int32_t first_conflicts(opdock_box *box, const opdock_box_request *request, int index) {
+static int32_t first_conflicts(opdock_box *box, const opdock_box_request *request, int index,
+                               int lanes_along) {
     int32_t offsets[OPDOCK_MAX_SUBGROUP];
-    const int32_t lanes =
-        list_offsets(box, index, 0, box->split, offsets, request->device.subgroup_size);
+    int32_t lanes = 1;
+    offsets[0] = 0;
+    for (int32_t at = 0; at < box->ndim; at++) {
+        const opdock_box_axis *axis = axis_at(box, lanes_along, at);
+        const int32_t inner = lanes;
+        for (; lanes < request->device.subgroup_size && lanes < inner * axis->extent; lanes++)
+            offsets[lanes] = offsets[lanes - inner] + axis->stage_stride[index];
+    }
     return opdock_conflict_degree(&request->device, offsets, lanes, request->element_bytes[index]);
 }
 
@@ -76,48 +128,47 @@ static int32_t first_conflicts(opdock_box *box, const opdock_box_request *reques
 static int32_t try_lanes_along(opdock_box *box, const opdock_box_request *request,
                                int lanes_along) {
     const opdock_simt *device = &request->device;
-    box->lanes_along = lanes_along;
     box->shared_bytes = 0;
-    split_items(box, request->batch);
     for (int index = 0; index < OPDOCK_BOX_SIDES; index++) {
         opdock_box_side *side = &box->sides[index];
-        int32_t most = box->boxes < BOXES_WORTH_A_SEARCH ? 2 * device->vector_bytes
-                                                         : device->banks * device->bank_bytes;
-        most = most < side->run_bytes / 2 ? most : side->run_bytes / 2 + device->vector_bytes;
+        const int32_t most =
+            least(box->boxes < BOXES_WORTH_A_SEARCH ? 2 * device->vector_bytes
+                                                    : device->banks * device->bank_bytes,
+                  side->run_bytes / 2 + device->vector_bytes);
         int32_t best = 0;
-        side->origin = box->shared_bytes;
         side->conflicts = INT32_MAX;
         for (int32_t padding = 0; padding < most && side->conflicts > 1;
              padding += device->vector_bytes) {
-            lay_out(box, request, index, padding);
-            const int32_t conflicts = first_conflicts(box, request, index);
+            lay_out(box, request, index, lanes_along, padding);
+            const int32_t conflicts = first_conflicts(box, request, index, lanes_along);
             best = conflicts < side->conflicts ? padding : best;
-            side->conflicts = conflicts < side->conflicts ? conflicts : side->conflicts;
+            side->conflicts = least(conflicts, side->conflicts);
         }
-        box->shared_bytes = lay_out(box, request, index, best);
+        const int32_t bytes = lay_out(box, request, index, lanes_along, best);
+        box->shared_bytes = bytes > box->shared_bytes ? bytes : box->shared_bytes;
     }
-    return box->sides[0].conflicts + box->sides[1].conflicts;
-}
-
-/* The split axis's slices come last, since the final one may be short. */
-static void list_batch(opdock_box *box, int index) {
-    int32_t offsets[OPDOCK_BOX_BATCH];
-    const int32_t whole =
-        list_offsets(box, index, box->split + 1, box->ndim - 1, offsets, OPDOCK_BOX_BATCH);
-    const int32_t slice =
-        box->split_length * axis_at(box, box->lanes_along, box->split)->stage_stride[index];
-    for (int32_t i = 0; i < OPDOCK_BOX_BATCH; i++) {
-        if (i >= whole)
-            offsets[i] = i < box->batch ? offsets[i - whole] + slice : 0;
-        box->batch_offsets[i][index] = offsets[i];
-    }
+    list_elements(box, lanes_along);
+    return box->sides[OUT].conflicts + box->sides[SOURCE].conflicts;
 }
 
 void opdock_box_stage(opdock_box *box, const opdock_box_request *request) {
-    const int32_t along_out = try_lanes_along(box, request, OPDOCK_BOX_OUT);
-    if (along_out > OPDOCK_BOX_SIDES &&
-        try_lanes_along(box, request, OPDOCK_BOX_SOURCE) >= along_out)
-        try_lanes_along(box, request, OPDOCK_BOX_OUT);
-    for (int index = 0; index < OPDOCK_BOX_SIDES; index++)
-        list_batch(box, index);
+    const int32_t lanes = request->device.subgroup_size;
+    const int32_t vector = request->device.vector_bytes;
+    const int32_t along_out = try_lanes_along(box, request, OUT);
+    if (along_out > OPDOCK_BOX_SIDES && try_lanes_along(box, request, SOURCE) >= along_out)
+        try_lanes_along(box, request, OUT);
+    take_batch(
+        &box->turn, request,
+        least(request->element_batch, divide_up(box->elements, (int64_t)LEAST_SUBGROUPS * lanes)),
+        0);
+    box->threads = (int32_t)divide_up(box->turn.items, lanes) * lanes;
+
+    list_runs(&box->load, box, SOURCE, box->sides[SOURCE].run_vectors, vector);
+    take_batch(&box->load, request, request->vector_batch, 0);
+    list_runs(&box->store, box, OUT, box->sides[OUT].run_vectors, vector);
+    take_batch(&box->store, request, request->vector_batch, 0);
+    list_runs(&box->edges, box, OUT, 2 * request->sector_bytes / request->element_bytes[OUT],
+              request->element_bytes[OUT]);
+    take_batch(&box->edges, request, request->vector_batch, 1);
+    box->edges.items = box->has_edges ? box->edges.items : 0;
 }

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { OUT = OPDOCK_BOX_OUT, SOURCE = OPDOCK_BOX_SOURCE };
 
@@ -79,14 +80,14 @@ size_t opdock_describe_box(const opdock_box *box, const opdock_box_request *requ
         "%d of %d%s, through %d bytes of shared memory; conflict degrees %d and %d",
         box->boxes, box->elements, request->element_bytes[OUT], sides[SOURCE].runs,
         sides[SOURCE].run_bytes, sides[OUT].runs, sides[OUT].run_bytes,
-        box->seam > 1 ? " that meet on whole sectors" : "", box->shared_bytes,
+        box->seam_axis >= 0 ? " that meet on whole sectors" : "", box->shared_bytes,
         sides[SOURCE].conflicts, sides[OUT].conflicts);
 }
 
 struct drawn_box {
     const opdock_box *box;
     const opdock_box_request *request;
-    int32_t threads;
+    int32_t *turners; /* for each byte of the output's stage */
 };
 
 /* The box's axes are in the output's order. */
@@ -96,15 +97,19 @@ static int32_t place_along(const opdock_box *box, int32_t axis, int32_t element)
     return element % box->axes[axis].extent;
 }
 
-static int32_t stage_bank(const struct drawn_box *drawn, int index, int32_t element) {
-    const opdock_box *box = drawn->box;
-    const opdock_box_side *side = &box->sides[index];
-    const opdock_simt *device = &drawn->request->device;
-    const uint64_t lowest = drawn->request->address[index] - (uint64_t)side->lead;
-    int32_t offset = side->origin + side->lead + (int32_t)(lowest % (uint64_t)device->vector_bytes);
+static int32_t stage_offset(const opdock_box *box, int index, int32_t element) {
+    int32_t offset = 0;
     for (int32_t axis = 0; axis < box->ndim; axis++)
         offset += place_along(box, axis, element) * box->axes[axis].stage_stride[index];
-    return opdock_bank_of(device, offset);
+    return offset;
+}
+
+static int32_t stage_bank(const struct drawn_box *drawn, int index, int32_t element) {
+    const int32_t lead = drawn->box->sides[index].lead;
+    const opdock_simt *device = &drawn->request->device;
+    const uint64_t lowest = drawn->request->address[index] - (uint64_t)lead;
+    return opdock_bank_of(device, (int32_t)(lowest % (uint64_t)device->vector_bytes) + lead +
+                                      stage_offset(drawn->box, index, element));
 }
 
 static int32_t source_bank(const void *subject, int32_t element) {
@@ -117,29 +122,38 @@ static int32_t out_bank(const void *subject, int32_t element) {
 
 static int32_t turner(const void *subject, int32_t element) {
     const struct drawn_box *drawn = subject;
-    const opdock_box *box = drawn->box;
-    int32_t item = 0;
-    for (int32_t at = box->split; at >= 0; at--) {
-        const int32_t axis = box->sides[box->lanes_along].order[at];
-        const int32_t length = at == box->split ? box->split_length : box->axes[axis].extent;
-        item = item * length + place_along(box, axis, element) % length;
-    }
-    return item % drawn->threads;
+    return drawn->turners[stage_offset(drawn->box, OUT, element)];
 }
 
-size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request, int32_t threads,
-                       const char *title, char *svg, size_t capacity) {
+static int32_t *list_turners(const opdock_box *box) {
+    const opdock_box_walk *turn = &box->turn;
+    int32_t *turners = calloc((size_t)box->shared_bytes, sizeof *turners);
+    for (int32_t item = turn->items - 1; turners && item >= 0; item--) {
+        int64_t offset = 0;
+        for (int32_t at = 0, rest = item; rest; rest /= turn->digit[at++].length)
+            offset += rest % turn->digit[at].length * turn->digit[at].stride.other;
+        for (int32_t i = 0; i < turn->batch; i++)
+            turners[offset + turn->offsets[i].other] = item;
+    }
+    return turners;
+}
+
+size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request, const char *title,
+                       char *svg, size_t capacity) {
+    const struct drawn_box drawn = {box, request, list_turners(box)};
     const opdock_simt *device = &request->device;
     int32_t columns = 1;
     for (int32_t axis = 0; axis < box->ndim && 4 * columns < box->elements / columns; axis++)
         columns *= box->axes[axis].extent;
     const struct picture picture = {
         title,
-        &(struct drawn_box){box, request, threads},
+        &drawn,
         box->elements / columns,
         columns,
         {banks_panel("The bank that each element is loaded into", source_bank, device),
-         threads_panel("The thread that turns it", turner, device, threads),
+         threads_panel("The thread that turns it", turner, device, box->threads),
          banks_panel("The bank that it is stored from", out_bank, device)}};
-    return opdock_draw_panels(&picture, svg, capacity);
+    const size_t length = drawn.turners ? opdock_draw_panels(&picture, svg, capacity) : 0;
+    free(drawn.turners);
+    return length;
 }

@@ -6,7 +6,7 @@
 #include <opdock/sdk/testing.h>
 
 enum { OUT = OPDOCK_BOX_OUT, SOURCE = OPDOCK_BOX_SOURCE };
-enum { MOST_ELEMENTS = 12000, MOST_AXES = 6, COPIES_TO_A_SEED = 80, SEEDS = 10, NOTHING = -1 };
+enum { MOST_ELEMENTS = 40000, MOST_AXES = 6, COPIES_TO_A_SEED = 80, SEEDS = 10, NOTHING = -1 };
 
 static uint64_t random_state;
 
@@ -19,7 +19,7 @@ struct play {
     opdock_box_request request;
     opdock_box box;
     int64_t out_bytes;
-    int64_t *out, *shared;
+    int64_t *out, *shared, *registers;
 };
 
 /* Now and then an axis has gaps, and the source's may run backward or broadcast. Returns the size.
@@ -44,11 +44,11 @@ static void deal_copy(struct play *play) {
     opdock_loop *loop = &play->loop;
     play->request = (opdock_box_request){.device = {16 << below(2), 8 << below(2), 32, 4, false},
                                          .element_bytes = {1 << below(4), 1 << below(4)},
-                                         .stage_bytes = 256 << below(6),
+                                         .stage_bytes = 64 << below(8),
                                          .sector_bytes = 32,
-                                         .batch = 4 << below(3),
-                                         .x_halo = 6,
-                                         .x_skew = 8};
+                                         .threads = 128 << below(4),
+                                         .element_batch = 4 << below(5),
+                                         .vector_batch = 1 + below(6)};
     *loop = (opdock_loop){.count = 1};
     for (int32_t axes = 1 + below(MOST_AXES); loop->ndim < axes;) {
         const int32_t length = 2 + below(longest[below(COUNT(longest))]);
@@ -66,117 +66,118 @@ static void deal_copy(struct play *play) {
     deal_strides(play, SOURCE, order);
 }
 
-struct spot {
-    int64_t memory[OPDOCK_BOX_SIDES];
-    int64_t stage[OPDOCK_BOX_SIDES];
+/* Where a box's first runs start. */
+struct corner {
+    int64_t at[OPDOCK_BOX_SIDES];
     bool first, last; /* along the seam */
 };
 
-static struct spot corner_of(const struct play *play, int64_t index) {
+static struct corner corner_of(const struct play *play, int64_t index) {
     const opdock_box *box = &play->box;
-    struct spot corner = {.first = true, .last = true};
-    for (int32_t at = 0; at < box->ndim; at++) {
+    struct corner corner = {.first = true, .last = true};
+    for (int side = 0; side < OPDOCK_BOX_SIDES; side++)
+        corner.at[side] = (int64_t)play->request.address[side] - box->sides[side].lead;
+    for (int32_t at = 0; at < box->grid_axes; at++) {
         const opdock_box_axis *axis = &box->axes[box->grid_order[at]];
         const int64_t own = index % axis->boxes;
         const bool last = own == axis->boxes - 1;
         index /= axis->boxes;
         for (int side = 0; side < OPDOCK_BOX_SIDES; side++)
-            corner.memory[side] +=
+            corner.at[side] +=
                 (last ? axis->length - axis->extent : own * axis->step) * axis->stride[side];
-        if (axis->step < axis->extent) {
+        if (box->grid_order[at] == box->seam_axis) {
             corner.first = own == 0;
             corner.last = last;
         }
     }
-    for (int side = 0; side < OPDOCK_BOX_SIDES; side++) {
-        corner.memory[side] += (int64_t)play->request.address[side] - box->sides[side].lead;
-        corner.stage[side] =
-            box->sides[side].origin + corner.memory[side] % play->request.device.vector_bytes;
-    }
     return corner;
 }
 
-/* Takes `index` apart by the side's axes from `first` on. The one at `split` is of `length`. */
-static struct spot moved(const opdock_box *box, struct spot spot, int order, int32_t first,
-                         int32_t split, int32_t index) {
-    for (int32_t at = first; index; at++) {
-        const opdock_box_axis *axis = &box->axes[box->sides[order].order[at]];
-        const int32_t length = at == split ? box->split_length : axis->extent;
-        for (int side = 0; side < OPDOCK_BOX_SIDES; side++) {
-            spot.memory[side] += index % length * axis->stride[side];
-            spot.stage[side] += (int64_t)(index % length) * axis->stage_stride[side];
-        }
-        index /= length;
+/* The walk's moves are numbered item by item. */
+static opdock_box_offset move_of(const opdock_box_walk *walk, int32_t move, int64_t stage,
+                                 int64_t other) {
+    opdock_box_offset sum = walk->offsets[move % walk->batch];
+    int32_t item = move / walk->batch;
+    for (const opdock_box_digit *digit = walk->digit; item; item /= digit++->length) {
+        sum.stage += item % digit->length * digit->stride.stage;
+        sum.run += item % digit->length * digit->stride.run;
+        sum.other += item % digit->length * digit->stride.other;
     }
-    return spot;
+    return (opdock_box_offset){sum.stage + (int32_t)stage, sum.run, sum.other + other};
 }
 
-static int64_t *in_stage(const struct play *play, int side, int64_t offset) {
-    const opdock_box *box = &play->box;
-    if (offset < box->sides[side].origin ||
-        offset >= (side == OUT ? box->sides[SOURCE].origin : box->shared_bytes))
-        ck_abort_msg("offset %d is outside stage %d", (int)offset, side);
+static int64_t *in_stage(const struct play *play, int64_t offset) {
+    if (offset < 0 || offset >= play->box.shared_bytes)
+        ck_abort_msg("offset %d is outside the stage", (int)offset);
     return &play->shared[offset];
 }
 
-/* Returns how far into a vector the run starts. */
-static int64_t late_by(const struct play *play, struct spot run, int side) {
-    const opdock_box_side *planned = &play->box.sides[side];
-    const int64_t vector = play->request.device.vector_bytes;
-    const int64_t late = run.memory[side] % vector;
-    if (late != run.stage[side] % vector ||
-        late + planned->run_bytes > planned->run_vectors * vector)
-        ck_abort_msg("a run of side %d does not lie in its stage's vectors", side);
-    return late;
-}
-
 /* Whole vectors are written, in no order, so no two runs may share one. */
-static void load(struct play *play, struct spot corner) {
-    const opdock_box_side *side = &play->box.sides[SOURCE];
+static void load(struct play *play, struct corner corner) {
+    const opdock_box_walk *walk = &play->box.load;
     const int64_t vector = play->request.device.vector_bytes;
-    for (int32_t index = 0; index < side->runs; index++) {
-        const struct spot run = moved(&play->box, corner, SOURCE, side->run_axes, -1, index);
-        const int64_t late = late_by(play, run, SOURCE);
-        for (int64_t at = -late; at < side->run_bytes || (at + late) % vector; at++) {
-            int64_t *byte = in_stage(play, SOURCE, run.stage[SOURCE] + at);
-            if (*byte != NOTHING)
-                ck_abort_msg("two runs share a vector");
-            *byte = at < side->run_bytes ? run.memory[SOURCE] + at : 0;
+    for (int32_t move = 0; move < walk->items * walk->batch; move++) {
+        const opdock_box_offset spot =
+            move_of(walk, move, corner.at[SOURCE] % vector, corner.at[SOURCE]);
+        const int64_t late = spot.other % vector;
+        for (int64_t at = -late;
+             at < vector - late && spot.run - late < play->box.sides[SOURCE].run_bytes; at++) {
+            int64_t *byte = in_stage(play, spot.stage + at);
+            if (spot.stage % vector != late || (*byte != NOTHING && *byte != spot.other + at))
+                ck_abort_msg("a run does not have its vectors to itself");
+            *byte = spot.other + at;
         }
     }
 }
 
-static void turn(struct play *play, struct spot corner) {
-    const opdock_box *box = &play->box;
-    for (int32_t item = 0; item < box->items; item++) {
-        const struct spot spot = moved(box, corner, box->lanes_along, 0, box->split, item);
-        for (int32_t i = 0; i < (item < box->full_items ? box->batch : box->short_batch); i++) {
-            const int64_t from =
-                spot.stage[SOURCE] + box->sides[SOURCE].lead + box->batch_offsets[i][SOURCE];
-            for (int32_t at = 0; at < play->request.element_bytes[OUT]; at++)
-                *in_stage(play, OUT, spot.stage[OUT] + box->batch_offsets[i][OUT] + at) =
-                    *in_stage(play, SOURCE, from);
-        }
+static void turn(struct play *play, struct corner corner) {
+    const opdock_box_walk *walk = &play->box.turn;
+    const int64_t vector = play->request.device.vector_bytes;
+    const int64_t from = corner.at[SOURCE] % vector + play->box.sides[SOURCE].lead;
+    for (int32_t move = 0; move < walk->items * walk->batch; move++)
+        play->registers[move] = *in_stage(play, move_of(walk, move, from, 0).stage);
+    for (int32_t move = 0; move < walk->items * walk->batch; move++) {
+        const int64_t to = move_of(walk, move, 0, corner.at[OUT] % vector).other;
+        for (int32_t at = 0; at < play->request.element_bytes[OUT]; at++)
+            *in_stage(play, to + at) = play->registers[move];
     }
 }
 
-static void store(struct play *play, struct spot corner) {
+/* Every store must be final, since boxes run in any order. */
+static void put(struct play *play, int64_t memory, int64_t stage, int64_t bytes) {
+    if (memory + bytes > play->out_bytes || memory % bytes || stage % bytes)
+        ck_abort_msg("a store is outside the output, or not aligned");
+    for (int64_t *to = play->out + memory; bytes--; to++, stage++) {
+        if (*to != NOTHING && *to != *in_stage(play, stage))
+            ck_abort_msg("two stores differ");
+        *to = *in_stage(play, stage);
+    }
+}
+
+static void store(struct play *play, struct corner corner) {
     const opdock_box *box = &play->box;
-    const opdock_box_side *side = &box->sides[OUT];
-    for (int32_t index = 0; index < side->runs; index++) {
-        const struct spot run = moved(box, corner, OUT, side->run_axes, -1, index);
-        const int64_t start = run.memory[OUT];
-        int64_t end = start + side->run_bytes;
-        if (!corner.last) {
-            const opdock_box_axis *axis = &box->axes[side->order[side->run_axes - 1]];
-            end = (start + axis->step * axis->stride[OUT] + box->seam - 1) & -box->seam;
-        }
-        late_by(play, run, OUT);
-        if (end > start + side->run_bytes || end > play->out_bytes)
-            ck_abort_msg("a store passes its run");
-        for (int64_t at = corner.first ? start : (start + box->seam - 1) & -box->seam; at < end;
-             at++)
-            play->out[at] = *in_stage(play, OUT, run.stage[OUT] + at - start);
+    const int64_t vector = play->request.device.vector_bytes;
+    const int64_t sector = play->request.sector_bytes;
+    const int64_t bytes = box->sides[OUT].run_bytes;
+    int64_t end = bytes < sector ? 0 : bytes - sector + 1;
+    if (!corner.last)
+        end = box->axes[box->seam_axis].step * box->axes[box->seam_axis].stride[OUT];
+    for (int32_t move = 0; move < box->store.items * box->store.batch; move++) {
+        const opdock_box_offset spot =
+            move_of(&box->store, move, corner.at[OUT] % vector, corner.at[OUT]);
+        const int64_t start = spot.run - spot.other % sector;
+        if (start >= 0 && start < end)
+            put(play, spot.other & -vector, spot.stage - spot.other % vector, vector);
+    }
+    for (int32_t move = 0; move < box->edges.items * box->edges.batch; move++) {
+        const opdock_box_offset spot =
+            move_of(&box->edges, move, corner.at[OUT] % vector, corner.at[OUT]);
+        const bool head = spot.run < sector;
+        const int64_t shift = head ? 0 : bytes - 2 * sector;
+        const int64_t start = spot.run + shift - (spot.other + shift) % sector;
+        if (spot.run + shift < bytes &&
+            (head ? corner.first && start < 0 : corner.last && start >= end))
+            put(play, spot.other + shift, spot.stage + shift, play->request.element_bytes[OUT]);
     }
 }
 
@@ -203,13 +204,17 @@ static void assert_output(struct play *play) {
 static void play_copy(struct play *play) {
     opdock_plan_box(&play->box, &play->loop, &play->request);
     ck_assert_int_le(play->box.shared_bytes, OPDOCK_BOX_MOST_SHARED(play->request.stage_bytes));
-    ck_assert_int_le(play->box.batch, play->request.batch);
+    ck_assert_int_le(play->box.turn.batch, play->request.element_batch);
+    ck_assert_int_le(play->box.turn.items, play->box.threads);
+    ck_assert_int_le(play->box.threads, play->request.threads);
+    ck_assert_int_le(play->box.load.batch, play->request.vector_batch);
     const size_t out_size = (size_t)play->out_bytes * sizeof(int64_t);
     const size_t shared_size = (size_t)play->box.shared_bytes * sizeof(int64_t);
     play->out = memset(keep(malloc(out_size)), NOTHING, out_size);
     play->shared = keep(malloc(shared_size));
+    play->registers = keep(calloc((size_t)play->box.threads, sizeof(int64_t[OPDOCK_BOX_BATCH])));
     for (int64_t index = 0; index < play->box.boxes; index++) {
-        const struct spot corner = corner_of(play, index);
+        const struct corner corner = corner_of(play, index);
         memset(play->shared, NOTHING, shared_size);
         load(play, corner);
         turn(play, corner);
@@ -230,7 +235,7 @@ START_TEST(each_element_lands_in_its_place_and_nothing_else_is_written) {
         if (opdock_box_refusal(&play.loop, &play.request))
             continue;
         play_copy(&play);
-        seamed += play.box.seam > 1;
+        seamed += play.box.seam_axis >= 0;
     }
     ck_assert_int_gt(seamed, 0);
 }

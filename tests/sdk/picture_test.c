@@ -90,20 +90,18 @@ START_TEST(a_box_shows_each_elements_banks_and_thread) {
                                         .address = {4, 4},
                                         .stage_bytes = 4096,
                                         .sector_bytes = 32,
-                                        .batch = 1,
-                                        .x_skew = 8};
+                                        .threads = 512, .element_batch = 1, .vector_batch = 1};
     opdock_box box;
     int numbers[PANELS][MOST_CELLS];
     opdock_plan_box(&box, &loop, &request);
-    const size_t length = opdock_draw_box(&box, &request, 64, "", NULL, 0);
+    const size_t length = opdock_draw_box(&box, &request, "", NULL, 0);
     char *svg = keep(malloc(length + 1));
-    opdock_draw_box(&box, &request, 64, "", svg, length + 1);
+    opdock_draw_box(&box, &request, "", svg, length + 1);
     read_panels(svg, 19, 323, numbers);
     for (int cell = 0; cell < 323; cell++) {
         const int in_source = cell % 19 * 17 + cell / 19;
-        ck_assert_int_eq(numbers[0][cell],
-                         (box.sides[OPDOCK_BOX_SOURCE].origin / 4 + 1 + in_source) % 32);
-        ck_assert_int_eq(numbers[1][cell], (box.lanes_along ? in_source : cell) % 64);
+        ck_assert_int_eq(numbers[0][cell], (1 + in_source) % 32);
+        ck_assert_int_eq(numbers[1][cell], cell);
         ck_assert_int_eq(numbers[2][cell], (1 + cell) % 32);
     }
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WIDEST_ELEMENT = 8, WARPS_LOG2 = 3, MOVES_TEXT = 128 };
+enum { WIDEST_ELEMENT = 8, MOVES_TEXT = 128 };
 
 static int log2_of(int32_t power) {
     return __builtin_ctz((unsigned)power);
@@ -106,11 +106,13 @@ static void write_plan(FILE *file, const opdock_simt *device, struct tile_kind k
     fputs("}}, \\\n", file);
 }
 
-/* The wide read comes in every shape that is a pack or more both ways; the others in a square. */
+/* The wide read comes in every shape that is a pack or more both ways; the others in a large
+ * square. */
 static void write_shapes(FILE *file, const opdock_simt *device, struct tile_kind kind,
                          char *moves) {
-    for (kind.warps_log2 = kind.read == READ_WIDE ? 2 : 3;
-         kind.warps_log2 <= (kind.read == READ_WIDE ? 4 : 3); kind.warps_log2++) {
+    static const int warps_log2[] = {LARGE_TILE_WARPS_LOG2, SMALL_TILE_WARPS_LOG2};
+    for (size_t i = 0; i < (kind.read == READ_WIDE ? 2 : 1); i++) {
+        kind.warps_log2 = warps_log2[i];
         const int pack_log2 = log2_of(kind.pack);
         const int bits = log2_of(device->subgroup_size) + kind.warps_log2 + pack_log2 +
                          log2_of(kind.pack < MOST_TILE_PACKS ? kind.pack : MOST_TILE_PACKS);
@@ -129,7 +131,7 @@ static void write_header(FILE *file, const opdock_simt *device) {
             device->subgroup_size, device->vector_bytes, device->banks, device->bank_bytes);
     fputs("#define PLANNED_TILES \\\n", file);
     for (int widest = 1; widest <= WIDEST_ELEMENT; widest *= 2) {
-        struct tile_kind kind = {.pack = device->vector_bytes / widest, .warps_log2 = WARPS_LOG2};
+        struct tile_kind kind = {.pack = device->vector_bytes / widest};
         for (kind.size = 1; kind.size <= widest; kind.size *= 2)
             write_shapes(file, device, kind, moves[kinds++]);
         kind.size = widest;

@@ -12,6 +12,7 @@ extern "C" {
 /* A tile's axes are the output's columns, which are adjacent in it, and its rows, which are
  * adjacent in a transposed input. */
 enum { COLUMNS, ROWS };
+enum { SMALL_TILE_WARPS_LOG2 = 2, LARGE_TILE_WARPS_LOG2 = 4 };
 enum { TILE_THREAD_BITS = 9, TILE_REGISTER_BITS = 6, MOST_TILE_PACKS = 4 };
 
 /* With READ_WIDE a thread's packs lie side by side, so the two layouts have a vector's worth of

@@ -137,13 +137,8 @@ DEVICE void run_tile(const tiled_work &all, std::index_sequence<I...>) {
         corner[i] = all.work.at[i];
     uint32_t tile = blockIdx.x;
     uint32_t first[2];
-    if (all.x_order) {
-        first[COLUMNS] = take_digit(tile, all.tiles[COLUMNS]) << all.sides_log2[COLUMNS];
-        first[ROWS] = take_digit(tile, all.tiles[ROWS]) << all.sides_log2[ROWS];
-    } else {
-        first[ROWS] = take_digit(tile, all.tiles[ROWS]) << all.sides_log2[ROWS];
-        first[COLUMNS] = take_digit(tile, all.tiles[COLUMNS]) << all.sides_log2[COLUMNS];
-    }
+    first[COLUMNS] = take_digit(tile, all.tiles[COLUMNS]) << all.sides_log2[COLUMNS];
+    first[ROWS] = take_digit(tile, all.tiles[ROWS]) << all.sides_log2[ROWS];
 #pragma unroll 1
     for (int axis = 0; axis < all.work.ndim; axis++)
         step_along(corner, take_digit(tile, all.others[axis]), all.others[axis]);

@@ -85,19 +85,21 @@ static const struct tile_plan *first_plan(const struct launch *launch, int size,
     return plan;
 }
 
-/* The shape that takes the fewest tiles, where each step away from the best one counts as a few
+/* The shape that takes the fewest tiles, where each step away from a square counts as a few
  * more. */
 static void choose_shape(struct launch *launch, const opdock_job *job, int operand) {
     enum { STEPS_TO_DOUBLE = 12 };
     struct tiling *tiling = &launch->tiling;
-    const struct tile_plan *plan =
-        first_plan(launch, size_of(launch, operand), (int)job->flags[FLAG_XW]);
+    const int64_t large_tile = (int64_t)opdock_cuda_of(job)->warp_size << LARGE_TILE_WARPS_LOG2;
+    const bool large = tiling->read != READ_WIDE || launch->loop.count / launch->kernel.pack >=
+                       large_tile * job->flags[FLAG_XW] * opdock_cuda_of(job)->multiprocessors;
+    const struct tile_plan *plan = first_plan(launch, size_of(launch, operand),
+                                              large ? LARGE_TILE_WARPS_LOG2 : SMALL_TILE_WARPS_LOG2);
     const struct tile_kind kind = plan->kind;
-    const int best_log2 = (plan->kind.columns_log2 + plan->rows_log2 + 1) / 2 +
-                          ((int)job->flags[FLAG_X7] + 2) % 5 - 2;
+    const int best_log2 = (plan->kind.columns_log2 + plan->rows_log2 + 1) / 2;
     int64_t least = INT64_MAX;
     for (int log2 = kind.columns_log2;
-         plan < plans_end && plan->kind.columns_log2 == log2 && plan->kind.read == kind.read;
+         plan < plans_end && plan->kind.columns_log2 == log2 && plan->kind.read == kind.read && plan->kind.warps_log2 == kind.warps_log2;
          plan++, log2++) {
         const int64_t cost = tiles_along(tiling->lengths[COLUMNS], log2) *
                              tiles_along(tiling->lengths[ROWS], plan->rows_log2) *
@@ -161,7 +163,6 @@ opdock_status launch_run_tiled(const struct launch *launch, const opdock_job *jo
     struct tiled_work all = {
         .work = launch_work(launch),
         .crossed = tiling->crossed,
-        .x_order = (uint32_t)job->flags[FLAG_X8],
         .sides_log2 = {(uint32_t)plan->kind.columns_log2, (uint32_t)plan->rows_log2},
         .places = plan->places};
     struct grid grid = {1, opdock_cuda_of(job)->warp_size << plan->kind.warps_log2, 0};
@@ -188,11 +189,6 @@ opdock_status launch_run_tiled(const struct launch *launch, const opdock_job *jo
         all.offsets[i - 1] = own->offsets;
         all.stages[i - 1] = (uint32_t)grid.shared_bytes;
         grid.shared_bytes += own->shared_bytes;
-    }
-    if (job->flags[FLAG_X9]) {
-        int64_t s = opdock_cuda_of(job)->shared_bytes / job->flags[FLAG_X9] / 1024 * 1024 - 1024;
-        if (s > grid.shared_bytes)
-            grid.shared_bytes = s;
     }
     return start_kernel(job, launch->kernel.function, &all, grid);
 }

@@ -11,7 +11,8 @@
 extern "C" {
 #endif
 
-enum { MAX_BLOCK = 512, NEAR_AXES = 5, SIDE_AXES = 3, BOX_DIGITS = 16 };
+enum { MAX_BLOCK = 512, NEAR_AXES = 5, SIDE_AXES = 3 };
+enum { MAX_BOX_BLOCK = 1024, BOX_VECTORS = 5, SECTOR_BYTES = 32 };
 
 /* The innermost axis is a row of packs, cut into spans. A team of 2^team_log2 threads takes a span.
  * Operand 0 is the output. */
@@ -52,7 +53,6 @@ struct far_work {
 struct tiled_work {
     struct work work;
     uint32_t crossed; /* bit i: operand i is adjacent along the rows */
-    uint32_t x_order;
     uint32_t lengths[2], sides_log2[2], side_axes[2];
     struct divisor tiles[2];
     struct tile_places places;
@@ -61,42 +61,39 @@ struct tiled_work {
     struct near_axis sides[2][SIDE_AXES], others[NEAR_AXES];
 };
 
-/* An axis within a box. index / length is umulhi(index, multiplier), as both are below 2^16. */
+/* See opdock/sdk/box.h. index / length is umulhi(index, multiplier), as both are below 2^16. */
 struct box_digit {
     uint32_t length, multiplier;
-    int32_t stage_stride;
-    int64_t stride; /* in memory; or for the turn, in the output's stage */
+    int32_t stage;
+    int32_t run;
+    int64_t other;
 };
 
-/* An index is taken apart by the digits in order. The last takes what is left. */
 struct box_walk {
-    uint32_t count, digits;
-    struct box_digit digit[BOX_DIGITS];
+    uint32_t items, digits, batch;
+    struct box_digit digit[OPDOCK_BOX_DIGITS];
 };
 
-/* It is walked a vector at a time: those of a run, and then the runs. */
-struct box_side {
+struct box_runs {
     struct box_walk walk;
-    uint32_t vectors, multiplier; /* index / vectors is umulhi(2 * index, multiplier) */
-    int32_t run_bytes, lead, origin;
+    opdock_box_offset offsets[BOX_VECTORS];
+    int32_t run_bytes;
 };
 
 struct box_axis {
     struct divisor boxes;
-    int32_t step;
-    int64_t last; /* where the last box starts */
+    uint32_t back; /* so many strides less than a step lead to the last box */
+    uint32_t step;
     int64_t stride[OPDOCK_BOX_SIDES];
 };
 
-/* See opdock/sdk/box.h. */
 struct box_work {
     struct work work;
-    uint32_t boxes, hint;
-    int32_t seam, seam_axis, step_bytes;
-    uint32_t full_items, batch, short_batch;
-    int32_t batch_offsets[OPDOCK_BOX_BATCH][OPDOCK_BOX_SIDES];
-    struct box_side sides[OPDOCK_BOX_SIDES];
+    uint64_t careful_from; /* a box that starts here or later loads nothing past its runs */
+    int32_t lead, seam_axis, step_bytes;
+    int32_t turn_offsets[OPDOCK_BOX_SIDES][OPDOCK_BOX_BATCH];
     struct box_walk turn;
+    struct box_runs load, store, edges;
     struct box_axis axes[OPDOCK_BOX_AXES];
 };
 

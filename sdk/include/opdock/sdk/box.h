@@ -1,10 +1,10 @@
 /* Plans a copy of any sizes and alignment through shared memory.
  *
- * The tensors are cut into equal boxes, each of which lies in long runs in both. A box has two
- * stages in shared memory, one in the source's order and one in the output's. Their strides equal
- * the tensors' modulo the vector width, so an element lies in its stage's vector as it does in
- * memory's, and runs move as whole aligned vectors wherever they start. Between the stages,
- * elements move one at a time. */
+ * The tensors are cut into equal boxes, each of which lies in long runs in both. A box is staged in
+ * shared memory twice: in the source's order and then, in the same place, in the output's. A
+ * stage's strides equal the tensor's modulo the vector width, so an element lies in its stage's
+ * vector as it does in memory's, and runs move as whole aligned vectors wherever they start. From
+ * one stage to the other, elements pass one at a time through registers: that is the turn. */
 #ifndef OPDOCK_SDK_BOX_H
 #define OPDOCK_SDK_BOX_H
 
@@ -16,8 +16,9 @@ extern "C" {
 #endif
 
 #define OPDOCK_BOX_AXES 32
-#define OPDOCK_BOX_BATCH 16
-#define OPDOCK_BOX_MOST_SHARED(stage_bytes) (3 * (stage_bytes))
+#define OPDOCK_BOX_DIGITS 16
+#define OPDOCK_BOX_BATCH 64
+#define OPDOCK_BOX_MOST_SHARED(stage_bytes) (2 * (stage_bytes))
 
 /* A box's sides, numbered as the loop's operands. */
 enum { OPDOCK_BOX_OUT, OPDOCK_BOX_SOURCE, OPDOCK_BOX_SIDES };
@@ -26,10 +27,10 @@ typedef struct opdock_box_request {
     opdock_simt device;
     int32_t element_bytes[OPDOCK_BOX_SIDES];
     uint64_t address[OPDOCK_BOX_SIDES]; /* where the loop starts; only the alignment matters */
-    int32_t stage_bytes;                /* to aim at, for each stage */
-    int32_t sector_bytes;               /* a power of two: the least that memory writes at once */
-    int32_t batch;                      /* the most elements that a thread turns at once */
-    int32_t x_halo, x_order, x_skew;
+    int32_t stage_bytes;                /* to aim at; at most 2^15 elements are taken */
+    int32_t sector_bytes; /* the least that memory writes at once: a power of two of vectors */
+    int32_t threads;      /* the most that a block may have */
+    int32_t element_batch, vector_batch; /* the most that a thread moves at once */
 } opdock_box_request;
 
 /* Strides are in bytes. */
@@ -48,30 +49,50 @@ typedef struct opdock_box_side {
     int32_t runs, run_bytes;
     int32_t run_vectors; /* the most that one touches */
     int32_t lead;        /* bytes from a run's lowest address to its first element */
-    int32_t origin;      /* of the first run in shared memory, before adding its misalignment */
     int32_t conflicts;   /* the degree of the first subgroup's turn */
 } opdock_box_side;
+
+/* Bytes into a stage, and into memory or, for the turn, into the output's stage. */
+typedef struct opdock_box_offset {
+    int32_t stage;
+    int32_t run; /* into the run, which the other two include */
+    int64_t other;
+} opdock_box_offset;
+
+typedef struct opdock_box_digit {
+    int32_t length;
+    opdock_box_offset stride;
+} opdock_box_digit;
+
+/* An item is a number below `items`, taken apart by the digits, least significant first. Its thread
+ * moves what lies at the sum of their strides plus each offset of the batch. Batches may overlap. */
+typedef struct opdock_box_walk {
+    int32_t items, digits, batch;
+    opdock_box_digit digit[OPDOCK_BOX_DIGITS];
+    opdock_box_offset offsets[OPDOCK_BOX_BATCH];
+} opdock_box_walk;
 
 typedef struct opdock_box {
     int32_t ndim;
     opdock_box_axis axes[OPDOCK_BOX_AXES];
     opdock_box_side sides[OPDOCK_BOX_SIDES];
+    int32_t grid_axes;                   /* that have several boxes */
     uint8_t grid_order[OPDOCK_BOX_AXES]; /* in which to take the boxes, fastest first */
     int64_t boxes;
     int32_t elements; /* of a box */
-    int32_t shared_bytes;
+    int32_t threads, shared_bytes;
 
-    /* Boxes overlap along the last axis of the output's run, so that they can meet on a multiple of
-     * `seam` bytes. Each writes from its run's start to the next box's, both rounded up to that. */
-    int32_t seam;
+    /* A box stores the sectors that lie within its runs. What a run has of the sector at either end
+     * is an edge, and goes an element at a time. But where boxes overlap along this axis, the last
+     * of the output's run, a sector belongs to the box in whose step it starts, and only the first
+     * and the last have an edge. -1 if there is no such seam. */
+    int32_t seam_axis;
+    bool has_edges;
 
-    /* The turn. An item is an index into the box's axes, in the order of side `lanes_along`, up to
-     * position `split`, which has `split_length` places. A thread moves the elements at the item's
-     * offsets plus each of the batch's, or `short_batch` of them from item `full_items` on. */
-    int32_t lanes_along, split, split_length;
-    int32_t items, full_items;
-    int32_t batch, short_batch;
-    int32_t batch_offsets[OPDOCK_BOX_BATCH][OPDOCK_BOX_SIDES];
+    /* `load` and `store` go by vectors: the ones that their offsets lie in. `turn` has at most an
+     * item for each thread. The first digit of `edges` has a place for each element of two sectors:
+     * the first count from the run's start, and the second up to its end. */
+    opdock_box_walk load, turn, store, edges;
 } opdock_box;
 
 /* For a copy that keeps the bits. Joins elements that are neighbours in both tensors into wider

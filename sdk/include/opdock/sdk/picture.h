@@ -19,8 +19,8 @@ size_t opdock_draw_conversion(const opdock_conversion *plan, int32_t columns, co
 
 size_t opdock_describe_box(const opdock_box *box, const opdock_box_request *request, char *text,
                            size_t capacity);
-/* The first box in the output's order. Thread t takes items t, t + threads and so on. */
-size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request, int32_t threads,
+/* The first box in the output's order. */
+size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request,
                        const char *title, char *svg, size_t capacity);
 
 #ifdef __cplusplus

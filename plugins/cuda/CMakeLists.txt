@@ -12,7 +12,7 @@ add_custom_command(OUTPUT planned/planned.h
 opdock_add_plugin(cuda cuda.yaml.in
   ceiling.cu device.c measure.c plugin.c start.c
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
-  pointwise/boxed.cu pointwise/boxes.c pointwise/cast.cu pointwise/tile_request.c pointwise/tiles.c
+  pointwise/boxes.c pointwise/cast.cu pointwise/tile_request.c pointwise/tiles.c
   ${CMAKE_CURRENT_BINARY_DIR}/planned/planned.h
   selection/block.cu selection/moe.cu selection/partition.cu selection/scatter.cu
   selection/seek.cu selection/warp.cu

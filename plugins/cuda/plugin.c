@@ -52,12 +52,13 @@ static const opdock_flag lane_elements = {
         "from so many elements for each multiprocessor, a lane of warp selection holds 16, not 8",
     .preset = 40000,
     .max = 1 << 30};
-static const opdock_flag box_bytes = {.size = sizeof box_bytes,
-                                      .name = "box_bytes",
-                                      .help = "how much of a large copy a block of boxed takes",
-                                      .preset = 22 << 10,
-                                      .min = 1 << 10,
-                                      .max = 48 << 10};
+static const opdock_flag box_bytes = {
+    .size = sizeof box_bytes,
+    .name = "box_bytes",
+    .help = "how much of a large input a block of boxed takes; each further one adds half",
+    .preset = 26 << 10,
+    .min = 1 << 10,
+    .max = 48 << 10};
 static const char *const reads[] = {"wide", "exchanged", "straight", NULL};
 static const opdock_flag tile_read = {
     .size = sizeof tile_read,
@@ -65,21 +66,20 @@ static const opdock_flag tile_read = {
     .name = "tile_read",
     .help = "how a tiled copy with no cast reads shared memory; the last two are for comparison",
     .choices = reads};
-static const opdock_flag xw = {.size = sizeof xw, .name = "xw", .help = "x", .preset = 16, .max = 1 << 20};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
     static const opdock_flag *const flags[] = {[FLAG_BLOCK_WARPS] = &block_warps,
-                                    [FLAG_OVERLAP_LAUNCH] = &overlap_launch,
-                                    [FLAG_BYTES_IN_FLIGHT] = &bytes_in_flight,
-                                    [FLAG_TEAM_WARPS] = &team_warps,
-                                    [FLAG_GROUP_VECTORS] = &group_vectors,
-                                    [FLAG_DESCENT_BYTES] = &descent_bytes,
-                                    [FLAG_SORT_WAVES] = &sort_waves,
-                                    [FLAG_LANE_ELEMENTS] = &lane_elements,
-                                    [FLAG_BOX_BYTES] = &box_bytes,
-                                    [FLAG_TILE_READ] = &tile_read, &xw,
-NULL};
+                                               [FLAG_OVERLAP_LAUNCH] = &overlap_launch,
+                                               [FLAG_BYTES_IN_FLIGHT] = &bytes_in_flight,
+                                               [FLAG_TEAM_WARPS] = &team_warps,
+                                               [FLAG_GROUP_VECTORS] = &group_vectors,
+                                               [FLAG_DESCENT_BYTES] = &descent_bytes,
+                                               [FLAG_SORT_WAVES] = &sort_waves,
+                                               [FLAG_LANE_ELEMENTS] = &lane_elements,
+                                               [FLAG_BOX_BYTES] = &box_bytes,
+                                               [FLAG_TILE_READ] = &tile_read,
+                                               NULL};
     static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls, NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,

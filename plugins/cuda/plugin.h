@@ -21,8 +21,7 @@ enum {
     FLAG_SORT_WAVES,
     FLAG_LANE_ELEMENTS,
     FLAG_BOX_BYTES,
-    FLAG_TILE_READ,
-    FLAG_XW
+    FLAG_TILE_READ
 };
 enum { WARP_LOG2 = 5 };
 

@@ -1,11 +1,11 @@
-/* Cuts a copy into boxes. */
+/* Cuts a call into boxes. */
 #include "box_parts.h"
 
 #include <math.h>
 
-/* What things cost beyond a copy's own bytes, in bytes staged. Fitted to random permutes on an
+/* What things cost beyond a call's own bytes, in bytes staged. Fitted to random permutes on an
  * H100, where half or twice any of them changes little. */
-enum { BOX_COST = 6144, SOURCE_RUN_COST = 32, OUT_RUN_COST = 64, EDGES_COST = 192 };
+enum { BOX_COST = 6144, INPUT_RUN_COST = 48, OUT_RUN_COST = 64, EDGES_COST = 192 };
 enum { MOST_ELEMENTS = 1 << 15, BOXES_WORTH_A_TRY = 256 };
 
 /* A bit is set unless every start of a run has it clear. Axes before `first` lie within the run. */
@@ -51,7 +51,7 @@ static void spread(opdock_box *box, const opdock_box_request *request, int side,
     }
 }
 
-/* A run of the source may have gaps of less than a vector, and may overlap itself. */
+/* A run of an input may have gaps of less than a vector, and may overlap itself. */
 static void find_runs(opdock_box *box, const opdock_box_request *request, int index) {
     opdock_box_side *side = &box->sides[index];
     int64_t bytes = request->element_bytes[index];
@@ -110,12 +110,12 @@ static void cut(opdock_box *box, const opdock_box_request *request, int32_t room
     for (opdock_box_axis *axis = box->axes; axis < box->axes + box->ndim; axis++)
         axis->extent = axis->step = 1;
     spread(box, request, OUT, run);
-    spread(box, request, SOURCE, room);
+    spread(box, request, box->source, room);
     spread(box, request, OUT, room);
     find_runs(box, request, OUT);
     place_seam(box, request);
-    find_runs(box, request, OUT);
-    find_runs(box, request, SOURCE);
+    for (int side = 0; side < request->sides; side++)
+        find_runs(box, request, side);
     box->has_edges = (run_starts(box, request, OUT) | (uint64_t)box->sides[OUT].run_bytes) &
                      (uint64_t)(request->sector_bytes - 1);
     box->boxes = 1;
@@ -128,9 +128,19 @@ static void cut(opdock_box *box, const opdock_box_request *request, int32_t room
 static double cost_of(const opdock_box *box, const opdock_box_request *request) {
     const int64_t sharing_edges = box->seam_axis < 0 ? 1 : box->axes[box->seam_axis].boxes;
     const int64_t out_run = OUT_RUN_COST + (box->has_edges ? EDGES_COST / sharing_edges : 0);
-    return (double)box->boxes *
-           (double)(BOX_COST + box->elements * request->element_bytes[OUT] +
-                    box->sides[SOURCE].runs * SOURCE_RUN_COST + box->sides[OUT].runs * out_run);
+    int64_t cost = BOX_COST + box->sides[OUT].runs * out_run;
+    for (int side = 1; side < request->sides; side++)
+        cost += (int64_t)box->sides[side].runs * (INPUT_RUN_COST + box->sides[side].run_bytes);
+    return (double)box->boxes * (double)cost;
+}
+
+/* The most elements of a box. An input with gaps takes more of its stage. */
+static int32_t room_of(opdock_box *box, const opdock_box_request *request) {
+    int64_t bytes = 0;
+    for (int side = 1; side < request->sides; side++)
+        bytes += size_of_stride(axis_at(box, side, 0)->stride[side]);
+    bytes = bytes > request->element_bytes[OUT] ? bytes : request->element_bytes[OUT];
+    return least(MOST_ELEMENTS, divide_up(request->stage_bytes, bytes));
 }
 
 static int32_t about_root_of(int32_t value) {
@@ -138,13 +148,10 @@ static int32_t about_root_of(int32_t value) {
     return (root + value / root + 1) / 2;
 }
 
-/* Tries the output's runs at lengths about that of a square box: the more, the larger the copy. A
- * source with gaps takes more of its stage. */
+/* Tries the output's runs at lengths about that of a square box: the more, the larger the call. */
 void opdock_box_cut(opdock_box *box, const opdock_box_request *request, int64_t count) {
     static const int32_t sixteenths[] = {20, 32, 14, 25, 48, 17, 11, 40, 64, 128, 8, 4};
-    const int64_t pitch = size_of_stride(axis_at(box, SOURCE, 0)->stride[SOURCE]);
-    const int64_t widest = pitch > request->element_bytes[OUT] ? pitch : request->element_bytes[OUT];
-    const int32_t room = least(MOST_ELEMENTS, divide_up(request->stage_bytes, widest));
+    const int32_t room = room_of(box, request);
     const int32_t side = about_root_of(room);
     const int32_t tries =
         least(count / room / BOXES_WORTH_A_TRY, sizeof sixteenths / sizeof *sixteenths);
@@ -157,9 +164,10 @@ void opdock_box_cut(opdock_box *box, const opdock_box_request *request, int64_t 
         cheapest = cost < cheapest ? cost : cheapest;
     }
     cut(box, request, room, least(side * best / 16, room));
-    for (int index = 0; index < OPDOCK_BOX_SIDES; index++) {
+    for (int index = 0; index < request->sides; index++) {
         const int64_t vector = request->device.vector_bytes;
         const int64_t late = vector - alignment_of(run_starts(box, request, index), vector);
-        box->sides[index].run_vectors = (int32_t)divide_up(late + box->sides[index].run_bytes, vector);
+        box->sides[index].run_vectors =
+            (int32_t)divide_up(late + box->sides[index].run_bytes, vector);
     }
 }

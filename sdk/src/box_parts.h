@@ -4,7 +4,7 @@
 
 #include <opdock/sdk/box.h>
 
-enum { OUT = OPDOCK_BOX_OUT, SOURCE = OPDOCK_BOX_SOURCE };
+enum { OUT };
 
 static inline int32_t least(int64_t a, int64_t b) {
     return (int32_t)(a < b ? a : b);
@@ -26,7 +26,7 @@ static inline opdock_box_axis *axis_at(opdock_box *box, int side, int32_t positi
     return &box->axes[box->sides[side].order[position]];
 }
 
-/* For a box whose axes are in order, of a copy of `count` elements: finds its extents and runs. */
+/* For a box whose axes are in order, of a call of `count` elements: finds its extents and runs. */
 void opdock_box_cut(opdock_box *box, const opdock_box_request *request, int64_t count);
 /* Then lays out its stages and its walks. */
 void opdock_box_stage(opdock_box *box, const opdock_box_request *request);

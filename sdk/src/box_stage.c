@@ -12,13 +12,12 @@ static void add_digit(opdock_box_walk *walk, int32_t length, opdock_box_offset s
     walk->items *= length;
 }
 
-/* Repeats the batch so far at that place of the digit. */
+/* Repeats the first `count` of the batch at that place of a digit. */
 static void add_to_batch(opdock_box_walk *walk, int32_t count, int32_t place,
-                         const opdock_box_offset *stride) {
-    for (const opdock_box_offset *old = walk->offsets; old < walk->offsets + count; old++)
-        walk->offsets[walk->batch++] =
-            (opdock_box_offset){old->stage + place * stride->stage, old->run + place * stride->run,
-                                old->other + place * stride->other};
+                         opdock_box_offset stride) {
+    for (int32_t old = 0; old < count; old++, walk->batch++)
+        for (int i = 0; i < OPDOCK_BOX_SIDES; i++)
+            walk->offsets[walk->batch].in[i] = walk->offsets[old].in[i] + place * stride.in[i];
 }
 
 /* The length of the slices that a batch should take of a digit, after which come `inner` items. To
@@ -43,7 +42,7 @@ static void take_batch(opdock_box_walk *walk, const opdock_box_request *request,
                        int32_t kept_digits) {
     int32_t inner = walk->items;
     walk->batch = 1;
-    walk->offsets[0] = (opdock_box_offset){0};
+    walk->offsets[0] = (opdock_box_offset){{0}};
     for (int32_t at = walk->digits - 1; at >= kept_digits && 2 * walk->batch <= room; at--) {
         opdock_box_digit *digit = &walk->digit[at];
         const int32_t count = walk->batch;
@@ -52,7 +51,7 @@ static void take_batch(opdock_box_walk *walk, const opdock_box_request *request,
             slice_of(digit->length, inner, room / count,
                      at > kept_digits ? request->device.subgroup_size : INT32_MAX);
         for (int32_t place = slice; place < digit->length; place += slice)
-            add_to_batch(walk, count, least(place, digit->length - slice), &digit->stride);
+            add_to_batch(walk, count, least(place, digit->length - slice), digit->stride);
         walk->items = walk->items / digit->length * slice;
         digit->length = slice;
         if (slice == 1)
@@ -65,11 +64,12 @@ static void list_runs(opdock_box_walk *walk, opdock_box *box, int index, int32_t
                       int32_t bytes) {
     walk->items = 1;
     walk->digits = 0;
-    add_digit(walk, places, (opdock_box_offset){bytes, bytes, bytes});
+    add_digit(walk, places, (opdock_box_offset){{bytes, bytes, bytes}});
     for (int32_t at = box->sides[index].run_axes; at < box->ndim; at++) {
         const opdock_box_axis *axis = axis_at(box, index, at);
         add_digit(walk, axis->extent,
-                  (opdock_box_offset){axis->stage_stride[index], 0, axis->stride[index]});
+                  (opdock_box_offset){{[OPDOCK_BOX_STAGE] = axis->stage_stride[index],
+                                       [OPDOCK_BOX_MEMORY] = axis->stride[index]}});
     }
 }
 
@@ -78,18 +78,20 @@ static void list_elements(opdock_box *box, int lanes_along) {
     box->turn.digits = 0;
     for (int32_t at = 0; at < box->ndim; at++) {
         const opdock_box_axis *axis = axis_at(box, lanes_along, at);
-        add_digit(&box->turn, axis->extent,
-                  (opdock_box_offset){axis->stage_stride[SOURCE], 0, axis->stage_stride[OUT]});
+        opdock_box_offset stride;
+        for (int side = 0; side < OPDOCK_BOX_SIDES; side++)
+            stride.in[side] = axis->stage_stride[side];
+        add_digit(&box->turn, axis->extent, stride);
     }
 }
 
-/* Runs follow each other in the lanes' order, the first with `padding` more between them. The
- * source's must not share a vector, since they are written whole. Returns where the stage ends. */
+/* Runs follow each other in the lanes' order, the first with `padding` more between them. An
+ * input's must not share a vector, since they are written whole. Returns the stage's size. */
 static int32_t lay_out(opdock_box *box, const opdock_box_request *request, int index,
                        int lanes_along, int32_t padding) {
     const opdock_box_side *side = &box->sides[index];
     const int32_t vector = request->device.vector_bytes;
-    const int32_t gap = index == SOURCE ? vector - request->element_bytes[index] : 0;
+    const int32_t gap = index == OUT ? 0 : vector - request->element_bytes[index];
     int32_t bytes = side->run_bytes;
     uint32_t in_run = 0;
     for (int32_t at = 0; at < side->run_axes; at++) {
@@ -102,8 +104,7 @@ static int32_t lay_out(opdock_box *box, const opdock_box_request *request, int i
         if (axis->extent == 1 || in_run >> box->sides[lanes_along].order[at] & 1)
             continue;
         const int32_t start = bytes + gap + padding;
-        axis->stage_stride[index] =
-            start + (int32_t)((axis->stride[index] - start) & (vector - 1));
+        axis->stage_stride[index] = start + (int32_t)((axis->stride[index] - start) & (vector - 1));
         bytes += (axis->extent - 1) * axis->stage_stride[index];
         padding = 0;
     }
@@ -124,51 +125,61 @@ static int32_t first_conflicts(opdock_box *box, const opdock_box_request *reques
     return opdock_conflict_degree(&request->device, offsets, lanes, request->element_bytes[index]);
 }
 
-/* Returns the sum of the two stages' conflict degrees. */
+/* Finds the padding that has the fewest conflicts, and returns the stage's size. */
+static int32_t pad(opdock_box *box, const opdock_box_request *request, int index, int lanes_along) {
+    const opdock_simt *device = &request->device;
+    opdock_box_side *side = &box->sides[index];
+    const int32_t most =
+        least(box->boxes < BOXES_WORTH_A_SEARCH ? 2 * device->vector_bytes
+                                                : device->banks * device->bank_bytes,
+              side->run_bytes / 4 + device->vector_bytes);
+    int32_t best = 0;
+    side->conflicts = INT32_MAX;
+    for (int32_t padding = 0; padding < most && side->conflicts > 1;
+         padding += device->vector_bytes) {
+        lay_out(box, request, index, lanes_along, padding);
+        const int32_t conflicts = first_conflicts(box, request, index, lanes_along);
+        best = conflicts < side->conflicts ? padding : best;
+        side->conflicts = least(conflicts, side->conflicts);
+    }
+    return lay_out(box, request, index, lanes_along, best);
+}
+
+/* Returns what the stages cost beyond the least: one for a conflict, and one for each quarter more
+ * memory than was aimed at, since that is taken from a cache. */
 static int32_t try_lanes_along(opdock_box *box, const opdock_box_request *request,
                                int lanes_along) {
-    const opdock_simt *device = &request->device;
-    box->shared_bytes = 0;
-    for (int index = 0; index < OPDOCK_BOX_SIDES; index++) {
-        opdock_box_side *side = &box->sides[index];
-        const int32_t most =
-            least(box->boxes < BOXES_WORTH_A_SEARCH ? 2 * device->vector_bytes
-                                                    : device->banks * device->bank_bytes,
-                  side->run_bytes / 2 + device->vector_bytes);
-        int32_t best = 0;
-        side->conflicts = INT32_MAX;
-        for (int32_t padding = 0; padding < most && side->conflicts > 1;
-             padding += device->vector_bytes) {
-            lay_out(box, request, index, lanes_along, padding);
-            const int32_t conflicts = first_conflicts(box, request, index, lanes_along);
-            best = conflicts < side->conflicts ? padding : best;
-            side->conflicts = least(conflicts, side->conflicts);
-        }
-        const int32_t bytes = lay_out(box, request, index, lanes_along, best);
-        box->shared_bytes = bytes > box->shared_bytes ? bytes : box->shared_bytes;
+    const int32_t out_bytes = pad(box, request, OUT, lanes_along);
+    int32_t conflicts = box->sides[OUT].conflicts - 1;
+    int32_t bytes = box->sides[OUT].origin = 0;
+    for (int side = 1; side < request->sides; side++) {
+        box->sides[side].origin = bytes;
+        bytes += pad(box, request, side, lanes_along);
+        conflicts += box->sides[side].conflicts - 1;
     }
-    list_elements(box, lanes_along);
-    return box->sides[OUT].conflicts + box->sides[SOURCE].conflicts;
+    box->shared_bytes = bytes > out_bytes ? bytes : out_bytes;
+    const int32_t quarters = 4 * (box->shared_bytes - request->stage_bytes) / request->stage_bytes;
+    return conflicts + (quarters > 0 ? quarters : 0);
 }
 
 void opdock_box_stage(opdock_box *box, const opdock_box_request *request) {
     const int32_t lanes = request->device.subgroup_size;
-    const int32_t vector = request->device.vector_bytes;
+    const int32_t size = request->element_bytes[OUT];
     const int32_t along_out = try_lanes_along(box, request, OUT);
-    if (along_out > OPDOCK_BOX_SIDES && try_lanes_along(box, request, SOURCE) >= along_out)
+    const bool better = along_out && try_lanes_along(box, request, box->source) < along_out;
+    if (along_out && !better)
         try_lanes_along(box, request, OUT);
-    take_batch(
-        &box->turn, request,
-        least(request->element_batch, divide_up(box->elements, (int64_t)LEAST_SUBGROUPS * lanes)),
-        0);
+    list_elements(box, better ? box->source : OUT);
+    const int64_t share = divide_up(box->elements, (int64_t)LEAST_SUBGROUPS * lanes);
+    take_batch(&box->turn, request, least(request->element_batch, share), 0);
     box->threads = (int32_t)divide_up(box->turn.items, lanes) * lanes;
 
-    list_runs(&box->load, box, SOURCE, box->sides[SOURCE].run_vectors, vector);
-    take_batch(&box->load, request, request->vector_batch, 0);
-    list_runs(&box->store, box, OUT, box->sides[OUT].run_vectors, vector);
-    take_batch(&box->store, request, request->vector_batch, 0);
-    list_runs(&box->edges, box, OUT, 2 * request->sector_bytes / request->element_bytes[OUT],
-              request->element_bytes[OUT]);
+    for (int index = 0; index < request->sides; index++) {
+        opdock_box_side *side = &box->sides[index];
+        list_runs(&side->vectors, box, index, side->run_vectors, request->device.vector_bytes);
+        take_batch(&side->vectors, request, request->vector_batch, 0);
+    }
+    list_runs(&box->edges, box, OUT, 2 * request->sector_bytes / size, size);
     take_batch(&box->edges, request, request->vector_batch, 1);
     box->edges.items = box->has_edges ? box->edges.items : 0;
 }

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { OUT = OPDOCK_BOX_OUT, SOURCE = OPDOCK_BOX_SOURCE };
+enum { OUT };
 
 typedef int32_t numbering(const void *subject, int32_t cell);
 
@@ -78,10 +78,10 @@ size_t opdock_describe_box(const opdock_box *box, const opdock_box_request *requ
         text, capacity,
         "%" PRId64 " boxes of %d elements of %d bytes; each loads %d runs of %d bytes and stores "
         "%d of %d%s, through %d bytes of shared memory; conflict degrees %d and %d",
-        box->boxes, box->elements, request->element_bytes[OUT], sides[SOURCE].runs,
-        sides[SOURCE].run_bytes, sides[OUT].runs, sides[OUT].run_bytes,
+        box->boxes, box->elements, request->element_bytes[box->source], sides[box->source].runs,
+        sides[box->source].run_bytes, sides[OUT].runs, sides[OUT].run_bytes,
         box->seam_axis >= 0 ? " that meet on whole sectors" : "", box->shared_bytes,
-        sides[SOURCE].conflicts, sides[OUT].conflicts);
+        sides[box->source].conflicts, sides[OUT].conflicts);
 }
 
 struct drawn_box {
@@ -105,15 +105,17 @@ static int32_t stage_offset(const opdock_box *box, int index, int32_t element) {
 }
 
 static int32_t stage_bank(const struct drawn_box *drawn, int index, int32_t element) {
-    const int32_t lead = drawn->box->sides[index].lead;
+    const opdock_box_side *side = &drawn->box->sides[index];
     const opdock_simt *device = &drawn->request->device;
-    const uint64_t lowest = drawn->request->address[index] - (uint64_t)lead;
-    return opdock_bank_of(device, (int32_t)(lowest % (uint64_t)device->vector_bytes) + lead +
+    const uint64_t lowest = drawn->request->address[index] - (uint64_t)side->lead;
+    const int32_t late = (int32_t)(lowest % (uint64_t)device->vector_bytes);
+    return opdock_bank_of(device, side->origin + late + side->lead +
                                       stage_offset(drawn->box, index, element));
 }
 
 static int32_t source_bank(const void *subject, int32_t element) {
-    return stage_bank(subject, SOURCE, element);
+    const struct drawn_box *drawn = subject;
+    return stage_bank(drawn, drawn->box->source, element);
 }
 
 static int32_t out_bank(const void *subject, int32_t element) {
@@ -131,9 +133,9 @@ static int32_t *list_turners(const opdock_box *box) {
     for (int32_t item = turn->items - 1; turners && item >= 0; item--) {
         int64_t offset = 0;
         for (int32_t at = 0, rest = item; rest; rest /= turn->digit[at++].length)
-            offset += rest % turn->digit[at].length * turn->digit[at].stride.other;
+            offset += rest % turn->digit[at].length * turn->digit[at].stride.in[OUT];
         for (int32_t i = 0; i < turn->batch; i++)
-            turners[offset + turn->offsets[i].other] = item;
+            turners[offset + turn->offsets[i].in[OUT]] = item;
     }
     return turners;
 }

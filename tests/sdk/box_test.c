@@ -1,12 +1,11 @@
-/* Plays boxes out on the host, for random copies. Each byte carries the address that it came from.
- */
+/* Plays boxes out on the host, for random calls. A byte carries the addresses that it came from. */
 #include "support/support.h"
 
 #include <opdock/sdk/box.h>
 #include <opdock/sdk/testing.h>
 
-enum { OUT = OPDOCK_BOX_OUT, SOURCE = OPDOCK_BOX_SOURCE };
-enum { MOST_ELEMENTS = 40000, MOST_AXES = 6, COPIES_TO_A_SEED = 80, SEEDS = 10, NOTHING = -1 };
+enum { OUT, STAGE = OPDOCK_BOX_STAGE, MEMORY = OPDOCK_BOX_MEMORY, RUN = OPDOCK_BOX_RUN };
+enum { MOST_ELEMENTS = 40000, MOST_AXES = 6, CALLS_TO_A_SEED = 80, SEEDS = 10, NOTHING = -1 };
 
 static uint64_t random_state;
 
@@ -22,15 +21,14 @@ struct play {
     int64_t *out, *shared, *registers;
 };
 
-/* Now and then an axis has gaps, and the source's may run backward or broadcast. Returns the size.
- */
+/* Now and then an axis has gaps, and an input's runs backward or broadcasts. Returns the size. */
 static int64_t deal_strides(struct play *play, int side, const int32_t *order) {
     const int32_t size = play->request.element_bytes[side];
-    int64_t stride = side == SOURCE && !below(8) ? 2 * size : size;
+    int64_t stride = side != OUT && !below(8) ? 2 * size : size;
     play->request.address[side] = below(2) ? 64 : 64 + (uint64_t)(below(32) * size);
     for (int32_t at = 0; at < play->loop.ndim; at++) {
         opdock_axis *axis = &play->loop.axes[order[at]];
-        const int32_t oddity = side == SOURCE ? below(12) : -1;
+        const int32_t oddity = side != OUT ? below(12) : -1;
         axis->stride[side] = oddity == 0 ? -stride : oddity == 1 && at ? 0 : stride;
         play->request.address[side] += oddity == 0 ? (uint64_t)(stride * (axis->length - 1)) : 0;
         stride = stride * axis->length + (below(6) ? 0 : below(9) * size);
@@ -38,17 +36,19 @@ static int64_t deal_strides(struct play *play, int side, const int32_t *order) {
     return stride + (int64_t)play->request.address[side];
 }
 
-static void deal_copy(struct play *play) {
+static void deal_call(struct play *play) {
     static const int32_t longest[] = {4, 12, 40, 300};
     int32_t order[MOST_AXES] = {0, 1, 2, 3, 4, 5};
     opdock_loop *loop = &play->loop;
-    play->request = (opdock_box_request){.device = {16 << below(2), 8 << below(2), 32, 4, false},
-                                         .element_bytes = {1 << below(4), 1 << below(4)},
-                                         .stage_bytes = 64 << below(8),
-                                         .sector_bytes = 32,
-                                         .threads = 128 << below(4),
-                                         .element_batch = 4 << below(5),
-                                         .vector_batch = 1 + below(6)};
+    play->request = (opdock_box_request){
+        .device = {16 << below(2), 8 << below(2), 32, 4, false},
+        .sides = below(2) ? 2 : 3 + below(2),
+        .element_bytes = {1 << below(4), 1 << below(4), 1 << below(4), 1 << below(4)},
+        .stage_bytes = 128 << below(8),
+        .sector_bytes = 32,
+        .threads = 128 << below(4),
+        .element_batch = 4 << below(5),
+        .vector_batch = 1 + below(6)};
     *loop = (opdock_loop){.count = 1};
     for (int32_t axes = 1 + below(MOST_AXES); loop->ndim < axes;) {
         const int32_t length = 2 + below(longest[below(COUNT(longest))]);
@@ -58,12 +58,16 @@ static void deal_copy(struct play *play) {
         loop->count *= length;
     }
     play->out_bytes = deal_strides(play, OUT, order);
-    for (int32_t at = 1; at < loop->ndim; at++) {
-        const int32_t other = below(at + 1);
-        order[at] = order[other];
-        order[other] = at;
+    for (int side = 1; side < play->request.sides; side++) {
+        for (int32_t at = below(3) ? 0 : loop->ndim; at < loop->ndim; at++) {
+            const int32_t other = below(at + 1);
+            const int32_t axis = order[at];
+            order[at] = order[other];
+            order[other] = axis;
+        }
+        if (below(12)) /* else it is one element */
+            deal_strides(play, side, order);
     }
-    deal_strides(play, SOURCE, order);
 }
 
 /* Where a box's first runs start. */
@@ -75,14 +79,14 @@ struct corner {
 static struct corner corner_of(const struct play *play, int64_t index) {
     const opdock_box *box = &play->box;
     struct corner corner = {.first = true, .last = true};
-    for (int side = 0; side < OPDOCK_BOX_SIDES; side++)
+    for (int side = 0; side < play->request.sides; side++)
         corner.at[side] = (int64_t)play->request.address[side] - box->sides[side].lead;
     for (int32_t at = 0; at < box->grid_axes; at++) {
         const opdock_box_axis *axis = &box->axes[box->grid_order[at]];
         const int64_t own = index % axis->boxes;
         const bool last = own == axis->boxes - 1;
         index /= axis->boxes;
-        for (int side = 0; side < OPDOCK_BOX_SIDES; side++)
+        for (int side = 0; side < play->request.sides; side++)
             corner.at[side] +=
                 (last ? axis->length - axis->extent : own * axis->step) * axis->stride[side];
         if (box->grid_order[at] == box->seam_axis) {
@@ -94,16 +98,32 @@ static struct corner corner_of(const struct play *play, int64_t index) {
 }
 
 /* The walk's moves are numbered item by item. */
-static opdock_box_offset move_of(const opdock_box_walk *walk, int32_t move, int64_t stage,
-                                 int64_t other) {
+static opdock_box_offset move_of(const opdock_box_walk *walk, int32_t move) {
     opdock_box_offset sum = walk->offsets[move % walk->batch];
     int32_t item = move / walk->batch;
-    for (const opdock_box_digit *digit = walk->digit; item; item /= digit++->length) {
-        sum.stage += item % digit->length * digit->stride.stage;
-        sum.run += item % digit->length * digit->stride.run;
-        sum.other += item % digit->length * digit->stride.other;
-    }
-    return (opdock_box_offset){sum.stage + (int32_t)stage, sum.run, sum.other + other};
+    for (const opdock_box_digit *digit = walk->digit; item; item /= digit++->length)
+        for (int i = 0; i < OPDOCK_BOX_SIDES; i++)
+            sum.in[i] += item % digit->length * digit->stride.in[i];
+    return sum;
+}
+
+static int64_t stage_start(const struct play *play, struct corner corner, int side) {
+    return play->box.sides[side].origin + corner.at[side] % play->request.device.vector_bytes;
+}
+
+struct spot {
+    int64_t stage, memory, run;
+};
+
+static struct spot spot_of(const struct play *play, const opdock_box_walk *walk, int32_t move,
+                           struct corner corner, int side) {
+    const opdock_box_offset offset = move_of(walk, move);
+    return (struct spot){stage_start(play, corner, side) + offset.in[STAGE],
+                         corner.at[side] + offset.in[MEMORY], offset.in[RUN]};
+}
+
+static int64_t joined(int64_t so_far, int64_t address) {
+    return so_far * 1000003 + address;
 }
 
 static int64_t *in_stage(const struct play *play, int64_t offset) {
@@ -113,31 +133,36 @@ static int64_t *in_stage(const struct play *play, int64_t offset) {
 }
 
 /* Whole vectors are written, in no order, so no two runs may share one. */
-static void load(struct play *play, struct corner corner) {
-    const opdock_box_walk *walk = &play->box.load;
+static void load(struct play *play, struct corner corner, int side) {
+    const opdock_box_walk *walk = &play->box.sides[side].vectors;
     const int64_t vector = play->request.device.vector_bytes;
     for (int32_t move = 0; move < walk->items * walk->batch; move++) {
-        const opdock_box_offset spot =
-            move_of(walk, move, corner.at[SOURCE] % vector, corner.at[SOURCE]);
-        const int64_t late = spot.other % vector;
-        for (int64_t at = -late;
-             at < vector - late && spot.run - late < play->box.sides[SOURCE].run_bytes; at++) {
+        const struct spot spot = spot_of(play, walk, move, corner, side);
+        const int64_t late = spot.memory % vector;
+        if (spot.run - late >= play->box.sides[side].run_bytes)
+            continue;
+        for (int64_t at = -late; at < vector - late; at++) {
             int64_t *byte = in_stage(play, spot.stage + at);
-            if (spot.stage % vector != late || (*byte != NOTHING && *byte != spot.other + at))
+            if (spot.stage % vector != late || (*byte != NOTHING && *byte != spot.memory + at))
                 ck_abort_msg("a run does not have its vectors to itself");
-            *byte = spot.other + at;
+            *byte = spot.memory + at;
         }
     }
 }
 
 static void turn(struct play *play, struct corner corner) {
     const opdock_box_walk *walk = &play->box.turn;
-    const int64_t vector = play->request.device.vector_bytes;
-    const int64_t from = corner.at[SOURCE] % vector + play->box.sides[SOURCE].lead;
-    for (int32_t move = 0; move < walk->items * walk->batch; move++)
-        play->registers[move] = *in_stage(play, move_of(walk, move, from, 0).stage);
     for (int32_t move = 0; move < walk->items * walk->batch; move++) {
-        const int64_t to = move_of(walk, move, 0, corner.at[OUT] % vector).other;
+        const opdock_box_offset offset = move_of(walk, move);
+        int64_t *held = &play->registers[move];
+        *held = 0;
+        for (int side = 1; side < play->request.sides; side++)
+            *held =
+                joined(*held, *in_stage(play, stage_start(play, corner, side) +
+                                                  play->box.sides[side].lead + offset.in[side]));
+    }
+    for (int32_t move = 0; move < walk->items * walk->batch; move++) {
+        const int64_t to = stage_start(play, corner, OUT) + move_of(walk, move).in[OUT];
         for (int32_t at = 0; at < play->request.element_bytes[OUT]; at++)
             *in_stage(play, to + at) = play->registers[move];
     }
@@ -162,36 +187,38 @@ static void store(struct play *play, struct corner corner) {
     int64_t end = bytes < sector ? 0 : bytes - sector + 1;
     if (!corner.last)
         end = box->axes[box->seam_axis].step * box->axes[box->seam_axis].stride[OUT];
-    for (int32_t move = 0; move < box->store.items * box->store.batch; move++) {
-        const opdock_box_offset spot =
-            move_of(&box->store, move, corner.at[OUT] % vector, corner.at[OUT]);
-        const int64_t start = spot.run - spot.other % sector;
+    const opdock_box_walk *walk = &box->sides[OUT].vectors;
+    for (int32_t move = 0; move < walk->items * walk->batch; move++) {
+        const struct spot spot = spot_of(play, walk, move, corner, OUT);
+        const int64_t start = spot.run - spot.memory % sector;
         if (start >= 0 && start < end)
-            put(play, spot.other & -vector, spot.stage - spot.other % vector, vector);
+            put(play, spot.memory & -vector, spot.stage - spot.memory % vector, vector);
     }
     for (int32_t move = 0; move < box->edges.items * box->edges.batch; move++) {
-        const opdock_box_offset spot =
-            move_of(&box->edges, move, corner.at[OUT] % vector, corner.at[OUT]);
+        const struct spot spot = spot_of(play, &box->edges, move, corner, OUT);
         const bool head = spot.run < sector;
         const int64_t shift = head ? 0 : bytes - 2 * sector;
-        const int64_t start = spot.run + shift - (spot.other + shift) % sector;
+        const int64_t start = spot.run + shift - (spot.memory + shift) % sector;
         if (spot.run + shift < bytes &&
             (head ? corner.first && start < 0 : corner.last && start >= end))
-            put(play, spot.other + shift, spot.stage + shift, play->request.element_bytes[OUT]);
+            put(play, spot.memory + shift, spot.stage + shift, play->request.element_bytes[OUT]);
     }
 }
 
 /* Takes each element's bytes away, so that any left over were stray. */
 static void assert_output(struct play *play) {
     for (int64_t element = 0; element < play->loop.count; element++) {
-        int64_t at[] = {(int64_t)play->request.address[OUT],
-                        (int64_t)play->request.address[SOURCE]};
-        int64_t index = element;
-        for (const opdock_axis *axis = play->loop.axes; index; index /= axis++->length)
-            for (int side = 0; side < OPDOCK_BOX_SIDES; side++)
+        int64_t at[OPDOCK_BOX_SIDES] = {0};
+        int64_t right = 0;
+        for (int side = 0; side < play->request.sides; side++) {
+            int64_t index = element;
+            at[side] = (int64_t)play->request.address[side];
+            for (const opdock_axis *axis = play->loop.axes; index; index /= axis++->length)
                 at[side] += index % axis->length * axis->stride[side];
+            right = side == OUT ? 0 : joined(right, at[side]);
+        }
         for (int32_t byte = 0; byte < play->request.element_bytes[OUT]; byte++) {
-            if (play->out[at[OUT] + byte] != at[SOURCE])
+            if (play->out[at[OUT] + byte] != right)
                 ck_abort_msg("element %d is wrong", (int)element);
             play->out[at[OUT] + byte] = NOTHING;
         }
@@ -201,13 +228,13 @@ static void assert_output(struct play *play) {
             ck_abort_msg("byte %d was written", (int)at);
 }
 
-static void play_copy(struct play *play) {
+static void play_call(struct play *play) {
     opdock_plan_box(&play->box, &play->loop, &play->request);
     ck_assert_int_le(play->box.shared_bytes, OPDOCK_BOX_MOST_SHARED(play->request.stage_bytes));
     ck_assert_int_le(play->box.turn.batch, play->request.element_batch);
     ck_assert_int_le(play->box.turn.items, play->box.threads);
     ck_assert_int_le(play->box.threads, play->request.threads);
-    ck_assert_int_le(play->box.load.batch, play->request.vector_batch);
+    ck_assert_int_le(play->box.sides[1].vectors.batch, play->request.vector_batch);
     const size_t out_size = (size_t)play->out_bytes * sizeof(int64_t);
     const size_t shared_size = (size_t)play->box.shared_bytes * sizeof(int64_t);
     play->out = memset(keep(malloc(out_size)), NOTHING, out_size);
@@ -216,7 +243,8 @@ static void play_copy(struct play *play) {
     for (int64_t index = 0; index < play->box.boxes; index++) {
         const struct corner corner = corner_of(play, index);
         memset(play->shared, NOTHING, shared_size);
-        load(play, corner);
+        for (int side = 1; side < play->request.sides; side++)
+            load(play, corner, side);
         turn(play, corner);
         store(play, corner);
     }
@@ -226,15 +254,15 @@ static void play_copy(struct play *play) {
 START_TEST(each_element_lands_in_its_place_and_nothing_else_is_written) {
     int seamed = 0;
     random_state = (uint64_t)_i;
-    for (int copy = 0; copy < COPIES_TO_A_SEED; copy++) {
+    for (int call = 0; call < CALLS_TO_A_SEED; call++) {
         struct play play;
-        deal_copy(&play);
+        deal_call(&play);
         int32_t *bytes = play.request.element_bytes;
-        if (bytes[OUT] == bytes[SOURCE])
-            bytes[OUT] = bytes[SOURCE] = opdock_widen_elements(&play.loop, &play.request);
+        if (play.request.sides == 2 && bytes[OUT] == bytes[1])
+            bytes[OUT] = bytes[1] = opdock_widen_elements(&play.loop, &play.request);
         if (opdock_box_refusal(&play.loop, &play.request))
             continue;
-        play_copy(&play);
+        play_call(&play);
         seamed += play.box.seam_axis >= 0;
     }
     ck_assert_int_gt(seamed, 0);

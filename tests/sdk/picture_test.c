@@ -86,11 +86,14 @@ START_TEST(a_description_has_the_widths_and_degrees) {
 START_TEST(a_box_shows_each_elements_banks_and_thread) {
     const opdock_loop loop = {.ndim = 2, .count = 323, .axes = {{19, {4, 68}}, {17, {76, 4}}}};
     const opdock_box_request request = {.device = simt,
+                                        .sides = 2,
                                         .element_bytes = {4, 4},
                                         .address = {4, 4},
                                         .stage_bytes = 4096,
                                         .sector_bytes = 32,
-                                        .threads = 512, .element_batch = 1, .vector_batch = 1};
+                                        .threads = 512,
+                                        .element_batch = 1,
+                                        .vector_batch = 1};
     opdock_box box;
     int numbers[PANELS][MOST_CELLS];
     opdock_plan_box(&box, &loop, &request);

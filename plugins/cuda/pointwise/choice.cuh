@@ -1,12 +1,14 @@
 /* The sets of kernels that an op chooses among. */
 #pragma once
 
+#include "boxed.cuh"
 #include "tiled.cuh"
 
 /* The kernels that read any stored types as `Values`. */
 template <class Op, class... Values> kernels general_kernels() {
     constexpr int PACKS = 4;
     return {{},
+            {},
             {},
             kernel_of<near_work, Op, 1, PACKS, Any<Values>...>(),
             kernel_of<far_work, Op, 1, PACKS, Any<Values>...>()};
@@ -17,11 +19,12 @@ template <class Op, class... In> kernels specialised(kernels general) {
     constexpr int WIDEST = std::max({sizeof(typename Op::Out), In::width...});
     general.packed = kernel_of<near_work, Op, 16 / WIDEST, Op::PACKS, In...>();
     general.tiled = tiled_kernel<Op, READ_WIDE, In...>();
+    general.boxed = boxed_kernel<Op, typename In::Element...>();
     general.strided = kernel_of < near_work, Op, 1, WIDEST < 8 ? 8 : 4, In... > ();
     return general;
 }
 
 template <class Op> kernels unary_kernels() {
     using In = Typed<typename Op::In>;
-    return specialised<Op, In>({{}, {}, {}, kernel_of<far_work, Op, 1, 4, In>()});
+    return specialised<Op, In>({{}, {}, {}, {}, kernel_of<far_work, Op, 1, 4, In>()});
 }

@@ -16,3 +16,8 @@ kernel tiled_copy_kernel(int size, tile_read read) {
                                      : tiled_kernel<Copy<Word>, READ_EXCHANGED, Typed<Word>>();
     });
 }
+
+kernel boxed_copy_kernel(int size) {
+    auto of = [](auto word) { return boxed_kernel<Copy<decltype(word)>, decltype(word)>(); };
+    return size == sizeof(uint4) ? of(uint4()) : with_word(size, of);
+}

@@ -76,6 +76,7 @@ template <int BYTES> struct Registers {
 
 /* Reads a number, or a tensor that has one element for the whole row. */
 template <class T> struct Lone {
+    using Element = T;
     static constexpr size_t width = 1;
 
     template <int PACK, int PACKS> struct Loaded {
@@ -107,6 +108,7 @@ template <class T> struct Lone {
 
 /* Reads elements of a type known at compile time. */
 template <class T> struct Typed {
+    using Element = T;
     static constexpr size_t width = sizeof(T);
 
     template <int PACK, int PACKS> struct Loaded {

@@ -1,5 +1,5 @@
 /* The pointwise implementations: "packed" where the layout lets a thread move 16 bytes at once,
- * "tiled" where it does so with an input transposed, "boxed" for copies of any sizes and alignment,
+ * "tiled" where it does so with an input transposed, "boxed" for any sizes and alignment,
  * and "strided" for every call. */
 #include "launch.h"
 #include "plugin.h"
@@ -20,8 +20,21 @@ static enum way way_of(const opdock_job *job) {
     return ((const struct variant *)job->data)->way;
 }
 
+/* Boxed takes a microsecond longer to start than the others, and is the one that ragged shapes do
+ * not slow down. An op that reorders nothing gains too little from it. */
+static int32_t boxed_priority(const opdock_job *job, opdock_pointwise_op op) {
+    enum { LEAST_COUNT = 1 << 19, LAST = 5, FIRST = 70 };
+    const opdock_arg *first = &job->args[0];
+    opdock_pointwise plan;
+    opdock_plan_pointwise(&plan, job, op);
+    if (first->count < LEAST_COUNT || (op != OPDOCK_COPY && first->strides[first->ndim - 1] == 1))
+        return LAST;
+    return opdock_is_ragged(job, (uint32_t)plan.operands - 1) ? FIRST : BOXED;
+}
+
 static int32_t priority(const opdock_job *job) {
-    return (int32_t)way_of(job);
+    const struct variant *variant = job->data;
+    return variant->way == BOXED ? boxed_priority(job, variant->op) : (int32_t)variant->way;
 }
 
 static const char *prepare(const opdock_job *job, struct launch *launch) {
@@ -31,7 +44,7 @@ static const char *prepare(const opdock_job *job, struct launch *launch) {
     if (variant->way == TILED)
         return launch_plan_tiled(launch, job, &kernels);
     if (variant->way == BOXED)
-        return launch_plan_boxed(launch, job);
+        return launch_plan_boxed(launch, job, &kernels);
     if (variant->way == PACKED)
         return launch_plan_packed(launch, &kernels);
     launch_plan_strided(launch, &kernels);
@@ -59,7 +72,7 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     if (way_of(job) == TILED)
         launch_describe_tiled(&launch, job, text, capacity);
     else if (way_of(job) == BOXED)
-        launch_describe_boxed(&launch, job, text, capacity);
+        launch_describe_boxed(&launch, text, capacity);
     else
         snprintf(text, capacity,
                  "%" PRId64 " x %" PRId64 " elements; %d packs of %d to a thread, in teams of %d; "
@@ -73,7 +86,7 @@ static size_t draw(const opdock_job *job, char *svg, size_t capacity) {
     prepare(job, &launch);
     if (way_of(job) == TILED)
         return launch_draw_tiled(&launch, job, svg, capacity);
-    return way_of(job) == BOXED ? launch_draw_boxed(&launch, job, svg, capacity) : 0;
+    return way_of(job) == BOXED ? launch_draw_boxed(&launch, svg, capacity) : 0;
 }
 
 static const char *available(const opdock_job *job) {
@@ -88,7 +101,6 @@ static const char *available(const opdock_job *job) {
     }
 #define IMPLS(...)                                                                                 \
     IMPL("packed", PACKED, __VA_ARGS__), IMPL("tiled", TILED, __VA_ARGS__),                        \
-        IMPL("strided", STRIDED, __VA_ARGS__),
+        IMPL("boxed", BOXED, __VA_ARGS__), IMPL("strided", STRIDED, __VA_ARGS__),
 
-const opdock_impl *const pointwise_impls[] = {
-    OPDOCK_POINTWISE_OPS(IMPLS) IMPL("boxed", BOXED, "copy", OPDOCK_COPY, copy), NULL};
+const opdock_impl *const pointwise_impls[] = {OPDOCK_POINTWISE_OPS(IMPLS) NULL};

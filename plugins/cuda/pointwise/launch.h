@@ -58,11 +58,10 @@ const char *tiled_available(const opdock_job *job);
 
 /* ---- boxes.c: and for the boxed one ---- */
 
-const char *launch_plan_boxed(struct launch *launch, const opdock_job *job);
+const char *launch_plan_boxed(struct launch *launch, const opdock_job *job,
+                              const struct kernels *kernels);
 opdock_status launch_run_boxed(const struct launch *launch, const opdock_job *job);
-void launch_describe_boxed(const struct launch *launch, const opdock_job *job, char *text,
-                           size_t capacity);
-size_t launch_draw_boxed(const struct launch *launch, const opdock_job *job, char *svg,
-                         size_t capacity);
+void launch_describe_boxed(const struct launch *launch, char *text, size_t capacity);
+size_t launch_draw_boxed(const struct launch *launch, char *svg, size_t capacity);
 
 #endif

@@ -88,18 +88,23 @@ static const struct tile_plan *first_plan(const struct launch *launch, int size,
 /* The shape that takes the fewest tiles, where each step away from a square counts as a few
  * more. */
 static void choose_shape(struct launch *launch, const opdock_job *job, int operand) {
-    enum { STEPS_TO_DOUBLE = 12 };
+    enum {
+        STEPS_TO_DOUBLE = 12,
+        LARGE_FROM_PACKS = 16 /* for each thread of a tile on each multiprocessor */
+    };
     struct tiling *tiling = &launch->tiling;
     const int64_t large_tile = (int64_t)opdock_cuda_of(job)->warp_size << LARGE_TILE_WARPS_LOG2;
-    const bool large = tiling->read != READ_WIDE || launch->loop.count / launch->kernel.pack >=
-                       large_tile * job->flags[FLAG_XW] * opdock_cuda_of(job)->multiprocessors;
-    const struct tile_plan *plan = first_plan(launch, size_of(launch, operand),
-                                              large ? LARGE_TILE_WARPS_LOG2 : SMALL_TILE_WARPS_LOG2);
+    const bool large = tiling->read != READ_WIDE ||
+                       launch->loop.count / launch->kernel.pack >=
+                           large_tile * LARGE_FROM_PACKS * opdock_cuda_of(job)->multiprocessors;
+    const struct tile_plan *plan = first_plan(
+        launch, size_of(launch, operand), large ? LARGE_TILE_WARPS_LOG2 : SMALL_TILE_WARPS_LOG2);
     const struct tile_kind kind = plan->kind;
     const int best_log2 = (plan->kind.columns_log2 + plan->rows_log2 + 1) / 2;
     int64_t least = INT64_MAX;
     for (int log2 = kind.columns_log2;
-         plan < plans_end && plan->kind.columns_log2 == log2 && plan->kind.read == kind.read && plan->kind.warps_log2 == kind.warps_log2;
+         plan < plans_end && plan->kind.columns_log2 == log2 && plan->kind.read == kind.read &&
+         plan->kind.warps_log2 == kind.warps_log2;
          plan++, log2++) {
         const int64_t cost = tiles_along(tiling->lengths[COLUMNS], log2) *
                              tiles_along(tiling->lengths[ROWS], plan->rows_log2) *

@@ -61,40 +61,45 @@ struct tiled_work {
     struct near_axis sides[2][SIDE_AXES], others[NEAR_AXES];
 };
 
-/* See opdock/sdk/box.h. index / length is umulhi(index, multiplier), as both are below 2^16. */
-struct box_digit {
-    uint32_t length, multiplier;
-    int32_t stage;
-    int32_t run;
-    int64_t other;
-};
-
+/* The rest is as in opdock/sdk/box.h. index / length is umulhi(index, multiplier), as their product
+ * is below 2^32. */
 struct box_walk {
     uint32_t items, digits, batch;
-    struct box_digit digit[OPDOCK_BOX_DIGITS];
+    struct {
+        uint32_t length, multiplier;
+    } digit[OPDOCK_BOX_DIGITS];
+};
+
+struct run_offset {
+    int32_t stage, run;
+    int64_t memory;
 };
 
 struct box_runs {
     struct box_walk walk;
-    opdock_box_offset offsets[BOX_VECTORS];
-    int32_t run_bytes;
+    struct run_offset strides[OPDOCK_BOX_DIGITS], offsets[BOX_VECTORS];
+};
+
+struct box_side {
+    uint64_t careful_from; /* a box that starts here or later loads nothing past its runs */
+    int32_t run_bytes, lead, origin;
+    struct box_runs vectors;
+    int32_t turn_strides[OPDOCK_BOX_DIGITS], turn_offsets[OPDOCK_BOX_BATCH];
+    int64_t grid_strides[OPDOCK_BOX_AXES];
 };
 
 struct box_axis {
     struct divisor boxes;
-    uint32_t back; /* so many strides less than a step lead to the last box */
-    uint32_t step;
-    int64_t stride[OPDOCK_BOX_SIDES];
+    uint32_t step, back; /* the last box steps so much less */
 };
 
+/* A kernel's argument is this, followed by a box_side for each operand. */
 struct box_work {
     struct work work;
-    uint64_t careful_from; /* a box that starts here or later loads nothing past its runs */
-    int32_t lead, seam_axis, step_bytes;
-    int32_t turn_offsets[OPDOCK_BOX_SIDES][OPDOCK_BOX_BATCH];
-    struct box_walk turn;
-    struct box_runs load, store, edges;
+    int32_t seam_axis, step_bytes;
     struct box_axis axes[OPDOCK_BOX_AXES];
+    struct box_walk turn;
+    struct box_runs edges;
 };
 
 struct kernel {
@@ -106,6 +111,7 @@ struct kernel {
 struct kernels {
     struct kernel packed;  /* 16 bytes at a time; takes a near_work */
     struct kernel tiled;   /* through shared memory; takes a tiled_work */
+    struct kernel boxed;   /* the same at any alignment; `packs` is the batch of its turn */
     struct kernel strided; /* an element at a time; takes a near_work */
     struct kernel far;     /* the same with 64-bit indices and any rank; takes a far_work */
 };
@@ -114,9 +120,8 @@ typedef struct kernels kernel_chooser(const opdock_pointwise *plan);
 kernel_chooser compare_kernels, lerp_kernels, copy_kernels, cast_kernels;
 /* For a copy that keeps the bits, the tiled kernel with another read. */
 struct kernel tiled_copy_kernel(int size, enum tile_read read);
-/* For a copy of elements of this size, which if the bits are kept may be wider than the plan's. It
- * takes a box_work, and its `packs` is the most elements of a batch. */
-struct kernel boxed_kernel(const opdock_pointwise *plan, int32_t size);
+/* And the boxed one for elements of this size, up to a vector. */
+struct kernel boxed_copy_kernel(int size);
 
 #ifdef __cplusplus
 }

@@ -1,10 +1,13 @@
-/* Plans a copy of any sizes and alignment through shared memory.
+/* Plans a pointwise call of any sizes and alignment through shared memory.
  *
- * The tensors are cut into equal boxes, each of which lies in long runs in both. A box is staged in
- * shared memory twice: in the source's order and then, in the same place, in the output's. A
- * stage's strides equal the tensor's modulo the vector width, so an element lies in its stage's
- * vector as it does in memory's, and runs move as whole aligned vectors wherever they start. From
- * one stage to the other, elements pass one at a time through registers: that is the turn. */
+ * The tensors are cut into equal boxes, each of which lies in long runs in the output and in one
+ * input, the source. Each tensor's part of a box has a stage in shared memory, in that tensor's own
+ * order. A stage's strides equal the tensor's modulo the vector width, so an element lies in its
+ * stage's vector as it does in memory's, and runs move as whole aligned vectors wherever they
+ * start. From the inputs' stages to the output's, elements pass one at a time through registers:
+ * that is the turn. The output's stage takes the others' place, so all reads come before a write.
+ *
+ * Boxes may overlap, so no input may be the output itself. */
 #ifndef OPDOCK_SDK_BOX_H
 #define OPDOCK_SDK_BOX_H
 
@@ -20,14 +23,15 @@ extern "C" {
 #define OPDOCK_BOX_BATCH 64
 #define OPDOCK_BOX_MOST_SHARED(stage_bytes) (2 * (stage_bytes))
 
-/* A box's sides, numbered as the loop's operands. */
-enum { OPDOCK_BOX_OUT, OPDOCK_BOX_SOURCE, OPDOCK_BOX_SIDES };
+/* A box's sides are the loop's operands, so side 0 is the output. */
+#define OPDOCK_BOX_SIDES OPDOCK_LOOP_OPERANDS
 
 typedef struct opdock_box_request {
     opdock_simt device;
+    int32_t sides;
     int32_t element_bytes[OPDOCK_BOX_SIDES];
     uint64_t address[OPDOCK_BOX_SIDES]; /* where the loop starts; only the alignment matters */
-    int32_t stage_bytes;                /* to aim at; at most 2^15 elements are taken */
+    int32_t stage_bytes;                /* to aim at, for the inputs together and for the output */
     int32_t sector_bytes; /* the least that memory writes at once: a power of two of vectors */
     int32_t threads;      /* the most that a block may have */
     int32_t element_batch, vector_batch; /* the most that a thread moves at once */
@@ -43,21 +47,11 @@ typedef struct opdock_box_axis {
     int32_t stage_stride[OPDOCK_BOX_SIDES];
 } opdock_box_axis;
 
-typedef struct opdock_box_side {
-    uint8_t order[OPDOCK_BOX_AXES]; /* the axes, innermost first */
-    int32_t run_axes;               /* so many of them make a run, and the rest count runs */
-    int32_t runs, run_bytes;
-    int32_t run_vectors; /* the most that one touches */
-    int32_t lead;        /* bytes from a run's lowest address to its first element */
-    int32_t conflicts;   /* the degree of the first subgroup's turn */
-} opdock_box_side;
-
-/* Bytes into a stage, and into memory or, for the turn, into the output's stage. */
+/* In bytes. In the turn, one for each side's stage. Along runs, those of the enum. */
 typedef struct opdock_box_offset {
-    int32_t stage;
-    int32_t run; /* into the run, which the other two include */
-    int64_t other;
+    int64_t in[OPDOCK_BOX_SIDES];
 } opdock_box_offset;
+enum { OPDOCK_BOX_STAGE, OPDOCK_BOX_MEMORY, OPDOCK_BOX_RUN };
 
 typedef struct opdock_box_digit {
     int32_t length;
@@ -65,15 +59,27 @@ typedef struct opdock_box_digit {
 } opdock_box_digit;
 
 /* An item is a number below `items`, taken apart by the digits, least significant first. Its thread
- * moves what lies at the sum of their strides plus each offset of the batch. Batches may overlap. */
+ * moves what lies at the sum of their strides plus each offset of the batch. Batches may overlap.
+ * Only the first digit has a stride within the run. */
 typedef struct opdock_box_walk {
     int32_t items, digits, batch;
     opdock_box_digit digit[OPDOCK_BOX_DIGITS];
     opdock_box_offset offsets[OPDOCK_BOX_BATCH];
 } opdock_box_walk;
 
+typedef struct opdock_box_side {
+    uint8_t order[OPDOCK_BOX_AXES]; /* the axes, innermost first */
+    int32_t run_axes;               /* so many of them make a run, and the rest count runs */
+    int32_t runs, run_bytes;
+    int32_t run_vectors;     /* the most that one touches */
+    int32_t lead;            /* bytes from a run's lowest address to its first element */
+    int32_t origin;          /* of the first run in shared memory, before adding its misalignment */
+    int32_t conflicts;       /* the degree of the first subgroup's turn */
+    opdock_box_walk vectors; /* from the first run's lowest address; each lies in one to move */
+} opdock_box_side;
+
 typedef struct opdock_box {
-    int32_t ndim;
+    int32_t ndim, source;
     opdock_box_axis axes[OPDOCK_BOX_AXES];
     opdock_box_side sides[OPDOCK_BOX_SIDES];
     int32_t grid_axes;                   /* that have several boxes */
@@ -81,18 +87,17 @@ typedef struct opdock_box {
     int64_t boxes;
     int32_t elements; /* of a box */
     int32_t threads, shared_bytes;
+    opdock_box_walk turn; /* from each side's first element; at most an item for a thread */
 
     /* A box stores the sectors that lie within its runs. What a run has of the sector at either end
-     * is an edge, and goes an element at a time. But where boxes overlap along this axis, the last
-     * of the output's run, a sector belongs to the box in whose step it starts, and only the first
-     * and the last have an edge. -1 if there is no such seam. */
+     * is an edge, and goes an element at a time. But where boxes overlap along `seam_axis`, the
+     * last of the output's run, a sector belongs to the box in whose step it starts, and only the
+     * first and the last have an edge. It is -1 if there is no such seam. */
     int32_t seam_axis;
     bool has_edges;
-
-    /* `load` and `store` go by vectors: the ones that their offsets lie in. `turn` has at most an
-     * item for each thread. The first digit of `edges` has a place for each element of two sectors:
-     * the first count from the run's start, and the second up to its end. */
-    opdock_box_walk load, turn, store, edges;
+    /* Its first digit has a place for each element of two sectors: those of the first count from
+     * the run's start, and those of the second up to its end. */
+    opdock_box_walk edges;
 } opdock_box;
 
 /* For a copy that keeps the bits. Joins elements that are neighbours in both tensors into wider

@@ -17,11 +17,12 @@ size_t opdock_describe_conversion(const opdock_conversion *plan, char *text, siz
 size_t opdock_draw_conversion(const opdock_conversion *plan, int32_t columns, const char *title,
                               char *svg, size_t capacity);
 
+/* Of the source and the output. */
 size_t opdock_describe_box(const opdock_box *box, const opdock_box_request *request, char *text,
                            size_t capacity);
 /* The first box in the output's order. */
-size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request,
-                       const char *title, char *svg, size_t capacity);
+size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request, const char *title,
+                       char *svg, size_t capacity);
 
 #ifdef __cplusplus
 }

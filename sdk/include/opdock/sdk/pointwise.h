@@ -14,9 +14,13 @@ extern "C" {
 /* Broadcasts the tensors among the first `count` arguments, as NumPy does. Sets no type. */
 opdock_status opdock_broadcast(const opdock_job *job, uint32_t count, opdock_shape *out);
 
-/* Classes by size (small, large) and layout (flat, rows, strided), for an op whose `inputs` first
- * arguments are followed by its output. */
-#define OPDOCK_POINTWISE_CLASSES 6
+/* For an op whose `inputs` first arguments are followed by its output: whether its tensors lie in
+ * several runs that are no whole number of cache lines, and so fill no aligned tile. */
+bool opdock_is_ragged(const opdock_job *job, uint32_t inputs);
+
+/* Classes by size (small, large) and layout (flat, rows, strided), and the last two again for huge
+ * calls that are ragged. */
+#define OPDOCK_POINTWISE_CLASSES 8
 uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs);
 void opdock_pointwise_typical(uint32_t class_index, const char *dtype, uint32_t inputs, char *text,
                               size_t capacity);

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 enum { FLAT, ROWS, STRIDED, LAYOUTS };
-enum { LARGE_COUNT = 1 << 19, HUGE_COUNT = 1 << 22, ROUND_BYTES = 128 };
+enum { LARGE_COUNT = 1 << 20, HUGE_COUNT = 1 << 23, ROUND_BYTES = 128 };
 
 static opdock_status mismatch(const opdock_job *job, const opdock_arg *late, int32_t back) {
     const opdock_arg *early = job->args;

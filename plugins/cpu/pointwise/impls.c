@@ -15,18 +15,29 @@ static inline row_kernel *make_plan(const opdock_job *job, opdock_pointwise *pla
     return variant->choose(plan);
 }
 
+/* A few elements are moved sooner than tiles are planned. */
 static inline bool may_reorder(const opdock_pointwise *plan) {
-    return plan->op == OPDOCK_COPY && !(plan->arg[OUT]->dense && plan->arg[SOURCE]->dense &&
-                                        plan->arg[OUT]->count == plan->arg[SOURCE]->count);
+    enum { LEAST_COUNT = 512 };
+    const opdock_arg *out = plan->arg[OUT];
+    const opdock_arg *source = plan->arg[SOURCE];
+    return plan->op == OPDOCK_COPY && out->count >= LEAST_COUNT &&
+           !(out->dense && source->dense && out->count == source->count);
+}
+
+/* Not inlined, so that other calls have no such frame. */
+static __attribute__((noinline)) bool ran_in_tiles(const opdock_job *job,
+                                                   const opdock_pointwise *plan) {
+    struct tiles tiles;
+    const bool planned = tiles_plan(&tiles, job, plan);
+    if (planned)
+        tiles_run(&tiles, job);
+    return planned;
 }
 
 static opdock_status run(const opdock_job *job) {
     opdock_pointwise plan;
     row_kernel *kernel = make_plan(job, &plan);
-    struct tiles tiles;
-    if (may_reorder(&plan) && tiles_plan(&tiles, job, &plan))
-        tiles_run(&tiles, job);
-    else
+    if (!may_reorder(&plan) || !ran_in_tiles(job, &plan))
         sweep_run(job, &plan, kernel);
     return OPDOCK_OK;
 }

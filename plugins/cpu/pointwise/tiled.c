@@ -9,15 +9,21 @@ enum { CAST_BYTES = 4096 };
 
 struct tile {
     char *at[2];
-    int64_t counts[2]; /* of columns and of rows */
+    int64_t counts[2];  /* of columns and of rows */
+    bool starts_shared; /* the tile before writes each run's first line */
+    int64_t own_bytes;  /* if not 0, the next one writes the lines that start from there on */
 };
 
 static struct tile tile_at(const struct tiles *tiles, const int64_t *index) {
-    struct tile tile = {{tiles->at[OUT], tiles->at[SOURCE]}, {1, 1}};
+    struct tile tile = {{tiles->at[OUT], tiles->at[SOURCE]}, {1, 1}, false, 0};
     for (int32_t i = 0; i < tiles->ndim; i++) {
         const struct tile_axis *axis = &tiles->axes[i];
         const int64_t first = index[i] ? index[i] * axis->step - axis->early : 0;
-        const int64_t end = (index[i] + 1) * axis->step - axis->early;
+        const int64_t end = (index[i] + 1) * axis->step - axis->early + axis->overlap;
+        if (axis->overlap) {
+            tile.starts_shared = index[i] > 0;
+            tile.own_bytes = end < axis->length ? axis->step * axis->stride[OUT] : 0;
+        }
         tile.at[OUT] += first * axis->stride[OUT];
         tile.at[SOURCE] += first * axis->stride[SOURCE];
         if (axis->side != NEITHER)
@@ -54,47 +60,77 @@ static void put_cast(const struct tiles *tiles, char *to, const char *from, int6
     }
 }
 
+/* Fetches a tile's source a little at a time, so that memory reads while it writes. */
+struct fetch {
+    const char *from;
+    const int64_t *column, *end;
+    int64_t at, bytes; /* of a column */
+};
+
+/* Columns that have less than a line between them count as one. */
+static struct fetch fetch_of(const struct tiles *tiles, const struct tile *tile) {
+    const int64_t *columns = tiles->sides[COLUMNS].offsets;
+    const int64_t count = tile->counts[COLUMNS];
+    const int64_t bytes = (tile->counts[ROWS] - 1) * tiles->row_stride + tiles->unit;
+    const bool close = tiles->sides[COLUMNS].axes == 1 && columns[count - 1] >= 0 &&
+                       columns[count - 1] < count * (bytes + LINE_BYTES);
+    return (struct fetch){tile->at[SOURCE], columns,
+                          columns + (!tiles->stream ? 0
+                                     : close        ? 1
+                                                    : count),
+                          0, close ? columns[count - 1] + bytes : bytes};
+}
+
+static inline void fetch_some(struct fetch *fetch, int64_t bytes) {
+    while (bytes > 0 && fetch->column < fetch->end) {
+        const char *from = fetch->from + *fetch->column;
+        for (; bytes > 0 && fetch->at < fetch->bytes; bytes -= LINE_BYTES, fetch->at += LINE_BYTES)
+            __builtin_prefetch(from + fetch->at, 0, 2);
+        if (fetch->at < fetch->bytes)
+            return;
+        if ((int64_t)((uintptr_t)from % LINE_BYTES) + fetch->bytes > fetch->at)
+            __builtin_prefetch(from + fetch->at, 0, 2);
+        fetch->at = 0;
+        fetch->column++;
+    }
+}
+
+static int64_t to_next_line(const char *at) {
+    return (int64_t)(-(uintptr_t)at % LINE_BYTES);
+}
+
 static void put_tile(const struct tiles *tiles, const struct tile *tile, const char *stage,
-                     const struct tile *next, int mode) {
+                     struct fetch next) {
+    const opdock_type *types = tiles->plan->stored;
+    const int out_log2 = __builtin_ctz((unsigned)opdock_type_size(types[OUT]));
+    const int source_log2 = __builtin_ctz((unsigned)opdock_type_size(types[SOURCE]));
     const int64_t rows = tile->counts[ROWS];
-    int64_t column = 0, at = 0;
-    const int64_t run = next->counts[ROWS] * tiles->row_stride;
     for (int64_t row = 0; row < rows; row += tiles->joined_rows) {
         const int64_t joined = rows - row < tiles->joined_rows ? rows - row : tiles->joined_rows;
-        const int64_t units = joined * tile->counts[COLUMNS];
         char *to = tile->at[OUT] + tiles->sides[ROWS].offsets[row];
-        if (mode & 2)
-            for (int64_t n = units * tiles->unit; n > 0 && column < next->counts[COLUMNS];
-                 n -= 64) {
-                __builtin_prefetch(next->at[SOURCE] + tiles->sides[COLUMNS].offsets[column] + at, 0,
-                                   2);
-                at += 64;
-                if (at >= run)
-                    at = 0, column++;
-            }
-        if ((mode & 4) && row + 8 < rows) {
-            char *later = tile->at[OUT] + tiles->sides[ROWS].offsets[row + 8];
-            if ((uintptr_t)later % 64)
-                __builtin_prefetch(later, 1, 3);
-            later += units * tiles->unit;
-            if ((uintptr_t)later % 64)
-                __builtin_prefetch(later, 1, 3);
-        }
-        if (tiles->plan->stored[OUT] == tiles->plan->stored[SOURCE])
-            tiles->isa->put(to, stage + row * tiles->pitch, units * tiles->unit, tiles->stream);
+        int64_t end = joined * tile->counts[COLUMNS] * tiles->elements << out_log2;
+        if (tile->own_bytes)
+            end = tile->own_bytes + to_next_line(to + tile->own_bytes);
+        const int64_t start = tile->starts_shared ? to_next_line(to) : 0;
+        const int64_t count = (end - start) >> out_log2;
+        const char *from = stage + row * tiles->pitch + (start >> out_log2 << source_log2);
+        fetch_some(&next, count << source_log2);
+        if (types[OUT] == types[SOURCE])
+            tiles->isa->put(to + start, from, end - start, tiles->stream);
         else
-            put_cast(tiles, to, stage + row * tiles->pitch, units * tiles->elements);
+            put_cast(tiles, to + start, from, count);
     }
+    fetch_some(&next, INT64_MAX);
 }
 
 static void run_task(void *argument, int64_t task) {
     const struct tiles *tiles = argument;
     const int64_t *columns = tiles->sides[COLUMNS].offsets;
+    /* A row of two lines may be padded to three. */
     alignas(LINE_BYTES) char stage[TILE_STAGE_BYTES + TILE_STAGE_BYTES / 2 + LANE_BYTES];
     int64_t index[OPDOCK_MAX_RANK];
     int64_t first = tiles->count * task / tiles->tasks;
     int64_t left = tiles->count * (task + 1) / tiles->tasks - first;
-    const int mode = (int)XENV("MODE", 1);
     for (int32_t i = 0; i < tiles->ndim; i++) {
         const int32_t axis = tiles->order[i];
         index[axis] = first % tiles->axes[axis].tiles;
@@ -105,21 +141,17 @@ static void run_task(void *argument, int64_t task) {
         advance(tiles, index);
         next = tile_at(tiles, index);
         const char *highest = tile.at[SOURCE] + columns[tile.counts[COLUMNS] - 1];
-        tiles->isa->turn(&(struct turn){
-            .to = stage,
-            .pitch = tiles->pitch,
-            .from = tile.at[SOURCE],
-            .offsets = columns,
-            .row_stride = tiles->row_stride,
-            .unit = tiles->unit,
-            .rows = tile.counts[ROWS],
-            .columns = tile.counts[COLUMNS],
-            .ahead = !tiles->stream ? 0
-                     : mode & 8     ? columns[(mode >> 4) < tile.counts[COLUMNS] ? mode >> 4 : 0]
-                     : mode & 1     ? next.at[SOURCE] - tile.at[SOURCE]
-                                    : 0,
-            .may_overread = (uintptr_t)highest < (uintptr_t)tiles->read_below});
-        put_tile(tiles, &tile, stage, &next, mode);
+        tiles->isa->turn(
+            &(struct turn){.to = stage,
+                           .pitch = tiles->pitch,
+                           .from = tile.at[SOURCE],
+                           .offsets = columns,
+                           .row_stride = tiles->row_stride,
+                           .unit = tiles->unit,
+                           .rows = tile.counts[ROWS],
+                           .columns = tile.counts[COLUMNS],
+                           .may_overread = (uintptr_t)highest < (uintptr_t)tiles->read_below});
+        put_tile(tiles, &tile, stage, fetch_of(tiles, &next));
     }
     if (tiles->stream)
         stream_fence();

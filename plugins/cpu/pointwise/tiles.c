@@ -111,10 +111,9 @@ static void cut(struct tiles *tiles, int32_t first_row, int64_t room) {
     add_axis(tiles, COLUMNS, 0);
     if (first_row >= 0)
         add_axis(tiles, ROWS, first_row);
-    const int64_t skew = XENV("SKEW", 4);
     for (bool grew = true; grew;) {
         const int shorter =
-            tiles->sides[ROWS].count * skew < tiles->sides[COLUMNS].count * 4 ? ROWS : COLUMNS;
+            2 * tiles->sides[ROWS].count < tiles->sides[COLUMNS].count ? ROWS : COLUMNS;
         grew = grow(tiles, shorter, room) || grow(tiles, !shorter, room);
     }
 }
@@ -132,13 +131,29 @@ static void align_side(struct tiles *tiles, int side, int in) {
         axis->early = late / axis->stride[in];
 }
 
+/* A part of a line costs memory more than several whole ones. So where the output's runs start
+ * anywhere in their lines, tiles overlap by one, and each run ends with the line that it is in. */
+static void overlap_columns(struct tiles *tiles) {
+    struct tile_axis *axis = last_axis(tiles, COLUMNS);
+    const int64_t overlap = (LINE_BYTES - 1) / axis->stride[OUT] + 1;
+    int64_t starts =
+        (int64_t)(uintptr_t)tiles->at[OUT] + (axis->step - axis->early) * axis->stride[OUT];
+    starts |= axis->step * axis->stride[OUT];
+    for (const struct tile_axis *other = tiles->axes; other < tiles->axes + tiles->ndim; other++)
+        starts |= other->side == COLUMNS ? 0 : other->stride[OUT];
+    if (starts % LINE_BYTES == 0 || axis->step == axis->length || axis->step < 3 * overlap)
+        return;
+    axis->overlap = overlap;
+    axis->step -= overlap;
+}
+
 static void list_offsets(struct tiles *tiles, int index, int in) {
     struct tile_side *side = &tiles->sides[index];
     int64_t listed = 1;
     side->offsets[0] = 0;
     for (int32_t i = 0; i < side->axes; i++) {
         const struct tile_axis *axis = &tiles->axes[side->axis[i]];
-        for (const int64_t inner = listed; listed < inner * axis->step; listed++)
+        for (const int64_t inner = listed; listed < inner * (axis->step + axis->overlap); listed++)
             side->offsets[listed] = side->offsets[listed - inner] + axis->stride[in];
     }
 }
@@ -163,14 +178,14 @@ static void lay_out_stage(struct tiles *tiles) {
 
 /* Tiles go in the source's order, so that each continues the runs of the last. */
 static void order_tiles(struct tiles *tiles) {
-    const int in = (int)XENV("ORDER", SOURCE);
     tiles->count = 1;
     for (int32_t i = 0; i < tiles->ndim; i++) {
         struct tile_axis *axis = &tiles->axes[i];
         int32_t at = i;
-        axis->tiles = (axis->early + axis->length - 1) / axis->step + 1;
+        axis->tiles = (axis->early + axis->length - axis->overlap - 1) / axis->step + 1;
         tiles->count *= axis->tiles;
-        for (; at && llabs(tiles->axes[tiles->order[at - 1]].stride[in]) > llabs(axis->stride[in]);
+        for (; at && llabs(tiles->axes[tiles->order[at - 1]].stride[SOURCE]) >
+                         llabs(axis->stride[SOURCE]);
              at--)
             tiles->order[at] = tiles->order[at - 1];
         tiles->order[at] = (uint8_t)i;
@@ -200,7 +215,7 @@ bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwi
     if (first_row < 0 && tiles->elements == 1 &&
         tiles->axes[0].length * out_unit(tiles) >= LONGEST_UNIT)
         return false;
-    const int64_t room = XENV("STAGE", 32768) / tiles->unit;
+    const int64_t room = TILE_STAGE_BYTES / tiles->unit;
     cut(tiles, first_row, room);
     if (tiles->sides[COLUMNS].count * tiles->sides[ROWS].count * tiles->unit < SMALLEST_TILE) {
         take_axes(tiles, &loop);
@@ -209,14 +224,16 @@ bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwi
     tiles->row_stride = tiles->sides[ROWS].axes ? tiles->axes[first_row].stride[SOURCE] : 0;
     align_side(tiles, COLUMNS, OUT);
     align_side(tiles, ROWS, SOURCE);
+    const int64_t bytes = loop.count / tiles->elements * (tiles->unit + out_unit(tiles));
+    tiles->stream = bytes >= job->flags[FLAG_STREAM_BYTES];
+    if (tiles->stream && tiles->sides[ROWS].axes)
+        overlap_columns(tiles);
     list_offsets(tiles, COLUMNS, SOURCE);
     list_offsets(tiles, ROWS, OUT);
     lay_out_stage(tiles);
     order_tiles(tiles);
     tiles->read_below = find_read_limit(tiles);
-    const int64_t bytes = loop.count / tiles->elements * (tiles->unit + out_unit(tiles));
     tiles->tasks = least(tasks_for(job, bytes), tiles->count);
-    tiles->stream = bytes >= job->flags[FLAG_STREAM_BYTES];
     return true;
 }
 

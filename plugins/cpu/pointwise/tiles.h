@@ -3,20 +3,22 @@
  * A unit is what lies adjacent in both tensors: an element, or a short row. A tile is a matrix of
  * units. Its columns are the axes that come first in the output, and its rows those that come first
  * in the source, so it lies in long runs in both. It is turned into a stage, whose runs then go out
- * whole. A side is whole axes and a part of one more, so one table places it in every tile. */
+ * whole. A side is whole axes and a part of one more, so one table places it in every tile.
+ *
+ * A large copy streams: it stores past the caches, and meanwhile fetches the next tile. */
 #ifndef OPDOCK_CPU_TILES_H
 #define OPDOCK_CPU_TILES_H
 
 #include "isa.h"
 
-enum { TILE_STAGE_BYTES = 256 << 10, LONGEST_SIDE = 1024 };
+enum { TILE_STAGE_BYTES = 32 << 10, LONGEST_SIDE = 1024 };
 enum { COLUMNS, ROWS, NEITHER };
 enum { OUT, SOURCE };
 
-/* Tile i has the places from i * step - early on that exist. */
+/* Tile i has the places from i * step - early on that exist, and `overlap` of the next tile's. */
 struct tile_axis {
     int64_t length, stride[2];
-    int64_t step, early, tiles;
+    int64_t step, early, overlap, tiles;
     int side;
 };
 
@@ -54,8 +56,5 @@ void tiles_describe(const struct tiles *tiles, char *text, size_t capacity);
 /* ---- tiled.c ---- */
 
 void tiles_run(struct tiles *tiles, const opdock_job *job);
-
-#include <stdlib.h>
-#define XENV(name, value) (getenv(name) ? atoll(getenv(name)) : (value))
 
 #endif

@@ -21,15 +21,19 @@ static enum way way_of(const opdock_job *job) {
 }
 
 /* Boxed takes a microsecond longer to start than the others, and is the one that ragged shapes do
- * not slow down. An op that reorders nothing gains too little from it. */
+ * not slow down. But the other ops' tiles are longer than their boxes, and with round rows they gain
+ * nothing from it. */
 static int32_t boxed_priority(const opdock_job *job, opdock_pointwise_op op) {
-    enum { LEAST_COUNT = 1 << 19, LAST = 5, FIRST = 70 };
+    enum { LEAST_COUNT = 1 << 20, LAST = 5, FIRST = 70 };
     const opdock_arg *first = &job->args[0];
     opdock_pointwise plan;
     opdock_plan_pointwise(&plan, job, op);
-    if (first->count < LEAST_COUNT || (op != OPDOCK_COPY && first->strides[first->ndim - 1] == 1))
+    if (first->count < LEAST_COUNT)
         return LAST;
-    return opdock_is_ragged(job, (uint32_t)plan.operands - 1) ? FIRST : BOXED;
+    const bool ragged = opdock_is_ragged(job, (uint32_t)plan.operands - 1);
+    if (op == OPDOCK_COPY)
+        return ragged ? FIRST : BOXED;
+    return ragged || first->strides[first->ndim - 1] != 1 ? BOXED : LAST;
 }
 
 static int32_t priority(const opdock_job *job) {

@@ -1,7 +1,7 @@
 opdock_add_plugin(cpu cpu.yaml.in
   device.c fork.c isa.c parallel.c plugin.c
   pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c
-  pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
+  pointwise/cast.c pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
   selection/best.c selection/impls.c selection/long_partition.c selection/long_sort.c
   selection/moe.c selection/orders.c selection/rows.c selection/wording.c)
 target_include_directories(opdock_cpu PRIVATE .)

@@ -142,9 +142,16 @@ static const struct {
                {"descent_bytes=0", "topk f64[1000003]+1 k=20"},
                {"sort_waves=128", "argsort f32[1000003]"},
                {"lane_elements=0", "topk f32[70,100] k=9"},
-               {"lane_elements=0", "moe_route f32[70,96] k=9 groups=4 top_groups=2 bias=f32[96]"}};
+               {"lane_elements=0", "moe_route f32[70,96] k=9 groups=4 top_groups=2 bias=f32[96]"},
+               {"tile_read=exchanged", "copy u8[3,272,528]@0,2,1"},
+               {"tile_read=exchanged", "copy f16[3,272,528]@0,2,1"},
+               {"tile_read=exchanged", "copy f64[16,2064]@1,0"},
+               {"tile_read=straight", "copy u8[2064,16]@1,0"},
+               {"tile_read=straight", "copy f32[3,272,528]@0,2,1"},
+               {"box_bytes=1024", "copy f16[7,259,531]@0,2,1+1"},
+               {"box_bytes=49152", "lerp f32[2591,2531]@1,0 f32[2591,2531] f32[2531]"}};
 
-START_TEST(selection_is_right_whatever_its_flags) {
+START_TEST(results_are_right_whatever_the_flags) {
     for (int seed = 0; seed < 3; seed++) {
         const struct outcome outcome =
             command(format("check --device cuda --seed %d --flag cuda.%s '%s'", seed,
@@ -153,8 +160,21 @@ START_TEST(selection_is_right_whatever_its_flags) {
     }
 }
 
+static const char *const drawn[] = {"--impl cuda/tiled 'copy f16[512,512]@1,0'",
+                                    "--impl cuda/boxed 'copy f16[513,511]@1,0'"};
+
+START_TEST(explain_states_a_layout_plan_and_draws_it) {
+    const struct outcome outcome =
+        command(format("explain --device cuda --svg plan.svg %s", drawn[_i]));
+    ck_assert_msg(outcome.status == 0, "%s", outcome.err);
+    assert_contains(outcome.out, "conflict degrees");
+    size_t length = 0;
+    assert_contains(read_file("plan.svg", &length), "</svg>");
+}
+
 void add_tests(TCase *tests) {
-    ADD_TABLE(tests, selection_is_right_whatever_its_flags, tunings);
+    ADD_TABLE(tests, results_are_right_whatever_the_flags, tunings);
+    ADD_TABLE(tests, explain_states_a_layout_plan_and_draws_it, drawn);
     ADD_TABLE(tests, calls_keep_their_order_on_the_hosts_stream_and_in_its_graph, overlaps);
     tcase_add_test(tests, scratch_from_the_pool_works_in_a_graph_too);
     tcase_add_test(tests, a_thread_that_never_used_cuda_may_call);

@@ -70,6 +70,22 @@ def test_a_cast_rounds_once_saturates_or_wraps(backend, dtype, data, shape, to):
             np.testing.assert_array_equal(widened(out.read()), widened(right), impl, strict=True)
 
 
+@pytest.mark.parametrize("half", [np.dtype("f2"), BF16], ids=str)
+def test_f64_rounds_once_beside_every_tie_of_a_half(backend, half):
+    if not backend.has(half):
+        pytest.skip("the library has no bf16")
+    below = np.arange(bits(np.array(np.inf, half)), dtype="u2")
+    values = below.view(half).astype("f8")
+    ties = values + np.diff(values, append=2 * values[-1] - values[-2]) / 2
+    source = np.stack([np.nextafter(ties, 0), ties, np.nextafter(ties, np.inf)])
+    right = np.stack([below, below + below % 2, below + 1])
+    for sign, sign_bit in ((1, 0), (-1, 0x8000)):
+        ours = backend.send(sign * source)
+        for impl in backend.takers("copy", ours, dtype=half):
+            result = backend.fetch(opdock.copy(ours, dtype=half, impl=impl))
+            np.testing.assert_array_equal(bits(result), right | sign_bit, impl)
+
+
 @pytest.mark.parametrize("dtype", ["bf16", BF16, ml_dtypes.bfloat16, torch.bfloat16], ids=repr)
 def test_dtype_is_a_name_or_a_librarys_own(dtype):
     result = opdock.copy(np.array([[1 + 2**-8 + 2**-30, 2], [3, 4]]).T, dtype=dtype)

@@ -3,6 +3,7 @@
 #include "kernels.h"
 #include "simd/vec.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdalign.h>
 
@@ -21,11 +22,16 @@ INLINE int64_t integer_at(const void *from, opdock_type type, int64_t i) {
     }
 }
 
+/* Before AVX-512 only signed lanes convert, so the others are moved into their range and back. */
 INLINE double f64_at(const void *from, opdock_type type, int64_t i) {
     switch (type) {
     case OPDOCK_F32: return ((const float *)from)[i];
     case OPDOCK_F64: return ((const double *)from)[i];
     case OPDOCK_U64: return (double)((const uint64_t *)from)[i];
+    case OPDOCK_BOOL:
+    case OPDOCK_U8:
+    case OPDOCK_U16:
+    case OPDOCK_U32: return (int32_t)((uint32_t)integer_at(from, type, i) ^ 1U << 31) + 0x1p31;
     default: return (double)integer_at(from, type, i);
     }
 }
@@ -33,26 +39,37 @@ INLINE double f64_at(const void *from, opdock_type type, int64_t i) {
 INLINE float f32_at(const void *from, opdock_type type, int64_t i) {
     switch (type) {
     case OPDOCK_F32: return ((const float *)from)[i];
-    case OPDOCK_F64: return (float)((const double *)from)[i];
+    case OPDOCK_F64:
+    case OPDOCK_U32: return (float)f64_at(from, type, i);
     case OPDOCK_U64: return (float)((const uint64_t *)from)[i];
+    case OPDOCK_BOOL:
+    case OPDOCK_U8:
+    case OPDOCK_U16: return (float)((int32_t)integer_at(from, type, i) - 1) + 1;
     default: return (float)integer_at(from, type, i);
     }
 }
 
-/* By truncating, with the last bit set if anything was lost. To round that to a half is to round
- * the value once. A large integer first goes to f64 in the same way. */
-INLINE uint32_t odd_f32_at(const void *from, opdock_type type, int64_t i) {
-    enum { SPARE = (1 << (64 - 53)) - 1 };
+/* Clears the low bits, and sets the one above them if any was set. */
+INLINE uint64_t rounded_to_odd(uint64_t bits, int low_bits) {
+    const uint64_t low = ((uint64_t)1 << low_bits) - 1;
+    return (bits | ((bits & low) + low)) & ~low;
+}
+
+/* Rounded to odd, with two more digits than any half has. To round that to a half is to round the
+ * value once, and so few digits fit in f32 even where it is subnormal. A large integer first goes
+ * to f64 in the same way. */
+INLINE float odd_f32_at(const void *from, opdock_type type, int64_t i) {
+    enum { KEPT_DIGITS = 11 + 2 };
     double value = f64_at(from, type, i);
+    uint64_t bits = 0;
     if (type == OPDOCK_I64 || type == OPDOCK_U64) {
-        uint64_t whole = ((const uint64_t *)from)[i];
-        whole = (whole | ((whole & SPARE) + SPARE)) & ~(uint64_t)SPARE;
-        value = fabs(value) < 0x1p53 ? value : f64_at(&whole, type, 0);
+        bits = rounded_to_odd(((const uint64_t *)from)[i], 64 - DBL_MANT_DIG);
+        value = fabs(value) < 0x1p53 ? value : f64_at(&bits, type, 0);
     }
-    const float near = (float)value;
-    uint32_t bits = 0;
-    memcpy(&bits, &near, sizeof bits);
-    return (bits - (fabsf(near) > fabs(value))) | (near != value);
+    memcpy(&bits, &value, sizeof bits);
+    bits = rounded_to_odd(bits, DBL_MANT_DIG - KEPT_DIGITS);
+    memcpy(&value, &bits, sizeof bits);
+    return (float)value;
 }
 
 /* Truncates and saturates; NaN gives 0. Only a value that is in range reaches the conversion. */
@@ -93,7 +110,7 @@ INLINE void convert_pair(void *restrict to, opdock_type to_type, const void *res
         else if (to_type == OPDOCK_F32)
             ((float *)to)[i] = f32_at(from, type, i);
         else if (to_type == OPDOCK_F16)
-            memcpy((float *)to + i, &(uint32_t){odd_f32_at(from, type, i)}, sizeof(float));
+            ((float *)to)[i] = odd_f32_at(from, type, i);
         else if (size == 1)
             ((uint8_t *)to)[i] = (uint8_t)whole_at(from, type, i, to_type);
         else if (size == 2)

@@ -22,6 +22,7 @@ struct sweep {
     bool stream;
     int32_t ahead;
     int parts;        /* to read in turn */
+    bool casts;       /* it is a copy between rows of adjacent elements of different dtypes */
     unsigned crossed; /* bit i: input i is transposed, and adjacent along axis 1 */
     opdock_loop loop;
 };

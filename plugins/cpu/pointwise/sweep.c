@@ -1,11 +1,12 @@
 /* Feeds any layout and any mix of dtypes to a row kernel.
  *
  * Each thread takes one range of the output. Operands that are adjacent or constant along a row,
- * and of the kernel's type, are read where they lie (direct.c). With any other, the range goes a
- * few hundred elements at a time (staged.c), or if it is transposed in tiles (crossed.c). Short
- * rows are taken several at once. */
+ * and of the kernel's type, are read where they lie (direct.c), as are a cast's (cast.c). With any
+ * other, the range goes a few hundred elements at a time (staged.c), or if it is transposed in
+ * tiles (crossed.c). Short rows are taken several at once. */
 #include "sweep.h"
 
+#include "cast.h"
 #include "cursor.h"
 #include "plugin.h"
 #include "simd/fence.h"
@@ -36,9 +37,26 @@ static bool has_short_rows(const opdock_loop *loop) {
     return loop->ndim > 1 && loop->axes[0].length < SHORT_ROW;
 }
 
+static bool casts_rows(const struct sweep *sweep) {
+    const opdock_type *types = sweep->plan->stored;
+    const int64_t *strides = sweep->loop.axes[0].stride;
+    return sweep->plan->op == OPDOCK_COPY && types[0] != types[1] &&
+           strides[0] == opdock_type_size(types[0]) && strides[1] == opdock_type_size(types[1]);
+}
+
 static int64_t task_start(const struct sweep *sweep, int64_t task) {
     int64_t count = sweep->loop.count;
     return task == sweep->tasks ? count : count / sweep->tasks * task / TASK_GRAIN * TASK_GRAIN;
+}
+
+/* The elements by which a stage of output starts after a cache line. Stages should meet at the
+ * start of one: a line that two of them share cannot be streamed, and stalls the stores around it.
+ */
+static int64_t late_by(const struct sweep *sweep, const struct cursor *cursor, int64_t widest) {
+    if (!sweep->stream || widest != STAGE_ELEMENTS)
+        return 0;
+    return (int64_t)((uintptr_t)cursor->grids[0].at % LINE_BYTES) /
+           opdock_type_size(sweep->plan->stored[0]);
 }
 
 static void run_task(void *argument, int64_t task) {
@@ -74,10 +92,17 @@ static void run_task(void *argument, int64_t task) {
             /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): nor here */
             int64_t rows = least(left / width, loop->axes[1].length - cursor.index[1]);
             left -= run_crossed(sweep, &cursor, rows) * width;
+        } else if (sweep->casts) {
+            int64_t columns = least(left, width - cursor.index[0]);
+            cast_run(sweep->isa, sweep->plan->stored, cursor.grids[0].at, cursor.grids[1].at,
+                     columns, sweep->stream, sweep->ahead);
+            cursor_advance(&cursor, sweep, 0, columns);
+            left -= columns;
         } else if (direct) {
             left -= run_direct(sweep, &cursor, left);
         } else {
-            int64_t columns = least(least(left, widest), width - cursor.index[0]);
+            int64_t columns = least(least(left, widest - late_by(sweep, &cursor, widest)),
+                                    width - cursor.index[0]);
             run_staged(sweep, cursor.grids, 1, columns);
             cursor_advance(&cursor, sweep, 0, columns);
             left -= columns;
@@ -127,7 +152,9 @@ static void prepare(struct sweep *sweep, const opdock_job *job, const opdock_poi
     sweep->tasks = tasks_for(job, touched);
     sweep->large = !sweep->crossed && distinct >= job->flags[FLAG_STREAM_BYTES] &&
                    run * opdock_type_size(out->type) >= SHORTEST_STREAMED;
+    sweep->casts = casts_rows(sweep);
     sweep->parts = 1;
+    sweep->ahead = 0;
     if (sweep->large)
         plan_reads(sweep, job, whole_inputs);
     /* In place, the line to be written has just been read into the cache. */
@@ -193,8 +220,8 @@ void sweep_describe(const opdock_job *job, const opdock_pointwise *plan, char *t
     int64_t width = sweep.loop.axes[0].length;
     snprintf(text, capacity, "%" PRId64 " x %" PRId64 " elements on %" PRId64 " thread%s%s%s",
              sweep.loop.count / width, width, sweep.tasks, sweep.tasks == 1 ? "" : "s",
-             sweep.crossed                           ? ", turned in tiles"
-             : staged || has_short_rows(&sweep.loop) ? ", staged in L1"
-                                                     : "",
+             sweep.crossed                                             ? ", turned in tiles"
+             : (staged && !sweep.casts) || has_short_rows(&sweep.loop) ? ", staged in L1"
+                                                                       : "",
              sweep.stream ? ", streaming stores" : "");
 }

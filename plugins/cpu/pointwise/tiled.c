@@ -1,11 +1,10 @@
 /* Runs a copy's tiles: see tiles.h. */
 #include "tiles.h"
 
+#include "cast.h"
 #include "simd/fence.h"
 
 #include <stdalign.h>
-
-enum { CAST_BYTES = 4096 };
 
 struct tile {
     char *at[2];
@@ -38,25 +37,6 @@ static void advance(const struct tiles *tiles, int64_t *index) {
         if (++index[axis] < tiles->axes[axis].tiles)
             return;
         index[axis] = 0;
-    }
-}
-
-static void put_cast(const struct tiles *tiles, char *to, const char *from, int64_t count) {
-    const opdock_type *types = tiles->plan->stored;
-    const int64_t size = opdock_type_size(types[OUT]);
-    alignas(LINE_BYTES) char cast[CAST_BYTES];
-    if (!tiles->stream) {
-        tiles->isa->convert(to, types[OUT], from, types[SOURCE], count);
-        return;
-    }
-    while (count) {
-        const int64_t fit = (CAST_BYTES - (int64_t)((uintptr_t)to % LINE_BYTES)) / size;
-        const int64_t part = count < fit ? count : fit;
-        tiles->isa->convert(cast, types[OUT], from, types[SOURCE], part);
-        tiles->isa->put(to, cast, part * size, true);
-        to += part * size;
-        from += part * opdock_type_size(types[SOURCE]);
-        count -= part;
     }
 }
 
@@ -118,7 +98,7 @@ static void put_tile(const struct tiles *tiles, const struct tile *tile, const c
         if (types[OUT] == types[SOURCE])
             tiles->isa->put(to + start, from, end - start, tiles->stream);
         else
-            put_cast(tiles, to + start, from, count);
+            cast_run(tiles->isa, types, to + start, from, count, tiles->stream, 0);
     }
     fetch_some(&next, INT64_MAX);
 }

@@ -181,6 +181,7 @@ __global__ void __maxnreg__(sizeof...(In) == 1 ? 32 : 40)
 
 template <class Op, class... In> kernel boxed_kernel() {
     constexpr int WIDEST = std::max({sizeof(typename Op::Out), sizeof(In)...});
-    constexpr int BATCH = std::min(4 * VECTOR / WIDEST, OPDOCK_BOX_BATCH / int{sizeof...(In) > 1 ? 2 : 1});
+    constexpr int BATCH =
+        std::min(4 * VECTOR / WIDEST, OPDOCK_BOX_BATCH / int{sizeof...(In) > 1 ? 2 : 1});
     return {reinterpret_cast<const void *>(&boxed<Op, BATCH, In...>), 1, BATCH};
 }

@@ -21,8 +21,8 @@ static enum way way_of(const opdock_job *job) {
 }
 
 /* Boxed takes a microsecond longer to start than the others, and is the one that ragged shapes do
- * not slow down. But the other ops' tiles are longer than their boxes, and with round rows they gain
- * nothing from it. */
+ * not slow down. But the other ops' tiles are longer than their boxes, and with round rows they
+ * gain nothing from it. */
 static int32_t boxed_priority(const opdock_job *job, opdock_pointwise_op op) {
     enum { LEAST_COUNT = 1 << 20, LAST = 5, FIRST = 70 };
     const opdock_arg *first = &job->args[0];

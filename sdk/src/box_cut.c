@@ -68,7 +68,8 @@ static void find_runs(opdock_box *box, const opdock_box_request *request, int in
     }
     side->run_bytes = (int32_t)bytes;
     side->runs = 1;
-    for (int32_t at = side->run_axes; at < box->ndim; at++)
+    for (int32_t at = side->run_axes; at < box->ndim && axis_at(box, index, at)->stride[index];
+         at++)
         side->runs *= axis_at(box, index, at)->extent;
 }
 

@@ -67,28 +67,52 @@ static void list_runs(opdock_box_walk *walk, opdock_box *box, int index, int32_t
     add_digit(walk, places, (opdock_box_offset){{bytes, bytes, bytes}});
     for (int32_t at = box->sides[index].run_axes; at < box->ndim; at++) {
         const opdock_box_axis *axis = axis_at(box, index, at);
-        add_digit(walk, axis->extent,
+        add_digit(walk, axis->stride[index] ? axis->extent : 1,
                   (opdock_box_offset){{[OPDOCK_BOX_STAGE] = axis->stage_stride[index],
                                        [OPDOCK_BOX_MEMORY] = axis->stride[index]}});
     }
 }
 
-static void list_elements(opdock_box *box, int lanes_along) {
+/* How the turn's lanes lie: along one side's order, after `across` of them along the source's first
+ * axis. Where runs are whole vectors apart, a column of the source lies in few banks, and only
+ * lanes in such a rectangle reach them all. */
+struct lanes {
+    int along;
+    int32_t across;
+};
+
+/* The `at`th digit of the turn is a part of an axis, in steps of so many elements. */
+struct part {
+    const opdock_box_axis *axis;
+    int32_t length, step;
+};
+
+static struct part part_at(opdock_box *box, struct lanes lanes, int32_t at) {
+    const opdock_box_axis *split = axis_at(box, box->source, 0);
+    if (!at)
+        return (struct part){split, lanes.across, 1};
+    const opdock_box_axis *axis = axis_at(box, lanes.along, at - 1);
+    return axis == split ? (struct part){axis, axis->extent / lanes.across, lanes.across}
+                         : (struct part){axis, axis->extent, 1};
+}
+
+static void list_elements(opdock_box *box, struct lanes lanes) {
     box->turn.items = 1;
     box->turn.digits = 0;
-    for (int32_t at = 0; at < box->ndim; at++) {
-        const opdock_box_axis *axis = axis_at(box, lanes_along, at);
+    for (int32_t at = 0; at <= box->ndim; at++) {
+        const struct part part = part_at(box, lanes, at);
         opdock_box_offset stride;
         for (int side = 0; side < OPDOCK_BOX_SIDES; side++)
-            stride.in[side] = axis->stage_stride[side];
-        add_digit(&box->turn, axis->extent, stride);
+            stride.in[side] = (int64_t)part.axis->stage_stride[side] * part.step;
+        add_digit(&box->turn, part.length, stride);
     }
 }
 
 /* Runs follow each other in the lanes' order, the first with `padding` more between them. An
  * input's must not share a vector, since they are written whole. Returns the stage's size. */
 static int32_t lay_out(opdock_box *box, const opdock_box_request *request, int index,
-                       int lanes_along, int32_t padding) {
+                       struct lanes lanes, int32_t padding) {
+    const int lanes_along = lanes.across > 1 && index != box->source ? box->source : lanes.along;
     const opdock_box_side *side = &box->sides[index];
     const int32_t vector = request->device.vector_bytes;
     const int32_t gap = index == OUT ? 0 : vector - request->element_bytes[index];
@@ -101,7 +125,10 @@ static int32_t lay_out(opdock_box *box, const opdock_box_request *request, int i
     }
     for (int32_t at = 0; at < box->ndim; at++) {
         opdock_box_axis *axis = axis_at(box, lanes_along, at);
-        if (axis->extent == 1 || in_run >> box->sides[lanes_along].order[at] & 1)
+        if (in_run >> box->sides[lanes_along].order[at] & 1)
+            continue;
+        axis->stage_stride[index] = 0;
+        if (axis->extent == 1 || !axis->stride[index])
             continue;
         const int32_t start = bytes + gap + padding;
         axis->stage_stride[index] = start + (int32_t)((axis->stride[index] - start) & (vector - 1));
@@ -112,21 +139,22 @@ static int32_t lay_out(opdock_box *box, const opdock_box_request *request, int i
 }
 
 static int32_t first_conflicts(opdock_box *box, const opdock_box_request *request, int index,
-                               int lanes_along) {
+                               struct lanes lanes) {
     int32_t offsets[OPDOCK_MAX_SUBGROUP];
-    int32_t lanes = 1;
+    int32_t lane = 1;
     offsets[0] = 0;
-    for (int32_t at = 0; at < box->ndim; at++) {
-        const opdock_box_axis *axis = axis_at(box, lanes_along, at);
-        const int32_t inner = lanes;
-        for (; lanes < request->device.subgroup_size && lanes < inner * axis->extent; lanes++)
-            offsets[lanes] = offsets[lanes - inner] + axis->stage_stride[index];
+    for (int32_t at = 0; at <= box->ndim; at++) {
+        const struct part part = part_at(box, lanes, at);
+        const int32_t inner = lane;
+        for (; lane < request->device.subgroup_size && lane < inner * part.length; lane++)
+            offsets[lane] = offsets[lane - inner] + part.axis->stage_stride[index] * part.step;
     }
-    return opdock_conflict_degree(&request->device, offsets, lanes, request->element_bytes[index]);
+    return opdock_conflict_degree(&request->device, offsets, lane, request->element_bytes[index]);
 }
 
 /* Finds the padding that has the fewest conflicts, and returns the stage's size. */
-static int32_t pad(opdock_box *box, const opdock_box_request *request, int index, int lanes_along) {
+static int32_t pad(opdock_box *box, const opdock_box_request *request, int index,
+                   struct lanes lanes) {
     const opdock_simt *device = &request->device;
     opdock_box_side *side = &box->sides[index];
     const int32_t most =
@@ -137,24 +165,23 @@ static int32_t pad(opdock_box *box, const opdock_box_request *request, int index
     side->conflicts = INT32_MAX;
     for (int32_t padding = 0; padding < most && side->conflicts > 1;
          padding += device->vector_bytes) {
-        lay_out(box, request, index, lanes_along, padding);
-        const int32_t conflicts = first_conflicts(box, request, index, lanes_along);
+        lay_out(box, request, index, lanes, padding);
+        const int32_t conflicts = first_conflicts(box, request, index, lanes);
         best = conflicts < side->conflicts ? padding : best;
         side->conflicts = least(conflicts, side->conflicts);
     }
-    return lay_out(box, request, index, lanes_along, best);
+    return lay_out(box, request, index, lanes, best);
 }
 
 /* Returns what the stages cost beyond the least: one for a conflict, and one for each quarter more
  * memory than was aimed at, since that is taken from a cache. */
-static int32_t try_lanes_along(opdock_box *box, const opdock_box_request *request,
-                               int lanes_along) {
-    const int32_t out_bytes = pad(box, request, OUT, lanes_along);
+static int32_t try_lanes(opdock_box *box, const opdock_box_request *request, struct lanes lanes) {
+    const int32_t out_bytes = pad(box, request, OUT, lanes);
     int32_t conflicts = box->sides[OUT].conflicts - 1;
     int32_t bytes = box->sides[OUT].origin = 0;
     for (int side = 1; side < request->sides; side++) {
         box->sides[side].origin = bytes;
-        bytes += pad(box, request, side, lanes_along);
+        bytes += pad(box, request, side, lanes);
         conflicts += box->sides[side].conflicts - 1;
     }
     box->shared_bytes = bytes > out_bytes ? bytes : out_bytes;
@@ -162,14 +189,31 @@ static int32_t try_lanes_along(opdock_box *box, const opdock_box_request *reques
     return conflicts + (quarters > 0 ? quarters : 0);
 }
 
+/* Leaves the stages laid out for the cheapest. */
+static struct lanes choose_lanes(opdock_box *box, const opdock_box_request *request) {
+    const int32_t size = request->element_bytes[box->source];
+    const int32_t word = size > request->device.bank_bytes ? size : request->device.bank_bytes;
+    const int32_t across = request->device.vector_bytes / word;
+    const bool splits = across > 1 && box->sides[box->source].order[0] &&
+                        axis_at(box, box->source, 0)->extent % across == 0;
+    const struct lanes choices[] = {{OUT, 1}, {box->source, 1}, {OUT, across}};
+    int32_t cheapest = INT32_MAX;
+    int best = 0;
+    int tried = 0;
+    for (; tried < (splits ? 3 : 2) && cheapest; tried++) {
+        const int32_t cost = try_lanes(box, request, choices[tried]);
+        best = cost < cheapest ? tried : best;
+        cheapest = least(cost, cheapest);
+    }
+    if (best != tried - 1)
+        try_lanes(box, request, choices[best]);
+    return choices[best];
+}
+
 void opdock_box_stage(opdock_box *box, const opdock_box_request *request) {
     const int32_t lanes = request->device.subgroup_size;
     const int32_t size = request->element_bytes[OUT];
-    const int32_t along_out = try_lanes_along(box, request, OUT);
-    const bool better = along_out && try_lanes_along(box, request, box->source) < along_out;
-    if (along_out && !better)
-        try_lanes_along(box, request, OUT);
-    list_elements(box, better ? box->source : OUT);
+    list_elements(box, choose_lanes(box, request));
     const int64_t share = divide_up(box->elements, (int64_t)LEAST_SUBGROUPS * lanes);
     take_batch(&box->turn, request, least(request->element_batch, share), 0);
     box->threads = (int32_t)divide_up(box->turn.items, lanes) * lanes;

@@ -76,8 +76,8 @@ size_t opdock_describe_box(const opdock_box *box, const opdock_box_request *requ
     const opdock_box_side *sides = box->sides;
     return (size_t)snprintf(
         text, capacity,
-        "%" PRId64 " boxes of %d elements of %d bytes; each loads %d runs of %d bytes and stores "
-        "%d of %d%s, through %d bytes of shared memory; conflict degrees %d and %d",
+        "%" PRId64 " x %d elements of %d bytes; a box loads %d x %d bytes and stores %d x %d%s, "
+        "through %d bytes of shared memory; conflict degrees %d and %d",
         box->boxes, box->elements, request->element_bytes[box->source], sides[box->source].runs,
         sides[box->source].run_bytes, sides[OUT].runs, sides[OUT].run_bytes,
         box->seam_axis >= 0 ? " that meet on whole sectors" : "", box->shared_bytes,

@@ -235,6 +235,10 @@ static void play_call(struct play *play) {
     ck_assert_int_le(play->box.turn.items, play->box.threads);
     ck_assert_int_le(play->box.threads, play->request.threads);
     ck_assert_int_le(play->box.sides[1].vectors.batch, play->request.vector_batch);
+    for (const opdock_box_axis *axis = play->box.axes; axis < play->box.axes + play->box.ndim;
+         axis++)
+        for (int side = 1; side < play->request.sides; side++)
+            ck_assert(axis->stride[side] || !axis->stage_stride[side]);
     const size_t out_size = (size_t)play->out_bytes * sizeof(int64_t);
     const size_t shared_size = (size_t)play->box.shared_bytes * sizeof(int64_t);
     play->out = memset(keep(malloc(out_size)), NOTHING, out_size);
@@ -268,7 +272,39 @@ START_TEST(each_element_lands_in_its_place_and_nothing_else_is_written) {
     ck_assert_int_gt(seamed, 0);
 }
 
+static const struct {
+    int32_t size, columns, rows;
+} aligned[] = {{1, 4112, 4144}, {2, 4104, 2056}, {4, 4100, 2052}, {4, 4096, 4096}, {8, 4098, 2050}};
+
+START_TEST(an_aligned_transpose_turns_with_no_conflicts) {
+    const int64_t size = aligned[_i].size;
+    const int64_t columns = aligned[_i].columns;
+    const int64_t rows = aligned[_i].rows;
+    const opdock_loop loop = {
+        .count = columns * rows,
+        .ndim = 2,
+        .axes = {{columns, {size, size * rows}}, {rows, {size * columns, size}}}};
+    const opdock_box_request request = {.device = {32, 16, 32, 4, true},
+                                        .sides = 2,
+                                        .element_bytes = {(int32_t)size, (int32_t)size},
+                                        .stage_bytes = 26 << 10,
+                                        .sector_bytes = 32,
+                                        .threads = 1024,
+                                        .element_batch = (int32_t)(64 / size),
+                                        .vector_batch = 5};
+    opdock_box box;
+    opdock_plan_box(&box, &loop, &request);
+    for (int side = 0; side < request.sides; side++) {
+        int32_t offsets[32];
+        for (int32_t lane = 0; lane < COUNT(offsets); lane++)
+            offsets[lane] = (int32_t)move_of(&box.turn, lane * box.turn.batch).in[side];
+        ck_assert_int_eq(opdock_conflict_degree(&request.device, offsets, 32, (int32_t)size), 1);
+        ck_assert_int_eq(box.sides[side].conflicts, 1);
+    }
+}
+
 void add_tests(TCase *tests) {
+    ADD_TABLE(tests, an_aligned_transpose_turns_with_no_conflicts, aligned);
     tcase_add_loop_test(tests, each_element_lands_in_its_place_and_nothing_else_is_written, 0,
                         SEEDS);
 }

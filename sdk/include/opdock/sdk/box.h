@@ -44,7 +44,8 @@ typedef struct opdock_box_axis {
     int32_t extent; /* of a box */
     int32_t step;   /* from box to box; the last one steps less, and so overlaps its neighbour */
     int64_t boxes;
-    int32_t stage_stride[OPDOCK_BOX_SIDES];
+    int32_t
+        stage_stride[OPDOCK_BOX_SIDES]; /* 0 where the tensor's is: what repeats is staged once */
 } opdock_box_axis;
 
 /* In bytes. In the turn, one for each side's stage. Along runs, those of the enum. */

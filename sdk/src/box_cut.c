@@ -141,7 +141,7 @@ static int32_t room_of(opdock_box *box, const opdock_box_request *request) {
     for (int side = 1; side < request->sides; side++)
         bytes += size_of_stride(axis_at(box, side, 0)->stride[side]);
     bytes = bytes > request->element_bytes[OUT] ? bytes : request->element_bytes[OUT];
-    return least(MOST_ELEMENTS, divide_up(request->stage_bytes, bytes));
+    return least(MOST_ELEMENTS, divide_up(request->stage_bytes, bytes > 1 ? bytes : 1));
 }
 
 static int32_t about_root_of(int32_t value) {

@@ -177,6 +177,7 @@ const char *opdock_plan_conversion(opdock_conversion *plan,
     share_registers(plan, &at, request->straight);
     if (!request->straight && plan->device.shuffles)
         borrow_from_lanes(plan, &at);
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it counts up from 0 */
     other->width = 1 << at.placed;
     wide->width = 1 << at.vector;
     if (!request->straight)

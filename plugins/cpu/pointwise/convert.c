@@ -77,7 +77,7 @@ INLINE float odd_f32_at(const void *from, opdock_type type, int64_t i) {
     INLINE int64_t name(real value, opdock_type type) {                                            \
         const int digits = 8 * opdock_type_size(type) - opdock_is_signed(type);                    \
         const uint64_t most = UINT64_MAX >> (64 - digits);                                         \
-        const real past = 2 * (real)(most / 2 + 1);                                                \
+        const real past = 2 * (real)((most >> 1) + 1);                                             \
         const real least = opdock_is_signed(type) ? -past : 0;                                     \
         const real raised = value < least ? least : value;                                         \
         const real inside = raised < past ? raised : 0;                                            \

@@ -96,7 +96,8 @@ template <class T, int N> DEVICE auto read_values(uint32_t stage, const int32_t 
     return values;
 }
 
-/* A batch goes in quarters. The offsets past its end are 0, and spare threads repeat an item. */
+/* A batch goes in quarters. The offsets past its end are 0, and spare threads repeat an item, so
+ * some places are written twice with one value. */
 template <class Op, int BATCH, class... In, int SIDES, size_t... I>
 DEVICE void turn_box(const BoxWork<SIDES> &all, const Spot *starts, std::index_sequence<I...>) {
     constexpr int PARTS = 4;

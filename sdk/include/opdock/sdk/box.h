@@ -21,7 +21,7 @@ extern "C" {
 #define OPDOCK_BOX_AXES 32
 #define OPDOCK_BOX_DIGITS 16
 #define OPDOCK_BOX_BATCH 64
-#define OPDOCK_BOX_MOST_SHARED(stage_bytes) (2 * (stage_bytes))
+#define OPDOCK_BOX_MOST_SHARED(stage_bytes) (2 * (int64_t)(stage_bytes))
 
 /* A box's sides are the loop's operands, so side 0 is the output. */
 #define OPDOCK_BOX_SIDES OPDOCK_LOOP_OPERANDS

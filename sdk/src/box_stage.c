@@ -14,10 +14,12 @@ static void add_digit(opdock_box_walk *walk, int32_t length, opdock_box_offset s
 
 /* Repeats the first `count` of the batch at that place of a digit. */
 static void add_to_batch(opdock_box_walk *walk, int32_t count, int32_t place,
-                         opdock_box_offset stride) {
-    for (int32_t old = 0; old < count; old++, walk->batch++)
+                         opdock_box_offset stride, int32_t first_item) {
+    for (int32_t old = 0; old < count; old++, walk->batch++) {
+        walk->first_items[walk->batch] = first_item;
         for (int i = 0; i < OPDOCK_BOX_SIDES; i++)
             walk->offsets[walk->batch].in[i] = walk->offsets[old].in[i] + place * stride.in[i];
+    }
 }
 
 /* The length of the slices that a batch should take of a digit, after which come `inner` items. To
@@ -37,21 +39,25 @@ static int32_t slice_of(int32_t length, int32_t inner, int32_t room, int32_t lan
     return best;
 }
 
-/* The batch takes equal slices of the last digits. A digit's last slice moves back to fit. */
+/* The batch takes equal slices of the last digits. A digit's last slice moves back to fit. Outside
+ * the turn only the last digit that is left has slices, so what repeats is the lowest items. */
 static void take_batch(opdock_box_walk *walk, const opdock_box_request *request, int32_t room,
-                       int32_t kept_digits) {
+                       int32_t kept_digits, bool turn) {
     int32_t inner = walk->items;
     walk->batch = 1;
     walk->offsets[0] = (opdock_box_offset){{0}};
+    walk->first_items[0] = 0;
     for (int32_t at = walk->digits - 1; at >= kept_digits && 2 * walk->batch <= room; at--) {
         opdock_box_digit *digit = &walk->digit[at];
         const int32_t count = walk->batch;
         inner /= digit->length;
         const int32_t slice =
             slice_of(digit->length, inner, room / count,
-                     at > kept_digits ? request->device.subgroup_size : INT32_MAX);
-        for (int32_t place = slice; place < digit->length; place += slice)
-            add_to_batch(walk, count, least(place, digit->length - slice), digit->stride);
+                     turn && at > kept_digits ? request->device.subgroup_size : INT32_MAX);
+        for (int32_t place = slice; place < digit->length; place += slice) {
+            const int32_t fitted = least(place, digit->length - slice);
+            add_to_batch(walk, count, fitted, digit->stride, turn ? 0 : (place - fitted) * inner);
+        }
         walk->items = walk->items / digit->length * slice;
         digit->length = slice;
         if (slice == 1)
@@ -215,15 +221,15 @@ void opdock_box_stage(opdock_box *box, const opdock_box_request *request) {
     const int32_t size = request->element_bytes[OUT];
     list_elements(box, choose_lanes(box, request));
     const int64_t share = divide_up(box->elements, (int64_t)LEAST_SUBGROUPS * lanes);
-    take_batch(&box->turn, request, least(request->element_batch, share), 0);
+    take_batch(&box->turn, request, least(request->element_batch, share), 0, true);
     box->threads = (int32_t)divide_up(box->turn.items, lanes) * lanes;
 
     for (int index = 0; index < request->sides; index++) {
         opdock_box_side *side = &box->sides[index];
         list_runs(&side->vectors, box, index, side->run_vectors, request->device.vector_bytes);
-        take_batch(&side->vectors, request, request->vector_batch, 0);
+        take_batch(&side->vectors, request, request->vector_batch, 0, false);
     }
     list_runs(&box->edges, box, OUT, 2 * request->sector_bytes / size, size);
-    take_batch(&box->edges, request, request->vector_batch, 1);
+    take_batch(&box->edges, request, request->vector_batch, 1, false);
     box->edges.items = box->has_edges ? box->edges.items : 0;
 }

@@ -107,6 +107,10 @@ static opdock_box_offset move_of(const opdock_box_walk *walk, int32_t move) {
     return sum;
 }
 
+static bool is_skipped(const opdock_box_walk *walk, int32_t move) {
+    return move / walk->batch < walk->first_items[move % walk->batch];
+}
+
 static int64_t stage_start(const struct play *play, struct corner corner, int side) {
     return play->box.sides[side].origin + corner.at[side] % play->request.device.vector_bytes;
 }
@@ -132,18 +136,18 @@ static int64_t *in_stage(const struct play *play, int64_t offset) {
     return &play->shared[offset];
 }
 
-/* Whole vectors are written, in no order, so no two runs may share one. */
+/* Whole vectors are written, in no order, so none may be written twice. */
 static void load(struct play *play, struct corner corner, int side) {
     const opdock_box_walk *walk = &play->box.sides[side].vectors;
     const int64_t vector = play->request.device.vector_bytes;
     for (int32_t move = 0; move < walk->items * walk->batch; move++) {
         const struct spot spot = spot_of(play, walk, move, corner, side);
         const int64_t late = spot.memory % vector;
-        if (spot.run - late >= play->box.sides[side].run_bytes)
+        if (is_skipped(walk, move) || spot.run - late >= play->box.sides[side].run_bytes)
             continue;
         for (int64_t at = -late; at < vector - late; at++) {
             int64_t *byte = in_stage(play, spot.stage + at);
-            if (spot.stage % vector != late || (*byte != NOTHING && *byte != spot.memory + at))
+            if (spot.stage % vector != late || *byte != NOTHING)
                 ck_abort_msg("a run does not have its vectors to itself");
             *byte = spot.memory + at;
         }
@@ -191,7 +195,7 @@ static void store(struct play *play, struct corner corner) {
     for (int32_t move = 0; move < walk->items * walk->batch; move++) {
         const struct spot spot = spot_of(play, walk, move, corner, OUT);
         const int64_t start = spot.run - spot.memory % sector;
-        if (start >= 0 && start < end)
+        if (!is_skipped(walk, move) && start >= 0 && start < end)
             put(play, spot.memory & -vector, spot.stage - spot.memory % vector, vector);
     }
     for (int32_t move = 0; move < box->edges.items * box->edges.batch; move++) {
@@ -199,7 +203,7 @@ static void store(struct play *play, struct corner corner) {
         const bool head = spot.run < sector;
         const int64_t shift = head ? 0 : bytes - 2 * sector;
         const int64_t start = spot.run + shift - (spot.memory + shift) % sector;
-        if (spot.run + shift < bytes &&
+        if (!is_skipped(&box->edges, move) && spot.run + shift < bytes &&
             (head ? corner.first && start < 0 : corner.last && start >= end))
             put(play, spot.memory + shift, spot.stage + shift, play->request.element_bytes[OUT]);
     }

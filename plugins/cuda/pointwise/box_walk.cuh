@@ -73,7 +73,8 @@ struct Spot {
     }
 };
 
-/* Calls move(spot) for each that this thread has, and for some far past a run's end. */
+/* Calls move(spot, own) for a whole batch, of which some may not be this thread's own. A predicate
+ * costs less than a branch. */
 template <class Move> DEVICE void walk_runs(const box_runs &runs, Spot start, Move move) {
 #pragma unroll 1
     for (uint32_t item = threadIdx.x; item < runs.walk.items; item += blockDim.x) {
@@ -85,6 +86,6 @@ template <class Move> DEVICE void walk_runs(const box_runs &runs, Spot start, Mo
         });
 #pragma unroll
         for (uint32_t i = 0; i < BOX_VECTORS; i++)
-            move(i ? spot + runs.offsets[i] : spot);
+            move(i ? spot + runs.offsets[i] : spot, !i || item >= runs.first_items[i]);
     }
 }

@@ -20,9 +20,9 @@ template <class T> DEVICE T &in_memory(uint64_t address) {
 /* What lies before a tensor in its first vector is of the same allocation, but that may end within
  * the last one. Through L1, a sector that two vectors share is fetched once. */
 template <bool CAREFUL> DEVICE void load_runs(const box_side &side, Spot start) {
-    walk_runs(side.vectors, start, [&](Spot spot) {
+    walk_runs(side.vectors, start, [&](Spot spot, bool own) {
         const int32_t late = spot.stage % VECTOR;
-        const int32_t bytes = side.run_bytes - spot.run + late;
+        const int32_t bytes = own ? side.run_bytes - spot.run + late : 0;
         const uint32_t to = spot.stage - late;
         const uint64_t from = spot.memory & ~IN_VECTOR;
         if constexpr (CAREFUL)
@@ -142,18 +142,19 @@ template <class Out, int SIDES>
 DEVICE void store_box(const BoxWork<SIDES> &all, const Corner<SIDES> &corner, Spot start) {
     const int32_t bytes = all.sides[0].run_bytes;
     const int32_t sectors_end = corner.last ? max(bytes - SECTOR_BYTES + 1, 0) : all.box.step_bytes;
-    walk_runs(all.sides[0].vectors, start, [&](Spot spot) {
-        if (static_cast<uint32_t>(sector_of(spot)) < static_cast<uint32_t>(sectors_end))
+    walk_runs(all.sides[0].vectors, start, [&](Spot spot, bool own) {
+        if (own && static_cast<uint32_t>(sector_of(spot)) < static_cast<uint32_t>(sectors_end))
             in_memory<uint4>(spot.memory & ~IN_VECTOR) = in_stage<uint4>(spot.stage & ~IN_VECTOR);
     });
     if (!corner.first && !corner.last)
         return;
-    walk_runs(all.box.edges, start, [&](Spot place) {
+    walk_runs(all.box.edges, start, [&](Spot place, bool own) {
         const bool head = place.run < SECTOR_BYTES;
         const int32_t shift = head ? 0 : bytes - 2 * SECTOR_BYTES;
         const Spot spot = place + run_offset{shift, shift, shift};
-        if (spot.run < bytes && (head ? corner.first && sector_of(spot) < 0
-                                      : corner.last && sector_of(spot) >= sectors_end))
+        if (own && spot.run < bytes &&
+            (head ? corner.first && sector_of(spot) < 0
+                  : corner.last && sector_of(spot) >= sectors_end))
             in_memory<Out>(spot.memory) = in_stage<Out>(spot.stage);
     });
 }

@@ -76,14 +76,15 @@ static struct run_offset along_runs(const opdock_box_offset *offset) {
                                (int32_t)offset->in[OPDOCK_BOX_RUN], offset->in[OPDOCK_BOX_MEMORY]};
 }
 
-/* The kernel takes a whole batch, so what is left of one is put past any run. */
+/* The kernel takes a whole batch, so what is left of one is for no item. */
 static void fill_runs(struct box_runs *runs, const opdock_box_walk *planned) {
-    const struct run_offset nowhere = {.run = 1 << 30};
     fill_walk(&runs->walk, planned);
     for (int32_t i = 0; i < planned->digits; i++)
         runs->strides[i] = along_runs(&planned->digit[i].stride);
+    for (int32_t i = 0; i < planned->batch; i++)
+        runs->offsets[i] = along_runs(&planned->offsets[i]);
     for (int32_t i = 0; i < BOX_VECTORS; i++)
-        runs->offsets[i] = i < planned->batch ? along_runs(&planned->offsets[i]) : nowhere;
+        runs->first_items[i] = i < planned->batch ? (uint32_t)planned->first_items[i] : UINT32_MAX;
 }
 
 /* Loads may fetch ahead where an input has few gaps, but not for the box that starts highest: boxes

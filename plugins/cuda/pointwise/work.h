@@ -78,6 +78,7 @@ struct run_offset {
 struct box_runs {
     struct box_walk walk;
     struct run_offset strides[OPDOCK_BOX_DIGITS], offsets[BOX_VECTORS];
+    uint32_t first_items[BOX_VECTORS];
 };
 
 struct box_side {

@@ -60,12 +60,14 @@ typedef struct opdock_box_digit {
 } opdock_box_digit;
 
 /* An item is a number below `items`, taken apart by the digits, least significant first. Its thread
- * moves what lies at the sum of their strides plus each offset of the batch. Batches may overlap.
- * Only the first digit has a stride within the run. */
+ * moves what lies at the sum of their strides plus each offset of the batch, but skips an offset if
+ * it is below that one's first item. Along runs nothing then moves twice, and only the first digit
+ * has a stride within the run. In the turn no offset is skipped, and batches may overlap. */
 typedef struct opdock_box_walk {
     int32_t items, digits, batch;
     opdock_box_digit digit[OPDOCK_BOX_DIGITS];
     opdock_box_offset offsets[OPDOCK_BOX_BATCH];
+    int32_t first_items[OPDOCK_BOX_BATCH];
 } opdock_box_walk;
 
 typedef struct opdock_box_side {

@@ -44,8 +44,8 @@ typedef struct opdock_box_axis {
     int32_t extent; /* of a box */
     int32_t step;   /* from box to box; the last one steps less, and so overlaps its neighbour */
     int64_t boxes;
-    int32_t
-        stage_stride[OPDOCK_BOX_SIDES]; /* 0 where the tensor's is: what repeats is staged once */
+    /* 0 where the tensor's is: what repeats is staged once. */
+    int32_t stage_stride[OPDOCK_BOX_SIDES];
 } opdock_box_axis;
 
 /* In bytes. In the turn, one for each side's stage. Along runs, those of the enum. */
@@ -60,9 +60,9 @@ typedef struct opdock_box_digit {
 } opdock_box_digit;
 
 /* An item is a number below `items`, taken apart by the digits, least significant first. Its thread
- * moves what lies at the sum of their strides plus each offset of the batch, but skips an offset if
- * it is below that one's first item. Along runs nothing then moves twice, and only the first digit
- * has a stride within the run. In the turn no offset is skipped, and batches may overlap. */
+ * moves what lies at the sum of their strides plus each offset of the batch, but skips offsets[i]
+ * if the item is below first_items[i]. Along runs nothing then moves twice, and only the first
+ * digit has a stride within the run. In the turn no offset is skipped, and batches may overlap. */
 typedef struct opdock_box_walk {
     int32_t items, digits, batch;
     opdock_box_digit digit[OPDOCK_BOX_DIGITS];

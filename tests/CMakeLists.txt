@@ -20,7 +20,7 @@ endfunction()
 
 foreach(path
     core/call core/case core/config core/discovery core/loading core/overlap core/route
-    sdk/box sdk/layout sdk/number sdk/picture sdk/text plugins/cpu tools/command tools/npy)
+    sdk/box sdk/layout sdk/number sdk/picture sdk/pointwise sdk/text plugins/cpu tools/command tools/npy)
   string(REPLACE / _ name ${path})
   add_program(${path})
   add_suite(${path} ${name}_test)

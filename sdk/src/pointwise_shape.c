@@ -37,23 +37,54 @@ opdock_status opdock_broadcast(const opdock_job *job, uint32_t count, opdock_sha
     return OPDOCK_OK;
 }
 
+/* The axis on which the operand has that stride, or NULL. */
+static const opdock_axis *axis_with(const opdock_loop *loop, uint32_t operand, int64_t stride) {
+    for (const opdock_axis *axis = loop->axes; axis < loop->axes + loop->ndim; axis++)
+        if (axis->stride[operand] == stride)
+            return axis;
+    return NULL;
+}
+
+/* An operand's adjacent axis, and the one that continues it. */
+struct row {
+    const opdock_axis *first, *next;
+    int64_t bytes; /* of the first */
+};
+
+static struct row row_of(const opdock_loop *loop, uint32_t operand, int64_t size) {
+    const opdock_axis *first = axis_with(loop, operand, size);
+    const int64_t bytes = first ? first->length * size : 0;
+    return (struct row){first, first ? axis_with(loop, operand, bytes) : NULL, bytes};
+}
+
+/* In a transpose, a side of a tile goes on along the next axis, unless the other side needs it. */
+static bool continues_to_round(const struct row *rows, uint32_t count, struct row own) {
+    bool crossed = false;
+    for (const struct row *other = rows; other < rows + count; other++) {
+        if (!other->first || other->first == own.first)
+            continue;
+        if (other->first == own.next || (other->next == own.next && other->bytes % ROUND_BYTES))
+            return false;
+        crossed = true;
+    }
+    return crossed && own.next && own.bytes * own.next->length % ROUND_BYTES == 0;
+}
+
 bool opdock_is_ragged(const opdock_job *job, uint32_t inputs) {
     const opdock_arg *operands[OPDOCK_LOOP_OPERANDS] = {&job->args[inputs]};
+    struct row rows[OPDOCK_LOOP_OPERANDS];
+    uint32_t whole = 0;
     opdock_loop loop;
     for (uint32_t i = 0; i < inputs; i++)
         operands[i + 1] = &job->args[i];
     opdock_loop_plan(&loop, operands, (int)inputs + 1);
+    for (uint32_t i = 0; i <= inputs; i++)
+        if (operands[i]->count == loop.count)
+            rows[whole++] = row_of(&loop, i, opdock_type_size(operands[i]->type));
     bool ragged = false;
-    bool whole_input = false;
-    for (uint32_t i = 0; i <= inputs; i++) {
-        if (operands[i]->count != loop.count)
-            continue;
-        const int64_t size = opdock_type_size(operands[i]->type);
-        whole_input |= i > 0;
-        for (const opdock_axis *axis = loop.axes; axis < loop.axes + loop.ndim; axis++)
-            ragged |= axis->stride[i] == size && axis->length * size % ROUND_BYTES;
-    }
-    return ragged && whole_input && loop.ndim > 1;
+    for (uint32_t i = 0; i < whole; i++)
+        ragged |= rows[i].bytes % ROUND_BYTES && !continues_to_round(rows, whole, rows[i]);
+    return ragged && whole > 1 && loop.ndim > 1;
 }
 
 uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs) {

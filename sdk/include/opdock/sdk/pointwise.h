@@ -15,7 +15,8 @@ extern "C" {
 opdock_status opdock_broadcast(const opdock_job *job, uint32_t count, opdock_shape *out);
 
 /* For an op whose `inputs` first arguments are followed by its output: whether its tensors lie in
- * several runs that are no whole number of cache lines, and so fill no aligned tile. */
+ * several runs that are no whole number of cache lines, and so fill no aligned tile. In a
+ * transpose, a run may span two axes. */
 bool opdock_is_ragged(const opdock_job *job, uint32_t inputs);
 
 /* Classes by size (small, large) and layout (flat, rows, strided), and the last two again for huge

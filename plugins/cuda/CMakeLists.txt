@@ -1,6 +1,6 @@
 # The tiled kernel's plans, for the warps and banks of every chip that it is compiled for: lanes,
 # bytes of a vector, banks, and bytes of a bank. A device that reports others does not get it.
-add_executable(opdock_emit_plans pointwise/emit_plans.c pointwise/tile_request.c)
+add_executable(opdock_emit_plans pointwise/emit_plans.c)
 target_link_libraries(opdock_emit_plans PRIVATE opdock_sdk)
 set_target_properties(opdock_emit_plans PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
 add_custom_command(OUTPUT planned/planned.h
@@ -12,7 +12,7 @@ add_custom_command(OUTPUT planned/planned.h
 opdock_add_plugin(cuda cuda.yaml.in
   ceiling.cu device.c measure.c plugin.c start.c
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
-  pointwise/boxes.c pointwise/cast.cu pointwise/tile_request.c pointwise/tiles.c
+  pointwise/boxes.c pointwise/cast.cu pointwise/tiles.c
   ${CMAKE_CURRENT_BINARY_DIR}/planned/planned.h
   selection/block.cu selection/moe.cu selection/partition.cu selection/scatter.cu
   selection/seek.cu selection/warp.cu

@@ -4,6 +4,7 @@
 
 #include <opdock/cuda.h>
 #include <opdock/sdk/banks.h>
+#include <opdock/sdk/loop.h>
 
 #include <cuda_runtime_api.h>
 
@@ -27,10 +28,6 @@ enum { WARP_LOG2 = 5 };
 
 extern const opdock_driver cuda_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
-
-static inline int ceil_log2(int64_t value) {
-    return value <= 1 ? 0 : 64 - __builtin_clzll((uint64_t)value - 1);
-}
 
 static inline opdock_simt simt_of(const opdock_job *job) {
     const opdock_cuda *device = opdock_cuda_of(job);

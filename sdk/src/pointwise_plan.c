@@ -156,3 +156,16 @@ void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock
     else
         plan_compare(plan, job, op);
 }
+
+const char *opdock_packing_refusal(const opdock_pointwise *plan, const opdock_loop *loop,
+                                   int32_t pack) {
+    for (int i = 0; i < plan->operands; i++) {
+        if (!loop->axes[0].stride[i])
+            continue;
+        if (loop->axes[0].stride[i] != opdock_type_size(plan->stored[i]))
+            return "elements are not adjacent along the output's rows";
+        if (!opdock_packs_are_aligned(plan, loop, i, 0, pack))
+            return "rows are not aligned to a pack";
+    }
+    return NULL;
+}

@@ -126,7 +126,7 @@ static void fill_grid(struct box_work *work, const opdock_box *box) {
         const opdock_box_axis *axis = &box->axes[box->grid_order[i]];
         const int64_t back = (axis->boxes - 1) * axis->step + axis->extent - axis->length;
         work->axes[i] =
-            (struct box_axis){divisor_of(axis->boxes), (uint32_t)axis->step, (uint32_t)back};
+            (struct box_axis){opdock_divisor_of(axis->boxes), (uint32_t)axis->step, (uint32_t)back};
         if (box->grid_order[i] == box->seam_axis) {
             work->seam_axis = i;
             work->step_bytes = (int32_t)(axis->step * axis->stride[OUT]);

@@ -114,8 +114,7 @@ static void write_shapes(FILE *file, const opdock_simt *device, struct tile_kind
     for (size_t i = 0; i < (kind.read == READ_WIDE ? 2 : 1); i++) {
         kind.warps_log2 = warps_log2[i];
         const int pack_log2 = log2_of(kind.pack);
-        const int bits = log2_of(device->subgroup_size) + kind.warps_log2 + pack_log2 +
-                         log2_of(kind.pack < MOST_TILE_PACKS ? kind.pack : MOST_TILE_PACKS);
+        const int bits = opdock_tile_log2(device, tile_of(kind));
         for (kind.columns_log2 = pack_log2; kind.columns_log2 <= bits - pack_log2;
              kind.columns_log2++)
             if (kind.read == READ_WIDE || kind.columns_log2 == (bits + 1) / 2)

@@ -12,7 +12,7 @@
 #include <utility>
 
 /* Returns the remainder, and leaves the quotient in `index`. */
-DEVICE uint32_t take_digit(uint32_t &index, const divisor &by) {
+DEVICE uint32_t take_digit(uint32_t &index, const opdock_divisor &by) {
     const uint32_t whole = index;
     index = (__umulhi(whole, by.multiplier) + whole) >> by.shift;
     return whole - index * by.length;

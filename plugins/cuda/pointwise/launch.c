@@ -17,11 +17,11 @@ bool has_far_strides(const struct launch *launch) {
 /* A team is as wide as the row can keep busy. */
 static void divide(struct launch *launch, struct kernel kernel) {
     const opdock_loop *loop = &launch->loop;
-    int pack_log2 = ceil_log2(kernel.pack);
-    int packs_log2 = ceil_log2(kernel.packs);
+    int pack_log2 = opdock_ceil_log2(kernel.pack);
+    int packs_log2 = opdock_ceil_log2(kernel.packs);
     launch->kernel = kernel;
     launch->row_packs = loop->axes[0].length >> pack_log2;
-    int team_log2 = ceil_log2(launch->row_packs) - packs_log2;
+    int team_log2 = opdock_ceil_log2(launch->row_packs) - packs_log2;
     launch->team_log2 = team_log2 < 0 ? 0 : team_log2 > WARP_LOG2 ? WARP_LOG2 : team_log2;
     launch->spans = ((launch->row_packs - 1) >> (launch->team_log2 + packs_log2)) + 1;
     launch->threads = launch->spans << launch->team_log2;
@@ -34,24 +34,15 @@ static void divide(struct launch *launch, struct kernel kernel) {
 const char *launch_plan_packed(struct launch *launch, const struct kernels *kernels) {
     const opdock_pointwise *plan = &launch->plan;
     opdock_loop *loop = &launch->loop;
-    const int64_t pack = kernels->packed.pack;
+    const int pack = kernels->packed.pack;
     if (!kernels->packed.function)
         return "it has no kernel for this mix of dtypes";
     opdock_loop_plan(loop, plan->arg, plan->operands);
     if (loop->ndim > 1 && (loop->axes[0].length & (pack - 1)))
         return "rows are no whole number of packs";
-    for (int i = 0; i < plan->operands; i++) {
-        int64_t size = opdock_type_size(plan->stored[i]);
-        if (!loop->axes[0].stride[i])
-            continue;
-        if (loop->axes[0].stride[i] != size)
-            return "elements are not adjacent along the output's rows";
-        uintptr_t starts = (uintptr_t)plan->arg[i]->first + (uintptr_t)loop->offset[i];
-        for (int32_t axis = 1; axis < loop->ndim; axis++)
-            starts |= (uintptr_t)loop->axes[axis].stride[i];
-        if (starts & (uintptr_t)(pack * size - 1))
-            return "rows are not aligned to a pack";
-    }
+    const char *refusal = opdock_packing_refusal(plan, loop, pack);
+    if (refusal)
+        return refusal;
     divide(launch, kernels->packed);
     return launch->far ? "it needs 64-bit indices or more axes" : NULL;
 }
@@ -137,7 +128,7 @@ opdock_status launch_run(const struct launch *launch, const opdock_job *job) {
                 (int32_t)loop->axes[axis].stride[i] * (axis ? 1 : launch->kernel.pack);
         if (axis == loop->ndim - 1) /* the outermost index is never divided */
             break;
-        near->by = divisor_of(axis ? loop->axes[axis].length : launch->spans);
+        near->by = opdock_divisor_of(axis ? loop->axes[axis].length : launch->spans);
     }
     return start(launch, job, &all.work);
 }

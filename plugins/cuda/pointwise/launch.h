@@ -5,17 +5,6 @@
 #include "plugin.h"
 #include "work.h"
 
-/* The loop's axes, as a tile's sides and the others. */
-struct tiling {
-    unsigned crossed; /* as in a tiled_work */
-    enum tile_read read;
-    int32_t side_axes[2];
-    uint8_t sides[2][SIDE_AXES];
-    int64_t lengths[2];
-    uint64_t taken; /* bit a: axis a is of a side */
-    const struct tile_plan *plan;
-};
-
 struct launch {
     opdock_pointwise plan;
     opdock_loop loop;
@@ -23,16 +12,10 @@ struct launch {
     int team_log2;
     int64_t row_packs, spans, threads;
     bool far;
-    struct tiling tiling;
+    opdock_tiling tiling;
+    const struct tile_plan *tile;
     opdock_box_request box;
 };
-
-static inline struct divisor divisor_of(int64_t length) {
-    const int shift = ceil_log2(length);
-    const uint64_t excess = ((uint64_t)1 << shift) - (uint64_t)length;
-    return (struct divisor){(uint32_t)length, (uint32_t)((excess << 32) / (uint64_t)length + 1),
-                            (uint32_t)shift};
-}
 
 /* ---- launch.c ---- */
 

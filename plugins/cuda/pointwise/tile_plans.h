@@ -3,21 +3,17 @@
 #ifndef OPDOCK_CUDA_TILE_PLANS_H
 #define OPDOCK_CUDA_TILE_PLANS_H
 
-#include <opdock/sdk/layout.h>
+#include <opdock/sdk/tiling.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* A tile's axes are the output's columns, which are adjacent in it, and its rows, which are
- * adjacent in a transposed input. */
-enum { COLUMNS, ROWS };
+enum { COLUMNS = OPDOCK_COLUMNS, ROWS = OPDOCK_ROWS };
 enum { SMALL_TILE_WARPS_LOG2 = 2, LARGE_TILE_WARPS_LOG2 = 4 };
-enum { TILE_THREAD_BITS = 9, TILE_REGISTER_BITS = 6, MOST_TILE_PACKS = 4 };
+enum { TILE_THREAD_BITS = 9, TILE_REGISTER_BITS = 6, MOST_TILE_PACKS = OPDOCK_MOST_TILE_PACKS };
 
-/* With READ_WIDE a thread's packs lie side by side, so the two layouts have a vector's worth of
- * digits in common. In the others they lie a subgroup's width apart, as in a plain transpose, and
- * the read is either made wide by exchanges or left straight. */
+/* The last two are plain transposes, whose read is made wide by exchanges or left straight. */
 enum tile_read { READ_WIDE, READ_EXCHANGED, READ_STRAIGHT };
 
 struct tile_kind {
@@ -46,9 +42,18 @@ struct tile_plan {
     struct tile_offsets offsets;
 };
 
-/* ---- tile_request.c ---- */
+static inline opdock_tile tile_of(struct tile_kind kind) {
+    const opdock_tile tile = {kind.size, kind.pack, kind.warps_log2, kind.columns_log2,
+                              kind.read != READ_WIDE};
+    return tile;
+}
 
-opdock_conversion_request tile_request(const opdock_simt *device, struct tile_kind kind);
+static inline opdock_conversion_request tile_request(const opdock_simt *device,
+                                                     struct tile_kind kind) {
+    opdock_conversion_request request = opdock_tile_request(device, tile_of(kind));
+    request.straight = kind.read == READ_STRAIGHT;
+    return request;
+}
 
 #ifdef __cplusplus
 }

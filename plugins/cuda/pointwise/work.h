@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-enum { MAX_BLOCK = 512, NEAR_AXES = 5, SIDE_AXES = 3 };
+enum { MAX_BLOCK = 512, NEAR_AXES = 5, SIDE_AXES = OPDOCK_SIDE_AXES };
 enum { MAX_BOX_BLOCK = 1024, BOX_VECTORS = 5, SECTOR_BYTES = 32 };
 
 /* The innermost axis is a row of packs, cut into spans. A team of 2^team_log2 threads takes a span.
@@ -26,13 +26,8 @@ struct work {
     uint8_t tail; /* elements after the last whole pack; only where there is one row */
 };
 
-/* index / length is (umulhi(index, multiplier) + index) >> shift, for an index below 2^31. */
-struct divisor {
-    uint32_t length, multiplier, shift;
-};
-
 struct near_axis {
-    struct divisor by;
+    opdock_divisor by;
     int32_t stride[OPDOCK_LOOP_OPERANDS];
 };
 
@@ -54,7 +49,7 @@ struct tiled_work {
     struct work work;
     uint32_t crossed; /* bit i: operand i is adjacent along the rows */
     uint32_t lengths[2], sides_log2[2], side_axes[2];
-    struct divisor tiles[2];
+    opdock_divisor tiles[2];
     struct tile_places places;
     uint32_t stages[OPDOCK_LOOP_OPERANDS - 1]; /* where in shared memory */
     struct tile_offsets offsets[OPDOCK_LOOP_OPERANDS - 1];
@@ -90,7 +85,7 @@ struct box_side {
 };
 
 struct box_axis {
-    struct divisor boxes;
+    opdock_divisor boxes;
     uint32_t step, back; /* the last box steps so much less */
 };
 

@@ -62,7 +62,7 @@ static int64_t team_for_work(const struct layout *layout, const opdock_job *job)
                        rows->kept << layout->work.levels[i].group_log2 >> vector_log2(rows) >> 1);
     const int64_t spare =
         (int64_t)opdock_cuda_of(job)->multiprocessors * RESIDENT_THREADS / rows->count;
-    return INT64_C(1) << least_of(ceil_log2(work), floor_log2(spare));
+    return INT64_C(1) << least_of(opdock_ceil_log2(work), floor_log2(spare));
 }
 
 /* Cutting the groups costs as their number, and the descent as k times their size. */

@@ -35,8 +35,8 @@ static struct moe_work work_of(const opdock_job *job) {
 static int assign_lanes(const opdock_job *job, struct moe_work *work) {
     for (int share = lane_share_for(job, work->tokens, work->experts); share <= MOST_LANE_SHARE;
          share *= 2) {
-        work->group_lanes_log2 = (uint32_t)ceil_log2(divide_up(work->group_size, share));
-        work->lanes_log2 = work->group_lanes_log2 + (uint32_t)ceil_log2(work->groups);
+        work->group_lanes_log2 = (uint32_t)opdock_ceil_log2(divide_up(work->group_size, share));
+        work->lanes_log2 = work->group_lanes_log2 + (uint32_t)opdock_ceil_log2(work->groups);
         if (work->lanes_log2 <= WARP_LOG2)
             return share;
     }

@@ -15,7 +15,7 @@ static const struct measured all[] = {
 };
 
 static int doublings_between(int64_t a, int64_t b) {
-    return abs(ceil_log2(a) - ceil_log2(b));
+    return abs(opdock_ceil_log2(a) - opdock_ceil_log2(b));
 }
 
 const char *fastest_ways(opdock_selection_op op, const struct rows *rows) {

@@ -14,7 +14,7 @@ static struct layout lay_out(const opdock_job *job, const struct rows *rows) {
         share = MOST_LANE_SHARE;
     if (way_of(job) == &way_network)
         share = LANE_SHARE;
-    const int lanes_log2 = ceil_log2(divide_up(rows->length, share));
+    const int lanes_log2 = opdock_ceil_log2(divide_up(rows->length, share));
     const int64_t rows_in_block = lanes_log2 > WARP_LOG2 ? 1 : WARP_THREADS >> lanes_log2;
     return (struct layout){share, lanes_log2, divide_up(rows->count, rows_in_block)};
 }

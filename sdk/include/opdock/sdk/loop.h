@@ -31,6 +31,24 @@ static inline bool opdock_is_flat(const opdock_arg *arg, int64_t count) {
     return arg->count <= 1 || (arg->dense && arg->count == count);
 }
 
+static inline int opdock_ceil_log2(int64_t value) {
+    return value <= 1 ? 0 : 64 - __builtin_clzll((uint64_t)value - 1);
+}
+
+/* For a kernel to take an index below 2^31 apart: index / length is
+ * (the high word of index * multiplier + index) >> shift. */
+typedef struct opdock_divisor {
+    uint32_t length, multiplier, shift;
+} opdock_divisor;
+
+static inline opdock_divisor opdock_divisor_of(int64_t length) {
+    const int shift = opdock_ceil_log2(length);
+    const uint64_t excess = ((uint64_t)1 << shift) - (uint64_t)length;
+    const opdock_divisor divisor = {
+        (uint32_t)length, (uint32_t)((excess << 32) / (uint64_t)length + 1), (uint32_t)shift};
+    return divisor;
+}
+
 /* The address of the element that lands on the `index`th, in row-major order, of `frame`. */
 char *opdock_element(const opdock_arg *tensor, const opdock_arg *frame, int64_t index);
 

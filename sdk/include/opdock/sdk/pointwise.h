@@ -70,6 +70,19 @@ static inline bool opdock_is_tensor(const opdock_arg *arg) {
  * weight is `as` the type to compute in. In a copy, the source is `as` the output. */
 void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op);
 
+/* Whether the operand's packs of so many elements, along that axis of the loop, are all aligned. */
+static inline bool opdock_packs_are_aligned(const opdock_pointwise *plan, const opdock_loop *loop,
+                                            int operand, int32_t along, int32_t pack) {
+    uintptr_t starts = (uintptr_t)plan->arg[operand]->first + (uintptr_t)loop->offset[operand];
+    for (int32_t axis = 0; axis < loop->ndim; axis++)
+        starts |= axis == along ? 0 : (uintptr_t)loop->axes[axis].stride[operand];
+    return !(starts & (uintptr_t)(pack * opdock_type_size(plan->stored[operand]) - 1));
+}
+
+/* NULL, or why some operand neither repeats along the output's rows nor lies in aligned packs. */
+const char *opdock_packing_refusal(const opdock_pointwise *plan, const opdock_loop *loop,
+                                   int32_t pack);
+
 #ifdef __cplusplus
 }
 #endif

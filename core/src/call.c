@@ -94,10 +94,12 @@ static inline opdock_status run(const struct call *call, const struct candidate 
 }
 
 static opdock_status run_on_hosts_scratch(struct call *call, const struct candidate *chosen,
+                                          const opdock_device *device,
                                           const opdock_options *options, size_t bytes) {
     const char *name = call->op->def.name;
     if (options->workspace) {
-        if (options->workspace_bytes < bytes || (uintptr_t)options->workspace % SCRATCH_ALIGNMENT)
+        if (options->workspace_bytes < bytes ||
+            (!is_opaque(device) && (uintptr_t)options->workspace % SCRATCH_ALIGNMENT))
             return FAIL(OPDOCK_ERROR_VALUE,
                         "%s: %s needs a workspace of %zu bytes aligned to %d, and got %zu at %p",
                         name, chosen->impl->name, bytes, SCRATCH_ALIGNMENT,
@@ -146,14 +148,15 @@ opdock_status opdock_call(opdock_device *device, const opdock_op *op, const opdo
     TRY(call_prepare(&call, device, op, args, count, options, RUNNING));
     const struct candidate *chosen = call_choose(&call, &scratch);
     if (!chosen)
-        return call_fail_unrouted(&call, device);
+        return call_falls_back(&call, device) ? fallback_run(&call, device, options->stream)
+                                              : call_fail_unrouted(&call, device);
     if (call.empty)
         return OPDOCK_OK;
     intptr_t previous = 0;
     TRY(device_enter(device, &previous));
     opdock_status status = !scratch ? run(&call, chosen)
                            : options->workspace || options->allocator
-                               ? run_on_hosts_scratch(&call, chosen, options, scratch)
+                               ? run_on_hosts_scratch(&call, chosen, device, options, scratch)
                                : run_on_devices_scratch(&call, chosen, device, scratch);
     device_leave(device, previous);
     return status;
@@ -169,8 +172,15 @@ opdock_status opdock_query(opdock_device *device, const opdock_op *op, const opd
     size_t scratch = 0;
     TRY(call_prepare(&call, device, op, args, count, options_read(options, &spare), PLANNING));
     const struct candidate *chosen = call_choose(&call, &scratch);
-    if (!chosen)
+    if (!chosen && !call_falls_back(&call, device))
         return call_fail_unrouted(&call, device);
+    if (!chosen) {
+        struct detour detour;
+        chosen = fallback_choose(&call, device, &detour, &scratch);
+        scratch = 0; /* the host's is not the caller's to lend */
+    }
+    if (!chosen)
+        return OPDOCK_ERROR_UNSUPPORTED;
     plan->output_count = op->output_count;
     plan->impl = chosen->impl->name;
     plan->scratch_bytes = call.empty ? 0 : scratch;

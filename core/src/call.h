@@ -24,6 +24,7 @@ struct call {
     uint32_t class_index;
     opdock_arg args[OPDOCK_MAX_PARAMS];
     struct extent extents[OPDOCK_MAX_PARAMS];
+    const void *spaces[OPDOCK_MAX_PARAMS]; /* of opaque buffers */
     opdock_shape outputs[OPDOCK_MAX_OUTPUTS];
     opdock_tensor made_up[OPDOCK_MAX_OUTPUTS];
     int64_t flags[OPDOCK_MAX_FLAGS], driver_flags[OPDOCK_MAX_FLAGS]; /* under a scope */
@@ -63,6 +64,26 @@ bool call_allows(const struct call *call, const struct candidate *candidate);
 const char *call_offer(struct call *call, const struct candidate *candidate, size_t *scratch);
 /* The first that is allowed and accepts, or NULL. */
 const struct candidate *call_choose(struct call *call, size_t *scratch);
+
+/* ---- fallback.c ---- */
+
+/* Whether a call that nothing on the device takes is to go to the host. */
+static inline bool call_falls_back(const struct call *call, const opdock_device *device) {
+    return device->fallback && !call->route->use && !(call->scope && call->scope->plugin);
+}
+
+/* The call as the host gets it. */
+struct detour {
+    opdock_value args[OPDOCK_MAX_PARAMS];
+    opdock_tensor tensors[OPDOCK_MAX_PARAMS];
+    opdock_options options;
+};
+
+/* Makes `call` the host's, as for planning, and chooses there. If that gives NULL too, `call` is of
+ * no further use, and the message says what each candidate on both devices lacked. */
+const struct candidate *fallback_choose(struct call *call, const opdock_device *device,
+                                        struct detour *detour, size_t *scratch);
+opdock_status fallback_run(struct call *call, opdock_device *device, void *stream);
 
 /* ---- explain.c ---- */
 

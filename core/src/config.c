@@ -20,6 +20,7 @@ static opdock_status read_plugins(const struct node *root, struct config *config
 static opdock_status read_file(opdock_context *context, const char *given) {
     static const char *const keys[] = {"config", "plugins", "device", "fallback",
                                        "flags",  "rules",   NULL};
+    static const char *const fallbacks[] = {"none", "host", NULL};
     struct config *config = &context->config;
     const struct node *root = NULL;
     const struct node *value = NULL;
@@ -35,8 +36,10 @@ static opdock_status read_file(opdock_context *context, const char *given) {
     TRY(read_plugins(root, config));
     TRY(node_get_list(root, "device", NODE_TEXT, &config->devices));
     TRY(node_get(root, "fallback", NODE_TEXT, &value));
-    if (value && strcmp(value->text, "none") != 0)
-        return FAIL_AT(value, "fallback \"%s\" is unknown; this opdock has \"none\"", value->text);
+    if (value && word_index(fallbacks, value->text) < 0)
+        return FAIL_AT(value, "fallback \"%s\" is unknown; write \"none\" or \"host\"",
+                       value->text);
+    config->fallback = value && strcmp(value->text, "host") == 0 ? value : NULL;
 
     char path[PATH_MAX];
     const char *slash = realpath(given, path) ? strrchr(path, '/') : NULL;

@@ -69,7 +69,14 @@ static opdock_status equip(opdock_device *device, int32_t index) {
             TRY(attach(device, plugin));
         }
     }
-    return routes_build(device);
+    TRY(routes_build(device));
+    if (!context->config.fallback || strcmp(driver->kind, OPDOCK_DEFAULT_DEVICE) == 0)
+        return OPDOCK_OK;
+    opdock_status status = device_open(context, OPDOCK_DEFAULT_DEVICE, &device->fallback);
+    if (status == OPDOCK_ERROR_NOT_FOUND)
+        return FAIL_AT(context->config.fallback, "cannot fall back to the host: %s",
+                       opdock_last_error());
+    return status;
 }
 
 static opdock_status open_named(opdock_context *context, const char *name, opdock_device **out) {

@@ -32,6 +32,7 @@ struct rule {
 struct config {
     const char *folder;
     struct nodes paths, require, deny, devices;
+    const struct node *fallback; /* NULL for none */
     struct rule *rules;
 };
 
@@ -123,6 +124,7 @@ struct opdock_device {
     opdock_opened opened;
     opdock_device_info info;
     struct attachment *attachments;
+    opdock_device *fallback;     /* the host, if the config sends there what nothing here takes */
     const int64_t *driver_flags; /* for work that is no op */
     uint32_t op_count;
     struct route **routes; /* [op][type * class_count + class] */
@@ -244,6 +246,10 @@ void flags_resolve(const struct plugin *plugin, const opdock_device *device, con
 opdock_status device_open(opdock_context *context, const char *name, opdock_device **device);
 void device_close(opdock_device *device);
 opdock_status routes_build(opdock_device *device);
+
+static inline bool is_opaque(const opdock_device *device) {
+    return device && (device->info.traits & OPDOCK_OPAQUE_BUFFERS);
+}
 
 static inline opdock_status device_enter(const opdock_device *device, intptr_t *previous) {
     const opdock_driver *driver = &device->driver->def;

@@ -37,11 +37,15 @@ opdock_status call_fail_unrouted(struct call *call, const opdock_device *device)
     return OPDOCK_ERROR_UNSUPPORTED;
 }
 
-static void write_reason(opdock_text *json, const struct call *call,
-                         const struct candidate *chosen) {
+static void write_reason(opdock_text *json, const struct call *call, const struct candidate *chosen,
+                         const struct node *fallback) {
     const struct route *route = call->route;
     char reason[MESSAGE_CAPACITY];
-    if (call->scope && call->scope->plugin)
+    if (fallback)
+        snprintf(reason, sizeof reason,
+                 "nothing on the device takes the call, so it is copied to the host and back (%s)",
+                 fallback->where);
+    else if (call->scope && call->scope->plugin)
         snprintf(reason, sizeof reason, "the caller named it");
     else if (route->use)
         snprintf(reason, sizeof reason, "the config uses it (%s)", route->use->where);
@@ -75,20 +79,22 @@ static void write_flags(opdock_text *json, const struct call *call, const opdock
     }
 }
 
-static void write_choice(opdock_text *json, struct call *call, const opdock_device *device,
-                         const struct candidate *chosen, size_t scratch) {
+/* `chosen` is NULL after a failure, whose message is then the reason. */
+static void write_choice(opdock_text *json, const struct call *call, const struct candidate *chosen,
+                         size_t scratch, const struct node *fallback) {
     char plan[512] = "";
     opdock_json_string(json, "chosen", chosen ? chosen->impl->name : NULL);
     if (chosen) {
-        write_reason(json, call, chosen);
+        write_reason(json, call, chosen, fallback);
         if (chosen->impl->def.describe && !call->empty)
             chosen->impl->def.describe(&call->job, plan, sizeof plan - 1);
     } else {
-        call_fail_unrouted(call, device);
         opdock_json_string(json, "reason", opdock_last_error());
     }
+    opdock_json_bool(json, "on_host", chosen && fallback);
     opdock_json_string(json, "plan", plan[0] ? plan : NULL);
-    opdock_json_int(json, "scratch_bytes", chosen && !call->empty ? (int64_t)scratch : 0);
+    opdock_json_int(json, "scratch_bytes",
+                    chosen && !fallback && !call->empty ? (int64_t)scratch : 0);
 }
 
 static void write_candidates(opdock_text *json, struct call *call, const struct candidate *chosen) {
@@ -120,12 +126,23 @@ opdock_status opdock_explain(opdock_device *device, const opdock_op *op, const o
     opdock_json_string(&text, "op", op->def.name);
     opdock_json_string(&text, "device", device->info.name);
     opdock_json_string(&text, "routed_like", case_typical(op, call.class_index, call.type).text);
-    write_choice(&text, &call, device, chosen, scratch);
     opdock_json_open(&text, "outputs", '[');
     for (const opdock_shape *out = call.outputs; out < call.outputs + op->output_count; out++)
         opdock_json_string(&text, NULL, opdock_spell(out->type, out->ndim, out->shape).text);
     opdock_json_close(&text, ']');
     write_candidates(&text, &call, chosen);
+    struct detour detour;
+    const struct node *fallback = NULL;
+    if (!chosen && call_falls_back(&call, device)) {
+        fallback = device->context->config.fallback;
+        chosen = fallback_choose(&call, device, &detour, &scratch);
+        device = device->fallback;
+    } else if (!chosen) {
+        call_fail_unrouted(&call, device);
+    } else {
+        call_offer(&call, chosen, &scratch); /* the job has since been the others' */
+    }
+    write_choice(&text, &call, chosen, scratch, fallback);
     opdock_json_open(&text, "flags", '{');
     write_flags(&text, &call, device, device->driver->plugin);
     if (chosen && chosen->impl->plugin != device->driver->plugin)

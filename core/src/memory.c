@@ -1,9 +1,20 @@
-/* Passes a host's requests for memory and streams on to the driver. */
+/* Passes a host's requests for memory, streams and events on to the driver. */
 #include "engine.h"
 
 static opdock_status finish(const opdock_device *device, intptr_t previous, opdock_status status) {
     device_leave(device, previous);
     return status == OPDOCK_OK ? status : BLAME(status, "%s", device->info.name);
+}
+
+/* There is nothing to do for a NULL handle, nor for a function that the driver lacks. */
+static opdock_status pass_handle(const opdock_device *device,
+                                 opdock_status (*function)(void *state, void *handle),
+                                 void *handle) {
+    if (!handle || !function)
+        return OPDOCK_OK;
+    intptr_t previous = 0;
+    TRY(device_enter(device, &previous));
+    return finish(device, previous, function(device->opened.state, handle));
 }
 
 opdock_status opdock_allocate(opdock_device *device, size_t bytes, void **memory) {
@@ -20,11 +31,7 @@ opdock_status opdock_allocate(opdock_device *device, size_t bytes, void **memory
 
 opdock_status opdock_release(opdock_device *device, void *memory) {
     NEED(device);
-    if (!memory)
-        return OPDOCK_OK;
-    intptr_t previous = 0;
-    TRY(device_enter(device, &previous));
-    return finish(device, previous, device->driver->def.release(device->opened.state, memory));
+    return pass_handle(device, device->driver->def.release, memory);
 }
 
 opdock_status opdock_transfer(opdock_device *device, opdock_direction direction, void *memory,
@@ -64,10 +71,39 @@ opdock_status opdock_stream_create(opdock_device *device, void **stream) {
 
 opdock_status opdock_stream_destroy(opdock_device *device, void *stream) {
     NEED(device);
-    if (!stream || !device->driver->def.stream_destroy)
+    return pass_handle(device, device->driver->def.stream_destroy, stream);
+}
+
+opdock_status opdock_event_record(opdock_device *device, void *stream, void **event) {
+    NEED(device);
+    NEED(event);
+    const opdock_driver *driver = &device->driver->def;
+    intptr_t previous = 0;
+    void *made = NULL;
+    TRY(device_enter(device, &previous));
+    TRY(finish(device, previous,
+               driver->event_record ? driver->event_record(device->opened.state, stream, &made)
+                                    : driver->synchronize(device->opened.state, stream)));
+    *event = made;
+    return OPDOCK_OK;
+}
+
+opdock_status opdock_event_follow(opdock_device *device, void *event, void *stream) {
+    NEED(device);
+    if (!event || !device->driver->def.event_follow)
         return OPDOCK_OK;
     intptr_t previous = 0;
     TRY(device_enter(device, &previous));
     return finish(device, previous,
-                  device->driver->def.stream_destroy(device->opened.state, stream));
+                  device->driver->def.event_follow(device->opened.state, event, stream));
+}
+
+opdock_status opdock_event_wait(opdock_device *device, void *event) {
+    NEED(device);
+    return pass_handle(device, device->driver->def.event_wait, event);
+}
+
+opdock_status opdock_event_destroy(opdock_device *device, void *event) {
+    NEED(device);
+    return pass_handle(device, device->driver->def.event_destroy, event);
 }

@@ -73,6 +73,9 @@ static const char *missing_driver_slot(const opdock_driver *def) {
         {"enter or leave", !def->enter != !def->leave},
         {"stream_create or stream_destroy", !def->stream_create != !def->stream_destroy},
         {"scratch_acquire or scratch_release", !def->scratch_acquire != !def->scratch_release},
+        {"one of the four event functions", !def->event_record != !def->event_follow ||
+                                                !def->event_record != !def->event_wait ||
+                                                !def->event_record != !def->event_destroy},
         {"ceilings or ceiling", !def->ceilings != !def->ceiling}};
     for (size_t i = 0; i < COUNT(slots); i++)
         if (slots[i].missing)

@@ -75,6 +75,30 @@ static opdock_status read_layout(struct call *call, uint32_t index, const opdock
     return OPDOCK_OK;
 }
 
+/* A handle is no address, so the tensor is given one within its buffer's space. */
+static opdock_status locate_tensor(struct call *call, uint32_t index, const opdock_device *device) {
+    opdock_arg *arg = &call->args[index];
+    const opdock_tensor *tensor = arg->value.as.tensor;
+    const struct extent *extent = &call->extents[index];
+    opdock_span span = {tensor->data, 0, UINT64_MAX};
+    if (arg->count && device->driver->def.locate) {
+        opdock_status status =
+            device->driver->def.locate(device->opened.state, tensor->data, &span);
+        if (status != OPDOCK_OK)
+            return BLAME(status, "%s: %s", NAMES);
+    }
+    if (arg->count &&
+        (tensor->byte_offset < (uint64_t)-extent->low || tensor->byte_offset >= span.bytes ||
+         (uint64_t)extent->high >= span.bytes - tensor->byte_offset))
+        return FAIL(OPDOCK_ERROR_VALUE,
+                    "%s: %s spans bytes %" PRId64 " to %" PRId64 " from the offset %" PRIu64
+                    ", and so leaves its buffer",
+                    NAMES, extent->low, extent->high, tensor->byte_offset);
+    arg->first = (char *)(uintptr_t)(span.start + tensor->byte_offset);
+    call->spaces[index] = span.space;
+    return OPDOCK_OK;
+}
+
 __attribute__((noinline)) static opdock_status
 read_tensor(struct call *call, uint32_t index, const opdock_device *device, enum intent intent) {
     opdock_arg *arg = &call->args[index];
@@ -91,8 +115,7 @@ read_tensor(struct call *call, uint32_t index, const opdock_device *device, enum
     if (!tensor->shape && tensor->ndim)
         return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has a NULL shape", NAMES);
     uintptr_t size = tensor->dtype.bits / 8;
-    uintptr_t first = (uintptr_t)tensor->data + tensor->byte_offset;
-    arg->first = (char *)first;
+    arg->first = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
     arg->shape = tensor->shape ? tensor->shape : call->strides[index];
     arg->ndim = tensor->ndim;
     arg->type = type;
@@ -106,8 +129,10 @@ read_tensor(struct call *call, uint32_t index, const opdock_device *device, enum
                     "%s: %s is on another device (DLPack type %d, index %d) than %s (type %d)",
                     NAMES, tensor->device.type, tensor->device.id, device->info.name,
                     device->info.place.type);
+    } else if (is_opaque(device)) {
+        TRY(locate_tensor(call, index, device));
     }
-    if ((first & (size - 1)) && arg->count)
+    if (((uintptr_t)arg->first & (size - 1)) && arg->count)
         return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is not aligned to its %s elements", NAMES,
                     opdock_type_name(type));
     return OPDOCK_OK;
@@ -196,7 +221,9 @@ static inline opdock_status read_args(struct call *call, const opdock_device *de
     const uint32_t all = (1U << op->info.param_count) - 1;
     const uint32_t given = count < op->info.param_count ? (1U << count) - 1 : all;
     call->tensors =
-        device ? read_plain_tensors(call, device->info.place, args, op->first_tensors & given) : 0;
+        device && !is_opaque(device)
+            ? read_plain_tensors(call, device->info.place, args, op->first_tensors & given)
+            : 0;
     for (uint32_t rest = all & ~call->tensors; rest; rest &= rest - 1) {
         const uint32_t index = (uint32_t)__builtin_ctz(rest);
         TRY(read_arg(call, index, device, index < count ? &args[index] : NULL, intent));
@@ -233,10 +260,8 @@ __attribute__((noinline)) static opdock_status check_pair(const struct call *cal
                                                           int64_t gap) {
     const opdock_arg *out = &call->args[index];
     const opdock_arg *arg = &call->args[other];
-    const void *buffer = out->value.as.tensor->data;
-    bool opaque = device && (device->info.traits & OPDOCK_OPAQUE_BUFFERS);
-    if (!arg->count || !buffer || !arg->value.as.tensor->data ||
-        (opaque && buffer != arg->value.as.tensor->data))
+    if (!arg->count || !out->value.as.tensor->data || !arg->value.as.tensor->data ||
+        (is_opaque(device) && call->spaces[index] != call->spaces[other]))
         return OPDOCK_OK;
     bool may_be_same = call->op->params[index].in_place >> other & 1;
     if (may_be_same && gap == 0 && same_view(out, arg))

@@ -1,10 +1,10 @@
 /* The cuda device: a GPU's primary context, its memory and its streams. */
 #include "plugin.h"
 
+#include <opdock/sdk/fork.h>
+
 #include <cuda.h>
 #include <dlfcn.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,36 +20,17 @@ struct device {
     CUcontext context;
 };
 
-/* True in a child of a process that had started CUDA. It is a fact about the process, so it is not
- * kept per device. */
-static atomic_bool forked;
-
-static void note_fork(void) {
-    forked = true;
-}
-
-static void watch_for_fork(void) {
-    pthread_atfork(NULL, NULL, note_fork);
-}
-
-static opdock_status fail_forked(const opdock_host *host) {
-    return host->fail(OPDOCK_ERROR_DEVICE, "CUDA cannot work in a forked child of a process that "
-                                           "has used it; spawn the child instead");
-}
-
 static opdock_status count_devices(const opdock_host *host, int32_t *count) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (forked)
-        return fail_forked(host);
-    pthread_once(&once, watch_for_fork);
-    return cuda_status(host, cudaGetDeviceCount(count), "starting CUDA");
+    const opdock_status status = opdock_refuse_forked(host, "CUDA");
+    return status == OPDOCK_OK ? cuda_status(host, cudaGetDeviceCount(count), "starting CUDA")
+                               : status;
 }
 
 static opdock_status enter(void *state, intptr_t *previous) {
     const struct device *device = state;
     CUcontext current = NULL;
-    if (forked)
-        return fail_forked(device->host);
+    if (opdock_refuse_forked(device->host, "CUDA") != OPDOCK_OK)
+        return OPDOCK_ERROR_DEVICE;
     CUresult result = device->get_context(&current);
     if (result == CUDA_SUCCESS && current != device->context)
         result = device->set_context(device->context);
@@ -98,7 +79,7 @@ static cudaError_t create_pool(struct device *device) {
 static void close_device(void *state) {
     struct device *device = state;
     intptr_t previous = 0;
-    if (device->pool && !forked && enter(device, &previous) == OPDOCK_OK) {
+    if (device->pool && enter(device, &previous) == OPDOCK_OK) {
         enum cudaStreamCaptureMode mode = set_capture_mode(cudaStreamCaptureModeRelaxed);
         cudaMemPoolDestroy(device->pool);
         set_capture_mode(mode);
@@ -125,8 +106,8 @@ static cudaError_t start(struct device *device) {
 }
 
 static opdock_status open_device(const opdock_host *host, int32_t index, opdock_opened *opened) {
-    if (forked)
-        return fail_forked(host);
+    if (opdock_refuse_forked(host, "CUDA") != OPDOCK_OK)
+        return OPDOCK_ERROR_DEVICE;
     struct device *device = calloc(1, sizeof *device);
     if (!device)
         return host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
@@ -196,6 +177,29 @@ static opdock_status stream_destroy(void *state, void *stream) {
     return status_of(state, cudaStreamDestroy(stream), "destroying a stream");
 }
 
+static opdock_status event_record(void *state, void *stream, void **event) {
+    cudaEvent_t made = NULL;
+    cudaError_t error = cudaEventCreateWithFlags(&made, cudaEventDisableTiming);
+    if (error == cudaSuccess)
+        error = cudaEventRecord(made, stream);
+    if (error != cudaSuccess && made)
+        cudaEventDestroy(made);
+    *event = made;
+    return status_of(state, error, "recording an event");
+}
+
+static opdock_status event_follow(void *state, void *event, void *stream) {
+    return status_of(state, cudaStreamWaitEvent(stream, event, 0), "following an event");
+}
+
+static opdock_status event_wait(void *state, void *event) {
+    return status_of(state, cudaEventSynchronize(event), "waiting");
+}
+
+static opdock_status event_destroy(void *state, void *event) {
+    return status_of(state, cudaEventDestroy(event), "destroying an event");
+}
+
 static opdock_status scratch_acquire(void *state, size_t bytes, void *stream, void **memory) {
     const struct device *device = state;
     if (!device->pool)
@@ -231,4 +235,8 @@ const opdock_driver cuda_driver = {.size = sizeof cuda_driver,
                                    .scratch_release = scratch_release,
                                    .ceilings = ceiling_names,
                                    .ceiling = ceiling_launch,
-                                   .measure = measure};
+                                   .measure = measure,
+                                   .event_record = event_record,
+                                   .event_follow = event_follow,
+                                   .event_wait = event_wait,
+                                   .event_destroy = event_destroy};

@@ -61,6 +61,15 @@ OPDOCK_EXPORT opdock_status opdock_synchronize(opdock_device *device, void *stre
 OPDOCK_EXPORT opdock_status opdock_stream_create(opdock_device *device, void **stream);
 OPDOCK_EXPORT opdock_status opdock_stream_destroy(opdock_device *device, void *stream);
 
+/* An event marks the end of the work that a stream has so far. It is the kind's own, or NULL on a
+ * device that has none, where recording waits for that work. */
+OPDOCK_EXPORT opdock_status opdock_event_record(opdock_device *device, void *stream, void **event);
+/* Makes the stream's later work start after the event. The host does not wait. */
+OPDOCK_EXPORT opdock_status opdock_event_follow(opdock_device *device, void *event, void *stream);
+OPDOCK_EXPORT opdock_status opdock_event_wait(opdock_device *device, void *event);
+/* It need not have happened yet. */
+OPDOCK_EXPORT opdock_status opdock_event_destroy(opdock_device *device, void *event);
+
 /* ---- Ops and calls ---- */
 
 typedef struct opdock_op_info {
@@ -91,9 +100,9 @@ OPDOCK_EXPORT void opdock_scope_destroy(opdock_scope *scope);
  * enough; or else from `allocator`; or else from the device. */
 typedef struct opdock_options {
     uint32_t size;
-    void *stream; /* the kind's own: a cudaStream_t on cuda */
+    void *stream; /* the kind's own: a cudaStream_t on cuda, a cl_command_queue on xpu */
     const opdock_scope *scope;
-    void *workspace; /* 256-byte aligned */
+    void *workspace; /* 256-byte aligned, or an opaque buffer */
     size_t workspace_bytes;
     const opdock_allocator *allocator;
     const opdock_parallel *parallel;
@@ -193,6 +202,10 @@ typedef struct opdock_api {
     __typeof__(opdock_synchronize) *synchronize;
     __typeof__(opdock_stream_create) *stream_create;
     __typeof__(opdock_stream_destroy) *stream_destroy;
+    __typeof__(opdock_event_record) *event_record;
+    __typeof__(opdock_event_follow) *event_follow;
+    __typeof__(opdock_event_wait) *event_wait;
+    __typeof__(opdock_event_destroy) *event_destroy;
     __typeof__(opdock_op_find) *op_find;
     __typeof__(opdock_op_describe) *op_describe;
     __typeof__(opdock_scope_create) *scope_create;

@@ -20,10 +20,12 @@ typedef struct opdock_host {
         __attribute__((format(printf, 2, 3)));
 } opdock_host;
 
-/* A validated argument. The fields after `value` describe a tensor. */
+/* A validated argument. The fields after `value` describe a tensor. On a device with opaque
+ * buffers, `first` is no address: it counts from the `start` that the driver's `locate` gave, or
+ * from 0. */
 typedef struct opdock_arg {
     opdock_value value;
-    char *first;            /* data + byte_offset; not for a device with opaque buffers */
+    char *first;            /* data + byte_offset */
     const int64_t *shape;   /* never NULL */
     const int64_t *strides; /* in elements; never NULL */
     int64_t count;          /* of elements */
@@ -42,7 +44,7 @@ typedef struct opdock_job {
     const opdock_host *host;
     const void *data;   /* the implementation's `data`, or in an op's function the op's */
     void *state;        /* from the plugin's `attach` */
-    const void *native; /* the kind's handles: see opdock/cpu.h and opdock/cuda.h */
+    const void *native; /* the kind's handles: see opdock/cpu.h, cuda.h and opencl.h */
     void *stream;
     const int64_t *flags;            /* the plugin's, in the order of its table */
     const int64_t *driver_flags;     /* those of the plugin that drives the device */
@@ -141,7 +143,13 @@ typedef struct opdock_opened {
     uint64_t cache_bytes;
 } opdock_opened;
 
-/* The memory and streams of one kind of device, with the meanings that opdock.h gives. */
+/* Where an opaque buffer lies. Two can overlap only if they are in one `space`. */
+typedef struct opdock_span {
+    const void *space;
+    uint64_t start, bytes;
+} opdock_span;
+
+/* The memory, streams and events of one kind of device, with the meanings that opdock.h gives. */
 typedef struct opdock_driver {
     uint32_t size;
     uint32_t traits;
@@ -159,7 +167,8 @@ typedef struct opdock_driver {
     opdock_status (*synchronize)(void *state, void *stream);
 
     /* Optional pairs. The engine wraps `enter` and `leave`, which make the device current and
-     * restore what was, around `attach`, `run`, and all here that takes a state but `close`. */
+     * restore what was, around `attach`, `run`, and all here that takes a state but `close`
+     * and `locate`. */
     opdock_status (*enter)(void *state, intptr_t *previous);
     void (*leave)(void *state, intptr_t previous);
     opdock_status (*stream_create)(void *state, void **stream);
@@ -173,6 +182,16 @@ typedef struct opdock_driver {
 
     /* Optional. Without it, work is timed by the host's clock. */
     opdock_status (*measure)(void *state, opdock_work *work, void *user, double *seconds);
+
+    /* Optional, all four or none. Without them, to record an event is to wait for the stream. */
+    opdock_status (*event_record)(void *state, void *stream, void **event);
+    opdock_status (*event_follow)(void *state, void *event, void *stream);
+    opdock_status (*event_wait)(void *state, void *event);
+    opdock_status (*event_destroy)(void *state, void *event);
+
+    /* Optional, for opaque buffers. With it the engine refuses a tensor that leaves its buffer, and
+     * sees an overlap between two handles. */
+    opdock_status (*locate)(void *state, void *memory, opdock_span *span);
 } opdock_driver;
 
 /* ---- The plugin ---- */

@@ -4,11 +4,17 @@ add_library(test_support STATIC support/support.c support/trial.c ${PROJECT_SOUR
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(test_support PUBLIC opdock opdock_sdk PkgConfig::CHECK PkgConfig::YAML m)
 
+set(OPDOCK_TEST_CACHE ${PROJECT_BINARY_DIR}/cache CACHE PATH "Where tests keep compiled kernels")
+# PoCL would otherwise compile each kernel a second time, for its group size.
+set(environment XDG_CACHE_HOME=${OPDOCK_TEST_CACHE} POCL_WORK_GROUP_SPECIALIZATION=0
+  ASAN_OPTIONS=allocator_may_return_null=1
+  LSAN_OPTIONS=print_suppressions=0:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/opencl.supp)
+
 # Exit status 77 means that the device is not there, and shows as a skip.
 function(add_suite name program)
   add_test(NAME ${name} COMMAND ${program} ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
-    ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600
+    ENVIRONMENT "${environment}")
 endfunction()
 
 function(add_program path)
@@ -20,21 +26,33 @@ endfunction()
 
 foreach(path
     core/call core/case core/config core/discovery core/loading core/overlap core/route
-    sdk/box sdk/layout sdk/number sdk/picture sdk/pointwise sdk/text plugins/cpu tools/command tools/npy)
+    sdk/box sdk/cache sdk/layout sdk/number sdk/picture sdk/pointwise sdk/text
+    plugins/cpu tools/command tools/npy)
   string(REPLACE / _ name ${path})
   add_program(${path})
   add_suite(${path} ${name}_test)
 endforeach()
 target_compile_definitions(core_config_test PRIVATE CONFIGS="${PROJECT_SOURCE_DIR}/configs")
 
-add_program(ops/contract)
-add_program(ops/scale)
-add_program(ops/selection)
-foreach(device cpu cuda)
-  add_suite(ops/contract/${device} ops_contract_test ${device})
-  add_suite(ops/scale/${device} ops_scale_test ${device})
-  add_suite(ops/selection/${device} ops_selection_test ${device})
+foreach(path ops/contract ops/scale ops/selection core/fallback plugins/events)
+  string(REPLACE / _ name ${path})
+  add_program(${path})
+  foreach(device cpu cuda xpu)
+    add_suite(${path}/${device} ${name}_test ${device})
+  endforeach()
 endforeach()
+
+# These compile some hundreds of kernels unless the cache has them, so they start first.
+set_tests_properties(ops/contract/xpu ops/scale/xpu PROPERTIES COST 1000)
+
+if(TARGET opdock_xpu)
+  foreach(name xpu xpu_driver xpu_host xpu_threads)
+    add_program(plugins/${name})
+    add_suite(plugins/${name} plugins_${name}_test xpu)
+  endforeach()
+  target_link_libraries(plugins_xpu_host_test PRIVATE PkgConfig::OPENCL)
+  add_dependencies(plugins_xpu_threads_test opdock_xpu fake_xpu)
+endif()
 
 if(OPDOCK_HAS_CUDA)
   add_program(plugins/cuda)
@@ -42,7 +60,7 @@ if(OPDOCK_HAS_CUDA)
   add_suite(plugins/cuda plugins_cuda_test cuda)
 endif()
 
-foreach(device cpu cuda)
+foreach(device cpu cuda xpu)
   add_suite(examples/${device} bash ${CMAKE_CURRENT_SOURCE_DIR}/examples_test.sh ${device}
     ${PROJECT_BINARY_DIR} "${OPDOCK_SANITIZE}")
 endforeach()

@@ -31,7 +31,7 @@ expect() {
     grep -qE -- "$1" <<<"$output" || { printf 'no "%s" in:\n%s\n' "$1" "$output"; exit 1; }
 }
 
-if readelf -d host/host | grep -E 'NEEDED.*(opdock|yaml|cuda|gomp)'; then
+if readelf -d host/host | grep -E 'NEEDED.*(opdock|yaml|cuda|OpenCL|gomp)'; then
     echo "the host links more than libdl"
     exit 1
 fi
@@ -39,10 +39,12 @@ numbers='2 3 4 5\* 3 4 5\* 6\*$'
 expect "by $device/[a-z0-9]+: $numbers" host/host moved/lib/libopdock.so.0 "$device"
 
 export OPDOCK_PLUGIN_PATH=$work/vendor
-expect ' [1-9][0-9]* passed, [0-9]+ declined, 0 failed' "$opdock" check --device "$device" --impl acme
+if [[ $device != xpu ]]; then # for which the vendor has nothing
+    expect ' [1-9][0-9]* passed, [0-9]+ declined, 0 failed' "$opdock" check --device "$device" --impl acme
+fi
 if [[ $device == cuda ]]; then
     expect "by acme/fast: $numbers" host/host moved/lib/libopdock.so.0 cuda
-else
+elif [[ $device == cpu ]]; then
     expect '"chosen": "acme/fast"' "$opdock" explain --json lt 'f32[64]' 'f32[64]'
     expect '"chosen": "cpu/' "$opdock" explain --json lt 'f16[64]' 'f16[64]'
     expect 'acme.tile +4096 +manifest' "$opdock" explain acme.gelu 'f32[64]'

@@ -23,3 +23,13 @@ if(OPDOCK_HAS_CUDA)
   add_fake(detour detour.c)
   target_link_libraries(fake_detour PRIVATE CUDA::cudart_static)
 endif()
+
+if(TARGET opdock_xpu)
+  add_fake(xpu spy.c)
+  target_sources(fake_xpu PRIVATE $<TARGET_OBJECTS:opdock_xpu>)
+  target_link_libraries(fake_xpu PRIVATE opdock_sdk PkgConfig::OPENCL)
+  foreach(function GetDeviceInfo CreateProgramWithSource CreateProgramWithBinary BuildProgram
+      EnqueueNDRangeKernel)
+    target_link_options(fake_xpu PRIVATE LINKER:--wrap=cl${function})
+  endforeach()
+endif()

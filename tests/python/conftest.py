@@ -10,6 +10,8 @@ import opdock
 # Or JAX would take most of a GPU's memory from the other libraries.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ["PYTHONPATH"] = str(Path(opdock.__file__).parents[1])  # for child processes
+BUILD = Path(opdock.__file__).parents[2]
+os.environ["XDG_CACHE_HOME"] = str(BUILD / "cache")  # for compiled kernels
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -19,7 +21,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-FAKES = Path(opdock.__file__).parents[2] / "tests" / "fakes"
+FAKES = BUILD / "tests" / "fakes"
 
 
 @pytest.fixture(scope="session", params=BACKENDS, ids=str)

@@ -204,6 +204,8 @@ int main(int argc, char **argv) {
     unsetenv("OPDOCK_PLUGIN_PATH");
     *strrchr(must(realpath("/proc/self/exe", program_folder)), '/') = '\0';
     device_name = argc > 1 ? argv[1] : device_name;
+    if (strncmp(device_name, "xpu", 3) != 0) /* or each listing would start OpenCL's drivers */
+        setenv("OCL_ICD_VENDORS", format("%s/fakes", program_folder), 1);
     bool on_host = strcmp(device_name, "cpu") == 0;
     if (!on_host) {
         bool absent = opdock_open(NULL, &context) == OPDOCK_OK &&

@@ -1,0 +1,36 @@
+/* Cuts a loop into pieces that one launch can take. */
+#include "plugin.h"
+
+struct axis axis_of(const opdock_axis *axis) {
+    struct axis own = {.by = opdock_divisor_of(axis->length)};
+    for (int i = 0; i < OPDOCK_LOOP_OPERANDS; i++)
+        own.stride[i] = axis->stride[i];
+    return own;
+}
+
+/* A piece is whole along its inner axes, has a part of the next, and one place on the others. */
+opdock_status run_in_pieces(const opdock_loop *loop, int64_t most, piece_runner *run,
+                            const void *user) {
+    if (loop->ndim <= MOST_AXES && loop->count <= most)
+        return run(loop, user);
+    int32_t cut = 0;
+    int64_t inner = 1;
+    for (; cut < MOST_AXES - 1 && inner * loop->axes[cut].length <= most; cut++)
+        inner *= loop->axes[cut].length;
+    const int64_t length = loop->axes[cut].length;
+    opdock_loop piece = *loop;
+    opdock_status status = OPDOCK_OK;
+    piece.ndim = cut + 1;
+    for (int64_t done = 0; done < loop->count && status == OPDOCK_OK; done += piece.count) {
+        piece.axes[cut].length = least(most / inner, length - done / inner % length);
+        piece.count = inner * piece.axes[cut].length;
+        for (int i = 0; i < OPDOCK_LOOP_OPERANDS; i++) {
+            int64_t rest = done / inner;
+            piece.offset[i] = loop->offset[i];
+            for (int32_t axis = cut; axis < loop->ndim; rest /= loop->axes[axis++].length)
+                piece.offset[i] += rest % loop->axes[axis].length * loop->axes[axis].stride[i];
+        }
+        status = run(&piece, user);
+    }
+    return status;
+}

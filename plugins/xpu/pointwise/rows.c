@@ -1,0 +1,120 @@
+/* "packed" and "strided": see rows.cl. */
+#include "ways.h"
+
+#include "pointwise_rows_cl.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { SET_PACKS = SET_OWN, SET_SHIFTED, SET_AXES };
+enum { MOST_ELEMENTS = 1 << 30 }; /* of a piece */
+
+static const char *const settings[] = {POINTWISE_SETTINGS, "PACKS", "SHIFTED", "AXES", NULL};
+static const char *const texts[] = {pointwise_rows_cl, NULL};
+static const struct recipe recipe = {"rows", settings, texts, add_pointwise_texts};
+
+struct rows {
+    const struct call *call;
+    struct variant variant;
+};
+
+/* A thread needs about two vectors' worth of loads in flight. */
+static int32_t packs_for(const struct call *call, const struct variant *variant) {
+    int32_t loaded = 0;
+    for (int i = 1; i < call->plan.operands; i++)
+        if (call->plan.arg[i]->count == call->plan.arg[0]->count)
+            loaded += variant->settings[SET_PACK] * size_of(variant, i);
+    const int64_t given = call->job->flags[FLAG_ROW_PACKS];
+    return given ? (int32_t)given : loaded >= 2 * VECTOR_BYTES ? 1 : 2;
+}
+
+static struct rows rows_of(const struct call *call, bool packed) {
+    struct rows rows = {call, variant_of(call, &recipe, packed ? repeating_along(call, 0) : 0)};
+    rows.variant.group_size = group_size_by(call->job, FLAG_ROW_GROUP);
+    int32_t *set = rows.variant.settings;
+    set[SET_PACKS] = packed ? packs_for(call, &rows.variant) : 0;
+    for (int i = 0; packed && i < call->plan.operands; i++)
+        set[SET_SHIFTED] |=
+            call->loop.axes[0].stride[i] &&
+            !opdock_packs_are_aligned(&call->plan, &call->loop, i, 0, set[SET_PACK]);
+    return rows;
+}
+
+/* A team is as wide as the row can keep busy. */
+static void divide(struct row_work *all, const struct rows *rows, const opdock_loop *piece) {
+    const int32_t pack = rows->variant.settings[SET_PACK];
+    const int32_t packs = rows->variant.settings[SET_PACKS];
+    const int64_t length = piece->axes[0].length;
+    const int64_t items = packs ? length / pack : length;
+    const int64_t shares = items ? divide_up(items, packs ? packs : pack) : 1;
+    all->length = (uint32_t)length;
+    all->team_log2 =
+        (uint32_t)opdock_ceil_log2(least(shares, opdock_opencl_of(rows->call->job)->subgroup_size));
+    const int64_t spans = ((shares - 1) >> all->team_log2) + 1;
+    all->threads = (uint32_t)((spans << all->team_log2) * (piece->count / length));
+    for (int32_t axis = 0; axis < piece->ndim; axis++)
+        all->axes[axis] = axis_of(&piece->axes[axis]);
+    all->axes[0].by = opdock_divisor_of(spans);
+}
+
+static opdock_status run_piece(const opdock_loop *piece, const void *user) {
+    const struct rows *rows = user;
+    struct row_work all = {.work = work_of(rows->call, piece)};
+    struct launch launch = launch_of(rows->call, rows->variant);
+    divide(&all, rows, piece);
+    launch.variant.settings[SET_AXES] = axes_for(piece);
+    launch.groups = divide_up(all.threads, launch.variant.group_size);
+    launch.work = &all;
+    launch.work_bytes =
+        offsetof(struct row_work, axes) + (size_t)axes_for(piece) * sizeof *all.axes;
+    return launch_kernel(rows->call->job, rows->call->job->state, &launch);
+}
+
+static opdock_status run_rows(const struct call *call, bool packed) {
+    const struct rows rows = rows_of(call, packed);
+    return run_in_pieces(&call->loop, MOST_ELEMENTS, run_piece, &rows);
+}
+
+static size_t describe_rows(const struct call *call, bool packed, char *text, size_t capacity) {
+    const struct rows rows = rows_of(call, packed);
+    const int32_t *set = rows.variant.settings;
+    const int64_t length = call->loop.axes[0].length;
+    return (size_t)snprintf(
+        text, capacity, "%" PRId64 " x %" PRId64 " elements; %d %spacks of %d to a work-item",
+        call->loop.count / length, length, packed ? set[SET_PACKS] : set[SET_PACK],
+        set[SET_SHIFTED] ? "shifted " : "", packed ? set[SET_PACK] : 1);
+}
+
+static const char *accepts_packed(const struct call *call) {
+    enum { FEWEST_SHIFTED = 16 }; /* packs in a row, of which two or so go an element at a time */
+    const opdock_axis *row = call->loop.axes;
+    const struct variant variant = rows_of(call, true).variant;
+    if (!buffers_are_aligned(call))
+        return UNALIGNED_BUFFER;
+    for (int i = 0; i < call->plan.operands; i++)
+        if (row->stride[i] && row->stride[i] != size_of(&variant, i))
+            return "elements are not adjacent along the output's rows";
+    return variant.settings[SET_SHIFTED] &&
+                   row->length / variant.settings[SET_PACK] < FEWEST_SHIFTED
+               ? "rows are short, and not aligned to a pack"
+               : NULL;
+}
+
+static opdock_status run_packed(const struct call *call) {
+    return run_rows(call, true);
+}
+
+static opdock_status run_strided(const struct call *call) {
+    return run_rows(call, false);
+}
+
+static size_t describe_packed(const struct call *call, char *text, size_t capacity) {
+    return describe_rows(call, true, text, capacity);
+}
+
+static size_t describe_strided(const struct call *call, char *text, size_t capacity) {
+    return describe_rows(call, false, text, capacity);
+}
+
+const struct way way_packed = {accepts_packed, run_packed, describe_packed, NULL};
+const struct way way_strided = {NULL, run_strided, describe_strided, NULL};

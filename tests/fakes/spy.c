@@ -37,6 +37,8 @@ static const struct {
                {"plain", CL_DEVICE_MAX_WORK_GROUP_SIZE, 64, NULL},
                {"plain", CL_DEVICE_LOCAL_MEM_SIZE, 4 << 10, NULL},
                {"plain", CL_DEVICE_MAX_PARAMETER_SIZE, 1024, NULL},
+               {"halves", CL_DEVICE_EXTENSIONS, 0, "cl_khr_fp16"},
+               {"halves", CL_DEVICE_HALF_FP_CONFIG, CL_FP_DENORM, NULL},
                {"ancient", CL_DEVICE_VERSION, 0, "OpenCL 1.1 of old"},
                {"updated", CL_DRIVER_VERSION, 0, "2\n#error a version is text \\"}};
 
@@ -59,9 +61,12 @@ cl_int spied_clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t ca
 
 cl_program spied_clCreateProgramWithSource(cl_context context, cl_uint count, const char **strings,
                                            const size_t *lengths, cl_int *error) {
-    const char *wrong[] = {strings[0], "\n#error the spy broke this\n"};
-    return is("broken") ? real_clCreateProgramWithSource(context, 2, wrong, NULL, error)
-                        : real_clCreateProgramWithSource(context, count, strings, lengths, error);
+    static const char halves[] = "typedef _Float16 spy_half8 __attribute__((ext_vector_type(8)));\n"
+                                 "#define as_half8(x) __builtin_astype(x, spy_half8)\n";
+    const char *changed[] = {is("broken") ? "#error the spy broke this\n" : halves, strings[0]};
+    return is("broken") || is("halves")
+               ? real_clCreateProgramWithSource(context, 2, changed, NULL, error)
+               : real_clCreateProgramWithSource(context, count, strings, lengths, error);
 }
 
 cl_program spied_clCreateProgramWithBinary(cl_context context, cl_uint count,

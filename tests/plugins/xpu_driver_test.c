@@ -95,6 +95,9 @@ static const struct {
     {"plain", "'lt f32[1203] f32[1203]' 'eq f32[1203] bf16[1203]' 'le f32[1203] 0'"},
     {"plain", "'copy f32[72,136]@1,0' 'copy i64[1203] dtype=f16'"},
     {"plain", "'topk u64[3,700] k=70' 'moe_route f32[5,1500] k=3'"},
+    {"halves",
+     "--impl xpu/packed --flag xpu.compare_fusion=on,xpu.fp16_fast=on "
+     "'lt f16[99999] f16[99999]' 'le f16[99999] f16[99999]' 'eq f16[99999] 0' 'ne f16[99999] 0'"},
     {"card", "'copy u8[272,528]@1,0' 'copy f16[259,531]@1,0+3' 'copy f32[3,7,8,80]@0,3,1,2'"},
     {"card", "'lt f16[40,264]@1,0 f32[40,264]' 'lerp f32[72,136]@1,0 f32[72,136]@1,0 0.3'"}};
 

@@ -65,7 +65,8 @@ START_TEST(results_are_right_whatever_the_flags) {
 static const char *const in_pieces[] = {
     "copy u8[2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,3,2,3]@17,16,15,14,13,12,11,10,9,8,7,6,5,4,3,2,1,0",
     "topk u8[3,2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,3]@17,16,15,14,13,12,11,10,9,8,7,6,5,4,3,2,1,0 k=2",
-    "argsort u8[4100,4100]:1,1 index_dtype=i32", "moe_route f32[2,300000] k=2"};
+    "argsort u8[4100,4100]:1,1 index_dtype=i32", "topk f64[2,700001]+1 k=2000",
+    "moe_route f32[2,300000] k=2"};
 
 START_TEST(a_call_may_take_several_launches) {
     const struct outcome outcome =

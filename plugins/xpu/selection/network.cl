@@ -68,8 +68,8 @@ KERNEL network(SORT_BUFFERS, const struct sort_work all) {
     const uint task = get_group_id(0) * (GROUP >> lanes_log2) + (thread >> lanes_log2);
     uint row_index = min(task, all.tasks - 1); /* spare work-items must still reach the barriers */
     const uint run = take_digit(&row_index, all.runs_in_row);
-    const long first = (long)run << slots_log2;
-    const uint valid = min(all.length - first, 1L << slots_log2);
+    const long first = all.base + ((long)run << slots_log2);
+    const uint valid = min(all.base + all.length - first, 1L << slots_log2);
     global char *row[] = {x, values, indices};
     find_row(row, &all, row_index);
 

@@ -23,7 +23,8 @@ struct runs {
 
 struct sort_work {
     int64_t offset[ROW_OPERANDS], step[ROW_OPERANDS];
-    int64_t length, kept;
+    int64_t base, length; /* of the segment of each row that is being sorted */
+    int64_t kept;
     struct order order;
     struct runs from, to; /* where `to` has no pitch, results go to the outputs */
     uint32_t has_values, index_bytes, ndim;

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from arrays import DTYPES, bits, hard_values
+from peers import xpu
 
 import opdock
 
@@ -103,3 +105,11 @@ def test_without_a_platform_the_plugin_is_skipped(tmp_path):
     (plugin,) = (each for each in listing["plugins"] if each["name"] == "xpu")
     assert plugin["state"] == "skipped"
     assert "no OpenCL platform is installed" in plugin["reason"]
+
+
+def test_the_benchmark_reports_each_flag(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["xpu", "--flags", "lt f16[64] 0.5"])
+    monkeypatch.setattr(xpu, "_ROUNDS", 1)
+    xpu.main()
+    gains = r"compare_fusion [\d.]+x, fp16_fast [\d.]+x, both [\d.]+x"
+    assert re.fullmatch(rf"lt f16\[64\] 0.5 +neither [\d.]+ us, {gains}\n", capsys.readouterr().out)

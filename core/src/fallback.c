@@ -101,7 +101,7 @@ static opdock_status go_round(const struct call *call, opdock_device *device, st
 
 opdock_status fallback_run(struct call *call, opdock_device *device, void *stream) {
     struct call on_host = *call;
-    struct detour detour;
+    struct detour detour = {0};
     size_t scratch = 0;
     on_host.job.args = on_host.args;
     const struct candidate *chosen = fallback_choose(&on_host, device, &detour, &scratch);
@@ -111,7 +111,7 @@ opdock_status fallback_run(struct call *call, opdock_device *device, void *strea
              device->info.name, chosen->impl->name);
     const opdock_status status = call->empty ? OPDOCK_OK : go_round(call, device, &detour, stream);
     for (uint32_t i = 0; i < call->job.arg_count; i++)
-        if (call->args[i].count)
+        if (call->tensors >> i & 1)
             opdock_release(device->fallback, detour.tensors[i].data);
     return status;
 }

@@ -39,7 +39,10 @@ static inline bool has_feature(const opdock_job *job, uint32_t feature) {
 /* The power of two that is at most what the flag and the device allow. */
 static inline int32_t group_size_by(const opdock_job *job, int flag) {
     const int64_t most = least(job->flags[flag], opdock_opencl_of(job)->group_size);
-    return 1 << (opdock_ceil_log2(most + 1) - 1);
+    int32_t size = 1;
+    while (size <= most / 2)
+        size *= 2;
+    return size;
 }
 
 /* OpenCL 1.2 has no shuffles. */

@@ -52,8 +52,10 @@ static void size_request(struct boxes *boxes, int64_t most_bytes) {
     bytes = bytes > request->element_bytes[OUT] ? bytes : request->element_bytes[OUT];
     const int64_t for_each_pack = bytes * request->threads * set[SET_PACK] * EIGHTHS_FULL / 8;
     request->stage_bytes = (int32_t)least(for_each_pack * set[SET_PACKS], most_bytes);
-    request->element_batch =
-        (int32_t)divide_up(request->stage_bytes, for_each_pack) * set[SET_PACK];
+    int32_t packs = 1;
+    while (packs * for_each_pack < request->stage_bytes)
+        packs++;
+    request->element_batch = packs * set[SET_PACK];
 }
 
 static const char *make_request(struct boxes *boxes, const struct call *call) {

@@ -46,7 +46,7 @@ static void divide(struct row_work *all, const struct rows *rows, const opdock_l
     const int32_t packs = rows->variant.settings[SET_PACKS];
     const int64_t length = piece->axes[0].length;
     const int64_t items = packs ? length / pack : length;
-    const int64_t shares = items ? divide_up(items, packs ? packs : pack) : 1;
+    const int64_t shares = length < pack ? 1 : divide_up(items, packs ? packs : pack);
     all->length = (uint32_t)length;
     all->team_log2 =
         (uint32_t)opdock_ceil_log2(least(shares, opdock_opencl_of(rows->call->job)->subgroup_size));

@@ -4,10 +4,11 @@ add_library(opdock_ops OBJECT
   lerp/define.c lerp/reference.c
   copy/define.c copy/reference.c
   selection/classes.c selection/define.c selection/fill.c selection/reference.c
-  moe/define.c moe/reference.c)
+  moe/define.c moe/reference.c
+  attention/define.c attention/fill.c attention/reference.c)
 target_include_directories(opdock_ops PRIVATE .)
 target_link_libraries(opdock_ops PUBLIC opdock_sdk m)
-foreach(family compare lerp copy selection moe)
+foreach(family compare lerp copy selection moe attention)
   opdock_embed_text(opdock_ops ${family}_cases ${family}/${family}.cases)
 endforeach()
 

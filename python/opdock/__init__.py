@@ -37,6 +37,7 @@ _OPS = (
     "sort",
     "argsort",
     "moe_route",
+    "attention",
 )
 __all__ = ["Array", "Context", "Error", "SettingError"]
 __all__ += [name for name in _OF_CONTEXT + _OPS if name != "list"]  # which would hide the built-in

@@ -124,6 +124,20 @@ def moe_route(
 ) -> tuple[_A, _A]:
     """The f32 weights and the i32 ids of each token's k best experts."""
 
+def attention(
+    q: _A,
+    k: _Shaped,
+    v: _Shaped,
+    mask: _Shaped | None = None,
+    causal: bool | Literal["top_left", "bottom_right"] = False,
+    scale: float | None = None,
+    kv_len: _Shaped | None = None,
+    *,
+    out: _A | None = None,
+    impl: str | None = None,
+) -> _A:
+    """softmax(scale * q k' + mask) v, for arrays of [batch, heads, length, features]."""
+
 def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
     """Runs the op so named, a vendor's too."""
 

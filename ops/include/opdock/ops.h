@@ -45,16 +45,27 @@ enum {
     OPDOCK_MOE_WEIGHTS,
     OPDOCK_MOE_IDS
 };
+enum {
+    OPDOCK_ATTENTION_Q,
+    OPDOCK_ATTENTION_K,
+    OPDOCK_ATTENTION_V,
+    OPDOCK_ATTENTION_MASK,
+    OPDOCK_ATTENTION_CAUSAL,
+    OPDOCK_ATTENTION_SCALE,
+    OPDOCK_ATTENTION_KV_LEN,
+    OPDOCK_ATTENTION_OUT
+};
 
-/* The choices of `index_dtype` and of `scoring`. */
+/* The choices of `index_dtype`, of `scoring`, and of `causal`, which also takes a bool. */
 enum { OPDOCK_INDEX_I64, OPDOCK_INDEX_I32 };
 typedef enum opdock_scoring { OPDOCK_SOFTMAX, OPDOCK_SIGMOID } opdock_scoring;
+typedef enum opdock_corner { OPDOCK_TOP_LEFT, OPDOCK_BOTTOM_RIGHT } opdock_corner;
 
 /* The handles of one context. The library never sees this struct. */
 typedef struct opdock_ops {
     const opdock_api *api;
     const opdock_op *lt, *le, *gt, *ge, *eq, *ne, *lerp, *copy;
-    const opdock_op *topk, *partition, *argpartition, *sort, *argsort, *moe_route;
+    const opdock_op *topk, *partition, *argpartition, *sort, *argsort, *moe_route, *attention;
 } opdock_ops;
 
 static inline opdock_status opdock_ops_find(const opdock_api *api, opdock_context *context,
@@ -75,7 +86,8 @@ static inline opdock_status opdock_ops_find(const opdock_api *api, opdock_contex
                {"argpartition", &ops->argpartition},
                {"sort", &ops->sort},
                {"argsort", &ops->argsort},
-               {"moe_route", &ops->moe_route}};
+               {"moe_route", &ops->moe_route},
+               {"attention", &ops->attention}};
     opdock_status status = OPDOCK_OK;
     ops->api = api;
     for (size_t i = 0; i < sizeof all / sizeof *all && status == OPDOCK_OK; i++)
@@ -236,6 +248,34 @@ static inline opdock_status opdock_moe_route(const opdock_ops *ops, opdock_devic
                                  opdock_tensor_value(weights),
                                  opdock_tensor_value(ids)};
     return ops->api->call(device, ops->moe_route, args, 10, options);
+}
+
+/* NULL stands for all zeros, which are the defaults. */
+typedef struct opdock_attention_options {
+    const opdock_tensor *mask, *kv_len;
+    bool causal;
+    opdock_corner corner; /* if causal */
+    opdock_value scale;   /* absent, or such as opdock_float(1) */
+} opdock_attention_options;
+
+static inline opdock_status opdock_attention(const opdock_ops *ops, opdock_device *device,
+                                             const opdock_tensor *q, const opdock_tensor *k,
+                                             const opdock_tensor *v,
+                                             const opdock_attention_options *how,
+                                             const opdock_tensor *out,
+                                             const opdock_options *options) {
+    const opdock_attention_options defaults = {NULL, NULL, false, OPDOCK_TOP_LEFT, {0, 0, {0}}};
+    const opdock_attention_options *given = how ? how : &defaults;
+    const opdock_value args[] = {opdock_tensor_value(q),
+                                 opdock_tensor_value(k),
+                                 opdock_tensor_value(v),
+                                 opdock_tensor_value(given->mask),
+                                 given->causal ? opdock_tagged(OPDOCK_TAG_ENUM, given->corner)
+                                               : opdock_tagged(OPDOCK_TAG_BOOL, false),
+                                 given->scale,
+                                 opdock_tensor_value(given->kv_len),
+                                 opdock_tensor_value(out)};
+    return ops->api->call(device, ops->attention, args, 8, options);
 }
 
 #endif

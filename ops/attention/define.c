@@ -1,0 +1,152 @@
+/* attention. */
+#include "attention_cases.h"
+#include "builtin.h"
+#include "fill.h"
+#include "reference.h"
+
+#include <opdock/ops.h>
+#include <opdock/sdk/number.h>
+#include <opdock/sdk/text.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define ABSENT OPDOCK_TAKES(OPDOCK_TAG_ABSENT)
+#define PARAM(variable, ...)                                                                       \
+    static const opdock_param variable = {                                                         \
+        .size = sizeof(opdock_param), .name = #variable, __VA_ARGS__}
+
+static const char *const corners[] = {
+    [OPDOCK_TOP_LEFT] = "top_left", [OPDOCK_BOTTOM_RIGHT] = "bottom_right", NULL};
+
+PARAM(q, .help = "floats, [B,H,Lq,D]", .takes = OPDOCK_TAKES_TENSOR);
+PARAM(k, .help = "[B,Hkv,Lk,D], where Hkv divides H", .takes = OPDOCK_TAKES_TENSOR);
+PARAM(v, .help = "[B,Hkv,Lk,Dv]", .takes = OPDOCK_TAKES_TENSOR);
+PARAM(mask, .help = "broadcasts to [B,H,Lq,Lk]; bool, where true attends, or floats to add",
+      .takes = OPDOCK_TAKES_TENSOR | ABSENT);
+PARAM(causal, .role = OPDOCK_OPTION, .help = "true or top_left, or bottom_right for decoding",
+      .takes = OPDOCK_TAKES(OPDOCK_TAG_BOOL) | OPDOCK_TAKES(OPDOCK_TAG_ENUM) | ABSENT,
+      .preset = {.tag = OPDOCK_TAG_BOOL}, .choices = corners);
+PARAM(scale, .role = OPDOCK_OPTION, .help = "multiplies the scores; by default 1/sqrt(D)",
+      .takes = OPDOCK_TAKES(OPDOCK_TAG_FLOAT) | OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT);
+PARAM(kv_len, .help = "i32, [B]; how many keys of each batch entry are valid",
+      .takes = OPDOCK_TAKES_TENSOR | ABSENT);
+PARAM(out, .role = OPDOCK_OUTPUT, .help = "[B,H,Lq,Dv]", .takes = OPDOCK_TAKES_TENSOR);
+static const opdock_param *const params[] = {&q,     &k,      &v,   &mask, &causal,
+                                             &scale, &kv_len, &out, NULL};
+
+enum { BATCH, HEADS, LENGTH, FEATURES, RANK };
+enum { MOST_FEATURES = 1 << 24 };
+
+static opdock_spelling spell(const opdock_arg *arg) {
+    return opdock_spell(arg->type, arg->ndim, arg->shape);
+}
+
+static const char *shape_fault(const opdock_arg *args) {
+    const int64_t *of_q = args[OPDOCK_ATTENTION_Q].shape;
+    const int64_t *of_k = args[OPDOCK_ATTENTION_K].shape;
+    const int64_t *of_v = args[OPDOCK_ATTENTION_V].shape;
+    for (int i = OPDOCK_ATTENTION_Q; i <= OPDOCK_ATTENTION_V; i++)
+        if (args[i].ndim != RANK)
+            return "q, k and v must each be [batch, heads, length, features]";
+    if (of_k[BATCH] != of_q[BATCH] || of_v[BATCH] != of_q[BATCH])
+        return "q, k and v must have the same batch";
+    if (of_k[HEADS] != of_v[HEADS] || of_k[LENGTH] != of_v[LENGTH])
+        return "k and v must have the same heads and length";
+    if (of_k[HEADS] ? of_q[HEADS] % of_k[HEADS] : of_q[HEADS])
+        return "the heads of k must divide those of q";
+    if (of_k[FEATURES] != of_q[FEATURES])
+        return "q and k must have the same features";
+    if (of_q[FEATURES] > MOST_FEATURES || of_v[FEATURES] > MOST_FEATURES)
+        return "a head may have at most 2^24 features";
+    return NULL;
+}
+
+static opdock_status check_operands(const opdock_job *job) {
+    const opdock_arg *args = job->args;
+    const opdock_type type = args[OPDOCK_ATTENTION_Q].type;
+    const bool alike = opdock_is_float(type) && args[OPDOCK_ATTENTION_K].type == type &&
+                       args[OPDOCK_ATTENTION_V].type == type;
+    const char *fault = alike ? shape_fault(args) : "q, k and v must have one floating dtype";
+    if (!fault)
+        return OPDOCK_OK;
+    return job->host->fail(
+        alike ? OPDOCK_ERROR_VALUE : OPDOCK_ERROR_TYPE, "%s; q is %s, k is %s and v is %s", fault,
+        spell(&args[OPDOCK_ATTENTION_Q]).text, spell(&args[OPDOCK_ATTENTION_K]).text,
+        spell(&args[OPDOCK_ATTENTION_V]).text);
+}
+
+static opdock_status check_mask(const opdock_job *job) {
+    const opdock_arg *given = &job->args[OPDOCK_ATTENTION_MASK];
+    const int64_t *of_q = job->args[OPDOCK_ATTENTION_Q].shape;
+    const int64_t scores[RANK] = {of_q[BATCH], of_q[HEADS], of_q[LENGTH],
+                                  job->args[OPDOCK_ATTENTION_K].shape[LENGTH]};
+    if (given->value.tag != OPDOCK_TAG_TENSOR)
+        return OPDOCK_OK;
+    if (given->type != OPDOCK_BOOL && !opdock_is_float(given->type))
+        return job->host->fail(OPDOCK_ERROR_TYPE, "mask must be bool or floats, not %s",
+                               spell(given).text);
+    bool fits = given->ndim <= RANK;
+    for (int32_t axis = 0; fits && axis < given->ndim; axis++)
+        fits = given->shape[axis] == 1 || given->shape[axis] == scores[RANK - given->ndim + axis];
+    if (fits)
+        return OPDOCK_OK;
+    return job->host->fail(OPDOCK_ERROR_VALUE, "mask is %s, which does not broadcast to %s",
+                           spell(given).text, opdock_spell(given->type, RANK, scores).text);
+}
+
+static opdock_status check_lengths(const opdock_job *job) {
+    const opdock_arg *given = &job->args[OPDOCK_ATTENTION_KV_LEN];
+    const int64_t batch = job->args[OPDOCK_ATTENTION_Q].shape[BATCH];
+    if (given->value.tag != OPDOCK_TAG_TENSOR ||
+        (given->type == OPDOCK_I32 && given->ndim == 1 && given->shape[0] == batch))
+        return OPDOCK_OK;
+    return job->host->fail(given->type == OPDOCK_I32 ? OPDOCK_ERROR_VALUE : OPDOCK_ERROR_TYPE,
+                           "kv_len must be i32[%" PRId64 "], not %s", batch, spell(given).text);
+}
+
+static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
+    opdock_status status = check_operands(job);
+    if (status == OPDOCK_OK)
+        status = check_mask(job);
+    if (status == OPDOCK_OK)
+        status = check_lengths(job);
+    if (status != OPDOCK_OK)
+        return status;
+    outputs->type = job->args[OPDOCK_ATTENTION_Q].type;
+    outputs->ndim = RANK;
+    for (int axis = 0; axis < RANK; axis++)
+        outputs->shape[axis] =
+            job->args[axis == FEATURES ? OPDOCK_ATTENTION_V : OPDOCK_ATTENTION_Q].shape[axis];
+    return OPDOCK_OK;
+}
+
+/* Bits of a class. */
+enum { DECODING = 1, MASKED = 2, CLASSES = 4 };
+enum { MOST_DECODED = 16 }; /* queries */
+
+static uint32_t classify(const opdock_job *job) {
+    return (job->args[OPDOCK_ATTENTION_Q].shape[LENGTH] <= MOST_DECODED ? DECODING : 0U) |
+           (job->args[OPDOCK_ATTENTION_MASK].value.tag == OPDOCK_TAG_TENSOR ? MASKED : 0U);
+}
+
+static void typical(uint32_t class_index, const char *dtype, char *text, size_t capacity) {
+    const bool decoding = class_index & DECODING;
+    const char *keys = decoding ? "[4,8,4096,128]" : "[1,8,1024,128]";
+    const char *masks = decoding ? " mask=bool[4,1,1,4096]" : " mask=bool[1024,1024]";
+    snprintf(text, capacity, "%s%s %s%s %s%s%s", dtype, decoding ? "[4,32,1,128]" : keys, dtype,
+             keys, dtype, keys, class_index & MASKED ? masks : "");
+}
+
+const opdock_op_def op_attention = {.size = sizeof op_attention,
+                                    .class_count = CLASSES,
+                                    .name = "attention",
+                                    .help = "softmax(scale * q k' + mask) v, for each head",
+                                    .params = params,
+                                    .infer = infer,
+                                    .classify = classify,
+                                    .typical = typical,
+                                    .cases = attention_cases,
+                                    .reference = attention_reference,
+                                    .fill = attention_fill,
+                                    .verify = attention_verify};

@@ -1,0 +1,9 @@
+#ifndef OPDOCK_ATTENTION_FILL_H
+#define OPDOCK_ATTENTION_FILL_H
+
+#include <opdock/plugin.h>
+
+void attention_fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_type type,
+                    void *elements, int64_t count);
+
+#endif

@@ -1,0 +1,9 @@
+#ifndef OPDOCK_ATTENTION_REFERENCE_H
+#define OPDOCK_ATTENTION_REFERENCE_H
+
+#include <opdock/plugin.h>
+
+opdock_status attention_reference(const opdock_job *job);
+opdock_status attention_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got);
+
+#endif

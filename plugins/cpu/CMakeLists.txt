@@ -1,5 +1,6 @@
 opdock_add_plugin(cpu cpu.yaml.in
   device.c fork.c isa.c parallel.c plugin.c
+  attention/impls.c attention/work.c
   pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c
   pointwise/cast.c pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
   selection/best.c selection/impls.c selection/long_partition.c selection/long_sort.c
@@ -22,7 +23,8 @@ endif()
 set(avx2_options -mavx2 -mfma -mf16c -mbmi2)
 set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 # No trap is ever on, so the compiler may compute both sides of a choice, and vectorise it.
-set_source_files_properties(pointwise/convert.c PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+set_source_files_properties(pointwise/convert.c attention/few.c attention/many.c
+  PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 function(add_kernels name isa)
   add_library(${name} OBJECT ${ARGN})
   target_include_directories(${name} PUBLIC .)
@@ -36,10 +38,19 @@ foreach(isa IN LISTS isas)
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
     pointwise/put.c pointwise/turn.c)
   add_kernels(opdock_cpu_${isa}_score ${isa} selection/score.c)
-  foreach(bits 32 64) # and selection once for each width of word
+  foreach(bits 32 64) # and selection and attention once for each width of word
     add_kernels(opdock_cpu_${isa}_${bits} ${isa}
       selection/convert.c selection/network.c selection/quick.c selection/scan.c)
     target_compile_definitions(opdock_cpu_${isa}_${bits} PRIVATE
       WORD_BITS=${bits} LANES_HEADER="lanes_${isa}.h")
+    add_kernels(opdock_cpu_${isa}_f${bits} ${isa} attention/few.c attention/many.c)
+    target_compile_definitions(opdock_cpu_${isa}_f${bits} PRIVATE
+      KERNEL=f${bits} REAL_BITS=${bits} WORDS_HEADER="words_plain.h")
   endforeach()
 endforeach()
+if(avx512 IN_LIST isas)
+  add_kernels(opdock_cpu_avx512_pairs avx512 attention/many.c)
+  target_compile_definitions(opdock_cpu_avx512_pairs PRIVATE
+    KERNEL=pairs REAL_BITS=32 WORDS_HEADER="words_pairs.h")
+  target_compile_options(opdock_cpu_avx512_pairs PRIVATE -mavx512bf16)
+endif()

@@ -34,6 +34,8 @@ static void identify(struct device *device) {
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl")) {
         device->native.features |= OPDOCK_CPU_AVX512;
+        if (__builtin_cpu_supports("avx512bf16"))
+            device->native.features |= OPDOCK_CPU_AVX512_BF16;
         device->ceiling = ceiling_avx512;
     }
     for (unsigned part = 0; part < 3; part++) { /* the brand string */

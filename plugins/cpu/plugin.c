@@ -40,7 +40,8 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
         [FLAG_THREADS] = &threads,           [FLAG_THREAD_BYTES] = &thread_bytes,
         [FLAG_STREAM_BYTES] = &stream_bytes, [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
         [FLAG_READ_STREAMS] = &read_streams, NULL};
-    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls, NULL};
+    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls,
+                                                         attention_impls, NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

@@ -85,19 +85,22 @@ START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {
 }
 
 /* Rows that the tasks share, and rows that they divide. */
-static const char *const selections[] = {"partition f32[2,300007] kth=1000",
-                                         "argpartition f64[300007] kth=150000",
-                                         "argpartition bf16[9,5000] kth=-9",
-                                         "sort f32[70001] descending=true",
-                                         "argsort i64[70001]",
-                                         "argsort f32[3]",
-                                         "topk f32[70001] k=300",
-                                         "topk i8[7000] k=3000",
-                                         "moe_route f32[37,64] k=5"};
+static const char *const shared_calls[] = {
+    "partition f32[2,300007] kth=1000",
+    "argpartition f64[300007] kth=150000",
+    "argpartition bf16[9,5000] kth=-9",
+    "sort f32[70001] descending=true",
+    "argsort i64[70001]",
+    "argsort f32[3]",
+    "topk f32[70001] k=300",
+    "topk i8[7000] k=3000",
+    "moe_route f32[37,64] k=5",
+    "attention bf16[1,3,300,8] bf16[1,3,90,8] bf16[1,3,90,8] causal=true",
+    "attention f32[2,4,1,8] f32[2,2,3000,8] f32[2,2,3000,8]"};
 
-START_TEST(selection_is_right_and_gives_the_same_bits_at_any_thread_count) {
+START_TEST(a_shared_call_is_right_and_gives_the_same_bits_at_any_thread_count) {
     open_device("flags: {cpu.thread_bytes: 1}", "cpu");
-    const opdock_case *made = make_case(selections[_i]);
+    const opdock_case *made = make_case(shared_calls[_i]);
     const uint32_t out = made->count - 1;
     assert_ok(call_case(made, scope_of("cpu.threads=1", NULL)));
     const void *alone = download(made, out);
@@ -109,7 +112,7 @@ START_TEST(selection_is_right_and_gives_the_same_bits_at_any_thread_count) {
     for (int seed = 0; seed < 4; seed++)
         ck_assert_int_eq(command(format("check --device cpu --seed %d --flag cpu.threads=3 --flag "
                                         "cpu.thread_bytes=1 '%s'",
-                                        seed, selections[_i]))
+                                        seed, shared_calls[_i]))
                              .status,
                          0);
 }
@@ -154,7 +157,8 @@ START_TEST(too_much_memory_is_an_error) {
 
 void add_tests(TCase *tests) {
     ADD_TABLE(tests, a_range_may_be_read_in_any_number_of_parts, in_parts);
-    ADD_TABLE(tests, selection_is_right_and_gives_the_same_bits_at_any_thread_count, selections);
+    ADD_TABLE(tests, a_shared_call_is_right_and_gives_the_same_bits_at_any_thread_count,
+              shared_calls);
     tcase_add_test(tests, the_bits_are_the_same_at_any_thread_count);
     tcase_add_test(tests, the_hosts_pool_runs_large_calls_within_the_flag);
     tcase_add_test(tests, a_forked_child_runs_serially_instead_of_hanging);

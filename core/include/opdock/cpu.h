@@ -7,8 +7,9 @@
 
 /* Bits of `features`. */
 enum {
-    OPDOCK_CPU_AVX2 = 1,  /* with FMA, F16C and BMI2 */
-    OPDOCK_CPU_AVX512 = 2 /* F, BW, DQ and VL */
+    OPDOCK_CPU_AVX2 = 1,   /* with FMA, F16C and BMI2 */
+    OPDOCK_CPU_AVX512 = 2, /* F, BW, DQ and VL */
+    OPDOCK_CPU_AVX512_BF16 = 4
 };
 
 typedef struct opdock_cpu {

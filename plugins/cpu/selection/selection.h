@@ -8,10 +8,6 @@
 enum { PIECE_BYTES = 8192 }; /* of words, which stay in L1 between two passes */
 enum { MOST_TASKS = 256 };   /* in one row */
 
-static inline int64_t least_of(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 static inline int64_t in_lines(int64_t bytes) {
     return (bytes + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES;
 }

@@ -63,6 +63,10 @@ INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
     return in_order(_mm256_packus_epi32((__m256i)(lower >> 16), (__m256i)(upper >> 16)));
 }
 
+INLINE vf32 vec_max_f32(vf32 a, vf32 b) {
+    return (vf32)_mm256_max_ps((__m256)a, (__m256)b);
+}
+
 INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {
     return (vf32)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)c);
 }

@@ -127,6 +127,10 @@ INLINE vec vec_narrow_bf16_alternate(vf32 even, vf32 odd) {
     return (vec)_mm512_mask_add_epi16(kept, up, kept, one);
 }
 
+INLINE vf32 vec_max_f32(vf32 a, vf32 b) {
+    return (vf32)_mm512_max_ps((__m512)a, (__m512)b);
+}
+
 INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {
     return (vf32)_mm512_fmadd_ps((__m512)a, (__m512)b, (__m512)c);
 }

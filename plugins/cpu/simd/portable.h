@@ -90,6 +90,10 @@ INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
     return vec_high_halves(round_f16(lower), round_f16(upper));
 }
 
+INLINE vf32 vec_max_f32(vf32 a, vf32 b) {
+    return (vf32)mask_select(4, (vec)(a > b), (vec)a, (vec)b);
+}
+
 INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {
     return a * b + c;
 }

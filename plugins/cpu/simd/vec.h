@@ -16,6 +16,7 @@
  *   vec_narrow_f16, vec_high_halves two vectors of 32-bit lanes, as one of 16-bit lanes
  *   vec_narrow_bf16_alternate       two vectors of f32, as the even and the odd lanes of one
  *   vec_half_keys                   16-bit signs and magnitudes as two's complement
+ *   vec_max_f32                     a where it is greater, and else b
  *   vec_fma_f32, vec_fma_f64        a * b + c, fused where the instruction set can */
 #ifndef OPDOCK_CPU_VEC_H
 #define OPDOCK_CPU_VEC_H

@@ -1,0 +1,84 @@
+/* The attention implementations: one for each instruction set, and one for AVX-512 BF16. */
+#include "attention.h"
+#include "isa.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+struct variant {
+    const struct isa *isa;
+    struct attention_kernels in_f32, in_f64;
+};
+
+static const char *make_plan(const opdock_job *job, struct attention *call) {
+    const struct variant *variant = job->data;
+    return attention_plan(call, job,
+                          job->args->type == OPDOCK_F64 ? variant->in_f64 : variant->in_f32);
+}
+
+static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
+    struct attention call;
+    const char *refusal = make_plan(job, &call);
+    *scratch_bytes = (size_t)call.scratch_bytes;
+    return refusal;
+}
+
+static opdock_status run(const opdock_job *job) {
+    struct attention call;
+    make_plan(job, &call);
+    attention_run(&call);
+    return OPDOCK_OK;
+}
+
+static void describe(const opdock_job *job, char *text, size_t capacity) {
+    struct attention call;
+    make_plan(job, &call);
+    snprintf(text, capacity,
+             "%" PRId64 " key heads with %" PRId64 " rows each; %s to a head: %" PRId64
+             "; tasks: %" PRId64,
+             call.heads, call.rows, has_few_rows(&call) ? "chunks of keys" : "blocks of rows",
+             call.parts, call.tasks);
+}
+
+#define DECLARE(isa)                                                                               \
+    extern const struct few_kernel few_##isa##_f32, few_##isa##_f64;                               \
+    extern const struct many_kernel many_##isa##_f32, many_##isa##_f64
+#define KERNELS(isa, real, paired)                                                                 \
+    { &few_##isa##_##real, &many_##isa##_##real, paired }
+#define IMPL(isa, impl_name, paired, ...)                                                          \
+    &(const opdock_impl) {                                                                         \
+        .size = sizeof(opdock_impl), .name = (impl_name), .op = "attention", .kind = "cpu",        \
+        .data = &(const struct variant){&isa_##isa, KERNELS(isa, f32, paired),                     \
+                                        KERNELS(isa, f64, NULL)},                                  \
+        .run = run, .describe = describe, __VA_ARGS__                                              \
+    }
+#define PLAIN(isa, ...) IMPL(isa, #isa, NULL, __VA_ARGS__)
+
+DECLARE(portable);
+#ifdef __x86_64__
+DECLARE(avx2);
+DECLARE(avx512);
+extern const struct many_kernel many_avx512_pairs;
+
+static const char *available_paired(const opdock_job *job) {
+    return opdock_cpu_of(job)->features & OPDOCK_CPU_AVX512_BF16
+               ? NULL
+               : "the processor lacks AVX-512 BF16";
+}
+
+static int32_t priority_paired(const opdock_job *job) {
+    return isa_priority(job) + 10;
+}
+
+static const char *accepts_paired(const opdock_job *job, size_t *scratch_bytes) {
+    return job->args->type == OPDOCK_BF16 ? accepts(job, scratch_bytes) : "it is for bf16";
+}
+#endif
+
+const opdock_impl *const attention_impls[] = {
+#ifdef __x86_64__
+    IMPL(avx512, "avx512bf16", &many_avx512_pairs, .available = available_paired,
+         .priority = priority_paired, .accepts = accepts_paired),
+#endif
+    EACH_ISA(PLAIN, .available = isa_available, .priority = isa_priority, .accepts = accepts),
+    NULL};

@@ -1,0 +1,110 @@
+/* Moves rows between the tensors and a kernel's scratch. */
+#ifndef OPDOCK_CPU_ATTENTION_ROWS_H
+#define OPDOCK_CPU_ATTENTION_ROWS_H
+
+#include "attention.h"
+#include "pointwise/kernels.h"
+#include "real.h"
+
+#include <float.h>
+
+/* One side of a product, in a tensor or in scratch. Steps are in bytes. */
+struct matrix {
+    const char *at;
+    int64_t rows, depth; /* the product sums over the depth */
+    int64_t row_step, step;
+};
+
+INLINE struct matrix keys_of(const struct block *block, int64_t first, int64_t count) {
+    const opdock_heads k = block->plan->k;
+    return (struct matrix){block->k + first * k.row, count, block->plan->depth, k.row, k.column};
+}
+
+INLINE struct matrix values_of(const struct block *block, int64_t first, int64_t count) {
+    const opdock_heads v = block->plan->v;
+    return (struct matrix){block->v + first * v.row, block->plan->value_depth, count, v.column,
+                           v.row};
+}
+
+INLINE int64_t round_up(int64_t count, int64_t multiple) {
+    return (count + multiple - 1) / multiple * multiple;
+}
+
+/* Hands out a task's scratch. From 0, it counts the bytes. Each array has a line to spare. */
+INLINE real *take_reals(uintptr_t *room, int64_t count) {
+    const uintptr_t start = *room;
+    *room += (uintptr_t)(round_up(count * REAL_BYTES, LINE_BYTES) + LINE_BYTES);
+    return (real *)start;
+}
+
+INLINE void move_sized(char *to, int64_t to_step, const char *from, int64_t step, int64_t count,
+                       size_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_step, from + i * step, size);
+}
+
+static inline void move_elements(void *to, int64_t to_step, const void *from, int64_t step,
+                                 int64_t count, int size) {
+    if (to_step == size && step == size) {
+        memcpy(to, from, (size_t)(count * size));
+        return;
+    }
+    switch (size) {
+    case 1: move_sized(to, to_step, from, step, count, 1); return;
+    case 2: move_sized(to, to_step, from, step, count, 2); return;
+    case 4: move_sized(to, to_step, from, step, count, 4); return;
+    default: move_sized(to, to_step, from, step, count, 8);
+    }
+}
+
+/* Fills the last vector up with zeros. */
+INLINE void read_reals(real *to, opdock_type type, const char *from, int64_t step, int64_t count) {
+    const int size = type == REAL_TYPE ? REAL_BYTES : 2;
+    for (int64_t i = 0; i < count; i += LANES) {
+        real gathered[LANES];
+        if (step != size)
+            move_elements(gathered, size, from + i * step, step, least_of(count - i, LANES), size);
+        store(to + i,
+              load_as_reals(type, step == size ? from + i * step : (char *)gathered, count - i));
+    }
+}
+
+/* `spare` has room for the row. */
+static inline void write_row(const struct block *block, int32_t row, const real *from,
+                             real *spare) {
+    const opdock_attention_plan *plan = block->plan;
+    const int size = opdock_type_size(plan->type);
+    if (plan->type != REAL_TYPE) {
+        const bool adjacent = plan->out.column == size;
+        FOR_ISA(convert)
+        (adjacent ? block->out[row] : (char *)spare, plan->type, from, REAL_TYPE,
+         plan->value_depth);
+        if (adjacent)
+            return;
+        from = spare;
+    }
+    move_elements(block->out[row], plan->out.column, from, size, plan->value_depth, size);
+}
+
+/* From adjacent elements of a mask to what is added to the scores. A finite one stays finite. */
+static inline void read_biases(real *to, opdock_type type, const void *from, int64_t count) {
+    if (type == REAL_TYPE) {
+        memcpy(to, from, (size_t)count * sizeof *to);
+    } else if (type == OPDOCK_BOOL) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            to[i] = ((const uint8_t *)from)[i] ? 0 : HIDDEN;
+    } else if (type == OPDOCK_F64) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) {
+            const double bias = ((const double *)from)[i];
+            const double lowest = bias == -INFINITY ? bias : -FLT_MAX;
+            const double highest = bias == INFINITY ? bias : FLT_MAX;
+            to[i] = (real)(bias < lowest ? lowest : bias > highest ? highest : bias);
+        }
+    } else {
+        FOR_ISA(convert)(to, REAL_TYPE, from, type, count);
+    }
+}
+
+#endif

@@ -1,0 +1,143 @@
+/* Cuts attention into parts, which tasks take as they come free: a causal block costs as much as it
+ * has keys. */
+#include "attention.h"
+
+#include <math.h>
+
+static int64_t divide_up(int64_t value, int64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+static int64_t tasks_worth(const struct attention *call) {
+    enum { PRODUCTS_TO_BYTE = 4 }; /* as many take as long as a byte does to move */
+    const opdock_attention_plan *plan = &call->plan;
+    const double products = (double)call->heads * (double)(call->rows + FEW_ROWS) *
+                            (double)plan->keys * (double)(plan->depth + plan->value_depth);
+    const double bytes = products / PRODUCTS_TO_BYTE;
+    return tasks_for(call->job, bytes < 0x1p60 ? (int64_t)bytes : (int64_t)1 << 60);
+}
+
+const char *attention_plan(struct attention *call, const opdock_job *job,
+                           struct attention_kernels kernels) {
+    *call = (struct attention){.job = job, .kernels = kernels, .plan = opdock_plan_attention(job)};
+    const opdock_attention_plan *plan = &call->plan;
+    if (!plan->out.arg->count)
+        return NULL;
+    call->heads = plan->batches * plan->key_heads;
+    call->rows = plan->group * plan->queries;
+    if (has_few_rows(call)) {
+        call->parts = plan->keys ? divide_up(plan->keys, CHUNK_KEYS) : 1;
+        call->task_bytes = kernels.few->room_bytes(plan);
+        call->partial_bytes =
+            call->rows * (plan->value_depth + 2) * (plan->type == OPDOCK_F64 ? 8 : 4);
+    } else {
+        call->parts = divide_up(call->rows, kernels.many->block_rows);
+        call->task_bytes = kernels.many->room_bytes(plan);
+        if (kernels.paired && kernels.paired->room_bytes(plan) > call->task_bytes)
+            call->task_bytes = kernels.paired->room_bytes(plan);
+    }
+    if ((double)call->heads * (double)call->parts * (double)(call->partial_bytes + 1) > 0x1p62)
+        return "its scratch would be too large to address";
+    call->tasks = least_of(tasks_worth(call), call->heads * call->parts);
+    call->scratch_bytes =
+        call->tasks * call->task_bytes + call->heads * call->parts * call->partial_bytes;
+    return NULL;
+}
+
+static char *place_in(opdock_heads tensor, int64_t batch, int64_t head, int64_t row) {
+    return (char *)((uintptr_t)tensor.arg->first +
+                    (uintptr_t)(batch * tensor.batch + head * tensor.head + row * tensor.row));
+}
+
+/* The scale rides on the exponent's factor for free, if it is ordinary and nothing is added. */
+static void start_block(struct block *block, const struct attention *call, int64_t task) {
+    const opdock_attention_plan *plan = &call->plan;
+    const bool rides = plan->scale > 0x1p-60 && plan->scale < 0x1p60 &&
+                       (!plan->mask.arg || plan->mask.arg->type == OPDOCK_BOOL);
+    block->plan = plan;
+    block->before = rides ? 1 : plan->scale;
+    block->after = rides ? plan->scale * M_LOG2E : M_LOG2E;
+    block->room = (char *)call->job->scratch + task * call->task_bytes;
+}
+
+static void find_rows(struct block *block, const struct attention *call, int64_t head,
+                      int64_t first, int32_t most) {
+    const opdock_attention_plan *plan = &call->plan;
+    const int64_t batch = head / plan->key_heads;
+    const int64_t key_head = head % plan->key_heads;
+    block->k = place_in(plan->k, batch, key_head, 0);
+    block->v = place_in(plan->v, batch, key_head, 0);
+    block->mask = plan->mask.arg ? place_in(plan->mask, batch, 0, 0) : NULL;
+    block->valid = plan->kv_len.arg
+                       ? opdock_valid_keys(plan, *(int32_t *)place_in(plan->kv_len, batch, 0, 0))
+                       : plan->keys;
+    block->count = (int32_t)least_of(most, call->rows - first);
+    int64_t query = first / plan->group;
+    int64_t member = first % plan->group;
+    for (int32_t i = 0; i < most; i++) {
+        const int64_t query_head = key_head * plan->group + member;
+        block->q[i] = place_in(plan->q, batch, query_head, query);
+        block->out[i] = place_in(plan->out, batch, query_head, query);
+        block->mask_offsets[i] = query_head * plan->mask.head + query * plan->mask.row;
+        block->seen[i] = opdock_seen_keys(plan, block->valid, query);
+        if (i + 1 < block->count && ++member == plan->group) {
+            member = 0;
+            query++;
+        }
+    }
+}
+
+static int64_t take(struct attention *call) {
+    return __atomic_fetch_add(&call->next, 1, __ATOMIC_RELAXED);
+}
+
+/* A head's last blocks go first, so that the short ones are left to even out the tasks. */
+static void run_blocks(void *argument, int64_t task) {
+    struct attention *call = argument;
+    const struct attention_kernels *kernels = &call->kernels;
+    const int32_t rows = kernels->many->block_rows;
+    struct block block;
+    start_block(&block, call, task);
+    for (int64_t part = take(call); part < call->heads * call->parts; part = take(call)) {
+        find_rows(&block, call, part / call->parts, (call->parts - 1 - part % call->parts) * rows,
+                  rows);
+        if (!kernels->paired || !kernels->paired->run(&block))
+            kernels->many->run(&block);
+    }
+}
+
+static char *partial_of(const struct attention *call, int64_t part) {
+    return (char *)call->job->scratch + call->tasks * call->task_bytes + part * call->partial_bytes;
+}
+
+static void run_chunks(void *argument, int64_t task) {
+    struct attention *call = argument;
+    struct block block;
+    start_block(&block, call, task);
+    for (int64_t part = take(call); part < call->heads * call->parts; part = take(call)) {
+        const int64_t first_key = part % call->parts * CHUNK_KEYS;
+        find_rows(&block, call, part / call->parts, 0, FEW_ROWS);
+        if (first_key < block.seen[block.count - 1])
+            call->kernels.few->run(&block, first_key, partial_of(call, part));
+        if (call->parts == 1)
+            call->kernels.few->join(&block, partial_of(call, part));
+    }
+}
+
+static void join_chunks(void *argument, int64_t task) {
+    struct attention *call = argument;
+    struct block block;
+    start_block(&block, call, task);
+    for (int64_t head = take(call); head < call->heads; head = take(call)) {
+        find_rows(&block, call, head, 0, FEW_ROWS);
+        call->kernels.few->join(&block, partial_of(call, head * call->parts));
+    }
+}
+
+void attention_run(struct attention *call) {
+    const opdock_cpu *cpu = opdock_cpu_of(call->job);
+    cpu->parallel_for(call->job, call->tasks, has_few_rows(call) ? run_chunks : run_blocks, call);
+    call->next = 0;
+    if (has_few_rows(call) && call->parts > 1)
+        cpu->parallel_for(call->job, least_of(call->tasks, call->heads), join_chunks, call);
+}

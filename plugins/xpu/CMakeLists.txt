@@ -1,5 +1,6 @@
 opdock_add_plugin(xpu xpu.yaml.in
   build.c ceiling.c device.c kernels.c pieces.c platforms.c plugin.c status.c
+  attention/impls.c
   pointwise/boxes.c pointwise/impls.c pointwise/rows.c pointwise/tile_maps.c pointwise/tiles.c
   pointwise/variant.c
   selection/impls.c selection/moe.c selection/sorts.c)
@@ -9,6 +10,7 @@ target_link_libraries(opdock_xpu PRIVATE PkgConfig::OPENCL Threads::Threads)
 # Kernels are compiled at run time, so their text is built in: pointwise/rows.cl as pointwise_rows_cl.
 foreach(file
     ceiling.cl common.cl axis.h
+    attention/elements.cl attention/join.cl attention/tiled.cl attention/work.h
     pointwise/boxed.cl pointwise/compare.cl pointwise/copy.cl pointwise/elements.cl
     pointwise/lerp.cl pointwise/rows.cl pointwise/tiled.cl pointwise/values.cl pointwise/work.h
     selection/entries.cl selection/merge.cl selection/moe.cl selection/network.cl selection/work.h)

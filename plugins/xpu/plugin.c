@@ -65,7 +65,8 @@ static void detach(void *state) {
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&xpu_driver, NULL};
-    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls, NULL};
+    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls,
+                                                         attention_impls, NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

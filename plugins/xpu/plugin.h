@@ -22,7 +22,8 @@ enum {
 enum { VECTOR_BYTES = 16 }; /* a uint4, which is what kernels move at once */
 
 extern const opdock_driver xpu_driver;
-extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
+extern const opdock_impl *const pointwise_impls[], *const selection_impls[],
+                                                       *const attention_impls[];
 
 static inline int64_t least(int64_t a, int64_t b) {
     return a < b ? a : b;
@@ -101,7 +102,7 @@ struct kernels;
 opdock_status kernels_create(const opdock_host *host, struct kernels **kernels);
 void kernels_destroy(struct kernels *kernels);
 
-enum { MOST_BUFFERS = 5 };
+enum { MOST_BUFFERS = 7 };
 
 /* A kernel's arguments are its buffers, its work, and local memory if it asks for any. */
 struct launch {
@@ -157,6 +158,7 @@ static inline int32_t axes_for(const opdock_loop *piece) {
 /* ---- impls.c of each family ---- */
 
 #define NO_F64 "the device has no f64"
+#define NO_SUBNORMALS "the device flushes subnormal f32 to zero"
 
 /* ---- ceiling.c ---- */
 

@@ -75,12 +75,15 @@ START_TEST(a_failed_build_returns_the_compilers_log) {
 
 static const struct {
     const char *spelled, *reason;
-} refusals[] = {{"lt f64[9] 1", "xpu/packed: the device has no f64"},
-                {"copy i8[9] dtype=f64", "xpu/strided: the device has no f64"},
-                {"topk f64[9] k=1", "xpu/merge: the device has no f64"},
-                {"moe_route f32[2,9] k=1 bias=f64[9]", "xpu/local: the device has no f64"},
-                {"lt i32[9] f32[9]", "these dtypes compare in f64, and the device has no f64"},
-                {"lerp f32[9] f32[9] 0.5", "the device flushes subnormal f32 to zero"}};
+} refusals[] = {
+    {"lt f64[9] 1", "xpu/packed: the device has no f64"},
+    {"copy i8[9] dtype=f64", "xpu/strided: the device has no f64"},
+    {"topk f64[9] k=1", "xpu/merge: the device has no f64"},
+    {"moe_route f32[2,9] k=1 bias=f64[9]", "xpu/local: the device has no f64"},
+    {"attention f16[1,1,1,1] f16[1,1,1,1] f16[1,1,1,1] mask=f64[]", "the device has no f64"},
+    {"attention f32[1,1,1,1] f32[1,1,1,1] f32[1,1,1,1]", "flushes subnormal f32"},
+    {"lt i32[9] f32[9]", "these dtypes compare in f64, and the device has no f64"},
+    {"lerp f32[9] f32[9] 0.5", "the device flushes subnormal f32 to zero"}};
 
 START_TEST(what_a_device_cannot_compute_is_a_clear_error) {
     const struct outcome outcome =
@@ -95,6 +98,8 @@ static const struct {
     {"plain", "'lt f32[1203] f32[1203]' 'eq f32[1203] bf16[1203]' 'le f32[1203] 0'"},
     {"plain", "'copy f32[72,136]@1,0' 'copy i64[1203] dtype=f16'"},
     {"plain", "'topk u64[3,700] k=70' 'moe_route f32[5,1500] k=3'"},
+    {"plain", "'attention f16[1,2,21,24] f16[1,1,300,24] f16[1,1,300,40] causal=bottom_right'"},
+    {"card", "'attention f64[1,1,70,8] f64[1,1,90,8] f64[1,1,90,130] mask=bool[70,90]'"},
     {"halves",
      "--impl xpu/packed --flag xpu.compare_fusion=on,xpu.fp16_fast=on "
      "'lt f16[99999] f16[99999]' 'le f16[99999] f16[99999]' 'eq f16[99999] 0' 'ne f16[99999] 0'"},

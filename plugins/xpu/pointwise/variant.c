@@ -58,9 +58,7 @@ const char *arithmetic_refusal(const struct call *call) {
         return types >> OPDOCK_F64 ? NO_F64 : "these dtypes compare in f64, and " NO_F64;
     const bool exact = family == MOVE || (family == COMPARE && value == OPDOCK_F32) ||
                        !(types & (1U << OPDOCK_F32 | 1U << OPDOCK_BF16));
-    return exact || has_feature(call->job, OPDOCK_OPENCL_F32_SUBNORMALS)
-               ? NULL
-               : "the device flushes subnormal f32 to zero";
+    return exact || has_feature(call->job, OPDOCK_OPENCL_F32_SUBNORMALS) ? NULL : NO_SUBNORMALS;
 }
 
 uint32_t repeating_along(const struct call *call, int32_t axis) {

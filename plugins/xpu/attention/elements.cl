@@ -1,0 +1,58 @@
+/* How the attention kernels find, read and write elements of TYPE, which they hold as REAL. */
+#if TYPE == F64
+#define REAL double
+#define SCALE(all) as_double((all)->scale)
+#else
+#define REAL float
+#define SCALE(all) as_float((uint)(all)->scale)
+#endif
+#define HIDDEN ((REAL)-INFINITY) /* the score of a key that is not attended to */
+
+DEVICE REAL number_at(global const char *at, uint type) {
+#if DOUBLES
+    if (type == F64) { /* a finite one stays finite */
+        const double number = *(global const double *)at;
+        return TYPE == F64 || !isfinite(number) ? number
+                                                : clamp(number, -(double)FLT_MAX, (double)FLT_MAX);
+    }
+#endif
+    if (type == F32)
+        return *(global const float *)at;
+    return type == F16 ? vload_half(0, (global const half *)at)
+                       : as_float((uint) * (global const ushort *)at << 16);
+}
+
+DEVICE void put_number(global char *at, REAL number) {
+#if TYPE == F16
+    vstore_half_rte(number, 0, (global half *)at);
+#elif TYPE == BF16
+    const uint bits = as_uint(number);
+    *(global ushort *)at = isnan(number) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#else
+    *(global REAL *)at = number;
+#endif
+}
+
+/* In bytes, to the start of a row of q, the mask or out. */
+DEVICE long row_offset(const struct attention_work *all, int operand, long head, long row) {
+    const struct heads steps = all->tensors[operand];
+    return steps.offset + head / all->key_heads * steps.batch +
+           (head % all->key_heads * all->group + row % all->group) * steps.head +
+           row / all->group * steps.row;
+}
+
+/* The same for a head of k or v, or for its batch entry in kv_len. */
+DEVICE long head_offset(const struct attention_work *all, int operand, long head) {
+    const struct heads steps = all->tensors[operand];
+    return steps.offset + head / all->key_heads * steps.batch + head % all->key_heads * steps.head;
+}
+
+DEVICE long partial_index(const struct attention_work *all, long head, long row, long part) {
+    return ((head * all->group * all->queries + row) * all->parts + part) *
+           (SUMS + all->value_depth);
+}
+
+/* What a row's scores are measured from. While all are hidden, their weights must still be 0. */
+DEVICE REAL origin_for(REAL most) {
+    return most == HIDDEN ? 0 : most;
+}

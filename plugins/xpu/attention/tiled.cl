@@ -1,0 +1,211 @@
+/* Attention with an online softmax over tiles of keys.
+ *
+ * A group is a square of SIDE work-items each way, and takes a block of rows. A work-item keeps
+ * ROWS_EACH of them: their scores for KEYS_EACH keys of the tile, and their sums for FEATURES_EACH
+ * features. Both products pass through local memory SIDE of their depth at a time, so that D may
+ * be anything, and each operand is loaded along its adjacent axis. More features than a group's
+ * sums hold go to further groups, which compute the scores again. */
+#define BLOCK_ROWS (SIDE * ROWS_EACH)
+#define TILE_KEYS (SIDE * KEYS_EACH)
+#define SLICE (SIDE * FEATURES_EACH)
+#define ROW_PITCH (BLOCK_ROWS + PAD)
+#define STAGE_PITCH ((FEATURES_EACH > KEYS_EACH ? SLICE : TILE_KEYS) + PAD)
+#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+
+/* A work-item loads one `depth` of a step, for the lines from `line` on that are SIDE apart. */
+struct loader {
+    int depth, line;
+};
+
+DEVICE struct loader loader_for(long depth_step, long line_step) {
+    const int x = get_local_id(0) % SIDE;
+    const int y = get_local_id(0) / SIDE;
+    return !line_step || abs(depth_step) <= abs(line_step) ? (struct loader){x, y}
+                                                           : (struct loader){y, x};
+}
+
+/* Zeros stand for what lies past `lines` or `depth`, which is never read. */
+DEVICE void load_lines(local REAL *stage, global const char *at, long depth_step, long line_step,
+                       long depth, long lines, int each) {
+    const struct loader own = loader_for(depth_step, line_step);
+    at += own.depth * depth_step + own.line * line_step;
+    EACH (i, each)
+        stage[own.depth * STAGE_PITCH + own.line + i * SIDE] =
+            own.depth < depth && own.line + i * SIDE < lines
+                ? number_at(at + i * SIDE * line_step, TYPE)
+                : 0;
+}
+
+DEVICE long seen_by(const struct attention_work *all, long valid, long row) {
+    const long seen = row / all->group + 1 + (all->bottom_right ? valid - all->queries : 0);
+    return all->causal ? clamp(seen, 0L, valid) : valid;
+}
+
+DEVICE REAL masked(const struct attention_work *all, global const char *at, REAL score) {
+    if (all->mask_type == BOOL)
+        return *at ? score : HIDDEN;
+    const REAL bias = number_at(at, all->mask_type);
+    return bias == HIDDEN ? bias : score + bias;
+}
+
+/* A work-item's view of its group's work, and its own rows. */
+struct block {
+    global const char *q, *k, *v, *mask; /* k at the head's start, and v at the slice's */
+    local REAL *stage, *queries, *weights, *votes;
+    long head, first_row, last_row, first_feature, part, end;
+    int x, own_row;
+    long loaded_rows[ROWS_EACH], mask_rows[ROWS_EACH], seen[ROWS_EACH];
+    REAL most[ROWS_EACH], total[ROWS_EACH], sums[ROWS_EACH][FEATURES_EACH];
+};
+
+/* A head's last blocks go first, as under a causal mask they take longest. */
+DEVICE void start(struct block *own, const struct attention_work *all, global const char *kv_len) {
+    const long index = all->first + get_group_id(0);
+    const long rows = index / all->slices / all->parts;
+    own->x = get_local_id(0) % SIDE;
+    own->own_row = get_local_id(0) / SIDE * ROWS_EACH;
+    own->first_feature = index % all->slices * SLICE;
+    own->part = index / all->slices % all->parts;
+    own->first_row = (all->blocks - 1 - rows % all->blocks) * BLOCK_ROWS;
+    own->last_row = min(own->first_row + BLOCK_ROWS, all->group * all->queries) - 1;
+    own->head = rows / all->blocks;
+    own->k += head_offset(all, K, own->head);
+    own->v += head_offset(all, V, own->head) + own->first_feature * all->tensors[V].column;
+
+    long valid = all->keys;
+    if (all->has_lengths)
+        valid = clamp((long)*(global const int *)(kv_len + head_offset(all, KV_LEN, own->head)), 0L,
+                      valid);
+    own->end = min(seen_by(all, valid, own->last_row), (own->part + 1) * all->part_keys);
+    const long loaded =
+        own->first_row + loader_for(all->tensors[Q].column, all->tensors[Q].row).line;
+    EACH (i, ROWS_EACH) {
+        const long row = min(own->first_row + own->own_row + i, own->last_row);
+        own->loaded_rows[i] = row_offset(all, Q, own->head, min(loaded + i * SIDE, own->last_row));
+        own->mask_rows[i] = row_offset(all, MASK, own->head, row);
+        own->seen[i] = seen_by(all, valid, row);
+        own->most[i] = HIDDEN;
+    }
+}
+
+DEVICE void score(REAL (*scores)[KEYS_EACH], const struct block *own,
+                  const struct attention_work *all, long first) {
+    const struct heads q = all->tensors[Q];
+    const struct heads k = all->tensors[K];
+    const struct loader of_q = loader_for(q.column, q.row);
+    for (long done = 0; done < all->depth; done += SIDE) {
+        global const char *at = own->q + (done + of_q.depth) * q.column;
+        EACH (i, ROWS_EACH)
+            own->queries[of_q.depth * ROW_PITCH + of_q.line + i * SIDE] =
+                done + of_q.depth < all->depth ? number_at(at + own->loaded_rows[i], TYPE) : 0;
+        load_lines(own->stage, own->k + first * k.row + done * k.column, k.column, k.row,
+                   all->depth - done, own->end - first, KEYS_EACH);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int d = 0; d < SIDE; d++)
+            EACH (i, ROWS_EACH)
+                EACH (j, KEYS_EACH)
+                    scores[i][j] =
+                        fma(own->queries[d * ROW_PITCH + own->own_row + i],
+                            own->stage[d * STAGE_PITCH + own->x * KEYS_EACH + j], scores[i][j]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+}
+
+/* Scales and masks the scores, and puts up each row's greatest. */
+DEVICE void vote(REAL (*scores)[KEYS_EACH], const struct block *own,
+                 const struct attention_work *all, long first) {
+    EACH (i, ROWS_EACH) {
+        global const char *mask = own->mask + own->mask_rows[i];
+        REAL most = HIDDEN;
+        EACH (j, KEYS_EACH) {
+            const long key = first + own->x * KEYS_EACH + j;
+            scores[i][j] = key < own->seen[i] ? scores[i][j] * SCALE(all) : HIDDEN;
+            if (all->has_mask && key < own->seen[i])
+                scores[i][j] = masked(all, mask + key * all->tensors[MASK].column, scores[i][j]);
+            most = fmax(most, scores[i][j]);
+        }
+        own->votes[own->x * ROW_PITCH + own->own_row + i] = most;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+DEVICE void weigh(REAL (*scores)[KEYS_EACH], struct block *own) {
+    EACH (i, ROWS_EACH) {
+        const REAL before = own->most[i];
+        for (int other = 0; other < SIDE; other++)
+            own->most[i] = fmax(own->most[i], own->votes[other * ROW_PITCH + own->own_row + i]);
+        const REAL kept = exp(before - origin_for(own->most[i]));
+        own->total[i] *= kept;
+        EACH (j, FEATURES_EACH)
+            own->sums[i][j] *= kept;
+        EACH (j, KEYS_EACH) {
+            const REAL weight = exp(scores[i][j] - origin_for(own->most[i]));
+            own->weights[(own->x * KEYS_EACH + j) * ROW_PITCH + own->own_row + i] = weight;
+            own->total[i] += weight;
+        }
+    }
+}
+
+DEVICE void add_values(struct block *own, const struct attention_work *all, long first) {
+    const struct heads v = all->tensors[V];
+    for (int done = 0; done < TILE_KEYS; done += SIDE) {
+        load_lines(own->stage, own->v + (first + done) * v.row, v.row, v.column,
+                   own->end - first - done, all->value_depth - own->first_feature, FEATURES_EACH);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int d = 0; d < SIDE; d++)
+            EACH (i, ROWS_EACH)
+                EACH (j, FEATURES_EACH)
+                    own->sums[i][j] = fma(own->weights[(done + d) * ROW_PITCH + own->own_row + i],
+                                          own->stage[d * STAGE_PITCH + own->x * FEATURES_EACH + j],
+                                          own->sums[i][j]);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+}
+
+DEVICE void finish(const struct block *own, const struct attention_work *all, global char *out,
+                   global REAL *partials) {
+    EACH (i, ROWS_EACH)
+        own->votes[own->x * ROW_PITCH + own->own_row + i] = own->total[i];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    EACH (i, ROWS_EACH) {
+        const long row = own->first_row + own->own_row + i;
+        const long partial = partial_index(all, own->head, row, own->part);
+        const long result = row_offset(all, OUT, own->head, row);
+        REAL total = 0;
+        for (int other = 0; other < SIDE; other++)
+            total += own->votes[other * ROW_PITCH + own->own_row + i];
+        if (all->parts > 1 && row <= own->last_row && own->first_feature + own->x == 0) {
+            partials[partial + MOST] = own->most[i];
+            partials[partial + TOTAL] = total;
+        }
+        EACH (j, FEATURES_EACH) {
+            const long feature = own->first_feature + own->x * FEATURES_EACH + j;
+            if (row > own->last_row || feature >= all->value_depth)
+                continue;
+            if (all->parts > 1)
+                partials[partial + SUMS + feature] = own->sums[i][j];
+            else
+                put_number(out + result + feature * all->tensors[OUT].column,
+                           total == 0 ? 0 : own->sums[i][j] / total);
+        }
+    }
+}
+
+KERNEL tiled(global const char *q, global const char *k, global const char *v,
+             global const char *mask, global const char *kv_len, global char *out,
+             global REAL *partials, const struct attention_work all) {
+    local REAL stage[SIDE * STAGE_PITCH] __attribute__((aligned(16))); /* of K, and then of V */
+    local REAL queries[SIDE * ROW_PITCH] __attribute__((aligned(16)));
+    local REAL weights[TILE_KEYS * ROW_PITCH] __attribute__((aligned(16)));
+    local REAL votes[SIDE * ROW_PITCH] __attribute__((aligned(16)));
+    struct block own = {q, k, v, mask, stage, queries, weights, votes};
+    start(&own, &all, kv_len);
+    for (long first = own.part * all.part_keys; first < own.end; first += TILE_KEYS) {
+        REAL scores[ROWS_EACH][KEYS_EACH] = {{0}};
+        score(scores, &own, &all, first);
+        vote(scores, &own, &all, first);
+        weigh(scores, &own);
+        add_values(&own, &all, first);
+    }
+    finish(&own, &all, out, partials);
+}

@@ -11,6 +11,8 @@ add_custom_command(OUTPUT planned/planned.h
 
 opdock_add_plugin(cuda cuda.yaml.in
   ceiling.cu device.c measure.c plugin.c start.c
+  attention/decode.cu attention/general.cu attention/hopper.cu attention/join.cu attention/mma.cu
+  attention/hopper_launch.c attention/impls.c attention/work.c
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
   pointwise/boxes.c pointwise/cast.cu pointwise/tiles.c
   ${CMAKE_CURRENT_BINARY_DIR}/planned/planned.h

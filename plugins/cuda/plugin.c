@@ -66,6 +66,18 @@ static const opdock_flag tile_read = {
     .name = "tile_read",
     .help = "how a tiled copy with no cast reads shared memory; the last two are for comparison",
     .choices = reads};
+static const opdock_flag section_bytes = {
+    .size = sizeof section_bytes,
+    .name = "section_bytes",
+    .help = "keys and values of the heads that hopper attention works on together, to stay in L2",
+    .preset = 16 << 20,
+    .max = 1 << 30};
+static const opdock_flag decode_bytes = {
+    .size = sizeof decode_bytes,
+    .name = "decode_bytes",
+    .help = "shared memory of a multiprocessor that the warps of decode attention fill",
+    .preset = 168 << 10,
+    .max = 1 << 20};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
@@ -79,8 +91,11 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_LANE_ELEMENTS] = &lane_elements,
                                                [FLAG_BOX_BYTES] = &box_bytes,
                                                [FLAG_TILE_READ] = &tile_read,
+                                               [FLAG_SECTION_BYTES] = &section_bytes,
+                                               [FLAG_DECODE_BYTES] = &decode_bytes,
                                                NULL};
-    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls, NULL};
+    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls,
+                                                         attention_impls, NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

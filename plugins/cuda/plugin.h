@@ -22,12 +22,15 @@ enum {
     FLAG_SORT_WAVES,
     FLAG_LANE_ELEMENTS,
     FLAG_BOX_BYTES,
-    FLAG_TILE_READ
+    FLAG_TILE_READ,
+    FLAG_SECTION_BYTES,
+    FLAG_DECODE_BYTES
 };
 enum { WARP_LOG2 = 5 };
 
 extern const opdock_driver cuda_driver;
-extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
+extern const opdock_impl *const pointwise_impls[], *const selection_impls[],
+                                                       *const attention_impls[];
 
 static inline opdock_simt simt_of(const opdock_job *job) {
     const opdock_cuda *device = opdock_cuda_of(job);
@@ -59,9 +62,11 @@ opdock_status start_kernel(const opdock_job *job, const void *kernel, const void
 /* An implementation's `available`. */
 const char *kernels_available(const opdock_job *job);
 
-/* The system keeps a kilobyte of a multiprocessor's shared memory for each block. */
+/* What the system keeps of a multiprocessor's shared memory for each block. */
+enum { BLOCK_RESERVED_BYTES = 1024 };
+
 static inline int64_t block_shared_limit(const opdock_job *job) {
-    return opdock_cuda_of(job)->shared_bytes - 1024;
+    return opdock_cuda_of(job)->shared_bytes - BLOCK_RESERVED_BYTES;
 }
 
 /* ---- measure.c ---- */

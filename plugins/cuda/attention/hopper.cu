@@ -1,0 +1,72 @@
+/* Attention on Hopper, for 16-bit types and up to 128 features.
+ *
+ * A block stays on its multiprocessor and works through items. One warp has TMA fetch Q, K and V
+ * into rings in shared memory. The other warpgroups have 64 rows each, and take turns at the tensor
+ * cores: in its turn one starts the scores of a tile and the sums of the tile before, and then does
+ * the softmax while the others have theirs. Turns run on from one item into the next, so the tensor
+ * cores do not wait while results are written. wgmma reads V in either order. */
+#include "hopper_consumer.cuh"
+#include "hopper_producer.cuh"
+
+namespace {
+
+template <class S>
+__global__ void __launch_bounds__((S::CONSUMERS + 1) * WARPGROUP, 1)
+    hopper(const __grid_constant__ hopper_work all) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    extern __shared__ __align__(8 * LINE_BYTES) char room[];
+    auto &shared = *reinterpret_cast<typename S::Shared *>(room);
+    /* The shuffle tells the compiler that it is the same in all lanes. */
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    if (threadIdx.x == 0) {
+        shared.q_ring.start(S::WARPS);
+        shared.ring.start(S::WARPS);
+        shared.cut_short.start(1);
+        publish_stores();
+    }
+    __syncthreads();
+    await_previous_kernel();
+    admit_next_kernel();
+    if (warp < 4) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::PRODUCER_REGISTERS));
+        if (warp == 0)
+            Producer<S>{all, shared}.run();
+    } else {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::CONSUMER_REGISTERS));
+        Consumer<S>{all, shared, warp - 4}.run();
+    }
+#else
+    (void)all;
+#endif
+}
+
+template <class S> attention_kernel kernel_of() {
+    return {reinterpret_cast<const void *>(&hopper<S>),
+            S::ROWS,
+            S::WIDTH,
+            S::KEYS,
+            (S::CONSUMERS + 1) * WARPGROUP,
+            sizeof(typename S::Shared),
+            1};
+}
+
+template <class T, bool TRANSPOSED, bool MASKED>
+attention_kernel kernel_for(const opdock_attention_plan &plan) {
+    if (plan.depth <= 64 && plan.value_depth <= 64)
+        return kernel_of<Shape<T, 64, TRANSPOSED, MASKED>>();
+    return kernel_of<Shape<T, 128, TRANSPOSED, MASKED>>();
+}
+
+} // namespace
+
+attention_kernel hopper_kernel_for(const attention_work *work, const opdock_job *) {
+    const opdock_attention_plan &plan = work->plan;
+    return with_half_type(plan.type, [&](auto element) {
+        using T = decltype(element);
+        if (work->mask_bytes)
+            return work->transposed ? kernel_for<T, true, true>(plan)
+                                    : kernel_for<T, false, true>(plan);
+        return work->transposed ? kernel_for<T, true, false>(plan)
+                                : kernel_for<T, false, false>(plan);
+    });
+}

@@ -1,0 +1,98 @@
+/* The attention implementations: "general" takes every call. */
+#include "launch.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+struct way {
+    kernel_choice *kernel_for;
+    const char *(*refusal)(const struct attention_work *work); /* NULL if it takes every call */
+    int32_t priority, decoding_priority;
+};
+
+static const struct way way_hopper = {hopper_kernel_for, hopper_refusal, 60, 40};
+static const struct way way_mma = {mma_kernel_for, tensor_cores_refusal, 50, 30};
+static const struct way way_decode = {decode_kernel_for, tensor_cores_refusal, 20, 60};
+static const struct way way_general = {general_kernel_for, NULL, 0, 0};
+
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* Of a call that the way takes, and whose output is not empty. */
+static struct attention_kernel cut_work(const opdock_job *job, struct attention_work *work) {
+    const struct way *way = job->data;
+    const opdock_cuda *device = opdock_cuda_of(job);
+    const struct attention_kernel kernel = way->kernel_for(work, job);
+    const int64_t resident =
+        least(kernel.resident, device->shared_bytes / (kernel.shared_bytes + BLOCK_RESERVED_BYTES));
+    opdock_attention_plan plan = work->plan;
+    if (way == &way_hopper) { /* whose blocks hold rows of one query head */
+        plan.key_heads *= plan.group;
+        plan.group = 1;
+    }
+    work->cut = opdock_cut_attention(&plan, kernel.block_rows, kernel.slice_features,
+                                     kernel.tile_keys, resident * device->multiprocessors);
+    work->partials = work->cut.partial_numbers ? job->scratch : NULL;
+    return kernel;
+}
+
+static int32_t priority(const opdock_job *job) {
+    const struct way *way = job->data;
+    return opdock_plan_attention(job).queries <= DECODE_ROWS ? way->decoding_priority
+                                                             : way->priority;
+}
+
+static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
+    const struct way *way = job->data;
+    struct attention_work work = work_of(job);
+    if (!work.plan.out.arg->count)
+        return NULL;
+    const char *refusal = way->refusal ? way->refusal(&work) : NULL;
+    if (refusal)
+        return refusal;
+    if (cut_work(job, &work).shared_bytes > block_shared_limit(job))
+        return "its tiles do not fit in shared memory";
+    *scratch_bytes = (size_t)work.cut.partial_numbers *
+                     (work.plan.type == OPDOCK_F64 ? sizeof(double) : sizeof(float));
+    if (way == &way_hopper && !*scratch_bytes)
+        *scratch_bytes = hopper_scratch_bytes(job, &work);
+    return NULL;
+}
+
+static opdock_status run(const opdock_job *job) {
+    struct attention_work work = work_of(job);
+    const struct attention_kernel kernel = cut_work(job, &work);
+    const struct grid grid = {least(work.cut.groups, INT32_MAX), kernel.threads,
+                              kernel.shared_bytes};
+    const opdock_status status = job->data == &way_hopper
+                                     ? start_hopper(job, &work, &kernel)
+                                     : start_kernel(job, kernel.function, &work, grid);
+    if (status != OPDOCK_OK || !work.partials)
+        return status;
+    return start_kernel(
+        job, join_kernel(work.plan.type), &work,
+        (struct grid){(work.plan.out.arg->count - 1) / JOIN_THREADS + 1, JOIN_THREADS, 0});
+}
+
+static void describe(const opdock_job *job, char *text, size_t capacity) {
+    struct attention_work work = work_of(job);
+    if (!work.plan.out.arg->count) {
+        snprintf(text, capacity, "no elements");
+        return;
+    }
+    const struct attention_kernel kernel = cut_work(job, &work);
+    snprintf(text, capacity, "tiles of %d rows by %d keys; parts of the keys: %" PRId64,
+             kernel.block_rows, kernel.tile_keys, work.cut.parts);
+}
+
+#define IMPL(way, is_available)                                                                    \
+    &(const opdock_impl) {                                                                         \
+        .size = sizeof(opdock_impl), .name = #way, .op = "attention", .kind = "cuda",              \
+        .data = &way_##way, .available = (is_available), .priority = priority, .accepts = accepts, \
+        .run = run, .describe = describe                                                           \
+    }
+
+const opdock_impl *const attention_impls[] = {
+    IMPL(hopper, hopper_available), IMPL(mma, kernels_available), IMPL(decode, kernels_available),
+    IMPL(general, kernels_available), NULL};

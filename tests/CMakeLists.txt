@@ -34,7 +34,7 @@ foreach(path
 endforeach()
 target_compile_definitions(core_config_test PRIVATE CONFIGS="${PROJECT_SOURCE_DIR}/configs")
 
-foreach(path ops/contract ops/scale ops/selection core/fallback plugins/events)
+foreach(path ops/attention ops/contract ops/scale ops/selection core/fallback plugins/events)
   string(REPLACE / _ name ${path})
   add_program(${path})
   foreach(device cpu cuda xpu)

@@ -26,6 +26,8 @@ def _show(result: Result) -> None:
         line += "".join(
             f", {result.seconds[name] / result.seconds[OURS]:.2f}x {name}" for name in others
         )
+        if result.operations:
+            line += f"; {result.operations / result.seconds[OURS] * 1e-12:.3g} TFLOP/s"
     print(
         line, *(f"\n    {name} failed: {why}" for name, why in result.failures.items()), flush=True
     )

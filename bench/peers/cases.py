@@ -83,12 +83,15 @@ def _argument(word: str, device: str, inputs: str) -> Any:
     shape = [_length(length) for length in match[2].split(",") if length]
     order = [int(axis) for axis in match[3].split(",")] if match[3] else list(range(len(shape)))
     stored = empty(tuple(shape[axis] for axis in order), torch_dtype(match[1]), device)
-    return INPUTS[inputs](stored.permute([order.index(axis) for axis in range(len(shape))]))
+    tensor = stored.permute([order.index(axis) for axis in range(len(shape))])
+    return tensor.bernoulli_(0.875) if tensor.dtype == torch.bool else INPUTS[inputs](tensor)
 
 
 def _option(word: str, device: str) -> Any:
     if re.fullmatch(r"-?\d+", word):
         return int(word)
+    if word in ("true", "false"):
+        return word == "true"
     return word if word.isidentifier() else _argument(word, device, "uniform")
 
 

@@ -11,7 +11,18 @@ import opdock
 
 from .cases import Call, as_numpy, make
 from .ops import PEERS, Peer, same
-from .race import CALL_SAMPLES, OURS, Result, Sampler, check, host_sampler, race, repeater
+from .race import (
+    CALL_SAMPLES,
+    OURS,
+    TWIN,
+    Result,
+    Sampler,
+    check,
+    host_sampler,
+    kernel_result,
+    race,
+    repeater,
+)
 
 MOST_THREADS = torch.get_num_threads()
 
@@ -41,9 +52,11 @@ def kernel(case: str, device: str, inputs: str | None) -> Result:
         peer.name: _entrant(peer, call) for peer in (_ours(call.op, "numpy"), *peers.of("numpy"))
     }
     for threads in sorted({MOST_THREADS, *(1 << n for n in range(MOST_THREADS.bit_length()))}):
-        for peer in peers.of("torch"):
+        for peer in peers.taking(call, "torch"):
             entrants[f"{peer.name} x{threads}"] = _entrant(peer, call, threads=threads)
-    return race(Result(case, "kernel", call.bytes), entrants)
+    if twin := peers.twin(call):
+        entrants[TWIN] = _entrant(_ours(call.op, "numpy"), twin)
+    return race(kernel_result(case, call), entrants, peers.samples)
 
 
 def _enter_from_c(case: str) -> Sampler:

@@ -12,7 +12,18 @@ import opdock
 
 from .cases import Call, make
 from .ops import PEERS, Agreement, Peer, same
-from .race import CALL_SAMPLES, FALLBACK, OURS, Result, Sampler, check, race, repeater
+from .race import (
+    CALL_SAMPLES,
+    FALLBACK,
+    OURS,
+    TWIN,
+    Result,
+    Sampler,
+    check,
+    kernel_result,
+    race,
+    repeater,
+)
 
 _LEAST_GRAPH_CALLS = 12
 _MOST_SETS = 64
@@ -66,14 +77,19 @@ def kernel(case: str, device: str, inputs: str | None) -> Result:
     count = min(_MOST_SETS, max(2, math.ceil(4 * cache_bytes / max(1, sets[0].bytes))))
     sets += [make(case, device, inputs) for _ in range(count - 1)]
     ours, peers = getattr(opdock, sets[0].op), PEERS[sets[0].op]
-    racers = [Peer(OURS, "torch", ours, same), *peers.of("torch", "gpu torch", "compile", "cupy")]
+    racers = [
+        Peer(OURS, "torch", ours, same),
+        *peers.taking(sets[0], "torch", "gpu torch", "compile", "cupy"),
+    ]
     if peers.fallback:
         fallback = partial(ours, impl=peers.fallback)
         agree = peers.of("cupy")[0].agree if peers.of("cupy") else same
         racers.append(Peer(FALLBACK, "torch", fallback, agree))
     entrants = {peer.name: partial(_enter, peer, sets) for peer in racers}
+    if twins := [twin for call in sets if (twin := peers.twin(call))]:
+        entrants[TWIN] = partial(_enter, racers[0], twins)
     with torch.cuda.device(device):
-        return race(Result(case, "kernel", sets[0].bytes), entrants)
+        return race(kernel_result(case, sets[0]), entrants, peers.samples)
 
 
 def _entrant(peer: Peer, call: Call, out: bool) -> Callable[[], Sampler]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 import torch
 
-from . import selection
+from . import attention, selection
 from .cases import Call, torch_dtype
 
 Agreement = Callable[[Call, Any, Any], bool]  # of opdock's result and a peer's, as tensors
@@ -25,6 +25,7 @@ class Peer:
     library: str
     function: Callable[..., Any]
     agree: Agreement
+    takes: Callable[[Call], bool] | None = None  # without it, every call
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,15 @@ class Peers:
     all: tuple[Peer, ...]
     small: tuple[str, ...] = ()  # the cases that show what a call costs
     fallback: str | None = None  # an implementation of opdock's to time too, on a GPU
+    operations: Callable[[Call], float] | None = None  # where those, and not bytes, are the limit
+    twin: Callable[[Call], Call | None] = lambda call: None  # the call in a plain layout, if not
+    samples: int = 7
 
     def of(self, *libraries: str) -> list[Peer]:
         return [peer for peer in self.all if peer.library in libraries]
+
+    def taking(self, call: Call, *libraries: str) -> list[Peer]:
+        return [peer for peer in self.of(*libraries) if not peer.takes or peer.takes(call)]
 
 
 def _numpy_lerp(start: Any, end: Any, weight: Any, out: Any) -> Any:
@@ -116,5 +123,24 @@ PEERS = {
             Peer("torch", "torch", selection.moe_route, selection.routes_alike),
             Peer("torch.compile", "compile", selection.moe_route, selection.routes_alike),
         )
+    ),
+    "attention": Peers(
+        tuple(
+            Peer(name, library, function, attention.agree, takes)
+            for name, library, function, takes in (
+                ("torch", "torch", attention.as_torch_chooses, attention.is_worth_trying_as_given),
+                ("torch, v copied", "torch", attention.after_copying_v, attention.is_transposed),
+                ("cuDNN", "gpu torch", attention.by_cudnn, attention.has_halves),
+                (
+                    "memory-efficient",
+                    "gpu torch",
+                    attention.memory_efficient,
+                    attention.has_mask_and_no_groups,
+                ),
+            )
+        ),
+        operations=attention.operations,
+        twin=attention.with_plain_v,
+        samples=31,
     ),
 }

@@ -1,9 +1,11 @@
 """Times contenders in turns, so that a busy machine slows them alike."""
 
+import random
 import statistics
 import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +13,11 @@ import torch
 import opdock
 
 from .cases import Call, as_tensor, each_of
-from .ops import Agreement, same
+from .ops import PEERS, Agreement, same
 
 OURS = "opdock"
 FALLBACK = "opdock's fallback"
-SAMPLES = 7
+TWIN = "opdock's plain layout"
 CALL_SAMPLES = 31  # a small call's time moves more, and costs little to take
 _SAMPLE_SECONDS = 0.01
 
@@ -28,10 +30,16 @@ class Result:
     case: str
     measure: str  # "kernel", or which kind of small call
     bytes: int
+    operations: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     best_peer: str | None = None
     speedup: float | None = None  # the best peer's time over ours
+
+
+def kernel_result(case: str, call: Call) -> Result:
+    operations = PEERS[call.op].operations
+    return Result(case, "kernel", call.bytes, operations(call) if operations else None)
 
 
 def check(call: Call, run: Callable[[], Any], agree: Agreement = same) -> None:
@@ -66,9 +74,7 @@ def host_sampler(
     return sample
 
 
-def race(
-    result: Result, entrants: Mapping[str, Callable[[], Sampler]], samples: int = SAMPLES
-) -> Result:
+def race(result: Result, entrants: Mapping[str, Callable[[], Sampler]], samples: int) -> Result:
     """An entrant that cannot be set up is reported, and the rest go on."""
     samplers = {}
     for name, enter in entrants.items():
@@ -76,10 +82,14 @@ def race(
             samplers[name] = enter()
         except Exception as error:
             result.failures[name] = f"{type(error).__name__}: {error}".partition("\n")[0]
-    rounds = [{name: sample() for name, sample in samplers.items()} for _ in range(samples)]
+    # A device at its power limit runs slower or faster for what ran just before.
+    shuffled = partial(random.Random(0).sample, list(samplers), len(samplers))
+    rounds = [{name: samplers[name]() for name in shuffled()} for _ in range(samples)]
     result.seconds = {name: statistics.median(each[name] for each in rounds) for name in samplers}
     peers = {
-        name: seconds for name, seconds in result.seconds.items() if name not in (OURS, FALLBACK)
+        name: seconds
+        for name, seconds in result.seconds.items()
+        if name not in (OURS, FALLBACK, TWIN)
     }
     if peers and OURS in result.seconds:
         result.best_peer = min(peers, key=peers.__getitem__)

@@ -62,6 +62,16 @@ def test_the_selection_peers_agree_on_each_kind_of_input(bench, monkeypatch, inp
     assert [result["case"] for result in report["results"] if result["speedup"]] == words
 
 
+def test_attention_is_timed_beside_pytorch(bench, monkeypatch):
+    monkeypatch.setattr("peers.race._SAMPLE_SECONDS", 1e-5)
+    monkeypatch.setattr("peers.chart.draw", lambda *args: None)
+    arrays = "attention bf16[1,4,5,8] bf16[1,2,3,8] bf16[1,2,3,8]@0,1,3,2"
+    status, report = bench(f"{arrays} causal=true", f"{arrays} causal=false mask=bool[5,3]")
+    assert status == 0
+    scores = [result["operations"] / (2 * 4 * 16) for result in report["results"]]
+    assert scores == [1 + 2 + 3 + 3 + 3, 5 * 3]
+
+
 def test_routes_list_the_fastest_implementation_first():
     times = {"cuda/sort": 3, "cuda/warp": 1, "cuda/split": 2, "cuda/block": 2.9}
     results = [{"case": "topk f32[2,16] k=8", "impl": n, "seconds": t} for n, t in times.items()]

@@ -1,0 +1,246 @@
+/* attention from C: the contract's table, its limits, and whether `opdock check` can fail it. */
+#include "support/support.h"
+
+#include <opdock/sdk/number.h>
+
+#include <math.h>
+
+enum { Q = OPDOCK_ATTENTION_Q, K, V, MASK, KV_LEN = OPDOCK_ATTENTION_KV_LEN, OUT };
+
+static const char *const types[] = {"f16", "bf16", "f32", "f64"};
+
+static opdock_type type_at(const opdock_case *made, uint32_t arg) {
+    return opdock_type_of(made->tensors[arg].dtype);
+}
+
+static uint64_t bits_of(const opdock_case *made, uint32_t arg, double value) {
+    return opdock_round_number(opdock_float(value), type_at(made, arg));
+}
+
+/* Sets what lies at `first` and after along an axis of a tensor whose strides are positive. */
+static void set_from(const opdock_case *made, uint32_t arg, int axis, int64_t first, double value) {
+    const opdock_tensor *tensor = &made->tensors[arg];
+    const size_t size = tensor->dtype.bits / 8;
+    const uint64_t bits = bits_of(made, arg, value);
+    char *bytes = download(made, arg);
+    for (int64_t i = 0; (size_t)i < made->bytes[arg] / size; i++)
+        if (i / tensor->strides[axis] % tensor->shape[axis] >= first)
+            memcpy(bytes + (size_t)i * size, &bits, size);
+    upload(made, arg, bytes);
+}
+
+/* With v of 3, 6 and then 9 along the keys, and q of 0. */
+static opdock_case *make_ramp(const char *type, int heads, int keys, const char *layout,
+                              const char *options) {
+    opdock_case *made = make_case(format("attention %s[1,%d,2,64] %s[1,1,%d,64] %s[1,1,%d,64]%s %s",
+                                         type, heads, type, keys, type, keys, layout, options));
+    set_all(made, Q, 0);
+    for (int key = 0; key < 3; key++)
+        set_from(made, V, 2, key, 3 * (key + 1));
+    return made;
+}
+
+/* On every implementation, each head's two queries must give exactly these. */
+static void assert_gives(const opdock_case *made, double first, double second) {
+    const size_t size = made->tensors[OUT].dtype.bits / 8;
+    const uint64_t right[] = {bits_of(made, OUT, first), bits_of(made, OUT, second)};
+    const opdock_scope *scope = NULL;
+    for (int impl = 0; (scope = impl_scope(made, NULL, impl)); impl++) {
+        set_all(made, OUT, UINT64_MAX);
+        assert_ok(call_case(made, scope));
+        const char *got = download(made, OUT);
+        for (size_t i = 0; i < made->bytes[OUT] / size; i++)
+            if (memcmp(got + i * size, &right[i / 64 % 2], size) != 0)
+                ck_abort_msg("element %zu by implementation %d is wrong", i, impl);
+    }
+}
+
+/* Each dtype, with few rows and with many, in both layouts of v. */
+enum { PATHS = 4 * COUNT(types) };
+
+static opdock_case *make_path(int path, int keys, const char *options) {
+    return make_ramp(types[path / 4], path & 1 ? 70 : 1, keys, path & 2 ? "@0,1,3,2" : "", options);
+}
+
+START_TEST(causal_aligns_to_either_corner) {
+    open_device("", device_name);
+    assert_gives(make_path(_i, 3, "causal=true"), 3, 4.5);
+    assert_gives(make_path(_i, 3, "causal=top_left"), 3, 4.5);
+    assert_gives(make_path(_i, 3, "causal=bottom_right"), 4.5, 6);
+    assert_gives(make_path(_i, 1, "causal=bottom_right"), 0, 3);
+}
+
+START_TEST(only_false_and_minus_infinity_mask) {
+    open_device("", device_name);
+    const opdock_case *made = make_path(_i, 3, "mask=bool[2,3]");
+    upload(made, MASK, (uint8_t[]){0, 0, 0, 0, 2, 1});
+    assert_gives(made, 0, 7.5);
+    for (int type = 0; type < COUNT(types); type++) {
+        made = make_path(_i, 3, format("mask=%s[3]", types[type]));
+        set_all(made, MASK, bits_of(made, MASK, -INFINITY) - 1); /* the lowest finite one */
+        assert_gives(made, 6, 6);
+        set_from(made, MASK, 0, 2, -INFINITY);
+        set_from(made, K, 2, 2, NAN);
+        assert_gives(made, 4.5, 4.5);
+        set_from(made, MASK, 0, 0, -INFINITY);
+        assert_gives(made, 0, 0);
+    }
+}
+
+START_TEST(what_lies_past_kv_len_is_never_used) {
+    open_device("", device_name);
+    const opdock_case *made = make_path(_i, 1100, "kv_len=i32[1] causal=bottom_right");
+    set_from(made, K, 2, 3, NAN);
+    set_from(made, V, 2, 3, NAN);
+    set_all(made, KV_LEN, 3);
+    assert_gives(made, 4.5, 6);
+    set_all(made, KV_LEN, (uint32_t)INT32_MIN);
+    assert_gives(made, 0, 0);
+    made = make_path(_i, 3, "kv_len=i32[1] causal=bottom_right");
+    set_all(made, KV_LEN, INT32_MAX);
+    assert_gives(made, 4.5, 6);
+}
+
+static opdock_status verdict_on(const opdock_case *made) {
+    opdock_tensor tensors[OUT + 1];
+    opdock_value args[OUT + 1];
+    for (uint32_t i = 0; i <= OUT; i++) {
+        args[i] = made->args[i];
+        if (args[i].tag != OPDOCK_TAG_TENSOR)
+            continue;
+        tensors[i] = made->tensors[i];
+        tensors[i].data = download(made, i);
+        args[i].as.tensor = &tensors[i];
+    }
+    return opdock_verify(made->op, args, args, OUT + 1);
+}
+
+static void assert_all_agree(const opdock_case *made) {
+    const opdock_scope *scope = NULL;
+    for (int impl = 0; (scope = impl_scope(made, NULL, impl)); impl++) {
+        set_all(made, OUT, 0x5555555555555555);
+        assert_ok(call_case(made, scope));
+        assert_ok(verdict_on(made));
+    }
+}
+
+START_TEST(a_nan_that_a_row_attends_to_reaches_it) {
+    open_device("", device_name);
+    const opdock_case *made = make_path(_i, 1100, "");
+    set_from(made, K, 2, 1099, NAN);
+    assert_all_agree(made);
+}
+
+START_TEST(subnormals_count) {
+    open_device("", device_name);
+    const opdock_case *made = make_path(_i, 3, "");
+    const double least = (double[]){0x1p-24, 0x1p-133, 0x1p-149, 0x1p-1074}[_i / 4];
+    set_all(made, V, 3);
+    assert_gives(made, 3 * least, 3 * least);
+
+    made = make_path(_i, 3, "scale=1");
+    set_all(made, Q, bits_of(made, Q, _i < 4 ? 0x1p-20 : 0x1p-130));
+    set_all(made, K, 0);
+    set_from(made, K, 2, 2, _i < 4 ? 0x1p15 : 0x1p125);
+    assert_all_agree(made);
+}
+
+START_TEST(a_wrong_result_is_caught) {
+    open_device("", device_name);
+    const opdock_case *made = make_path(_i, 3, "");
+    set_all(made, OUT, bits_of(made, OUT, 6));
+    assert_ok(verdict_on(made));
+    set_from(made, OUT, 3, 63, _i < 8 ? 6.125 : 6.0001);
+    assert_fails(verdict_on(made), OPDOCK_ERROR_MISMATCH, "element [0,0,0,63] is 6.");
+    set_from(made, OUT, 3, 62, NAN);
+    assert_fails(verdict_on(made), OPDOCK_ERROR_MISMATCH, "element [0,0,0,62] is nan");
+}
+
+START_TEST(the_wrapper_passes_its_options) {
+    opdock_ops ops;
+    open_device("", device_name);
+    assert_ok(opdock_ops_find(opdock_get_api(OPDOCK_ABI), context, &ops));
+    const opdock_case *made = make_ramp("f32", 1, 5, "", "mask=bool[5] kv_len=i32[1]");
+    const opdock_tensor *all = made->tensors;
+    assert_ok(opdock_attention(&ops, device, all + Q, all + K, all + V, NULL, all + OUT, NULL));
+    ck_assert_float_eq_tol(*(float *)download(made, OUT), 7.2F, 1e-5F);
+    set_all(made, Q, bits_of(made, Q, 1));
+    upload(made, MASK, (uint8_t[]){0, 1, 1, 1, 1});
+    set_all(made, KV_LEN, 4);
+    const opdock_attention_options how = {all + MASK, all + KV_LEN, true, OPDOCK_BOTTOM_RIGHT,
+                                          opdock_float(0)};
+    assert_ok(opdock_attention(&ops, device, all + Q, all + K, all + V, &how, all + OUT, NULL));
+    ck_assert_float_eq(*(float *)download(made, OUT), 7.5F);
+}
+
+/* Needs 4 GiB on the device, of which it touches two rows. */
+START_TEST(a_mask_may_span_more_than_2_to_the_32_elements) {
+    const int64_t far = (INT64_C(1) << 32) + 64;
+    open_device("", device_name);
+    opdock_case *made = make_ramp("bf16", _i ? 70 : 1, 3, "", "mask=bool[2,3]");
+    opdock_tensor *mask = &made->tensors[MASK];
+    assert_ok(opdock_release(device, mask->data));
+    assert_ok(opdock_allocate(device, (size_t)far + 3, &mask->data));
+    mask->strides = (int64_t[]){far, 1};
+    for (int row = 0; row < 2; row++)
+        assert_ok(opdock_transfer(device, OPDOCK_TO_DEVICE, mask->data, (size_t)(row * far),
+                                  (uint8_t[]){!row, 1, (uint8_t)row}, 3, NULL));
+    assert_gives(made, 4.5, 7.5);
+}
+
+START_TEST(scratch_stays_small_for_long_sequences) {
+    opdock_case *parsed = NULL;
+    opdock_plan plan = {.size = sizeof plan};
+    open_device("", device_name);
+    const char *all = format("%s[1,1,65536,128]", types[_i]);
+    assert_ok(opdock_case_parse(context, format("attention %s %s %s", all, all, all), &parsed));
+    assert_ok(opdock_query(device, parsed->op, parsed->args, parsed->count, NULL, &plan));
+    opdock_case_free(parsed);
+    ck_assert_uint_lt(plan.scratch_bytes, 64000000);
+}
+
+#define QKV "f32[2,4,5,8] f32[2,2,7,8] f32[2,2,7,8]"
+
+static const struct {
+    const char *spelled;
+    opdock_status status;
+    const char *words;
+} refusals[] = {
+    {"f32[2,4,5,8] f32[2,3,7,8] f32[2,3,7,8]", OPDOCK_ERROR_VALUE,
+     "must divide those of q; q is f32[2,4,5,8], k is f32[2,3,7,8] and v is f32[2,3,7,8]"},
+    {"f32[2,4,5,8] f32[2,0,7,8] f32[2,0,7,8]", OPDOCK_ERROR_VALUE, "must divide"},
+    {"f32[2,4,5,8] f32[2,2,7,8] f32[2,2,6,8]", OPDOCK_ERROR_VALUE, "same heads and length"},
+    {"f32[2,4,5,8] f32[2,2,7,8] f32[2,4,7,8]", OPDOCK_ERROR_VALUE, "same heads and length"},
+    {"f32[2,4,5,8] f32[1,2,7,8] f32[1,2,7,8]", OPDOCK_ERROR_VALUE, "same batch"},
+    {"f32[2,4,5,8] f32[2,2,7,9] f32[2,2,7,8]", OPDOCK_ERROR_VALUE, "same features"},
+    {"f32[4,5,8] f32[4,5,8] f32[4,5,8]", OPDOCK_ERROR_VALUE, "[batch, heads, length, features]"},
+    {"f32[1,1,1,1] f32[1,1,1,1] f32[1,1,1,2^25]", OPDOCK_ERROR_VALUE, "at most 2^24"},
+    {"f32[2,4,5,8] f16[2,2,7,8] f32[2,2,7,8]", OPDOCK_ERROR_TYPE, "one floating dtype"},
+    {"i32[1,1,1,1] i32[1,1,1,1] i32[1,1,1,1]", OPDOCK_ERROR_TYPE, "one floating dtype"},
+    {QKV " mask=bool[2,5,7]", OPDOCK_ERROR_VALUE,
+     "mask is bool[2,5,7], which does not broadcast to bool[2,4,5,7]"},
+    {QKV " mask=bool[1,1,1,1,1]", OPDOCK_ERROR_VALUE, "does not broadcast"},
+    {QKV " mask=u8[7]", OPDOCK_ERROR_TYPE, "bool or floats, not u8[7]"},
+    {QKV " kv_len=i64[2]", OPDOCK_ERROR_TYPE, "must be i32[2], not i64[2]"},
+    {QKV " kv_len=i32[3]", OPDOCK_ERROR_VALUE, "must be i32[2], not i32[3]"},
+    {QKV " causal=bottom_left", OPDOCK_ERROR_TYPE, "bottom_left"}};
+
+START_TEST(bad_arguments_are_shown) {
+    opdock_case *parsed = NULL;
+    open_device("", device_name);
+    assert_fails(opdock_case_parse(context, format("attention %s", refusals[_i].spelled), &parsed),
+                 refusals[_i].status, refusals[_i].words);
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, causal_aligns_to_either_corner, 0, PATHS);
+    tcase_add_loop_test(tests, only_false_and_minus_infinity_mask, 0, PATHS);
+    tcase_add_loop_test(tests, what_lies_past_kv_len_is_never_used, 0, PATHS);
+    tcase_add_loop_test(tests, a_nan_that_a_row_attends_to_reaches_it, 0, PATHS);
+    tcase_add_loop_test(tests, subnormals_count, 0, PATHS);
+    tcase_add_loop_test(tests, a_wrong_result_is_caught, 0, PATHS);
+    tcase_add_test(tests, the_wrapper_passes_its_options);
+    tcase_add_loop_test(tests, a_mask_may_span_more_than_2_to_the_32_elements, 0, 2);
+    ADD_TABLE(tests, scratch_stays_small_for_long_sequences, types);
+    ADD_TABLE(tests, bad_arguments_are_shown, refusals);
+}

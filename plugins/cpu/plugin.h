@@ -15,6 +15,14 @@ static inline int64_t least_of(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
+static inline int64_t divide_up(int64_t value, int64_t divisor) {
+    return (value + divisor - 1) / divisor;
+}
+
+static inline int64_t round_up(int64_t value, int64_t multiple) {
+    return divide_up(value, multiple) * multiple;
+}
+
 /* ---- fork.c ---- */
 
 void fork_watch(void);

@@ -1,3 +1,5 @@
+#include "integers.h"
+
 #include <opdock/ops.h>
 #include <opdock/sdk/attention.h>
 
@@ -42,10 +44,6 @@ opdock_attention_plan opdock_plan_attention(const opdock_job *job) {
         .causal = causal.tag == OPDOCK_TAG_ENUM || causal.as.i,
         .bottom_right = causal.tag == OPDOCK_TAG_ENUM && causal.as.i == OPDOCK_BOTTOM_RIGHT,
         .scale = scale_of(job->args[OPDOCK_ATTENTION_SCALE].value, q->shape[3])};
-}
-
-static int64_t divide_up(int64_t value, int64_t divisor) {
-    return (value + divisor - 1) / divisor;
 }
 
 opdock_attention_cut opdock_cut_attention(const opdock_attention_plan *plan, int64_t block_rows,

@@ -2,16 +2,14 @@
 #ifndef OPDOCK_SDK_BOX_PARTS_H
 #define OPDOCK_SDK_BOX_PARTS_H
 
+#include "integers.h"
+
 #include <opdock/sdk/box.h>
 
 enum { OUT };
 
 static inline int32_t least(int64_t a, int64_t b) {
     return (int32_t)(a < b ? a : b);
-}
-
-static inline int64_t divide_up(int64_t value, int64_t divisor) {
-    return (value + divisor - 1) / divisor;
 }
 
 static inline int64_t size_of_stride(int64_t stride) {

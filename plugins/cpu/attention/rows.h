@@ -26,10 +26,6 @@ INLINE struct matrix values_of(const struct block *block, int64_t first, int64_t
                            v.row};
 }
 
-INLINE int64_t round_up(int64_t count, int64_t multiple) {
-    return (count + multiple - 1) / multiple * multiple;
-}
-
 /* Hands out a task's scratch. From 0, it counts the bytes. Each array has a line to spare. */
 INLINE real *take_reals(uintptr_t *room, int64_t count) {
     const uintptr_t start = *room;

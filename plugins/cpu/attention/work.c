@@ -4,10 +4,6 @@
 
 #include <math.h>
 
-static int64_t divide_up(int64_t value, int64_t divisor) {
-    return (value + divisor - 1) / divisor;
-}
-
 static int64_t tasks_worth(const struct attention *call) {
     enum { PRODUCTS_TO_BYTE = 4 }; /* as many take as long as a byte does to move */
     const opdock_attention_plan *plan = &call->plan;

@@ -82,11 +82,11 @@ int64_t run_crossed(const struct sweep *sweep, struct cursor *cursor, int64_t ro
     for (int i = first + 1; i < plan->operands; i++)
         size_sum += sweep->crossed >> i & 1 ? opdock_type_size(plan->stored[i]) : 0;
     const int64_t late = (int64_t)((uintptr_t)cursor->grids[first].at % LINE_BYTES);
-    rows = least(rows, (LINE_BYTES - late) / first_size);
+    rows = least_of(rows, (LINE_BYTES - late) / first_size);
     const int64_t step =
-        least(STAGE_ELEMENTS, TILE_BYTES / (rows * size_sum) / LEAST_SIDE * LEAST_SIDE);
+        least_of(STAGE_ELEMENTS, TILE_BYTES / (rows * size_sum) / LEAST_SIDE * LEAST_SIDE);
     for (int64_t column = 0; column < width; column += step) {
-        const int64_t columns = least(step, width - column);
+        const int64_t columns = least_of(step, width - column);
         struct grid grids[OPDOCK_LOOP_OPERANDS];
         char *spare = stage;
         for (int i = 0; i < plan->operands; i++) {

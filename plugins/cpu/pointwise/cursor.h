@@ -32,10 +32,6 @@ struct cursor {
     struct grid grids[OPDOCK_LOOP_OPERANDS];
 };
 
-static inline int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 /* Moves by `steps` along an axis, at most to its end, and from there to the start of the next. */
 static inline void cursor_advance(struct cursor *cursor, const struct sweep *sweep, int32_t axis,
                                   int64_t steps) {

@@ -42,7 +42,8 @@ void run_aligned(const opdock_pointwise *plan, row_kernel *kernel, const struct 
 void run_in_lines(const struct sweep *sweep, const struct row *row, const int64_t *gap, int twins) {
     const opdock_pointwise *plan = sweep->plan;
     const int size_log2 = __builtin_ctz((unsigned)opdock_type_size(plan->as[0]));
-    int64_t head = least((int64_t)(-(uintptr_t)row->at[0] % LINE_BYTES) >> size_log2, row->count);
+    int64_t head =
+        least_of((int64_t)(-(uintptr_t)row->at[0] % LINE_BYTES) >> size_log2, row->count);
     int64_t tail = (row->count - head) & ((LINE_BYTES >> size_log2) - 1);
     for (int twin = 0; head && twin <= twins; twin++) {
         const struct row piece = piece_of(plan, row, gap, twin, 0, head);
@@ -72,7 +73,7 @@ static struct cut cut_rows(const struct sweep *sweep, const struct cursor *curso
     struct cut cut = {1, sweep->parts, 0};
     if (sweep->loop.ndim == 1 || cursor->index[0])
         return cut;
-    cut.steps = least(axes[1].length - cursor->index[1], left / axes[0].length) / cut.parts;
+    cut.steps = least_of(axes[1].length - cursor->index[1], left / axes[0].length) / cut.parts;
     if (cut.parts > 1 && axes[1].stride[0] % LINE_BYTES)
         cut.steps -= cut.steps % LINE_BYTES;
     return cut;
@@ -83,7 +84,7 @@ static struct cut cut_rows(const struct sweep *sweep, const struct cursor *curso
 static struct cut cut_row(const struct sweep *sweep, int64_t columns) {
     if (sweep->parts == 1 || columns < 2 * (int64_t)SHORTEST_PART)
         return (struct cut){0, 1, columns};
-    int64_t parts = least(sweep->parts, columns / SHORTEST_PART);
+    int64_t parts = least_of(sweep->parts, columns / SHORTEST_PART);
     return (struct cut){0, parts, columns / parts / STAGGER_PERIOD * STAGGER_PERIOD - STAGGER};
 }
 
@@ -92,7 +93,7 @@ int64_t run_direct(const struct sweep *sweep, struct cursor *cursor, int64_t lef
     const int operands = sweep->plan->operands;
     struct cut cut = cut_rows(sweep, cursor, left);
     if (!cut.steps)
-        cut = cut_row(sweep, least(left, loop->axes[0].length - cursor->index[0]));
+        cut = cut_row(sweep, least_of(left, loop->axes[0].length - cursor->index[0]));
     struct row row = {.count = cut.axis ? loop->axes[0].length : cut.steps};
     int64_t gap[OPDOCK_LOOP_OPERANDS];
     for (int i = 0; i < operands; i++) {

@@ -83,17 +83,17 @@ static void run_task(void *argument, int64_t task) {
     while (left > 0) {
         if (has_short_rows(loop) && cursor.index[0] == 0 && left >= width) {
             /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): an empty call never runs */
-            int64_t rows = least(left, STAGE_ELEMENTS) / width;
-            rows = least(rows, loop->axes[1].length - cursor.index[1]);
+            int64_t rows = least_of(left, STAGE_ELEMENTS) / width;
+            rows = least_of(rows, loop->axes[1].length - cursor.index[1]);
             run_staged(sweep, cursor.grids, rows, width);
             cursor_advance(&cursor, sweep, 1, rows);
             left -= rows * width;
         } else if (sweep->crossed && cursor.index[0] == 0 && left >= width) {
             /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): nor here */
-            int64_t rows = least(left / width, loop->axes[1].length - cursor.index[1]);
+            int64_t rows = least_of(left / width, loop->axes[1].length - cursor.index[1]);
             left -= run_crossed(sweep, &cursor, rows) * width;
         } else if (sweep->casts) {
-            int64_t columns = least(left, width - cursor.index[0]);
+            int64_t columns = least_of(left, width - cursor.index[0]);
             cast_run(sweep->isa, sweep->plan->stored, cursor.grids[0].at, cursor.grids[1].at,
                      columns, sweep->stream, sweep->ahead);
             cursor_advance(&cursor, sweep, 0, columns);
@@ -101,8 +101,8 @@ static void run_task(void *argument, int64_t task) {
         } else if (direct) {
             left -= run_direct(sweep, &cursor, left);
         } else {
-            int64_t columns = least(least(left, widest - late_by(sweep, &cursor, widest)),
-                                    width - cursor.index[0]);
+            int64_t columns = least_of(least_of(left, widest - late_by(sweep, &cursor, widest)),
+                                       width - cursor.index[0]);
             run_staged(sweep, cursor.grids, 1, columns);
             cursor_advance(&cursor, sweep, 0, columns);
             left -= columns;

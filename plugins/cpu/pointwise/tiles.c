@@ -10,10 +10,6 @@ enum {
     SMALLEST_TILE = 64   /* bytes; below this, columns take the rows' axes too */
 };
 
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 static int64_t out_unit(const struct tiles *tiles) {
     return tiles->elements * opdock_type_size(tiles->plan->stored[OUT]);
 }
@@ -45,7 +41,7 @@ static bool take_axes(struct tiles *tiles, const opdock_loop *loop) {
 /* The axis that is nearest in the source, if that is not the output's first; or -1. */
 static int32_t first_of_rows(const struct tiles *tiles) {
     int32_t nearest = -1;
-    int64_t shortest = least(llabs(tiles->axes[0].stride[SOURCE]), tiles->unit + LINE_BYTES);
+    int64_t shortest = least_of(llabs(tiles->axes[0].stride[SOURCE]), tiles->unit + LINE_BYTES);
     for (int32_t i = 1; i < tiles->ndim; i++) {
         const int64_t stride = llabs(tiles->axes[i].stride[SOURCE]);
         nearest = stride && stride < shortest ? i : nearest;
@@ -88,11 +84,11 @@ static bool can_grow(struct tiles *tiles, int side) {
 /* Doubles the side, or takes what is left of its axis, or returns false. */
 static bool grow(struct tiles *tiles, int index, int64_t room) {
     struct tile_side *side = &tiles->sides[index];
-    const int64_t most = least(LONGEST_SIDE, room / tiles->sides[!index].count);
+    const int64_t most = least_of(LONGEST_SIDE, room / tiles->sides[!index].count);
     if (side->count >= most || !can_grow(tiles, index))
         return false;
     struct tile_axis *axis = last_axis(tiles, index);
-    const int64_t step = least(least(2 * axis->step, axis->length), most / side->whole);
+    const int64_t step = least_of(least_of(2 * axis->step, axis->length), most / side->whole);
     const bool grew = step > axis->step;
     axis->step = step;
     side->count = side->whole * step;
@@ -233,7 +229,7 @@ bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwi
     lay_out_stage(tiles);
     order_tiles(tiles);
     tiles->read_below = find_read_limit(tiles);
-    tiles->tasks = least(tasks_for(job, bytes), tiles->count);
+    tiles->tasks = least_of(tasks_for(job, bytes), tiles->count);
     return true;
 }
 

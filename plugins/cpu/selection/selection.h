@@ -9,7 +9,7 @@ enum { PIECE_BYTES = 8192 }; /* of words, which stay in L1 between two passes */
 enum { MOST_TASKS = 256 };   /* in one row */
 
 static inline int64_t in_lines(int64_t bytes) {
-    return (bytes + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES;
+    return round_up(bytes, LINE_BYTES);
 }
 
 /* Where the `index`th of `parts` even shares starts. */

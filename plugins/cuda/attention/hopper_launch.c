@@ -97,8 +97,8 @@ static uint32_t section_heads(const opdock_job *job, const opdock_attention_plan
     const int64_t heads = plan->batches * plan->key_heads;
     const int64_t fitting =
         job->flags[FLAG_SECTION_BYTES] / (2 * plan->keys * (plan->depth + plan->value_depth));
-    const int64_t sections = fitting ? (heads - 1) / fitting + 1 : heads;
-    return (uint32_t)(((heads - 1) / sections + 1) * plan->group);
+    const int64_t sections = fitting ? divide_up(heads, fitting) : heads;
+    return (uint32_t)(divide_up(heads, sections) * plan->group);
 }
 
 opdock_status start_hopper(const opdock_job *job, const struct attention_work *work,
@@ -121,8 +121,7 @@ opdock_status start_hopper(const opdock_job *job, const struct attention_work *w
         if (error != cudaSuccess)
             return cuda_status(job->host, error, "clearing a count");
     }
-    return start_kernel(
-        job, kernel->function, &all,
-        (struct grid){work->cut.groups < multiprocessors ? work->cut.groups : multiprocessors,
-                      kernel->threads, kernel->shared_bytes});
+    return start_kernel(job, kernel->function, &all,
+                        (struct grid){least_of(work->cut.groups, multiprocessors), kernel->threads,
+                                      kernel->shared_bytes});
 }

@@ -15,17 +15,13 @@ static const struct way way_mma = {mma_kernel_for, tensor_cores_refusal, 50, 30}
 static const struct way way_decode = {decode_kernel_for, tensor_cores_refusal, 20, 60};
 static const struct way way_general = {general_kernel_for, NULL, 0, 0};
 
-static int64_t least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
 /* Of a call that the way takes, and whose output is not empty. */
 static struct attention_kernel cut_work(const opdock_job *job, struct attention_work *work) {
     const struct way *way = job->data;
     const opdock_cuda *device = opdock_cuda_of(job);
     const struct attention_kernel kernel = way->kernel_for(work, job);
-    const int64_t resident =
-        least(kernel.resident, device->shared_bytes / (kernel.shared_bytes + BLOCK_RESERVED_BYTES));
+    const int64_t resident = least_of(
+        kernel.resident, device->shared_bytes / (kernel.shared_bytes + BLOCK_RESERVED_BYTES));
     opdock_attention_plan plan = work->plan;
     if (way == &way_hopper) { /* whose blocks hold rows of one query head */
         plan.key_heads *= plan.group;
@@ -63,7 +59,7 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
 static opdock_status run(const opdock_job *job) {
     struct attention_work work = work_of(job);
     const struct attention_kernel kernel = cut_work(job, &work);
-    const struct grid grid = {least(work.cut.groups, INT32_MAX), kernel.threads,
+    const struct grid grid = {least_of(work.cut.groups, INT32_MAX), kernel.threads,
                               kernel.shared_bytes};
     const opdock_status status = job->data == &way_hopper
                                      ? start_hopper(job, &work, &kernel)
@@ -72,7 +68,7 @@ static opdock_status run(const opdock_job *job) {
         return status;
     return start_kernel(
         job, join_kernel(work.plan.type), &work,
-        (struct grid){(work.plan.out.arg->count - 1) / JOIN_THREADS + 1, JOIN_THREADS, 0});
+        (struct grid){divide_up(work.plan.out.arg->count, JOIN_THREADS), JOIN_THREADS, 0});
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {

@@ -29,22 +29,6 @@ extern const struct way way_radix, way_sort;   /* radix_launch.c */
 /* The letters of the ways in the nearest case that was measured, fastest first. */
 const char *fastest_ways(opdock_selection_op op, const struct rows *rows);
 
-static inline int64_t divide_up(int64_t value, int64_t divisor) {
-    return divisor > 1 ? (value + divisor - 1) / divisor : value;
-}
-
-static inline int64_t round_up(int64_t value, int64_t multiple) {
-    return divide_up(value, multiple) * multiple;
-}
-
-static inline int64_t least_of(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t most_of(int64_t a, int64_t b) {
-    return a < b ? b : a;
-}
-
 /* More to a lane is less work in all, and less is sooner done where the device is not full. */
 static inline int lane_share_for(const opdock_job *job, int64_t rows, int64_t length) {
     const int64_t least = opdock_cuda_of(job)->multiprocessors * job->flags[FLAG_LANE_ELEMENTS];

@@ -28,14 +28,7 @@ START_TEST(the_host_computes_what_the_device_lacks) {
     opdock_case *made = make_case(calls[_i]);
     opdock_value args[OPDOCK_MAX_PARAMS];
     opdock_tensor tensors[OPDOCK_MAX_PARAMS];
-    for (uint32_t i = 0; i < made->count; i++) {
-        args[i] = made->args[i];
-        if (args[i].tag != OPDOCK_TAG_TENSOR)
-            continue;
-        tensors[i] = made->tensors[i];
-        tensors[i].data = download(made, i);
-        args[i].as.tensor = &tensors[i];
-    }
+    download_args(made, args, tensors);
     assert_ok(opdock_call(device, made->op, made->args, made->count, NULL));
     opdock_device *host = NULL;
     assert_ok(opdock_device_open(context, "cpu", &host));

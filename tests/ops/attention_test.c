@@ -104,14 +104,7 @@ START_TEST(what_lies_past_kv_len_is_never_used) {
 static opdock_status verdict_on(const opdock_case *made) {
     opdock_tensor tensors[OUT + 1];
     opdock_value args[OUT + 1];
-    for (uint32_t i = 0; i <= OUT; i++) {
-        args[i] = made->args[i];
-        if (args[i].tag != OPDOCK_TAG_TENSOR)
-            continue;
-        tensors[i] = made->tensors[i];
-        tensors[i].data = download(made, i);
-        args[i].as.tensor = &tensors[i];
-    }
+    download_args(made, args, tensors);
     return opdock_verify(made->op, args, args, OUT + 1);
 }
 

@@ -70,6 +70,8 @@ opdock_case *make_case(const char *spelled);
 void set_all(const opdock_case *made, uint32_t arg, uint64_t bits);
 /* The argument's whole buffer. */
 void *download(const opdock_case *made, uint32_t arg);
+/* The arguments, with each tensor downloaded and described in `tensors`. */
+void download_args(const opdock_case *made, opdock_value *args, opdock_tensor *tensors);
 void upload(const opdock_case *made, uint32_t arg, void *bytes);
 opdock_status call_case(const opdock_case *made, const opdock_scope *scope);
 /* The scope of the `index`th implementation on the device, the reference included, that takes the

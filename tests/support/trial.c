@@ -17,6 +17,17 @@ void *download(const opdock_case *made, uint32_t arg) {
     return bytes;
 }
 
+void download_args(const opdock_case *made, opdock_value *args, opdock_tensor *tensors) {
+    for (uint32_t i = 0; i < made->count; i++) {
+        args[i] = made->args[i];
+        if (args[i].tag != OPDOCK_TAG_TENSOR)
+            continue;
+        tensors[i] = made->tensors[i];
+        tensors[i].data = download(made, i);
+        args[i].as.tensor = &tensors[i];
+    }
+}
+
 void set_all(const opdock_case *made, uint32_t arg, uint64_t bits) {
     size_t size = made->tensors[arg].dtype.bits / 8;
     char *bytes = keep(malloc(made->bytes[arg]));

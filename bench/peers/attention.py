@@ -8,7 +8,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from .cases import Call
+from .cases import Call, empty
 
 
 def as_torch_chooses(
@@ -51,8 +51,10 @@ def is_transposed(call: Call) -> bool:
 
 
 def with_plain_v(call: Call) -> Call | None:
+    if not is_transposed(call):
+        return None
     q, k, v, *rest = call.args
-    return replace(call, args=(q, k, v.contiguous(), *rest)) if is_transposed(call) else None
+    return replace(call, args=(q, k, empty(v.shape, v.dtype, str(v.device)).copy_(v), *rest))
 
 
 def is_worth_trying_as_given(call: Call) -> bool:

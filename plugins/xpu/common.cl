@@ -48,6 +48,14 @@ DEVICE uint take_digit(uint *index, opdock_divisor by) {
     return whole - *index * by.length;
 }
 
+/* An f16, bf16 or f32. */
+DEVICE float float_at(global const char *at, uint type) {
+    if (type == F32)
+        return *(global const float *)at;
+    return type == F16 ? vload_half(0, (global const half *)at)
+                       : as_float((uint) * (global const ushort *)at << 16);
+}
+
 /* The bits of an element of `size` bytes, in memory of either space. */
 #define LOAD_ELEMENT(space, at, size)                                                              \
     ((size) == 1   ? *(space const uchar *)(at)                                                    \

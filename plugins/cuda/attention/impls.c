@@ -8,12 +8,27 @@ struct way {
     kernel_choice *kernel_for;
     const char *(*refusal)(const struct attention_work *work); /* NULL if it takes every call */
     int32_t priority, decoding_priority;
+    opdock_status (*start)(const opdock_job *job, const struct attention_work *work,
+                           const struct attention_kernel *kernel);
+    /* Optional: the scratch that it needs where there are no partial results. */
+    size_t (*other_scratch)(const opdock_job *job, const struct attention_work *work);
+    bool ungrouped; /* a block holds rows of one query head */
 };
 
-static const struct way way_hopper = {hopper_kernel_for, hopper_refusal, 60, 40};
-static const struct way way_mma = {mma_kernel_for, tensor_cores_refusal, 50, 30};
-static const struct way way_decode = {decode_kernel_for, tensor_cores_refusal, 20, 60};
-static const struct way way_general = {general_kernel_for, NULL, 0, 0};
+static opdock_status start_plainly(const opdock_job *job, const struct attention_work *work,
+                                   const struct attention_kernel *kernel) {
+    return start_kernel(job, kernel->function, work,
+                        (struct grid){least_of(work->cut.groups, INT32_MAX), kernel->threads,
+                                      kernel->shared_bytes});
+}
+
+static const struct way way_hopper = {hopper_kernel_for, hopper_refusal,       60,  40,
+                                      start_hopper,      hopper_scratch_bytes, true};
+static const struct way way_mma = {mma_kernel_for, tensor_cores_refusal, 50, 30,
+                                   .start = start_plainly};
+static const struct way way_decode = {decode_kernel_for, tensor_cores_refusal, 20, 60,
+                                      .start = start_plainly};
+static const struct way way_general = {general_kernel_for, .start = start_plainly};
 
 /* Of a call that the way takes, and whose output is not empty. */
 static struct attention_kernel cut_work(const opdock_job *job, struct attention_work *work) {
@@ -23,7 +38,7 @@ static struct attention_kernel cut_work(const opdock_job *job, struct attention_
     const int64_t resident = least_of(
         kernel.resident, device->shared_bytes / (kernel.shared_bytes + BLOCK_RESERVED_BYTES));
     opdock_attention_plan plan = work->plan;
-    if (way == &way_hopper) { /* whose blocks hold rows of one query head */
+    if (way->ungrouped) {
         plan.key_heads *= plan.group;
         plan.group = 1;
     }
@@ -51,19 +66,16 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
         return "its tiles do not fit in shared memory";
     *scratch_bytes = (size_t)work.cut.partial_numbers *
                      (work.plan.type == OPDOCK_F64 ? sizeof(double) : sizeof(float));
-    if (way == &way_hopper && !*scratch_bytes)
-        *scratch_bytes = hopper_scratch_bytes(job, &work);
+    if (way->other_scratch && !*scratch_bytes)
+        *scratch_bytes = way->other_scratch(job, &work);
     return NULL;
 }
 
 static opdock_status run(const opdock_job *job) {
+    const struct way *way = job->data;
     struct attention_work work = work_of(job);
     const struct attention_kernel kernel = cut_work(job, &work);
-    const struct grid grid = {least_of(work.cut.groups, INT32_MAX), kernel.threads,
-                              kernel.shared_bytes};
-    const opdock_status status = job->data == &way_hopper
-                                     ? start_hopper(job, &work, &kernel)
-                                     : start_kernel(job, kernel.function, &work, grid);
+    const opdock_status status = way->start(job, &work, &kernel);
     if (status != OPDOCK_OK || !work.partials)
         return status;
     return start_kernel(

@@ -16,10 +16,7 @@ DEVICE REAL number_at(global const char *at, uint type) {
                                                 : clamp(number, -(double)FLT_MAX, (double)FLT_MAX);
     }
 #endif
-    if (type == F32)
-        return *(global const float *)at;
-    return type == F16 ? vload_half(0, (global const half *)at)
-                       : as_float((uint) * (global const ushort *)at << 16);
+    return float_at(at, type);
 }
 
 DEVICE void put_number(global char *at, REAL number) {

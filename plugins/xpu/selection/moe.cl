@@ -73,10 +73,7 @@ DEVICE float number_at(global char *const *token, const struct moe_work *all, in
     if (type == F64)
         return (float)*(global const double *)at;
 #endif
-    if (type == F32)
-        return *(global const float *)at;
-    return type == F16 ? vload_half(0, (global const half *)at)
-                       : as_float((uint) * (global const ushort *)at << 16);
+    return float_at(at, type);
 }
 
 /* `softmax` has the greatest logit, and the sum of the exponentials below it. */

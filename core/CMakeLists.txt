@@ -1,8 +1,8 @@
 add_library(opdock SHARED
-  src/api.c src/arena.c src/call.c src/case.c src/config.c src/context.c src/device.c
+  src/api.c src/arena.c src/call.c src/case.c src/comm.c src/config.c src/context.c src/device.c
   src/discovery.c src/document.c src/error.c src/explain.c src/fallback.c src/flags.c
-  src/library.c src/list.c
-  src/manifest.c src/memory.c src/node.c src/op.c src/overlap.c src/plugin.c src/route.c
+  src/library.c src/links.c src/list.c src/manifest.c src/meeting.c
+  src/memory.c src/node.c src/op.c src/overlap.c src/plugin.c src/route.c
   src/rules.c src/scope.c src/tables.c src/trial.c src/validate.c src/words.c)
 add_library(opdock::opdock ALIAS opdock)
 set_target_properties(opdock PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -4,41 +4,21 @@
  * implementations afresh, since the best of several noisy times flatters. In a race the contenders
  * take turns, one sample each, so that a busy moment of the machine falls on all alike. */
 #include "bench.h"
+#include "field.h"
 
 #include <stdlib.h>
 #include <time.h>
 
 enum {
     SAMPLES = 7,
-    MAX_SETS = 256,   /* of inputs to rotate through */
     MAX_QUEUED = 512, /* calls in a sample, where they wait in a queue or a graph */
     MAX_DIRECT = 1 << 20,
     HOST_CALLS = 100, /* few enough that the queue never fills and blocks the host */
-    SET_ALIGNMENT = 4096,
-    /* Made up once and repeated; primes, so that rows differ. Selection feels repeats in a row. */
-    FILL_ELEMENTS = 262147,
-    LONG_FILL_ELEMENTS = 16777259,
-    QUICK = 16 /* times shorter samples */
 };
 static const double sample_seconds = 0.01;
 
-/* Buffers hold `sets` copies one after another. */
-struct field {
-    opdock_device *device;
-    const opdock_device_info *info;
-    opdock_case *parsed;
-    uint64_t read, written;
-    size_t sets;
-    bool quick;
-    size_t workspace_bytes; /* in a graph, the device's own scratch would add nodes to the time */
-    void *workspace;
-    void *buffers[OPDOCK_MAX_PARAMS];
-    uint64_t offsets[OPDOCK_MAX_PARAMS];
-    void *bare[MAX_SETS];
-};
-
 struct contender {
-    struct field *field;
+    struct field *field; /* rank 0's, which the others' follow */
     const char *name;
     opdock_scope *scope; /* NULL for a bare loop */
     const opdock_scope *flags;
@@ -47,10 +27,6 @@ struct contender {
     size_t calls;
     double samples[SAMPLES], host_samples[SAMPLES];
 };
-
-static size_t set_bytes(size_t bytes) {
-    return (bytes + SET_ALIGNMENT - 1) / SET_ALIGNMENT * SET_ALIGNMENT;
-}
 
 static opdock_status work(void *user, void *stream) {
     const struct contender *contender = user;
@@ -65,8 +41,8 @@ static opdock_status work(void *user, void *stream) {
     uint64_t written = contender->empty ? 0 : field->written;
     opdock_status status = OPDOCK_OK;
     for (size_t call = 0, set = 0; call < contender->calls && status == OPDOCK_OK; call++) {
-        for (uint32_t i = 0; field->sets > 1 && i < parsed->count; i++)
-            parsed->tensors[i].byte_offset = field->offsets[i] + set * set_bytes(parsed->bytes[i]);
+        if (field->sets > 1)
+            field_turn(field, set);
         status = contender->scope
                      ? opdock_call(field->device, parsed->op, parsed->args, parsed->count, &options)
                      : opdock_ceiling(field->device, contender->ceiling, field->bare[set], read,
@@ -76,63 +52,28 @@ static opdock_status work(void *user, void *stream) {
     return status;
 }
 
-static opdock_status new_filled(const struct field *field, uint32_t param, uint64_t seed,
-                                size_t bytes, size_t distinct, void **buffer) {
-    const opdock_case *parsed = field->parsed;
-    opdock_type type = opdock_type_of(parsed->tensors[param].dtype);
-    size_t block_bytes = distinct * parsed->tensors[param].dtype.bits / 8;
-    void *block = must(malloc(block_bytes));
-    opdock_status status = opdock_allocate(field->device, bytes, buffer);
-    if (status == OPDOCK_OK)
-        status =
-            opdock_fill(parsed->op, param, OPDOCK_FOR_BENCH, seed, type, block, (int64_t)distinct);
-    for (size_t at = 0; at < bytes && status == OPDOCK_OK; at += block_bytes)
-        status = opdock_transfer(field->device, OPDOCK_TO_DEVICE, *buffer, at, block,
-                                 bytes - at < block_bytes ? bytes - at : block_bytes, NULL);
-    free(block);
-    return status;
+struct lap {
+    const struct contender *contender;
+    double seconds[MOST_RANKS];
+};
+
+static opdock_status measure_rank(void *user, int32_t rank) {
+    struct lap *lap = user;
+    struct contender own = *lap->contender;
+    own.field += rank;
+    return opdock_measure(own.field->device, work, &own, &lap->seconds[rank]);
 }
 
-static opdock_status field_create(struct field *field, uint64_t seed) {
-    opdock_case *parsed = field->parsed;
-    opdock_status status =
-        opdock_traffic(parsed->op, parsed->args, parsed->count, &field->read, &field->written);
-    uint64_t bytes = field->read + field->written;
-    field->sets = field->info->cache_bytes ? 2 + 2 * field->info->cache_bytes / (bytes + 1) : 1;
-    const size_t most_sets = field->quick ? MAX_SETS / QUICK : MAX_SETS;
-    field->sets = field->sets < most_sets ? field->sets : most_sets;
-    uint32_t first = parsed->count;
-    for (uint32_t i = 0; i < parsed->count && status == OPDOCK_OK; i++) {
-        if (parsed->args[i].tag != OPDOCK_TAG_TENSOR || parsed->owner[i] != i)
-            continue;
-        first = first < i ? first : i;
-        const opdock_tensor *tensor = &parsed->tensors[i];
-        const bool long_rows = tensor->ndim && tensor->shape[tensor->ndim - 1] > FILL_ELEMENTS;
-        status = new_filled(field, i, seed, field->sets * set_bytes(parsed->bytes[i]),
-                            long_rows && i == first && !field->quick ? LONG_FILL_ELEMENTS
-                                                                     : FILL_ELEMENTS,
-                            &field->buffers[i]);
-    }
-    for (uint32_t i = 0; i < parsed->count; i++) {
-        field->offsets[i] = parsed->tensors[i].byte_offset;
-        parsed->tensors[i].data = field->buffers[parsed->owner[i]];
-        parsed->tensors[i].device = field->info->place;
-    }
-    const size_t bare = field->info->ceilings[0] && !field->quick ? field->sets : 0;
-    for (size_t set = 0; set < bare && status == OPDOCK_OK; set++)
-        status = new_filled(field, first, seed, bytes, FILL_ELEMENTS, &field->bare[set]);
-    if (field->workspace_bytes && status == OPDOCK_OK)
-        status = opdock_allocate(field->device, field->workspace_bytes, &field->workspace);
+/* The slowest rank's time. Their warm runs bring them into step. */
+static opdock_status measure(struct contender *contender, double *seconds) {
+    struct team *team = contender->field->team;
+    struct lap lap = {.contender = contender};
+    const opdock_status status =
+        contender->scope ? team_run(team, measure_rank, &lap) : measure_rank(&lap, 0);
+    *seconds = 0;
+    for (int32_t rank = 0; rank < team->ranks; rank++)
+        *seconds = lap.seconds[rank] > *seconds ? lap.seconds[rank] : *seconds;
     return status;
-}
-
-static void field_destroy(struct field *field) {
-    for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++)
-        opdock_release(field->device, field->buffers[i]);
-    for (size_t set = 0; set < MAX_SETS; set++)
-        opdock_release(field->device, field->bare[set]);
-    opdock_release(field->device, field->workspace);
-    opdock_case_free(field->parsed);
 }
 
 static opdock_status choose_calls(struct contender *contender) {
@@ -140,7 +81,7 @@ static opdock_status choose_calls(struct contender *contender) {
     double most = field->info->traits & OPDOCK_HOST_MEMORY ? MAX_DIRECT : MAX_QUEUED;
     double seconds = 0;
     contender->calls = field->sets;
-    opdock_status status = opdock_measure(field->device, work, contender, &seconds);
+    opdock_status status = measure(contender, &seconds);
     double rounds = sample_seconds / (seconds + 1e-9);
     rounds = rounds < most / (double)field->sets ? rounds : most / (double)field->sets;
     rounds /= field->quick ? QUICK : 1;
@@ -168,10 +109,10 @@ static opdock_status take_sample(struct contender *contender, int round) {
     if (!contender->empty) {
         status = round ? OPDOCK_OK : choose_calls(contender);
         if (status == OPDOCK_OK)
-            status = opdock_measure(field->device, work, contender, &contender->samples[round]);
+            status = measure(contender, &contender->samples[round]);
         contender->samples[round] /= (double)contender->calls;
     }
-    bool queued = !(field->info->traits & OPDOCK_HOST_MEMORY);
+    bool queued = !(field->info->traits & OPDOCK_HOST_MEMORY) && field->team->ranks == 1;
     if (status == OPDOCK_OK && queued && !field->quick && (contender->scope || contender->empty))
         status = sample_host(*contender, &contender->host_samples[round]);
     return status;
@@ -202,7 +143,7 @@ static opdock_status enlist_ceiling(struct field *field, const opdock_scope *fla
     size_t loops = 0;
     while (field->info->ceilings[loops])
         loops++;
-    if (!loops || field->quick)
+    if (!loops || !field->timed_bare)
         return OPDOCK_OK;
     struct contender *heat = must(calloc(loops, sizeof *heat));
     for (uint32_t i = 0; i < loops; i++)
@@ -269,13 +210,18 @@ static enum exit_status time_case(const struct session *session, struct field *f
     if (status == EXIT_DONE)
         status = report(enlist_impls(session, field, &impls, all, &count));
     const size_t entrants = count;
-    if (status == EXIT_DONE && entrants)
-        status = report(field_create(field, session->seed));
+    for (int32_t rank = 0; rank < field->team->ranks && status == EXIT_DONE && entrants; rank++) {
+        field[rank].workspace_bytes = field->workspace_bytes;
+        status = report(field_create(&field[rank], session->seed + (uint64_t)rank));
+    }
     if (status == EXIT_DONE && entrants)
         status = report(enlist_ceiling(field, session->scope, spelled, all, &count));
-    if (status == EXIT_DONE)
-        status = report(race(all, count, spelled));
-    struct result result = {.spelled = spelled, .bytes = field->read + field->written};
+    if (status == EXIT_DONE && race(all, count, spelled) != OPDOCK_OK)
+        status = complain(EXIT_FAILED, "%s",
+                          *field->team->problem ? field->team->problem : opdock_last_error());
+    struct result result = {.spelled = spelled,
+                            .ranks = field->team->members->comm ? field->team->ranks : 0,
+                            .bytes = field->read + field->written};
     if (status == EXIT_DONE)
         add_results(output, result, routed < 0 ? NULL : impls.items[routed], all, entrants, count);
     *added += entrants;
@@ -283,6 +229,52 @@ static enum exit_status time_case(const struct session *session, struct field *f
         opdock_scope_destroy(all[i].scope);
     free(all);
     words_free(&impls);
+    return status;
+}
+
+/* A field for each rank of a team that fits the case. */
+static enum exit_status lay_fields(const struct session *session, struct team *team,
+                                   const char *spelled, struct field *fields) {
+    enum exit_status status = EXIT_DONE;
+    for (int32_t rank = 0; rank < team->ranks && status == EXIT_DONE; rank++) {
+        struct field *field = &fields[rank];
+        field->team = team;
+        field->device = team->members[rank].device;
+        field->info = opdock_device_describe(field->device);
+        field->quick = session->quick;
+        field->timed_bare = rank == 0 && field->info->ceilings[0] && !session->quick;
+        status = report(opdock_case_parse(session->context, spelled, &field->parsed));
+        if (status == EXIT_DONE)
+            team_enter(team, rank, field->parsed->op, field->parsed->args);
+    }
+    return status;
+}
+
+/* Passes over a collective that the device has nothing for, as no ranks could meet there. */
+static enum exit_status bench_case(const struct session *session, opdock_device *device,
+                                   struct team *team, const char *spelled,
+                                   struct bench_report *output, size_t *added) {
+    opdock_case *parsed = NULL;
+    struct words impls = {0};
+    int routed = -1;
+    enum exit_status status = report_usage(opdock_case_parse(session->context, spelled, &parsed));
+    if (status == EXIT_DONE && !output->begun)
+        bench_report_begin(output, opdock_device_describe(device));
+    if (status == EXIT_DONE)
+        status = session_candidates(session, device, parsed, &impls, &routed);
+    if (status == EXIT_DONE && impls.count)
+        status = team_form(team, session, device, parsed);
+    if (status == EXIT_DONE && impls.count) {
+        struct field *fields = must(calloc((size_t)team->ranks, sizeof *fields));
+        status = lay_fields(session, team, spelled, fields);
+        if (status == EXIT_DONE)
+            status = time_case(session, fields, spelled, output, added);
+        for (int32_t rank = 0; rank < team->ranks && fields[rank].device; rank++)
+            field_destroy(&fields[rank]);
+        free(fields);
+    }
+    words_free(&impls);
+    opdock_case_free(parsed);
     return status;
 }
 
@@ -295,7 +287,6 @@ enum exit_status bench_main(struct session *session) {
         return status;
     struct bench_report output = {.json = session->json};
     size_t added = 0;
-    bool begun = false;
     status = session_cases(session, device, OPDOCK_FOR_BENCH, &cases);
     if (session->list_only) {
         if (status == EXIT_DONE)
@@ -303,23 +294,15 @@ enum exit_status bench_main(struct session *session) {
         words_free(&cases);
         return status;
     }
-    for (size_t i = 0; i < cases.count && status == EXIT_DONE; i++) {
-        struct field field = {
-            .device = device, .info = opdock_device_describe(device), .quick = session->quick};
-        status = report_usage(opdock_case_parse(session->context, cases.items[i], &field.parsed));
-        if (status != EXIT_DONE)
-            break;
-        if (!begun)
-            bench_report_begin(&output, field.info);
-        begun = true;
-        status = time_case(session, &field, cases.items[i], &output, &added);
-        field_destroy(&field);
-    }
-    if (begun)
+    struct team team = {0};
+    for (size_t i = 0; i < cases.count && status == EXIT_DONE; i++)
+        status = bench_case(session, device, &team, cases.items[i], &output, &added);
+    team_disband(&team);
+    if (output.begun)
         bench_report_end(&output);
     if (status == EXIT_DONE && !added)
         status = complain(EXIT_FAILED, "nothing ran: %s",
-                          begun ? "no implementation takes it; see opdock explain"
+                          output.begun ? "no implementation takes it; see opdock explain"
                                 : "the op lists no cases to time; give one");
     words_free(&cases);
     return status;

@@ -8,6 +8,7 @@
 struct result {
     const char *spelled, *impl;
     bool routed;
+    int32_t ranks; /* 0 unless it is a collective */
     uint64_t bytes;
     double seconds;
     const char *ceiling; /* the fastest bare loop, or NULL if the device has none */
@@ -16,7 +17,7 @@ struct result {
 };
 
 struct bench_report {
-    bool json;
+    bool json, begun;
     opdock_text text;
     const char *last_case;
 };

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 void bench_report_begin(struct bench_report *report, const opdock_device_info *device) {
+    report->begun = true;
     if (!report->json) {
         printf("%s (%s); * marks the route\n", device->name, device->model);
         return;
@@ -17,7 +18,7 @@ static void print_result(struct bench_report *report, const struct result *resul
     const double gigabytes = (double)result->bytes * 1e-9;
     progress(NULL);
     if (report->last_case != result->spelled) {
-        printf("\n%s\n", result->spelled);
+        printf(result->ranks ? "\n%s, ranks: %d\n" : "\n%s\n", result->spelled, result->ranks);
         if (result->ceiling)
             printf("    %-16s %11.3f us %8.1f GB/s   %s\n", "ceiling",
                    result->ceiling_seconds * 1e6, gigabytes / result->ceiling_seconds,
@@ -45,6 +46,8 @@ void bench_report_add(struct bench_report *report, const struct result *result) 
     opdock_json_string(json, "impl", result->impl);
     opdock_json_number(json, "seconds", result->seconds);
     opdock_json_bool(json, "routed", result->routed);
+    if (result->ranks)
+        opdock_json_int(json, "ranks", result->ranks);
     opdock_json_int(json, "bytes", (int64_t)result->bytes);
     if (result->ceiling) {
         opdock_json_string(json, "ceiling", result->ceiling);

@@ -15,6 +15,7 @@ struct counts {
 struct check {
     const struct session *session;
     opdock_device *device;
+    struct team team;
     struct counts total;
     opdock_text results, failures; /* JSON */
 
@@ -51,8 +52,10 @@ static void show_failure(struct check *check, const char *spelled, const char *i
     const char *device = opdock_device_describe(check->device)->name;
     opdock_text text = {0};
     opdock_text_add(&text, "opdock check --seed %" PRIu64, session->seed);
+    if (check->team.members->comm)
+        opdock_text_add(&text, " --ranks %d", check->team.ranks);
     add_shell_word(&text, " --config", session->config);
-    add_shell_word(&text, " --device", device);
+    add_shell_word(&text, " --device", session->device_name ? session->device_name : device);
     add_shell_word(&text, " --impl", impl);
     add_shell_word(&text, " --flag", session->flags);
     add_shell_word(&text, "", spelled);
@@ -100,7 +103,7 @@ static void end_op(struct check *check) {
         write_counts(&check->results, counts);
         opdock_json_close(&check->results, '}');
         if (!check->session->json) {
-            printf("%-8s %-10s %-16s ", device, op, check->impls.items[i]);
+            printf("%-8s %-18s %-16s ", device, op, check->impls.items[i]);
             print_counts(counts);
         }
         opdock_scope_destroy(check->scopes[i]);
@@ -120,28 +123,42 @@ static uint64_t seed_of(const char *spelled, uint64_t seed) {
     return seed;
 }
 
+static void try_impl(struct check *check, const char *spelled, struct specimen *all, size_t impl) {
+    opdock_options options = {.size = sizeof options, .scope = check->scopes[impl]};
+    opdock_plan plan = {.size = sizeof plan};
+    struct counts *counts = &check->counts[impl];
+    if (opdock_query(check->device, check->op, all->running.args, all->parsed->count, &options,
+                     &plan) == OPDOCK_ERROR_UNSUPPORTED) {
+        counts->declined++;
+        return;
+    }
+    const char *problem = specimens_try(all, &check->team, options.scope);
+    if (!problem)
+        counts->passed++;
+    else if (counts->failed++ < FAILURES_SHOWN)
+        show_failure(check, spelled, check->impls.items[impl], problem);
+}
+
 static enum exit_status try_impls(struct check *check, const char *spelled,
                                   const opdock_case *parsed) {
-    struct specimen specimen;
-    const char *problem =
-        specimen_create(&specimen, parsed, check->device, seed_of(spelled, check->session->seed));
-    enum exit_status status =
-        problem ? complain(EXIT_FAILED, "%s: %s", spelled, problem) : EXIT_DONE;
+    struct team *team = &check->team;
+    enum exit_status status = team_form(team, check->session, check->device, parsed);
+    if (status != EXIT_DONE)
+        return status;
+    const int32_t ranks = team->ranks;
+    struct specimen *all = must(calloc((size_t)ranks, sizeof *all));
+    const char *problem = specimens_create(all, team, parsed, seed_of(spelled, check->session->seed));
+    if (problem)
+        status = complain(EXIT_FAILED, "%s: %s", spelled, problem);
     for (size_t i = 0; i < check->impls.count && status == EXIT_DONE; i++) {
-        opdock_options options = {.size = sizeof options, .scope = check->scopes[i]};
-        opdock_plan plan = {.size = sizeof plan};
-        if (opdock_query(check->device, parsed->op, specimen.running.args, parsed->count, &options,
-                         &plan) == OPDOCK_ERROR_UNSUPPORTED) {
-            check->counts[i].declined++;
-            continue;
-        }
-        problem = specimen_try(&specimen, &options);
-        if (!problem)
-            check->counts[i].passed++;
-        else if (check->counts[i].failed++ < FAILURES_SHOWN)
-            show_failure(check, spelled, check->impls.items[i], problem);
+        try_impl(check, spelled, all, i);
+        status = team_form(team, check->session, check->device, parsed); /* anew, if it failed */
+        for (int32_t rank = 0; rank < ranks; rank++)
+            team_enter(team, rank, parsed->op, all[rank].running.args);
     }
-    specimen_destroy(&specimen);
+    for (int32_t rank = 0; rank < ranks && all[rank].device; rank++)
+        specimen_destroy(&all[rank]);
+    free(all);
     return status;
 }
 
@@ -172,6 +189,7 @@ static enum exit_status check_device(struct check *check, const char *name) {
         status = check_case(check, cases.items[i]);
     }
     end_op(check);
+    team_disband(&check->team);
     words_free(&cases);
     return status;
 }
@@ -196,6 +214,7 @@ enum exit_status check_main(struct session *session) {
         words_add(&devices, session->device_name);
     else
         status = session_names(session, "devices", &devices);
+    session->device_has_index |= !session->device_name;
     for (size_t i = 0; i < devices.count && status == EXIT_DONE; i++)
         status = check_device(&check, devices.items[i]);
     char *results = must(opdock_text_take(&check.results));

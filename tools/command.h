@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 enum exit_status { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
+enum { MOST_RANKS = 64 };
 
 /* A list that owns its strings. */
 struct words {
@@ -20,7 +21,10 @@ struct session {
     const char *config, *device_name, *impl, *classes, *svg;
     char *flags;
     bool json, list_only, quick;
+    bool device_has_index, ranks_given;
     uint64_t seed;
+    int32_t ranks;
+    double timeout; /* 0 is the library's */
     struct words operands, outputs;
 
     opdock_context *context;

@@ -1,6 +1,6 @@
 /* opdock explain */
-#include "command.h"
 #include "json.h"
+#include "team.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,6 +68,11 @@ enum exit_status explain_main(struct session *session) {
     enum exit_status status = report_usage(opdock_case_parse(session->context, spelled, &parsed));
     if (status == EXIT_DONE)
         status = report(opdock_device_open(session->context, session->device_name, &device));
+    struct team team = {0};
+    if (status == EXIT_DONE && session->ranks_given)
+        status = team_form(&team, session, device, parsed);
+    if (status == EXIT_DONE && session->ranks_given)
+        team_enter(&team, 0, parsed->op, parsed->args);
     if (status == EXIT_DONE)
         status = report(
             opdock_explain(device, parsed->op, parsed->args, parsed->count, &options, &text));
@@ -82,6 +87,7 @@ enum exit_status explain_main(struct session *session) {
     }
     if (status == EXIT_DONE && session->svg)
         status = draw(session->svg, device, parsed, &options);
+    team_disband(&team);
     opdock_text_free(text);
     opdock_case_free(parsed);
     free(spelled);

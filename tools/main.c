@@ -31,6 +31,8 @@ static const char options_help[] =
     "  --impl NAME        only this PLUGIN/NAME or PLUGIN, or \"reference\"\n"
     "  --flag NAME=VALUE  override a plugin's flag; may be repeated\n"
     "  --seed N           the seed of the inputs that check and bench make up\n"
+    "  --ranks N          how many ranks check, bench and explain start for a collective (2)\n"
+    "  --timeout SECONDS  how long one of them waits for another (60)\n"
     "  --list             print the cases that bench would time, and stop\n"
     "  --classes DTYPE    bench a typical case of each class that calls are routed by\n"
     "  --quick            bench with shorter samples and no ceiling\n"
@@ -67,6 +69,7 @@ static enum exit_status take_value(struct session *session, struct command_line 
         session->config = value;
     } else if (strcmp(option, "--device") == 0) {
         session->device_name = value;
+        session->device_has_index = strchr(value, ':');
     } else if (strcmp(option, "--impl") == 0) {
         session->impl = value;
     } else if (strcmp(option, "--classes") == 0) {
@@ -79,6 +82,16 @@ static enum exit_status take_value(struct session *session, struct command_line 
         session->seed = strtoull(value, &end, 10);
         if (*end)
             return complain(EXIT_USAGE, "--seed must be an integer, not \"%s\"", value);
+    } else if (strcmp(option, "--ranks") == 0) {
+        const long ranks = strtol(value, &end, 10);
+        if (*end || ranks < 1 || ranks > MOST_RANKS)
+            return complain(EXIT_USAGE, "--ranks must be from 1 to %d, not \"%s\"", MOST_RANKS, value);
+        session->ranks = (int32_t)ranks;
+        session->ranks_given = true;
+    } else if (strcmp(option, "--timeout") == 0) {
+        session->timeout = strtod(value, &end);
+        if (*end || !(session->timeout > 0 && session->timeout <= 1e9))
+            return complain(EXIT_USAGE, "--timeout must be seconds above 0, not \"%s\"", value);
     } else {
         words_add(&session->outputs, value);
     }
@@ -88,7 +101,7 @@ static enum exit_status take_value(struct session *session, struct command_line 
 static enum exit_status take_option(struct session *session, struct command_line *line,
                                     char ***rest) {
     static const char *const with_value[] = {"--config",  "--device", "--impl", "--flag",  "--seed",
-                                             "--classes", "--svg",    "-o",     "--output"};
+                                             "--classes", "--svg",    "-o",     "--output", "--ranks", "--timeout"};
     const char *word = **rest;
     size_t length = strcspn(word, "=");
     for (size_t i = 0; i < sizeof with_value / sizeof *with_value; i++) {
@@ -157,6 +170,10 @@ static enum exit_status dispatch(struct session *session, const struct command_l
         return complain(EXIT_USAGE, "%s takes no -o", line->command->name);
     if (session->svg && line->command->run != explain_main)
         return complain(EXIT_USAGE, "%s takes no --svg", line->command->name);
+    if (session->ranks_given && (line->command->run == run_main || line->command->run == list_main))
+        return complain(EXIT_USAGE, "%s takes no --ranks", line->command->name);
+    if (session->ranks > 2) /* streams that shared a queue would wait for each other */
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     const char *for_bench = session->list_only ? "--list"
                             : session->quick   ? "--quick"
                                                : "--classes";
@@ -171,7 +188,7 @@ static enum exit_status dispatch(struct session *session, const struct command_l
 }
 
 int main(int argc, char **argv) {
-    struct session session = {0};
+    struct session session = {.ranks = 2};
     struct command_line line = {0};
     signal(SIGXFSZ, SIG_IGN); /* a write past the limit then fails, and is cleaned up */
     enum exit_status status = read_line(&session, &line, argv + (argc > 0));

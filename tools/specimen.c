@@ -44,7 +44,7 @@ static const char *create_buffers(struct specimen *specimen, uint32_t index, uin
     return status == OPDOCK_OK ? NULL : opdock_last_error();
 }
 
-const char *specimen_create(struct specimen *specimen, const opdock_case *parsed,
+static const char *specimen_create(struct specimen *specimen, const opdock_case *parsed,
                             opdock_device *device, uint64_t seed) {
     *specimen = (struct specimen){.parsed = parsed, .device = device};
     for (uint32_t i = 0; i < parsed->count; i++) {
@@ -65,7 +65,33 @@ const char *specimen_create(struct specimen *specimen, const opdock_case *parsed
         point(&specimen->running, specimen, i, specimen->on_device[owner]);
         point(&specimen->ended, specimen, i, output ? specimen->after[owner] : specimen->before[i]);
     }
-    opdock_status status = opdock_reference(parsed->op, specimen->reference.args, parsed->count);
+    return NULL;
+}
+
+/* One view's arguments, of each rank in turn. */
+struct lineup {
+    opdock_value args[MOST_RANKS * OPDOCK_MAX_PARAMS];
+    uint32_t count;
+};
+
+static void line_up(struct lineup *lineup, const struct view *view, const opdock_case *parsed) {
+    memcpy(lineup->args + lineup->count, view->args, parsed->count * sizeof *view->args);
+    lineup->count += parsed->count;
+}
+
+const char *specimens_create(struct specimen *all, const struct team *team,
+                             const opdock_case *parsed, uint64_t seed) {
+    struct lineup reference;
+    reference.count = 0;
+    for (int32_t rank = 0; rank < team->ranks; rank++) {
+        const char *problem =
+            specimen_create(&all[rank], parsed, team->members[rank].device, seed + (uint64_t)rank);
+        if (problem)
+            return problem;
+        team_enter(team, rank, parsed->op, all[rank].running.args);
+        line_up(&reference, &all[rank].reference, parsed);
+    }
+    const opdock_status status = opdock_reference(parsed->op, reference.args, reference.count);
     return status == OPDOCK_OK ? NULL : opdock_last_error();
 }
 
@@ -112,15 +138,44 @@ static const char *find_stray_write(struct specimen *specimen) {
     return NULL;
 }
 
-const char *specimen_try(struct specimen *specimen, const opdock_options *options) {
-    const opdock_op *op = specimen->parsed->op;
-    uint32_t count = specimen->parsed->count;
-    if (transfer_all(specimen, OPDOCK_TO_DEVICE) != OPDOCK_OK ||
-        opdock_call(specimen->device, op, specimen->running.args, count, options) != OPDOCK_OK ||
-        transfer_all(specimen, OPDOCK_TO_HOST) != OPDOCK_OK ||
-        opdock_verify(op, specimen->reference.args, specimen->ended.args, count) != OPDOCK_OK)
+struct attempt {
+    const struct specimen *all;
+    const struct team *team;
+    const opdock_scope *scope;
+};
+
+static opdock_status run_rank(void *user, int32_t rank) {
+    const struct attempt *attempt = user;
+    const struct specimen *specimen = &attempt->all[rank];
+    const opdock_options options = {.size = sizeof options,
+                                    .stream = attempt->team->members[rank].stream,
+                                    .scope = attempt->scope};
+    const opdock_status status = opdock_call(specimen->device, specimen->parsed->op,
+                                             specimen->running.args, specimen->parsed->count, &options);
+    return status == OPDOCK_OK ? opdock_synchronize(specimen->device, options.stream) : status;
+}
+
+const char *specimens_try(struct specimen *all, struct team *team, const opdock_scope *scope) {
+    struct lineup reference;
+    struct lineup ended;
+    reference.count = ended.count = 0;
+    for (int32_t rank = 0; rank < team->ranks; rank++)
+        if (transfer_all(&all[rank], OPDOCK_TO_DEVICE) != OPDOCK_OK)
+            return opdock_last_error();
+    if (team_run(team, run_rank, &(struct attempt){all, team, scope}) != OPDOCK_OK)
+        return team->problem;
+    for (int32_t rank = 0; rank < team->ranks; rank++) {
+        if (transfer_all(&all[rank], OPDOCK_TO_HOST) != OPDOCK_OK)
+            return opdock_last_error();
+        line_up(&reference, &all[rank].reference, all->parsed);
+        line_up(&ended, &all[rank].ended, all->parsed);
+    }
+    if (opdock_verify(all->parsed->op, reference.args, ended.args, ended.count) != OPDOCK_OK)
         return opdock_last_error();
-    return find_stray_write(specimen);
+    const char *problem = NULL;
+    for (int32_t rank = 0; rank < team->ranks && !problem; rank++)
+        problem = find_stray_write(&all[rank]);
+    return problem;
 }
 
 void specimen_destroy(struct specimen *specimen) {

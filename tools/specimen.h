@@ -2,7 +2,7 @@
 #ifndef OPDOCK_TOOLS_SPECIMEN_H
 #define OPDOCK_TOOLS_SPECIMEN_H
 
-#include "command.h"
+#include "team.h"
 
 /* The case's arguments over one set of buffers. */
 struct view {
@@ -22,11 +22,11 @@ struct specimen {
     char problem[512];
 };
 
-/* These return NULL, or what went wrong. */
-const char *specimen_create(struct specimen *specimen, const opdock_case *parsed,
-                            opdock_device *device, uint64_t seed);
-/* Runs it, and demands the right outputs and no other byte changed. */
-const char *specimen_try(struct specimen *specimen, const opdock_options *options);
+/* These take a specimen for each of the team's ranks, and return NULL or what went wrong. */
+const char *specimens_create(struct specimen *all, const struct team *team,
+                             const opdock_case *parsed, uint64_t seed);
+/* Runs them, and demands the right outputs and no other byte changed. */
+const char *specimens_try(struct specimen *all, struct team *team, const opdock_scope *scope);
 void specimen_destroy(struct specimen *specimen);
 
 #endif

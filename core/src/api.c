@@ -44,6 +44,10 @@ const opdock_api *opdock_get_api(uint32_t abi) {
         .traffic = opdock_traffic,
         .measure = opdock_measure,
         .ceiling = opdock_ceiling,
+        .comm_create = opdock_comm_create,
+        .comm_check = opdock_comm_check,
+        .comm_abort = opdock_comm_abort,
+        .comm_destroy = opdock_comm_destroy,
     };
     if (abi >> 16 == OPDOCK_ABI_MAJOR)
         return &api;

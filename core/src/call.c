@@ -75,6 +75,12 @@ const char *call_offer(struct call *call, const struct candidate *candidate, siz
     *scratch = 0;
     if (impl->def.revision < call->revision)
         return "it predates a parameter, value or dtype that the call uses";
+    if (call->comm) {
+        const struct link *link = comm_link(call->comm, impl);
+        if (link && !link->open)
+            return link->refusal;
+        call->job.link = link ? link->state : NULL;
+    }
     return impl->def.accepts ? impl->def.accepts(&call->job, scratch) : NULL;
 }
 
@@ -139,6 +145,24 @@ static opdock_status run_on_devices_scratch(struct call *call, const struct cand
     return status;
 }
 
+/* With no `chosen`, on the host. */
+static inline opdock_status run_chosen(struct call *call, const struct candidate *chosen,
+                                       opdock_device *device, const opdock_options *options,
+                                       size_t scratch) {
+    if (!chosen)
+        return fallback_run(call, device, options->stream);
+    if (call->empty)
+        return OPDOCK_OK;
+    intptr_t previous = 0;
+    TRY(device_enter(device, &previous));
+    opdock_status status = !scratch ? run(call, chosen)
+                           : options->workspace || options->allocator
+                               ? run_on_hosts_scratch(call, chosen, device, options, scratch)
+                               : run_on_devices_scratch(call, chosen, device, scratch);
+    device_leave(device, previous);
+    return status;
+}
+
 opdock_status opdock_call(opdock_device *device, const opdock_op *op, const opdock_value *args,
                           uint32_t count, const opdock_options *options) {
     struct call call;
@@ -147,19 +171,12 @@ opdock_status opdock_call(opdock_device *device, const opdock_op *op, const opdo
     options = options_read(options, &spare);
     TRY(call_prepare(&call, device, op, args, count, options, RUNNING));
     const struct candidate *chosen = call_choose(&call, &scratch);
-    if (!chosen)
-        return call_falls_back(&call, device) ? fallback_run(&call, device, options->stream)
-                                              : call_fail_unrouted(&call, device);
-    if (call.empty)
-        return OPDOCK_OK;
-    intptr_t previous = 0;
-    TRY(device_enter(device, &previous));
-    opdock_status status = !scratch ? run(&call, chosen)
-                           : options->workspace || options->allocator
-                               ? run_on_hosts_scratch(&call, chosen, device, options, scratch)
-                               : run_on_devices_scratch(&call, chosen, device, scratch);
-    device_leave(device, previous);
-    return status;
+    if (!chosen && !call_falls_back(&call, device))
+        return call_fail_unrouted(&call, device);
+    if (call.comm)
+        TRY(comm_begin(call.comm, op));
+    const opdock_status status = run_chosen(&call, chosen, device, options, scratch);
+    return call.comm ? comm_end(call.comm, status) : status;
 }
 
 opdock_status opdock_query(opdock_device *device, const opdock_op *op, const opdock_value *args,

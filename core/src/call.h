@@ -2,7 +2,7 @@
 #ifndef OPDOCK_CALL_H
 #define OPDOCK_CALL_H
 
-#include "engine.h"
+#include "comm.h"
 
 /* The bytes that a tensor spans, counted from its first element. */
 struct extent {
@@ -17,11 +17,13 @@ struct call {
     const opdock_op *op;
     uint32_t revision;
     opdock_type type; /* of the first tensor */
-    bool empty;       /* no output has an element */
+    bool empty;       /* there is nothing to run */
     uint32_t tensors; /* bit i: argument i is one */
     const opdock_scope *scope;
     const struct route *route;
     uint32_t class_index;
+    opdock_comm *comm;     /* NULL unless it has a real one */
+    opdock_group stand_in; /* for a collective that has none */
     opdock_arg args[OPDOCK_MAX_PARAMS];
     struct extent extents[OPDOCK_MAX_PARAMS];
     const void *spaces[OPDOCK_MAX_PARAMS]; /* of opaque buffers */

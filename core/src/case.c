@@ -4,7 +4,8 @@
  *   arg     [NAME=] (tensor | number | truth value | enum name | for an output, an input's name)
  *   tensor  DTYPE [ LENGTH,... ] [@AXIS,... | :STRIDE,...] [+OFFSET]
  *
- * An integer in a tensor may be written 2^N. Arguments with no name fill the inputs and options. */
+ * An integer in a tensor may be written 2^N. Arguments with no name fill the inputs and options,
+ * but for a communicator, which is named and written as its number of ranks. */
 #include "call.h"
 
 #include <ctype.h>
@@ -134,7 +135,7 @@ opdock_status opdock_value_parse(const opdock_op *op, uint32_t param, const char
         return MALFORMED("%s has no parameter %u", op->def.name, param);
     const opdock_param *def = &op->params[param];
     bool takes_bool = def->takes & OPDOCK_TAKES(OPDOCK_TAG_BOOL);
-    bool takes_int = def->takes & OPDOCK_TAKES(OPDOCK_TAG_INT);
+    bool takes_int = def->takes & (OPDOCK_TAKES(OPDOCK_TAG_INT) | OPDOCK_TAKES(OPDOCK_TAG_COMM));
     int choice = word_index(def->choices, text);
     opdock_value number = {0};
     bool is_number = parse_number(text, &number);
@@ -186,7 +187,7 @@ static opdock_status parse_word(struct stored_case *stored, char *word, uint32_t
         TRY(param_named(op, word, &index));
         word = equals + 1;
     } else {
-        while (*next < op->info.param_count && (op->params[*next].role == OPDOCK_OUTPUT ||
+        while (*next < op->info.param_count && (op->params[*next].role == OPDOCK_OUTPUT || (op->collective && *next == op->comm) ||
                                                 stored->args[*next].tag != OPDOCK_TAG_ABSENT))
             ++*next;
         index = (*next)++;

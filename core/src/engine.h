@@ -45,6 +45,7 @@ struct impl {
     const struct plugin *plugin;
     const char *name; /* "plugin/name"; one pointer for all of a plugin's that share it */
     opdock_impl def;
+    opdock_transport transport;
 };
 
 struct driver {
@@ -82,6 +83,8 @@ struct opdock_op {
     uint32_t output_count;
     uint8_t outputs[OPDOCK_MAX_OUTPUTS]; /* their positions among the parameters */
     uint32_t first_tensors;              /* bit i: parameter i has always taken a tensor */
+    bool collective;
+    uint8_t comm; /* of a collective: its communicator's position */
     opdock_op_def def;
     opdock_op_info info;
     opdock_param *params;
@@ -128,6 +131,7 @@ struct opdock_device {
     const int64_t *driver_flags; /* for work that is no op */
     uint32_t op_count;
     struct route **routes; /* [op][type * class_count + class] */
+    const opdock_op **collectives; /* those among its ops, ending in NULL */
 };
 
 struct warning {

@@ -22,6 +22,8 @@ static void make_detour(struct detour *detour, const struct call *call,
         detour->tensors[i].byte_offset = (uint64_t)-call->extents[i].low;
         detour->args[i].as.tensor = &detour->tensors[i];
     }
+    if (call->comm)
+        detour->args[call->op->comm].as.comm = call->comm->fallback;
 }
 
 const struct candidate *fallback_choose(struct call *call, const opdock_device *device,

@@ -65,7 +65,7 @@ static uint32_t gather(const opdock_device *device, const opdock_op *op, struct 
             count++;
         }
     }
-    if (!op->def.reference || !(device->info.traits & OPDOCK_HOST_MEMORY))
+    if (!op->def.reference || op->collective || !(device->info.traits & OPDOCK_HOST_MEMORY))
         return count;
     if (all)
         all[count] = (struct candidate){
@@ -203,9 +203,14 @@ opdock_status routes_build(opdock_device *device) {
     device->driver_flags = new_flags(device->driver->plugin, device, NULL, OPDOCK_TYPE_COUNT);
     device->op_count = context->op_count;
     device->routes = arena_array(&context->arena, device->op_count, sizeof(void *));
-    if (!device->driver_flags || !device->routes)
+    device->collectives = arena_array(&context->arena, device->op_count + 1, sizeof(void *));
+    if (!device->driver_flags || !device->routes || !device->collectives)
         return OPDOCK_ERROR_MEMORY;
-    EACH (const opdock_op, op, context->ops)
+    const opdock_op **collective = device->collectives;
+    EACH (const opdock_op, op, context->ops) {
         TRY(build_for_op(device, op));
+        if (op->collective)
+            *collective++ = op;
+    }
     return OPDOCK_OK;
 }

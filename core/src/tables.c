@@ -106,6 +106,17 @@ static opdock_status adopt_drivers(struct arena *arena, struct plugin *plugin) {
     return OPDOCK_OK;
 }
 
+static opdock_status adopt_transport(struct impl *impl) {
+    const opdock_transport *own = &impl->transport;
+    if (!impl->def.transport)
+        return OPDOCK_OK;
+    copy_sized(&impl->transport, sizeof *own, impl->def.transport);
+    if (is_name(own->name) && own->open && own->check && own->abort && own->close)
+        return OPDOCK_OK;
+    return BROKEN("the transport of \"%s\" lacks a valid name, open, check, abort or close",
+                  impl->def.name);
+}
+
 static opdock_status adopt_impl(opdock_context *context, struct plugin *plugin, struct impl *impl) {
     const opdock_impl *def = &impl->def;
     const char *missing = !is_name(def->name) ? "a valid name"
@@ -115,6 +126,7 @@ static opdock_status adopt_impl(opdock_context *context, struct plugin *plugin, 
                                               : NULL;
     if (missing)
         return BROKEN("implementation \"%s\" lacks %s", OR_UNNAMED(def->name), missing);
+    TRY(adopt_transport(impl));
     EACH (const struct impl, other, plugin->impls) {
         if (strcmp(other->def.name, def->name) != 0)
             continue;
@@ -154,6 +166,12 @@ static opdock_status adopt_params(struct arena *arena, opdock_op *op) {
             param->preset.tag == OPDOCK_TAG_TENSOR)
             return BROKEN("parameter %u of op \"%s\" has no valid name, role or type", i, name);
         op->first_tensors |= (uint32_t)((param->takes & OPDOCK_TAKES_TENSOR) && !param->since) << i;
+        if (param->takes & OPDOCK_TAKES(OPDOCK_TAG_COMM)) {
+            if (op->collective || param->takes != OPDOCK_TAKES(OPDOCK_TAG_COMM))
+                return BROKEN("op \"%s\" may have one communicator, which it must require", name);
+            op->collective = true;
+            op->comm = (uint8_t)i;
+        }
         if (param->role != OPDOCK_OUTPUT)
             continue;
         if (op->output_count == OPDOCK_MAX_OUTPUTS)

@@ -182,6 +182,9 @@ __attribute__((noinline)) static opdock_status read_arg(struct call *call, uint3
     *arg = (opdock_arg){.value = tag == OPDOCK_TAG_ABSENT ? param->preset : *value,
                         .type = OPDOCK_TYPE_COUNT};
     if (tag > OPDOCK_TAG_COMM || !(param->takes & OPDOCK_TAKES(tag))) {
+        if (param->takes == OPDOCK_TAKES(OPDOCK_TAG_COMM) && (!device || intent == PLANNING) &&
+            (tag == OPDOCK_TAG_ABSENT || tag == OPDOCK_TAG_INT))
+            return OPDOCK_OK;
         if (tag != OPDOCK_TAG_ABSENT || intent == RUNNING || param->role != OPDOCK_OUTPUT)
             return wrong_tag(call, index);
     }
@@ -228,6 +231,31 @@ static inline opdock_status read_args(struct call *call, const opdock_device *de
         const uint32_t index = (uint32_t)__builtin_ctz(rest);
         TRY(read_arg(call, index, device, index < count ? &args[index] : NULL, intent));
     }
+    return OPDOCK_OK;
+}
+
+static opdock_status read_group(struct call *call, const opdock_device *device) {
+    const uint32_t index = call->op->comm;
+    const opdock_value value = call->args[index].value;
+    if (value.tag == OPDOCK_TAG_COMM) {
+        call->comm = value.as.comm;
+        if (!call->comm)
+            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is NULL", NAMES);
+        if (device && call->comm->device != device)
+            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is on %s%s, and the call on %s", NAMES,
+                        call->comm->device->info.name,
+                        call->comm->device->context == device->context ? "" : " of another context",
+                        device->info.name);
+        call->job.group = &call->comm->group;
+        return OPDOCK_OK;
+    }
+    const int64_t ranks = value.tag == OPDOCK_TAG_INT ? value.as.i : 2;
+    if (ranks < 1 || ranks > OPDOCK_MAX_GROUP)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s cannot have %" PRId64 " ranks", NAMES, ranks);
+    call->stand_in = (opdock_group){.size = sizeof call->stand_in,
+                                    .ranks = (int32_t)ranks,
+                                    .workspace_bytes = DEFAULT_WORKSPACE_BYTES};
+    call->job.group = &call->stand_in;
     return OPDOCK_OK;
 }
 
@@ -305,13 +333,17 @@ opdock_status call_validate(struct call *call, const opdock_device *device, cons
     job->args = call->args;
     job->host = &host_services;
     job->data = op->def.data;
-    job->native = job->state = job->stream = job->scratch = NULL;
+    job->native = job->state = job->stream = job->scratch = job->link = NULL;
+    job->group = NULL;
+    call->comm = NULL;
     job->flags = job->driver_flags = NULL;
     job->parallel = NULL;
     call->op = op;
     call->revision = 0;
-    call->empty = true;
+    call->empty = !op->collective; /* the other ranks may have elements */
     TRY(read_args(call, device, args, count, intent));
+    if (op->collective)
+        TRY(read_group(call, device));
     opdock_status status = op->def.infer(&call->job, call->outputs);
     if (status != OPDOCK_OK)
         return BLAME(status, "%s", op->def.name);

@@ -1,6 +1,8 @@
 opdock_add_plugin(cpu cpu.yaml.in
   device.c fork.c isa.c parallel.c plugin.c
   attention/impls.c attention/work.c
+  collective/board.c collective/impls.c collective/mpi.c collective/shared.c
+  collective/steps.c collective/view.c collective/wait.c
   pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c
   pointwise/cast.c pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
   selection/best.c selection/impls.c selection/long_partition.c selection/long_sort.c
@@ -14,6 +16,18 @@ if(OpenMP_C_FOUND)
 else()
   message(STATUS "opdock: no OpenMP, so the cpu plugin has threads only if a host lends them")
 endif()
+
+set(mpi_library "")
+if(MPI_C_FOUND)
+  add_library(opdock_mpi_bridge MODULE collective/mpi_bridge.c)
+  target_link_libraries(opdock_mpi_bridge PRIVATE opdock_headers MPI::MPI_C)
+  install(TARGETS opdock_mpi_bridge LIBRARY DESTINATION lib/opdock/plugins)
+  list(GET MPI_C_LIBRARIES 0 mpi_library)
+  file(REAL_PATH ${mpi_library} mpi_library)
+  string(REGEX MATCH "[^/]+\\.so(\\.[0-9]+)?" mpi_library ${mpi_library}) # its soname
+endif()
+set_source_files_properties(collective/mpi.c PROPERTIES
+  COMPILE_DEFINITIONS MPI_LIBRARY="${mpi_library}")
 
 # One source, compiled once for each instruction set.
 set(isas portable)
@@ -34,7 +48,7 @@ function(add_kernels name isa)
   target_link_libraries(opdock_cpu PRIVATE ${name})
 endfunction()
 foreach(isa IN LISTS isas)
-  add_kernels(opdock_cpu_${isa} ${isa} ceiling.c
+  add_kernels(opdock_cpu_${isa} ${isa} ceiling.c collective/kernels.c
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
     pointwise/put.c pointwise/turn.c)
   add_kernels(opdock_cpu_${isa}_score ${isa} selection/score.c)

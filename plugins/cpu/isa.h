@@ -13,6 +13,7 @@ struct isa {
     turner *turn;
     putter *put;
     const struct selection_kernels *selection;
+    const struct collective_kernels *collective;
 };
 
 extern const struct isa isa_portable, isa_avx2, isa_avx512;

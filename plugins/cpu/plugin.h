@@ -5,11 +5,11 @@
 #include <opdock/cpu.h>
 
 enum { MAX_PARTS = 16 }; /* of its range that a thread reads in turn */
-enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES, FLAG_PREFETCH_BYTES, FLAG_READ_STREAMS };
+enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES, FLAG_PREFETCH_BYTES, FLAG_READ_STREAMS, FLAG_PIECE_BYTES };
 
 extern const opdock_driver cpu_driver;
-extern const opdock_impl *const pointwise_impls[], *const selection_impls[],
-                                                       *const attention_impls[];
+extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
+extern const opdock_impl *const attention_impls[], *const collective_impls[];
 
 static inline int64_t least_of(int64_t a, int64_t b) {
     return a < b ? a : b;

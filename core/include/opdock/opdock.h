@@ -12,6 +12,7 @@ typedef struct opdock_context opdock_context;
 typedef struct opdock_device opdock_device; /* owned by its context */
 typedef struct opdock_op opdock_op;         /* owned by its context */
 typedef struct opdock_scope opdock_scope;
+typedef struct opdock_comm opdock_comm;
 
 /* The message of this thread's last failure, valid until its next call into opdock. */
 OPDOCK_EXPORT const char *opdock_last_error(void);
@@ -123,7 +124,8 @@ typedef struct opdock_plan {
 } opdock_plan;
 
 /* Says what opdock_call would do. An absent output stands for a new contiguous one, and a tensor
- * with NULL `data` for a fresh buffer on the device. */
+ * with NULL `data` for a fresh buffer on the device. An integer stands for a communicator of so many
+ * ranks, and an absent one has 2. */
 OPDOCK_EXPORT opdock_status opdock_query(opdock_device *device, const opdock_op *op,
                                          const opdock_value *args, uint32_t count,
                                          const opdock_options *options, opdock_plan *plan);
@@ -135,6 +137,31 @@ OPDOCK_EXPORT opdock_status opdock_explain(opdock_device *device, const opdock_o
 OPDOCK_EXPORT opdock_status opdock_draw(opdock_device *device, const opdock_op *op,
                                         const opdock_value *args, uint32_t count,
                                         const opdock_options *options, char **svg);
+
+/* ---- Communicators: the ranks of a collective ---- */
+
+typedef struct opdock_comm_options {
+    uint32_t size;
+    int32_t rank, ranks;
+    uint32_t open_all; /* also opens what is on standby or excluded, for a scope to name */
+    /* Writes every rank's `bytes` to `all`, in rank order. Used during creation only. */
+    opdock_status (*all_gather)(void *user, const void *mine, size_t bytes, void *all);
+    void *user;
+    double timeout;           /* the most seconds that a call waits for a rank; 0 means 60 */
+    uint64_t workspace_bytes; /* the same on every rank; 0 means 64 MiB */
+} opdock_comm_options;
+
+/* Every rank calls it, and it succeeds on all or on none. The ranks must then make the same calls
+ * in the same order, each on one stream at a time. */
+OPDOCK_EXPORT opdock_status opdock_comm_create(opdock_device *device,
+                                               const opdock_comm_options *options,
+                                               opdock_comm **comm);
+/* Its first failure, which every later call reports too. It does not wait for queued calls. */
+OPDOCK_EXPORT opdock_status opdock_comm_check(opdock_comm *comm);
+/* Makes it fail, and so releases the calls that wait, here and on the other ranks. */
+OPDOCK_EXPORT void opdock_comm_abort(opdock_comm *comm);
+/* Waits for this rank's queued calls. Destroy it before closing the context. */
+OPDOCK_EXPORT void opdock_comm_destroy(opdock_comm *comm);
 
 /* ---- Cases: calls written as text ---- */
 
@@ -164,14 +191,16 @@ OPDOCK_EXPORT opdock_status opdock_value_parse(const opdock_op *op, uint32_t par
 OPDOCK_EXPORT opdock_status opdock_fill(const opdock_op *op, uint32_t param, opdock_purpose purpose,
                                         uint64_t seed, opdock_type type, void *elements,
                                         int64_t count);
-/* Runs the op's reference on tensors in host memory, whatever their `device` says. */
+/* Runs the op's reference on tensors in host memory, whatever their `device` says. For a collective,
+ * here and in opdock_verify, `args` has `param_count` values for each rank in turn, with no
+ * communicators, and `count` is of them all. */
 OPDOCK_EXPORT opdock_status opdock_reference(const opdock_op *op, const opdock_value *args,
                                              uint32_t count);
 /* Judges the outputs in `got` by `expected`, which holds the inputs and the reference's outputs,
  * all in host memory. OPDOCK_ERROR_MISMATCH names the first wrong element. */
 OPDOCK_EXPORT opdock_status opdock_verify(const opdock_op *op, const opdock_value *expected,
                                           const opdock_value *got, uint32_t count);
-/* The fewest bytes that a call must read and write. */
+/* The bytes that a call is reckoned to read and write: as a rule, the fewest that it must. */
 OPDOCK_EXPORT opdock_status opdock_traffic(const opdock_op *op, const opdock_value *args,
                                            uint32_t count, uint64_t *read, uint64_t *written);
 /* The device's time for one warm run of `work`: on cuda, a graph timed by events. */
@@ -223,6 +252,10 @@ typedef struct opdock_api {
     __typeof__(opdock_traffic) *traffic;
     __typeof__(opdock_measure) *measure;
     __typeof__(opdock_ceiling) *ceiling;
+    __typeof__(opdock_comm_create) *comm_create;
+    __typeof__(opdock_comm_check) *comm_check;
+    __typeof__(opdock_comm_abort) *comm_abort;
+    __typeof__(opdock_comm_destroy) *comm_destroy;
 } opdock_api;
 
 /* Pass OPDOCK_ABI. NULL if the library is of another major version; if it is of an older minor

@@ -10,6 +10,7 @@
 
 #define OPDOCK_MAX_FLAGS 32
 #define OPDOCK_MAX_CLASSES 1024
+#define OPDOCK_GATHER_BYTES 500
 
 /* The engine's services, valid while a context that uses the plugin is open. */
 typedef struct opdock_host {
@@ -35,8 +36,17 @@ typedef struct opdock_arg {
     uint32_t reserved;
 } opdock_arg;
 
+/* The ranks of a collective: an op that has a parameter which takes OPDOCK_TAG_COMM alone. */
+typedef struct opdock_group {
+    uint32_t size;
+    int32_t rank, ranks;
+    double timeout;           /* the most seconds to wait for another rank */
+    uint64_t workspace_bytes; /* the most that a transport may hold; the same on every rank */
+    const opdock_arg *const *args; /* of each rank, for `reference` and `verify` alone */
+} opdock_group;
+
 /* One call, as ops and implementations see it. Valid until the function that got it returns. An
- * op's functions get only `host` and the arguments. */
+ * op's functions get only `host`, the arguments and `group`. */
 typedef struct opdock_job {
     uint32_t size;
     uint32_t arg_count; /* fewer than you know of, if the op is older than your plugin */
@@ -50,6 +60,8 @@ typedef struct opdock_job {
     const int64_t *driver_flags;     /* those of the plugin that drives the device */
     const opdock_parallel *parallel; /* the host's pool or NULL, for the driver to lend */
     void *scratch;                   /* as much as `accepts` asked for */
+    const opdock_group *group; /* NULL unless the op is a collective */
+    void *link; /* from the transport's `open`; NULL in a plan that has no communicator */
 } opdock_job;
 
 /* ---- Flags ---- */
@@ -106,6 +118,30 @@ typedef struct opdock_op_def {
 
 /* ---- Implementations ---- */
 
+/* What the ranks have while a transport opens. */
+typedef struct opdock_setup {
+    uint32_t size;
+    /* Gives every rank's `bytes`, at most OPDOCK_GATHER_BYTES, in rank order. With none it is a
+     * barrier. It fails if another rank's `open` has, so a rank may give up at any point. */
+    opdock_status (*all_gather)(const struct opdock_setup *setup, const void *mine, size_t bytes,
+                                void *all);
+} opdock_setup;
+
+/* What implementations of collectives share on one communicator. It is kept if it opens on every
+ * rank. The device is current in all but `check`. */
+typedef struct opdock_transport {
+    uint32_t size;
+    uint32_t standby; /* opened only if nothing else serves, or if the config or the host asks */
+    const char *name;
+    /* The job has no arguments, and its `group` lasts until `close`. */
+    opdock_status (*open)(const opdock_job *job, const opdock_setup *setup, void **link);
+    /* Fails if a call has. Asked before every call, so it must be quick. */
+    opdock_status (*check)(void *link);
+    /* From any thread: ends the waits of this rank, and of the others if it can. */
+    void (*abort)(void *link);
+    void (*close)(void *link);
+} opdock_transport;
+
 /* One way to run one op on one kind of device, known to users as "plugin/name". A reason is a
  * constant string; NULL means yes. */
 typedef struct opdock_impl {
@@ -123,13 +159,16 @@ typedef struct opdock_impl {
     int32_t (*priority)(const opdock_job *job);
     /* Optional: why it would not be correct for this call; and the scratch needed, if any. */
     const char *(*accepts)(const opdock_job *job, size_t *scratch_bytes);
-    /* Queues the work. Not called when every output is empty. */
+    /* Queues the work. Not called when every output is empty, unless the op is a collective. */
     opdock_status (*run)(const opdock_job *job);
     /* Optional: one line on how it would run the call. */
     void (*describe)(const opdock_job *job, char *text, size_t capacity);
     /* Optional: the same as an SVG picture. As with snprintf, returns the length of all of it; or 0
      * if there is none for this call. */
     size_t (*draw)(const opdock_job *job, char *svg, size_t capacity);
+    /* Optional, for a collective. So that all ranks choose alike, `accepts` must then go by dtypes,
+     * shapes and the group's sizes alone. */
+    const opdock_transport *transport;
 } opdock_impl;
 
 /* ---- Devices ---- */

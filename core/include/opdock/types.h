@@ -24,6 +24,7 @@
 #define OPDOCK_MAX_RANK 64
 #define OPDOCK_MAX_PARAMS 24
 #define OPDOCK_MAX_OUTPUTS 4
+#define OPDOCK_MAX_GROUP 65536 /* ranks of a communicator */
 
 typedef enum opdock_status {
     OPDOCK_OK = 0,
@@ -35,7 +36,8 @@ typedef enum opdock_status {
     OPDOCK_ERROR_PLUGIN,      /* a plugin is broken */
     OPDOCK_ERROR_DEVICE,      /* the device or its driver failed */
     OPDOCK_ERROR_MEMORY,
-    OPDOCK_ERROR_MISMATCH /* results differ from the reference's */
+    OPDOCK_ERROR_MISMATCH, /* results differ from the reference's */
+    OPDOCK_ERROR_COMM /* a rank is dead, late or aborted, or the ranks disagree */
 } opdock_status;
 
 /* The element types, numbered for use as an index. */
@@ -236,6 +238,12 @@ static inline opdock_value opdock_float(double number) {
 static inline opdock_value opdock_tensor_value(const opdock_tensor *tensor) {
     opdock_value value = opdock_tagged(tensor ? OPDOCK_TAG_TENSOR : OPDOCK_TAG_ABSENT, 0);
     value.as.tensor = tensor;
+    return value;
+}
+
+static inline opdock_value opdock_comm_value(struct opdock_comm *comm) {
+    opdock_value value = opdock_tagged(OPDOCK_TAG_COMM, 0);
+    value.as.comm = comm;
     return value;
 }
 

@@ -153,17 +153,10 @@ INLINE void widen(char *to, const char *from, opdock_type half, int64_t count) {
         vec_store_part(to, (vec)vec_load_widened(half, from, 2 * count), 4 * (size_t)count);
 }
 
-INLINE vu32 round_any_bf16(vf32 value) {
-    enum { QUIET = 1 << 22 };
-    const vu32 nan = (vu32)((vi32)((vu32)value & INT32_MAX) > 0x7f800000);
-    return (nan & ((vu32)value | QUIET)) | (~nan & vec_round_bf16(value));
-}
-
 INLINE vec narrowed(const char *from, opdock_type half, int64_t count) {
     const vf32 lower = (vf32)vec_load(from, 4 * count);
     const vf32 upper = (vf32)vec_load(from + VEC_BYTES, 4 * count - VEC_BYTES);
-    return half == OPDOCK_F16 ? vec_narrow_f16(lower, upper)
-                              : vec_high_halves(round_any_bf16(lower), round_any_bf16(upper));
+    return vec_narrow(half, lower, upper);
 }
 
 INLINE void narrow(char *to, const char *from, opdock_type half, int64_t count) {

@@ -100,4 +100,16 @@ INLINE vf32 vec_load_widened(opdock_type half, const char *from, int64_t bytes) 
     return half == OPDOCK_F16 ? vec_widen_f16(value) : (vf32)(vec_widen_u16(value) << 16);
 }
 
+INLINE vu32 vec_round_any_bf16(vf32 value) {
+    enum { QUIET = 1 << 22 };
+    const vu32 nan = (vu32)((vi32)((vu32)value & INT32_MAX) > 0x7f800000);
+    return (nan & ((vu32)value | QUIET)) | (~nan & vec_round_bf16(value));
+}
+
+/* Two vectors of f32 as one of f16 or bf16. */
+INLINE vec vec_narrow(opdock_type half, vf32 lower, vf32 upper) {
+    return half == OPDOCK_F16 ? vec_narrow_f16(lower, upper)
+                              : vec_high_halves(vec_round_any_bf16(lower), vec_round_any_bf16(upper));
+}
+
 #endif

@@ -1,0 +1,159 @@
+/* A communicator's life, and the failure that sticks to it. */
+#include "comm.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_TIMEOUT = 60, LONGEST_TIMEOUT = 1000000000, LEAST_WORKSPACE_BYTES = 1 << 20 };
+
+static opdock_status check_terms(const opdock_group *group) {
+    if (!(group->timeout > 0 && group->timeout <= LONGEST_TIMEOUT))
+        return FAIL(OPDOCK_ERROR_VALUE, "the timeout must be above 0 and at most 1e9 s, not %g",
+                    group->timeout);
+    if (group->workspace_bytes < LEAST_WORKSPACE_BYTES || group->workspace_bytes >> 40)
+        return FAIL(OPDOCK_ERROR_VALUE, "the workspace must have 2^20 to 2^40 bytes, not %" PRIu64,
+                    group->workspace_bytes);
+    return OPDOCK_OK;
+}
+
+static opdock_status compare_terms(const opdock_comm *comm, struct meeting *meeting) {
+    char own[OPDOCK_GATHER_BYTES] = "";
+    snprintf(own, sizeof own, "%s with a workspace of %" PRIu64 " bytes", comm->device->info.kind,
+             comm->group.workspace_bytes);
+    TRY(meeting_share(meeting, own, sizeof own));
+    for (const struct note *note = meeting->notes; note < meeting->notes + comm->group.ranks; note++)
+        if (memcmp(note->body, meeting->notes->body, sizeof own) != 0)
+            return FAIL(OPDOCK_ERROR_VALUE, "rank 0 is on %.200s, and rank %d on %.200s",
+                        meeting->notes->body, note->rank, note->body);
+    return OPDOCK_OK;
+}
+
+/* On failure `*made` is still to be destroyed. */
+static opdock_status create(opdock_device *device, struct meeting *meeting, opdock_comm **made) {
+    const opdock_comm_options *options = meeting->options;
+    opdock_comm *comm = *made = calloc(1, sizeof *comm);
+    if (!comm) {
+        meeting_settle(meeting, OUT_OF_MEMORY());
+        return OPDOCK_ERROR_MEMORY;
+    }
+    pthread_mutex_init(&comm->lock, NULL);
+    comm->device = device;
+    comm->group = (opdock_group){
+        .size = sizeof comm->group,
+        .rank = options->rank,
+        .ranks = options->ranks,
+        .timeout = options->timeout == 0 ? DEFAULT_TIMEOUT : options->timeout,
+        .workspace_bytes =
+            options->workspace_bytes ? options->workspace_bytes : DEFAULT_WORKSPACE_BYTES};
+    const opdock_status own = check_terms(&comm->group);
+    const opdock_status all = meeting_settle(meeting, own);
+    TRY(own);
+    TRY(all);
+    TRY(compare_terms(comm, meeting));
+    TRY(links_open(comm, meeting));
+    return device->fallback ? create(device->fallback, meeting, &comm->fallback) : OPDOCK_OK;
+}
+
+opdock_status opdock_comm_create(opdock_device *device, const opdock_comm_options *options,
+                                 opdock_comm **comm) {
+    NEED(device);
+    NEED(options);
+    NEED(comm);
+    opdock_comm_options own;
+    copy_sized(&own, sizeof own, options);
+    if (!own.all_gather)
+        return FAIL(OPDOCK_ERROR_VALUE, "a communicator's options need their size and all_gather");
+    if (own.rank < 0 || own.rank >= own.ranks || own.ranks > OPDOCK_MAX_GROUP)
+        return FAIL(OPDOCK_ERROR_VALUE,
+                    "there is no rank %d of %d; ranks count from 0, and there are at most %d",
+                    own.rank, own.ranks, OPDOCK_MAX_GROUP);
+    struct meeting meeting;
+    opdock_comm *made = NULL;
+    TRY(meeting_start(&meeting, &own));
+    const opdock_status status = create(device, &meeting, &made);
+    free(meeting.notes);
+    if (status == OPDOCK_OK)
+        *comm = made;
+    else
+        opdock_comm_destroy(made);
+    return status;
+}
+
+static void in_device(const opdock_comm *comm, void (*function)(void *link), void *link) {
+    intptr_t previous = 0;
+    if (device_enter(comm->device, &previous) != OPDOCK_OK)
+        return;
+    function(link);
+    device_leave(comm->device, previous);
+}
+
+void link_close(const opdock_comm *comm, struct link *link) {
+    if (link->open)
+        in_device(comm, link->impl->transport.close, link->state);
+    link->open = false;
+}
+
+void opdock_comm_destroy(opdock_comm *comm) {
+    if (!comm)
+        return;
+    opdock_comm_destroy(comm->fallback);
+    EACH (struct link, link, comm->links)
+        link_close(comm, link);
+    pthread_mutex_destroy(&comm->lock);
+    arena_free(&comm->arena);
+    free(comm);
+}
+
+/* Keeps the thread's message if it is the first, and releases whoever waits on any transport. */
+static opdock_status stick(opdock_comm *comm, opdock_status status) {
+    pthread_mutex_lock(&comm->lock);
+    if (comm->status == OPDOCK_OK) {
+        snprintf(comm->message, sizeof comm->message, "%s", opdock_last_error());
+        comm->status = (int)status;
+        EACH (const struct link, link, comm->links)
+            if (link->open)
+                in_device(comm, link->impl->transport.abort, link->state);
+        if (comm->fallback)
+            stick(comm->fallback, FAIL(status, "%s", comm->message));
+    }
+    pthread_mutex_unlock(&comm->lock);
+    return FAIL((opdock_status)comm->status, "%s", comm->message);
+}
+
+opdock_status opdock_comm_check(opdock_comm *comm) {
+    NEED(comm);
+    if (comm->status != OPDOCK_OK)
+        return FAIL((opdock_status)comm->status, "%s", comm->message);
+    EACH (const struct link, link, comm->links) {
+        const opdock_status status =
+            link->open ? link->impl->transport.check(link->state) : OPDOCK_OK;
+        if (status != OPDOCK_OK)
+            return stick(comm, BLAME(status, "%s", comm->device->info.name));
+    }
+    const opdock_status status = comm->fallback ? opdock_comm_check(comm->fallback) : OPDOCK_OK;
+    return status == OPDOCK_OK ? status : stick(comm, status);
+}
+
+void opdock_comm_abort(opdock_comm *comm) {
+    if (comm && opdock_comm_check(comm) == OPDOCK_OK)
+        stick(comm, FAIL(OPDOCK_ERROR_COMM, "rank %d aborted", comm->group.rank));
+}
+
+opdock_status comm_begin(opdock_comm *comm, const opdock_op *op) {
+    const opdock_status status = opdock_comm_check(comm);
+    if (status != OPDOCK_OK)
+        return FAIL(status, "%s: the communicator has failed: %s", op->def.name, comm->message);
+    if (atomic_exchange_explicit(&comm->busy, true, memory_order_acquire))
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: another thread is in a call on the communicator",
+                    op->def.name);
+    return OPDOCK_OK;
+}
+
+opdock_status comm_end(opdock_comm *comm, opdock_status status) {
+    if (status != OPDOCK_OK)
+        status = stick(comm, status);
+    atomic_store_explicit(&comm->busy, false, memory_order_release);
+    return status;
+}

@@ -1,4 +1,4 @@
-# What a call costs the host. None of these is installed.
+# What a call costs the host, and all_reduce beside MPI. None of these is installed.
 add_library(opdock_repeat MODULE repeat.c)
 target_link_libraries(opdock_repeat PRIVATE opdock)
 
@@ -13,4 +13,9 @@ endforeach()
 if(OPDOCK_HAS_CUDA)
   add_executable(cuda_call_cost cuda_call_cost.cu)
   target_link_libraries(cuda_call_cost PRIVATE opdock)
+endif()
+
+if(MPI_C_FOUND)
+  add_executable(mpi_all_reduce mpi_all_reduce.c)
+  target_link_libraries(mpi_all_reduce PRIVATE opdock MPI::MPI_C m)
 endif()

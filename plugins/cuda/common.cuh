@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #define DEVICE __device__ __forceinline__
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
 /* The grid may have been launched before the stream's previous kernel ended. */
 DEVICE void await_previous_kernel() {

@@ -78,6 +78,18 @@ static const opdock_flag decode_bytes = {
     .help = "shared memory of a multiprocessor that the warps of decode attention fill",
     .preset = 168 << 10,
     .max = 1 << 20};
+static const opdock_flag collective_blocks = {
+    .size = sizeof collective_blocks,
+    .name = "collective_blocks",
+    .help = "the most blocks of a collective; 0 is as many as fit; alike on all ranks",
+    .max = 512};
+static const opdock_flag round_bytes = {
+    .size = sizeof round_bytes,
+    .name = "round_bytes",
+    .help = "how much a block of two_shot takes between two barriers; alike on all ranks",
+    .preset = 32 << 10,
+    .min = 2 << 10,
+    .max = 1 << 20};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
@@ -93,9 +105,11 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_TILE_READ] = &tile_read,
                                                [FLAG_SECTION_BYTES] = &section_bytes,
                                                [FLAG_DECODE_BYTES] = &decode_bytes,
+[FLAG_COLLECTIVE_BLOCKS] = &collective_blocks,
+[FLAG_ROUND_BYTES] = &round_bytes,
                                                NULL};
     static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls,
-                                                         attention_impls, NULL};
+                                                         attention_impls, collective_impls, NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

@@ -24,13 +24,15 @@ enum {
     FLAG_BOX_BYTES,
     FLAG_TILE_READ,
     FLAG_SECTION_BYTES,
-    FLAG_DECODE_BYTES
+    FLAG_DECODE_BYTES,
+    FLAG_COLLECTIVE_BLOCKS,
+    FLAG_ROUND_BYTES
 };
 enum { WARP_LOG2 = 5 };
 
 extern const opdock_driver cuda_driver;
-extern const opdock_impl *const pointwise_impls[], *const selection_impls[],
-                                                       *const attention_impls[];
+extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
+extern const opdock_impl *const attention_impls[], *const collective_impls[];
 
 static inline int64_t divide_up(int64_t value, int64_t divisor) {
     return divisor > 1 ? (value + divisor - 1) / divisor : value;

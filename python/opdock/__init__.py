@@ -9,12 +9,12 @@ are those of one Context, which opens at first use with the config that $OPDOCK_
 
 import copyreg
 import importlib
-import threading
 from typing import Any
 
 from . import _core
 from ._array import Array
-from ._context import Context
+from ._comm import Comm
+from ._context import Context, default_context
 from ._errors import Error, SettingError
 from ._libraries import library_of
 
@@ -39,20 +39,14 @@ _OPS = (
     "moe_route",
     "attention",
 )
-__all__ = ["Array", "Context", "Error", "SettingError"]
+__all__ = ["Array", "Comm", "Context", "Error", "SettingError"]
 __all__ += [name for name in _OF_CONTEXT + _OPS if name != "list"]  # which would hide the built-in
-
-_opening = threading.Lock()
-_context: Context | None = None
 
 
 def __getattr__(name: str) -> Any:
-    global _context
     if name not in _OF_CONTEXT + _OPS:
         raise AttributeError(f"module 'opdock' has no attribute {name!r}")
-    with _opening:
-        _context = _context or Context()
-    found = globals()[name] = getattr(_context, name)
+    found = globals()[name] = getattr(default_context(), name)
     return found
 
 
@@ -62,7 +56,7 @@ def __dir__() -> list[str]:
 
 def _pickle_op(op: _core.Op) -> tuple[Any, ...]:
     """A built-in function is pickled as an attribute of its op, for which this module stands in."""
-    if _context is None or all(op is not _context._find(name)[0] for name in _OPS):
+    if all(op is not default_context()._find(name)[0] for name in _OPS):
         raise TypeError("an op of a Context cannot be pickled; open one in each process")
     return importlib.import_module, (__name__,)
 

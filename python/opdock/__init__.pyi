@@ -3,6 +3,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol, TypeVar, overload, type_check_only
 
 from ._array import Array as Array
+from ._comm import Comm as Comm
 from ._context import Context as Context
 from ._errors import Error as Error
 from ._errors import SettingError as SettingError

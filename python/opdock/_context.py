@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -123,3 +124,15 @@ class Context:
         if device is None and view.device != "cpu:0":
             return view
         return moved(view, self._engine.device(device))
+
+
+_opening = threading.Lock()
+_default: Context | None = None
+
+
+def default_context() -> Context:
+    """That of the module's own functions, which opens at first use."""
+    global _default
+    with _opening:
+        _default = _default or Context()
+    return _default

@@ -2,7 +2,7 @@
 
 
 class Error(Exception):
-    """A device or a plugin failed, or no implementation takes the call."""
+    """A device, a plugin or a rank failed, or no implementation takes the call."""
 
     __module__ = "opdock"
 

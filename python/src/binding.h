@@ -20,7 +20,7 @@ extern struct globals {
     PyTypeObject *array_type;
     PyObject *library_of, *error, *setting_error;
     /* Interned names. */
-    PyObject *out, *impl, *dtype, *requires_grad, *is_neg, *storage_offset;
+    PyObject *out, *impl, *dtype, *requires_grad, *is_neg, *storage_offset, *handle;
 } globals;
 
 /* Raises the thread's last message. Returns NULL. */
@@ -59,6 +59,14 @@ const struct device *engine_device_at(struct engine *engine, opdock_place place)
 /* `*holder` keeps `*scope` alive. Both stay NULL where nothing is overridden. */
 bool engine_scope(struct engine *engine, PyObject *impl, PyObject **holder,
                   const opdock_scope **scope);
+
+/* ---- comm.c ---- */
+
+PyObject *comm_create(PyObject *engine, PyObject *args);
+PyObject *comm_check(PyObject *module, PyObject *capsule);
+PyObject *comm_abort(PyObject *module, PyObject *capsule);
+/* Reads an opdock.Comm. `*holder`, which may be set on failure too, keeps it open. */
+bool comm_borrow(PyObject *object, PyObject **holder, opdock_value *value);
 
 /* ---- library.c ---- */
 

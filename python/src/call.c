@@ -20,7 +20,7 @@ struct call {
     uint32_t fresh; /* and was made for this call */
     const struct operand *lead;
     bool settle; /* memory that the lead's stream does not order is in use, so wait at the end */
-    PyObject *scope;
+    PyObject *scope, *comm;
     opdock_options options;
     opdock_value args[OPDOCK_MAX_PARAMS];
     struct operand operands[OPDOCK_MAX_PARAMS];
@@ -49,6 +49,8 @@ static bool read_argument(struct call *call, uint32_t index, PyObject *object) {
     }
     if (!object || object == Py_None)
         return true;
+    if (param->takes == OPDOCK_TAKES(OPDOCK_TAG_COMM))
+        return comm_borrow(object, &call->comm, &call->args[index]);
     if (is_plain_value(param, object))
         return value_read(param, object, &call->args[index]);
     if (!hold(call, index, object, FOR_CALL))
@@ -143,7 +145,7 @@ static bool begin(struct call *call, struct op *op, PyObject *const *given, PyOb
     call->held = call->fresh = 0;
     call->lead = NULL;
     call->settle = false;
-    call->scope = NULL;
+    call->scope = call->comm = NULL;
     call->options = (opdock_options){.size = sizeof call->options};
     for (uint32_t index = 0; index < op->info->param_count; index++) {
         if (!read_argument(call, index, given[index])) {
@@ -164,6 +166,7 @@ static void end(struct call *call) {
     EACH_BIT (index, call->held)
         operand_release(&call->operands[index]);
     Py_XDECREF(call->scope);
+    Py_XDECREF(call->comm);
 }
 
 static bool is_optional(const struct op *op, uint32_t index) {
@@ -191,7 +194,7 @@ static bool make_outputs(struct call *call) {
     return true;
 }
 
-/* A device's queue may be full, and then even a launch waits. */
+/* A device's queue may be full, and then even a launch waits. So may a collective, for a rank. */
 static bool may_take_long(const struct call *call) {
     EACH_BIT (index, call->held) {
         const opdock_tensor *tensor = &call->operands[index].tensor;
@@ -201,7 +204,7 @@ static bool may_take_long(const struct call *call) {
         if (count >= LONG_WORK)
             return true;
     }
-    return !on_host(call->lead->device);
+    return call->comm || !on_host(call->lead->device);
 }
 
 static bool launch(struct call *call) {

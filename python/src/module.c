@@ -114,7 +114,7 @@ static bool add_type_names(PyObject *module) {
 
 PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
-    static PyMethodDef methods[] = {{"link", link_package, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef methods[] = {{"link", link_package, METH_VARARGS, NULL}, {"comm_check", comm_check, METH_O, NULL}, {"comm_abort", comm_abort, METH_O, NULL}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opdock._core", .m_size = -1,
                                      .m_methods = methods};
     PyObject *module = PyModule_Create(&definition);
@@ -124,7 +124,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         add_type(module, &tensor_spec, &globals.tensor_type) && intern(&globals.out, "out") &&
         intern(&globals.impl, "impl") && intern(&globals.dtype, "dtype") &&
         intern(&globals.requires_grad, "requires_grad") && intern(&globals.is_neg, "is_neg") &&
-        intern(&globals.storage_offset, "storage_offset") &&
+        intern(&globals.storage_offset, "storage_offset") && intern(&globals.handle, "_handle") &&
         PyModule_AddStringConstant(module, "VERSION", opdock_version()) == 0)
         return module;
     Py_XDECREF(module);

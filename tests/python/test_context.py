@@ -22,7 +22,8 @@ def level(toy):
 
 def test_every_built_in_op_is_a_documented_function_of_the_module():
     listed = {op["name"]: op for op in opdock.list()["ops"]}
-    assert set(listed) == set(opdock._OPS) <= set(opdock.__all__)
+    assert {name for name in listed if not hasattr(opdock.Comm, name)} == set(opdock._OPS)
+    assert set(opdock._OPS) <= set(opdock.__all__)
     for name, op in listed.items():
         assert op["help"] in getattr(opdock, name).__doc__
     assert str(inspect.signature(opdock.lerp)) == "(start, end, weight, *, out=None, impl=None)"

@@ -10,7 +10,6 @@
 
 #include "rows.cuh"
 
-#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #define LIKELY(condition) __builtin_expect(condition, true)
 
 constexpr int STRIP = 16; /* rows of a strip, and the depth of one product */

@@ -1,0 +1,83 @@
+/* The collectives' implementations. */
+#include "launch.h"
+
+#include <opdock/ops.h>
+#include <opdock/sdk/number.h>
+
+struct way {
+    enum op op;
+    enum kernel kernel;
+};
+
+static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
+    (void)scratch_bytes;
+    const struct way *way = job->data;
+    if (job->group->ranks > RANKS)
+        return "it takes up to 8 ranks";
+    if (way->kernel == PUSH && !opdock_is_float(job->args[OPDOCK_ALL_REDUCE_X].type))
+        return "it takes floats, as any integer may be data";
+    if (way->kernel == PUSH_NORM && !rows_fit(job))
+        return "it takes rows of up to 32 KiB, which fit in its inbox";
+    return way->kernel == MULTICAST ? multicast_refusal(job) : NULL;
+}
+
+/* One shot saves a trip, and has each rank move all the others' data. */
+static int32_t priority(const opdock_job *job) {
+    enum { PUSH_BYTES = 1 << 20, PULL_BYTES = 1 << 20 };
+    const struct way *way = job->data;
+    const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
+    const int64_t moved = x->count * opdock_type_size(x->type) * (job->group->ranks - 1);
+    switch (way->kernel) {
+    case PUSH:
+    case PUSH_NORM: return moved <= PUSH_BYTES ? 70 : 30;
+    case PULL: return moved <= PULL_BYTES ? 60 : 40;
+    case MULTICAST: return 10; /* it does not add in rank order */
+    default: return 50;
+    }
+}
+
+static opdock_status run_kernel(const opdock_job *job, enum op op, enum op as, enum kernel kernel) {
+    struct launch launch;
+    const opdock_status status = launch_plan(&launch, job, op, as);
+    return status == OPDOCK_OK ? launch_all(&launch, kernel) : status;
+}
+
+static opdock_status run(const opdock_job *job) {
+    const struct way *way = job->data;
+    if (way->kernel != TWO_SHOT_NORM || rows_fit(job))
+        return run_kernel(job, way->op, way->op, way->kernel);
+    const opdock_status status = run_kernel(job, RMSNORM, ALL_REDUCE, TWO_SHOT);
+    return status == OPDOCK_OK ? run_kernel(job, RMSNORM, RMSNORM, LOCAL_NORM) : status;
+}
+
+#ifdef HAS_NCCL
+static opdock_status run_by_nccl(const opdock_job *job) {
+    return nccl_run(job, ((const struct way *)job->data)->op);
+}
+#endif
+
+#define IMPL(impl_name, op_name, op_id, kernel, ...)                                               \
+    &(const opdock_impl) {                                                                         \
+        .size = sizeof(opdock_impl), .name = (impl_name), .op = (op_name), .kind = "cuda",         \
+        .data = &(const struct way){op_id, kernel}, __VA_ARGS__                                    \
+    }
+#define OWN(is_available, its_transport)                                                           \
+    .available = (is_available), .priority = priority, .accepts = accepts, .run = run,             \
+    .transport = &(its_transport)
+#define BY_PEERS OWN(kernels_available, peers_transport)
+#define BY_NCCL .available = kernels_available, .run = run_by_nccl, .transport = &nccl_transport
+
+const opdock_impl *const collective_impls[] = {
+    IMPL("push", "all_reduce", ALL_REDUCE, PUSH, BY_PEERS),
+    IMPL("pull", "all_reduce", ALL_REDUCE, PULL, BY_PEERS),
+    IMPL("two_shot", "all_reduce", ALL_REDUCE, TWO_SHOT, BY_PEERS),
+    IMPL("multicast", "all_reduce", ALL_REDUCE, MULTICAST, OWN(multicast_available, multicast_transport)),
+    IMPL("push", "all_reduce_rmsnorm", RMSNORM, PUSH_NORM, BY_PEERS),
+    IMPL("two_shot", "all_reduce_rmsnorm", RMSNORM, TWO_SHOT_NORM, BY_PEERS),
+    IMPL("push", "qk_norm", QK, QK_NORM, BY_PEERS),
+#ifdef HAS_NCCL
+    IMPL("nccl", "all_reduce", ALL_REDUCE, KERNELS, BY_NCCL),
+    IMPL("nccl", "all_reduce_rmsnorm", RMSNORM, KERNELS, BY_NCCL),
+    IMPL("nccl", "qk_norm", QK, KERNELS, BY_NCCL),
+#endif
+    NULL};

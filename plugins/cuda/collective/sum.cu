@@ -1,0 +1,125 @@
+/* all_reduce, with a thread to a vector.
+ *
+ * push: each rank writes its data into every other's inbox, and waits for theirs. One trip.
+ * pull: each rank puts its data on its stage, and after a barrier reads all the others'.
+ * two-shot: see two_shot.cuh. It moves twice the data whatever the number of ranks. */
+#include "two_shot.cuh"
+
+namespace {
+
+/* A thread's vectors. The first is loaded while the block enters. */
+template <bool STRIDED> struct Mine {
+    const collective_work &work;
+    const Tensors<STRIDED> tensors{work};
+    const int first = block_index() * static_cast<int>(blockDim.x) + static_cast<int>(threadIdx.x);
+    const Vector ready = first >= 0 && first < work.count ? tensors.load(X, 0, work.first + first) : Vector{};
+
+    template <class Visit> DEVICE void each(Visit visit) const {
+#pragma unroll 1
+        for (int64_t i = first; i < work.count; i += block_count() * blockDim.x)
+            visit(i);
+    }
+    DEVICE Vector load(int64_t i) const {
+        return i == first ? ready : tensors.load(X, 0, work.first + i);
+    }
+    DEVICE void store(int64_t i, Vector sum) const {
+        tensors.store(OUT, 0, work.first + i, sum);
+    }
+};
+
+template <class T, bool STRIDED> KERNEL push(const __grid_constant__ Argument<STRIDED> argument) {
+    const collective_work &work = work_in(argument);
+    begin_kernel(work.peers);
+    const Mine<STRIDED> mine{work};
+    Call call{work.peers};
+    if (!call.enter(work.signature))
+        return;
+    mine.each([&](int64_t i) { call.send(i, mine.load(i)); });
+    mine.each([&](int64_t i) { mine.store(i, call.receive<T>(i, mine.load(i))); });
+}
+
+template <class T, bool STRIDED> KERNEL pull(const __grid_constant__ Argument<STRIDED> argument) {
+    const collective_work &work = work_in(argument);
+    begin_kernel(work.peers);
+    const Mine<STRIDED> mine{work};
+    Call call{work.peers};
+    if (!call.enter(work.signature))
+        return;
+    Vector *stage = call.stage(work.peers.stages[work.peers.rank]);
+    mine.each([&](int64_t i) { st_v2(stage + i, mine.load(i)); });
+    if (call.barrier())
+        mine.each([&](int64_t i) { mine.store(i, call.sum_of_stages<T, RANKS>(i)); });
+}
+
+template <bool STRIDED> struct Copies {
+    static constexpr int AT_ONCE = STRIDED ? 1 : 4;
+    const Tensors<STRIDED, true> tensors;
+
+    template <class Load, class Store> static DEVICE void copy(int count, Load load, Store store) {
+#pragma unroll 1
+        for (int first = threadIdx.x; first < count; first += AT_ONCE * MOST_THREADS) {
+            Vector some[AT_ONCE] = {};
+            EACH (i, AT_ONCE)
+                if (first + i * MOST_THREADS < count)
+                    some[i] = load(first + i * MOST_THREADS);
+            EACH (i, AT_ONCE)
+                if (first + i * MOST_THREADS < count)
+                    store(first + i * MOST_THREADS, some[i]);
+        }
+    }
+    DEVICE void put(Vector *slot, int64_t first, int count) const {
+        copy(count, [&](int i) { return tensors.load(X, 0, first + i); },
+             [&](int i, Vector own) { st_v2(slot + i, own); });
+    }
+    DEVICE void take(const Vector *slot, int64_t first, int count) const {
+        copy(count, [&](int i) { return ld_v2(slot + i); },
+             [&](int i, Vector sum) { tensors.store(OUT, 0, first + i, sum); });
+    }
+};
+
+template <class By, bool STRIDED> DEVICE void sum_in_two_shots(const collective_work &work) {
+    begin_kernel(work.peers);
+    Call call{work.peers};
+    const Copies<STRIDED> ends{{work}};
+    if (call.enter(work.signature))
+        two_shots<By>(work, call, 1, ends);
+}
+
+template <class T, bool STRIDED> KERNEL two_shot(const __grid_constant__ Argument<STRIDED> argument) {
+    sum_in_two_shots<ByLoads<T>, STRIDED>(work_in(argument));
+}
+
+template <class T, bool STRIDED> KERNEL multicast(const __grid_constant__ Argument<STRIDED> argument) {
+#if __CUDA_ARCH__ >= 900
+    sum_in_two_shots<ByMulticast<T>, STRIDED>(work_in(argument));
+#else
+    (void)argument;
+#endif
+}
+
+} // namespace
+
+const void *find_sum_kernel(kernel kernel, opdock_type type, bool strided) {
+    const auto find = [&](auto element, auto is_strided) -> const void * {
+        using T = decltype(element);
+        constexpr bool STRIDED = decltype(is_strided)::value;
+        if constexpr (!std::is_integral_v<T>) {
+            if (kernel == PUSH)
+                return address_of(push<T, STRIDED>);
+            if constexpr (sizeof(T) <= 4)
+                if (kernel == MULTICAST)
+                    return address_of(multicast<T, STRIDED>);
+        }
+        return kernel == PULL       ? address_of(pull<T, STRIDED>)
+               : kernel == TWO_SHOT ? address_of(two_shot<T, STRIDED>)
+                                    : nullptr;
+    };
+    if (type >= OPDOCK_F16)
+        return find_for_float(type, strided, find);
+    switch (opdock_type_size(type)) {
+    case 1: return find_as<uint8_t>(strided, find);
+    case 2: return find_as<uint16_t>(strided, find);
+    case 4: return find_as<uint32_t>(strided, find);
+    default: return find_as<uint64_t>(strided, find);
+    }
+}

@@ -1,0 +1,104 @@
+/* What the host tells the collectives' kernels, and where it finds them. */
+#ifndef OPDOCK_CUDA_COLLECTIVE_WORK_H
+#define OPDOCK_CUDA_COLLECTIVE_WORK_H
+
+#include <opdock/sdk/collective.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    RANKS = OPDOCK_NODE_RANKS,
+    VECTOR_BYTES = 16,
+    MOST_THREADS = 512,
+    RESIDENT_BLOCKS = 2, /* on a multiprocessor */
+    MOST_BLOCKS = 512,
+    HELD = 4,     /* vectors of a row that a thread keeps in registers */
+    STEP_BITS = 20 /* of a ticket; the number of the call is above them */
+};
+
+/* The start of a rank's workspace, where the others write to it. */
+struct control {
+    uint64_t arrivals; /* of this rank's blocks: each call adds 1 << STEP_BITS in all */
+    uint64_t fault;
+    uint64_t unused[14];
+    uint64_t heralds[2][RANKS];         /* by the call's parity */
+    uint64_t flags[MOST_BLOCKS][RANKS]; /* the last ticket of the same block of each rank */
+};
+
+/* In the host's memory. */
+struct notices {
+    uint64_t fault;
+    uint64_t marks; /* for NCCL: odd while a call is under way */
+};
+
+/* An inbox has a part for each parity and sender, and a stage one for each parity. */
+struct peers {
+    struct control *controls[RANKS]; /* each followed by its inbox */
+    char *stages[RANKS];
+    char *multicast; /* the address of all stages at once, which a struct control comes before */
+    struct notices *notices;
+    int64_t inbox_vectors, stage_vectors; /* of a part */
+    uint64_t timeout_ns;
+    int32_t rank, ranks;
+    bool alone; /* on its GPU */
+};
+
+/* Rows, or for all_reduce one row. `pitch` serves the plain kernels, and the runs the strided. */
+struct tensor {
+    char *first;
+    int64_t pitch, width;
+    int16_t size, first_run, run_count;
+};
+
+enum { X, RESIDUAL, WEIGHT, OUT, R };
+enum { QK_IN = 0, QK_WEIGHT = 2, QK_OUT = 4, TENSORS = 6 }; /* q's, and then k's */
+
+/* What a kernel does where NCCL, and not the kernel, exchanges. */
+enum phase { WHOLE, BEFORE, BETWEEN, AFTER };
+
+struct collective_work {
+    struct peers peers;
+    uint64_t signature;
+    int64_t first, count; /* the vectors or rows of this launch */
+    int32_t round;        /* how many of them a block of two-shot takes at once */
+    int32_t team;         /* threads to a row */
+    int64_t vectors[2];   /* of a row: x's, or q's and k's */
+    double eps;
+    int32_t phase;
+    bool widen; /* 16-bit integers travel as 32 */
+    struct tensor tensors[TENSORS];
+};
+
+/* Enough for four tensors of up to 2^40 elements, and two weights. */
+enum { MOST_RUNS = 4 * 40 + 2 };
+
+struct strided_work {
+    struct collective_work work;
+    opdock_run runs[MOST_RUNS];
+};
+
+/* Those before LOCAL_NORM exchange through `peers`, and have the herald's block before the rest. */
+enum kernel {
+    PUSH,
+    PULL,
+    TWO_SHOT,
+    MULTICAST,
+    PUSH_NORM,
+    TWO_SHOT_NORM,
+    QK_NORM,
+    LOCAL_NORM,
+    RESTAGE,
+    MARK,
+    KERNELS
+};
+
+/* NULL where the file has no such kernel. A plain one takes a collective_work. */
+typedef const void *kernel_finder(enum kernel kernel, opdock_type type, bool strided);
+kernel_finder find_sum_kernel, find_norm_kernel, find_engine_kernel;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

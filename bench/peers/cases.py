@@ -73,7 +73,7 @@ INPUTS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _argument(word: str, device: str, inputs: str) -> Any:
+def argument(word: str, device: str, inputs: str) -> Any:
     match = _TENSOR.fullmatch(word)
     if not match or match[1] not in _DTYPES:
         try:
@@ -92,7 +92,7 @@ def _option(word: str, device: str) -> Any:
         return int(word)
     if word in ("true", "false"):
         return word == "true"
-    return word if word.isidentifier() else _argument(word, device, "uniform")
+    return word if word.isidentifier() else argument(word, device, "uniform")
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def make(case: str, device: str, inputs: str | None = None) -> Call:
     """Without `inputs`, they are normal for the ops that rank them, and else uniform."""
     op, *words = case.split()
     inputs = inputs or ("uniform" if op in ("lt", "lerp") else "normal")
-    args = [_argument(word, device, inputs) for word in words if "=" not in word]
+    args = [argument(word, device, inputs) for word in words if "=" not in word]
     named = (word.partition("=") for word in words if "=" in word)
     options = {name: _option(word, device) for name, _, word in named}
     args += [options.pop(name) for name in ("k", "kth") if name in options]

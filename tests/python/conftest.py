@@ -9,6 +9,8 @@ import opdock
 
 # Or JAX would take most of a GPU's memory from the other libraries.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Or ranks that are streams might share a queue, and wait for each other.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 os.environ["PYTHONPATH"] = str(Path(opdock.__file__).parents[1])  # for child processes
 BUILD = Path(opdock.__file__).parents[2]
 os.environ["XDG_CACHE_HOME"] = str(BUILD / "cache")  # for compiled kernels

@@ -36,20 +36,20 @@ INLINE vec sum_at(opdock_type type, const struct terms *terms, int count, int64_
     return vec_narrow(type, lower, upper);
 }
 
-INLINE void add_as(opdock_type type, char *to, struct terms terms, int count, int64_t bytes,
+INLINE void add_as(opdock_type type, char *to, const struct terms *terms, int count, int64_t bytes,
                    bool stream) {
     int64_t at = stream ? least_of((int64_t)(-(uintptr_t)to % VEC_BYTES), bytes) : 0;
     if (at)
-        vec_store_part(to, sum_at(type, &terms, count, 0, at), (size_t)at);
+        vec_store_part(to, sum_at(type, terms, count, 0, at), (size_t)at);
     for (; at + VEC_BYTES <= bytes; at += VEC_BYTES)
-        vec_put(to + at, sum_at(type, &terms, count, at, VEC_BYTES), stream);
+        vec_put(to + at, sum_at(type, terms, count, at, VEC_BYTES), stream);
     if (at < bytes)
-        vec_store_part(to + at, sum_at(type, &terms, count, at, bytes - at), (size_t)(bytes - at));
+        vec_store_part(to + at, sum_at(type, terms, count, at, bytes - at), (size_t)(bytes - at));
 }
 
 #define ADD_AS(type)                                                                               \
-    (terms->count == 2 ? add_as(type, to, *terms, 2, bytes, stream)                                \
-                       : add_as(type, to, *terms, terms->count, bytes, stream))
+    (terms->count == 2 ? add_as(type, to, &(struct terms){{terms->at[0], terms->at[1]}, 2}, 2, bytes, stream)                                \
+                       : add_as(type, to, terms, terms->count, bytes, stream))
 
 static void add(opdock_type type, char *to, const struct terms *terms, int64_t bytes, bool stream) {
     switch (opdock_is_signed(type) ? type - OPDOCK_I8 + OPDOCK_U8 : type) {

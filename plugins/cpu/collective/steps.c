@@ -14,8 +14,8 @@ enum op { ALL_REDUCE = 1, RMSNORM, QK_NORM };
 static int64_t piece_length(const opdock_job *job) {
     const struct channel *channel = job->link;
     const int64_t wanted = channel->cached ? job->flags[FLAG_PIECE_BYTES] : INT64_MAX;
-    return least_of(wanted, channel->most_bytes) /
-           opdock_type_size(job->args[OPDOCK_ALL_REDUCE_X].type);
+    return least_of(wanted, channel->most_bytes) >>
+           __builtin_ctz((unsigned)opdock_type_size(job->args[OPDOCK_ALL_REDUCE_X].type));
 }
 
 static struct piece first_piece(const opdock_job *job, enum op op, int64_t width, int64_t other) {

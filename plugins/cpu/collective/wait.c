@@ -80,8 +80,10 @@ opdock_status board_step(struct board *board, uint64_t signature) {
     double start = 0;
     for (int32_t rank = 0; rank < board->group->ranks; rank++) {
         const struct slot *slot = slot_of(board, rank, step);
-        for (; spins && !has_come(slot, step); spins--)
+        for (; spins && !has_come(slot, step); spins--) {
+            __builtin_prefetch(slot->more); /* so that it comes with the post, and not after */
             relax();
+        }
         if (!has_come(slot, step) && !wait_long(board, rank, &start))
             return board_status(board);
         if (slot->signature != signature) {

@@ -25,7 +25,8 @@ function(add_program path)
 endfunction()
 
 foreach(path
-    core/call core/case core/config core/discovery core/loading core/overlap core/route
+    core/call core/case core/comm_threads core/config core/discovery core/loading core/overlap
+    core/route
     sdk/box sdk/cache sdk/layout sdk/number sdk/picture sdk/pointwise sdk/text
     plugins/cpu tools/command tools/npy)
   string(REPLACE / _ name ${path})
@@ -40,6 +41,13 @@ foreach(path ops/attention ops/contract ops/scale ops/selection core/fallback pl
   foreach(device cpu cuda xpu)
     add_suite(${path}/${device} ${name}_test ${device})
   endforeach()
+endforeach()
+
+add_dependencies(core_comm_threads_test opdock_cpu fake_relay)
+
+add_program(ops/collective)
+foreach(device cpu cuda)
+  add_suite(ops/collective/${device} ops_collective_test ${device})
 endforeach()
 
 # These compile some hundreds of kernels unless the cache has them, so they start first.
@@ -57,7 +65,11 @@ endif()
 if(OPDOCK_HAS_CUDA)
   add_program(plugins/cuda)
   target_link_libraries(plugins_cuda_test PRIVATE CUDA::cudart_static)
+  target_sources(plugins_cuda_test PRIVATE plugins/ptx_kernel.cu)
+  target_include_directories(plugins_cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cuda)
   add_suite(plugins/cuda plugins_cuda_test cuda)
+  add_suite(plugins/multicast bash ${CMAKE_CURRENT_SOURCE_DIR}/plugins/multicast_test.sh
+    ${CMAKE_CUDA_COMPILER} ${PROJECT_SOURCE_DIR})
 endif()
 
 foreach(device cpu cuda xpu)

@@ -10,6 +10,7 @@ function(add_fake name source)
 endfunction()
 
 add_fake(toy toy.c)
+add_fake(relay relay.c)
 foreach(fault
     sound no_entry unresolved_symbol entry_fails entry_declines entry_gives_null
     other_major newer_minor older_minor zero_size wrong_name

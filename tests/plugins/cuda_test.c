@@ -172,7 +172,16 @@ START_TEST(explain_states_a_layout_plan_and_draws_it) {
     assert_contains(read_file("plan.svg", &length), "</svg>");
 }
 
+cudaError_t run_tally(uint64_t *words);
+
+START_TEST(the_ptx_headers_reductions_and_arrival_counter_count) {
+    uint64_t words[4];
+    assert_cuda(run_tally(words));
+    ck_assert_mem_eq(words, ((uint64_t[]){1000, 2000, 3000, 500500}), sizeof words);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, the_ptx_headers_reductions_and_arrival_counter_count);
     ADD_TABLE(tests, results_are_right_whatever_the_flags, tunings);
     ADD_TABLE(tests, explain_states_a_layout_plan_and_draws_it, drawn);
     ADD_TABLE(tests, calls_keep_their_order_on_the_hosts_stream_and_in_its_graph, overlaps);

@@ -37,7 +37,8 @@ static opdock_status all_gather(void *user, const void *mine, size_t bytes, void
 
 /* The slowest rank's seconds for one call. */
 static double sample(const struct race *race, int side, int calls) {
-    const opdock_tensor x = {race->x, {OPDOCK_DL_CPU, 0}, 1, opdock_dtype_of(OPDOCK_F32), &race->count, NULL, 0};
+    const opdock_tensor x = {
+        race->x, {OPDOCK_DL_CPU, 0}, 1, opdock_dtype_of(OPDOCK_F32), &race->count, NULL, 0};
     opdock_tensor out = x;
     out.data = race->outs[side];
     MPI_Barrier(MPI_COMM_WORLD);
@@ -46,7 +47,9 @@ static double sample(const struct race *race, int side, int calls) {
         if (side == MPI)
             MPI_Allreduce(x.data, out.data, (int)race->count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
         else
-            demand(opdock_all_reduce(&race->ops, race->device, race->comm, &x, &out, NULL) == OPDOCK_OK, NULL);
+            demand(opdock_all_reduce(&race->ops, race->device, race->comm, &x, &out, NULL) ==
+                       OPDOCK_OK,
+                   NULL);
     }
     double seconds = (MPI_Wtime() - start) / calls;
     MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
@@ -64,7 +67,8 @@ static void run(const struct race *race, double *medians) {
         sample(race, side, 2);
         calls[side] = (int)ceil(sample_seconds / sample(race, side, 4));
     }
-    demand(memcmp(race->outs[OURS], race->outs[MPI], (size_t)race->count * sizeof(float)) == 0, "the sums differ");
+    demand(memcmp(race->outs[OURS], race->outs[MPI], (size_t)race->count * sizeof(float)) == 0,
+           "the sums differ");
     for (int i = 0; i < SIDES * SAMPLES; i++)
         samples[i % SIDES][i / SIDES] = sample(race, i % SIDES, calls[i % SIDES]);
     for (int side = 0; side < SIDES; side++) {
@@ -101,7 +105,8 @@ int main(int argc, char **argv) {
         run(&race, seconds);
         logarithms += log(seconds[MPI] / seconds[OURS]);
         if (options.rank == 0)
-            printf("%10zu %12.3f %12.3f %6.2fx\n", (size_t)race.count * sizeof(float), seconds[OURS] * 1e6, seconds[MPI] * 1e6, seconds[MPI] / seconds[OURS]);
+            printf("%10zu %12.3f %12.3f %6.2fx\n", (size_t)race.count * sizeof(float),
+                   seconds[OURS] * 1e6, seconds[MPI] * 1e6, seconds[MPI] / seconds[OURS]);
     }
     if (options.rank == 0)
         printf("geometric mean %.2fx\n", exp(logarithms / sizes));

@@ -303,7 +303,7 @@ enum exit_status bench_main(struct session *session) {
     if (status == EXIT_DONE && !added)
         status = complain(EXIT_FAILED, "nothing ran: %s",
                           output.begun ? "no implementation takes it; see opdock explain"
-                                : "the op lists no cases to time; give one");
+                                       : "the op lists no cases to time; give one");
     words_free(&cases);
     return status;
 }

@@ -147,7 +147,8 @@ static enum exit_status try_impls(struct check *check, const char *spelled,
         return status;
     const int32_t ranks = team->ranks;
     struct specimen *all = must(calloc((size_t)ranks, sizeof *all));
-    const char *problem = specimens_create(all, team, parsed, seed_of(spelled, check->session->seed));
+    const char *problem =
+        specimens_create(all, team, parsed, seed_of(spelled, check->session->seed));
     if (problem)
         status = complain(EXIT_FAILED, "%s: %s", spelled, problem);
     for (size_t i = 0; i < check->impls.count && status == EXIT_DONE; i++) {

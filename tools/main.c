@@ -85,7 +85,8 @@ static enum exit_status take_value(struct session *session, struct command_line 
     } else if (strcmp(option, "--ranks") == 0) {
         const long ranks = strtol(value, &end, 10);
         if (*end || ranks < 1 || ranks > MOST_RANKS)
-            return complain(EXIT_USAGE, "--ranks must be from 1 to %d, not \"%s\"", MOST_RANKS, value);
+            return complain(EXIT_USAGE, "--ranks must be from 1 to %d, not \"%s\"", MOST_RANKS,
+                            value);
         session->ranks = (int32_t)ranks;
         session->ranks_given = true;
     } else if (strcmp(option, "--timeout") == 0) {
@@ -100,8 +101,9 @@ static enum exit_status take_value(struct session *session, struct command_line 
 
 static enum exit_status take_option(struct session *session, struct command_line *line,
                                     char ***rest) {
-    static const char *const with_value[] = {"--config",  "--device", "--impl", "--flag",  "--seed",
-                                             "--classes", "--svg",    "-o",     "--output", "--ranks", "--timeout"};
+    static const char *const with_value[] = {"--config", "--device",  "--impl",   "--flag",
+                                             "--seed",   "--classes", "--svg",    "-o",
+                                             "--output", "--ranks",   "--timeout"};
     const char *word = **rest;
     size_t length = strcspn(word, "=");
     for (size_t i = 0; i < sizeof with_value / sizeof *with_value; i++) {

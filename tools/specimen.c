@@ -45,7 +45,7 @@ static const char *create_buffers(struct specimen *specimen, uint32_t index, uin
 }
 
 static const char *specimen_create(struct specimen *specimen, const opdock_case *parsed,
-                            opdock_device *device, uint64_t seed) {
+                                   opdock_device *device, uint64_t seed) {
     *specimen = (struct specimen){.parsed = parsed, .device = device};
     for (uint32_t i = 0; i < parsed->count; i++) {
         const char *problem =
@@ -150,8 +150,9 @@ static opdock_status run_rank(void *user, int32_t rank) {
     const opdock_options options = {.size = sizeof options,
                                     .stream = attempt->team->members[rank].stream,
                                     .scope = attempt->scope};
-    const opdock_status status = opdock_call(specimen->device, specimen->parsed->op,
-                                             specimen->running.args, specimen->parsed->count, &options);
+    const opdock_status status =
+        opdock_call(specimen->device, specimen->parsed->op, specimen->running.args,
+                    specimen->parsed->count, &options);
     return status == OPDOCK_OK ? opdock_synchronize(specimen->device, options.stream) : status;
 }
 

@@ -125,9 +125,10 @@ static int comm_position(const opdock_op *op) {
 enum exit_status team_form(struct team *team, const struct session *session, opdock_device *device,
                            const opdock_case *parsed) {
     const int position = comm_position(parsed->op);
-    const int64_t ranks = position < 0                                   ? 1
-                          : parsed->args[position].tag == OPDOCK_TAG_INT ? parsed->args[position].as.i
-                                                                         : session->ranks;
+    const int64_t ranks = position < 0 ? 1
+                          : parsed->args[position].tag == OPDOCK_TAG_INT
+                              ? parsed->args[position].as.i
+                              : session->ranks;
     if (ranks > MOST_RANKS)
         return complain(EXIT_USAGE, "the command starts at most %d ranks", MOST_RANKS);
     const struct member *first = team->members;

@@ -222,7 +222,10 @@ def main() -> int:
         for case in spelled:
             result = _race(ranks, case)
             own = result.seconds.pop(OURS, math.nan)
-            peers = (f"{name} {each * 1e6:.2f} us, {each / own:.2f}x" for name, each in result.seconds.items())
+            peers = (
+                f"{name} {each * 1e6:.2f} us, {each / own:.2f}x"
+                for name, each in result.seconds.items()
+            )
             print(f"  {' '.join(case.split()[:2]):34} {own * 1e6:8.2f} us; {'; '.join(peers)}")
             for name, why in result.failures.items():
                 print(f"    {name} failed: {why}")

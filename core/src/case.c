@@ -187,8 +187,9 @@ static opdock_status parse_word(struct stored_case *stored, char *word, uint32_t
         TRY(param_named(op, word, &index));
         word = equals + 1;
     } else {
-        while (*next < op->info.param_count && (op->params[*next].role == OPDOCK_OUTPUT || (op->collective && *next == op->comm) ||
-                                                stored->args[*next].tag != OPDOCK_TAG_ABSENT))
+        while (*next < op->info.param_count &&
+               (op->params[*next].role == OPDOCK_OUTPUT || (op->collective && *next == op->comm) ||
+                stored->args[*next].tag != OPDOCK_TAG_ABSENT))
             ++*next;
         index = (*next)++;
         if (index == op->info.param_count)

@@ -23,7 +23,8 @@ static opdock_status compare_terms(const opdock_comm *comm, struct meeting *meet
     snprintf(own, sizeof own, "%s with a workspace of %" PRIu64 " bytes", comm->device->info.kind,
              comm->group.workspace_bytes);
     TRY(meeting_share(meeting, own, sizeof own));
-    for (const struct note *note = meeting->notes; note < meeting->notes + comm->group.ranks; note++)
+    for (const struct note *note = meeting->notes; note < meeting->notes + comm->group.ranks;
+         note++)
         if (memcmp(note->body, meeting->notes->body, sizeof own) != 0)
             return FAIL(OPDOCK_ERROR_VALUE, "rank 0 is on %.200s, and rank %d on %.200s",
                         meeting->notes->body, note->rank, note->body);
@@ -40,13 +41,13 @@ static opdock_status create(opdock_device *device, struct meeting *meeting, opdo
     }
     pthread_mutex_init(&comm->lock, NULL);
     comm->device = device;
-    comm->group = (opdock_group){
-        .size = sizeof comm->group,
-        .rank = options->rank,
-        .ranks = options->ranks,
-        .timeout = options->timeout == 0 ? DEFAULT_TIMEOUT : options->timeout,
-        .workspace_bytes =
-            options->workspace_bytes ? options->workspace_bytes : DEFAULT_WORKSPACE_BYTES};
+    comm->group =
+        (opdock_group){.size = sizeof comm->group,
+                       .rank = options->rank,
+                       .ranks = options->ranks,
+                       .timeout = options->timeout == 0 ? DEFAULT_TIMEOUT : options->timeout,
+                       .workspace_bytes = options->workspace_bytes ? options->workspace_bytes
+                                                                   : DEFAULT_WORKSPACE_BYTES};
     const opdock_status own = check_terms(&comm->group);
     const opdock_status all = meeting_settle(meeting, own);
     TRY(own);

@@ -14,7 +14,7 @@ struct link {
     const struct impl *impl; /* the first that has it */
     const char *name;        /* "plugin/name version" */
     void *plugin_state;
-    bool routed, chosen; /* the config lets one of its implementations run; prefers or uses one */
+    bool routed; /* the config lets one of its implementations run */
     bool open;
     void *state;
     const char *refusal; /* NULL while it is open or untried */

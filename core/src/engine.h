@@ -130,7 +130,7 @@ struct opdock_device {
     opdock_device *fallback;     /* the host, if the config sends there what nothing here takes */
     const int64_t *driver_flags; /* for work that is no op */
     uint32_t op_count;
-    struct route **routes; /* [op][type * class_count + class] */
+    struct route **routes;         /* [op][type * class_count + class] */
     const opdock_op **collectives; /* those among its ops, ending in NULL */
 };
 

@@ -11,8 +11,7 @@
                             *end = route + (size_t)OPDOCK_TYPE_COUNT * (op)->def.class_count;      \
          route < end; route++)
 
-static opdock_status note_candidate(opdock_comm *comm, const struct route *route,
-                                    const struct candidate *candidate) {
+static opdock_status note_candidate(opdock_comm *comm, const struct candidate *candidate) {
     const struct impl *impl = candidate->impl;
     struct link *link = comm_link(comm, impl);
     if (!link) {
@@ -27,9 +26,7 @@ static opdock_status note_candidate(opdock_comm *comm, const struct route *route
             return OPDOCK_ERROR_MEMORY;
         APPEND(comm->links, link);
     }
-    const bool routed = candidate->standing == ROUTED;
-    link->routed |= routed;
-    link->chosen |= routed && (route->use || candidate->preference != UINT32_MAX);
+    link->routed |= candidate->standing == ROUTED;
     return OPDOCK_OK;
 }
 
@@ -38,7 +35,7 @@ static opdock_status find_links(opdock_comm *comm) {
         EACH_ROUTE (route, comm->device, *op)
             for (uint32_t i = 0; i < route->nameable; i++)
                 if (route->candidates[i].impl->def.transport)
-                    TRY(note_candidate(comm, route, &route->candidates[i]));
+                    TRY(note_candidate(comm, &route->candidates[i]));
     }
     return OPDOCK_OK;
 }
@@ -48,20 +45,13 @@ static bool can_run(const opdock_comm *comm, const struct candidate *candidate) 
     return !link || link->open;
 }
 
-/* Whether some route that has the link has nothing else so far. */
+/* Whether some route has the link before all that can run so far. */
 static bool is_needed(const opdock_comm *comm, const struct link *link) {
-    for (const opdock_op *const *op = comm->device->collectives; *op; op++) {
-        EACH_ROUTE (route, comm->device, *op) {
-            bool has_link = false;
-            bool has_other = false;
-            for (uint32_t i = 0; i < route->routed; i++) {
-                has_link |= comm_link(comm, route->candidates[i].impl) == link;
-                has_other |= can_run(comm, &route->candidates[i]);
-            }
-            if (has_link && !has_other)
-                return true;
-        }
-    }
+    for (const opdock_op *const *op = comm->device->collectives; *op; op++)
+        EACH_ROUTE (route, comm->device, *op)
+            for (uint32_t i = 0; i < route->routed && !can_run(comm, &route->candidates[i]); i++)
+                if (comm_link(comm, route->candidates[i].impl) == link)
+                    return true;
     return false;
 }
 
@@ -89,8 +79,7 @@ static opdock_status open_here(opdock_comm *comm, struct link *link, struct meet
     const struct impl *impl = link->impl;
     if (!meeting->options->open_all && !link->routed)
         return FAIL(OPDOCK_ERROR_UNSUPPORTED, "the config uses another");
-    if (!meeting->options->open_all && impl->transport.standby && !link->chosen &&
-        !is_needed(comm, link))
+    if (!meeting->options->open_all && impl->transport.standby && !is_needed(comm, link))
         return FAIL(OPDOCK_ERROR_UNSUPPORTED,
                     "%s is on standby; prefer it, or create the communicator with open_all",
                     link->name);

@@ -72,8 +72,8 @@ static opdock_status refuse_pair(const opdock_job *job, opdock_status status, in
                                  const char *rule, int other) {
     const opdock_arg *a = &job->args[index];
     const opdock_arg *b = &job->args[other];
-    return job->host->fail(status, "%s must %s, but it is %s and %s is %s", name_of(job, index), rule,
-                           opdock_spell(a->type, a->ndim, a->shape).text, name_of(job, other),
+    return job->host->fail(status, "%s must %s, but it is %s and %s is %s", name_of(job, index),
+                           rule, opdock_spell(a->type, a->ndim, a->shape).text, name_of(job, other),
                            opdock_spell(b->type, b->ndim, b->shape).text);
 }
 
@@ -89,7 +89,8 @@ static opdock_status check_norm(const opdock_job *job, int rows, int weights, in
     if (!x->ndim || weight->ndim != 1 || weight->shape[0] != x->shape[x->ndim - 1])
         return refuse_pair(job, OPDOCK_ERROR_VALUE, weights, "be as long as a row", rows);
     if (!(small >= 0 && isfinite(small)))
-        return job->host->fail(OPDOCK_ERROR_VALUE, "eps must be finite and at least 0, not %g", small);
+        return job->host->fail(OPDOCK_ERROR_VALUE, "eps must be finite and at least 0, not %g",
+                               small);
     return OPDOCK_OK;
 }
 
@@ -143,8 +144,9 @@ enum {
 static uint32_t classify(const opdock_job *job) {
     const int32_t ranks = job->group->ranks;
     const int size = opdock_ceil_log2(job->args[OPDOCK_ALL_REDUCE_X].count) - LEAST_LOG2;
-    return (uint32_t)(((ranks > 2) + (ranks > 4)) * SIZES +
-                      (size < 0 ? 0 : size < SIZES ? size : SIZES - 1));
+    return (uint32_t)(((ranks > 2) + (ranks > 4)) * SIZES + (size < 0       ? 0
+                                                             : size < SIZES ? size
+                                                                            : SIZES - 1));
 }
 
 static int typical_ranks(uint32_t class_index) {
@@ -162,8 +164,9 @@ static void typical_sum(uint32_t class_index, const char *dtype, char *text, siz
 
 static void typical_rmsnorm(uint32_t class_index, const char *dtype, char *text, size_t capacity) {
     const int tokens = typical_tokens(class_index);
-    snprintf(text, capacity, "%s[%d,%d] %s[%d,%d] %s[%d] 1e-6 comm=%d", dtype, tokens, TYPICAL_WIDTH,
-             dtype, tokens, TYPICAL_WIDTH, dtype, TYPICAL_WIDTH, typical_ranks(class_index));
+    snprintf(text, capacity, "%s[%d,%d] %s[%d,%d] %s[%d] 1e-6 comm=%d", dtype, tokens,
+             TYPICAL_WIDTH, dtype, tokens, TYPICAL_WIDTH, dtype, TYPICAL_WIDTH,
+             typical_ranks(class_index));
 }
 
 static void typical_qk(uint32_t class_index, const char *dtype, char *text, size_t capacity) {
@@ -194,8 +197,8 @@ static void fill_finite(uint32_t param, opdock_purpose purpose, uint64_t seed, o
     for (size_t i = 0; i < (size_t)count; i++) {
         const uint64_t random = opdock_random(&state);
         const bool zero = purpose == OPDOCK_FOR_CHECK && random % 16 == 0;
-        const uint64_t bits =
-            opdock_round_number(opdock_float(zero ? -0.0 : (double)(int64_t)random * 0x1p-62), type);
+        const uint64_t bits = opdock_round_number(
+            opdock_float(zero ? -0.0 : (double)(int64_t)random * 0x1p-62), type);
         memcpy((char *)elements + i * size, &bits, size);
     }
 }

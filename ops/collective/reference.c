@@ -72,7 +72,8 @@ static void sum_element(const opdock_job *job, int64_t index) {
     uint64_t sum = 0;
     for (int32_t rank = 0; rank < job->group->ranks; rank++) {
         uint64_t term = 0;
-        memcpy(&term, opdock_element(&job->group->args[rank][OPDOCK_ALL_REDUCE_X], out, index), size);
+        memcpy(&term, opdock_element(&job->group->args[rank][OPDOCK_ALL_REDUCE_X], out, index),
+               size);
         sum += term;
     }
     memcpy(opdock_element(out, out, index), &sum, size);
@@ -176,9 +177,9 @@ opdock_status qk_verify(const opdock_job *expected, uint32_t param, const opdock
         const struct bound scale = scale_of(squares, (long double)weight->count * group->ranks,
                                             expected->args[OPDOCK_QK_EPS].value.as.f, own->type);
         for (int64_t i = 0; i < weight->count && status == OPDOCK_OK; i++)
-            status = settle(
-                expected, param, got, first + i,
-                scaled((struct bound){element_of(own, first + i), 0}, scale, element_of(weight, i)));
+            status = settle(expected, param, got, first + i,
+                            scaled((struct bound){element_of(own, first + i), 0}, scale,
+                                   element_of(weight, i)));
     }
     return status;
 }

@@ -43,10 +43,13 @@ static const opdock_flag piece_bytes = {
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cpu_driver, NULL};
-    static const opdock_flag *const flags[] = {
-        [FLAG_THREADS] = &threads,           [FLAG_THREAD_BYTES] = &thread_bytes,
-        [FLAG_STREAM_BYTES] = &stream_bytes, [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
-        [FLAG_READ_STREAMS] = &read_streams, [FLAG_PIECE_BYTES] = &piece_bytes, NULL};
+    static const opdock_flag *const flags[] = {[FLAG_THREADS] = &threads,
+                                               [FLAG_THREAD_BYTES] = &thread_bytes,
+                                               [FLAG_STREAM_BYTES] = &stream_bytes,
+                                               [FLAG_PREFETCH_BYTES] = &prefetch_bytes,
+                                               [FLAG_READ_STREAMS] = &read_streams,
+                                               [FLAG_PIECE_BYTES] = &piece_bytes,
+                                               NULL};
     static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls,
                                                          attention_impls, collective_impls, NULL};
     static opdock_joined_impls impls;

@@ -5,7 +5,14 @@
 #include <opdock/cpu.h>
 
 enum { MAX_PARTS = 16 }; /* of its range that a thread reads in turn */
-enum { FLAG_THREADS, FLAG_THREAD_BYTES, FLAG_STREAM_BYTES, FLAG_PREFETCH_BYTES, FLAG_READ_STREAMS, FLAG_PIECE_BYTES };
+enum {
+    FLAG_THREADS,
+    FLAG_THREAD_BYTES,
+    FLAG_STREAM_BYTES,
+    FLAG_PREFETCH_BYTES,
+    FLAG_READ_STREAMS,
+    FLAG_PIECE_BYTES
+};
 
 extern const opdock_driver cpu_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];

@@ -105,8 +105,8 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_TILE_READ] = &tile_read,
                                                [FLAG_SECTION_BYTES] = &section_bytes,
                                                [FLAG_DECODE_BYTES] = &decode_bytes,
-[FLAG_COLLECTIVE_BLOCKS] = &collective_blocks,
-[FLAG_ROUND_BYTES] = &round_bytes,
+                                               [FLAG_COLLECTIVE_BLOCKS] = &collective_blocks,
+                                               [FLAG_ROUND_BYTES] = &round_bytes,
                                                NULL};
     static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls,
                                                          attention_impls, collective_impls, NULL};

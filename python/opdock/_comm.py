@@ -67,7 +67,9 @@ class Comm:
         )
 
     @classmethod
-    def from_mpi(cls, comm: Any, device: Any = "cpu", timeout: float = 60.0, **options: Any) -> Self:
+    def from_mpi(
+        cls, comm: Any, device: Any = "cpu", timeout: float = 60.0, **options: Any
+    ) -> Self:
         """The ranks of an mpi4py communicator."""
         return cls(comm.Get_rank(), comm.Get_size(), comm.allgather, device, timeout, **options)
 
@@ -147,7 +149,7 @@ class Comm:
             _core.comm_abort(handle)
 
     def close(self) -> None:
-        """Frees the workspace, as dropping the last reference does. Graphs must not run it again."""
+        """Frees the workspace, as dropping the last reference does. No graph may use it after."""
         self._handle = None
 
     def __enter__(self) -> Self:

@@ -37,7 +37,8 @@ static void free_capsule(PyObject *capsule) {
 
 PyObject *comm_create(PyObject *engine, PyObject *args) {
     struct gatherer gatherer = {0};
-    opdock_comm_options options = {.size = sizeof options, .all_gather = all_gather, .user = &gatherer};
+    opdock_comm_options options = {
+        .size = sizeof options, .all_gather = all_gather, .user = &gatherer};
     const char *name = NULL;
     long long workspace = 0;
     int open_all = 0;

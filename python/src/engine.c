@@ -201,7 +201,7 @@ static PyMethodDef methods[] = {{"check_flags", check_flags, METH_O, NULL},
                                 {"device", open_device, METH_O, NULL},
                                 {"view", view, METH_O, NULL},
                                 {"empty_like", empty_like, METH_VARARGS, NULL},
-{"comm", comm_create, METH_VARARGS, NULL},
+                                {"comm", comm_create, METH_VARARGS, NULL},
                                 {0}};
 static PyType_Slot slots[] = {
     {Py_tp_new, new_engine}, {Py_tp_dealloc, free_engine}, {Py_tp_methods, methods}, {0}};

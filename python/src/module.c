@@ -114,7 +114,10 @@ static bool add_type_names(PyObject *module) {
 
 PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
-    static PyMethodDef methods[] = {{"link", link_package, METH_VARARGS, NULL}, {"comm_check", comm_check, METH_O, NULL}, {"comm_abort", comm_abort, METH_O, NULL}, {0}};
+    static PyMethodDef methods[] = {{"link", link_package, METH_VARARGS, NULL},
+                                    {"comm_check", comm_check, METH_O, NULL},
+                                    {"comm_abort", comm_abort, METH_O, NULL},
+                                    {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opdock._core", .m_size = -1,
                                      .m_methods = methods};
     PyObject *module = PyModule_Create(&definition);

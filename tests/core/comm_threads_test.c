@@ -37,7 +37,11 @@ static void on_each_rank(void *(*work)(void *rank), opdock_status wanted) {
 
 static void *create(void *user) {
     struct rank *rank = user;
-    const opdock_comm_options options = {.size = sizeof options, .rank = rank->index, .ranks = RANKS, .all_gather = all_gather, .user = rank};
+    const opdock_comm_options options = {.size = sizeof options,
+                                         .rank = rank->index,
+                                         .ranks = RANKS,
+                                         .all_gather = all_gather,
+                                         .user = rank};
     rank->status = opdock_comm_create(rank->device, &options, &rank->comm);
     return NULL;
 }
@@ -67,12 +71,15 @@ static void *call_all_three(void *user) {
     const opdock_tensor x = pair((float[]){(float)rank->index, -(float)rank->index});
     const opdock_tensor residual = pair((float[]){1, -1});
     const opdock_tensor weight = pair((float[]){2, 3});
-    const opdock_tensor outs[] = {pair(rank->got[0]), pair(rank->got[1]), pair(rank->got[2]), pair(rank->got[3])};
-    rank->status = opdock_qk_norm(&ops, device, rank->comm, &residual, &x, &weight, &weight, 3, &outs[3], &outs[0], NULL);
+    const opdock_tensor outs[] = {pair(rank->got[0]), pair(rank->got[1]), pair(rank->got[2]),
+                                  pair(rank->got[3])};
+    rank->status = opdock_qk_norm(&ops, device, rank->comm, &residual, &x, &weight, &weight, 3,
+                                  &outs[3], &outs[0], NULL);
     if (rank->status == OPDOCK_OK)
         rank->status = opdock_all_reduce(&ops, device, rank->comm, &x, &outs[0], NULL);
     if (rank->status == OPDOCK_OK)
-        rank->status = opdock_all_reduce_rmsnorm(&ops, device, rank->comm, &x, &residual, &weight, 0, &outs[1], &outs[2], NULL);
+        rank->status = opdock_all_reduce_rmsnorm(&ops, device, rank->comm, &x, &residual, &weight,
+                                                 0, &outs[1], &outs[2], NULL);
     return NULL;
 }
 
@@ -140,8 +147,10 @@ START_TEST(an_abort_from_another_thread_sticks_on_every_rank) {
 START_TEST(a_number_of_ranks_serves_a_plan_and_no_call) {
     open_device("", "cpu");
     assert_contains(explained("all_reduce f32[8] comm=8", NULL, "chosen"), "cpu/");
-    assert_contains(explained("all_reduce f32[8] comm=9", NULL, "candidates|cpu/portable|reason"), "up to 8");
-    assert_fails(call_case(make_case("all_reduce f32[8] comm=1"), NULL), OPDOCK_ERROR_TYPE, "comm cannot be an integer");
+    assert_contains(explained("all_reduce f32[8] comm=9", NULL, "candidates|cpu/portable|reason"),
+                    "up to 8");
+    assert_fails(call_case(make_case("all_reduce f32[8] comm=1"), NULL), OPDOCK_ERROR_TYPE,
+                 "comm cannot be an integer");
     const opdock_case *made = make_case("all_reduce f32[8]");
     assert_fails(call_case(made, NULL), OPDOCK_ERROR_TYPE, "comm is missing");
     made->args[OPDOCK_ALL_REDUCE_COMM] = opdock_comm_value(NULL);
@@ -160,7 +169,8 @@ START_TEST(bad_options_are_refused) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_typed_wrappers_run_each_op);
-    tcase_add_loop_test(tests, a_transport_that_fails_on_one_rank_at_any_step_is_dropped_on_all, 0, 4);
+    tcase_add_loop_test(tests, a_transport_that_fails_on_one_rank_at_any_step_is_dropped_on_all, 0,
+                        4);
     tcase_add_test(tests, a_transport_that_one_rank_lacks_is_dropped_on_all);
     tcase_add_test(tests, an_abort_from_another_thread_sticks_on_every_rank);
     tcase_add_test(tests, a_number_of_ranks_serves_a_plan_and_no_call);

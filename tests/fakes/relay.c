@@ -42,17 +42,27 @@ static int32_t priority(const opdock_job *job) {
 
 static opdock_status run(const opdock_job *job) {
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
-    memmove(job->args[OPDOCK_ALL_REDUCE_OUT].first, x->first, (size_t)(x->count * opdock_type_size(x->type)));
+    memmove(job->args[OPDOCK_ALL_REDUCE_OUT].first, x->first,
+            (size_t)(x->count * opdock_type_size(x->type)));
     return OPDOCK_OK;
 }
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
-    static const opdock_transport cable = {sizeof cable, false, "cable", open_link, check, ignore, free};
-    static const opdock_impl selfish = {.size = sizeof selfish, .name = "selfish", .op = "all_reduce", .kind = "cpu", .priority = priority, .run = run, .transport = &cable};
-    static const opdock_flag quits = {.size = sizeof quits, .name = "quits", .preset = -1, .min = -1, .max = GATHERS};
+    static const opdock_transport cable = {sizeof cable, false,  "cable", open_link,
+                                           check,        ignore, free};
+    static const opdock_impl selfish = {.size = sizeof selfish,
+                                        .name = "selfish",
+                                        .op = "all_reduce",
+                                        .kind = "cpu",
+                                        .priority = priority,
+                                        .run = run,
+                                        .transport = &cable};
+    static const opdock_flag quits = {
+        .size = sizeof quits, .name = "quits", .preset = -1, .min = -1, .max = GATHERS};
     static const opdock_impl *const impls[] = {&selfish, NULL};
     static const opdock_flag *const flags[] = {&quits, NULL};
-    static const opdock_plugin self = {.size = sizeof self, .abi = OPDOCK_ABI, .name = "relay", .impls = impls, .flags = flags};
+    static const opdock_plugin self = {
+        .size = sizeof self, .abi = OPDOCK_ABI, .name = "relay", .impls = impls, .flags = flags};
     (void)host;
     *plugin = &self;
     return OPDOCK_OK;

@@ -8,22 +8,26 @@ static const char *const cases[] = {
 
 /* With small pieces, rounds and grids, so that each loops. */
 START_TEST(every_implementation_is_right_on_any_number_of_ranks) {
-    static const char flags[] = "cpu.piece_bytes=9000,cuda.collective_blocks=2,cuda.round_bytes=2048";
+    static const char flags[] =
+        "cpu.piece_bytes=9000,cuda.collective_blocks=2,cuda.round_bytes=2048";
     for (int i = 0; i < COUNT(cases); i++) {
-        const struct outcome outcome = command(format("check --device %s --ranks %d --flag %s %s", device_name, _i, flags, cases[i]));
+        const struct outcome outcome = command(
+            format("check --device %s --ranks %d --flag %s %s", device_name, _i, flags, cases[i]));
         ck_assert_msg(outcome.status == 0, "%.1500s%.500s", outcome.out, outcome.err);
     }
 }
 
 START_TEST(check_catches_a_sum_that_forgets_a_rank) {
     add_fake("relay", "provides: cpu");
-    const struct outcome outcome = command("check --device cpu --ranks 3 --json all_reduce 'bf16[64]'");
+    const struct outcome outcome =
+        command("check --device cpu --ranks 3 --json all_reduce 'bf16[64]'");
     ck_assert_str_eq(json_path(outcome.out, "failed"), "1");
     assert_contains(json_path(outcome.out, "failures|0|problem"), "out of rank 0: element");
     assert_contains(json_path(outcome.out, "failures|0|rerun"), "--ranks 3");
 }
 
-static const char *const norms[] = {"all_reduce_rmsnorm f32[2,64] f32[2,64] f32[64] 1e-6", "qk_norm f32[2,64] f32[2,8] f32[64] f32[8] 1e-6"};
+static const char *const norms[] = {"all_reduce_rmsnorm f32[2,64] f32[2,64] f32[64] 1e-6",
+                                    "qk_norm f32[2,64] f32[2,8] f32[64] f32[8] 1e-6"};
 
 START_TEST(a_norm_that_is_off_by_a_thousandth_is_caught) {
     open_device("", "cpu");
@@ -37,13 +41,15 @@ START_TEST(a_norm_that_is_off_by_a_thousandth_is_caught) {
         const float kept = *first;
         assert_ok(opdock_verify(right->op, right->args, tested->args, right->count));
         *first *= 1.001F;
-        assert_fails(opdock_verify(right->op, right->args, tested->args, right->count), OPDOCK_ERROR_MISMATCH, "of rank 0");
+        assert_fails(opdock_verify(right->op, right->args, tested->args, right->count),
+                     OPDOCK_ERROR_MISMATCH, "of rank 0");
         *first = kept;
     }
 }
 
 START_TEST(bench_and_explain_start_the_ranks) {
-    struct outcome outcome = command(format("bench --device %s --ranks 3 --quick --json all_reduce 'f32[100]'", device_name));
+    struct outcome outcome = command(
+        format("bench --device %s --ranks 3 --quick --json all_reduce 'f32[100]'", device_name));
     ck_assert_str_eq(json_path(outcome.out, "results|0|ranks"), "3");
     ck_assert_str_eq(json_path(outcome.out, "results|0|bytes"), "6000");
     ck_assert(strtod(json_path(outcome.out, "results|0|seconds"), NULL) > 0);

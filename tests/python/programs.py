@@ -99,7 +99,9 @@ def rmsnorm_is_its_steps(rank):
             terms = (rng.integers(-15, 16, (comm.size, *shape)) / 8).astype(dtype)
             residual, weight = rng.normal(size=shape).astype(dtype), rng.random(shape[-1], "f4")
             right = ordered_sum(np.stack([ordered_sum(terms), residual]))
-            for name in rank.takers("all_reduce_rmsnorm", *map(rank.send, (terms[0], residual, weight)), 0.1):
+            for name in rank.takers(
+                "all_reduce_rmsnorm", *map(rank.send, (terms[0], residual, weight)), 0.1
+            ):
                 x, r = rank.send(terms[comm.rank]), rank.send(residual)
                 comm.all_reduce_rmsnorm(x, r, rank.send(weight), 0.1, out=(x, r), impl=name)
                 assert_same(rank.fetch(r), right)

@@ -14,7 +14,10 @@ from worlds import KILLED, in_processes
 import opdock
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tensor_parallel" / "layer.py"
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
 
 
 @pytest.mark.parametrize("size", [1, 2, 4, 8])
@@ -53,7 +56,9 @@ def test_ranks_that_disagree_all_fail(program):
 
 def test_an_abort_releases_waiters():
     assert "rank 0 aborted" in in_processes(programs.first_rank_aborts_its_own_wait, 2)[0]
-    assert all("rank 0 aborted" in each for each in in_processes(programs.first_rank_aborts_the_others, 3))
+    assert all(
+        "rank 0 aborted" in each for each in in_processes(programs.first_rank_aborts_the_others, 3)
+    )
 
 
 def test_xpu_goes_through_the_host(tmp_path):
@@ -62,7 +67,9 @@ def test_xpu_goes_through_the_host(tmp_path):
     config = tmp_path / "site.yaml"
     config.write_text("config: 1\nfallback: host\n")
     in_processes(programs.through_the_host, 2, config, device="xpu")
-    assert all("disagree" in each for each in in_processes(programs.sizes_differ, 2, config, device="xpu"))
+    assert all(
+        "disagree" in each for each in in_processes(programs.sizes_differ, 2, config, device="xpu")
+    )
 
 
 # ---- MPI ----
@@ -71,13 +78,24 @@ def test_xpu_goes_through_the_host(tmp_path):
 def mpirun(size, *arguments, **environment):
     if not shutil.which("mpirun"):
         pytest.skip("no MPI")
-    command = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--timeout", "250", "-n", str(size)]
+    command = [
+        "mpirun",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--timeout",
+        "250",
+        "-n",
+        str(size),
+    ]
     command += [sys.executable, "-m", "mpi4py", *arguments]
     return subprocess.check_output(command, env=os.environ | environment, text=True)
 
 
 def test_past_8_ranks_the_route_goes_to_mpi():
-    assert mpirun(9, programs.__file__, "60", "whole_contract") == f"whole_contract {[['cpu/mpi']] * 9}\n"
+    assert (
+        mpirun(9, programs.__file__, "60", "whole_contract")
+        == f"whole_contract {[['cpu/mpi']] * 9}\n"
+    )
 
 
 def test_mpi_stays_on_standby_within_a_node():
@@ -88,11 +106,17 @@ def test_mpi_stays_on_standby_within_a_node():
 
 def test_failures_through_mpi_are_errors_too(tmp_path):
     config = tmp_path / "site.yaml"
-    config.write_text("config: 1\nrules: [{match: {op: [all_reduce, all_reduce_rmsnorm]}, use: cpu/mpi}]")
+    config.write_text(
+        "config: 1\nrules: [{match: {op: [all_reduce, all_reduce_rmsnorm]}, use: cpu/mpi}]"
+    )
     names = [each.__name__ for each in programs.DISAGREEMENTS]
     names += ["first_rank_aborts_its_own_wait", "last_rank_is_late"]
-    *differing, aborted, late = mpirun(2, programs.__file__, "1", *names, OPDOCK_CONFIG=str(config)).splitlines()
-    assert [(each.count("by cpu/mpi"), each.count("disagree")) for each in differing] == [(2, 2)] * 4
+    *differing, aborted, late = mpirun(
+        2, programs.__file__, "1", *names, OPDOCK_CONFIG=str(config)
+    ).splitlines()
+    assert [(each.count("by cpu/mpi"), each.count("disagree")) for each in differing] == [
+        (2, 2)
+    ] * 4
     assert "rank 0 aborted" in aborted
     assert "rank 0 timed out" in late
 
@@ -108,6 +132,13 @@ def test_the_example_layer_matches_one_rank_under_mpirun(device):
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_example_layer_matches_one_rank_under_torchrun(device):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    command += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    command += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
     printed = subprocess.check_output([*command, EXAMPLE, device], text=True, timeout=250)
     assert printed.count("of 2 matches the single-rank layer") == 2

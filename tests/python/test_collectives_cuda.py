@@ -138,11 +138,13 @@ def test_a_graph_replayed_1000_times_is_right_on_new_data(size):
 
 @pytest.mark.parametrize("size", [2, 8])
 def test_100000_calls_of_mixed_sizes_with_random_delays(size):
-    """Each graph has 499 calls. The ranks' data change at each, and one rank's tensors are strided."""
+    """Each graph has 499 calls. The data change at each, and one rank's are strided."""
     streams, rng, longest = Streams(size), random.Random(0), 1 << 18
     plan = [(4 * int(2 ** (16 * rng.random() ** 2)), rng.choice(OWN)) for _ in range(499)]
     ramp = (torch.arange(longest, device="cuda") % 1000).float()
-    xs = [(ramp + rank).repeat_interleave(1 + (rank == 1))[:: 1 + (rank == 1)] for rank in range(size)]
+    xs = [
+        (ramp + rank).repeat_interleave(1 + (rank == 1))[:: 1 + (rank == 1)] for rank in range(size)
+    ]
     outs, rights = torch.zeros(size, longest, device="cuda"), sum(xs).repeat(size, 1)
     errors = torch.zeros(size, longest, device="cuda")
 
@@ -187,7 +189,9 @@ def through_nccl(tmp_path, program, **options):
     config.write_text(f"config: 1\nrules: [{{match: {{op: {ops}}}, use: cuda/nccl}}]")
     environment = {"NCCL_HOSTID": "host{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket"}
     environment |= {"NCCL_IB_DISABLE": "1", "NCCL_NVLS_ENABLE": "0"}
-    return in_processes(program, 2, config, environment, device="cuda", workspace=1 << 20, **options)
+    return in_processes(
+        program, 2, config, environment, device="cuda", workspace=1 << 20, **options
+    )
 
 
 def test_the_contract_holds_through_nccl(tmp_path):

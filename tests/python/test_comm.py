@@ -111,7 +111,10 @@ def test_a_second_thread_is_refused_while_a_call_waits():
             refused.set()
             return str(error)
 
-    assert set(in_threads(race, 3)) == {2, "all_reduce: another thread is in a call on the communicator"}
+    assert set(in_threads(race, 3)) == {
+        2,
+        "all_reduce: another thread is in a call on the communicator",
+    }
 
 
 def test_a_rank_that_closes_is_named_and_no_file_stays_open():
@@ -138,7 +141,9 @@ def test_ranks_whose_routes_differ_are_refused(tmp_path):
     config.write_text("config: 1\nplugins: {deny: [cpu/portable]}")
     contexts = opdock.Context(), opdock.Context(config)
     errors = errors_of(lambda r, gather: opdock.Comm(r, 2, gather, context=contexts[r]), 2)
-    assert all("route collectives differently" in each or "lacks cpu/shared" in each for each in errors)
+    assert all(
+        "route collectives differently" in each or "lacks cpu/shared" in each for each in errors
+    )
 
 
 def test_with_no_engine_9_ranks_hear_what_each_transport_lacked():

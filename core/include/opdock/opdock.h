@@ -124,8 +124,8 @@ typedef struct opdock_plan {
 } opdock_plan;
 
 /* Says what opdock_call would do. An absent output stands for a new contiguous one, and a tensor
- * with NULL `data` for a fresh buffer on the device. An integer stands for a communicator of so many
- * ranks, and an absent one has 2. */
+ * with NULL `data` for a fresh buffer on the device. An integer stands for a communicator of so
+ * many ranks, and an absent one has 2. */
 OPDOCK_EXPORT opdock_status opdock_query(opdock_device *device, const opdock_op *op,
                                          const opdock_value *args, uint32_t count,
                                          const opdock_options *options, opdock_plan *plan);
@@ -191,9 +191,9 @@ OPDOCK_EXPORT opdock_status opdock_value_parse(const opdock_op *op, uint32_t par
 OPDOCK_EXPORT opdock_status opdock_fill(const opdock_op *op, uint32_t param, opdock_purpose purpose,
                                         uint64_t seed, opdock_type type, void *elements,
                                         int64_t count);
-/* Runs the op's reference on tensors in host memory, whatever their `device` says. For a collective,
- * here and in opdock_verify, `args` has `param_count` values for each rank in turn, with no
- * communicators, and `count` is of them all. */
+/* Runs the op's reference on tensors in host memory, whatever their `device` says. For a
+ * collective, here and in opdock_verify, `args` has `param_count` values for each rank in turn,
+ * with no communicators, and `count` is of them all. */
 OPDOCK_EXPORT opdock_status opdock_reference(const opdock_op *op, const opdock_value *args,
                                              uint32_t count);
 /* Judges the outputs in `got` by `expected`, which holds the inputs and the reference's outputs,

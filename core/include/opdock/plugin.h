@@ -40,8 +40,8 @@ typedef struct opdock_arg {
 typedef struct opdock_group {
     uint32_t size;
     int32_t rank, ranks;
-    double timeout;           /* the most seconds to wait for another rank */
-    uint64_t workspace_bytes; /* the most that a transport may hold; the same on every rank */
+    double timeout;                /* the most seconds to wait for another rank */
+    uint64_t workspace_bytes;      /* the most that a transport may hold; the same on every rank */
     const opdock_arg *const *args; /* of each rank, for `reference` and `verify` alone */
 } opdock_group;
 
@@ -60,7 +60,7 @@ typedef struct opdock_job {
     const int64_t *driver_flags;     /* those of the plugin that drives the device */
     const opdock_parallel *parallel; /* the host's pool or NULL, for the driver to lend */
     void *scratch;                   /* as much as `accepts` asked for */
-    const opdock_group *group; /* NULL unless the op is a collective */
+    const opdock_group *group;       /* NULL unless the op is a collective */
     void *link; /* from the transport's `open`; NULL in a plan that has no communicator */
 } opdock_job;
 
@@ -131,7 +131,7 @@ typedef struct opdock_setup {
  * rank. The device is current in all but `check`. */
 typedef struct opdock_transport {
     uint32_t size;
-    uint32_t standby; /* opened only if nothing else serves, or if the config or the host asks */
+    uint32_t standby; /* opened only if a route has it before all that are open */
     const char *name;
     /* The job has no arguments, and its `group` lasts until `close`. */
     opdock_status (*open)(const opdock_job *job, const opdock_setup *setup, void **link);

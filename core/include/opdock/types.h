@@ -37,7 +37,7 @@ typedef enum opdock_status {
     OPDOCK_ERROR_DEVICE,      /* the device or its driver failed */
     OPDOCK_ERROR_MEMORY,
     OPDOCK_ERROR_MISMATCH, /* results differ from the reference's */
-    OPDOCK_ERROR_COMM /* a rank is dead, late or aborted, or the ranks disagree */
+    OPDOCK_ERROR_COMM      /* a rank is dead, late or aborted, or the ranks disagree */
 } opdock_status;
 
 /* The element types, numbered for use as an index. */

@@ -56,8 +56,25 @@ enum {
     OPDOCK_ATTENTION_OUT
 };
 enum { OPDOCK_ALL_REDUCE_COMM, OPDOCK_ALL_REDUCE_X, OPDOCK_ALL_REDUCE_OUT };
-enum { OPDOCK_RMSNORM_COMM, OPDOCK_RMSNORM_X, OPDOCK_RMSNORM_RESIDUAL, OPDOCK_RMSNORM_WEIGHT, OPDOCK_RMSNORM_EPS, OPDOCK_RMSNORM_OUT, OPDOCK_RMSNORM_R };
-enum { OPDOCK_QK_COMM, OPDOCK_QK_Q, OPDOCK_QK_K, OPDOCK_QK_Q_WEIGHT, OPDOCK_QK_K_WEIGHT, OPDOCK_QK_EPS, OPDOCK_QK_Q_OUT, OPDOCK_QK_K_OUT };
+enum {
+    OPDOCK_RMSNORM_COMM,
+    OPDOCK_RMSNORM_X,
+    OPDOCK_RMSNORM_RESIDUAL,
+    OPDOCK_RMSNORM_WEIGHT,
+    OPDOCK_RMSNORM_EPS,
+    OPDOCK_RMSNORM_OUT,
+    OPDOCK_RMSNORM_R
+};
+enum {
+    OPDOCK_QK_COMM,
+    OPDOCK_QK_Q,
+    OPDOCK_QK_K,
+    OPDOCK_QK_Q_WEIGHT,
+    OPDOCK_QK_K_WEIGHT,
+    OPDOCK_QK_EPS,
+    OPDOCK_QK_Q_OUT,
+    OPDOCK_QK_K_OUT
+};
 
 /* The choices of `index_dtype`, of `scoring`, and of `causal`, which also takes a bool. */
 enum { OPDOCK_INDEX_I64, OPDOCK_INDEX_I32 };
@@ -92,9 +109,9 @@ static inline opdock_status opdock_ops_find(const opdock_api *api, opdock_contex
                {"argsort", &ops->argsort},
                {"moe_route", &ops->moe_route},
                {"attention", &ops->attention},
-{"all_reduce", &ops->all_reduce},
-{"all_reduce_rmsnorm", &ops->all_reduce_rmsnorm},
-{"qk_norm", &ops->qk_norm}};
+               {"all_reduce", &ops->all_reduce},
+               {"all_reduce_rmsnorm", &ops->all_reduce_rmsnorm},
+               {"qk_norm", &ops->qk_norm}};
     opdock_status status = OPDOCK_OK;
     ops->api = api;
     for (size_t i = 0; i < sizeof all / sizeof *all && status == OPDOCK_OK; i++)
@@ -286,20 +303,39 @@ static inline opdock_status opdock_attention(const opdock_ops *ops, opdock_devic
 }
 
 /* `out` may be `x`. */
-static inline opdock_status opdock_all_reduce(const opdock_ops *ops, opdock_device *device, opdock_comm *comm, const opdock_tensor *x, const opdock_tensor *out, const opdock_options *options) {
-    const opdock_value args[] = {opdock_comm_value(comm), opdock_tensor_value(x), opdock_tensor_value(out)};
+static inline opdock_status opdock_all_reduce(const opdock_ops *ops, opdock_device *device,
+                                              opdock_comm *comm, const opdock_tensor *x,
+                                              const opdock_tensor *out,
+                                              const opdock_options *options) {
+    const opdock_value args[] = {opdock_comm_value(comm), opdock_tensor_value(x),
+                                 opdock_tensor_value(out)};
     return ops->api->call(device, ops->all_reduce, args, 3, options);
 }
 
 /* `out` may be `x`, and `r` may be `residual`. */
-static inline opdock_status opdock_all_reduce_rmsnorm(const opdock_ops *ops, opdock_device *device, opdock_comm *comm, const opdock_tensor *x, const opdock_tensor *residual, const opdock_tensor *weight, double eps, const opdock_tensor *out, const opdock_tensor *r, const opdock_options *options) {
-    const opdock_value args[] = {opdock_comm_value(comm), opdock_tensor_value(x), opdock_tensor_value(residual), opdock_tensor_value(weight), opdock_float(eps), opdock_tensor_value(out), opdock_tensor_value(r)};
+static inline opdock_status
+opdock_all_reduce_rmsnorm(const opdock_ops *ops, opdock_device *device, opdock_comm *comm,
+                          const opdock_tensor *x, const opdock_tensor *residual,
+                          const opdock_tensor *weight, double eps, const opdock_tensor *out,
+                          const opdock_tensor *r, const opdock_options *options) {
+    const opdock_value args[] = {
+        opdock_comm_value(comm),     opdock_tensor_value(x), opdock_tensor_value(residual),
+        opdock_tensor_value(weight), opdock_float(eps),      opdock_tensor_value(out),
+        opdock_tensor_value(r)};
     return ops->api->call(device, ops->all_reduce_rmsnorm, args, 7, options);
 }
 
 /* `q_out` may be `q`, and `k_out` may be `k`. */
-static inline opdock_status opdock_qk_norm(const opdock_ops *ops, opdock_device *device, opdock_comm *comm, const opdock_tensor *q, const opdock_tensor *k, const opdock_tensor *q_weight, const opdock_tensor *k_weight, double eps, const opdock_tensor *q_out, const opdock_tensor *k_out, const opdock_options *options) {
-    const opdock_value args[] = {opdock_comm_value(comm), opdock_tensor_value(q), opdock_tensor_value(k), opdock_tensor_value(q_weight), opdock_tensor_value(k_weight), opdock_float(eps), opdock_tensor_value(q_out), opdock_tensor_value(k_out)};
+static inline opdock_status opdock_qk_norm(const opdock_ops *ops, opdock_device *device,
+                                           opdock_comm *comm, const opdock_tensor *q,
+                                           const opdock_tensor *k, const opdock_tensor *q_weight,
+                                           const opdock_tensor *k_weight, double eps,
+                                           const opdock_tensor *q_out, const opdock_tensor *k_out,
+                                           const opdock_options *options) {
+    const opdock_value args[] = {opdock_comm_value(comm),       opdock_tensor_value(q),
+                                 opdock_tensor_value(k),        opdock_tensor_value(q_weight),
+                                 opdock_tensor_value(k_weight), opdock_float(eps),
+                                 opdock_tensor_value(q_out),    opdock_tensor_value(k_out)};
     return ops->api->call(device, ops->qk_norm, args, 8, options);
 }
 

@@ -9,15 +9,15 @@ static const char *accepts_node(const opdock_job *job, size_t *scratch_bytes) {
 #define IMPL(impl_name, set, op_name, function, ...)                                               \
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = (impl_name), .op = (op_name), .kind = "cpu",          \
-        .data = &(const struct isa *const){&isa_##set}, .run = (function),   \
-        __VA_ARGS__                                                                                \
+        .data = &(const struct isa *const){&isa_##set}, .run = (function), __VA_ARGS__             \
     }
 #define SHARED(isa, op_name, function)                                                             \
     IMPL(#isa, isa, op_name, function, .available = isa_available, .priority = isa_priority,       \
          .accepts = accepts_node, .transport = &shared_transport)
 #define OP(op_name, function)                                                                      \
     EACH_ISA(SHARED, op_name, function),                                                           \
-        IMPL("mpi", portable, op_name, function, .available = mpi_available, .transport = &mpi_transport)
+        IMPL("mpi", portable, op_name, function, .available = mpi_available,                       \
+             .transport = &mpi_transport)
 
 const opdock_impl *const collective_impls[] = {OP("all_reduce", run_all_reduce),
                                                OP("all_reduce_rmsnorm", run_rmsnorm),

@@ -48,8 +48,9 @@ INLINE void add_as(opdock_type type, char *to, const struct terms *terms, int co
 }
 
 #define ADD_AS(type)                                                                               \
-    (terms->count == 2 ? add_as(type, to, &(struct terms){{terms->at[0], terms->at[1]}, 2}, 2, bytes, stream)                                \
-                       : add_as(type, to, terms, terms->count, bytes, stream))
+    (terms->count == 2                                                                             \
+         ? add_as(type, to, &(struct terms){{terms->at[0], terms->at[1]}, 2}, 2, bytes, stream)    \
+         : add_as(type, to, terms, terms->count, bytes, stream))
 
 static void add(opdock_type type, char *to, const struct terms *terms, int64_t bytes, bool stream) {
     switch (opdock_is_signed(type) ? type - OPDOCK_I8 + OPDOCK_U8 : type) {
@@ -131,7 +132,8 @@ INLINE void scale_as(opdock_type type, char *to, const char *from, float factor,
     const int64_t step = VEC_BYTES / size;
     int64_t at = 0;
     for (; at + step <= count; at += step)
-        vec_put(to + at * size, scaled_at(type, from, factor, weight_type, weights, at, step), false);
+        vec_put(to + at * size, scaled_at(type, from, factor, weight_type, weights, at, step),
+                false);
     if (at < count)
         vec_store_part(to + at * size,
                        scaled_at(type, from, factor, weight_type, weights, at, count - at),
@@ -141,9 +143,11 @@ INLINE void scale_as(opdock_type type, char *to, const char *from, float factor,
 static void scale(opdock_type type, char *to, const char *from, double factor,
                   opdock_type weight_type, const char *weights, int64_t count) {
     if (type == OPDOCK_F16)
-        scale_as(OPDOCK_F16, to, from, (float)factor, weight_type == type ? OPDOCK_F16 : OPDOCK_F32, weights, count);
+        scale_as(OPDOCK_F16, to, from, (float)factor, weight_type == type ? OPDOCK_F16 : OPDOCK_F32,
+                 weights, count);
     else if (type == OPDOCK_BF16)
-        scale_as(OPDOCK_BF16, to, from, (float)factor, weight_type == type ? OPDOCK_BF16 : OPDOCK_F32, weights, count);
+        scale_as(OPDOCK_BF16, to, from, (float)factor,
+                 weight_type == type ? OPDOCK_BF16 : OPDOCK_F32, weights, count);
     else if (type == OPDOCK_F32)
         scale_as(OPDOCK_F32, to, from, (float)factor, OPDOCK_F32, weights, count);
     else

@@ -1,5 +1,6 @@
 /* Sums a piece through the host's MPI. The bridge to it is loaded only into a process that has that
- * MPI already. Requests work on memory of our own, since one that times out cannot be called back. */
+ * MPI already. Requests work on memory of our own, since one that times out cannot be called back.
+ */
 #include "collective.h"
 #include "mpi_bridge.h"
 
@@ -48,8 +49,8 @@ static opdock_status finish(struct link *link, opdock_status status) {
         const double waited = opdock_now() - start;
         if (waited > spin_seconds)
             sched_yield();
-        status = waited > link->group->timeout ? fail(link, OPDOCK_LATE, OPDOCK_SOME_RANK)
-                                               : check(link);
+        status =
+            waited > link->group->timeout ? fail(link, OPDOCK_LATE, OPDOCK_SOME_RANK) : check(link);
     }
     return status;
 }
@@ -96,7 +97,8 @@ static opdock_status load_bridge(struct link *link) {
     Dl_info own;
     char path[PATH_MAX];
     if (!dlopen(MPI_LIBRARY, RTLD_LAZY | RTLD_NOLOAD))
-        return link->host->fail(OPDOCK_ERROR_UNSUPPORTED, "the host has not loaded %s", MPI_LIBRARY);
+        return link->host->fail(OPDOCK_ERROR_UNSUPPORTED, "the host has not loaded %s",
+                                MPI_LIBRARY);
     const char *slash = dladdr(&mpi_transport, &own) ? strrchr(own.dli_fname, '/') : NULL;
     snprintf(path, sizeof path, "%.*slibopdock_mpi_bridge.so",
              slash ? (int)(slash + 1 - own.dli_fname) : 0, slash ? own.dli_fname : "");

@@ -52,8 +52,8 @@ static opdock_status two_shots(struct board *board, const struct piece *piece, i
     if (status != OPDOCK_OK)
         return status;
     const struct terms terms = terms_of(board, piece, bytes, from);
-    isa->collective->add(piece->type, data_of(board, own, board->step + 1, bytes), &terms, to - from,
-                         false);
+    isa->collective->add(piece->type, data_of(board, own, board->step + 1, bytes), &terms,
+                         to - from, false);
     status = board_step(board, piece->signature);
     for (int32_t rank = 0; rank * share < bytes && status == OPDOCK_OK; rank++)
         isa->put(piece->out + rank * share, data_of(board, rank, board->step, bytes),

@@ -1,5 +1,5 @@
-/* The three ops, on any transport. The cut into pieces goes by dtype and shape alone, so ranks whose
- * tensors lie differently still agree on it. A call with no elements has one empty piece. */
+/* The three ops, on any transport. The cut into pieces goes by dtype and shape alone, so ranks
+ * whose tensors lie differently still agree on it. A call with no elements has one empty piece. */
 #include "collective.h"
 #include "simd/fence.h"
 
@@ -21,7 +21,8 @@ static int64_t piece_length(const opdock_job *job) {
 static struct piece first_piece(const opdock_job *job, enum op op, int64_t width, int64_t other) {
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
     const int64_t words[] = {x->type, x->count, width, other, piece_length(job)};
-    struct piece piece = {.job = job, .signature = opdock_sign(0, op), .type = x->type, .first = true};
+    struct piece piece = {
+        .job = job, .signature = opdock_sign(0, op), .type = x->type, .first = true};
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
         piece.signature = opdock_sign(piece.signature, words[i]);
     return piece;

@@ -108,8 +108,9 @@ INLINE vu32 vec_round_any_bf16(vf32 value) {
 
 /* Two vectors of f32 as one of f16 or bf16. */
 INLINE vec vec_narrow(opdock_type half, vf32 lower, vf32 upper) {
-    return half == OPDOCK_F16 ? vec_narrow_f16(lower, upper)
-                              : vec_high_halves(vec_round_any_bf16(lower), vec_round_any_bf16(upper));
+    return half == OPDOCK_F16
+               ? vec_narrow_f16(lower, upper)
+               : vec_high_halves(vec_round_any_bf16(lower), vec_round_any_bf16(upper));
 }
 
 #endif

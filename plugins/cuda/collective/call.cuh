@@ -110,7 +110,8 @@ struct Call {
     /* ---- Stages, between flags ---- */
 
     DEVICE Vector *stage(const char *whole) const {
-        return reinterpret_cast<Vector *>(const_cast<char *>(whole)) + parity() * peers.stage_vectors;
+        return reinterpret_cast<Vector *>(const_cast<char *>(whole)) +
+               parity() * peers.stage_vectors;
     }
 
     DEVICE bool await_flags(const control *own) const {
@@ -193,7 +194,8 @@ struct Call {
         uint64_t *theirs = &inbox(peers.rank, other, index)->low + word;
         st_relaxed_sys(&inbox(other, peers.rank, index)->low + word, filled(own));
         uint64_t got;
-        for (Patience patience; (got = ld_relaxed_sys(theirs)) == EMPTY && patience.lasts(peers, other);) {
+        for (Patience patience;
+             (got = ld_relaxed_sys(theirs)) == EMPTY && patience.lasts(peers, other);) {
         }
         *theirs = EMPTY;
         return got;

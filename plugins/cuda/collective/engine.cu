@@ -18,10 +18,12 @@ KERNEL restage(const __grid_constant__ strided_work argument) {
     const Tensors<true> tensors{work};
     Vector *stage = reinterpret_cast<Vector *>(work.peers.stages[0]);
     await_previous_kernel();
-    for (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < work.count; i += gridDim.x * blockDim.x) {
+    for (int64_t i = blockIdx.x * blockDim.x + threadIdx.x; i < work.count;
+         i += gridDim.x * blockDim.x) {
         if (work.phase == AFTER) {
             tensors.store(OUT, 0, work.first + i,
-                          work.widen ? Vector{squeezed(stage[2 * i]), squeezed(stage[2 * i + 1])} : stage[i]);
+                          work.widen ? Vector{squeezed(stage[2 * i]), squeezed(stage[2 * i + 1])}
+                                     : stage[i]);
         } else if (const Vector own = tensors.load(X, 0, work.first + i); work.widen) {
             stage[2 * i] = {spread(own.low), spread(own.low >> 32)};
             stage[2 * i + 1] = {spread(own.high), spread(own.high >> 32)};

@@ -19,7 +19,8 @@ opdock_status load_kernels(const opdock_host *host) {
     cudaError_t error = cudaSuccess;
     for (int i = 0; i < KERNELS * OPDOCK_TYPE_COUNT * 2 && error == cudaSuccess; i++) {
         struct cudaFuncAttributes attributes;
-        const void *kernel = find_kernel((enum kernel)(i / 2 % KERNELS), (opdock_type)(i / 2 / KERNELS), i % 2);
+        const void *kernel =
+            find_kernel((enum kernel)(i / 2 % KERNELS), (opdock_type)(i / 2 / KERNELS), i % 2);
         error = kernel ? cudaFuncGetAttributes(&attributes, kernel) : cudaSuccess;
     }
     return cuda_status(host, error, "loading kernels");
@@ -37,24 +38,29 @@ static void add_tensor(struct launch *launch, int which, int param, int64_t widt
     const int32_t count = opdock_runs_of(arg, runs);
     const bool in_rows = count == 2 && runs[0].length == width;
     const int64_t pitch = in_rows ? runs[1].stride : width * size;
-    launch->all.work.tensors[which] = (struct tensor){arg->first, pitch, width, (int16_t)size, (int16_t)launch->runs, (int16_t)count};
+    launch->all.work.tensors[which] = (struct tensor){
+        arg->first, pitch, width, (int16_t)size, (int16_t)launch->runs, (int16_t)count};
     if (launch->runs + count <= MOST_RUNS)
         memcpy(launch->all.runs + launch->runs, runs, (size_t)count * sizeof *runs);
     launch->runs += count;
-    launch->strided |= arg->count && (runs[0].stride != size || (count > 1 && !in_rows) ||
-                                      ((uintptr_t)arg->first | (uint64_t)(pitch | width * size)) % VECTOR_BYTES);
+    launch->strided |=
+        arg->count && (runs[0].stride != size || (count > 1 && !in_rows) ||
+                       ((uintptr_t)arg->first | (uint64_t)(pitch | width * size)) % VECTOR_BYTES);
 }
 
 static void plan_sum(struct launch *launch) {
     const opdock_arg *x = &launch->job->args[OPDOCK_ALL_REDUCE_X];
     add_tensor(launch, X, OPDOCK_ALL_REDUCE_X, x->count);
-    add_tensor(launch, OUT, launch->op == RMSNORM ? OPDOCK_RMSNORM_OUT : OPDOCK_ALL_REDUCE_OUT, x->count);
+    add_tensor(launch, OUT, launch->op == RMSNORM ? OPDOCK_RMSNORM_OUT : OPDOCK_ALL_REDUCE_OUT,
+               x->count);
     launch->items = vectors_of(x, x->count);
 }
 
 static void plan_rmsnorm(struct launch *launch) {
-    static const int params[] = {[X] = OPDOCK_RMSNORM_X, [RESIDUAL] = OPDOCK_RMSNORM_RESIDUAL,
-                                 [WEIGHT] = OPDOCK_RMSNORM_WEIGHT, [OUT] = OPDOCK_RMSNORM_OUT,
+    static const int params[] = {[X] = OPDOCK_RMSNORM_X,
+                                 [RESIDUAL] = OPDOCK_RMSNORM_RESIDUAL,
+                                 [WEIGHT] = OPDOCK_RMSNORM_WEIGHT,
+                                 [OUT] = OPDOCK_RMSNORM_OUT,
                                  [R] = OPDOCK_RMSNORM_R};
     const opdock_arg *args = launch->job->args;
     const int64_t width = args[OPDOCK_RMSNORM_WEIGHT].count;
@@ -95,12 +101,14 @@ opdock_status launch_plan(struct launch *launch, const opdock_job *job, enum op 
         launch->all.work.signature = opdock_sign(launch->all.work.signature, words[i]);
     return launch->runs <= MOST_RUNS
                ? OPDOCK_OK
-               : job->host->fail(OPDOCK_ERROR_VALUE, "the tensors have more elements than a GPU holds");
+               : job->host->fail(OPDOCK_ERROR_VALUE,
+                                 "the tensors have more elements than a GPU holds");
 }
 
 bool rows_fit(const opdock_job *job) {
     const struct room room = room_of(job->group->workspace_bytes, job->group->ranks);
-    const int64_t vectors = vectors_of(&job->args[OPDOCK_RMSNORM_X], job->args[OPDOCK_RMSNORM_WEIGHT].count);
+    const int64_t vectors =
+        vectors_of(&job->args[OPDOCK_RMSNORM_X], job->args[OPDOCK_RMSNORM_WEIGHT].count);
     return vectors <= least_of((int64_t)HELD * MOST_THREADS, room.inbox_vectors);
 }
 
@@ -118,7 +126,8 @@ static int64_t power_within(int64_t wanted, int64_t least, int64_t most) {
 
 /* A thread to a vector, in blocks as small as will do, to have the more multiprocessors. */
 static struct grid vector_grid(const struct launch *launch, int64_t count) {
-    const int64_t threads = power_within(divide_up(count, most_blocks(launch)), FEWEST_THREADS, MOST_THREADS);
+    const int64_t threads =
+        power_within(divide_up(count, most_blocks(launch)), FEWEST_THREADS, MOST_THREADS);
     return (struct grid){least_of(divide_up(count, threads), most_blocks(launch)), threads, 0};
 }
 
@@ -127,7 +136,8 @@ static int32_t team_for(const struct launch *launch, int64_t rows) {
     const int64_t *parts = launch->all.work.vectors;
     const int64_t vectors = parts[0] + parts[1];
     int64_t team = power_within(vectors, 32, MOST_THREADS);
-    while (team > 32 && team / 2 * HELD >= vectors && rows * team > most_blocks(launch) * MOST_THREADS)
+    while (team > 32 && team / 2 * HELD >= vectors &&
+           rows * team > most_blocks(launch) * MOST_THREADS)
         team /= 2;
     return (int32_t)team;
 }
@@ -145,7 +155,8 @@ static struct grid two_shot_grid(struct launch *launch, int64_t count, int64_t i
     const int64_t slots = work->peers.stage_vectors / 2;
     const int64_t grain = divide_up(FEWEST_THREADS, item_vectors);
     const int64_t blocks = least_of(most_blocks(launch), slots / (grain * item_vectors));
-    const int64_t vectors = least_of(launch->job->flags[FLAG_ROUND_BYTES] / VECTOR_BYTES, slots / blocks);
+    const int64_t vectors =
+        least_of(launch->job->flags[FLAG_ROUND_BYTES] / VECTOR_BYTES, slots / blocks);
     const int64_t grains = divide_up(most_of(count, 1), grain);
     const int64_t rounds = divide_up(grains, blocks * most_of(vectors / (grain * item_vectors), 1));
     work->round = (int32_t)(divide_up(grains, blocks * rounds) * grain);
@@ -160,7 +171,8 @@ static struct grid grid_for(struct launch *launch, enum kernel kernel, int64_t c
     case RESTAGE: return vector_grid(launch, count);
     case TWO_SHOT:
     case MULTICAST: return two_shot_grid(launch, count, 1);
-    case TWO_SHOT_NORM: return two_shot_grid(launch, count, most_of(launch->all.work.vectors[0], 1));
+    case TWO_SHOT_NORM:
+        return two_shot_grid(launch, count, most_of(launch->all.work.vectors[0], 1));
     case PUSH_NORM:
     case QK_NORM:
     case LOCAL_NORM: return row_grid(launch, count);
@@ -179,7 +191,8 @@ opdock_status launch_some(struct launch *launch, enum kernel kernel, int64_t fir
     work->count = count;
     grid.blocks += kernel < LOCAL_NORM;
     const opdock_status status =
-        grid.blocks ? start_kernel(launch->job, find_kernel(kernel, launch->type, launch->strided), &launch->all, grid)
+        grid.blocks ? start_kernel(launch->job, find_kernel(kernel, launch->type, launch->strided),
+                                   &launch->all, grid)
                     : OPDOCK_OK;
     work->signature = signature;
     return status;
@@ -190,7 +203,8 @@ static int64_t most_items(const struct launch *launch, enum kernel kernel) {
     switch (kernel) {
     case PUSH:
     case QK_NORM: return least_of(work->peers.inbox_vectors, INT32_MAX / 2);
-    case PUSH_NORM: return least_of(work->peers.inbox_vectors, INT32_MAX / 2) / most_of(work->vectors[0], 1);
+    case PUSH_NORM:
+        return least_of(work->peers.inbox_vectors, INT32_MAX / 2) / most_of(work->vectors[0], 1);
     case PULL: return work->peers.stage_vectors;
     case LOCAL_NORM: return INT64_MAX;
     default: /* a ticket must count the barriers, were one block to take the smallest rounds */

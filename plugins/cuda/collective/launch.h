@@ -58,7 +58,8 @@ struct whereabouts {
 opdock_status whereabouts_of(const opdock_job *job, struct whereabouts *own);
 bool share_a_gpu(const struct whereabouts *a, const struct whereabouts *b);
 /* The link of peers_transport, with a workspace of that size. */
-opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint64_t bytes, void **link);
+opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint64_t bytes,
+                         void **link);
 /* A transport's `check`. */
 opdock_status channel_check(void *link);
 /* Keeps the first fault. */

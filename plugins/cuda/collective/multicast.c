@@ -1,6 +1,6 @@
 /* The multicast (NVLS) transport: each rank's stage is bound to one multicast object, through which
- * the switch sums and broadcasts. The rest is a link of peers.c's with a small workspace. A dtype is
- * offered only if every rank sums it rightly at set-up. */
+ * the switch sums and broadcasts. The rest is a link of peers.c's with a small workspace. A dtype
+ * is offered only if every rank sums it rightly at set-up. */
 #include "launch.h"
 
 #include <opdock/ops.h>
@@ -15,14 +15,26 @@
 #include <unistd.h>
 
 #define DRIVER_FUNCTIONS(F)                                                                        \
-    F(cuDeviceGet) F(cuDeviceGetAttribute) F(cuMulticastGetGranularity) F(cuMulticastCreate)       \
-    F(cuMulticastAddDevice) F(cuMulticastBindMem) F(cuMulticastUnbind) F(cuMemCreate)              \
-    F(cuMemRelease) F(cuMemAddressReserve) F(cuMemAddressFree) F(cuMemMap) F(cuMemUnmap)           \
-    F(cuMemSetAccess) F(cuMemExportToShareableHandle) F(cuMemImportFromShareableHandle)
+    F(cuDeviceGet);                                                                                \
+    F(cuDeviceGetAttribute);                                                                       \
+    F(cuMulticastGetGranularity);                                                                  \
+    F(cuMulticastCreate);                                                                          \
+    F(cuMulticastAddDevice);                                                                       \
+    F(cuMulticastBindMem);                                                                         \
+    F(cuMulticastUnbind);                                                                          \
+    F(cuMemCreate);                                                                                \
+    F(cuMemRelease);                                                                               \
+    F(cuMemAddressReserve);                                                                        \
+    F(cuMemAddressFree);                                                                           \
+    F(cuMemMap);                                                                                   \
+    F(cuMemUnmap);                                                                                 \
+    F(cuMemSetAccess);                                                                             \
+    F(cuMemExportToShareableHandle);                                                               \
+    F(cuMemImportFromShareableHandle)
 
 struct driver {
-#define DECLARE(name) __typeof__(name) *name;
-    DRIVER_FUNCTIONS(DECLARE)
+#define DECLARE(name) __typeof__(name) *name
+    DRIVER_FUNCTIONS(DECLARE);
     CUdevice device;
 };
 
@@ -46,11 +58,14 @@ static const char *find_driver(const opdock_job *job, struct driver *driver) {
     int supported = 0;
 #define FIND(name)                                                                                 \
     symbol = symbol ? dlsym(library, #name) : NULL;                                                \
-    memcpy(&driver->name, &symbol, sizeof symbol);
-    DRIVER_FUNCTIONS(FIND)
-    if (symbol && driver->cuDeviceGet(&driver->device, opdock_cuda_of(job)->ordinal) == CUDA_SUCCESS)
-        driver->cuDeviceGetAttribute(&supported, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, driver->device);
-    return supported && opdock_cuda_of(job)->capability >= 90 ? NULL : "the GPU reports no multicast";
+    memcpy(&driver->name, &symbol, sizeof symbol)
+    DRIVER_FUNCTIONS(FIND);
+    if (symbol &&
+        driver->cuDeviceGet(&driver->device, opdock_cuda_of(job)->ordinal) == CUDA_SUCCESS)
+        driver->cuDeviceGetAttribute(&supported, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED,
+                                     driver->device);
+    return supported && opdock_cuda_of(job)->capability >= 90 ? NULL
+                                                              : "the GPU reports no multicast";
 }
 
 const char *multicast_available(const opdock_job *job) {
@@ -71,7 +86,9 @@ const char *multicast_refusal(const opdock_job *job) {
 }
 
 static opdock_status status_of(const struct link *link, CUresult result, const char *doing) {
-    return result == CUDA_SUCCESS ? OPDOCK_OK : link->channel.host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s: CUresult %d", doing, result);
+    return result == CUDA_SUCCESS ? OPDOCK_OK
+                                  : link->channel.host->fail(OPDOCK_ERROR_UNSUPPORTED,
+                                                             "%s: CUresult %d", doing, result);
 }
 
 /* ---- The object ---- */
@@ -84,8 +101,13 @@ static opdock_status import(struct link *link, struct offer offer) {
     const int process = (int)syscall(SYS_pidfd_open, offer.process, 0);
     const int file = process < 0 ? -1 : (int)syscall(SYS_pidfd_getfd, process, offer.file, 0);
     const opdock_status status =
-        file < 0 ? link->channel.host->fail(OPDOCK_ERROR_UNSUPPORTED, "taking rank 0's multicast handle: %s", strerror(errno))
-                 : status_of(link, link->driver.cuMemImportFromShareableHandle(&link->handles[ALL], (void *)(intptr_t)file, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR), "importing the multicast object");
+        file < 0 ? link->channel.host->fail(OPDOCK_ERROR_UNSUPPORTED,
+                                            "taking rank 0's multicast handle: %s", strerror(errno))
+                 : status_of(link,
+                             link->driver.cuMemImportFromShareableHandle(
+                                 &link->handles[ALL], (void *)(intptr_t)file,
+                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+                             "importing the multicast object");
     if (file >= 0)
         close(file);
     if (process >= 0)
@@ -94,25 +116,33 @@ static opdock_status import(struct link *link, struct offer offer) {
 }
 
 /* Rank 0 makes it. Every GPU must be added before any binds memory. */
-static opdock_status join_object(struct link *link, const opdock_group *group, const opdock_setup *setup) {
+static opdock_status join_object(struct link *link, const opdock_group *group,
+                                 const opdock_setup *setup) {
     const struct driver *driver = &link->driver;
-    CUmulticastObjectProp object = {.numDevices = (unsigned)group->ranks, .size = group->workspace_bytes, .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+    CUmulticastObjectProp object = {.numDevices = (unsigned)group->ranks,
+                                    .size = group->workspace_bytes,
+                                    .handleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
     struct offer own = {getpid(), -1};
     struct offer offers[RANKS];
-    CUresult result = driver->cuMulticastGetGranularity(&link->grain, &object, CU_MULTICAST_GRANULARITY_MINIMUM);
+    CUresult result =
+        driver->cuMulticastGetGranularity(&link->grain, &object, CU_MULTICAST_GRANULARITY_MINIMUM);
     if (result == CUDA_SUCCESS)
-        object.size = link->bytes = (size_t)most_of((int64_t)((object.size - CONTROL_BYTES) / link->grain), 1) * link->grain;
+        object.size = link->bytes =
+            (size_t)most_of((int64_t)((object.size - CONTROL_BYTES) / link->grain), 1) *
+            link->grain;
     if (result == CUDA_SUCCESS && group->rank == 0)
         result = driver->cuMulticastCreate(&link->handles[ALL], &object);
     if (result == CUDA_SUCCESS && group->rank == 0)
-        result = driver->cuMemExportToShareableHandle(&own.file, link->handles[ALL], CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+        result = driver->cuMemExportToShareableHandle(&own.file, link->handles[ALL],
+                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     opdock_status status = status_of(link, result, "making the multicast object");
     if (status == OPDOCK_OK)
         status = setup->all_gather(setup, &own, sizeof own, offers);
     if (status == OPDOCK_OK && group->rank != 0)
         status = import(link, offers[0]);
     if (status == OPDOCK_OK)
-        status = status_of(link, driver->cuMulticastAddDevice(link->handles[ALL], driver->device), "adding the GPU to the multicast object");
+        status = status_of(link, driver->cuMulticastAddDevice(link->handles[ALL], driver->device),
+                           "adding the GPU to the multicast object");
     if (status == OPDOCK_OK)
         status = setup->all_gather(setup, NULL, 0, NULL);
     if (own.file >= 0)
@@ -123,11 +153,15 @@ static opdock_status join_object(struct link *link, const opdock_group *group, c
 static CUresult bind_and_map(struct link *link) {
     const struct driver *driver = &link->driver;
     const CUmemLocation here = {CU_MEM_LOCATION_TYPE_DEVICE, driver->device};
-    const CUmemAllocationProp memory = {.type = CU_MEM_ALLOCATION_TYPE_PINNED, .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, .location = here};
+    const CUmemAllocationProp memory = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                        .requestedHandleTypes =
+                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                        .location = here};
     const CUmemAccessDesc access = {here, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUresult result = driver->cuMemCreate(&link->handles[OWN], link->bytes, &memory, 0);
     if (result == CUDA_SUCCESS)
-        result = driver->cuMulticastBindMem(link->handles[ALL], 0, link->handles[OWN], 0, link->bytes, 0);
+        result = driver->cuMulticastBindMem(link->handles[ALL], 0, link->handles[OWN], 0,
+                                            link->bytes, 0);
     link->bound = result == CUDA_SUCCESS;
     for (int i = OWN; i <= ALL && result == CUDA_SUCCESS; i++) {
         result = driver->cuMemAddressReserve(&link->addresses[i], link->bytes, link->grain, 0, 0);
@@ -145,7 +179,8 @@ static opdock_status lay_out(struct link *link) {
     peers->stages[peers->rank] = (char *)link->addresses[OWN] + sizeof(struct control);
     peers->multicast = (char *)link->addresses[ALL] + sizeof(struct control);
     peers->stage_vectors = (int64_t)(link->bytes - sizeof(struct control)) / VECTOR_BYTES / 64 * 32;
-    cudaError_t error = cudaMemsetAsync((void *)link->addresses[OWN], 0, link->bytes, cudaStreamPerThread);
+    cudaError_t error =
+        cudaMemsetAsync((void *)link->addresses[OWN], 0, link->bytes, cudaStreamPerThread);
     if (error == cudaSuccess)
         error = cudaStreamSynchronize(cudaStreamPerThread);
     return cuda_status(link->channel.host, error, "clearing the stage");
@@ -155,7 +190,8 @@ static opdock_status lay_out(struct link *link) {
 
 enum { TEST_ELEMENTS = 4096 };
 
-/* The sum of the terms of ranks `from` up to `to`: small integers, and every other one subnormal. */
+/* The sum of the terms of ranks `from` up to `to`: small integers, and every other one subnormal.
+ */
 static void write_terms(char *elements, opdock_type type, int32_t from, int32_t to) {
     const size_t size = (size_t)opdock_type_size(type);
     for (size_t i = 0; i < TEST_ELEMENTS; i++) {
@@ -168,12 +204,19 @@ static void write_terms(char *elements, opdock_type type, int32_t from, int32_t 
 }
 
 /* In the inner link's inbox, which nothing else uses. */
-static opdock_status test_type(struct link *link, opdock_job job, opdock_type type, uint32_t *passed) {
+static opdock_status test_type(struct link *link, opdock_job job, opdock_type type,
+                               uint32_t *passed) {
     const struct peers *peers = &link->channel.peers;
     const size_t bytes = TEST_ELEMENTS * (size_t)opdock_type_size(type);
     char got[TEST_ELEMENTS * sizeof(float)];
     char right[sizeof got];
-    const opdock_arg tensor = {.first = (char *)(peers->controls[peers->rank] + 1), .shape = &(int64_t){TEST_ELEMENTS}, .strides = &(int64_t){1}, .count = TEST_ELEMENTS, .ndim = 1, .type = type, .dense = true};
+    const opdock_arg tensor = {.first = (char *)(peers->controls[peers->rank] + 1),
+                               .shape = &(int64_t){TEST_ELEMENTS},
+                               .strides = &(int64_t){1},
+                               .count = TEST_ELEMENTS,
+                               .ndim = 1,
+                               .type = type,
+                               .dense = true};
     const opdock_arg args[] = {[OPDOCK_ALL_REDUCE_X] = tensor, [OPDOCK_ALL_REDUCE_OUT] = tensor};
     struct launch launch;
     job.args = args;
@@ -183,7 +226,8 @@ static opdock_status test_type(struct link *link, opdock_job job, opdock_type ty
     write_terms(right, type, 0, peers->ranks);
     opdock_status status = launch_plan(&launch, &job, ALL_REDUCE, ALL_REDUCE);
     launch.all.work.peers.timeout_ns = LONGEST_TEST_SECONDS * UINT64_C(1000000000);
-    cudaError_t error = cudaMemcpyAsync(tensor.first, got, bytes, cudaMemcpyHostToDevice, job.stream);
+    cudaError_t error =
+        cudaMemcpyAsync(tensor.first, got, bytes, cudaMemcpyHostToDevice, job.stream);
     if (status == OPDOCK_OK && error == cudaSuccess)
         status = launch_all(&launch, MULTICAST);
     if (error == cudaSuccess)
@@ -232,7 +276,8 @@ static void close_multicast(void *state) {
     free(link);
 }
 
-static opdock_status open_multicast(const opdock_job *job, const opdock_setup *setup, void **state) {
+static opdock_status open_multicast(const opdock_job *job, const opdock_setup *setup,
+                                    void **state) {
     struct link *link = calloc(1, sizeof *link);
     if (!link)
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
@@ -240,8 +285,10 @@ static opdock_status open_multicast(const opdock_job *job, const opdock_setup *s
     const char *lack = find_driver(job, &link->driver);
     opdock_status status = lack ? job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", lack)
                                 : peers_open(job, setup, CONTROL_BYTES, &link->inner);
-    if (status == OPDOCK_OK && (job->group->ranks < 2 || !((const struct channel *)link->inner)->peers.alone))
-        status = job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "it needs several ranks, each with a GPU of its own");
+    if (status == OPDOCK_OK &&
+        (job->group->ranks < 2 || !((const struct channel *)link->inner)->peers.alone))
+        status = job->host->fail(OPDOCK_ERROR_UNSUPPORTED,
+                                 "it needs several ranks, each with a GPU of its own");
     if (status == OPDOCK_OK)
         status = join_object(link, job->group, setup);
     if (status == OPDOCK_OK)

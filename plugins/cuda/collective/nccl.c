@@ -17,18 +17,24 @@ static ncclDataType_t type_for(opdock_type type) {
     case OPDOCK_BF16: return ncclBfloat16;
     case OPDOCK_F32: return ncclFloat32;
     case OPDOCK_F64: return ncclFloat64;
-    default: return opdock_type_size(type) == 1 ? ncclUint8 : opdock_type_size(type) == 8 ? ncclUint64 : ncclUint32;
+    default:
+        return opdock_type_size(type) == 1   ? ncclUint8
+               : opdock_type_size(type) == 8 ? ncclUint64
+                                             : ncclUint32;
     }
 }
 
 /* After a fault the watchdog may have freed the communicator. */
-static opdock_status sum(const opdock_job *job, const void *in, void *out, int64_t count, opdock_type type) {
+static opdock_status sum(const opdock_job *job, const void *in, void *out, int64_t count,
+                         opdock_type type) {
     struct nccl_link *link = job->link;
     TRY(channel_check(link));
-    return nccl_status(link, link->ncclAllReduce(in, out, (size_t)count, type_for(type), ncclSum, link->comm, job->stream));
+    return nccl_status(link, link->ncclAllReduce(in, out, (size_t)count, type_for(type), ncclSum,
+                                                 link->comm, job->stream));
 }
 
-static opdock_status in_phase(struct launch *launch, enum phase phase, enum kernel kernel, int64_t first, int64_t count) {
+static opdock_status in_phase(struct launch *launch, enum phase phase, enum kernel kernel,
+                              int64_t first, int64_t count) {
     launch->all.work.phase = (int32_t)phase;
     return launch_some(launch, kernel, first, count);
 }
@@ -38,7 +44,8 @@ static opdock_status agree(struct launch *launch) {
     uint64_t *signatures = (uint64_t *)link->channel.peers.stages[1];
     TRY(in_phase(launch, BEFORE, MARK, 0, 0));
     TRY(channel_check(link));
-    TRY(nccl_status(link, link->ncclAllGather(signatures + link->channel.peers.rank, signatures, 1, ncclUint64, link->comm, launch->job->stream)));
+    TRY(nccl_status(link, link->ncclAllGather(signatures + link->channel.peers.rank, signatures, 1,
+                                              ncclUint64, link->comm, launch->job->stream)));
     return in_phase(launch, BETWEEN, MARK, 0, 0);
 }
 
@@ -46,7 +53,8 @@ static opdock_status all_reduce(struct launch *launch) {
     const opdock_job *job = launch->job;
     struct collective_work *work = &launch->all.work;
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
-    const opdock_arg *out = &job->args[launch->op == RMSNORM ? OPDOCK_RMSNORM_OUT : OPDOCK_ALL_REDUCE_OUT];
+    const opdock_arg *out =
+        &job->args[launch->op == RMSNORM ? OPDOCK_RMSNORM_OUT : OPDOCK_ALL_REDUCE_OUT];
     const int64_t lanes = VECTOR_BYTES / opdock_type_size(x->type);
     work->widen = x->type == OPDOCK_I16 || x->type == OPDOCK_U16;
     const int64_t piece = work->peers.stage_vectors / (1 + work->widen);
@@ -55,7 +63,8 @@ static opdock_status all_reduce(struct launch *launch) {
         const int64_t vectors = least_of(piece, launch->items - first);
         const int64_t count = least_of(vectors * lanes, x->count - first * lanes);
         if (direct) {
-            TRY(sum(job, x->first + first * VECTOR_BYTES, out->first + first * VECTOR_BYTES, count, x->type));
+            TRY(sum(job, x->first + first * VECTOR_BYTES, out->first + first * VECTOR_BYTES, count,
+                    x->type));
             continue;
         }
         TRY(in_phase(launch, BEFORE, RESTAGE, first, vectors));
@@ -70,7 +79,8 @@ static opdock_status qk_norm(struct launch *launch) {
     for (int64_t first = 0; first < launch->items; first += peers->stage_vectors) {
         const int64_t tokens = least_of(peers->stage_vectors, launch->items - first);
         TRY(in_phase(launch, BEFORE, QK_NORM, first, tokens));
-        TRY(sum(launch->job, peers->stages[0], peers->stages[0], 2 * tokens, launch->type == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32));
+        TRY(sum(launch->job, peers->stages[0], peers->stages[0], 2 * tokens,
+                launch->type == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32));
         TRY(in_phase(launch, AFTER, QK_NORM, first, tokens));
     }
     return OPDOCK_OK;

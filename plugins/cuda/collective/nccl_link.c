@@ -71,8 +71,8 @@ static opdock_status load_library(struct nccl_link *link) {
     void *symbol = library;
 #define FIND(name)                                                                                 \
     symbol = symbol ? dlsym(library, #name) : NULL;                                                \
-    memcpy(&link->name, &symbol, sizeof symbol);
-    NCCL_FUNCTIONS(FIND)
+    memcpy(&link->name, &symbol, sizeof symbol)
+    NCCL_FUNCTIONS(FIND);
     return symbol ? OPDOCK_OK : link->channel.host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", dlerror());
 }
 
@@ -86,7 +86,8 @@ static opdock_status demand_own_gpu(const opdock_job *job, const opdock_setup *s
     if (status == OPDOCK_OK)
         status = setup->all_gather(setup, &own, sizeof own, all);
     for (int32_t rank = 0; rank < job->group->ranks && status == OPDOCK_OK; rank++)
-        if (rank != job->group->rank && all[rank].process == own.process && share_a_gpu(&all[rank], &own))
+        if (rank != job->group->rank && all[rank].process == own.process &&
+            share_a_gpu(&all[rank], &own))
             status = job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "rank %d has the same GPU", rank);
     free(all);
     return status;
@@ -95,7 +96,8 @@ static opdock_status demand_own_gpu(const opdock_job *job, const opdock_setup *s
 static cudaError_t make_stages(struct peers *peers, uint64_t bytes) {
     const uint64_t words = (uint64_t)round_up(peers->ranks + 1, 32) * sizeof(uint64_t);
     peers->stage_vectors = (int64_t)(bytes - words) / VECTOR_BYTES / 32 * 32;
-    cudaError_t error = cudaHostAlloc((void **)&peers->notices, sizeof *peers->notices, cudaHostAllocMapped);
+    cudaError_t error =
+        cudaHostAlloc((void **)&peers->notices, sizeof *peers->notices, cudaHostAllocMapped);
     if (error == cudaSuccess) {
         *peers->notices = (struct notices){0};
         error = cudaMalloc((void **)&peers->stages[0], bytes);
@@ -117,7 +119,8 @@ static opdock_status create_comm(struct nccl_link *link, const opdock_setup *set
     if (status == OPDOCK_OK)
         status = setup->all_gather(setup, &own, sizeof own, all);
     if (status == OPDOCK_OK)
-        status = nccl_status(link, link->ncclCommInitRank(&link->comm, peers->ranks, all[0], peers->rank));
+        status = nccl_status(
+            link, link->ncclCommInitRank(&link->comm, peers->ranks, all[0], peers->rank));
     free(all);
     return status == OPDOCK_OK ? setup->all_gather(setup, NULL, 0, NULL) : status;
 }
@@ -126,11 +129,15 @@ static opdock_status create_comm(struct nccl_link *link, const opdock_setup *set
 static opdock_status warm_up(struct nccl_link *link) {
     const struct peers *peers = &link->channel.peers;
     char *words = peers->stages[1];
-    ncclResult_t result = link->ncclAllGather(words + (size_t)peers->rank * sizeof(uint64_t), words, 1, ncclUint64, link->comm, cudaStreamPerThread);
-    for (size_t count = (size_t)peers->stage_vectors * 4; count && result == ncclSuccess; count /= 16)
-        result = link->ncclAllReduce(peers->stages[0], peers->stages[0], count, ncclFloat32, ncclSum, link->comm, cudaStreamPerThread);
+    ncclResult_t result = link->ncclAllGather(words + (size_t)peers->rank * sizeof(uint64_t), words,
+                                              1, ncclUint64, link->comm, cudaStreamPerThread);
+    for (size_t count = (size_t)peers->stage_vectors * 4; count && result == ncclSuccess;
+         count /= 16)
+        result = link->ncclAllReduce(peers->stages[0], peers->stages[0], count, ncclFloat32,
+                                     ncclSum, link->comm, cudaStreamPerThread);
     return result == ncclSuccess
-               ? cuda_status(link->channel.host, cudaStreamSynchronize(cudaStreamPerThread), "trying NCCL")
+               ? cuda_status(link->channel.host, cudaStreamSynchronize(cudaStreamPerThread),
+                             "trying NCCL")
                : nccl_status(link, result);
 }
 
@@ -140,7 +147,9 @@ static opdock_status open_nccl(const opdock_job *job, const opdock_setup *setup,
     if (!link)
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     link->channel = (struct channel){job->host,
-                                     {.timeout_ns = (uint64_t)(group->timeout * 1e9), .rank = group->rank, .ranks = group->ranks},
+                                     {.timeout_ns = (uint64_t)(group->timeout * 1e9),
+                                      .rank = group->rank,
+                                      .ranks = group->ranks},
                                      opdock_cuda_of(job)->multiprocessors * RESIDENT_BLOCKS};
     link->ordinal = opdock_cuda_of(job)->ordinal;
     pthread_mutex_init(&link->calling, NULL);
@@ -150,7 +159,8 @@ static opdock_status open_nccl(const opdock_job *job, const opdock_setup *setup,
     if (status == OPDOCK_OK)
         status = load_kernels(job->host);
     if (status == OPDOCK_OK)
-        status = cuda_status(job->host, make_stages(&link->channel.peers, group->workspace_bytes), "making a workspace");
+        status = cuda_status(job->host, make_stages(&link->channel.peers, group->workspace_bytes),
+                             "making a workspace");
     if (status == OPDOCK_OK)
         status = create_comm(link, setup);
     if (status == OPDOCK_OK)

@@ -9,14 +9,20 @@
 #include <stdatomic.h>
 
 #define NCCL_FUNCTIONS(F)                                                                          \
-    F(ncclGetUniqueId) F(ncclCommInitRank) F(ncclCommDestroy) F(ncclCommAbort)                     \
-    F(ncclCommGetAsyncError) F(ncclGetErrorString) F(ncclAllReduce) F(ncclAllGather)
+    F(ncclGetUniqueId);                                                                            \
+    F(ncclCommInitRank);                                                                           \
+    F(ncclCommDestroy);                                                                            \
+    F(ncclCommAbort);                                                                              \
+    F(ncclCommGetAsyncError);                                                                      \
+    F(ncclGetErrorString);                                                                         \
+    F(ncclAllReduce);                                                                              \
+    F(ncclAllGather)
 
 /* The first stage takes data, and the second each rank's signature and then the count of marks. */
 struct nccl_link {
     struct channel channel;
-#define DECLARE(name) __typeof__(name) *name;
-    NCCL_FUNCTIONS(DECLARE)
+#define DECLARE(name) __typeof__(name) *name
+    NCCL_FUNCTIONS(DECLARE);
 #undef DECLARE
     ncclComm_t comm;
     int ordinal;
@@ -26,9 +32,9 @@ struct nccl_link {
 };
 
 static inline opdock_status nccl_status(const struct nccl_link *link, ncclResult_t result) {
-    return result == ncclSuccess
-               ? OPDOCK_OK
-               : link->channel.host->fail(OPDOCK_ERROR_COMM, "NCCL: %s", link->ncclGetErrorString(result));
+    return result == ncclSuccess ? OPDOCK_OK
+                                 : link->channel.host->fail(OPDOCK_ERROR_COMM, "NCCL: %s",
+                                                            link->ncclGetErrorString(result));
 }
 
 #endif

@@ -9,13 +9,16 @@
 namespace {
 
 template <class Visit>
-DEVICE void each_row(const collective_work &work, const Team &team, int block, int blocks, Visit visit) {
+DEVICE void each_row(const collective_work &work, const Team &team, int block, int blocks,
+                     Visit visit) {
 #pragma unroll 1
-    for (int64_t row = int64_t{block} * team.count + team.index; row < work.count; row += blocks * team.count)
+    for (int64_t row = int64_t{block} * team.count + team.index; row < work.count;
+         row += blocks * team.count)
         visit(row);
 }
 
-template <class T, bool STRIDED> KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
+template <class T, bool STRIDED>
+KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
     const int vectors = static_cast<int>(work.vectors[0]);
     begin_kernel(work.peers);
@@ -62,21 +65,27 @@ template <class T, bool STRIDED> struct RowEnds {
 #pragma unroll 1
         for (int row = norm.team.index; row < rows; row += norm.team.count) {
             Vector held[HELD] = {};
-            norm.team.each_held(vectors, [&](int k, int vector) { held[k] = norm.tensors.load(X, first + row, vector); });
-            norm.team.each_held(vectors, [&](int k, int vector) { st_v2(slot + row * vectors + vector, held[k]); });
+            norm.team.each_held(vectors, [&](int k, int vector) {
+                held[k] = norm.tensors.load(X, first + row, vector);
+            });
+            norm.team.each_held(
+                vectors, [&](int k, int vector) { st_v2(slot + row * vectors + vector, held[k]); });
         }
     }
     DEVICE void take(const Vector *slot, int64_t first, int rows) {
 #pragma unroll 1
         for (int row = norm.team.index; row < rows; row += norm.team.count) {
             Vector held[HELD] = {};
-            norm.team.each_held(vectors, [&](int k, int vector) { held[k] = ld_v2(slot + row * vectors + vector); });
+            norm.team.each_held(vectors, [&](int k, int vector) {
+                held[k] = ld_v2(slot + row * vectors + vector);
+            });
             norm.template finish_row<false>(first + row, held);
         }
     }
 };
 
-template <class T, bool STRIDED> KERNEL two_shot_norm(const __grid_constant__ Argument<STRIDED> argument) {
+template <class T, bool STRIDED>
+KERNEL two_shot_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
     begin_kernel(work.peers);
     Call call{work.peers};
@@ -85,13 +94,16 @@ template <class T, bool STRIDED> KERNEL two_shot_norm(const __grid_constant__ Ar
         two_shots<ByLoads<T>>(work, call, ends.vectors, ends);
 }
 
-template <class T, bool STRIDED> KERNEL local_norm(const __grid_constant__ Argument<STRIDED> argument) {
+template <class T, bool STRIDED>
+KERNEL local_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
     await_previous_kernel();
     Norm<T, STRIDED> norm{work};
     each_row(work, norm.team, blockIdx.x, gridDim.x, [&](int64_t row) {
         Vector held[HELD] = {};
-        norm.team.each_held(work.vectors[0], [&](int k, int vector) { held[k] = norm.tensors.load(OUT, row, vector); });
+        norm.team.each_held(work.vectors[0], [&](int k, int vector) {
+            held[k] = norm.tensors.load(OUT, row, vector);
+        });
         norm.template finish_row<true>(row, held);
     });
 }
@@ -140,20 +152,25 @@ template <class T, bool STRIDED> struct Token {
     }
     DEVICE void scale(int64_t row, Pair<Real> squares) const {
         const collective_work &work = norm.work;
-        const Real for_q = norm.factor_for(squares.first, work.tensors[QK_IN].width * work.peers.ranks);
-        const Real for_k = norm.factor_for(squares.second, work.tensors[QK_IN + 1].width * work.peers.ranks);
+        const Real for_q =
+            norm.factor_for(squares.first, work.tensors[QK_IN].width * work.peers.ranks);
+        const Real for_k =
+            norm.factor_for(squares.second, work.tensors[QK_IN + 1].width * work.peers.ranks);
         const auto store = [&](int64_t vector, Vector numbers) {
             const bool is_k = vector >= of_q;
-            norm.tensors.store(QK_OUT + is_k, row, column(vector),
-                               norm.scaled(numbers, is_k ? for_k : for_q, QK_WEIGHT + is_k, column(vector)));
+            norm.tensors.store(
+                QK_OUT + is_k, row, column(vector),
+                norm.scaled(numbers, is_k ? for_k : for_q, QK_WEIGHT + is_k, column(vector)));
         };
         norm.team.each_held(vectors, [&](int k, int vector) { store(vector, held[k]); });
-        norm.team.each_from(HELD, vectors, [&](int64_t vector) { store(vector, load(row, vector)); });
+        norm.team.each_from(HELD, vectors,
+                            [&](int64_t vector) { store(vector, load(row, vector)); });
     }
 };
 
 /* Around NCCL it runs twice, with the sums on the first stage, and the herald has nothing to do. */
-template <class T, bool STRIDED> KERNEL qk_norm(const __grid_constant__ Argument<STRIDED> argument) {
+template <class T, bool STRIDED>
+KERNEL qk_norm(const __grid_constant__ Argument<STRIDED> argument) {
     using Sums = Pair<typename Numbers<T>::Real>;
     const collective_work &work = work_in(argument);
     begin_kernel(work.peers);

@@ -50,7 +50,8 @@ opdock_status whereabouts_of(const opdock_job *job, struct whereabouts *own) {
     pthread_once(&once, name_process);
     const cudaError_t error = cudaGetDeviceProperties(&properties, device->ordinal);
     if (error == cudaSuccess)
-        *own = (struct whereabouts){process_name, properties.uuid, device->ordinal, device->multiprocessors};
+        *own = (struct whereabouts){process_name, properties.uuid, device->ordinal,
+                                    device->multiprocessors};
     return cuda_status(job->host, error, "asking about the GPU");
 }
 
@@ -60,13 +61,15 @@ bool share_a_gpu(const struct whereabouts *a, const struct whereabouts *b) {
 
 static cudaError_t make_workspace(struct link *link, uint64_t bytes, struct card *card) {
     struct peers *peers = &link->channel.peers;
-    struct holding *holding = link->holdings[peers->rank] = card->holding = calloc(1, sizeof *holding);
+    struct holding *holding = link->holdings[peers->rank] = card->holding =
+        calloc(1, sizeof *holding);
     if (!holding)
         return cudaErrorMemoryAllocation;
     holding->holders = 1;
     cudaError_t error = cudaStreamCreateWithFlags(&link->side, cudaStreamNonBlocking);
     if (error == cudaSuccess)
-        error = cudaHostAlloc((void **)&peers->notices, sizeof *peers->notices, cudaHostAllocMapped);
+        error =
+            cudaHostAlloc((void **)&peers->notices, sizeof *peers->notices, cudaHostAllocMapped);
     if (error == cudaSuccess) {
         *peers->notices = (struct notices){0};
         error = cudaMalloc((void **)&holding->memory, bytes);
@@ -99,7 +102,8 @@ static cudaError_t reach(struct link *link, const struct card *cards, int32_t ra
         return error;
     (void)cudaGetLastError();
     peers->controls[rank] = memory;
-    peers->stages[rank] = (char *)(peers->controls[rank] + 1) + 2 * peers->inbox_vectors * peers->ranks * VECTOR_BYTES;
+    peers->stages[rank] = (char *)(peers->controls[rank] + 1) +
+                          2 * peers->inbox_vectors * peers->ranks * VECTOR_BYTES;
     return cudaSuccess;
 }
 
@@ -117,7 +121,8 @@ static void share_out_blocks(struct channel *channel, const struct card *cards) 
     }
 }
 
-static opdock_status meet(struct link *link, const opdock_job *job, const opdock_setup *setup, uint64_t bytes) {
+static opdock_status meet(struct link *link, const opdock_job *job, const opdock_setup *setup,
+                          uint64_t bytes) {
     const opdock_group *group = job->group;
     struct card own = {0};
     struct card cards[RANKS];
@@ -163,7 +168,8 @@ static void close_peers(void *state) {
     free(link);
 }
 
-opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint64_t bytes, void **state) {
+opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint64_t bytes,
+                         void **state) {
     const opdock_group *group = job->group;
     opdock_status status = opdock_demand_one_node(job, setup);
     if (status != OPDOCK_OK)
@@ -192,7 +198,8 @@ static opdock_status open_peers(const opdock_job *job, const opdock_setup *setup
 
 opdock_status channel_check(void *link) {
     const struct channel *channel = link;
-    return opdock_fault_status(channel->host, __atomic_load_n(&channel->peers.notices->fault, __ATOMIC_RELAXED));
+    return opdock_fault_status(channel->host,
+                               __atomic_load_n(&channel->peers.notices->fault, __ATOMIC_RELAXED));
 }
 
 void channel_fail(const struct channel *channel, uint64_t fault) {

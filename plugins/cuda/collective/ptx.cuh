@@ -14,23 +14,31 @@ struct alignas(16) Vector {
 
 DEVICE Vector ld_v2(const Vector *at) {
     Vector got;
-    asm volatile("ld.global.v2.b64 {%0, %1}, [%2];" : "=l"(got.low), "=l"(got.high) : "l"(at) : "memory");
+    asm volatile("ld.global.v2.b64 {%0, %1}, [%2];"
+                 : "=l"(got.low), "=l"(got.high)
+                 : "l"(at)
+                 : "memory");
     return got;
 }
 
 DEVICE void st_v2(Vector *at, Vector value) {
-    asm volatile("st.global.v2.b64 [%0], {%1, %2};" ::"l"(at), "l"(value.low), "l"(value.high) : "memory");
+    asm volatile("st.global.v2.b64 [%0], {%1, %2};" ::"l"(at), "l"(value.low), "l"(value.high)
+                 : "memory");
 }
 
 /* The same for what is not used again, which L2 then evicts first. */
 DEVICE Vector ld_cs_v2(const Vector *at) {
     Vector got;
-    asm volatile("ld.global.cs.v2.b64 {%0, %1}, [%2];" : "=l"(got.low), "=l"(got.high) : "l"(at) : "memory");
+    asm volatile("ld.global.cs.v2.b64 {%0, %1}, [%2];"
+                 : "=l"(got.low), "=l"(got.high)
+                 : "l"(at)
+                 : "memory");
     return got;
 }
 
 DEVICE void st_cs_v2(Vector *at, Vector value) {
-    asm volatile("st.global.cs.v2.b64 [%0], {%1, %2};" ::"l"(at), "l"(value.low), "l"(value.high) : "memory");
+    asm volatile("st.global.cs.v2.b64 [%0], {%1, %2};" ::"l"(at), "l"(value.low), "l"(value.high)
+                 : "memory");
 }
 
 DEVICE void prefetch_l1(const void *at) {
@@ -41,12 +49,17 @@ DEVICE void prefetch_l1(const void *at) {
 
 DEVICE Vector ld_relaxed_sys_v2(const Vector *at) {
     Vector got;
-    asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];" : "=l"(got.low), "=l"(got.high) : "l"(at) : "memory");
+    asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
+                 : "=l"(got.low), "=l"(got.high)
+                 : "l"(at)
+                 : "memory");
     return got;
 }
 
 DEVICE void st_relaxed_sys_v2(Vector *at, Vector value) {
-    asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(at), "l"(value.low), "l"(value.high) : "memory");
+    asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::"l"(at), "l"(value.low),
+                 "l"(value.high)
+                 : "memory");
 }
 
 DEVICE uint64_t ld_relaxed_sys(const uint64_t *at) {
@@ -59,7 +72,8 @@ DEVICE void st_relaxed_sys(uint64_t *at, uint64_t value) {
     asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
 }
 
-/* ---- Ordering. Between GPUs a store works over any link, and a reduction only over NVLink. ---- */
+/* ---- Ordering. Between GPUs a store works over any link, and a reduction only over NVLink. ----
+ */
 
 DEVICE uint64_t ld_acquire_sys(const uint64_t *at) {
     uint64_t got;
@@ -93,19 +107,28 @@ DEVICE void fence_proxy_alias() {
 /* An arrival counter: the last to arrive sees what the others wrote. */
 DEVICE uint64_t atom_acq_rel_gpu_add(uint64_t *at, uint64_t value) {
     uint64_t before;
-    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;" : "=l"(before) : "l"(at), "l"(value) : "memory");
+    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(before)
+                 : "l"(at), "l"(value)
+                 : "memory");
     return before;
 }
 
 DEVICE uint64_t atom_relaxed_gpu_add(uint64_t *at, uint64_t value) {
     uint64_t before;
-    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;" : "=l"(before) : "l"(at), "l"(value) : "memory");
+    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(before)
+                 : "l"(at), "l"(value)
+                 : "memory");
     return before;
 }
 
 DEVICE uint64_t atom_relaxed_gpu_cas(uint64_t *at, uint64_t expected, uint64_t value) {
     uint64_t before;
-    asm volatile("atom.relaxed.gpu.global.cas.b64 %0, [%1], %2, %3;" : "=l"(before) : "l"(at), "l"(expected), "l"(value) : "memory");
+    asm volatile("atom.relaxed.gpu.global.cas.b64 %0, [%1], %2, %3;"
+                 : "=l"(before)
+                 : "l"(at), "l"(expected), "l"(value)
+                 : "memory");
     return before;
 }
 
@@ -139,11 +162,14 @@ MULTIMEM_LD_REDUCE(f32, ".v4.f32")
 #undef MULTIMEM_LD_REDUCE
 
 DEVICE void multimem_st_v4(Vector *at, uint4 value) {
-    asm volatile("multimem.st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(at), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w) : "memory");
+    asm volatile("multimem.st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(at),
+                 "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+                 : "memory");
 }
 
 DEVICE void multimem_red_release_sys_max(uint64_t *at, uint64_t value) {
-    asm volatile("multimem.red.release.sys.global.max.u64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
+    asm volatile("multimem.red.release.sys.global.max.u64 [%0], %1;" ::"l"(at), "l"(value)
+                 : "memory");
 }
 
 #endif

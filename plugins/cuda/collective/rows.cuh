@@ -4,9 +4,7 @@
 
 #include "vectors.cuh"
 
-template <class Real> struct Pair {
-    Real first, second;
-};
+template <class Real> struct Pair { Real first, second; };
 
 struct Team {
     int size; /* a power of two, from a warp to the block */
@@ -83,9 +81,11 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
             return Numbers<T>::of(cached.load(which, 0, vector));
         Numbers<T> weights;
         EACH (part, (COUNT + 3) / 4) {
-            const auto floats = Numbers<float>::of(cached.load(which, 0, vector * COUNT / 4 + part));
+            const auto floats =
+                Numbers<float>::of(cached.load(which, 0, vector * COUNT / 4 + part));
             EACH (i, COUNT < 4 ? COUNT : 4)
-                weights.at[4 * part + i] = COUNT < 4 && vector % 2 ? floats.at[(i + 2) % 4] : floats.at[i];
+                weights.at[4 * part + i] =
+                    COUNT < 4 && vector % 2 ? floats.at[(i + 2) % 4] : floats.at[i];
         }
         return weights;
     }
@@ -102,7 +102,8 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
         return numbers.packed();
     }
 
-    /* The rest of all_reduce_rmsnorm, from the sums in `held`. If LONG, the further ones are in OUT. */
+    /* The rest of all_reduce_rmsnorm, from the sums in `held`. If LONG, the further ones are in
+     * OUT. */
     template <bool LONG> DEVICE void finish_row(int64_t row, Vector (&held)[HELD]) {
         const int64_t vectors = work.vectors[0];
         Vector residuals[HELD] = {};
@@ -115,8 +116,11 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
             own += squares(r);
             return r;
         };
-        team.each_held(vectors, [&](int k, int vector) { residuals[k] = tensors.load(RESIDUAL, row, vector); });
-        team.each_held(vectors, [&](int k, int vector) { held[k] = r_of(vector, held[k], residuals[k]); });
+        team.each_held(vectors, [&](int k, int vector) {
+            residuals[k] = tensors.load(RESIDUAL, row, vector);
+        });
+        team.each_held(vectors,
+                       [&](int k, int vector) { held[k] = r_of(vector, held[k], residuals[k]); });
         if constexpr (LONG)
             team.each_from(HELD, vectors, [&](int64_t vector) {
                 r_of(vector, tensors.load(OUT, row, vector), tensors.load(RESIDUAL, row, vector));
@@ -127,7 +131,8 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
         });
         if constexpr (LONG)
             team.each_from(HELD, vectors, [&](int64_t vector) {
-                tensors.store(OUT, row, vector, scaled(tensors.load(R, row, vector), factor, WEIGHT, vector));
+                tensors.store(OUT, row, vector,
+                              scaled(tensors.load(R, row, vector), factor, WEIGHT, vector));
             });
     }
 };

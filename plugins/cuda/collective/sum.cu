@@ -12,7 +12,8 @@ template <bool STRIDED> struct Mine {
     const collective_work &work;
     const Tensors<STRIDED> tensors{work};
     const int first = block_index() * static_cast<int>(blockDim.x) + static_cast<int>(threadIdx.x);
-    const Vector ready = first >= 0 && first < work.count ? tensors.load(X, 0, work.first + first) : Vector{};
+    const Vector ready =
+        first >= 0 && first < work.count ? tensors.load(X, 0, work.first + first) : Vector{};
 
     template <class Visit> DEVICE void each(Visit visit) const {
 #pragma unroll 1
@@ -68,12 +69,14 @@ template <bool STRIDED> struct Copies {
         }
     }
     DEVICE void put(Vector *slot, int64_t first, int count) const {
-        copy(count, [&](int i) { return tensors.load(X, 0, first + i); },
-             [&](int i, Vector own) { st_v2(slot + i, own); });
+        copy(
+            count, [&](int i) { return tensors.load(X, 0, first + i); },
+            [&](int i, Vector own) { st_v2(slot + i, own); });
     }
     DEVICE void take(const Vector *slot, int64_t first, int count) const {
-        copy(count, [&](int i) { return ld_v2(slot + i); },
-             [&](int i, Vector sum) { tensors.store(OUT, 0, first + i, sum); });
+        copy(
+            count, [&](int i) { return ld_v2(slot + i); },
+            [&](int i, Vector sum) { tensors.store(OUT, 0, first + i, sum); });
     }
 };
 
@@ -85,11 +88,13 @@ template <class By, bool STRIDED> DEVICE void sum_in_two_shots(const collective_
         two_shots<By>(work, call, 1, ends);
 }
 
-template <class T, bool STRIDED> KERNEL two_shot(const __grid_constant__ Argument<STRIDED> argument) {
+template <class T, bool STRIDED>
+KERNEL two_shot(const __grid_constant__ Argument<STRIDED> argument) {
     sum_in_two_shots<ByLoads<T>, STRIDED>(work_in(argument));
 }
 
-template <class T, bool STRIDED> KERNEL multicast(const __grid_constant__ Argument<STRIDED> argument) {
+template <class T, bool STRIDED>
+KERNEL multicast(const __grid_constant__ Argument<STRIDED> argument) {
 #if __CUDA_ARCH__ >= 900
     sum_in_two_shots<ByMulticast<T>, STRIDED>(work_in(argument));
 #else

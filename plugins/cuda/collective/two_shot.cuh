@@ -1,6 +1,6 @@
 /* The two-shot all-reduce. A block takes a round of vectors at a time, in three steps: it puts them
- * on its rank's stage; it sums its rank's share of them over all stages, and writes the sums back to
- * each; and it takes the round from its stage. Three rounds are under way, so each costs one
+ * on its rank's stage; it sums its rank's share of them over all stages, and writes the sums back
+ * to each; and it takes the round from its stage. Three rounds are under way, so each costs one
  * barrier, and they reuse two slots, which stay in L2. */
 #pragma once
 
@@ -9,7 +9,9 @@
 template <class T> struct ByLoads {
     static DEVICE void reduce(const Call &call, int64_t index) {
         const Vector sum = call.sum_of_stages<T, RANKS / 2>(index);
-        const auto give = [&](int rank) { st_v2(call.stage(call.peers.stages[rank]) + index, sum); };
+        const auto give = [&](int rank) {
+            st_v2(call.stage(call.peers.stages[rank]) + index, sum);
+        };
         call.each_other(give);
         give(call.peers.rank);
     }
@@ -35,7 +37,8 @@ template <class T> struct ByMulticast {
         __syncthreads();
         if (threadIdx.x == 0)
             multimem_red_release_sys_max(&all->flags[block_index()][peers.rank], call.ticket);
-        const bool came = call.await_flags(reinterpret_cast<control *>(peers.stages[peers.rank]) - 1);
+        const bool came =
+            call.await_flags(reinterpret_cast<control *>(peers.stages[peers.rank]) - 1);
         fence_proxy_alias();
         return came;
     }
@@ -51,7 +54,9 @@ DEVICE void two_shots(const collective_work &work, Call &call, int item_vectors,
     const int slot_vectors = work.round * item_vectors;
     Vector *stage = call.stage(work.peers.stages[work.peers.rank]);
     const auto items_at = [&](int64_t first) {
-        return first < 0 ? 0 : static_cast<int>(max(min(work.count - first, int64_t{work.round}), int64_t{0}));
+        return first < 0 ? 0
+                         : static_cast<int>(
+                               max(min(work.count - first, int64_t{work.round}), int64_t{0}));
     };
     int slot = 2 * block_index();
     for (int64_t first = own_first;; first += pace, slot ^= 1) {

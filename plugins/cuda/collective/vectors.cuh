@@ -144,9 +144,7 @@ template <class T> struct Numbers {
     static constexpr bool HALF = sizeof(T) == 2 && !std::is_integral_v<T>;
     using Real = std::conditional_t<HALF, float, std::conditional_t<(sizeof(T) < 4), uint32_t, T>>;
     static constexpr int COUNT = HALF ? 8 : VECTOR_BYTES / sizeof(Real);
-    template <class Part> struct Parts {
-        Part at[VECTOR_BYTES / sizeof(Part)];
-    };
+    template <class Part> struct Parts { Part at[VECTOR_BYTES / sizeof(Part)]; };
 
     Real at[COUNT];
 
@@ -157,7 +155,8 @@ template <class T> struct Numbers {
             if constexpr (std::is_same_v<T, __half>)
                 numbers.at[i] = __half2float(__ushort_as_half(parts.at[i / 2] >> i % 2 * 16));
             else if constexpr (HALF)
-                numbers.at[i] = __uint_as_float(i % 2 ? parts.at[i / 2] & 0xffff0000 : parts.at[i / 2] << 16);
+                numbers.at[i] =
+                    __uint_as_float(i % 2 ? parts.at[i / 2] & 0xffff0000 : parts.at[i / 2] << 16);
             else
                 numbers.at[i] = parts.at[i];
         }
@@ -170,7 +169,8 @@ template <class T> struct Numbers {
                 if constexpr (std::is_same_v<T, __half>)
                     parts.at[i] = bits_as<uint32_t>(__floats2half2_rn(at[2 * i], at[2 * i + 1]));
                 else
-                    parts.at[i] = bits_as<uint32_t>(__floats2bfloat162_rn(at[2 * i], at[2 * i + 1]));
+                    parts.at[i] =
+                        bits_as<uint32_t>(__floats2bfloat162_rn(at[2 * i], at[2 * i + 1]));
             }
             return bits_as<Vector>(parts);
         } else {

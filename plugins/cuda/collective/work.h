@@ -14,7 +14,7 @@ enum {
     MOST_THREADS = 512,
     RESIDENT_BLOCKS = 2, /* on a multiprocessor */
     MOST_BLOCKS = 512,
-    HELD = 4,     /* vectors of a row that a thread keeps in registers */
+    HELD = 4,      /* vectors of a row that a thread keeps in registers */
     STEP_BITS = 20 /* of a ticket; the number of the call is above them */
 };
 

@@ -87,7 +87,7 @@ static const opdock_flag round_bytes = {
     .size = sizeof round_bytes,
     .name = "round_bytes",
     .help = "how much a block of two_shot takes between two barriers; alike on all ranks",
-    .preset = 32 << 10,
+    .preset = 48 << 10,
     .min = 2 << 10,
     .max = 1 << 20};
 

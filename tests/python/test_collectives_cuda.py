@@ -17,23 +17,29 @@ OWN = ["cuda/push", "cuda/pull", "cuda/two_shot"]
 
 
 class StreamRank(Rank):
-    """PyTorch's allocator never frees, which would wait for the other ranks' kernels."""
+    """A copy of pageable memory that waits behind a collective holds up the other ranks' copies."""
 
     def send(self, array):
+        torch.cuda.current_stream().synchronize()
         return TORCH.send(array)
 
     def fetch(self, array):
+        torch.cuda.current_stream().synchronize()
         return super().fetch(TORCH.fetch(array))
 
 
 def on_streams(program, size, **options):
-    context = opdock.Context()
-    for count in (3, 700_001, 4096, 90_000):  # a kernel's first launch waits for the GPU too
-        context.copy(torch.zeros(count, device="cuda"))
+    """To allocate, or to launch a kernel for the first time, may wait for the GPU too."""
+    context, streams = opdock.Context(), [torch.cuda.Stream() for _ in range(size)]
     comms = local_comms(size, device="cuda", context=context, **{"timeout": 20} | options)
+    for count in (3, 700_001, 4096, 90_000):
+        context.copy(torch.zeros(count, device="cuda"))
+    for stream in streams:
+        with torch.cuda.stream(stream):
+            [torch.empty(each, device="cuda") for each in [1 << 25] + [1 << 17] * 64]
 
     def serve(rank, _):
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(streams[rank]):
             return program(StreamRank(comms[rank], context))
 
     return in_threads(serve, size)
@@ -185,8 +191,7 @@ def test_after_a_failure_replays_leave_at_once():
 
 def through_nccl(tmp_path, program, **options):
     config = tmp_path / "site.yaml"
-    ops = "[all_reduce, all_reduce_rmsnorm, qk_norm]"
-    config.write_text(f"config: 1\nrules: [{{match: {{op: {ops}}}, use: cuda/nccl}}]")
+    config.write_text("config: 1\nrules: [{match: {device: cuda}, prefer: cuda/nccl}]")
     environment = {"NCCL_HOSTID": "host{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket"}
     environment |= {"NCCL_IB_DISABLE": "1", "NCCL_NVLS_ENABLE": "0"}
     return in_processes(
@@ -195,7 +200,7 @@ def through_nccl(tmp_path, program, **options):
 
 
 def test_the_contract_holds_through_nccl(tmp_path):
-    assert through_nccl(tmp_path, programs.whole_contract) == [["cuda/nccl"]] * 2
+    assert through_nccl(tmp_path, programs.whole_contract) == [["cuda/nccl", *OWN]] * 2
 
 
 def test_nccl_takes_views_and_graphs(tmp_path):

@@ -9,7 +9,7 @@
  * No wait is endless: it ends at the timeout, or when any rank has a fault. */
 #pragma once
 
-#include "vectors.cuh"
+#include "tensors.cuh"
 
 /* Keeps the first fault, and tells the host and the other ranks. */
 DEVICE void give_up(const peers &peers, uint64_t fault) {
@@ -21,26 +21,29 @@ DEVICE void give_up(const peers &peers, uint64_t fault) {
             st_relaxed_sys(&peers.controls[rank]->fault, fault);
 }
 
+/* Returns when the wait began, or 0 if it is to end. Only the herald asks the host, which is slow.
+ */
+DEVICE uint64_t look_up(const peers &peers, int awaited, bool asks_host, uint64_t start) {
+    const uint64_t now = mov_globaltimer();
+    uint64_t fault = ld_relaxed_sys(&peers.controls[peers.rank]->fault);
+    if (!fault && asks_host && start)
+        fault = ld_relaxed_sys(&peers.notices->fault);
+    start = start && start <= now ? start : now;
+    if (!fault && now - start > peers.timeout_ns)
+        fault = OPDOCK_FAULT(OPDOCK_LATE, awaited, peers.rank);
+    if (fault)
+        give_up(peers, fault);
+    return fault ? 0 : start;
+}
+
 /* Of one wait. */
 struct Patience {
-    static constexpr uint32_t QUICK_POLLS = 64;
+    static constexpr uint32_t QUICK_POLLS = 256;
     uint32_t polls = 0;
     uint64_t start = 0;
 
-    /* Only the herald asks the host, as that is slow. */
     DEVICE bool lasts(const peers &peers, int awaited, bool asks_host = false) {
-        if (++polls % QUICK_POLLS)
-            return true;
-        const uint64_t now = mov_globaltimer();
-        uint64_t fault = ld_relaxed_sys(&peers.controls[peers.rank]->fault);
-        start = start && start <= now ? start : now;
-        if (!fault && asks_host && polls > 16 * QUICK_POLLS)
-            fault = ld_relaxed_sys(&peers.notices->fault);
-        if (!fault && now - start > peers.timeout_ns)
-            fault = OPDOCK_FAULT(OPDOCK_LATE, awaited, peers.rank);
-        if (fault)
-            give_up(peers, fault);
-        return !fault;
+        return ++polls % QUICK_POLLS || (start = look_up(peers, awaited, asks_host, start));
     }
 };
 
@@ -53,36 +56,39 @@ DEVICE int block_count() {
     return static_cast<int>(gridDim.x) - 1;
 }
 
-/* A kernel that started early would hold multiprocessors that another rank here needs. */
-DEVICE void begin_kernel(const peers &peers) {
-    await_previous_kernel();
-    if (peers.alone)
-        admit_next_kernel();
-}
-
 struct Call {
     /* As 64 bits it is NaN in every floating type, and so it still is without the sign. */
     static constexpr uint64_t EMPTY = ~uint64_t{0};
 
     const struct peers &peers;
     uint64_t ticket = 0; /* the launch's number, and the barriers that it has passed */
+    uint64_t fault = 0;
 
     DEVICE int parity() const {
         return ticket >> STEP_BITS & 1;
     }
 
+    /* Waits for the stream's previous kernel, and asks for the ticket. The blocks' shares add up to
+     * one launch, so all get the same number. Until `enter`, the block may load its inputs. */
+    DEVICE void arrive() {
+        control *own = peers.controls[peers.rank];
+        const uint64_t share = blockIdx.x ? 1 : (1 << STEP_BITS) - block_count();
+        await_previous_kernel();
+        if (threadIdx.x == 0) {
+            ticket = atom_relaxed_gpu_add(&own->arrivals, share);
+            fault = ld_relaxed_sys(&own->fault);
+        }
+        if (peers.alone) /* else the next kernel would hold multiprocessors that a rank needs */
+            admit_next_kernel();
+    }
+
     /* For a whole block. False for the herald's, and after a fault. */
     DEVICE bool enter(uint64_t signature) {
         __shared__ uint64_t entered;
-        if (threadIdx.x == 0) {
-            control *own = peers.controls[peers.rank];
-            const uint64_t share = blockIdx.x ? 1 : (1 << STEP_BITS) - block_count();
-            const uint64_t before = atom_relaxed_gpu_add(&own->arrivals, share);
-            const uint64_t fault = ld_relaxed_sys(&own->fault);
-            entered = fault ? 0 : ((before >> STEP_BITS) + 1) << STEP_BITS;
-            if (fault)
-                st_relaxed_sys(&peers.notices->fault, fault);
-        }
+        if (threadIdx.x == 0)
+            entered = fault ? 0 : ((ticket >> STEP_BITS) + 1) << STEP_BITS;
+        if (fault)
+            st_relaxed_sys(&peers.notices->fault, fault);
         __syncthreads();
         ticket = entered;
         if (ticket && blockIdx.x == 0 && is_envoy())
@@ -155,44 +161,58 @@ struct Call {
 
     /* ---- Inboxes, for floats: the data's arrival is the signal, and its reader empties it ---- */
 
-    DEVICE Vector *inbox(int receiver, int sender, int64_t index) const {
+    DEVICE Vector *inbox(int receiver, int sender, int index) const {
         return reinterpret_cast<Vector *>(peers.controls[receiver] + 1) +
-               (parity() * peers.ranks + sender) * peers.inbox_vectors + index;
+               ((parity() * peers.ranks + sender) * peers.inbox_vectors + index);
     }
 
     static DEVICE uint64_t filled(uint64_t word) {
         return word == EMPTY ? EMPTY >> 1 : word;
     }
 
-    DEVICE void send(int64_t index, Vector own) const {
+    DEVICE void send(int index, Vector own) const {
         own = {filled(own.low), filled(own.high)};
         each_other([&](int rank) { st_relaxed_sys_v2(inbox(rank, peers.rank, index), own); });
     }
 
-    template <class T> DEVICE Vector receive(int64_t index, Vector own) const {
-        Vector terms[RANKS];
-        for (Patience patience;;) {
-            EACH (rank, RANKS) {
-                terms[rank] = {filled(own.low), filled(own.high)};
+    /* For up to MOST ranks. */
+    template <class T, int MOST> DEVICE Vector receive_from(int index, Vector own) const {
+        Vector *const first = inbox(peers.rank, 0, index);
+        Vector terms[MOST];
+        EACH (rank, MOST)
+            terms[rank] = {filled(own.low), filled(own.high)};
+        const auto each_sender = [&](auto visit) {
+            EACH (rank, MOST)
                 if (rank < peers.ranks && rank != peers.rank)
-                    terms[rank] = ld_relaxed_sys_v2(inbox(peers.rank, rank, index));
-            }
+                    visit(terms[rank], first + rank * peers.inbox_vectors);
+        };
+        for (Patience patience;;) {
+            each_sender([](Vector &term, const Vector *at) { term = ld_relaxed_sys_v2(at); });
             int awaited = -1;
-            EACH (rank, RANKS)
+            EACH (rank, MOST)
                 awaited = terms[rank].low == EMPTY || terms[rank].high == EMPTY ? rank : awaited;
-            if (awaited < 0 || !patience.lasts(peers, awaited))
+            if (awaited < 0)
                 break;
+            if (!patience.lasts(peers, awaited))
+                return own;
         }
+        each_sender([](Vector &, Vector *at) { st_v2(at, {EMPTY, EMPTY}); });
         auto sum = Numbers<T>::zeros();
         sum.add(terms, peers.ranks);
-        each_other([&](int rank) { st_v2(inbox(peers.rank, rank, index), {EMPTY, EMPTY}); });
         return sum.packed();
     }
 
+    /* A call's time is mostly that of one warp's instructions, so few ranks get shorter code. */
+    template <class T> DEVICE Vector receive(int index, Vector own) const {
+        return peers.ranks <= 2   ? receive_from<T, 2>(index, own)
+               : peers.ranks <= 4 ? receive_from<T, 4>(index, own)
+                                  : receive_from<T, RANKS>(index, own);
+    }
+
     /* Gives one of a vector's two words to one rank, and returns that rank's. */
-    DEVICE uint64_t swap(int other, int64_t index, int word, uint64_t own) const {
-        uint64_t *theirs = &inbox(peers.rank, other, index)->low + word;
+    DEVICE uint64_t swap(int other, int index, int word, uint64_t own) const {
         st_relaxed_sys(&inbox(other, peers.rank, index)->low + word, filled(own));
+        uint64_t *theirs = &inbox(peers.rank, other, index)->low + word;
         uint64_t got;
         for (Patience patience;
              (got = ld_relaxed_sys(theirs)) == EMPTY && patience.lasts(peers, other);) {

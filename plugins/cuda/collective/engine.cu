@@ -1,5 +1,5 @@
 /* What goes around NCCL's calls. */
-#include "vectors.cuh"
+#include "tensors.cuh"
 
 namespace {
 

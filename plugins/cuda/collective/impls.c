@@ -23,7 +23,7 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
 
 /* One shot saves a trip, and has each rank move all the others' data. */
 static int32_t priority(const opdock_job *job) {
-    enum { PUSH_BYTES = 1 << 20, PULL_BYTES = 1 << 20 };
+    enum { PUSH_BYTES = 1536 << 10, PULL_BYTES = 4 << 20 };
     const struct way *way = job->data;
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
     const int64_t moved = x->count * opdock_type_size(x->type) * (job->group->ranks - 1);

@@ -35,17 +35,29 @@ static void add_tensor(struct launch *launch, int which, int param, int64_t widt
     const opdock_arg *arg = &launch->job->args[param];
     const int size = opdock_type_size(arg->type);
     opdock_run runs[OPDOCK_MAX_RANK];
-    const int32_t count = opdock_runs_of(arg, runs);
+    int32_t count = opdock_runs_of(arg, runs);
     const bool in_rows = count == 2 && runs[0].length == width;
-    const int64_t pitch = in_rows ? runs[1].stride : width * size;
+    const int64_t pitch = in_rows ? runs[1].stride : width * runs[0].stride;
+    count = count == 1 || in_rows ? 0 : count;
     launch->all.work.tensors[which] = (struct tensor){
-        arg->first, pitch, width, (int16_t)size, (int16_t)launch->runs, (int16_t)count};
+        arg->first,    pitch, runs[0].stride, width, (int16_t)size, (int16_t)launch->runs,
+        (int16_t)count};
     if (launch->runs + count <= MOST_RUNS)
         memcpy(launch->all.runs + launch->runs, runs, (size_t)count * sizeof *runs);
     launch->runs += count;
     launch->strided |=
-        arg->count && (runs[0].stride != size || (count > 1 && !in_rows) ||
+        arg->count && (runs[0].stride != size || count ||
                        ((uintptr_t)arg->first | (uint64_t)(pitch | width * size)) % VECTOR_BYTES);
+}
+
+/* `shards` rows of that width make up a mean. */
+static void add_rows(struct launch *launch, int which, int64_t width, int32_t shards, int eps) {
+    const opdock_arg *args = launch->job->args;
+    const double share = 1 / ((double)most_of(width, 1) * shards);
+    launch->all.work.rows[which] =
+        (struct rows){vectors_of(&args[OPDOCK_ALL_REDUCE_X], width), 0, (float)share, share};
+    launch->all.work.eps = args[eps].value.as.f;
+    launch->all.work.eps_f32 = (float)args[eps].value.as.f;
 }
 
 static void plan_sum(struct launch *launch) {
@@ -67,8 +79,7 @@ static void plan_rmsnorm(struct launch *launch) {
     for (int which = X; which <= R; which++)
         add_tensor(launch, which, params[which], width);
     launch->items = width ? args[OPDOCK_RMSNORM_X].count / width : 0;
-    launch->all.work.vectors[0] = vectors_of(&args[OPDOCK_RMSNORM_X], width);
-    launch->all.work.eps = args[OPDOCK_RMSNORM_EPS].value.as.f;
+    add_rows(launch, 0, width, 1, OPDOCK_RMSNORM_EPS);
 }
 
 static void plan_qk(struct launch *launch) {
@@ -79,9 +90,8 @@ static void plan_qk(struct launch *launch) {
         add_tensor(launch, QK_WEIGHT + i, OPDOCK_QK_Q_WEIGHT + i, width);
         add_tensor(launch, QK_OUT + i, OPDOCK_QK_Q_OUT + i, width);
         launch->items = width ? args[OPDOCK_QK_Q + i].count / width : launch->items;
-        launch->all.work.vectors[i] = vectors_of(&args[OPDOCK_QK_Q], width);
+        add_rows(launch, i, width, launch->job->group->ranks, OPDOCK_QK_EPS);
     }
-    launch->all.work.eps = args[OPDOCK_QK_EPS].value.as.f;
 }
 
 opdock_status launch_plan(struct launch *launch, const opdock_job *job, enum op op, enum op as) {
@@ -131,22 +141,37 @@ static struct grid vector_grid(const struct launch *launch, int64_t count) {
     return (struct grid){least_of(divide_up(count, threads), most_blocks(launch)), threads, 0};
 }
 
-/* A thread has one vector of a row while there are threads to spare, and else up to HELD. */
-static int32_t team_for(const struct launch *launch, int64_t rows) {
-    const int64_t *parts = launch->all.work.vectors;
-    const int64_t vectors = parts[0] + parts[1];
-    int64_t team = power_within(vectors, 32, MOST_THREADS);
-    while (team > 32 && team / 2 * HELD >= vectors &&
-           rows * team > most_blocks(launch) * MOST_THREADS)
+/* A thread has one vector of a row while the blocks have threads to spare, and else up to HELD.
+ * Returns the threads of a team. */
+static int64_t form_teams(struct rows *rows, int64_t count, int64_t blocks) {
+    int64_t team = power_within(rows->vectors, 32, MOST_THREADS);
+    while (team > 32 && team / 2 * HELD >= rows->vectors && count * team > blocks * MOST_THREADS)
         team /= 2;
-    return (int32_t)team;
+    rows->team_log2 = opdock_ceil_log2(team);
+    return team;
 }
 
-static struct grid row_grid(struct launch *launch, int64_t rows) {
-    const int64_t blocks = most_blocks(launch);
-    const int32_t team = launch->all.work.team = team_for(launch, rows);
-    const int64_t threads = power_within(divide_up(rows, blocks) * team, team, MOST_THREADS);
-    return (struct grid){least_of(divide_up(rows, threads / team), blocks), threads, 0};
+static struct grid row_grid(struct rows *rows, int64_t count, int64_t blocks) {
+    const int64_t team = form_teams(rows, count, blocks);
+    const int64_t threads = power_within(divide_up(count, blocks) * team, team, MOST_THREADS);
+    return (struct grid){least_of(divide_up(count, threads / team), blocks), threads, 0};
+}
+
+/* q and k share the blocks as they would threads, and each has at least one. */
+static struct grid qk_grid(struct launch *launch, int64_t count) {
+    struct rows *rows = launch->all.work.rows;
+    const int64_t blocks = most_of(most_blocks(launch), 2);
+    const double q_team = (double)form_teams(&rows[0], count, blocks);
+    const double k_share = 1 / (1 + q_team / (double)form_teams(&rows[1], count, blocks));
+    const int64_t for_k = least_of(most_of((int64_t)((double)blocks * k_share), 1), blocks - 1);
+    const int64_t most[] = {blocks - for_k, for_k};
+    const int64_t threads = most_of(row_grid(&rows[0], count, most[0]).threads,
+                                    row_grid(&rows[1], count, most[1]).threads);
+    int64_t taken[2];
+    for (int i = 0; i < 2; i++)
+        taken[i] = least_of(divide_up(count, threads >> rows[i].team_log2), most[i]);
+    launch->all.work.q_blocks = (int32_t)taken[0];
+    return (struct grid){taken[0] + taken[1], threads, 0};
 }
 
 /* Rounds of about equal size, as few as fit on the stage and within the flag. */
@@ -160,7 +185,7 @@ static struct grid two_shot_grid(struct launch *launch, int64_t count, int64_t i
     const int64_t grains = divide_up(most_of(count, 1), grain);
     const int64_t rounds = divide_up(grains, blocks * most_of(vectors / (grain * item_vectors), 1));
     work->round = (int32_t)(divide_up(grains, blocks * rounds) * grain);
-    work->team = team_for(launch, count);
+    form_teams(work->rows, count, blocks);
     return (struct grid){least_of(divide_up(count, work->round), blocks), MOST_THREADS, 0};
 }
 
@@ -172,10 +197,10 @@ static struct grid grid_for(struct launch *launch, enum kernel kernel, int64_t c
     case TWO_SHOT:
     case MULTICAST: return two_shot_grid(launch, count, 1);
     case TWO_SHOT_NORM:
-        return two_shot_grid(launch, count, most_of(launch->all.work.vectors[0], 1));
+        return two_shot_grid(launch, count, most_of(launch->all.work.rows->vectors, 1));
     case PUSH_NORM:
-    case QK_NORM:
-    case LOCAL_NORM: return row_grid(launch, count);
+    case LOCAL_NORM: return row_grid(launch->all.work.rows, count, most_blocks(launch));
+    case QK_NORM: return qk_grid(launch, count);
     default: return (struct grid){1, 1, 0};
     }
 }
@@ -202,10 +227,9 @@ static int64_t most_items(const struct launch *launch, enum kernel kernel) {
     const struct collective_work *work = &launch->all.work;
     switch (kernel) {
     case PUSH:
-    case QK_NORM: return least_of(work->peers.inbox_vectors, INT32_MAX / 2);
-    case PUSH_NORM:
-        return least_of(work->peers.inbox_vectors, INT32_MAX / 2) / most_of(work->vectors[0], 1);
-    case PULL: return work->peers.stage_vectors;
+    case QK_NORM: return work->peers.inbox_vectors;
+    case PUSH_NORM: return work->peers.inbox_vectors / most_of(work->rows->vectors, 1);
+    case PULL: return least_of(work->peers.stage_vectors, MOST_ITEMS);
     case LOCAL_NORM: return INT64_MAX;
     default: /* a ticket must count the barriers, were one block to take the smallest rounds */
         return ((int64_t)1 << (STEP_BITS - 1)) * (kernel == TWO_SHOT_NORM ? 1 : FEWEST_THREADS);

@@ -76,8 +76,9 @@ static opdock_status all_reduce(struct launch *launch) {
 
 static opdock_status qk_norm(struct launch *launch) {
     const struct peers *peers = &launch->all.work.peers;
-    for (int64_t first = 0; first < launch->items; first += peers->stage_vectors) {
-        const int64_t tokens = least_of(peers->stage_vectors, launch->items - first);
+    const int64_t piece = least_of(peers->stage_vectors, MOST_ITEMS);
+    for (int64_t first = 0; first < launch->items; first += piece) {
+        const int64_t tokens = least_of(piece, launch->items - first);
         TRY(in_phase(launch, BEFORE, QK_NORM, first, tokens));
         TRY(sum(launch->job, peers->stages[0], peers->stages[0], 2 * tokens,
                 launch->type == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32));

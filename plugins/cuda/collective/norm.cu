@@ -1,28 +1,18 @@
 /* The fused norms, with a team of warps to a row: see rows.cuh.
  *
  * all_reduce_rmsnorm takes its sums from the inbox, from two-shot's stage, or from `out`, where
- * another kernel left them. In qk_norm a row is a token's q and then its k, and one thread for each
- * rank swaps the two sums of squares with it. */
+ * another kernel left them. In qk_norm some blocks take q's rows and the others k's, and one thread
+ * for each rank swaps a row's sum of squares with it. */
 #include "rows.cuh"
 #include "two_shot.cuh"
 
 namespace {
 
-template <class Visit>
-DEVICE void each_row(const collective_work &work, const Team &team, int block, int blocks,
-                     Visit visit) {
-#pragma unroll 1
-    for (int64_t row = int64_t{block} * team.count + team.index; row < work.count;
-         row += blocks * team.count)
-        visit(row);
-}
-
 template <class T, bool STRIDED>
 KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    const int vectors = static_cast<int>(work.vectors[0]);
-    begin_kernel(work.peers);
     Norm<T, STRIDED> norm{work};
+    const int vectors = norm.vectors;
     const Team &team = norm.team;
     /* Each thread's own vectors and then their sums, as to receive takes most of the registers. */
     __shared__ Vector kept[HELD * MOST_THREADS];
@@ -36,9 +26,10 @@ KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
         });
     };
     int row = block_index() * team.count + team.index;
+    Call call{work.peers};
+    call.arrive();
     if (row >= 0 && row < work.count)
         fetch(row);
-    Call call{work.peers};
     if (!call.enter(work.signature) || row >= work.count)
         return;
     for (;; fetch(row)) {
@@ -59,7 +50,7 @@ KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
 
 template <class T, bool STRIDED> struct RowEnds {
     Norm<T, STRIDED, true> norm;
-    const int vectors;
+    const int vectors = norm.vectors;
 
     DEVICE void put(Vector *slot, int64_t first, int rows) const {
 #pragma unroll 1
@@ -87,9 +78,9 @@ template <class T, bool STRIDED> struct RowEnds {
 template <class T, bool STRIDED>
 KERNEL two_shot_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    begin_kernel(work.peers);
     Call call{work.peers};
-    RowEnds<T, STRIDED> ends{{work}, static_cast<int>(work.vectors[0])};
+    RowEnds<T, STRIDED> ends{{work}};
+    call.arrive();
     if (call.enter(work.signature))
         two_shots<ByLoads<T>>(work, call, ends.vectors, ends);
 }
@@ -99,101 +90,86 @@ KERNEL local_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
     await_previous_kernel();
     Norm<T, STRIDED> norm{work};
-    each_row(work, norm.team, blockIdx.x, gridDim.x, [&](int64_t row) {
+    for (int64_t row = blockIdx.x * norm.team.count + norm.team.index; row < work.count;
+         row += gridDim.x * norm.team.count) {
         Vector held[HELD] = {};
-        norm.team.each_held(work.vectors[0], [&](int k, int vector) {
+        norm.team.each_held(norm.vectors, [&](int k, int vector) {
             held[k] = norm.tensors.load(OUT, row, vector);
         });
         norm.template finish_row<true>(row, held);
-    });
+    }
 }
 
-template <class T, bool STRIDED> struct Token {
-    using Real = typename Numbers<T>::Real;
-
-    Norm<T, STRIDED> norm;
-    const int64_t of_q = norm.work.vectors[0], vectors = of_q + norm.work.vectors[1];
-    Vector held[HELD] = {};
-
-    DEVICE int64_t column(int64_t vector) const {
-        return vector < of_q ? vector : vector - of_q;
+/* The team's first 8 threads stand for the ranks. */
+template <class Real>
+DEVICE Real over_ranks(const Call &call, Team &team, int row, int of_k, Real own) {
+    using Bits = std::conditional_t<sizeof own == 4, uint32_t, uint64_t>;
+    if (team.thread < 32) {
+        if (team.thread >= call.peers.ranks)
+            own = 0;
+        else if (team.thread != call.peers.rank)
+            own = bits_as<Real>(
+                static_cast<Bits>(call.swap(team.thread, row, of_k, bits_as<Bits>(own))));
+        own = __shfl_sync(~0U, Team::across_lanes<3>(own), 0);
     }
-    DEVICE Vector load(int64_t row, int64_t vector) const {
-        return norm.tensors.load(QK_IN + (vector >= of_q), row, column(vector));
-    }
-    DEVICE void fetch(int64_t row) {
-        norm.team.each_held(vectors, [&](int k, int vector) {
-            held[k] = load(row, vector);
-            norm.prefetch_weights(QK_WEIGHT + (vector >= of_q), column(vector));
-        });
-    }
-    DEVICE Pair<Real> squares(int64_t row) {
-        Pair<Real> own = {};
-        const auto add = [&](int64_t vector, Vector numbers) {
-            const Real more = norm.squares(numbers);
-            own = {own.first + (vector < of_q ? more : 0), own.second + (vector < of_q ? 0 : more)};
-        };
-        norm.team.each_held(vectors, [&](int k, int vector) { add(vector, held[k]); });
-        norm.team.each_from(HELD, vectors, [&](int64_t vector) { add(vector, load(row, vector)); });
-        return norm.team.sum(own);
-    }
-    DEVICE Pair<Real> over_ranks(const Call &call, int64_t index, Pair<Real> own) {
-        const int other = norm.team.thread;
-        if (other >= call.peers.ranks) {
-            own = {};
-        } else if (other != call.peers.rank) {
-            if constexpr (sizeof(Real) == 4)
-                own = bits_as<Pair<Real>>(call.swap(other, index, 0, bits_as<uint64_t>(own)));
-            else
-                own = {bits_as<Real>(call.swap(other, index, 0, bits_as<uint64_t>(own.first))),
-                       bits_as<Real>(call.swap(other, index, 1, bits_as<uint64_t>(own.second)))};
-        }
-        return norm.team.sum(own);
-    }
-    DEVICE void scale(int64_t row, Pair<Real> squares) const {
-        const collective_work &work = norm.work;
-        const Real for_q =
-            norm.factor_for(squares.first, work.tensors[QK_IN].width * work.peers.ranks);
-        const Real for_k =
-            norm.factor_for(squares.second, work.tensors[QK_IN + 1].width * work.peers.ranks);
-        const auto store = [&](int64_t vector, Vector numbers) {
-            const bool is_k = vector >= of_q;
-            norm.tensors.store(
-                QK_OUT + is_k, row, column(vector),
-                norm.scaled(numbers, is_k ? for_k : for_q, QK_WEIGHT + is_k, column(vector)));
-        };
-        norm.team.each_held(vectors, [&](int k, int vector) { store(vector, held[k]); });
-        norm.team.each_from(HELD, vectors,
-                            [&](int64_t vector) { store(vector, load(row, vector)); });
-    }
-};
+    return team.broadcast(own);
+}
 
 /* Around NCCL it runs twice, with the sums on the first stage, and the herald has nothing to do. */
 template <class T, bool STRIDED>
 KERNEL qk_norm(const __grid_constant__ Argument<STRIDED> argument) {
-    using Sums = Pair<typename Numbers<T>::Real>;
+    using Real = typename Numbers<T>::Real;
     const collective_work &work = work_in(argument);
-    begin_kernel(work.peers);
-    Token<T, STRIDED> token{{work}};
-    const Team &team = token.norm.team;
-    const int first = block_index() * team.count + team.index;
-    if (first >= 0 && first < work.count)
-        token.fetch(work.first + first);
+    const int of_k = block_index() >= work.q_blocks;
+    Norm<T, STRIDED> norm{work, work.rows[of_k]};
+    Team &team = norm.team;
+    const int count = static_cast<int>(work.count);
+    const int pace = (of_k ? block_count() - work.q_blocks : work.q_blocks) * team.count;
+    int row = (block_index() - of_k * work.q_blocks) * team.count + team.index;
+    Vector held[HELD] = {};
+    const auto load = [&](int64_t vector) {
+        return norm.tensors.load(QK_IN + of_k, work.first + row, vector);
+    };
+    const auto fetch = [&] {
+        team.each_held(norm.vectors, [&](int k, int vector) { held[k] = load(vector); });
+    };
     Call call{work.peers};
-    if (work.phase == WHOLE ? !call.enter(work.signature) : block_index() < 0)
+    work.phase == WHOLE ? call.arrive() : await_previous_kernel();
+    if (row >= 0 && row < count) {
+        fetch();
+        team.each_held(norm.vectors,
+                       [&](int, int vector) { norm.prefetch_weights(QK_WEIGHT + of_k, vector); });
+    }
+    if ((work.phase == WHOLE && !call.enter(work.signature)) || row < 0 || row >= count)
         return;
-    Sums *staged = reinterpret_cast<Sums *>(work.peers.stages[0]);
-    each_row(work, team, block_index(), block_count(), [&](int64_t row) {
-        if (row != first)
-            token.fetch(work.first + row);
-        Sums sums = work.phase == AFTER ? staged[row] : token.squares(work.first + row);
-        if (work.phase == WHOLE)
-            sums = token.over_ranks(call, row, sums);
-        if (work.phase != BEFORE)
-            token.scale(work.first + row, sums);
-        else if (team.thread == 0)
-            staged[row] = sums;
-    });
+    for (;; fetch()) {
+        if (row + pace < count)
+            team.each_held(norm.vectors, [&](int, int vector) {
+                norm.tensors.prefetch_far(QK_IN + of_k, work.first + row + pace, vector);
+            });
+        Real squares = 0;
+        team.each_held(norm.vectors, [&](int k, int) { squares += norm.squares(held[k]); });
+        team.each_from(HELD, norm.rows.vectors,
+                       [&](int64_t vector) { squares += norm.squares(load(vector)); });
+        squares = team.sum(squares);
+        Real *staged = reinterpret_cast<Real *>(work.peers.stages[0]) + 2 * row + of_k;
+        if (work.phase == BEFORE) {
+            if (team.thread == 0)
+                *staged = squares;
+        } else {
+            const Real factor = norm.factor_for(
+                work.phase == AFTER ? *staged : over_ranks(call, team, row, of_k, squares));
+            const auto store = [&](int64_t vector, Vector numbers) {
+                norm.tensors.store(QK_OUT + of_k, work.first + row, vector,
+                                   norm.scaled(numbers, factor, QK_WEIGHT + of_k, vector));
+            };
+            team.each_held(norm.vectors, [&](int k, int vector) { store(vector, held[k]); });
+            team.each_from(HELD, norm.rows.vectors,
+                           [&](int64_t vector) { store(vector, load(vector)); });
+        }
+        if ((row += pace) >= count)
+            return;
+    }
 }
 
 } // namespace

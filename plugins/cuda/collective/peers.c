@@ -31,7 +31,7 @@ struct link {
 struct room room_of(uint64_t workspace_bytes, int32_t ranks) {
     enum { INBOX_SHARE = 4, GRAIN = 32 };
     const int64_t half = (int64_t)(workspace_bytes - sizeof(struct control)) / VECTOR_BYTES / 2;
-    const int64_t inbox = half / INBOX_SHARE / ranks / GRAIN * GRAIN;
+    const int64_t inbox = least_of(half / INBOX_SHARE / ranks / GRAIN * GRAIN, MOST_ITEMS);
     return (struct room){inbox, (half - inbox * ranks) / GRAIN * GRAIN};
 }
 
@@ -103,7 +103,7 @@ static cudaError_t reach(struct link *link, const struct card *cards, int32_t ra
     (void)cudaGetLastError();
     peers->controls[rank] = memory;
     peers->stages[rank] = (char *)(peers->controls[rank] + 1) +
-                          2 * peers->inbox_vectors * peers->ranks * VECTOR_BYTES;
+                          (int64_t)2 * peers->inbox_vectors * peers->ranks * VECTOR_BYTES;
     return cudaSuccess;
 }
 
@@ -179,7 +179,7 @@ opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint6
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     const struct room room = room_of(bytes, group->ranks);
     link->channel.host = job->host;
-    link->channel.peers = (struct peers){.inbox_vectors = room.inbox_vectors,
+    link->channel.peers = (struct peers){.inbox_vectors = (int32_t)room.inbox_vectors,
                                          .stage_vectors = room.stage_vectors,
                                          .timeout_ns = (uint64_t)(group->timeout * 1e9),
                                          .rank = group->rank,

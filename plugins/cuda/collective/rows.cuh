@@ -2,55 +2,65 @@
  * the squares are summed, and reads any further ones again. */
 #pragma once
 
-#include "vectors.cuh"
-
-template <class Real> struct Pair { Real first, second; };
+#include "tensors.cuh"
 
 struct Team {
-    int size; /* a power of two, from a warp to the block */
+    int size; /* from a warp to the block */
     int thread, index, count;
     int turn = 0;
 
-    DEVICE Team(int threads) {
-        size = threads;
+    DEVICE Team(int size_log2) {
+        size = 1 << size_log2;
         thread = threadIdx.x & (size - 1);
-        index = threadIdx.x >> (__ffs(size) - 1);
-        count = blockDim.x >> (__ffs(size) - 1);
+        index = threadIdx.x >> size_log2;
+        count = blockDim.x >> size_log2;
     }
 
     /* This thread's vectors of a row: the held ones with their place, or those from the kth on. */
-    template <class Visit> DEVICE void each_held(int64_t vectors, Visit visit) const {
-        EACH (k, HELD)
-            if (thread + k * size < vectors)
-                visit(k, thread + k * size);
+    template <class Visit> DEVICE void each_held(int vectors, Visit visit) const {
+        EACH (k, HELD) {
+            if (thread + k * size >= vectors)
+                break;
+            visit(k, thread + k * size);
+        }
     }
-    template <class Visit> DEVICE void each_from(int k, int64_t vectors, Visit visit) const {
+    template <class Index, class Visit>
+    DEVICE void each_from(int k, Index vectors, Visit visit) const {
 #pragma unroll 1
-        for (int64_t vector = thread + k * size; vector < vectors; vector += size)
+        for (Index vector = thread + k * size; vector < vectors; vector += size)
             visit(vector);
     }
 
-    template <class Real> static DEVICE Real across_warp(Real own) {
-        EACH (bit, 5)
+    /* Over each aligned group of 2^BITS lanes. */
+    template <int BITS, class Real> static DEVICE Real across_lanes(Real own) {
+        EACH (bit, BITS)
             own += __shfl_xor_sync(~0U, own, 1 << bit);
         return own;
     }
 
-    /* Gives every thread the same bits. */
-    template <class Real> DEVICE Pair<Real> sum(Pair<Real> own) {
-        __shared__ Pair<Real> partials[2][MOST_THREADS / 32];
-        own = {across_warp(own.first), across_warp(own.second)};
-        if (size == 32)
-            return own;
-        Pair<Real> *ours = partials[turn ^= 1] + index * (size / 32);
+    /* Of a number that each warp's first lane has. */
+    template <class Real> DEVICE const Real *shared_by_warps(Real own) {
+        __shared__ Real partials[2][MOST_THREADS / 32];
+        Real *ours = partials[turn ^= 1] + index * (size / 32);
         if (thread % 32 == 0)
             ours[thread / 32] = own;
         bar_sync(1 + index, size);
-        own = {};
-#pragma unroll 4
-        for (int warp = 0; warp < size / 32; warp++)
-            own = {own.first + ours[warp].first, own.second + ours[warp].second};
-        return own;
+        return ours;
+    }
+
+    /* Gives every thread the same bits. */
+    template <class Real> DEVICE Real sum(Real own) {
+        own = across_lanes<5>(own);
+        if (size == 32)
+            return own;
+        const Real *ours = shared_by_warps(own);
+        static_assert(MOST_THREADS / 32 == 16);
+        return across_lanes<4>(thread % 16 < size / 32 ? ours[thread % 16] : 0);
+    }
+
+    /* From the first warp. */
+    template <class Real> DEVICE Real broadcast(Real own) {
+        return size == 32 ? own : *shared_by_warps(own);
     }
 };
 
@@ -59,19 +69,24 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
     static constexpr int COUNT = Numbers<T>::COUNT;
 
     const collective_work &work;
+    const struct rows &rows = work.rows[0];
     const Tensors<STRIDED, STREAMED> tensors{work};
-    Team team{work.team};
+    const int vectors =
+        static_cast<int>(min(rows.vectors, int64_t{HELD * MOST_THREADS})); /* or more */
+    Team team{rows.team_log2};
 
     static DEVICE Real squares(Vector vector) {
         const auto numbers = Numbers<T>::of(vector);
-        Real sum = 0;
+        Real sums[2] = {};
         EACH (i, COUNT)
-            sum = fma(numbers.at[i], numbers.at[i], sum);
-        return sum;
+            sums[i % 2] = fma(numbers.at[i], numbers.at[i], sums[i % 2]);
+        return sums[0] + sums[1];
     }
 
-    DEVICE Real factor_for(Real squares, int64_t width) const {
-        const Real mean = squares / static_cast<Real>(width) + static_cast<Real>(work.eps);
+    DEVICE Real factor_for(Real squares) const {
+        const Real mean = sizeof(Real) == 4
+                              ? static_cast<Real>(fmaf(squares, rows.share_f32, work.eps_f32))
+                              : static_cast<Real>(squares * rows.share + work.eps);
         return mean == 0 ? 0 : rsqrt(mean);
     }
 
@@ -90,8 +105,9 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
         return weights;
     }
 
-    DEVICE void prefetch_weights(int which, int64_t vector) const {
-        tensors.prefetch(which, 0, vector * work.tensors[which].size / static_cast<int>(sizeof(T)));
+    DEVICE void prefetch_weights(int which, int vector) const {
+        tensors.prefetch(which, 0,
+                         work.tensors[which].size == sizeof(T) ? vector : vector * COUNT / 4);
     }
 
     DEVICE Vector scaled(Vector own, Real factor, int weight, int64_t vector) const {
@@ -105,7 +121,6 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
     /* The rest of all_reduce_rmsnorm, from the sums in `held`. If LONG, the further ones are in
      * OUT. */
     template <bool LONG> DEVICE void finish_row(int64_t row, Vector (&held)[HELD]) {
-        const int64_t vectors = work.vectors[0];
         Vector residuals[HELD] = {};
         Real own = 0;
         const auto r_of = [&](int64_t vector, Vector sum, Vector residual) {
@@ -122,15 +137,15 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
         team.each_held(vectors,
                        [&](int k, int vector) { held[k] = r_of(vector, held[k], residuals[k]); });
         if constexpr (LONG)
-            team.each_from(HELD, vectors, [&](int64_t vector) {
+            team.each_from(HELD, rows.vectors, [&](int64_t vector) {
                 r_of(vector, tensors.load(OUT, row, vector), tensors.load(RESIDUAL, row, vector));
             });
-        const Real factor = factor_for(team.sum(Pair<Real>{own, 0}).first, work.tensors[X].width);
+        const Real factor = factor_for(team.sum(own));
         team.each_held(vectors, [&](int k, int vector) {
             tensors.store(OUT, row, vector, scaled(held[k], factor, WEIGHT, vector));
         });
         if constexpr (LONG)
-            team.each_from(HELD, vectors, [&](int64_t vector) {
+            team.each_from(HELD, rows.vectors, [&](int64_t vector) {
                 tensors.store(OUT, row, vector,
                               scaled(tensors.load(R, row, vector), factor, WEIGHT, vector));
             });

@@ -17,39 +17,39 @@ template <bool STRIDED> struct Mine {
 
     template <class Visit> DEVICE void each(Visit visit) const {
 #pragma unroll 1
-        for (int64_t i = first; i < work.count; i += block_count() * blockDim.x)
+        for (int i = first; i < static_cast<int>(work.count); i += block_count() * blockDim.x)
             visit(i);
     }
-    DEVICE Vector load(int64_t i) const {
+    DEVICE Vector load(int i) const {
         return i == first ? ready : tensors.load(X, 0, work.first + i);
     }
-    DEVICE void store(int64_t i, Vector sum) const {
+    DEVICE void store(int i, Vector sum) const {
         tensors.store(OUT, 0, work.first + i, sum);
     }
 };
 
 template <class T, bool STRIDED> KERNEL push(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    begin_kernel(work.peers);
-    const Mine<STRIDED> mine{work};
     Call call{work.peers};
+    call.arrive();
+    const Mine<STRIDED> mine{work};
     if (!call.enter(work.signature))
         return;
-    mine.each([&](int64_t i) { call.send(i, mine.load(i)); });
-    mine.each([&](int64_t i) { mine.store(i, call.receive<T>(i, mine.load(i))); });
+    mine.each([&](int i) { call.send(i, mine.load(i)); });
+    mine.each([&](int i) { mine.store(i, call.receive<T>(i, mine.load(i))); });
 }
 
 template <class T, bool STRIDED> KERNEL pull(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    begin_kernel(work.peers);
-    const Mine<STRIDED> mine{work};
     Call call{work.peers};
+    call.arrive();
+    const Mine<STRIDED> mine{work};
     if (!call.enter(work.signature))
         return;
     Vector *stage = call.stage(work.peers.stages[work.peers.rank]);
-    mine.each([&](int64_t i) { st_v2(stage + i, mine.load(i)); });
+    mine.each([&](int i) { st_v2(stage + i, mine.load(i)); });
     if (call.barrier())
-        mine.each([&](int64_t i) { mine.store(i, call.sum_of_stages<T, RANKS>(i)); });
+        mine.each([&](int i) { mine.store(i, call.sum_of_stages<T, RANKS>(i)); });
 }
 
 template <bool STRIDED> struct Copies {
@@ -81,8 +81,8 @@ template <bool STRIDED> struct Copies {
 };
 
 template <class By, bool STRIDED> DEVICE void sum_in_two_shots(const collective_work &work) {
-    begin_kernel(work.peers);
     Call call{work.peers};
+    call.arrive();
     const Copies<STRIDED> ends{{work}};
     if (call.enter(work.signature))
         two_shots<By>(work, call, 1, ends);

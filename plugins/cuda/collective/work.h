@@ -14,8 +14,9 @@ enum {
     MOST_THREADS = 512,
     RESIDENT_BLOCKS = 2, /* on a multiprocessor */
     MOST_BLOCKS = 512,
-    HELD = 4,      /* vectors of a row that a thread keeps in registers */
-    STEP_BITS = 20 /* of a ticket; the number of the call is above them */
+    MOST_ITEMS = 1 << 26, /* of a launch that counts them in 32 bits */
+    HELD = 4,             /* vectors of a row that a thread keeps in registers */
+    STEP_BITS = 20        /* of a ticket; the number of the call is above them */
 };
 
 /* The start of a rank's workspace, where the others write to it. */
@@ -39,17 +40,19 @@ struct peers {
     char *stages[RANKS];
     char *multicast; /* the address of all stages at once, which a struct control comes before */
     struct notices *notices;
-    int64_t inbox_vectors, stage_vectors; /* of a part */
+    int64_t stage_vectors; /* of a part */
+    int32_t inbox_vectors;
     uint64_t timeout_ns;
     int32_t rank, ranks;
     bool alone; /* on its GPU */
 };
 
-/* Rows, or for all_reduce one row. `pitch` serves the plain kernels, and the runs the strided. */
+/* Rows, or for all_reduce one row. Strides are in bytes. */
 struct tensor {
     char *first;
-    int64_t pitch, width;
-    int16_t size, first_run, run_count;
+    int64_t pitch, step, width;
+    int16_t size;
+    int16_t first_run, run_count; /* no runs if `pitch` and `step` say all */
 };
 
 enum { X, RESIDUAL, WEIGHT, OUT, R };
@@ -58,21 +61,29 @@ enum { QK_IN = 0, QK_WEIGHT = 2, QK_OUT = 4, TENSORS = 6 }; /* q's, and then k's
 /* What a kernel does where NCCL, and not the kernel, exchanges. */
 enum phase { WHOLE, BEFORE, BETWEEN, AFTER };
 
+struct rows {
+    int64_t vectors;   /* of one */
+    int32_t team_log2; /* of the threads that share one */
+    float share_f32;
+    double share; /* 1 over the elements of which the mean is taken */
+};
+
 struct collective_work {
     struct peers peers;
     uint64_t signature;
     int64_t first, count; /* the vectors or rows of this launch */
     int32_t round;        /* how many of them a block of two-shot takes at once */
-    int32_t team;         /* threads to a row */
-    int64_t vectors[2];   /* of a row: x's, or q's and k's */
+    int32_t q_blocks;     /* of qk_norm; the rest take k */
+    struct rows rows[2];  /* x's, or q's and k's */
+    float eps_f32;
     double eps;
     int32_t phase;
     bool widen; /* 16-bit integers travel as 32 */
     struct tensor tensors[TENSORS];
 };
 
-/* Enough for four tensors of up to 2^40 elements, and two weights. */
-enum { MOST_RUNS = 4 * 40 + 2 };
+/* Enough for four tensors of up to 2^40 elements. */
+enum { MOST_RUNS = 4 * 40 };
 
 struct strided_work {
     struct collective_work work;

@@ -82,12 +82,12 @@ static const opdock_flag collective_blocks = {
     .size = sizeof collective_blocks,
     .name = "collective_blocks",
     .help = "the most blocks of a collective; 0 is as many as fit; alike on all ranks",
-    .max = 512};
+    .max = 256};
 static const opdock_flag round_bytes = {
     .size = sizeof round_bytes,
     .name = "round_bytes",
     .help = "how much a block of two_shot takes between two barriers; alike on all ranks",
-    .preset = 48 << 10,
+    .preset = 128 << 10,
     .min = 2 << 10,
     .max = 1 << 20};
 

@@ -21,29 +21,30 @@ DEVICE void give_up(const peers &peers, uint64_t fault) {
             st_relaxed_sys(&peers.controls[rank]->fault, fault);
 }
 
-/* Returns when the wait began, or 0 if it is to end. Only the herald asks the host, which is slow.
- */
-DEVICE uint64_t look_up(const peers &peers, int awaited, bool asks_host, uint64_t start) {
-    const uint64_t now = mov_globaltimer();
-    uint64_t fault = ld_relaxed_sys(&peers.controls[peers.rank]->fault);
-    if (!fault && asks_host && start)
-        fault = ld_relaxed_sys(&peers.notices->fault);
-    start = start && start <= now ? start : now;
-    if (!fault && now - start > peers.timeout_ns)
-        fault = OPDOCK_FAULT(OPDOCK_LATE, awaited, peers.rank);
-    if (fault)
-        give_up(peers, fault);
-    return fault ? 0 : start;
-}
-
 /* Of one wait. */
 struct Patience {
     static constexpr uint32_t QUICK_POLLS = 256;
     uint32_t polls = 0;
     uint64_t start = 0;
 
+    DEVICE bool is_due() {
+        return ++polls % QUICK_POLLS == 0;
+    }
+    /* Only the herald asks the host, which is slow. */
+    DEVICE bool goes_on(const peers &peers, int awaited, bool asks_host = false) {
+        const uint64_t now = mov_globaltimer();
+        uint64_t fault = ld_relaxed_sys(&peers.controls[peers.rank]->fault);
+        if (!fault && asks_host && start)
+            fault = ld_relaxed_sys(&peers.notices->fault);
+        start = start && start <= now ? start : now;
+        if (!fault && now - start > peers.timeout_ns)
+            fault = OPDOCK_FAULT(OPDOCK_LATE, awaited, peers.rank);
+        if (fault)
+            give_up(peers, fault);
+        return !fault;
+    }
     DEVICE bool lasts(const peers &peers, int awaited, bool asks_host = false) {
-        return ++polls % QUICK_POLLS || (start = look_up(peers, awaited, asks_host, start));
+        return !is_due() || goes_on(peers, awaited, asks_host);
     }
 };
 
@@ -161,42 +162,52 @@ struct Call {
 
     /* ---- Inboxes, for floats: the data's arrival is the signal, and its reader empties it ---- */
 
+    /* Senders alternate by a warp's vectors, so they lie at constant offsets from each other. */
     DEVICE Vector *inbox(int receiver, int sender, int index) const {
-        return reinterpret_cast<Vector *>(peers.controls[receiver] + 1) +
-               ((parity() * peers.ranks + sender) * peers.inbox_vectors + index);
+        const unsigned group = (parity() * peers.inbox_vectors + index) / 32U;
+        return reinterpret_cast<Vector *>(peers.controls[receiver] + 1) + ((group * peers.ranks + sender) * 32 + index % 32U);
     }
 
     static DEVICE uint64_t filled(uint64_t word) {
         return word == EMPTY ? EMPTY >> 1 : word;
     }
 
-    DEVICE void send(int index, Vector own) const {
-        own = {filled(own.low), filled(own.high)};
-        each_other([&](int rank) { st_relaxed_sys_v2(inbox(rank, peers.rank, index), own); });
+    /* Of up to MOST ranks. */
+    template <int MOST, class Visit> DEVICE void each_other_of(Visit visit) const {
+        EACH (rank, MOST)
+            if (peers.others >> rank & 1)
+                visit(rank);
     }
 
-    /* For up to MOST ranks. */
+    DEVICE void send(int index, Vector own) const {
+        own = {filled(own.low), filled(own.high)};
+        const auto give = [&](int rank) { st_relaxed_sys_v2(inbox(rank, peers.rank, index), own); };
+        peers.ranks <= 2 ? each_other_of<2>(give) : each_other_of<RANKS>(give);
+    }
+
     template <class T, int MOST> DEVICE Vector receive_from(int index, Vector own) const {
         Vector *const first = inbox(peers.rank, 0, index);
         Vector terms[MOST];
         EACH (rank, MOST)
             terms[rank] = {filled(own.low), filled(own.high)};
-        const auto each_sender = [&](auto visit) {
+        const auto lacks = [&](int rank) { return (terms[rank].low == EMPTY) | (terms[rank].high == EMPTY); };
+        const auto awaited = [&] {
+            int last = 0;
             EACH (rank, MOST)
-                if (rank < peers.ranks && rank != peers.rank)
-                    visit(terms[rank], first + rank * peers.inbox_vectors);
+                last = lacks(rank) ? rank : last;
+            return last;
         };
         for (Patience patience;;) {
-            each_sender([](Vector &term, const Vector *at) { term = ld_relaxed_sys_v2(at); });
-            int awaited = -1;
+            each_other_of<MOST>([&](int rank) { terms[rank] = ld_relaxed_sys_v2(first + 32 * rank); });
+            bool lacking = false;
             EACH (rank, MOST)
-                awaited = terms[rank].low == EMPTY || terms[rank].high == EMPTY ? rank : awaited;
-            if (awaited < 0)
+                lacking |= lacks(rank);
+            if (!lacking)
                 break;
-            if (!patience.lasts(peers, awaited))
+            if (patience.is_due() && !patience.goes_on(peers, awaited()))
                 return own;
         }
-        each_sender([](Vector &, Vector *at) { st_v2(at, {EMPTY, EMPTY}); });
+        each_other_of<MOST>([&](int rank) { st_v2(first + 32 * rank, {EMPTY, EMPTY}); });
         auto sum = Numbers<T>::zeros();
         sum.add(terms, peers.ranks);
         return sum.packed();
@@ -209,15 +220,18 @@ struct Call {
                                   : receive_from<T, RANKS>(index, own);
     }
 
-    /* Gives one of a vector's two words to one rank, and returns that rank's. */
-    DEVICE uint64_t swap(int other, int index, int word, uint64_t own) const {
-        st_relaxed_sys(&inbox(other, peers.rank, index)->low + word, filled(own));
-        uint64_t *theirs = &inbox(peers.rank, other, index)->low + word;
+    /* The same for one number, in a word of its own. */
+    template <class Real> using Bits = std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>;
+
+    template <class Real> static DEVICE void post(uint64_t *word, Real number) {
+        st_relaxed_sys(word, filled(bits_as<Bits<Real>>(number)));
+    }
+
+    template <class Real> DEVICE Real collect(uint64_t *word, int sender) const {
         uint64_t got;
-        for (Patience patience;
-             (got = ld_relaxed_sys(theirs)) == EMPTY && patience.lasts(peers, other);) {
+        for (Patience patience; (got = ld_relaxed_sys(word)) == EMPTY && patience.lasts(peers, sender);) {
         }
-        *theirs = EMPTY;
-        return got;
+        *word = EMPTY;
+        return bits_as<Real>(static_cast<Bits<Real>>(got));
     }
 };

@@ -6,7 +6,12 @@
 
 #include <string.h>
 
-enum { FEWEST_THREADS = 128 };
+enum {
+    FEWEST_THREADS = 128,
+    LEAST_ROUND = 1024, /* vectors, since fences take longer the more blocks have them */
+    MOST_PARTS = 16,
+    SHARED_ROW = 2048 /* vectors over all ranks, from which a row is worth several blocks */
+};
 
 static const void *find_kernel(enum kernel kernel, opdock_type type, bool strided) {
     kernel_finder *find = kernel < PUSH_NORM ? find_sum_kernel
@@ -119,7 +124,7 @@ bool rows_fit(const opdock_job *job) {
     const struct room room = room_of(job->group->workspace_bytes, job->group->ranks);
     const int64_t vectors =
         vectors_of(&job->args[OPDOCK_RMSNORM_X], job->args[OPDOCK_RMSNORM_WEIGHT].count);
-    return vectors <= least_of((int64_t)HELD * MOST_THREADS, room.inbox_vectors);
+    return vectors <= least_of((int64_t)HELD * MOST_TEAM, room.inbox_vectors);
 }
 
 /* ---- Grids ---- */
@@ -141,32 +146,52 @@ static struct grid vector_grid(const struct launch *launch, int64_t count) {
     return (struct grid){least_of(divide_up(count, threads), most_blocks(launch)), threads, 0};
 }
 
-/* A thread has one vector of a row while the blocks have threads to spare, and else up to HELD.
- * Returns the threads of a team. */
-static int64_t form_teams(struct rows *rows, int64_t count, int64_t blocks) {
-    int64_t team = power_within(rows->vectors, 32, MOST_THREADS);
-    while (team > 32 && team / 2 * HELD >= rows->vectors && count * team > blocks * MOST_THREADS)
+/* What a launch's rows may take. */
+struct bounds {
+    int64_t blocks, threads;
+    int64_t vectors; /* of a row, for a thread */
+};
+
+/* A thread has one vector of a row while there are threads to spare. Returns a team's threads. */
+static int64_t form_teams(struct rows *rows, int64_t count, struct bounds most) {
+    int64_t team = power_within(rows->vectors, 32, MOST_TEAM);
+    while (team > 32 && team / 2 * most.vectors >= rows->vectors && count * team > most.blocks * most.threads)
         team /= 2;
     rows->team_log2 = opdock_ceil_log2(team);
     return team;
 }
 
-static struct grid row_grid(struct rows *rows, int64_t count, int64_t blocks) {
-    const int64_t team = form_teams(rows, count, blocks);
-    const int64_t threads = power_within(divide_up(count, blocks) * team, team, MOST_THREADS);
-    return (struct grid){least_of(divide_up(count, threads / team), blocks), threads, 0};
+static struct grid row_grid(struct rows *rows, int64_t count, struct bounds most) {
+    const int64_t team = form_teams(rows, count, most);
+    const int64_t threads = power_within(divide_up(count, most.blocks) * team, team, most.threads);
+    return (struct grid){least_of(divide_up(count, threads / team), most.blocks), threads, 0};
 }
 
-/* q and k share the blocks as they would threads, and each has at least one. */
+static struct grid push_norm_grid(struct launch *launch, int64_t count) {
+    struct collective_work *work = &launch->all.work;
+    const int64_t vectors = work->rows->vectors;
+    const int64_t parts = least_of(most_blocks(launch) / most_of(count, 1), MOST_PARTS);
+    const int64_t team = power_within(divide_up(vectors, parts), FEWEST_THREADS, INT32_MAX);
+    work->parts = 1;
+    if (parts < 2 || team > MOST_TEAM || vectors * work->peers.ranks < SHARED_ROW)
+        return row_grid(work->rows, count, (struct bounds){most_blocks(launch), MOST_TEAM, HELD});
+    work->parts = (int32_t)divide_up(vectors, team);
+    work->rows->team_log2 = opdock_ceil_log2(team);
+    return (struct grid){count * work->parts, team, 0};
+}
+
+/* q and k share the blocks by the instructions that their rows take, and each has at least one. Many
+ * rows are read twice anyway, so a thread may have more of one than it holds. */
 static struct grid qk_grid(struct launch *launch, int64_t count) {
+    enum { ROW_VECTORS = 96 }; /* which cost what a row does besides its vectors */
     struct rows *rows = launch->all.work.rows;
     const int64_t blocks = most_of(most_blocks(launch), 2);
-    const double q_team = (double)form_teams(&rows[0], count, blocks);
-    const double k_share = 1 / (1 + q_team / (double)form_teams(&rows[1], count, blocks));
+    const double k_share = (double)(rows[1].vectors + ROW_VECTORS) / (double)(rows[0].vectors + rows[1].vectors + (int64_t)2 * ROW_VECTORS);
     const int64_t for_k = least_of(most_of((int64_t)((double)blocks * k_share), 1), blocks - 1);
     const int64_t most[] = {blocks - for_k, for_k};
-    const int64_t threads = most_of(row_grid(&rows[0], count, most[0]).threads,
-                                    row_grid(&rows[1], count, most[1]).threads);
+    int64_t threads = 32;
+    for (int i = 0; i < 2; i++)
+        threads = most_of(threads, row_grid(&rows[i], count, (struct bounds){most[i], MOST_THREADS, (int64_t)2 * HELD}).threads);
     int64_t taken[2];
     for (int i = 0; i < 2; i++)
         taken[i] = least_of(divide_up(count, threads >> rows[i].team_log2), most[i]);
@@ -184,8 +209,10 @@ static struct grid two_shot_grid(struct launch *launch, int64_t count, int64_t i
         least_of(launch->job->flags[FLAG_ROUND_BYTES] / VECTOR_BYTES, slots / blocks);
     const int64_t grains = divide_up(most_of(count, 1), grain);
     const int64_t rounds = divide_up(grains, blocks * most_of(vectors / (grain * item_vectors), 1));
-    work->round = (int32_t)(divide_up(grains, blocks * rounds) * grain);
-    form_teams(work->rows, count, blocks);
+    const int64_t least = least_of(vectors, LEAST_ROUND) / (grain * item_vectors);
+    work->round = (int32_t)(most_of(divide_up(grains, blocks * rounds), least) * grain);
+    if (form_teams(work->rows, least_of(count, work->round), (struct bounds){1, MOST_THREADS, HELD}) == MOST_THREADS / 16)
+        work->rows->team_log2++; /* 16 teams would take the block's own barrier too */
     return (struct grid){least_of(divide_up(count, work->round), blocks), MOST_THREADS, 0};
 }
 
@@ -198,8 +225,8 @@ static struct grid grid_for(struct launch *launch, enum kernel kernel, int64_t c
     case MULTICAST: return two_shot_grid(launch, count, 1);
     case TWO_SHOT_NORM:
         return two_shot_grid(launch, count, most_of(launch->all.work.rows->vectors, 1));
-    case PUSH_NORM:
-    case LOCAL_NORM: return row_grid(launch->all.work.rows, count, most_blocks(launch));
+    case PUSH_NORM: return push_norm_grid(launch, count);
+    case LOCAL_NORM: return row_grid(launch->all.work.rows, count, (struct bounds){most_blocks(launch), MOST_THREADS, HELD});
     case QK_NORM: return qk_grid(launch, count);
     default: return (struct grid){1, 1, 0};
     }

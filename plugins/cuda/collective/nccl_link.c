@@ -150,7 +150,7 @@ static opdock_status open_nccl(const opdock_job *job, const opdock_setup *setup,
                                      {.timeout_ns = (uint64_t)(group->timeout * 1e9),
                                       .rank = group->rank,
                                       .ranks = group->ranks},
-                                     opdock_cuda_of(job)->multiprocessors * RESIDENT_BLOCKS};
+                                     opdock_cuda_of(job)->multiprocessors};
     link->ordinal = opdock_cuda_of(job)->ordinal;
     pthread_mutex_init(&link->calling, NULL);
     opdock_status status = demand_own_gpu(job, setup);

@@ -2,47 +2,65 @@
  *
  * all_reduce_rmsnorm takes its sums from the inbox, from two-shot's stage, or from `out`, where
  * another kernel left them. In qk_norm some blocks take q's rows and the others k's, and one thread
- * for each rank swaps a row's sum of squares with it. */
+ * for each rank swaps a row's sum of squares with that rank. */
 #include "rows.cuh"
 #include "two_shot.cuh"
 
 namespace {
 
+/* One multiprocessor is slow to move a row to and from many ranks, so a few rows are each cut into
+ * parts, with a block to each. Those swap their squares where the rank would send to itself. */
 template <class T, bool STRIDED>
 KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
+    using Real = typename Numbers<T>::Real;
     const collective_work &work = work_in(argument);
     Norm<T, STRIDED> norm{work};
-    const int vectors = norm.vectors;
-    const Team &team = norm.team;
+    Team &team = norm.team;
+    const int width = norm.vectors;
+    const int parts = work.parts;
+    int row = block_index() * team.count + team.index;
+    int part = 0;
+    if (parts > 1 && row >= 0) {
+        part = row % parts;
+        row /= parts;
+        team.start += part * team.size;
+        norm.vectors = min(width, (part + 1) * team.size);
+    }
     /* Each thread's own vectors and then their sums, as to receive takes most of the registers. */
-    __shared__ Vector kept[HELD * MOST_THREADS];
-    Vector *ours = kept + team.index * HELD * team.size;
+    __shared__ Vector kept[HELD * MOST_TEAM];
+    Vector *ours = kept + (team.index * HELD - part) * team.size;
     Vector held[HELD] = {};
-    const auto fetch = [&](int64_t row) {
-        team.each_held(vectors, [&](int k, int vector) {
+    Call call{work.peers};
+    const auto fetch = [&] {
+        team.each_held(norm.vectors, [&](int k, int vector) {
             held[k] = norm.tensors.load(X, work.first + row, vector);
             norm.tensors.prefetch(RESIDUAL, work.first + row, vector);
             norm.prefetch_weights(WEIGHT, vector);
         });
     };
-    int row = block_index() * team.count + team.index;
-    Call call{work.peers};
+    const auto of_row = [&](Real squares) {
+        const int own = work.peers.rank;
+        return parts == 1 ? squares : team.sum_of_first(parts, [&](int other) {
+            call.post(&call.inbox(own, own, row * width + other * parts + part)->low, squares);
+            return call.collect<Real>(&call.inbox(own, own, row * width + part * parts + other)->low, OPDOCK_SOME_RANK);
+        });
+    };
     call.arrive();
     if (row >= 0 && row < work.count)
-        fetch(row);
+        fetch();
     if (!call.enter(work.signature) || row >= work.count)
         return;
-    for (;; fetch(row)) {
-        team.each_held(vectors, [&](int k, int vector) {
-            call.send(row * vectors + vector, held[k]);
+    for (;; fetch()) {
+        team.each_held(norm.vectors, [&](int k, int vector) {
+            call.send(row * width + vector, held[k]);
             ours[vector] = held[k];
         });
-        team.each_from(0, vectors, [&](int vector) {
-            ours[vector] = call.receive<T>(row * vectors + vector, ours[vector]);
+        team.each_from(0, norm.vectors, [&](int vector) {
+            ours[vector] = call.receive<T>(row * width + vector, ours[vector]);
         });
         EACH (k, HELD)
-            held[k] = ours[team.thread + k * team.size];
-        norm.template finish_row<false>(work.first + row, held);
+            held[k] = ours[team.start + k * team.size];
+        norm.template finish_row<false>(work.first + row, held, of_row);
         if ((row += block_count() * team.count) >= work.count)
             return;
     }
@@ -100,75 +118,89 @@ KERNEL local_norm(const __grid_constant__ Argument<STRIDED> argument) {
     }
 }
 
-/* The team's first 8 threads stand for the ranks. */
-template <class Real>
-DEVICE Real over_ranks(const Call &call, Team &team, int row, int of_k, Real own) {
-    using Bits = std::conditional_t<sizeof own == 4, uint32_t, uint64_t>;
-    if (team.thread < 32) {
-        if (team.thread >= call.peers.ranks)
-            own = 0;
-        else if (team.thread != call.peers.rank)
-            own = bits_as<Real>(
-                static_cast<Bits>(call.swap(team.thread, row, of_k, bits_as<Bits>(own))));
-        own = __shfl_sync(~0U, Team::across_lanes<3>(own), 0);
-    }
-    return team.broadcast(own);
-}
-
-/* Around NCCL it runs twice, with the sums on the first stage, and the herald has nothing to do. */
-template <class T, bool STRIDED>
-KERNEL qk_norm(const __grid_constant__ Argument<STRIDED> argument) {
+/* A team's rows of q or of k. */
+template <class T, bool STRIDED> struct Shards {
     using Real = typename Numbers<T>::Real;
-    const collective_work &work = work_in(argument);
-    const int of_k = block_index() >= work.q_blocks;
+
+    const collective_work &work;
+    const int of_k;
     Norm<T, STRIDED> norm{work, work.rows[of_k]};
-    Team &team = norm.team;
-    const int count = static_cast<int>(work.count);
-    const int pace = (of_k ? block_count() - work.q_blocks : work.q_blocks) * team.count;
-    int row = (block_index() - of_k * work.q_blocks) * team.count + team.index;
-    Vector held[HELD] = {};
-    const auto load = [&](int64_t vector) {
-        return norm.tensors.load(QK_IN + of_k, work.first + row, vector);
-    };
-    const auto fetch = [&] {
-        team.each_held(norm.vectors, [&](int k, int vector) { held[k] = load(vector); });
-    };
     Call call{work.peers};
-    work.phase == WHOLE ? call.arrive() : await_previous_kernel();
-    if (row >= 0 && row < count) {
-        fetch();
-        team.each_held(norm.vectors,
-                       [&](int, int vector) { norm.prefetch_weights(QK_WEIGHT + of_k, vector); });
+    Vector held[HELD] = {};
+
+    DEVICE Vector load(int row, int64_t vector) const {
+        return norm.tensors.load(QK_IN + of_k, work.first + row, vector);
     }
-    if ((work.phase == WHOLE && !call.enter(work.signature)) || row < 0 || row >= count)
-        return;
-    for (;; fetch()) {
-        if (row + pace < count)
-            team.each_held(norm.vectors, [&](int, int vector) {
-                norm.tensors.prefetch_far(QK_IN + of_k, work.first + row + pace, vector);
-            });
+    DEVICE void fetch(int row) {
+        norm.team.each_held(norm.vectors, [&](int k, int vector) { held[k] = load(row, vector); });
+    }
+    DEVICE void prefetch(int row) const {
+        constexpr int LINE = 128 / VECTOR_BYTES;
+        if (norm.team.thread * LINE < norm.vectors)
+            norm.tensors.prefetch_far(QK_IN + of_k, work.first + row, norm.team.thread * LINE);
+    }
+    DEVICE Real *staged(int row) const {
+        return reinterpret_cast<Real *>(work.peers.stages[0]) + 2 * row + of_k;
+    }
+    /* To every rank, this one too. */
+    DEVICE void post_squares(int row) {
+        Team &team = norm.team;
         Real squares = 0;
         team.each_held(norm.vectors, [&](int k, int) { squares += norm.squares(held[k]); });
-        team.each_from(HELD, norm.rows.vectors,
-                       [&](int64_t vector) { squares += norm.squares(load(vector)); });
+        team.each_from(HELD, norm.rows.vectors, [&](int64_t vector) { squares += norm.squares(load(row, vector)); });
         squares = team.sum(squares);
-        Real *staged = reinterpret_cast<Real *>(work.peers.stages[0]) + 2 * row + of_k;
-        if (work.phase == BEFORE) {
-            if (team.thread == 0)
-                *staged = squares;
-        } else {
-            const Real factor = norm.factor_for(
-                work.phase == AFTER ? *staged : over_ranks(call, team, row, of_k, squares));
-            const auto store = [&](int64_t vector, Vector numbers) {
-                norm.tensors.store(QK_OUT + of_k, work.first + row, vector,
-                                   norm.scaled(numbers, factor, QK_WEIGHT + of_k, vector));
-            };
-            team.each_held(norm.vectors, [&](int k, int vector) { store(vector, held[k]); });
-            team.each_from(HELD, norm.rows.vectors,
-                           [&](int64_t vector) { store(vector, load(vector)); });
+        if (work.phase == WHOLE && team.thread < work.peers.ranks)
+            call.post(&call.inbox(team.thread, work.peers.rank, row)->low + of_k, squares);
+        else if (work.phase == BEFORE && team.thread == 0)
+            *staged(row) = squares;
+    }
+    DEVICE void scale(int row) {
+        Team &team = norm.team;
+        const auto from = [&](int rank) { return call.collect<Real>(&call.inbox(work.peers.rank, rank, row)->low + of_k, rank); };
+        const Real factor = norm.factor_for(work.phase == AFTER ? *staged(row) : team.sum_of_first(work.peers.ranks, from));
+        const auto store = [&](int64_t vector, Vector numbers) {
+            norm.tensors.store(QK_OUT + of_k, work.first + row, vector, norm.scaled(numbers, factor, QK_WEIGHT + of_k, vector));
+        };
+        team.each_held(norm.vectors, [&](int k, int vector) { store(vector, held[k]); });
+        team.each_from(HELD, norm.rows.vectors, [&](int64_t vector) { store(vector, load(row, vector)); });
+    }
+};
+
+/* A team with several rows posts a row's squares a turn before it needs the sum, and reads the row
+ * again from L2. Around NCCL the kernel runs twice, with the sums on the first stage, and the herald
+ * has nothing to do. */
+template <class T, bool STRIDED>
+KERNEL qk_norm(const __grid_constant__ Argument<STRIDED> argument) {
+    const collective_work &work = work_in(argument);
+    Shards<T, STRIDED> shards{work, block_index() >= work.q_blocks};
+    const Team &team = shards.norm.team;
+    const int of_k = shards.of_k;
+    const int count = static_cast<int>(work.count);
+    const int pace = (of_k ? block_count() - work.q_blocks : work.q_blocks) * team.count;
+    const int first = (block_index() - of_k * work.q_blocks) * team.count + team.index;
+    const bool busy = first >= 0 && first < count;
+    work.phase == WHOLE ? shards.call.arrive() : await_previous_kernel();
+    if (busy) {
+        shards.fetch(first);
+        team.each_held(shards.norm.vectors, [&](int, int vector) { shards.norm.prefetch_weights(QK_WEIGHT + of_k, vector); });
+    }
+    if ((work.phase == WHOLE && !shards.call.enter(work.signature)) || !busy)
+        return;
+    const bool several = first + pace < count;
+#pragma unroll 1
+    for (int row = first; row < count + pace; row += pace) {
+        if (row < count && work.phase != AFTER) {
+            if (row != first)
+                shards.fetch(row);
+            if (row + pace < count)
+                shards.prefetch(row + pace);
+            shards.post_squares(row);
         }
-        if ((row += pace) >= count)
-            return;
+        if (row != first && work.phase != BEFORE) {
+            if (several)
+                shards.fetch(row - pace);
+            shards.scale(row - pace);
+        }
     }
 }
 

@@ -107,14 +107,15 @@ static cudaError_t reach(struct link *link, const struct card *cards, int32_t ra
     return cudaSuccess;
 }
 
-/* Ranks on one GPU wait for each other there, so all their blocks must fit at once. */
+/* Ranks on one GPU wait for each other there, so all their blocks must run at once. Each is reckoned
+ * a whole multiprocessor: what other kernels leave of one may take no block of ours. */
 static void share_out_blocks(struct channel *channel, const struct card *cards) {
     channel->blocks = MOST_BLOCKS;
     for (int32_t rank = 0; rank < channel->peers.ranks; rank++) {
         int32_t sharing = 1;
         for (int32_t other = 0; other < channel->peers.ranks; other++)
             sharing += other != rank && share_a_gpu(&cards[rank].where, &cards[other].where);
-        const int32_t fitting = cards[rank].where.multiprocessors * RESIDENT_BLOCKS / sharing;
+        const int32_t fitting = cards[rank].where.multiprocessors / sharing;
         channel->blocks = (int32_t)least_of(channel->blocks, most_of(fitting - 1, 1));
         if (rank == channel->peers.rank)
             channel->peers.alone = sharing == 1;
@@ -183,7 +184,8 @@ opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint6
                                          .stage_vectors = room.stage_vectors,
                                          .timeout_ns = (uint64_t)(group->timeout * 1e9),
                                          .rank = group->rank,
-                                         .ranks = group->ranks};
+                                         .ranks = group->ranks,
+.others = ((1U << group->ranks) - 1) ^ 1U << group->rank};
     status = meet(link, job, setup, bytes);
     if (status == OPDOCK_OK)
         *state = link;

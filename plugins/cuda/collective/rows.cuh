@@ -7,11 +7,12 @@
 struct Team {
     int size; /* from a warp to the block */
     int thread, index, count;
+    int start; /* its first vector of a row */
     int turn = 0;
 
     DEVICE Team(int size_log2) {
         size = 1 << size_log2;
-        thread = threadIdx.x & (size - 1);
+        start = thread = threadIdx.x & (size - 1);
         index = threadIdx.x >> size_log2;
         count = blockDim.x >> size_log2;
     }
@@ -19,15 +20,15 @@ struct Team {
     /* This thread's vectors of a row: the held ones with their place, or those from the kth on. */
     template <class Visit> DEVICE void each_held(int vectors, Visit visit) const {
         EACH (k, HELD) {
-            if (thread + k * size >= vectors)
+            if (start + k * size >= vectors)
                 break;
-            visit(k, thread + k * size);
+            visit(k, start + k * size);
         }
     }
     template <class Index, class Visit>
     DEVICE void each_from(int k, Index vectors, Visit visit) const {
 #pragma unroll 1
-        for (Index vector = thread + k * size; vector < vectors; vector += size)
+        for (Index vector = start + k * size; vector < vectors; vector += size)
             visit(vector);
     }
 
@@ -44,7 +45,7 @@ struct Team {
         Real *ours = partials[turn ^= 1] + index * (size / 32);
         if (thread % 32 == 0)
             ours[thread / 32] = own;
-        bar_sync(1 + index, size);
+        bar_sync((1 + index) % 16, size); /* the block's own barrier is the last to be taken */
         return ours;
     }
 
@@ -54,12 +55,15 @@ struct Team {
         if (size == 32)
             return own;
         const Real *ours = shared_by_warps(own);
-        static_assert(MOST_THREADS / 32 == 16);
+        static_assert(MOST_TEAM / 32 == 16);
         return across_lanes<4>(thread % 16 < size / 32 ? ours[thread % 16] : 0);
     }
 
-    /* From the first warp. */
-    template <class Real> DEVICE Real broadcast(Real own) {
+    /* Gives every thread the sum of `term(thread)` over the first `terms`, which are at most 16. */
+    template <class Term> DEVICE auto sum_of_first(int terms, Term term) {
+        decltype(term(0)) own = 0;
+        if (thread < 32)
+            own = __shfl_sync(~0U, across_lanes<4>(thread < terms ? term(thread) : 0), 0);
         return size == 32 ? own : *shared_by_warps(own);
     }
 };
@@ -71,8 +75,8 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
     const collective_work &work;
     const struct rows &rows = work.rows[0];
     const Tensors<STRIDED, STREAMED> tensors{work};
-    const int vectors =
-        static_cast<int>(min(rows.vectors, int64_t{HELD * MOST_THREADS})); /* or more */
+    int vectors =
+        static_cast<int>(min(rows.vectors, int64_t{HELD * MOST_TEAM})); /* or more */
     Team team{rows.team_log2};
 
     static DEVICE Real squares(Vector vector) {
@@ -121,6 +125,11 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
     /* The rest of all_reduce_rmsnorm, from the sums in `held`. If LONG, the further ones are in
      * OUT. */
     template <bool LONG> DEVICE void finish_row(int64_t row, Vector (&held)[HELD]) {
+ finish_row<LONG>(row, held, [](Real squares) { return squares; });
+}
+
+/* `of_row` turns the team's squares into the row's. */
+template <bool LONG, class OfRow> DEVICE void finish_row(int64_t row, Vector (&held)[HELD], OfRow of_row) {
         Vector residuals[HELD] = {};
         Real own = 0;
         const auto r_of = [&](int64_t vector, Vector sum, Vector residual) {
@@ -140,7 +149,7 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
             team.each_from(HELD, rows.vectors, [&](int64_t vector) {
                 r_of(vector, tensors.load(OUT, row, vector), tensors.load(RESIDUAL, row, vector));
             });
-        const Real factor = factor_for(team.sum(own));
+        const Real factor = factor_for(of_row(team.sum(own)));
         team.each_held(vectors, [&](int k, int vector) {
             tensors.store(OUT, row, vector, scaled(held[k], factor, WEIGHT, vector));
         });

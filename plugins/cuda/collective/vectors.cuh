@@ -9,7 +9,7 @@
 
 #include <type_traits>
 
-#define KERNEL __global__ void __launch_bounds__(MOST_THREADS, RESIDENT_BLOCKS)
+#define KERNEL __global__ void __launch_bounds__(MOST_THREADS, 1)
 
 template <class To, class From> DEVICE To bits_as(const From &from) {
     static_assert(sizeof(To) == sizeof(From));

@@ -11,9 +11,9 @@ extern "C" {
 enum {
     RANKS = OPDOCK_NODE_RANKS,
     VECTOR_BYTES = 16,
-    MOST_THREADS = 512,
-    RESIDENT_BLOCKS = 2, /* on a multiprocessor */
-    MOST_BLOCKS = 512,
+    MOST_THREADS = 1024, /* which fill a multiprocessor */
+    MOST_TEAM = 512, /* threads to a row, and to a block of push_norm */
+    MOST_BLOCKS = 256,
     MOST_ITEMS = 1 << 26, /* of a launch that counts them in 32 bits */
     HELD = 4,             /* vectors of a row that a thread keeps in registers */
     STEP_BITS = 20        /* of a ticket; the number of the call is above them */
@@ -44,6 +44,7 @@ struct peers {
     int32_t inbox_vectors;
     uint64_t timeout_ns;
     int32_t rank, ranks;
+    uint32_t others; /* a bit for each */
     bool alone; /* on its GPU */
 };
 
@@ -73,6 +74,7 @@ struct collective_work {
     uint64_t signature;
     int64_t first, count; /* the vectors or rows of this launch */
     int32_t round;        /* how many of them a block of two-shot takes at once */
+    int32_t parts; /* the blocks that share a row in push_norm */
     int32_t q_blocks;     /* of qk_norm; the rest take k */
     struct rows rows[2];  /* x's, or q's and k's */
     float eps_f32;

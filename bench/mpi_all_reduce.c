@@ -1,6 +1,8 @@
 /* Times all_reduce of f32 beside MPI_Allreduce, in turns, from 64 B to 64 MiB in steps of 16:
  *
  *   mpirun -n 2 build/bin/mpi_all_reduce */
+#include "call_cost.h"
+
 #include <opdock/ops.h>
 
 #include <math.h>
@@ -9,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SAMPLES = 15, FEWEST = 16, MOST = 16 << 20 };
+enum { TURNS = 15, FEWEST = 16, MOST = 16 << 20 };
 enum { OURS, MPI, SIDES };
 static const double sample_seconds = 0.02;
 
@@ -56,12 +58,8 @@ static double sample(const struct race *race, int side, int calls) {
     return seconds;
 }
 
-static int by_value(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static void run(const struct race *race, double *medians) {
-    double samples[SIDES][SAMPLES];
+    double samples[SIDES][TURNS];
     int calls[SIDES];
     for (int side = 0; side < SIDES; side++) {
         sample(race, side, 2);
@@ -69,11 +67,11 @@ static void run(const struct race *race, double *medians) {
     }
     demand(memcmp(race->outs[OURS], race->outs[MPI], (size_t)race->count * sizeof(float)) == 0,
            "the sums differ");
-    for (int i = 0; i < SIDES * SAMPLES; i++)
+    for (int i = 0; i < SIDES * TURNS; i++)
         samples[i % SIDES][i / SIDES] = sample(race, i % SIDES, calls[i % SIDES]);
     for (int side = 0; side < SIDES; side++) {
-        qsort(samples[side], SAMPLES, sizeof(double), by_value);
-        medians[side] = samples[side][SAMPLES / 2];
+        qsort(samples[side], TURNS, sizeof(double), ascending);
+        medians[side] = samples[side][TURNS / 2];
     }
 }
 

@@ -13,6 +13,7 @@
 enum { FORKED_WITHOUT_EXEC = 0x40, FLAGS_FIELD = 7 }; /* in /proc/self/stat, after the name */
 
 static atomic_bool lost;
+static uint32_t generation;
 
 static bool is_forked_child(void) {
     char line[512] = "";
@@ -39,6 +40,7 @@ static bool libgomp_came_first(void) {
 
 static void note_fork(void) {
     lost = true;
+    generation++;
 }
 
 /* The fork may have come before this plugin loaded, in a parent that ran PyTorch. */
@@ -54,4 +56,8 @@ void fork_watch(void) {
 
 bool fork_lost_workers(void) {
     return lost;
+}
+
+uint32_t fork_generation(void) {
+    return generation;
 }

@@ -34,6 +34,8 @@ static inline int64_t round_up(int64_t value, int64_t multiple) {
 
 void fork_watch(void);
 bool fork_lost_workers(void);
+/* One more in a child than in its parent. */
+uint32_t fork_generation(void);
 
 /* ---- parallel.c: the functions that opdock_cpu lends ---- */
 

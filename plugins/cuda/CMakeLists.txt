@@ -14,7 +14,8 @@ opdock_add_plugin(cuda cuda.yaml.in
   attention/decode.cu attention/general.cu attention/hopper.cu attention/join.cu attention/mma.cu
   attention/hopper_launch.c attention/impls.c attention/work.c
   collective/engine.cu collective/norm.cu collective/sum.cu
-  collective/impls.c collective/launch.c collective/multicast.c collective/peers.c
+  collective/grids.c collective/impls.c collective/launch.c collective/multicast.c
+  collective/peers.c
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
   pointwise/boxes.c pointwise/cast.cu pointwise/tiles.c
   ${CMAKE_CURRENT_BINARY_DIR}/planned/planned.h

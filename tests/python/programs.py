@@ -165,6 +165,19 @@ def ranks_lie_differently(rank):
     assert_same(rank.comm.all_reduce(x, out=x), ordered_sum(terms))
 
 
+def a_forked_child_is_refused_and_does_no_harm(rank):
+    x = np.ones(4, "f4")
+    if child := os.fork():
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+        assert (rank.comm.all_reduce(x) == rank.comm.size).all()
+        return
+    try:
+        rank.comm.all_reduce(x)
+    except opdock.Error as error:
+        os._exit(7 if "does not survive a fork" in str(error) else 1)
+    os._exit(1)
+
+
 def soak(rank, calls=100_000):
     comm = rank.comm
     counts = (2 ** (18 * np.random.default_rng(4).random(calls) ** 3)).astype(int)

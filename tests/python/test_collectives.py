@@ -44,6 +44,10 @@ def test_a_rank_killed_mid_call_is_named_and_nothing_is_left_behind():
     assert {name for name in os.listdir("/dev/shm") if not name.startswith("sem.")} <= before
 
 
+def test_a_forked_child_is_refused_and_does_no_harm():
+    in_processes(programs.a_forked_child_is_refused_and_does_no_harm, 2)
+
+
 def test_a_late_rank_is_named():
     *others, _ = in_processes(programs.last_rank_is_late, 3, timeout=0.5)
     assert all("timed out waiting for rank 2" in each for each in others)

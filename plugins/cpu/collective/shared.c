@@ -11,6 +11,7 @@ enum { LARGEST_PIECE_BYTES = 4 << 20, ONE_SHOT_BYTES = 8 << 10 /* read from the 
 struct shared {
     struct channel channel;
     struct board board;
+    uint32_t generation; /* a forked child has the board too, and must leave it alone */
 };
 
 static char *data_of(const struct board *board, int32_t rank, uint32_t step, int64_t bytes) {
@@ -87,6 +88,7 @@ static opdock_status open_shared(const opdock_job *job, const opdock_setup *setu
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     }
     shared->channel = (struct channel){sum, most, true, {stages, stages + most}};
+    shared->generation = fork_generation();
     const opdock_status status = board_open(&shared->board, job, setup, most);
     if (status == OPDOCK_OK)
         *link = shared;
@@ -96,12 +98,18 @@ static opdock_status open_shared(const opdock_job *job, const opdock_setup *setu
 }
 
 static opdock_status check(void *link) {
-    return board_status(&((const struct shared *)link)->board);
+    const struct shared *shared = link;
+    if (shared->generation != fork_generation())
+        return shared->board.host->fail(OPDOCK_ERROR_COMM,
+                                        "the communicator does not survive a fork");
+    return board_status(&shared->board);
 }
 
 static void abort_shared(void *link) {
-    const struct board *board = &((const struct shared *)link)->board;
-    board_fail(board, OPDOCK_FAULT(OPDOCK_ABORTED, board->group->rank, board->group->rank));
+    const struct shared *shared = link;
+    const struct board *board = &shared->board;
+    if (shared->generation == fork_generation())
+        board_fail(board, OPDOCK_FAULT(OPDOCK_ABORTED, board->group->rank, board->group->rank));
 }
 
 const opdock_transport shared_transport = {.size = sizeof shared_transport,

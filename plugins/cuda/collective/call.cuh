@@ -165,7 +165,8 @@ struct Call {
     /* Senders alternate by a warp's vectors, so they lie at constant offsets from each other. */
     DEVICE Vector *inbox(int receiver, int sender, int index) const {
         const unsigned group = (parity() * peers.inbox_vectors + index) / 32U;
-        return reinterpret_cast<Vector *>(peers.controls[receiver] + 1) + ((group * peers.ranks + sender) * 32 + index % 32U);
+        return reinterpret_cast<Vector *>(peers.controls[receiver] + 1) +
+               ((group * peers.ranks + sender) * 32 + index % 32U);
     }
 
     static DEVICE uint64_t filled(uint64_t word) {
@@ -190,7 +191,9 @@ struct Call {
         Vector terms[MOST];
         EACH (rank, MOST)
             terms[rank] = {filled(own.low), filled(own.high)};
-        const auto lacks = [&](int rank) { return (terms[rank].low == EMPTY) | (terms[rank].high == EMPTY); };
+        const auto lacks = [&](int rank) {
+            return (terms[rank].low == EMPTY) | (terms[rank].high == EMPTY);
+        };
         const auto awaited = [&] {
             int last = 0;
             EACH (rank, MOST)
@@ -198,7 +201,8 @@ struct Call {
             return last;
         };
         for (Patience patience;;) {
-            each_other_of<MOST>([&](int rank) { terms[rank] = ld_relaxed_sys_v2(first + 32 * rank); });
+            each_other_of<MOST>(
+                [&](int rank) { terms[rank] = ld_relaxed_sys_v2(first + 32 * rank); });
             bool lacking = false;
             EACH (rank, MOST)
                 lacking |= lacks(rank);
@@ -229,7 +233,8 @@ struct Call {
 
     template <class Real> DEVICE Real collect(uint64_t *word, int sender) const {
         uint64_t got;
-        for (Patience patience; (got = ld_relaxed_sys(word)) == EMPTY && patience.lasts(peers, sender);) {
+        for (Patience patience;
+             (got = ld_relaxed_sys(word)) == EMPTY && patience.lasts(peers, sender);) {
         }
         *word = EMPTY;
         return bits_as<Real>(static_cast<Bits<Real>>(got));

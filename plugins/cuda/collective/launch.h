@@ -37,6 +37,12 @@ bool rows_fit(const opdock_job *job);
 /* A kernel that loads at its first launch waits for the GPU, where another rank may wait for it. */
 opdock_status load_kernels(const opdock_host *host);
 
+/* ---- grids.c ---- */
+
+int64_t most_items(const struct launch *launch, enum kernel kernel);
+/* Without the herald. It also tells the work how the threads share the items. */
+struct grid grid_for(struct launch *launch, enum kernel kernel, int64_t count);
+
 /* ---- peers.c ---- */
 
 extern const opdock_transport peers_transport;
@@ -59,7 +65,7 @@ opdock_status whereabouts_of(const opdock_job *job, struct whereabouts *own);
 bool share_a_gpu(const struct whereabouts *a, const struct whereabouts *b);
 /* The link of peers_transport, with a workspace of that size. */
 opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint64_t bytes,
-                         void **link);
+                         void **state);
 /* A transport's `check`. */
 opdock_status channel_check(void *link);
 /* Keeps the first fault. */

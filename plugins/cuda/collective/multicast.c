@@ -175,7 +175,6 @@ static CUresult bind_and_map(struct link *link) {
 
 static opdock_status lay_out(struct link *link) {
     struct peers *peers = &link->channel.peers;
-    link->channel = *(const struct channel *)link->inner;
     peers->stages[peers->rank] = (char *)link->addresses[OWN] + sizeof(struct control);
     peers->multicast = (char *)link->addresses[ALL] + sizeof(struct control);
     peers->stage_vectors = (int64_t)(link->bytes - sizeof(struct control)) / VECTOR_BYTES / 64 * 32;
@@ -285,8 +284,9 @@ static opdock_status open_multicast(const opdock_job *job, const opdock_setup *s
     const char *lack = find_driver(job, &link->driver);
     opdock_status status = lack ? job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", lack)
                                 : peers_open(job, setup, CONTROL_BYTES, &link->inner);
-    if (status == OPDOCK_OK &&
-        (job->group->ranks < 2 || !((const struct channel *)link->inner)->peers.alone))
+    if (link->inner)
+        link->channel = *(const struct channel *)link->inner;
+    if (status == OPDOCK_OK && (job->group->ranks < 2 || !link->channel.peers.alone))
         status = job->host->fail(OPDOCK_ERROR_UNSUPPORTED,
                                  "it needs several ranks, each with a GPU of its own");
     if (status == OPDOCK_OK)

@@ -2,6 +2,8 @@
  * IPC if they are of other processes. */
 #include "launch.h"
 
+#include <opdock/sdk/fork.h>
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -107,8 +109,8 @@ static cudaError_t reach(struct link *link, const struct card *cards, int32_t ra
     return cudaSuccess;
 }
 
-/* Ranks on one GPU wait for each other there, so all their blocks must run at once. Each is reckoned
- * a whole multiprocessor: what other kernels leave of one may take no block of ours. */
+/* Ranks on one GPU wait for each other there, so all their blocks must run at once. Each is
+ * reckoned a whole multiprocessor: what other kernels leave of one may take no block of ours. */
 static void share_out_blocks(struct channel *channel, const struct card *cards) {
     channel->blocks = MOST_BLOCKS;
     for (int32_t rank = 0; rank < channel->peers.ranks; rank++) {
@@ -185,7 +187,7 @@ opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint6
                                          .timeout_ns = (uint64_t)(group->timeout * 1e9),
                                          .rank = group->rank,
                                          .ranks = group->ranks,
-.others = ((1U << group->ranks) - 1) ^ 1U << group->rank};
+                                         .others = ((1U << group->ranks) - 1) ^ 1U << group->rank};
     status = meet(link, job, setup, bytes);
     if (status == OPDOCK_OK)
         *state = link;
@@ -200,6 +202,8 @@ static opdock_status open_peers(const opdock_job *job, const opdock_setup *setup
 
 opdock_status channel_check(void *link) {
     const struct channel *channel = link;
+    if (opdock_refuse_forked(channel->host, "CUDA") != OPDOCK_OK) /* a child has no notices */
+        return OPDOCK_ERROR_DEVICE;
     return opdock_fault_status(channel->host,
                                __atomic_load_n(&channel->peers.notices->fault, __ATOMIC_RELAXED));
 }

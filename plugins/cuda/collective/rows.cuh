@@ -18,8 +18,8 @@ struct Team {
     }
 
     /* This thread's vectors of a row: the held ones with their place, or those from the kth on. */
-    template <class Visit> DEVICE void each_held(int vectors, Visit visit) const {
-        EACH (k, HELD) {
+    template <int MOST = HELD, class Visit> DEVICE void each_held(int vectors, Visit visit) const {
+        EACH (k, MOST) {
             if (start + k * size >= vectors)
                 break;
             visit(k, start + k * size);
@@ -34,6 +34,7 @@ struct Team {
 
     /* Over each aligned group of 2^BITS lanes. */
     template <int BITS, class Real> static DEVICE Real across_lanes(Real own) {
+        __syncwarp(); /* shuffles are slow in a warp that a wait has left apart */
         EACH (bit, BITS)
             own += __shfl_xor_sync(~0U, own, 1 << bit);
         return own;
@@ -75,8 +76,7 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
     const collective_work &work;
     const struct rows &rows = work.rows[0];
     const Tensors<STRIDED, STREAMED> tensors{work};
-    int vectors =
-        static_cast<int>(min(rows.vectors, int64_t{HELD * MOST_TEAM})); /* or more */
+    int vectors = static_cast<int>(min(rows.vectors, int64_t{QK_HELD * MOST_TEAM})); /* or more */
     Team team{rows.team_log2};
 
     static DEVICE Real squares(Vector vector) {
@@ -125,11 +125,12 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
     /* The rest of all_reduce_rmsnorm, from the sums in `held`. If LONG, the further ones are in
      * OUT. */
     template <bool LONG> DEVICE void finish_row(int64_t row, Vector (&held)[HELD]) {
- finish_row<LONG>(row, held, [](Real squares) { return squares; });
-}
+        finish_row<LONG>(row, held, [](Real squares) { return squares; });
+    }
 
-/* `of_row` turns the team's squares into the row's. */
-template <bool LONG, class OfRow> DEVICE void finish_row(int64_t row, Vector (&held)[HELD], OfRow of_row) {
+    /* `of_row` turns the team's squares into the row's. */
+    template <bool LONG, class OfRow>
+    DEVICE void finish_row(int64_t row, Vector (&held)[HELD], OfRow of_row) {
         Vector residuals[HELD] = {};
         Real own = 0;
         const auto r_of = [&](int64_t vector, Vector sum, Vector residual) {

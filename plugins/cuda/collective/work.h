@@ -12,10 +12,11 @@ enum {
     RANKS = OPDOCK_NODE_RANKS,
     VECTOR_BYTES = 16,
     MOST_THREADS = 1024, /* which fill a multiprocessor */
-    MOST_TEAM = 512, /* threads to a row, and to a block of push_norm */
+    MOST_TEAM = 512,     /* threads to a row, and to a block of push_norm */
     MOST_BLOCKS = 256,
     MOST_ITEMS = 1 << 26, /* of a launch that counts them in 32 bits */
     HELD = 4,             /* vectors of a row that a thread keeps in registers */
+    QK_HELD = 6,          /* the same in qk_norm, which has registers to spare */
     STEP_BITS = 20        /* of a ticket; the number of the call is above them */
 };
 
@@ -45,7 +46,7 @@ struct peers {
     uint64_t timeout_ns;
     int32_t rank, ranks;
     uint32_t others; /* a bit for each */
-    bool alone; /* on its GPU */
+    bool alone;      /* on its GPU */
 };
 
 /* Rows, or for all_reduce one row. Strides are in bytes. */
@@ -74,7 +75,7 @@ struct collective_work {
     uint64_t signature;
     int64_t first, count; /* the vectors or rows of this launch */
     int32_t round;        /* how many of them a block of two-shot takes at once */
-    int32_t parts; /* the blocks that share a row in push_norm */
+    int32_t parts;        /* the blocks that share a row in push_norm */
     int32_t q_blocks;     /* of qk_norm; the rest take k */
     struct rows rows[2];  /* x's, or q's and k's */
     float eps_f32;

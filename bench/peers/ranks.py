@@ -108,7 +108,10 @@ def _barrier(ranks: Ranks) -> Work:
     tables = [torch.tensor([f.data_ptr() for f in flags], device=each) for each in ranks.devices]
 
     def work(rank: int, _: list[Any]) -> Any:
-        with cupy.cuda.ExternalStream(ranks.streams[rank].cuda_stream):
+        with (
+            cupy.cuda.Device(ranks.devices[rank]),
+            cupy.cuda.Stream.from_external(ranks.streams[rank]),
+        ):
             kernel((1,), (len(flags),), (cupy.uint64(tables[rank].data_ptr()), cupy.int32(rank)))
 
     return work

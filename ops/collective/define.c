@@ -136,7 +136,7 @@ static opdock_status infer_qk(const opdock_job *job, opdock_shape *outputs) {
 
 enum {
     GROUPS = 3, /* up to 2 ranks, up to 4, and more */
-    SIZES = 10,
+    SIZES = 12,
     LEAST_LOG2 = 12,
     TYPICAL_WIDTH = 4096
 };

@@ -15,6 +15,8 @@ int64_t most_items(const struct launch *launch, enum kernel kernel) {
     case QK_NORM: return work->peers.inbox_vectors;
     case PUSH_NORM: return work->peers.inbox_vectors / most_of(work->rows->vectors, 1);
     case PULL: return least_of(work->peers.stage_vectors, MOST_ITEMS);
+    case PULL_NORM:
+        return least_of(work->peers.stage_vectors, MOST_ITEMS) / most_of(work->rows->vectors, 1);
     case LOCAL_NORM: return INT64_MAX;
     default: /* a ticket must count the barriers, were one block to take the smallest rounds */
         return ((int64_t)1 << (STEP_BITS - 1)) * (kernel == TWO_SHOT_NORM ? 1 : FEWEST_THREADS);
@@ -94,6 +96,21 @@ static struct grid qk_grid(struct launch *launch, int64_t count) {
     return (struct grid){taken[0] + taken[1], threads, 0};
 }
 
+/* For a block that has barriers of its own, whose number 16 teams would take too. */
+static void form_teams_of_round(struct collective_work *work, int64_t count) {
+    const struct bounds most = {1, MOST_THREADS, HELD};
+    if (form_teams(work->rows, least_of(count, work->round), most) == MOST_THREADS / 16)
+        work->rows->team_log2++;
+}
+
+static struct grid pull_norm_grid(struct launch *launch, int64_t count) {
+    struct collective_work *work = &launch->all.work;
+    work->round = (int32_t)divide_up(most_of(count, 1), most_blocks(launch));
+    form_teams_of_round(work, count);
+    return (struct grid){divide_up(count, work->round),
+                         least_of((int64_t)work->round << work->rows->team_log2, MOST_THREADS), 0};
+}
+
 /* Rounds of about equal size, as few as fit on the stage and within the flag. */
 static struct grid two_shot_grid(struct launch *launch, int64_t count, int64_t item_vectors) {
     struct collective_work *work = &launch->all.work;
@@ -106,9 +123,7 @@ static struct grid two_shot_grid(struct launch *launch, int64_t count, int64_t i
     const int64_t rounds = divide_up(grains, blocks * most_of(vectors / (grain * item_vectors), 1));
     const int64_t least = least_of(vectors, LEAST_ROUND) / (grain * item_vectors);
     work->round = (int32_t)(most_of(divide_up(grains, blocks * rounds), least) * grain);
-    if (form_teams(work->rows, least_of(count, work->round),
-                   (struct bounds){1, MOST_THREADS, HELD}) == MOST_THREADS / 16)
-        work->rows->team_log2++; /* 16 teams would take the block's own barrier too */
+    form_teams_of_round(work, count);
     return (struct grid){least_of(divide_up(count, work->round), blocks), MOST_THREADS, 0};
 }
 
@@ -122,6 +137,7 @@ struct grid grid_for(struct launch *launch, enum kernel kernel, int64_t count) {
     case TWO_SHOT_NORM:
         return two_shot_grid(launch, count, most_of(launch->all.work.rows->vectors, 1));
     case PUSH_NORM: return push_norm_grid(launch, count);
+    case PULL_NORM: return pull_norm_grid(launch, count);
     case LOCAL_NORM:
         return row_grid(launch->all.work.rows, count,
                         (struct bounds){most_blocks(launch), MOST_THREADS, HELD});

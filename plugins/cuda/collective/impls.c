@@ -16,8 +16,8 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
         return "it takes up to 8 ranks";
     if (way->kernel == PUSH && !opdock_is_float(job->args[OPDOCK_ALL_REDUCE_X].type))
         return "it takes floats, as any integer may be data";
-    if (way->kernel == PUSH_NORM && !rows_fit(job))
-        return "it takes rows of up to 32 KiB, which fit in its inbox";
+    if ((way->kernel == PUSH_NORM || way->kernel == PULL_NORM) && !rows_fit(job))
+        return "it takes rows of up to 32 KiB, that fit its share of the workspace";
     return way->kernel == MULTICAST ? multicast_refusal(job) : NULL;
 }
 
@@ -30,7 +30,8 @@ static int32_t priority(const opdock_job *job) {
     switch (way->kernel) {
     case PUSH:
     case PUSH_NORM: return moved <= PUSH_BYTES ? 70 : 30;
-    case PULL: return moved <= PULL_BYTES ? 60 : 40;
+    case PULL:
+    case PULL_NORM: return moved <= PULL_BYTES ? 60 : 40;
     case MULTICAST: return 10; /* it does not add in rank order */
     default: return 50;
     }
@@ -74,6 +75,7 @@ const opdock_impl *const collective_impls[] = {
     IMPL("multicast", "all_reduce", ALL_REDUCE, MULTICAST,
          OWN(multicast_available, multicast_transport)),
     IMPL("push", "all_reduce_rmsnorm", RMSNORM, PUSH_NORM, BY_PEERS),
+    IMPL("pull", "all_reduce_rmsnorm", RMSNORM, PULL_NORM, BY_PEERS),
     IMPL("two_shot", "all_reduce_rmsnorm", RMSNORM, TWO_SHOT_NORM, BY_PEERS),
     IMPL("push", "qk_norm", QK, QK_NORM, BY_PEERS),
 #ifdef HAS_NCCL

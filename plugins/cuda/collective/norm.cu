@@ -1,6 +1,6 @@
 /* The fused norms, with a team of warps to a row: see rows.cuh.
  *
- * all_reduce_rmsnorm takes its sums from the inbox, from two-shot's stage, or from `out`, where
+ * all_reduce_rmsnorm takes its sums from the inbox, from the stages, or from `out`, where
  * another kernel left them. In qk_norm some blocks take q's rows and the others k's, and one thread
  * for each rank swaps a row's sum of squares with that rank. */
 #include "rows.cuh"
@@ -93,6 +93,34 @@ template <class T, bool STRIDED> struct RowEnds {
         }
     }
 };
+
+/* A block has one round. */
+template <class T, bool STRIDED>
+KERNEL pull_norm(const __grid_constant__ Argument<STRIDED> argument) {
+    const collective_work &work = work_in(argument);
+    Call call{work.peers};
+    RowEnds<T, STRIDED> ends{{work}};
+    const Team &team = ends.norm.team;
+    const int first = block_index() * work.round;
+    const int rows = min(static_cast<int>(work.count) - first, work.round);
+    call.arrive();
+    if (!call.enter(work.signature))
+        return;
+    ends.put(call.stage(work.peers.stages[work.peers.rank]) + first * ends.vectors,
+             work.first + first, rows);
+    if (!call.barrier())
+        return;
+#pragma unroll 1
+    for (int row = first + team.index; row < first + rows; row += team.count) {
+        Vector held[HELD] = {};
+        team.each_held(ends.vectors, [&](int k, int vector) {
+            ends.norm.tensors.prefetch(RESIDUAL, work.first + row, vector);
+            ends.norm.prefetch_weights(WEIGHT, vector);
+            held[k] = call.sum_of_stages<T, RANKS / 2>(row * ends.vectors + vector);
+        });
+        ends.norm.template finish_row<false>(work.first + row, held);
+    }
+}
 
 template <class T, bool STRIDED>
 KERNEL two_shot_norm(const __grid_constant__ Argument<STRIDED> argument) {
@@ -192,6 +220,7 @@ const void *find_norm_kernel(kernel kernel, opdock_type type, bool strided) {
         constexpr bool STRIDED = decltype(is_strided)::value;
         switch (kernel) {
         case PUSH_NORM: return address_of(push_norm<T, STRIDED>);
+        case PULL_NORM: return address_of(pull_norm<T, STRIDED>);
         case TWO_SHOT_NORM: return address_of(two_shot_norm<T, STRIDED>);
         case LOCAL_NORM: return address_of(local_norm<T, STRIDED>);
         case QK_NORM: return address_of(qk_norm<T, STRIDED>);

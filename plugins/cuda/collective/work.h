@@ -100,6 +100,7 @@ enum kernel {
     TWO_SHOT,
     MULTICAST,
     PUSH_NORM,
+    PULL_NORM,
     TWO_SHOT_NORM,
     QK_NORM,
     LOCAL_NORM,

@@ -1,5 +1,6 @@
 /* opdock run */
 #include "npy.h"
+#include "team.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -90,6 +91,9 @@ static enum exit_status prepare(struct run *run, const struct session *session) 
     if (report_usage(opdock_op_find(session->context, session->operands.items[0], &run->op)))
         return EXIT_USAGE;
     const opdock_op_info *info = run->info = opdock_op_describe(run->op);
+    if (comm_position(run->op) >= 0)
+        return complain(EXIT_USAGE, "%s needs ranks, which only check, bench and explain start",
+                        info->name);
     for (uint32_t i = 0; i < info->param_count; i++)
         if (info->params[i]->role == OPDOCK_OUTPUT)
             run->output_params[run->output_count++] = i;

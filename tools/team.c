@@ -113,8 +113,7 @@ static enum exit_status deal_devices(struct team *team, const struct session *se
     return EXIT_DONE;
 }
 
-/* -1 if the op has none. */
-static int comm_position(const opdock_op *op) {
+int comm_position(const opdock_op *op) {
     const opdock_op_info *info = opdock_op_describe(op);
     for (uint32_t i = 0; i < info->param_count; i++)
         if (info->params[i]->takes & OPDOCK_TAKES(OPDOCK_TAG_COMM))

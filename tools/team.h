@@ -18,6 +18,9 @@ struct team {
     char problem[1024]; /* of the last run, if it failed */
 };
 
+/* Of the communicator among the op's parameters; -1 if it is no collective. */
+int comm_position(const opdock_op *op);
+
 /* Makes the team fit the case, and keeps it if it does already. Unless --device has an index, the
  * ranks are dealt out over the devices of the kind. */
 enum exit_status team_form(struct team *team, const struct session *session, opdock_device *device,

@@ -8,8 +8,9 @@ static const char *const cases[] = {
 
 /* With small pieces, rounds and grids, so that each loops. */
 START_TEST(every_implementation_is_right_on_any_number_of_ranks) {
-    static const char flags[] =
-        "cpu.piece_bytes=9000,cuda.collective_blocks=2,cuda.round_bytes=2048";
+    const char *flags = strcmp(device_name, "cpu") == 0
+                            ? "cpu.piece_bytes=9000"
+                            : "cuda.collective_blocks=2,cuda.round_bytes=2048";
     for (int i = 0; i < COUNT(cases); i++) {
         const struct outcome outcome = command(
             format("check --device %s --ranks %d --flag %s %s", device_name, _i, flags, cases[i]));
@@ -56,6 +57,7 @@ START_TEST(bench_and_explain_start_the_ranks) {
     outcome = command(format("explain --device %s --ranks 9 all_reduce 'f32[100]'", device_name));
     ck_assert_int_eq(outcome.status, 1);
     assert_contains(outcome.err, "up to 8 ranks");
+    assert_contains(command("run all_reduce x.npy -o y.npy").err, "needs ranks");
     ck_assert_int_eq(command("check --ranks 0").status, 2);
     ck_assert_int_eq(command("check --timeout soon").status, 2);
     ck_assert_int_eq(command("list --ranks 2").status, 2);

@@ -147,68 +147,95 @@ KERNEL local_norm(const __grid_constant__ Argument<STRIDED> argument) {
     }
 }
 
-/* Around NCCL it runs twice, with the sums on the first stage, and the herald has nothing to do. */
+/* A team's rows of q or of k. */
+template <class T, bool STRIDED> struct Shards {
+    using Real = typename Numbers<T>::Real;
+
+    static constexpr int MOST = STRIDED ? 2 : QK_HELD;
+
+    const collective_work &work;
+    const int of_k;
+    Norm<T, STRIDED> norm{work, work.rows[of_k]};
+    Call call{work.peers};
+    Vector held[MOST] = {};
+
+    DEVICE Vector load(int row, int64_t vector) const {
+        return norm.tensors.load(QK_IN + of_k, work.first + row, vector);
+    }
+    DEVICE void fetch(int row) {
+        norm.team.template each_held<MOST>(norm.vectors,
+                                           [&](int k, int vector) { held[k] = load(row, vector); });
+    }
+    DEVICE Real *staged(int row) const {
+        return reinterpret_cast<Real *>(work.peers.stages[0]) + 2 * row + of_k;
+    }
+    /* To every rank, this one too. */
+    DEVICE void post_squares(int row) {
+        Team &team = norm.team;
+        Real squares = 0;
+        team.template each_held<MOST>(norm.vectors,
+                                      [&](int k, int) { squares += norm.squares(held[k]); });
+        team.each_from(MOST, norm.rows.vectors,
+                       [&](int64_t vector) { squares += norm.squares(load(row, vector)); });
+        squares = team.sum(squares);
+        if (work.phase == WHOLE && team.thread < work.peers.ranks)
+            call.post(&call.inbox(team.thread, work.peers.rank, row)->low + of_k, squares);
+        else if (work.phase == BEFORE && team.thread == 0)
+            *staged(row) = squares;
+    }
+    DEVICE void scale(int row) {
+        Team &team = norm.team;
+        const auto from = [&](int rank) {
+            return call.collect<Real>(&call.inbox(work.peers.rank, rank, row)->low + of_k, rank);
+        };
+        const Real factor = norm.factor_for(
+            work.phase == AFTER ? *staged(row) : team.sum_of_first(work.peers.ranks, from));
+        const auto store = [&](int64_t vector, Vector numbers) {
+            norm.tensors.store(QK_OUT + of_k, work.first + row, vector,
+                               norm.scaled(numbers, factor, QK_WEIGHT + of_k, vector));
+        };
+        team.template each_held<MOST>(norm.vectors,
+                                      [&](int k, int vector) { store(vector, held[k]); });
+        team.each_from(MOST, norm.rows.vectors,
+                       [&](int64_t vector) { store(vector, load(row, vector)); });
+    }
+};
+
+/* A team with several rows posts a row's squares a turn before it needs the sum, and reads the row
+ * again from L2. Around NCCL the kernel runs twice, with the sums on the first stage, and the
+ * herald has nothing to do. */
 template <class T, bool STRIDED>
 KERNEL qk_norm(const __grid_constant__ Argument<STRIDED> argument) {
-    using Real = typename Numbers<T>::Real;
-    constexpr int MOST = STRIDED ? 2 : QK_HELD;
-    constexpr int LINE = 128 / VECTOR_BYTES;
     const collective_work &work = work_in(argument);
-    const int of_k = block_index() >= work.q_blocks;
-    Norm<T, STRIDED> norm{work, work.rows[of_k]};
-    Team &team = norm.team;
+    Shards<T, STRIDED> shards{work, block_index() >= work.q_blocks};
+    const Team &team = shards.norm.team;
+    const int of_k = shards.of_k;
     const int count = static_cast<int>(work.count);
     const int pace = (of_k ? block_count() - work.q_blocks : work.q_blocks) * team.count;
-    int row = (block_index() - of_k * work.q_blocks) * team.count + team.index;
-    Vector held[MOST] = {};
-    Call call{work.peers};
-    const auto load = [&](int64_t vector) {
-        return norm.tensors.load(QK_IN + of_k, work.first + row, vector);
-    };
-    const auto fetch = [&] {
-        team.each_held<MOST>(norm.vectors, [&](int k, int vector) { held[k] = load(vector); });
-    };
-    const auto over_ranks = [&](Real squares) {
-        return team.sum_of_first(work.peers.ranks, [&](int other) {
-            if (other == work.peers.rank)
-                return squares;
-            call.post(&call.inbox(other, work.peers.rank, row)->low + of_k, squares);
-            return call.collect<Real>(&call.inbox(work.peers.rank, other, row)->low + of_k, other);
-        });
-    };
-    work.phase == WHOLE ? call.arrive() : await_previous_kernel();
-    if (row >= 0 && row < count) {
-        fetch();
-        team.each_held<MOST>(norm.vectors, [&](int, int vector) {
-            norm.prefetch_weights(QK_WEIGHT + of_k, vector);
+    const int first = (block_index() - of_k * work.q_blocks) * team.count + team.index;
+    const bool busy = first >= 0 && first < count;
+    work.phase == WHOLE ? shards.call.arrive() : await_previous_kernel();
+    if (busy) {
+        shards.fetch(first);
+        team.each_held<QK_HELD>(shards.norm.vectors, [&](int, int vector) {
+            shards.norm.prefetch_weights(QK_WEIGHT + of_k, vector);
         });
     }
-    if ((work.phase == WHOLE && !call.enter(work.signature)) || row < 0 || row >= count)
+    if ((work.phase == WHOLE && !shards.call.enter(work.signature)) || !busy)
         return;
-    for (;; fetch()) {
-        if (row + pace < count && team.thread * LINE < norm.vectors)
-            norm.tensors.prefetch_far(QK_IN + of_k, work.first + row + pace, team.thread * LINE);
-        Real squares = 0;
-        team.each_held<MOST>(norm.vectors, [&](int k, int) { squares += norm.squares(held[k]); });
-        team.each_from(MOST, norm.rows.vectors,
-                       [&](int64_t vector) { squares += norm.squares(load(vector)); });
-        squares = team.sum(squares);
-        Real *staged = reinterpret_cast<Real *>(work.peers.stages[0]) + 2 * row + of_k;
-        if (work.phase != BEFORE) {
-            const Real factor =
-                norm.factor_for(work.phase == AFTER ? *staged : over_ranks(squares));
-            const auto store = [&](int64_t vector, Vector numbers) {
-                norm.tensors.store(QK_OUT + of_k, work.first + row, vector,
-                                   norm.scaled(numbers, factor, QK_WEIGHT + of_k, vector));
-            };
-            team.each_held<MOST>(norm.vectors, [&](int k, int vector) { store(vector, held[k]); });
-            team.each_from(MOST, norm.rows.vectors,
-                           [&](int64_t vector) { store(vector, load(vector)); });
-        } else if (team.thread == 0) {
-            *staged = squares;
+    const bool several = first + pace < count;
+#pragma unroll 1
+    for (int row = first; row < count + pace; row += pace) {
+        if (row < count && work.phase != AFTER) {
+            if (row != first)
+                shards.fetch(row);
+            shards.post_squares(row);
         }
-        if ((row += pace) >= count)
-            return;
+        if (row != first && work.phase != BEFORE) {
+            if (several)
+                shards.fetch(row - pace);
+            shards.scale(row - pace);
+        }
     }
 }
 

@@ -45,10 +45,6 @@ DEVICE void prefetch_l1(const void *at) {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(at));
 }
 
-DEVICE void prefetch_l2(const void *at) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
-}
-
 /* ---- Relaxed, at system scope ---- */
 
 DEVICE Vector ld_relaxed_sys_v2(const Vector *at) {

@@ -134,8 +134,4 @@ template <bool STRIDED, bool STREAMED = false> struct Tensors {
         if constexpr (!STRIDED)
             prefetch_l1(address(which, row, vector));
     }
-    DEVICE void prefetch_far(int which, int64_t row, int64_t vector) const {
-        if constexpr (!STRIDED)
-            prefetch_l2(address(which, row, vector));
-    }
 };

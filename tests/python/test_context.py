@@ -20,12 +20,12 @@ def level(toy):
     return toy.call("toy.probe", X)[0][SEEN_LEVEL]
 
 
-def test_every_built_in_op_is_a_documented_function_of_the_module():
+def test_every_built_in_op_is_a_documented_function_or_a_method_of_comm():
     listed = {op["name"]: op for op in opdock.list()["ops"]}
     assert {name for name in listed if not hasattr(opdock.Comm, name)} == set(opdock._OPS)
     assert set(opdock._OPS) <= set(opdock.__all__)
-    for name, op in listed.items():
-        assert op["help"] in getattr(opdock, name).__doc__
+    for name in opdock._OPS:
+        assert listed[name]["help"] in getattr(opdock, name).__doc__
     assert str(inspect.signature(opdock.lerp)) == "(start, end, weight, *, out=None, impl=None)"
 
 

@@ -6,8 +6,9 @@
 #include "bench.h"
 #include "field.h"
 
+#include <opdock/sdk/clock.h>
+
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     SAMPLES = 7,
@@ -91,15 +92,10 @@ static opdock_status choose_calls(struct contender *contender) {
 
 /* The time to queue a call, on the host's clock. */
 static opdock_status sample_host(struct contender contender, double *seconds) {
-    struct timespec start;
-    struct timespec end;
     contender.calls = HOST_CALLS;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    const double start = opdock_now();
     opdock_status status = work(&contender, NULL);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    *seconds =
-        ((double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec)) /
-        HOST_CALLS;
+    *seconds = (opdock_now() - start) / HOST_CALLS;
     return status == OPDOCK_OK ? opdock_synchronize(contender.field->device, NULL) : status;
 }
 

@@ -1,6 +1,8 @@
 /* opdock check */
 #include "specimen.h"
 
+#include <opdock/sdk/hash.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -116,11 +118,9 @@ static void end_op(struct check *check) {
     check->op = NULL;
 }
 
-/* From the text, so that a case gets the same inputs alone as among the others (FNV-1a). */
+/* From the text, so that a case gets the same inputs alone as among the others. */
 static uint64_t seed_of(const char *spelled, uint64_t seed) {
-    for (; *spelled; spelled++)
-        seed = (seed ^ (unsigned char)*spelled) * 0x100000001b3U;
-    return seed;
+    return opdock_hash(seed, spelled, strlen(spelled));
 }
 
 static void try_impl(struct check *check, const char *spelled, struct specimen *all, size_t impl) {

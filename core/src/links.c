@@ -2,6 +2,8 @@
  * routes that those leave them. */
 #include "comm.h"
 
+#include <opdock/sdk/hash.h>
+
 #include <stdio.h>
 #include <string.h>
 
@@ -127,12 +129,8 @@ static opdock_status try_next(opdock_comm *comm, struct meeting *meeting, bool *
     return meeting->broken ? FAIL(OPDOCK_ERROR_COMM, "%s", meeting->reason) : OPDOCK_OK;
 }
 
-/* FNV-1a. */
 static uint64_t hash_text(uint64_t hash, const char *text) {
-    do
-        hash = (hash ^ (unsigned char)*text) * 0x100000001b3U;
-    while (*text++);
-    return hash;
+    return opdock_hash(hash, text, strlen(text) + 1);
 }
 
 /* 0 if nothing can run. The ops' hashes are added, since plugins load in any order. */

@@ -1,8 +1,9 @@
 /* What checking and timing need: an op's test functions, and a device's clock and ceilings. */
 #include "call.h"
 
+#include <opdock/sdk/clock.h>
+
 #include <stdlib.h>
-#include <time.h>
 
 #define LACKS(op, what) FAIL(OPDOCK_ERROR_UNSUPPORTED, "%s has no %s", (op)->def.name, what)
 
@@ -143,14 +144,13 @@ opdock_status opdock_traffic(const opdock_op *op, const opdock_value *args, uint
 
 static opdock_status measure_by_clock(opdock_device *device, opdock_work *work, void *user,
                                       double *seconds) {
-    struct timespec ends[2]; /* of the run that warms up, and of the one that counts */
+    double ends[2]; /* of the run that warms up, and of the one that counts */
     for (size_t run = 0; run < COUNT(ends); run++) {
         TRY(work(user, NULL));
         TRY(opdock_synchronize(device, NULL));
-        clock_gettime(CLOCK_MONOTONIC, &ends[run]);
+        ends[run] = opdock_now();
     }
-    *seconds = (double)(ends[1].tv_sec - ends[0].tv_sec) +
-               1e-9 * (double)(ends[1].tv_nsec - ends[0].tv_nsec);
+    *seconds = ends[1] - ends[0];
     return OPDOCK_OK;
 }
 

@@ -2,6 +2,7 @@
  * neither a collision nor damage can pass for a hit. It is written under a longer name and renamed;
  * a power cut may leave it torn, which the checksum then shows. */
 #include <opdock/sdk/cache.h>
+#include <opdock/sdk/hash.h>
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -22,12 +23,8 @@ struct header {
     uint64_t key_bytes, value_bytes, checksum;
 };
 
-/* FNV-1a. */
 static uint64_t hash_of(const void *bytes, size_t count) {
-    uint64_t hash = 0xcbf29ce484222325U;
-    for (const unsigned char *byte = bytes; count--; byte++)
-        hash = (hash ^ *byte) * 0x100000001b3U;
-    return hash;
+    return opdock_hash(0xcbf29ce484222325U, bytes, count);
 }
 
 static struct header header_of(const char *key, const void *value, size_t bytes) {

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 opdock_status opdock_fault_status(const opdock_host *host, uint64_t fault) {
     if (!fault)
@@ -23,12 +22,6 @@ opdock_status opdock_fault_status(const opdock_host *host, uint64_t fault) {
                           who);
     default: return host->fail(OPDOCK_ERROR_COMM, "%s aborted", who);
     }
-}
-
-double opdock_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 opdock_status opdock_demand_one_node(const opdock_job *job, const opdock_setup *setup) {

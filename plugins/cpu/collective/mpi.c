@@ -4,6 +4,7 @@
 #include "collective.h"
 #include "mpi_bridge.h"
 
+#include <opdock/sdk/clock.h>
 #include <opdock/sdk/number.h>
 
 #include <dlfcn.h>

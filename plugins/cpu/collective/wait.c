@@ -2,6 +2,8 @@
  * then sleeps. To post takes no fence, so a wake-up can be lost, and each sleep is short. */
 #include "board.h"
 
+#include <opdock/sdk/clock.h>
+
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>

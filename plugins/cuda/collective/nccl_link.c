@@ -2,6 +2,8 @@
  * thread watches the marks that ours leave around them, and aborts NCCL on any fault. */
 #include "nccl_link.h"
 
+#include <opdock/sdk/clock.h>
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>

@@ -2,6 +2,7 @@
  * IPC if they are of other processes. */
 #include "launch.h"
 
+#include <opdock/sdk/clock.h>
 #include <opdock/sdk/fork.h>
 
 #include <pthread.h>

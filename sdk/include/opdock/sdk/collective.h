@@ -27,9 +27,6 @@ static inline uint64_t opdock_sign(uint64_t signature, int64_t word) {
     return signature ^ signature >> 29;
 }
 
-/* Seconds on a clock that never goes back. */
-double opdock_now(void);
-
 /* ---- Set-up ---- */
 
 enum { OPDOCK_NODE_RANKS = 8 };

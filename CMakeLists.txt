@@ -11,6 +11,9 @@ option(OPDOCK_TESTS "Build the tests where Check is found" ON)
 option(OPDOCK_WERROR "Treat warnings as errors" OFF)
 set(OPDOCK_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 
+file(STRINGS core/include/opdock/types.h OPDOCK_ABI REGEX "^#define OPDOCK_ABI_M(AJ|IN)OR ")
+string(REGEX REPLACE "[^0-9]+([0-9]+)[^0-9]+" "\\1." OPDOCK_ABI "${OPDOCK_ABI}")
+
 include(cmake/Toolchain.cmake)
 include(cmake/opdockFunctions.cmake)
 

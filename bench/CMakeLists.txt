@@ -1,4 +1,4 @@
-# What a call costs the host, and all_reduce beside MPI. None of these is installed.
+# What a start and a call cost the host, and all_reduce beside MPI. None of these is installed.
 add_library(opdock_repeat MODULE repeat.c)
 target_link_libraries(opdock_repeat PRIVATE opdock)
 
@@ -9,6 +9,9 @@ foreach(isa portable avx2 avx512)
     target_link_libraries(cpu_call_cost PRIVATE opdock_cpu_${isa})
   endif()
 endforeach()
+
+add_executable(start start.c)
+target_link_libraries(start PRIVATE opdock)
 
 if(OPDOCK_HAS_CUDA)
   add_executable(cuda_call_cost cuda_call_cost.cu)

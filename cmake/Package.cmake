@@ -5,8 +5,11 @@ include(CMakePackageConfigHelpers)
 install(TARGETS opdock_headers EXPORT opdock)
 install(EXPORT opdock NAMESPACE opdock:: FILE opdockTargets.cmake DESTINATION lib/cmake/opdock)
 write_basic_package_version_file(opdockConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/opdockConfig.cmake cmake/opdockFunctions.cmake
+configure_file(cmake/opdockConfig.cmake.in opdockConfig.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/opdockConfig.cmake cmake/opdockFunctions.cmake
   ${PROJECT_BINARY_DIR}/opdockConfigVersion.cmake DESTINATION lib/cmake/opdock)
 
 configure_file(cmake/opdock.pc.in opdock.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/opdock.pc DESTINATION lib/pkgconfig)
+
+install(DIRECTORY configs/ DESTINATION share/opdock)

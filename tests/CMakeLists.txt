@@ -1,4 +1,5 @@
 add_subdirectory(fakes)
+add_subdirectory(fuzz)
 
 add_library(test_support STATIC support/support.c support/trial.c ${PROJECT_SOURCE_DIR}/tools/json.c)
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/tools)
@@ -26,14 +27,22 @@ endfunction()
 
 foreach(path
     core/call core/case core/comm_threads core/config core/discovery core/loading core/overlap
-    core/route
+    core/route core/deployment core/lifetime core/memory core/open_threads core/probe core/profile
+    core/watch
     sdk/box sdk/cache sdk/layout sdk/number sdk/picture sdk/pointwise sdk/text
-    plugins/cpu tools/command tools/npy)
+    plugins/cpu tools/audit tools/command tools/npy tools/tune)
   string(REPLACE / _ name ${path})
   add_program(${path})
   add_suite(${path} ${name}_test)
 endforeach()
-target_compile_definitions(core_config_test PRIVATE CONFIGS="${PROJECT_SOURCE_DIR}/configs")
+target_compile_definitions(core_deployment_test PRIVATE CONFIGS="${PROJECT_SOURCE_DIR}/configs")
+target_link_libraries(core_lifetime_test PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(core_open_threads_test opdock_cpu fake_toy)
+
+if(TARGET opdock_nvtx)
+  add_program(plugins/nvtx)
+  add_suite(plugins/nvtx plugins_nvtx_test)
+endif()
 
 foreach(path ops/attention ops/contract ops/scale ops/selection core/fallback plugins/events)
   string(REPLACE / _ name ${path})
@@ -76,3 +85,8 @@ foreach(device cpu cuda xpu)
   add_suite(examples/${device} bash ${CMAKE_CURRENT_SOURCE_DIR}/examples_test.sh ${device}
     ${PROJECT_BINARY_DIR} "${OPDOCK_SANITIZE}")
 endforeach()
+add_suite(examples/guide bash ${CMAKE_CURRENT_SOURCE_DIR}/guide_test.sh ${PROJECT_BINARY_DIR}
+  "${OPDOCK_SANITIZE}")
+if(NOT OPDOCK_SANITIZE)
+  add_suite(abi bash ${CMAKE_CURRENT_SOURCE_DIR}/abi/abi_test.sh ${PROJECT_BINARY_DIR})
+endif()

@@ -40,7 +40,7 @@ expect "by $device/[a-z0-9]+: $numbers" host/host moved/lib/libopdock.so.0 "$dev
 
 export OPDOCK_PLUGIN_PATH=$work/vendor
 if [[ $device != xpu ]]; then # for which the vendor has nothing
-    expect ' [1-9][0-9]* passed, [0-9]+ declined, 0 failed' "$opdock" check --device "$device" --impl acme
+    expect ' [1-9][0-9]* passed, [0-9]+ declined, 0 failed' "$opdock" check --device "$device" --plugin acme
 fi
 if [[ $device == cuda ]]; then
     expect "by acme/fast: $numbers" host/host moved/lib/libopdock.so.0 cuda

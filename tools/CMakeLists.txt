@@ -1,6 +1,10 @@
 add_executable(opdock_command
-  bench.c bench_report.c caselist.c check.c explain.c field.c files.c json.c list.c main.c npy_read.c
-  npy_write.c run.c session.c specimen.c team.c)
+  main.c cases.c caselist.c files.c json.c recording.c session.c team.c
+  explain.c list.c
+  run.c npy_read.c npy_write.c
+  check.c audit.c audit_device.c audit_impl.c audit_library.c audit_ops.c specimen.c
+  bench.c bench_report.c field.c timer.c
+  tune.c contest.c duel.c profile.c shrink.c)
 set_target_properties(opdock_command PROPERTIES OUTPUT_NAME opdock)
 target_link_libraries(opdock_command PRIVATE opdock opdock_sdk PkgConfig::YAML Threads::Threads)
 install(TARGETS opdock_command RUNTIME DESTINATION bin)

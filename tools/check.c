@@ -1,7 +1,5 @@
 /* opdock check */
-#include "specimen.h"
-
-#include <opdock/sdk/hash.h>
+#include "audit.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -15,10 +13,11 @@ struct counts {
 };
 
 struct check {
-    const struct session *session;
+    struct session *session;
     opdock_device *device;
     struct team team;
     struct counts total;
+    bool ran;                      /* a case, or the test of a device */
     opdock_text results, failures; /* JSON */
 
     /* Of the op whose cases are running. */
@@ -48,17 +47,19 @@ static void add_shell_word(opdock_text *text, const char *option, const char *wo
     opdock_text_add(text, "'");
 }
 
+/* `spelled` is NULL for a rule that no case tests. */
 static void show_failure(struct check *check, const char *spelled, const char *impl,
                          const char *problem) {
     const struct session *session = check->session;
-    const char *device = opdock_device_describe(check->device)->name;
+    const char *device = check->device ? opdock_device_describe(check->device)->name : NULL;
     opdock_text text = {0};
     opdock_text_add(&text, "opdock check --seed %" PRIu64, session->seed);
     if (check->team.members->comm)
         opdock_text_add(&text, " --ranks %d", check->team.ranks);
     add_shell_word(&text, " --config", session->config);
     add_shell_word(&text, " --device", session->device_name ? session->device_name : device);
-    add_shell_word(&text, " --impl", impl);
+    add_shell_word(&text, " --plugin", session->plugin);
+    add_shell_word(&text, " --impl", spelled ? impl : NULL);
     add_shell_word(&text, " --flag", session->flags);
     add_shell_word(&text, "", spelled);
     char *rerun = must(opdock_text_take(&text));
@@ -89,25 +90,41 @@ static enum exit_status begin_op(struct check *check, const opdock_case *parsed)
     return status;
 }
 
-static void end_op(struct check *check) {
-    const char *device = opdock_device_describe(check->device)->name;
+static void add_result(struct check *check, const char *op, const char *impl,
+                       struct counts counts) {
+    const char *device = check->device ? opdock_device_describe(check->device)->name : NULL;
+    check->total.passed += counts.passed;
+    check->total.declined += counts.declined;
+    check->total.failed += counts.failed;
+    opdock_json_open(&check->results, NULL, '{');
+    opdock_json_string(&check->results, "device", device);
+    opdock_json_string(&check->results, "op", op);
+    opdock_json_string(&check->results, "impl", impl);
+    write_counts(&check->results, counts);
+    opdock_json_close(&check->results, '}');
     progress(NULL);
+    if (!check->session->json) {
+        printf("%-8s %-18s %-16s ", device ? device : "", op, impl);
+        print_counts(counts);
+    }
+}
+
+/* Reports the findings of an audit that needs no case, and frees them. */
+static void add_findings(struct check *check, const char *subject, struct findings *findings) {
+    const char *plugin = check->session->plugin;
+    for (size_t i = 0; i < findings->problems.count; i++)
+        show_failure(check, NULL, plugin, findings->problems.items[i]);
+    const struct counts counts = {findings->passed, 0, (int64_t)findings->problems.count};
+    if (counts.passed || counts.failed)
+        add_result(check, subject, plugin, counts);
+    words_free(&findings->problems);
+    findings->passed = 0;
+}
+
+static void end_op(struct check *check) {
     for (size_t i = 0; i < check->impls.count; i++) {
-        const char *op = opdock_op_describe(check->op)->name;
-        struct counts counts = check->counts[i];
-        check->total.passed += counts.passed;
-        check->total.declined += counts.declined;
-        check->total.failed += counts.failed;
-        opdock_json_open(&check->results, NULL, '{');
-        opdock_json_string(&check->results, "device", device);
-        opdock_json_string(&check->results, "op", op);
-        opdock_json_string(&check->results, "impl", check->impls.items[i]);
-        write_counts(&check->results, counts);
-        opdock_json_close(&check->results, '}');
-        if (!check->session->json) {
-            printf("%-8s %-18s %-16s ", device, op, check->impls.items[i]);
-            print_counts(counts);
-        }
+        add_result(check, opdock_op_describe(check->op)->name, check->impls.items[i],
+                   check->counts[i]);
         opdock_scope_destroy(check->scopes[i]);
     }
     words_free(&check->impls);
@@ -118,25 +135,27 @@ static void end_op(struct check *check) {
     check->op = NULL;
 }
 
-/* From the text, so that a case gets the same inputs alone as among the others. */
-static uint64_t seed_of(const char *spelled, uint64_t seed) {
-    return opdock_hash(seed, spelled, strlen(spelled));
-}
-
 static void try_impl(struct check *check, const char *spelled, struct specimen *all, size_t impl) {
-    opdock_options options = {.size = sizeof options, .scope = check->scopes[impl]};
-    opdock_plan plan = {.size = sizeof plan};
+    const char *name = check->impls.items[impl];
     struct counts *counts = &check->counts[impl];
-    if (opdock_query(check->device, check->op, all->running.args, all->parsed->count, &options,
-                     &plan) == OPDOCK_ERROR_UNSUPPORTED) {
+    opdock_plan plan;
+    audit_doing("%s had %s", name, spelled);
+    if (specimens_query(all, check->scopes[impl], &plan) == OPDOCK_ERROR_UNSUPPORTED) {
         counts->declined++;
         return;
     }
-    const char *problem = specimens_try(all, &check->team, options.scope);
+    const char *found =
+        specimens_try(all, &check->team, (struct manner){.scope = check->scopes[impl]});
+    char *problem = found ? must(strdup(found)) : NULL;
+    if (!problem && check->session->plugin)
+        problem = audit_impl(&(struct subject){check->session, &check->team, all, spelled, name,
+                                               check->scopes[impl], !counts->passed});
+    check->ran = true;
     if (!problem)
         counts->passed++;
     else if (counts->failed++ < FAILURES_SHOWN)
-        show_failure(check, spelled, check->impls.items[impl], problem);
+        show_failure(check, spelled, name, problem);
+    free(problem);
 }
 
 static enum exit_status try_impls(struct check *check, const char *spelled,
@@ -145,21 +164,15 @@ static enum exit_status try_impls(struct check *check, const char *spelled,
     enum exit_status status = team_form(team, check->session, check->device, parsed);
     if (status != EXIT_DONE)
         return status;
-    const int32_t ranks = team->ranks;
-    struct specimen *all = must(calloc((size_t)ranks, sizeof *all));
-    const char *problem =
-        specimens_create(all, team, parsed, seed_of(spelled, check->session->seed));
-    if (problem)
-        status = complain(EXIT_FAILED, "%s: %s", spelled, problem);
+    struct specimen *all = specimens_create(team, parsed, spelled, check->session->seed);
+    if (*all->problem)
+        status = complain(EXIT_FAILED, "%s: %s", spelled, all->problem);
     for (size_t i = 0; i < check->impls.count && status == EXIT_DONE; i++) {
         try_impl(check, spelled, all, i);
         status = team_form(team, check->session, check->device, parsed); /* anew, if it failed */
-        for (int32_t rank = 0; rank < ranks; rank++)
-            team_enter(team, rank, parsed->op, all[rank].running.args);
+        specimens_enter(all, team);
     }
-    for (int32_t rank = 0; rank < ranks && all[rank].device; rank++)
-        specimen_destroy(&all[rank]);
-    free(all);
+    specimens_destroy(all);
     return status;
 }
 
@@ -168,6 +181,7 @@ static enum exit_status check_case(struct check *check, const char *spelled) {
     if (opdock_case_parse(check->session->context, spelled, &parsed) != OPDOCK_OK)
         return complain(EXIT_USAGE, "%s: %s", spelled, opdock_last_error());
     enum exit_status status = EXIT_DONE;
+    audit_doing("it was asked about %s", spelled);
     if (parsed->op != check->op) {
         end_op(check);
         status = begin_op(check, parsed);
@@ -184,15 +198,38 @@ static enum exit_status check_device(struct check *check, const char *name) {
     if (status != EXIT_DONE)
         return status;
     struct words cases = {0};
-    status = session_cases(check->session, check->device, OPDOCK_FOR_CHECK, &cases);
+    struct findings findings = {0};
+    if (check->session->plugin)
+        audit_device(check->session, check->device, &findings);
+    const bool sound =
+        !findings.problems.count; /* or its cases would fail for no fault of theirs */
+    check->ran |= findings.passed > 0;
+    add_findings(check, "(device)", &findings);
+    if (sound)
+        status = cases_choose(check->session, check->device, OPDOCK_FOR_CHECK, &cases);
     for (size_t i = 0; i < cases.count && status == EXIT_DONE; i++) {
         progress("%s: %zu of %zu: %s", name, i + 1, cases.count, cases.items[i]);
         status = check_case(check, cases.items[i]);
     }
     end_op(check);
     team_disband(&check->team);
+    if (check->session->plugin && sound)
+        audit_shared_device(check->session, check->device, &findings);
+    add_findings(check, "(two contexts)", &findings);
     words_free(&cases);
     return status;
+}
+
+static enum exit_status check_plugin(struct check *check) {
+    struct findings findings = {0};
+    const enum exit_status status = session_list(check->session);
+    if (status != EXIT_DONE)
+        return status;
+    audit_library(check->session, &findings);
+    add_findings(check, "(library)", &findings);
+    audit_ops(check->session, &findings);
+    add_findings(check, "(ops)", &findings);
+    return EXIT_DONE;
 }
 
 static void print_summary(struct check *check, const char *results, const char *failures) {
@@ -210,10 +247,10 @@ static void print_summary(struct check *check, const char *results, const char *
 enum exit_status check_main(struct session *session) {
     struct check check = {.session = session};
     struct words devices = {0};
-    enum exit_status status = EXIT_DONE;
+    enum exit_status status = session->plugin ? check_plugin(&check) : EXIT_DONE;
     if (session->device_name)
         words_add(&devices, session->device_name);
-    else
+    else if (status == EXIT_DONE)
         status = session_names(session, "devices", &devices);
     session->device_has_index |= !session->device_name;
     for (size_t i = 0; i < devices.count && status == EXIT_DONE; i++)
@@ -224,7 +261,7 @@ enum exit_status check_main(struct session *session) {
         print_summary(&check, results, failures);
         if (check.total.failed)
             status = EXIT_FAILED;
-        else if (!check.total.passed)
+        else if (!check.ran)
             status = complain(EXIT_FAILED, "no case ran");
     }
     free(results);

@@ -2,6 +2,8 @@
 #ifndef OPDOCK_COMMAND_H
 #define OPDOCK_COMMAND_H
 
+#include "json.h"
+
 #include <opdock/opdock.h>
 #include <opdock/sdk/text.h>
 
@@ -18,7 +20,7 @@ struct words {
 
 struct session {
     /* From the command line. */
-    const char *config, *device_name, *impl, *classes, *svg;
+    const char *config, *device_name, *impl, *plugin, *classes, *cases, *svg;
     char *flags;
     bool json, list_only, quick;
     bool device_has_index, ranks_given;
@@ -29,10 +31,11 @@ struct session {
 
     opdock_context *context;
     opdock_scope *scope; /* holds --flag and --impl */
+    struct json listing; /* once it has been asked for */
 };
 
 typedef enum exit_status subcommand(struct session *session);
-subcommand list_main, run_main, explain_main, check_main, bench_main;
+subcommand list_main, run_main, explain_main, check_main, bench_main, tune_main;
 
 /* ---- session.c ---- */
 
@@ -45,12 +48,16 @@ enum exit_status report(opdock_status status);
 enum exit_status report_usage(opdock_status status);
 /* Exits if a small allocation has failed. */
 void *must(void *memory);
+/* A new string, to be freed. */
+char *formatted(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Closes the outermost object, prints it and frees it. */
 void print_json_object(opdock_text *json);
 /* Replaces the line of progress, on a terminal only; NULL clears it. */
 void progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 void words_add(struct words *words, const char *text);
+/* The same for a string that is to be freed, which it takes over. */
+void words_take(struct words *words, char *text);
 bool words_contain(const struct words *words, const char *text);
 char *words_join(const struct words *words);
 void words_free(struct words *words);
@@ -59,12 +66,37 @@ void words_free(struct words *words);
  * of the one that takes it, or -1. */
 enum exit_status session_candidates(const struct session *session, opdock_device *device,
                                     const opdock_case *parsed, struct words *names, int *routed);
-/* The names in one array of opdock_list's: "ops" or "devices". */
-enum exit_status session_names(const struct session *session, const char *key, struct words *names);
-/* The cases to check or time on a device: those that the operands spell, or else those that the
- * ops which they name list for the purpose; with no operands, every op. */
-enum exit_status session_cases(const struct session *session, const opdock_device *device,
-                               opdock_purpose purpose, struct words *cases);
+/* The JSON of opdock_explain, to be freed if this succeeds. */
+enum exit_status session_explain(opdock_device *device, const opdock_case *parsed,
+                                 const opdock_scope *scope, struct json *root);
+/* Fills in `listing`, and so loads every plugin. */
+enum exit_status session_list(struct session *session);
+/* The names in one array of the listing: "ops" or "devices". */
+enum exit_status session_names(struct session *session, const char *key, struct words *names);
+/* From the listing, "plugin.flag=value" for each value worth trying with an implementation. */
+void session_tries(const struct session *session, const char *op, const char *impl,
+                   struct words *tries);
+
+/* ---- cases.c ---- */
+
+/* Whether the command line gives cases, and not ops. */
+bool cases_are_given(const struct session *session);
+/* The cases to check or time on a device: those that are given, or else those that the named ops
+ * have for the purpose or for --classes; with none named, every op's. */
+enum exit_status cases_choose(struct session *session, const opdock_device *device,
+                              opdock_purpose purpose, struct words *cases);
+/* The typical case of a class, with its op's name, to be freed; NULL if no call has that class. */
+char *case_of_class(const struct session *session, const opdock_op_info *op, uint32_t class_index,
+                    const char *dtype);
+/* "OP TYPICAL CASE", which names the class of a case; to be freed. NULL if the case is invalid. */
+char *class_of_case(const struct session *session, opdock_device *device, const char *spelled);
+
+/* ---- recording.c ---- */
+
+/* Reads --cases: the distinct cases for the kind, and unless `calls` is NULL how often each was
+ * called, in an array to be freed. */
+enum exit_status recording_read(const struct session *session, const char *kind,
+                                struct words *cases, uint64_t **calls);
 
 /* ---- files.c ---- */
 
@@ -73,6 +105,7 @@ typedef bool file_writer(FILE *file, const void *contents, size_t index);
 /* Writes up to OPDOCK_MAX_OUTPUTS temporary files, and only then renames them into place. */
 enum exit_status files_write(const char *const *paths, size_t count, file_writer *writer,
                              const void *contents);
+enum exit_status file_write_text(const char *path, const char *text);
 
 /* ---- caselist.c ---- */
 

@@ -26,12 +26,20 @@ static void print_explanation(const char *spelled, struct json root) {
 
     printf("Candidates, ranked for calls like %s %s\n", json_field(root, "op"),
            json_field(root, "routed_like"));
+    const bool measured = *json_field(root, "measured_on");
+    if (measured)
+        printf("  with the profile's times for %s\n", json_field(root, "measured_on"));
     for (size_t i = 0; i < json_count(candidates); i++) {
         struct json candidate = json_at(candidates, i);
         const char *reason = json_field(candidate, "reason");
-        printf("  %-18s priority %-4s %s%s%s\n", json_field(candidate, "name"),
-               json_field(candidate, "priority"), json_field(candidate, "verdict"),
-               *reason ? ": " : "", reason);
+        const char *seconds = json_field(candidate, "seconds");
+        printf("  %-18s priority %-4s ", json_field(candidate, "name"),
+               json_field(candidate, "priority"));
+        if (*seconds)
+            printf("%11.3f us  ", strtod(seconds, NULL) * 1e6);
+        else if (measured)
+            printf("%14s  ", "not timed");
+        printf("%s%s%s\n", json_field(candidate, "verdict"), *reason ? ": " : "", reason);
     }
     if (json_count(flags))
         puts("Flags");
@@ -43,18 +51,13 @@ static void print_explanation(const char *spelled, struct json root) {
     }
 }
 
-static bool write_text(FILE *file, const void *text, size_t index) {
-    (void)index;
-    return fputs(text, file) >= 0;
-}
-
 static enum exit_status draw(const char *path, opdock_device *device, const opdock_case *parsed,
                              const opdock_options *options) {
     char *svg = NULL;
     enum exit_status status =
         report(opdock_draw(device, parsed->op, parsed->args, parsed->count, options, &svg));
     if (status == EXIT_DONE)
-        status = files_write(&path, 1, write_text, svg);
+        status = file_write_text(path, svg);
     opdock_text_free(svg);
     return status;
 }

@@ -30,7 +30,7 @@ static opdock_status new_filled(const struct field *field, uint32_t param, uint6
     return status;
 }
 
-opdock_status field_create(struct field *field, uint64_t seed) {
+static opdock_status field_fill(struct field *field, uint64_t seed) {
     opdock_case *parsed = field->parsed;
     opdock_status status =
         opdock_traffic(parsed->op, parsed->args, parsed->count, &field->read, &field->written);
@@ -41,7 +41,7 @@ opdock_status field_create(struct field *field, uint64_t seed) {
     field->written *= sharing;
     uint64_t bytes = field->read + field->written;
     field->sets = field->info->cache_bytes ? 2 + 2 * field->info->cache_bytes / (bytes + 1) : 1;
-    const size_t most_sets = field->quick ? MAX_SETS / QUICK : MAX_SETS;
+    const size_t most_sets = field->pace == QUICK ? MAX_SETS / QUICK : MAX_SETS;
     field->sets = field->sets < most_sets ? field->sets : most_sets;
     uint32_t first = parsed->count;
     for (uint32_t i = 0; i < parsed->count && status == OPDOCK_OK; i++) {
@@ -51,8 +51,8 @@ opdock_status field_create(struct field *field, uint64_t seed) {
         const opdock_tensor *tensor = &parsed->tensors[i];
         const bool long_rows = tensor->ndim && tensor->shape[tensor->ndim - 1] > FILL_ELEMENTS;
         status = new_filled(field, i, seed, field->sets * set_bytes(parsed->bytes[i]),
-                            long_rows && i == first && !field->quick ? LONG_FILL_ELEMENTS
-                                                                     : FILL_ELEMENTS,
+                            long_rows && i == first && field->pace != QUICK ? LONG_FILL_ELEMENTS
+                                                                            : FILL_ELEMENTS,
                             &field->buffers[i]);
     }
     for (uint32_t i = 0; i < parsed->count; i++) {
@@ -63,8 +63,52 @@ opdock_status field_create(struct field *field, uint64_t seed) {
     const size_t bare = field->timed_bare ? field->sets : 0;
     for (size_t set = 0; set < bare && status == OPDOCK_OK; set++)
         status = new_filled(field, first, seed, bytes, FILL_ELEMENTS, &field->bare[set]);
-    if (field->workspace_bytes && status == OPDOCK_OK)
-        status = opdock_allocate(field->device, field->workspace_bytes, &field->workspace);
+    return status;
+}
+
+opdock_status fields_fill(struct field *fields, uint64_t seed) {
+    opdock_status status = OPDOCK_OK;
+    for (int32_t rank = 0; rank < fields->ranks && status == OPDOCK_OK; rank++)
+        status = field_fill(&fields[rank], seed + (uint64_t)rank);
+    return status;
+}
+
+opdock_status fields_lay(opdock_context *context, struct team *team, const char *spelled,
+                         enum pace pace, struct field **fields) {
+    opdock_status status = OPDOCK_OK;
+    *fields = must(calloc((size_t)team->ranks, sizeof **fields));
+    for (int32_t rank = 0; rank < team->ranks && status == OPDOCK_OK; rank++) {
+        struct field *field = *fields + rank;
+        field->team = team;
+        field->ranks = team->ranks;
+        field->device = team->members[rank].device;
+        field->info = opdock_device_describe(field->device);
+        field->pace = pace;
+        status = opdock_case_parse(context, spelled, &field->parsed);
+        if (status == OPDOCK_OK)
+            team_enter(team, rank, field->parsed->op, field->parsed->args);
+    }
+    return status;
+}
+
+opdock_status fields_admit(struct field *fields, const opdock_scope *scope) {
+    const opdock_case *parsed = fields->parsed;
+    const opdock_options options = {.size = sizeof options, .scope = scope};
+    opdock_plan plan = {.size = sizeof plan};
+    opdock_status status =
+        opdock_query(fields->device, parsed->op, parsed->args, parsed->count, &options, &plan);
+    if (fields->info->traits & OPDOCK_HOST_MEMORY)
+        return status;
+    for (struct field *field = fields; field < fields + fields->ranks; field++) {
+        void *larger = NULL;
+        if (status == OPDOCK_OK && plan.scratch_bytes > field->workspace_bytes)
+            status = opdock_allocate(field->device, plan.scratch_bytes, &larger);
+        if (larger) {
+            opdock_release(field->device, field->workspace);
+            field->workspace = larger;
+            field->workspace_bytes = plan.scratch_bytes;
+        }
+    }
     return status;
 }
 
@@ -74,11 +118,17 @@ void field_turn(const struct field *field, size_t set) {
         parsed->tensors[i].byte_offset = field->offsets[i] + set * set_bytes(parsed->bytes[i]);
 }
 
-void field_destroy(struct field *field) {
+static void field_destroy(struct field *field) {
     for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++)
         opdock_release(field->device, field->buffers[i]);
     for (size_t set = 0; set < MAX_SETS; set++)
         opdock_release(field->device, field->bare[set]);
     opdock_release(field->device, field->workspace);
     opdock_case_free(field->parsed);
+}
+
+void fields_destroy(struct field *fields) {
+    for (int32_t rank = 0; fields && rank < fields->ranks && fields[rank].device; rank++)
+        field_destroy(&fields[rank]);
+    free(fields);
 }

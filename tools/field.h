@@ -4,10 +4,10 @@
 
 #include "team.h"
 
-enum {
-    MAX_SETS = 256, /* of inputs to rotate through */
-    QUICK = 16      /* times shorter samples */
-};
+enum { MAX_SETS = 256 }; /* of inputs to rotate through */
+
+/* How many times shorter samples are. */
+enum pace { FULL = 1, BRISK = 4, QUICK = 16 };
 
 /* Buffers hold `sets` copies one after another. */
 struct field {
@@ -15,7 +15,8 @@ struct field {
     opdock_device *device;
     const opdock_device_info *info;
     opdock_case *parsed;
-    bool quick;
+    int32_t ranks;
+    enum pace pace;
     bool timed_bare;        /* it has buffers for the ceiling */
     uint64_t read, written; /* by all the ranks on its device */
     size_t sets;
@@ -26,9 +27,15 @@ struct field {
     void *bare[MAX_SETS];
 };
 
-opdock_status field_create(struct field *field, uint64_t seed);
+/* These take an array with a field for each rank. It starts with no buffers, and is to be destroyed
+ * even if that fails. */
+opdock_status fields_lay(opdock_context *context, struct team *team, const char *spelled,
+                         enum pace pace, struct field **fields);
+/* Makes room for an implementation's scratch. OPDOCK_ERROR_UNSUPPORTED if it declines the case. */
+opdock_status fields_admit(struct field *fields, const opdock_scope *scope);
+opdock_status fields_fill(struct field *fields, uint64_t seed);
+void fields_destroy(struct field *fields);
 /* Points the case's tensors at one of the copies. */
 void field_turn(const struct field *field, size_t set);
-void field_destroy(struct field *field);
 
 #endif

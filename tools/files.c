@@ -68,3 +68,12 @@ enum exit_status files_write(const char *const *paths, size_t count, file_writer
     }
     return status;
 }
+
+static bool write_text(FILE *file, const void *text, size_t index) {
+    (void)index;
+    return fputs(text, file) >= 0;
+}
+
+enum exit_status file_write_text(const char *path, const char *text) {
+    return files_write(&path, 1, write_text, text);
+}

@@ -17,7 +17,8 @@ struct json json_parse(const char *text) {
 }
 
 void json_free(struct json root) {
-    yaml_document_delete(root.document);
+    if (root.document)
+        yaml_document_delete(root.document);
     free(root.document);
 }
 
@@ -58,4 +59,18 @@ const char *json_text(struct json value) {
     const char *text = (const char *)value.node->data.scalar.value;
     bool quoted = value.node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
     return quoted || strcmp(text, "null") != 0 ? text : "";
+}
+
+struct json json_named(struct json array, const char *name) {
+    for (size_t i = 0; i < json_count(array); i++)
+        if (strcmp(json_field(json_at(array, i), "name"), name) == 0)
+            return json_at(array, i);
+    return (struct json){array.document, NULL};
+}
+
+bool json_holds(struct json array, const char *text) {
+    for (size_t i = 0; i < json_count(array); i++)
+        if (strcmp(json_text(json_at(array, i)), text) == 0)
+            return true;
+    return false;
 }

@@ -2,6 +2,7 @@
 #ifndef OPDOCK_TOOLS_JSON_H
 #define OPDOCK_TOOLS_JSON_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <yaml.h>
 
@@ -19,6 +20,11 @@ size_t json_count(struct json container);
 struct json json_at(struct json container, size_t index);
 const char *json_key_at(struct json object, size_t index);
 const char *json_text(struct json value);
+
+/* The element of an array whose "name" is that. */
+struct json json_named(struct json array, const char *name);
+/* Whether an array holds that text. */
+bool json_holds(struct json array, const char *text);
 
 static inline const char *json_field(struct json object, const char *key) {
     return json_text(json_get(object, key));

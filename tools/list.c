@@ -42,6 +42,12 @@ static void print_flag(struct json flag) {
     printf("\n    %s\n", json_field(flag, "help"));
 }
 
+static void print_profile(struct json profile) {
+    printf("  %s: %s routes for %s (%s): %s\n", json_field(profile, "path"),
+           json_field(profile, "routes"), json_field(profile, "kind"), json_field(profile, "model"),
+           json_field(profile, "state"));
+}
+
 static void print_inactive(struct json setting) {
     printf("  %s: %s %s: %s\n", json_field(setting, "where"), json_field(setting, "setting"),
            json_field(setting, "name"), json_field(setting, "reason"));
@@ -59,6 +65,7 @@ static void print_sections(struct json root) {
                     {"devices", "\nDevices", print_device},
                     {"ops", "\nOps", print_op},
                     {"flags", "\nFlags", print_flag},
+                    {"profiles", "\nProfiles", print_profile},
                     {"inactive", "\nInactive settings", print_inactive},
                     {"warnings", "\nWarnings", print_warning}};
     for (size_t s = 0; s < sizeof sections / sizeof *sections; s++) {

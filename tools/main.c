@@ -1,5 +1,5 @@
 /* Reads the command line, opens the context and hands over to a subcommand. */
-#include "command.h"
+#include "audit.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -8,19 +8,30 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Every command takes the options of `common`, and those of its own. */
+static const char common[] = " --config --device --impl --flag --json --help -h --version ";
+static const char with_value[] = " --config --device --impl --flag --seed --ranks --timeout "
+                                 "--plugin --cases --classes --svg -o --output ";
+
 static const struct command {
     const char *name, *operands, *summary, *example;
     subcommand *run;
+    const char *options;
 } commands[] = {
-    {"list", "", "show plugins, devices, ops and flags", "list --config site.yaml", list_main},
+    {"list", "", "show plugins, devices, ops and flags", "list --config site.yaml", list_main, ""},
     {"run", "OP IN.npy... NAME=VALUE... -o OUT.npy...", "run an op on files",
-     "run OP a.npy 0.5 -o result.npy", run_main},
+     "run OP a.npy 0.5 -o result.npy", run_main, " -o --output "},
     {"explain", "CASE", "show who runs a call, and why", "explain OP 'f16[8192,8192]@1,0' 0.5",
-     explain_main},
+     explain_main, " --ranks --timeout --svg "},
     {"check", "[OP... | CASE | 'CASE'...]", "test every implementation against the reference",
-     "check --device cpu", check_main},
+     "check --device cpu", check_main, " --seed --ranks --timeout --cases --plugin "},
     {"bench", "[OP... | CASE | 'CASE'...]", "time every candidate beside the device's ceiling",
-     "bench OP 'f32[2^25]' 'f32[2^25]'", bench_main},
+     "bench OP 'f32[2^25]' 'f32[2^25]'", bench_main,
+     " --seed --ranks --timeout --cases --classes --list --quick "},
+    {"tune", "[OP... | CASE | 'CASE'...] -o FILE",
+     "measure candidates and flags' values, and write a profile",
+     "tune --cases recorded.txt -o profile.yaml", tune_main,
+     " --seed --ranks --timeout --cases --classes --list --quick -o --output "},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
@@ -30,12 +41,14 @@ static const char options_help[] =
     "  --device NAME      cpu, cuda:1, ...; without it the config's default (check: all)\n"
     "  --impl NAME        only this PLUGIN/NAME or PLUGIN, or \"reference\"\n"
     "  --flag NAME=VALUE  override a plugin's flag; may be repeated\n"
-    "  --seed N           the seed of the inputs that check and bench make up\n"
-    "  --ranks N          how many ranks check, bench and explain start for a collective (2)\n"
+    "  --plugin NAME      check that plugin alone, and by every rule\n"
+    "  --cases FILE       take the cases that a config's \"record\" wrote, or one on each line\n"
+    "  --classes DTYPES   take a typical case of each class: f32,bf16 or all (tune: f32)\n"
+    "  --seed N           the seed of the inputs that are made up\n"
+    "  --ranks N          how many ranks to start for a collective (2)\n"
     "  --timeout SECONDS  how long one of them waits for another (60)\n"
-    "  --list             print the cases that bench would time, and stop\n"
-    "  --classes DTYPE    bench a typical case of each class that calls are routed by\n"
-    "  --quick            bench with shorter samples and no ceiling\n"
+    "  --list             print the cases that bench or tune would time, and stop\n"
+    "  --quick            time with shorter samples, and no ceiling\n"
     "  --svg FILE         explain also draws the plan\n"
     "  --json             print JSON\n"
     "  --help, --version\n"
@@ -59,6 +72,7 @@ static void print_help(FILE *to, const struct command *command) {
 struct command_line {
     const struct command *command;
     opdock_text flags;
+    struct words options;
     bool help, version;
 };
 
@@ -72,6 +86,10 @@ static enum exit_status take_value(struct session *session, struct command_line 
         session->device_has_index = strchr(value, ':');
     } else if (strcmp(option, "--impl") == 0) {
         session->impl = value;
+    } else if (strcmp(option, "--plugin") == 0) {
+        session->plugin = value;
+    } else if (strcmp(option, "--cases") == 0) {
+        session->cases = value;
     } else if (strcmp(option, "--classes") == 0) {
         session->classes = value;
     } else if (strcmp(option, "--svg") == 0) {
@@ -99,20 +117,24 @@ static enum exit_status take_value(struct session *session, struct command_line 
     return EXIT_DONE;
 }
 
+static bool is_among(const char *options, const char *option) {
+    char *spaced = formatted(" %s ", option);
+    const bool found = !strchr(option, ' ') && strstr(options, spaced);
+    free(spaced);
+    return found;
+}
+
 static enum exit_status take_option(struct session *session, struct command_line *line,
                                     char ***rest) {
-    static const char *const with_value[] = {"--config", "--device",  "--impl",   "--flag",
-                                             "--seed",   "--classes", "--svg",    "-o",
-                                             "--output", "--ranks",   "--timeout"};
     const char *word = **rest;
-    size_t length = strcspn(word, "=");
-    for (size_t i = 0; i < sizeof with_value / sizeof *with_value; i++) {
-        if (strlen(with_value[i]) != length || strncmp(word, with_value[i], length) != 0)
-            continue;
+    const size_t length = strcspn(word, "=");
+    char *option = strndup(word, length);
+    words_take(&line->options, option);
+    if (is_among(with_value, option)) {
         const char *value = word[length] ? word + length + 1 : *++*rest;
         if (!value || !*value)
-            return complain(EXIT_USAGE, "%s needs a value", with_value[i]);
-        return take_value(session, line, with_value[i], value);
+            return complain(EXIT_USAGE, "%s needs a value", option);
+        return take_value(session, line, option, value);
     }
     if (strcmp(word, "--json") == 0)
         session->json = true;
@@ -168,20 +190,15 @@ static enum exit_status dispatch(struct session *session, const struct command_l
         print_help(line->help ? stdout : stderr, line->command);
         return line->help ? EXIT_DONE : EXIT_USAGE;
     }
-    if (session->outputs.count && line->command->run != run_main)
-        return complain(EXIT_USAGE, "%s takes no -o", line->command->name);
-    if (session->svg && line->command->run != explain_main)
-        return complain(EXIT_USAGE, "%s takes no --svg", line->command->name);
-    if (session->ranks_given && (line->command->run == run_main || line->command->run == list_main))
-        return complain(EXIT_USAGE, "%s takes no --ranks", line->command->name);
+    for (size_t i = 0; i < line->options.count; i++) {
+        const char *option = line->options.items[i];
+        if (!is_among(common, option) && !is_among(line->command->options, option))
+            return complain(EXIT_USAGE, "%s takes no %s", line->command->name, option);
+    }
     if (session->ranks > 2) /* streams that shared a queue would wait for each other */
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    const char *for_bench = session->list_only ? "--list"
-                            : session->quick   ? "--quick"
-                                               : "--classes";
-    if ((session->list_only || session->quick || session->classes) &&
-        line->command->run != bench_main)
-        return complain(EXIT_USAGE, "%s takes no %s", line->command->name, for_bench);
+    if (session->plugin && audit_prepare(session) != EXIT_DONE)
+        return EXIT_USAGE;
     enum exit_status status = report_usage(opdock_open(session->config, &session->context));
     if (status == EXIT_DONE)
         status = report(
@@ -199,6 +216,9 @@ int main(int argc, char **argv) {
         status = dispatch(&session, &line);
     opdock_scope_destroy(session.scope);
     opdock_close(session.context);
+    audit_doing(NULL);
+    json_free(session.listing);
+    words_free(&line.options);
     words_free(&session.operands);
     words_free(&session.outputs);
     free(session.flags);

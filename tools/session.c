@@ -1,6 +1,5 @@
 /* Messages, lists of words, and the questions that several subcommands put to the library. */
 #include "command.h"
-#include "json.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -54,6 +53,15 @@ void *must(void *memory) {
     return memory;
 }
 
+char *formatted(const char *format, ...) {
+    char *text = NULL;
+    va_list args;
+    va_start(args, format);
+    const int length = vasprintf(&text, format, args);
+    va_end(args);
+    return must(length < 0 ? NULL : text);
+}
+
 void print_json_object(opdock_text *json) {
     opdock_json_close(json, '}');
     char *text = must(opdock_text_take(json));
@@ -62,10 +70,14 @@ void print_json_object(opdock_text *json) {
     free(text);
 }
 
-void words_add(struct words *words, const char *text) {
+void words_take(struct words *words, char *text) {
     if (!(words->count & (words->count - 1)))
         words->items = must(realloc(words->items, (2 * words->count + 1) * sizeof(char *)));
-    words->items[words->count++] = must(strdup(text));
+    words->items[words->count++] = must(text);
+}
+
+void words_add(struct words *words, const char *text) {
+    words_take(words, strdup(text));
 }
 
 bool words_contain(const struct words *words, const char *text) {
@@ -89,13 +101,22 @@ void words_free(struct words *words) {
     *words = (struct words){0};
 }
 
-enum exit_status session_candidates(const struct session *session, opdock_device *device,
-                                    const opdock_case *parsed, struct words *names, int *routed) {
-    opdock_options options = {.size = sizeof options, .scope = session->scope};
+enum exit_status session_explain(opdock_device *device, const opdock_case *parsed,
+                                 const opdock_scope *scope, struct json *root) {
+    const opdock_options options = {.size = sizeof options, .scope = scope};
     char *text = NULL;
     if (report(opdock_explain(device, parsed->op, parsed->args, parsed->count, &options, &text)))
         return EXIT_FAILED;
-    struct json root = json_parse(text);
+    *root = json_parse(text);
+    opdock_text_free(text);
+    return EXIT_DONE;
+}
+
+enum exit_status session_candidates(const struct session *session, opdock_device *device,
+                                    const opdock_case *parsed, struct words *names, int *routed) {
+    struct json root;
+    if (session_explain(device, parsed, session->scope, &root) != EXIT_DONE)
+        return EXIT_FAILED;
     struct json candidates = json_get(root, "candidates");
     *routed = -1;
     for (size_t i = 0; i < json_count(candidates); i++) {
@@ -108,85 +129,39 @@ enum exit_status session_candidates(const struct session *session, opdock_device
             words_add(names, json_field(json_at(candidates, i), "name"));
     }
     json_free(root);
-    opdock_text_free(text);
     return EXIT_DONE;
 }
 
-enum exit_status session_names(const struct session *session, const char *key,
-                               struct words *names) {
+enum exit_status session_list(struct session *session) {
     char *text = NULL;
-    enum exit_status status = report(opdock_list(session->context, &text));
-    if (status != EXIT_DONE)
-        return status;
-    struct json root = json_parse(text);
-    struct json all = json_get(root, key);
+    const enum exit_status status =
+        session->listing.node ? EXIT_DONE : report(opdock_list(session->context, &text));
+    if (text)
+        session->listing = json_parse(text);
+    opdock_text_free(text);
+    return status;
+}
+
+enum exit_status session_names(struct session *session, const char *key, struct words *names) {
+    const enum exit_status status = session_list(session);
+    const struct json all = json_get(session->listing, key);
     for (size_t i = 0; i < json_count(all); i++)
         words_add(names, json_field(json_at(all, i), "name"));
-    json_free(root);
-    opdock_text_free(text);
-    return EXIT_DONE;
-}
-
-static enum exit_status add_classes(const struct session *session, const opdock_op_info *op,
-                                    struct words *cases) {
-    opdock_type type = OPDOCK_BOOL;
-    while (type < OPDOCK_TYPE_COUNT && strcmp(opdock_type_name(type), session->classes) != 0)
-        type++;
-    if (type == OPDOCK_TYPE_COUNT)
-        return complain(EXIT_USAGE, "--classes needs a dtype such as f32, not \"%s\"",
-                        session->classes);
-    for (uint32_t i = 0; i < op->class_count; i++) {
-        char arguments[256] = "";
-        opdock_text text = {0};
-        opdock_case *parsed = NULL;
-        op->typical(i, session->classes, arguments, sizeof arguments - 1);
-        opdock_text_add(&text, "%s %s", op->name, arguments);
-        char *spelled = must(opdock_text_take(&text));
-        if (opdock_case_parse(session->context, spelled, &parsed) == OPDOCK_OK)
-            words_add(cases, spelled);
-        opdock_case_free(parsed);
-        free(spelled);
-    }
-    return EXIT_DONE;
-}
-
-/* As in 'copy f32[8]': an op and a tensor in one word. */
-static bool are_whole_cases(const struct words *words) {
-    bool whole = words->count > 0;
-    for (size_t i = 0; i < words->count; i++) {
-        const char *space = strpbrk(words->items[i], " [");
-        whole &= space && *space == ' ' && strchr(space, '[');
-    }
-    return whole;
-}
-
-enum exit_status session_cases(const struct session *session, const opdock_device *device,
-                               opdock_purpose purpose, struct words *cases) {
-    struct words every_op = {0};
-    const struct words *ops = session->operands.count ? &session->operands : &every_op;
-    char *spelled = words_join(&session->operands);
-    enum exit_status status = EXIT_DONE;
-    if (are_whole_cases(ops)) {
-        for (size_t i = 0; i < ops->count; i++)
-            words_add(cases, ops->items[i]);
-        ops = &every_op;
-    } else if (strchr(spelled, '[')) {
-        words_add(cases, spelled);
-        ops = &every_op;
-    } else if (!session->operands.count) {
-        status = session_names(session, "ops", &every_op);
-    }
-    for (size_t i = 0; i < ops->count && status == EXIT_DONE; i++) {
-        const opdock_op *op = NULL;
-        status = report_usage(opdock_op_find(session->context, ops->items[i], &op));
-        if (status == EXIT_DONE && session->classes)
-            status = add_classes(session, opdock_op_describe(op), cases);
-        else if (status == EXIT_DONE)
-            status = caselist_expand(opdock_op_describe(op),
-                                     purpose == OPDOCK_FOR_CHECK ? "check" : "bench",
-                                     opdock_device_describe(device)->kind, cases);
-    }
-    free(spelled);
-    words_free(&every_op);
     return status;
+}
+
+void session_tries(const struct session *session, const char *op, const char *impl,
+                   struct words *tries) {
+    const struct json flags = json_get(session->listing, "flags");
+    const size_t stem = strcspn(impl, "/");
+    for (size_t i = 0; i < json_count(flags); i++) {
+        const struct json readers = json_get(json_at(flags, i), "readers");
+        const struct json values = json_get(json_at(flags, i), "tries");
+        const char *name = json_field(json_at(flags, i), "name");
+        if (strncmp(name, impl, stem) != 0 || name[stem] != '.' ||
+            (readers.node && !json_holds(readers, op) && !json_holds(readers, impl + stem + 1)))
+            continue;
+        for (size_t v = 0; v < json_count(values); v++)
+            words_take(tries, formatted("%s=%s", name, json_text(json_at(values, v))));
+    }
 }

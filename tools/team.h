@@ -29,6 +29,11 @@ void team_disband(struct team *team);
 /* Puts the rank's communicator among the arguments, if the op takes one. */
 void team_enter(const struct team *team, int32_t rank, const opdock_op *op, opdock_value *args);
 
+/* The message of a failure, which may have been another thread's. */
+static inline const char *team_problem(const struct team *team) {
+    return *team->problem ? team->problem : opdock_last_error();
+}
+
 typedef opdock_status rank_work(void *user, int32_t rank);
 /* Runs it on every rank at once. A rank that fails aborts, so that no other waits for it. */
 opdock_status team_run(struct team *team, rank_work *work, void *user);

@@ -14,6 +14,8 @@ const opdock_api *opdock_get_api(uint32_t abi) {
         .open = opdock_open,
         .close = opdock_close,
         .list = opdock_list,
+        .counts = opdock_counts,
+        .profile_read = opdock_profile_read,
         .text_free = opdock_text_free,
         .device_open = opdock_device_open,
         .device_describe = opdock_device_describe,

@@ -7,7 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef OPDOCK_SANITIZED /* each piece is a block, whose bounds are watched and which can fail */
+enum { CHUNK_BYTES = 1, GRAIN = 1 };
+#else
 enum { CHUNK_BYTES = 16384, GRAIN = alignof(max_align_t) };
+#endif
 
 struct chunk {
     struct chunk *next;
@@ -34,11 +38,14 @@ void *arena_array(struct arena *arena, size_t count, size_t size) {
 }
 
 char *arena_format(struct arena *arena, const char *format, ...) {
+    char brief[256];
     va_list args;
     va_start(args, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+    size_t size = (size_t)vsnprintf(brief, sizeof brief, format, args) + 1;
     va_end(args);
     char *text = arena_array(arena, size, 1);
+    if (text && size <= sizeof brief)
+        return memcpy(text, brief, size);
     if (text) {
         va_start(args, format);
         vsnprintf(text, size, format, args);

@@ -36,6 +36,9 @@ void set_culprit(const char *format, ...) PRINTF(1) __attribute__((cold));
     } while (0)
 #define OUT_OF_MEMORY() FAIL((opdock_status)OPDOCK_ERROR_MEMORY, "out of memory")
 
+/* Words `errno` for a file, and returns `status` unless memory ran out. */
+opdock_status fail_errno(opdock_status status, const char *path);
+
 /* ---- arena.c: memory that lasts as long as its context ---- */
 
 struct arena {

@@ -27,6 +27,15 @@ const int64_t *scope_apply(const opdock_scope *scope, const struct plugin *plugi
     return flags;
 }
 
+inline opdock_status call_classify(struct call *call) {
+    const opdock_op_def *def = &call->op->def;
+    call->class_index = def->classify ? def->classify(&call->job) : 0;
+    if (call->class_index < def->class_count)
+        return OPDOCK_OK;
+    return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the op gave class %u of %u", def->name, call->class_index,
+                def->class_count);
+}
+
 opdock_status call_prepare(struct call *call, const opdock_device *device, const opdock_op *op,
                            const opdock_value *args, uint32_t count, const opdock_options *options,
                            enum intent intent) {
@@ -41,16 +50,17 @@ opdock_status call_prepare(struct call *call, const opdock_device *device, const
                     op->def.name);
     if (options->parallel && !options->parallel->run)
         return FAIL(OPDOCK_ERROR_VALUE, "%s: the parallel-for has no run", op->def.name);
-    call->class_index = op->def.classify ? op->def.classify(&call->job) : 0;
-    if (call->class_index >= op->def.class_count)
-        return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the op gave class %u of %u", op->def.name,
-                    call->class_index, op->def.class_count);
+    TRY(call_classify(call));
     /* Nothing serves an op that loaded after the device, or it would have loaded with it. */
     if (op->index >= device->op_count) {
         call->route = &no_route;
+        call->first_tally = device->tally_count - 1;
         return OPDOCK_OK;
     }
-    call->route = &device->routes[op->index][call->type * op->def.class_count + call->class_index];
+    const struct op_routes *table = &device->ops[op->index];
+    const size_t index = route_index(call);
+    call->route = table->routes[index];
+    call->first_tally = table->first_tally + index * (call->route->count + 1);
     call->job.native = device->opened.native;
     call->job.stream = options->stream;
     call->job.parallel = options->parallel;
@@ -146,9 +156,9 @@ static opdock_status run_on_devices_scratch(struct call *call, const struct cand
 }
 
 /* With no `chosen`, on the host. */
-static inline opdock_status run_chosen(struct call *call, const struct candidate *chosen,
-                                       opdock_device *device, const opdock_options *options,
-                                       size_t scratch) {
+__attribute__((always_inline)) static inline opdock_status
+run_chosen(struct call *call, const struct candidate *chosen, opdock_device *device,
+           const opdock_options *options, size_t scratch) {
     if (!chosen)
         return fallback_run(call, device, options->stream);
     if (call->empty)
@@ -160,6 +170,31 @@ static inline opdock_status run_chosen(struct call *call, const struct candidate
                                ? run_on_hosts_scratch(call, chosen, device, options, scratch)
                                : run_on_devices_scratch(call, chosen, device, scratch);
     device_leave(device, previous);
+    return status;
+}
+
+/* A call lies on its thread's stack, so its address tells threads apart at no cost. */
+static inline void tally(const struct call *call, const struct candidate *chosen,
+                         const opdock_device *device) {
+    const size_t copy = ((uintptr_t)call >> 20) * 0x9e3779b97f4a7c15U >> (64 - TALLY_BITS);
+    const size_t index = call->first_tally + (chosen ? chosen->tally : 0);
+    atomic_fetch_add_explicit(&device->tallies[copy * device->tally_count + index], 1,
+                              memory_order_relaxed);
+}
+
+/* A call that names its implementation was not routed, so there is nothing in it to tune. */
+__attribute__((noinline)) static opdock_status
+run_watched(struct call *call, const struct candidate *chosen, opdock_device *device,
+            const opdock_options *options, size_t scratch) {
+    const struct plugin *tracer = chosen ? device->context->tracer : NULL;
+    if (device->context->recorder && chosen && !call->empty &&
+        !(call->scope && call->scope->plugin))
+        record_call(call, device);
+    if (tracer)
+        tracer->def.range_begin(chosen->label);
+    const opdock_status status = run_chosen(call, chosen, device, options, scratch);
+    if (tracer)
+        tracer->def.range_end();
     return status;
 }
 
@@ -175,7 +210,10 @@ opdock_status opdock_call(opdock_device *device, const opdock_op *op, const opdo
         return call_fail_unrouted(&call, device);
     if (call.comm)
         TRY(comm_begin(call.comm, op));
-    const opdock_status status = run_chosen(&call, chosen, device, options, scratch);
+    tally(&call, chosen, device);
+    const opdock_status status = device->watched
+                                     ? run_watched(&call, chosen, device, options, scratch)
+                                     : run_chosen(&call, chosen, device, options, scratch);
     return call.comm ? comm_end(call.comm, status) : status;
 }
 

@@ -4,6 +4,8 @@
 
 #include "comm.h"
 
+#include <opdock/sdk/text.h>
+
 /* The bytes that a tensor spans, counted from its first element. */
 struct extent {
     int64_t low, high;
@@ -18,10 +20,12 @@ struct call {
     uint32_t revision;
     opdock_type type; /* of the first tensor */
     bool empty;       /* there is nothing to run */
+    bool opaque;      /* its tensors lie in `spaces`; set for `record_call` alone */
     uint32_t tensors; /* bit i: argument i is one */
     const opdock_scope *scope;
     const struct route *route;
     uint32_t class_index;
+    size_t first_tally;
     opdock_comm *comm;     /* NULL unless it has a real one */
     opdock_group stand_in; /* for a collective that has none */
     opdock_arg args[OPDOCK_MAX_PARAMS];
@@ -56,6 +60,11 @@ const opdock_options *options_read(const opdock_options *given, opdock_options *
 /* `flags` with the scope's overrides, which if there are any are written to `spare`. */
 const int64_t *scope_apply(const opdock_scope *scope, const struct plugin *plugin,
                            const int64_t *flags, int64_t *spare);
+/* Sets the class of a valid call. */
+opdock_status call_classify(struct call *call);
+static inline size_t route_index(const struct call *call) {
+    return (size_t)call->type * call->op->def.class_count + call->class_index;
+}
 /* Validates, and finds the route. */
 opdock_status call_prepare(struct call *call, const opdock_device *device, const opdock_op *op,
                            const opdock_value *args, uint32_t count, const opdock_options *options,
@@ -86,6 +95,14 @@ struct detour {
 const struct candidate *fallback_choose(struct call *call, const opdock_device *device,
                                         struct detour *detour, size_t *scratch);
 opdock_status fallback_run(struct call *call, opdock_device *device, void *stream);
+
+/* ---- spell.c, record.c ---- */
+
+/* Writes a call as a case, with its op's name. */
+void call_spell(opdock_text *text, const struct call *call);
+/* The same for calls that are spelled alike, but for numbers that are data. */
+uint64_t call_signature(const struct call *call);
+void record_call(struct call *call, const opdock_device *device);
 
 /* ---- explain.c ---- */
 

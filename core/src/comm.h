@@ -4,8 +4,6 @@
 
 #include "engine.h"
 
-#include <stdatomic.h>
-
 enum { DEFAULT_WORKSPACE_BYTES = 64 << 20 };
 
 /* One transport. */

@@ -1,26 +1,94 @@
 /* Reads the config, and checks it against plugins as they load. */
 #include "engine.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { CONFIG_FORMAT = 1 };
+enum { CONFIG_FORMAT = 1, MAX_PROFILES = 256 };
+enum { DEFAULT_PROBE_SECONDS = 30, MAX_PROBE_SECONDS = 3600 };
+
+opdock_status config_path(opdock_context *context, const struct node *entry, const char **path) {
+    const char *folder = context->config.folder;
+    *path = entry->text;
+    if (**path == '/')
+        return OPDOCK_OK;
+    if (!folder)
+        return FAIL_AT(entry, "\"%s\" is relative, and the config lies in no folder", *path);
+    *path = arena_format(&context->arena, "%s/%s", folder, *path);
+    return *path ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
+}
+
+static opdock_status find_folder(opdock_context *context, const char *given) {
+    char path[PATH_MAX];
+    if (!realpath(given, path)) /* a pipe has no folder */
+        return errno == ENOMEM ? OUT_OF_MEMORY() : OPDOCK_OK;
+    const int length = (int)(strrchr(path, '/') - path);
+    context->config.folder = arena_format(&context->arena, "%.*s", length, path);
+    return context->config.folder ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
+}
+
+static opdock_status read_probe(const struct node *plugins, struct config *config) {
+    const struct node *limit = NULL;
+    double seconds = DEFAULT_PROBE_SECONDS;
+    bool wanted = false;
+    TRY(node_get_truth(plugins, "probe", &wanted));
+    TRY(node_get(plugins, "probe_seconds", NODE_TEXT, &limit));
+    if (limit &&
+        !(parse_real(limit->text, &seconds) && seconds > 0 && seconds <= MAX_PROBE_SECONDS))
+        return FAIL_AT(limit, "probe_seconds must be above 0 and at most %d, not \"%s\"",
+                       MAX_PROBE_SECONDS, limit->text);
+    config->probe_seconds = wanted ? seconds : 0;
+    return OPDOCK_OK;
+}
 
 static opdock_status read_plugins(const struct node *root, struct config *config) {
-    static const char *const keys[] = {"paths", "require", "deny", NULL};
+    static const char *const keys[] = {"paths", "require", "deny", "probe", "probe_seconds", NULL};
     const struct node *plugins = NULL;
     TRY(node_get(root, "plugins", NODE_MAP, &plugins));
     TRY(node_known_keys(plugins, keys));
     TRY(node_get_list(plugins, "paths", NODE_TEXT, &config->paths));
     TRY(node_get_list(plugins, "require", NODE_TEXT, &config->require));
-    return node_get_list(plugins, "deny", NODE_TEXT, &config->deny);
+    TRY(node_get_list(plugins, "deny", NODE_TEXT, &config->deny));
+    return read_probe(plugins, config);
+}
+
+static opdock_status read_fallback(const struct node *root, struct config *config) {
+    static const char *const fallbacks[] = {"none", "host", NULL};
+    const struct node *value = NULL;
+    TRY(node_get(root, "fallback", NODE_TEXT, &value));
+    if (value && word_index(fallbacks, value->text) < 0)
+        return FAIL_AT(value, "fallback \"%s\" is unknown; write \"none\" or \"host\"",
+                       value->text);
+    config->fallback = value && strcmp(value->text, "host") == 0 ? value : NULL;
+    return OPDOCK_OK;
+}
+
+/* One that is missing is only a warning, since `opdock tune` may be about to write it. */
+static opdock_status read_profiles(opdock_context *context, const struct node *root) {
+    struct nodes entries = {0};
+    TRY(node_get_list(root, "profile", NODE_TEXT, &entries));
+    if (entries.count > MAX_PROFILES)
+        return FAIL_AT(entries.items[0], "more than %d profiles", MAX_PROFILES);
+    for (size_t i = 0; i < entries.count; i++) {
+        const char *path = NULL;
+        TRY(config_path(context, entries.items[i], &path));
+        opdock_status status =
+            access(path, F_OK) != 0 && errno == ENOENT
+                ? FAIL((opdock_status)OPDOCK_ERROR_UNSUPPORTED, "%s: the profile %s does not exist",
+                       entries.items[i]->where, path)
+                : profiles_read(&context->arena, path, &context->config.profiles);
+        TRY(status == OPDOCK_ERROR_UNSUPPORTED ? warn(context) : status);
+    }
+    return OPDOCK_OK;
 }
 
 static opdock_status read_file(opdock_context *context, const char *given) {
-    static const char *const keys[] = {"config", "plugins", "device", "fallback",
-                                       "flags",  "rules",   NULL};
-    static const char *const fallbacks[] = {"none", "host", NULL};
+    static const char *const keys[] = {"config",      "plugins", "device", "fallback",
+                                       "environment", "profile", "record", "trace",
+                                       "flags",       "rules",   NULL};
     struct config *config = &context->config;
     const struct node *root = NULL;
     const struct node *value = NULL;
@@ -33,28 +101,22 @@ static opdock_status read_file(opdock_context *context, const char *given) {
         return FAIL_AT(value, "config format \"%s\" is unknown; this opdock reads %d", value->text,
                        CONFIG_FORMAT);
     TRY(node_known_keys(root, keys));
+    TRY(find_folder(context, given));
     TRY(read_plugins(root, config));
     TRY(node_get_list(root, "device", NODE_TEXT, &config->devices));
-    TRY(node_get(root, "fallback", NODE_TEXT, &value));
-    if (value && word_index(fallbacks, value->text) < 0)
-        return FAIL_AT(value, "fallback \"%s\" is unknown; write \"none\" or \"host\"",
-                       value->text);
-    config->fallback = value && strcmp(value->text, "host") == 0 ? value : NULL;
-
-    char path[PATH_MAX];
-    const char *slash = realpath(given, path) ? strrchr(path, '/') : NULL;
-    if (slash) { /* a pipe has no folder */
-        config->folder = arena_format(&context->arena, "%.*s", (int)(slash - path), path);
-        if (!config->folder)
-            return OPDOCK_ERROR_MEMORY;
-    }
-    return rules_read(context, root, NULL, &config->rules);
+    TRY(read_fallback(root, config));
+    TRY(node_get_truth(root, "environment", &config->environment));
+    TRY(node_get(root, "trace", NODE_TEXT, &config->trace));
+    TRY(rules_read(context, root, NULL, &config->rules));
+    TRY(read_profiles(context, root));
+    TRY(node_get(root, "record", NODE_TEXT, &value));
+    return value ? recorder_open(context, value) : OPDOCK_OK;
 }
 
 opdock_status config_read(opdock_context *context, const char *path) {
     if (path && *path)
         TRY(read_file(context, path));
-    const char *flags = secure_getenv("OPDOCK_FLAGS");
+    const char *flags = context->config.environment ? secure_getenv("OPDOCK_FLAGS") : NULL;
     if (!flags)
         return OPDOCK_OK;
     struct rule *rule = arena_array(&context->arena, 1, sizeof *rule);

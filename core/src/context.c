@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
+#include <unistd.h>
 
 static const char *const level_names[] = {"none", "error", "warning", "info", "debug", NULL};
 
@@ -27,7 +29,8 @@ opdock_status warn(opdock_context *context) {
         warning->text = arena_format(&context->arena, "%s", opdock_last_error());
     if (!warning || !warning->text)
         return OPDOCK_ERROR_MEMORY;
-    APPEND(context->warnings, warning);
+    *context->warnings_end = warning;
+    context->warnings_end = &warning->next;
     return OPDOCK_OK;
 }
 
@@ -45,26 +48,66 @@ static opdock_status read_log_level(opdock_context *context) {
                 hint_among(name, level_names).text);
 }
 
+opdock_status context_create(opdock_context **context) {
+    opdock_context *made = *context = calloc(1, sizeof *made);
+    if (!made)
+        return OUT_OF_MEMORY();
+    pthread_mutex_init(&made->lock, NULL);
+    made->locker = getpid();
+    made->warnings_end = &made->warnings;
+    made->plugins_end = &made->plugins;
+    made->config.environment = true;
+    const opdock_plugin *builtin = opdock_builtin_entry();
+    made->builtin = (struct plugin){.state = PLUGIN_LOADED, .name = builtin->name};
+    return tables_adopt(made, &made->builtin, builtin);
+}
+
+/* A thread of this process that has the lock says so well within the second. */
+opdock_status context_lock(opdock_context *context) {
+    for (int busy = pthread_mutex_trylock(&context->lock); busy;) {
+        struct timespec deadline;
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_sec++;
+        busy = pthread_mutex_timedlock(&context->lock, &deadline);
+        if (busy && context->locker != getpid())
+            return FAIL(OPDOCK_ERROR_UNSUPPORTED,
+                        "another thread was changing this context at the fork; open a new one");
+    }
+    context->locker = getpid();
+    return OPDOCK_OK;
+}
+
+/* A tracer that is absent is inactive, as any setting for an absent plugin is. */
+static opdock_status find_tracer(opdock_context *context, const struct node *name) {
+    struct plugin *plugin = plugin_find(context, name->text);
+    if (plugin)
+        TRY(plugin_load(context, plugin));
+    if (!plugin || plugin->state != PLUGIN_LOADED) {
+        set_message("%s: calls are not traced, as \"%s\" is not loaded", name->where, name->text);
+        return warn(context);
+    }
+    if (!plugin->def.range_begin)
+        return FAIL_AT(name, "plugin \"%s\" cannot trace calls", plugin->name);
+    context->tracer = plugin;
+    return OPDOCK_OK;
+}
+
 static opdock_status start(opdock_context *context, const char *config_path) {
     TRY(read_log_level(context));
-    const opdock_plugin *builtin = opdock_builtin_entry();
-    context->builtin = (struct plugin){.state = PLUGIN_LOADED, .name = builtin->name};
-    TRY(tables_adopt(context, &context->builtin, builtin));
     TRY(config_read(context, config_path ? config_path : secure_getenv("OPDOCK_CONFIG")));
     TRY(plugins_discover(context));
     TRY(config_check(context));
     for (size_t i = 0; i < context->config.require.count; i++)
         TRY(plugin_require(context, context->config.require.items[i]));
-    return OPDOCK_OK;
+    return context->config.trace ? find_tracer(context, context->config.trace) : OPDOCK_OK;
 }
 
 opdock_status opdock_open(const char *config_path, opdock_context **context) {
     NEED(context);
-    opdock_context *opened = calloc(1, sizeof *opened);
-    if (!opened)
-        return OUT_OF_MEMORY();
-    pthread_mutex_init(&opened->lock, NULL);
-    opdock_status status = start(opened, config_path);
+    opdock_context *opened = NULL;
+    opdock_status status = context_create(&opened);
+    if (status == OPDOCK_OK)
+        status = start(opened, config_path);
     if (status == OPDOCK_OK)
         *context = opened;
     else
@@ -77,6 +120,7 @@ void opdock_close(opdock_context *context) {
         return;
     EACH (opdock_device, device, context->devices)
         device_close(device);
+    recorder_close(context->recorder);
     pthread_mutex_destroy(&context->lock);
     arena_free(&context->arena);
     free(context);

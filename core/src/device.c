@@ -16,6 +16,8 @@ static opdock_status attach(opdock_device *device, const struct plugin *plugin) 
         opdock_status status = plugin->def.attach(&host_services, device->info.kind,
                                                   device->opened.native, &attachment->state);
         device_leave(device, previous);
+        if (status == OPDOCK_ERROR_MEMORY)
+            return BLAME(status, "%s on %s", plugin->name, device->info.name);
         if (status != OPDOCK_OK) {
             set_culprit("%s declined %s", plugin->name, device->info.name);
             log_line(context, LOG_INFO, "%s", opdock_last_error());
@@ -45,6 +47,13 @@ static opdock_status load_ops(opdock_device *device, const struct plugin *plugin
     return OPDOCK_OK;
 }
 
+/* Sets the plugin aside unless the helper program can open the device with it. */
+static opdock_status probe_on(opdock_context *context, struct plugin *plugin,
+                              const struct driver *driver, const char *device) {
+    const opdock_status status = probe(context, plugin, driver->plugin, device);
+    return status == OPDOCK_OK ? status : plugin_set_aside(context, plugin, status);
+}
+
 static opdock_status equip(opdock_device *device, int32_t index) {
     opdock_context *context = device->context;
     const opdock_driver *driver = &device->driver->def;
@@ -64,12 +73,16 @@ static opdock_status equip(opdock_device *device, int32_t index) {
         if (!nodes_contain(plugin->provides, driver->kind))
             continue;
         TRY(plugin_load(context, plugin));
+        if (plugin->state == PLUGIN_LOADED && plugin != device->driver->plugin)
+            TRY(probe_on(context, plugin, device->driver, device->info.name));
         if (plugin->state == PLUGIN_LOADED) {
             TRY(load_ops(device, plugin));
             TRY(attach(device, plugin));
         }
     }
+    device->watched = context->recorder || context->tracer;
     TRY(routes_build(device));
+    TRY(tallies_create(device));
     if (!context->config.fallback || strcmp(driver->kind, OPDOCK_DEFAULT_DEVICE) == 0)
         return OPDOCK_OK;
     opdock_status status = device_open(context, OPDOCK_DEFAULT_DEVICE, &device->fallback);
@@ -97,6 +110,9 @@ static opdock_status open_named(opdock_context *context, const char *name, opdoc
     if (index >= driver->count)
         return FAIL(OPDOCK_ERROR_NOT_FOUND, "no device \"%s\": the last is %s:%d", name, kind,
                     driver->count - 1);
+    TRY(probe_on(context, driver->plugin, driver, name));
+    if (driver->plugin->state != PLUGIN_LOADED)
+        return open_named(context, name, out); /* another may drive the kind */
     opdock_device *device = arena_array(&context->arena, 1, sizeof *device);
     if (!device)
         return OPDOCK_ERROR_MEMORY;
@@ -104,7 +120,8 @@ static opdock_status open_named(opdock_context *context, const char *name, opdoc
         .context = context, .driver = driver, .opened = {.size = sizeof(opdock_opened)}};
     opdock_status status = driver->def.open(&host_services, (int32_t)index, &device->opened);
     if (status != OPDOCK_OK)
-        return BLAME(OPDOCK_ERROR_DEVICE, "opening %s", name);
+        return BLAME(status == OPDOCK_ERROR_MEMORY ? status : OPDOCK_ERROR_DEVICE, "opening %s",
+                     name);
     status = equip(device, (int32_t)index);
     if (status != OPDOCK_OK) {
         device_close(device);
@@ -143,13 +160,14 @@ void device_close(opdock_device *device) {
         device_leave(device, previous);
     if (driver->close)
         driver->close(device->opened.state);
+    tallies_destroy(device);
 }
 
 opdock_status opdock_device_open(opdock_context *context, const char *name,
                                  opdock_device **device) {
     NEED(context);
     NEED(device);
-    pthread_mutex_lock(&context->lock);
+    TRY(context_lock(context));
     opdock_status status = device_open(context, name, device);
     pthread_mutex_unlock(&context->lock);
     return status;

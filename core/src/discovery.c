@@ -23,6 +23,12 @@ __attribute__((constructor)) static void find_own_path(void) {
         own_path[0] = '\0';
 }
 
+const char *installed_path(struct arena *arena, const char *name) {
+    const char *slash = strrchr(own_path, '/');
+    return arena_format(arena, "%.*s/opdock/%s", slash ? (int)(slash - own_path) : 0, own_path,
+                        name);
+}
+
 static const struct node *denial(const opdock_context *context, const struct plugin *plugin) {
     for (size_t i = 0; i < context->config.deny.count; i++) {
         const struct node *entry = context->config.deny.items[i];
@@ -45,22 +51,23 @@ static opdock_status judge(opdock_context *context, struct plugin *plugin) {
     const struct plugin *first = plugin_find(context, plugin->name);
     if (first)
         return FAIL(OPDOCK_ERROR_UNSUPPORTED, "shadowed by %s", first->path);
-    plugin->holds_name = true;
+    plugin_hold_name(context, plugin);
     return OPDOCK_OK;
 }
 
-static opdock_status add_manifest(opdock_context *context, const char *folder, const char *file) {
+opdock_status plugin_add(opdock_context *context, const char *path) {
     struct plugin *plugin = arena_array(&context->arena, 1, sizeof *plugin);
-    const char *path = arena_format(&context->arena, "%s/%s", folder, file);
+    const char *file = strrchr(path, '/') + 1;
     const char *stem = arena_format(&context->arena, "%.*s", (int)strcspn(file, "."), file);
-    if (!plugin || !path || !stem)
+    if (!plugin || !stem)
         return OPDOCK_ERROR_MEMORY;
     plugin->path = path;
     log_line(context, LOG_DEBUG, "reading %s", path);
     opdock_status status = judge(context, plugin);
     if (!plugin->name)
         plugin->name = stem;
-    APPEND(context->plugins, plugin);
+    *context->plugins_end = plugin;
+    context->plugins_end = &plugin->next;
     return status == OPDOCK_OK ? status : plugin_set_aside(context, plugin, status);
 }
 
@@ -81,6 +88,8 @@ static opdock_status search(opdock_context *context, const char *given, struct f
     char path[PATH_MAX];
     struct dirent **entries = NULL;
     int count = realpath(given, path) ? scandir(path, &entries, is_manifest, by_bytes) : -1;
+    if (count < 0 && errno == ENOMEM)
+        return OUT_OF_MEMORY();
     if (count < 0) {
         set_message("plugin folder %s: %s", given, strerror(errno));
         return warn(context);
@@ -92,8 +101,10 @@ static opdock_status search(opdock_context *context, const char *given, struct f
     opdock_status status = folder->path ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
     APPEND(*seen, folder);
     for (int i = 0; i < count; i++) {
-        if (status == OPDOCK_OK && !repeated)
-            status = add_manifest(context, path, entries[i]->d_name);
+        if (status == OPDOCK_OK && !repeated) {
+            const char *file = arena_format(&context->arena, "%s/%s", path, entries[i]->d_name);
+            status = file ? plugin_add(context, file) : OPDOCK_ERROR_MEMORY;
+        }
         free(entries[i]);
     }
     free(entries);
@@ -105,24 +116,17 @@ opdock_status plugins_discover(opdock_context *context) {
     const struct config *config = &context->config;
     struct folder *seen = NULL;
     for (size_t i = 0; i < config->paths.count; i++) {
-        const struct node *entry = config->paths.items[i];
-        const char *path = entry->text;
-        if (path[0] != '/' && !config->folder)
-            return FAIL_AT(entry, "\"%s\" is relative, and the config lies in no folder", path);
-        if (path[0] != '/')
-            path = arena_format(arena, "%s/%s", config->folder, path);
+        const char *path = NULL;
+        TRY(config_path(context, config->paths.items[i], &path));
         TRY(search(context, path, &seen));
     }
     /* An empty entry does not mean the working directory, as it does in $PATH. */
-    for (const char *rest = secure_getenv("OPDOCK_PLUGIN_PATH"); rest && *rest;) {
+    const char *rest = config->environment ? secure_getenv("OPDOCK_PLUGIN_PATH") : NULL;
+    while (rest && *rest) {
         int length = (int)strcspn(rest, ":");
         if (length)
             TRY(search(context, arena_format(arena, "%.*s", length, rest), &seen));
         rest += length ? length : 1;
     }
-    const char *slash = strrchr(own_path, '/');
-    if (!slash)
-        return OPDOCK_OK;
-    int length = (int)(slash - own_path);
-    return search(context, arena_format(arena, "%.*s/opdock/plugins", length, own_path), &seen);
+    return own_path[0] ? search(context, installed_path(arena, "plugins"), &seen) : OPDOCK_OK;
 }

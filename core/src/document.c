@@ -1,18 +1,16 @@
 /* Builds the tree from libyaml's events, within limits far above real use. */
 #include "document.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <yaml.h>
 
 enum {
-    MAX_FILE_BYTES = 4 << 20,
+    MAX_FILE_BYTES = 32 << 20,
     MAX_DEPTH = 32,
     MAX_KEYS = 1024,
     MAX_ANCHORS = 1024,
-    MAX_WEIGHT = 1 << 18
+    MAX_WEIGHT = 1 << 21
 };
 
 struct anchor {
@@ -213,32 +211,43 @@ static opdock_status read_stream(struct reader *reader, const struct node **root
     return OPDOCK_OK;
 }
 
+/* `*bytes` ends in a NUL, and is to be freed whatever this returns. */
+static opdock_status read_bytes(FILE *file, const char *path, char **bytes, size_t *length) {
+    for (size_t room = 4096;; room *= 8) {
+        room = room <= MAX_FILE_BYTES ? room : MAX_FILE_BYTES + 1;
+        char *grown = realloc(*bytes, room + 1);
+        if (!grown)
+            return OUT_OF_MEMORY();
+        *bytes = grown;
+        *length += fread(grown + *length, 1, room - *length, file);
+        grown[*length] = '\0';
+        if (ferror(file))
+            return fail_errno(OPDOCK_ERROR_CONFIG, path);
+        if (*length > MAX_FILE_BYTES)
+            return FAIL(OPDOCK_ERROR_CONFIG, "%s: larger than %d MiB", path, MAX_FILE_BYTES >> 20);
+        if (*length < room)
+            return OPDOCK_OK;
+    }
+}
+
 opdock_status document_read(struct arena *arena, const char *path, const struct node **root) {
     struct reader reader = {.arena = arena, .path = path};
-    opdock_status status = OPDOCK_OK;
+    char *bytes = NULL;
+    size_t length = 0;
     FILE *file = fopen(path, "rbe");
     if (!file)
-        return FAIL(OPDOCK_ERROR_CONFIG, "%s: %s", path, strerror(errno));
-    unsigned char *bytes = malloc(MAX_FILE_BYTES + 1); /* pages that stay unread cost nothing */
-    if (!bytes || !yaml_parser_initialize(&reader.parser)) {
-        status = OUT_OF_MEMORY();
-        goto done;
-    }
-    size_t length = fread(bytes, 1, MAX_FILE_BYTES + 1, file);
-    if (ferror(file)) {
-        status = FAIL(OPDOCK_ERROR_CONFIG, "%s: %s", path, strerror(errno));
-    } else if (length > MAX_FILE_BYTES) {
-        status = FAIL(OPDOCK_ERROR_CONFIG, "%s: larger than %d MiB", path, MAX_FILE_BYTES >> 20);
-    } else {
-        bytes[length] = '\0';
-        reader.text = (const char *)bytes;
-        yaml_parser_set_input_string(&reader.parser, bytes, length);
-        status = read_stream(&reader, root);
-    }
-    yaml_event_delete(&reader.event);
-    yaml_parser_delete(&reader.parser);
-done:
-    free(bytes);
+        return fail_errno(OPDOCK_ERROR_CONFIG, path);
+    opdock_status status = read_bytes(file, path, &bytes, &length);
     fclose(file);
+    if (status == OPDOCK_OK && !yaml_parser_initialize(&reader.parser))
+        status = OUT_OF_MEMORY();
+    if (status == OPDOCK_OK) {
+        reader.text = bytes;
+        yaml_parser_set_input_string(&reader.parser, (const unsigned char *)bytes, length);
+        status = read_stream(&reader, root);
+        yaml_event_delete(&reader.event);
+        yaml_parser_delete(&reader.parser);
+    }
+    free(bytes);
     return status;
 }

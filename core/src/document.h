@@ -41,6 +41,12 @@ opdock_status node_get(const struct node *map, const char *key, enum node_kind k
                        const struct node **value);
 opdock_status node_get_list(const struct node *map, const char *key, enum node_kind member_kind,
                             struct nodes *list);
+/* Leaves `*value` as it is if the key is absent. */
+opdock_status node_get_truth(const struct node *map, const char *key, bool *value);
+/* A map whose values are all single. */
+opdock_status node_get_texts(const struct node *map, const char *key, const struct node **texts);
+/* The key's value in such a map, or NULL. */
+const char *node_text_of(const struct node *texts, const char *key);
 bool nodes_contain(struct nodes texts, const char *text);
 
 #endif

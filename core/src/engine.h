@@ -1,13 +1,15 @@
 /* The engine's records, in the order in which they come to be: settings, plugins, devices, routes.
  *
  * All live in the context's arena. They change only under the context's lock, and what a call
- * reads never changes once its device is open. */
+ * reads never changes once its device is open. A call writes only tallies and the recorder. */
 #ifndef OPDOCK_ENGINE_H
 #define OPDOCK_ENGINE_H
 
 #include "document.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
+#include <sys/types.h>
 
 /* ---- Settings ---- */
 
@@ -16,7 +18,7 @@ struct setting {
     struct setting *next;
     const char *name; /* "plugin.flag" */
     const char *text;
-    const char *source; /* "manifest", "config", "environment" or "scope" */
+    const char *source; /* "manifest", "profile", "config", "environment" or "scope" */
     const char *where;
 };
 
@@ -29,11 +31,34 @@ struct rule {
     struct setting *settings;
 };
 
+/* What `opdock tune` found for the class of one case. */
+struct finding {
+    struct profile *profile;
+    const struct node *spelled;
+    struct nodes order;
+    const struct node *seconds, *wrong; /* maps from implementations' names, or NULL */
+    struct rule flags;
+};
+
+/* The part of a profile's file that was made on one device. */
+struct profile {
+    struct profile *next;
+    const struct node *kind, *model;
+    const struct node *versions; /* a map from plugins' names */
+    const char *path;
+    struct finding *findings;
+    size_t count;
+    bool applied, warned;
+};
+
 struct config {
     const char *folder;
     struct nodes paths, require, deny, devices;
-    const struct node *fallback; /* NULL for none */
+    const struct node *fallback, *trace; /* NULL for none */
+    bool environment;                    /* it may add plugin folders and flags */
+    double probe_seconds;                /* 0 if plugins are not probed */
     struct rule *rules;
+    struct profile *profiles;
 };
 
 /* ---- Plugins. Their structs are copied, so that fields which they predate read as zero. ---- */
@@ -57,6 +82,7 @@ struct driver {
 
 struct plugin {
     struct plugin *next;
+    struct plugin *next_in_bucket;
     enum plugin_state state;
     const char *reason;
     bool denied;
@@ -109,8 +135,11 @@ struct candidate {
     const int64_t *flags;
     enum standing standing;
     uint32_t preference; /* its place in `prefer`, or UINT32_MAX */
+    uint32_t measured;   /* its place in the profile's order, or UINT32_MAX */
     int32_t priority;
+    uint32_t tally;     /* which of its route's counts it; 0 is for calls that fall back */
     const char *reason; /* for its standing */
+    const char *label;  /* of its range, if calls are traced */
 };
 
 struct route {
@@ -118,7 +147,18 @@ struct route {
     uint32_t routed, nameable, count;
     const int64_t *driver_flags;
     const struct node *use, *prefer; /* where the config gave these, for messages */
+    const struct finding *finding;   /* or NULL */
 };
+
+/* Its arrays are indexed by type * class_count + class. */
+struct op_routes {
+    const struct route **routes;     /* classes that are routed alike share one */
+    const struct finding **findings; /* NULL if it has none */
+    size_t first_tally;              /* each class has one for each candidate, and one for none */
+};
+
+/* Threads count in different copies of the tallies, so that they seldom share a cache line. */
+enum { TALLY_BITS = 4, TALLY_COPIES = 1 << TALLY_BITS };
 
 struct opdock_device {
     struct opdock_device *next;
@@ -130,8 +170,11 @@ struct opdock_device {
     opdock_device *fallback;     /* the host, if the config sends there what nothing here takes */
     const int64_t *driver_flags; /* for work that is no op */
     uint32_t op_count;
-    struct route **routes;         /* [op][type * class_count + class] */
+    bool watched;                  /* its calls are recorded or traced */
+    struct op_routes *ops;         /* by an op's index */
     const opdock_op **collectives; /* those among its ops, ending in NULL */
+    size_t tally_count;            /* in each copy */
+    _Atomic uint64_t *tallies;
 };
 
 struct warning {
@@ -141,14 +184,20 @@ struct warning {
 
 enum log_level { LOG_NONE, LOG_ERROR, LOG_WARNING, LOG_INFO, LOG_DEBUG };
 
+enum { NAME_BUCKETS = 1024 };
+
 struct opdock_context {
     pthread_mutex_t lock;
+    _Atomic pid_t locker; /* the process that took it last */
     struct arena arena;
     enum log_level log_level;
-    struct warning *warnings;
+    struct warning *warnings, **warnings_end;
     struct config config;
-    struct plugin builtin;  /* owns the built-in ops and every op's reference */
-    struct plugin *plugins; /* in search order */
+    struct plugin builtin;                 /* owns the built-in ops and every op's reference */
+    struct plugin *plugins, **plugins_end; /* in search order */
+    struct plugin *named[NAME_BUCKETS];    /* those that hold their names, by a hash of it */
+    const struct plugin *tracer;
+    struct recorder *recorder;
     struct opdock_op *ops;
     uint32_t op_count;
     struct opdock_device *devices;
@@ -180,6 +229,10 @@ struct opdock_scope {
 
 /* ---- context.c ---- */
 
+/* One that has the built-in ops, and has read no file. Close it even if this fails. */
+opdock_status context_create(opdock_context **context);
+/* Fails in a child of a fork that another thread held the lock through. */
+opdock_status context_lock(opdock_context *context);
 void log_line(const opdock_context *context, enum log_level level, const char *format, ...)
     PRINTF(3);
 /* Turns the thread's message into a warning. */
@@ -190,6 +243,9 @@ opdock_status warn(opdock_context *context);
 /* Reads a file's `flags` and `rules`. `owner` is a manifest's plugin, or NULL for the config. */
 opdock_status rules_read(opdock_context *context, const struct node *root,
                          const struct plugin *owner, struct rule **rules);
+/* Reads the `flags` of a map. */
+opdock_status settings_read(struct arena *arena, const struct node *parent, const char *source,
+                            const struct plugin *owner, struct setting **settings);
 /* Reads "a.b=1,c.d=2". */
 opdock_status settings_parse(struct arena *arena, const char *text, const char *source,
                              const char *where, struct setting **settings);
@@ -201,15 +257,38 @@ bool rule_matches_device(const struct rule *rule, const opdock_device *device);
 /* ---- config.c ---- */
 
 opdock_status config_read(opdock_context *context, const char *path);
+/* A path in the config, which is relative to its folder. */
+opdock_status config_path(opdock_context *context, const struct node *entry, const char **path);
 /* Fails if the config names a flag or op that a loaded plugin lacks. */
 opdock_status config_check(const opdock_context *context);
 /* Whether a plugin, flag or implementation is out of reach because of `deny`. */
 bool config_denies(const opdock_context *context, const char *name);
 
-/* ---- manifest.c, discovery.c, library.c, tables.c, plugin.c ---- */
+/* ---- profile.c, tuning.c ---- */
+
+/* Appends the file's parts. OPDOCK_ERROR_UNSUPPORTED if it is of a newer format. */
+opdock_status profiles_read(struct arena *arena, const char *path, struct profile **profiles);
+/* Sorts the findings of the profiles that were made on such a device into its classes. */
+opdock_status findings_place(opdock_device *device);
+/* Gives the candidates their places in the route's finding, and excludes the wrong ones. */
+opdock_status finding_apply(opdock_context *context, struct route *route);
+/* Warns of those that no open device has met. */
+opdock_status profiles_warn_unmet(opdock_context *context);
+
+/* ---- manifest.c, discovery.c, library.c, probe.c, tables.c, plugin.c ---- */
 
 opdock_status manifest_read(opdock_context *context, struct plugin *plugin);
 opdock_status plugins_discover(opdock_context *context);
+/* `path` is absolute, and lasts as long as the context. */
+opdock_status plugin_add(opdock_context *context, const char *path);
+/* The path of something in the folder "opdock" beside this library. */
+const char *installed_path(struct arena *arena, const char *name);
+/* The helper program writes a byte there when it has come through. */
+enum { PROBE_DESCRIPTOR = 3 };
+/* If the config asks for it, has the helper program load the plugin, and unless `device` is NULL
+ * open that with `driver`. OPDOCK_ERROR_PLUGIN if the helper does not come through. */
+opdock_status probe(opdock_context *context, const struct plugin *plugin,
+                    const struct plugin *driver, const char *device);
 /* Refuses what is no regular file, or could be written by anyone. */
 opdock_status file_check(const char *path);
 opdock_status library_open(const struct plugin *plugin, const opdock_plugin **def);
@@ -217,6 +296,8 @@ opdock_status tables_adopt(opdock_context *context, struct plugin *plugin,
                            const opdock_plugin *def);
 /* The plugin that "acme", "acme.flag" or "acme/impl" belongs to, or NULL. */
 struct plugin *plugin_find(const opdock_context *context, const char *name);
+/* Makes it the one that its name means. */
+void plugin_hold_name(opdock_context *context, struct plugin *plugin);
 /* Takes the thread's message as the reason: skipped if `status` is UNSUPPORTED, else failed. */
 opdock_status plugin_set_aside(opdock_context *context, struct plugin *plugin,
                                opdock_status status);
@@ -241,15 +322,34 @@ opdock_status op_resolve(opdock_context *context, const char *name, const opdock
 
 opdock_status setting_value(const struct plugin *plugin, const struct setting *setting,
                             uint32_t *flag, int64_t *value);
-/* Layers the plugin's flags for such a call. `sources` may be NULL; a default has a NULL source. */
-void flags_resolve(const struct plugin *plugin, const opdock_device *device, const opdock_op *op,
-                   opdock_type type, int64_t *values, const struct setting **sources);
+/* The calls that flags are layered for. With no `op`, it is the device's other work. */
+struct calls {
+    const opdock_device *device;
+    const opdock_op *op;
+    opdock_type type;
+    const struct finding *finding;
+};
 
-/* ---- device.c, route.c ---- */
+/* `sources` may be NULL; a default has a NULL source. */
+void flags_resolve(const struct plugin *plugin, struct calls calls, int64_t *values,
+                   const struct setting **sources);
+
+/* ---- record.c ---- */
+
+opdock_status recorder_open(opdock_context *context, const struct node *entry);
+void recorder_close(struct recorder *recorder);
+
+/* ---- device.c, route.c, tally.c ---- */
 
 opdock_status device_open(opdock_context *context, const char *name, opdock_device **device);
 void device_close(opdock_device *device);
 opdock_status routes_build(opdock_device *device);
+opdock_status tallies_create(opdock_device *device);
+void tallies_destroy(opdock_device *device);
+
+static inline size_t route_count(const opdock_op *op) {
+    return (size_t)OPDOCK_TYPE_COUNT * op->def.class_count;
+}
 
 static inline bool is_opaque(const opdock_device *device) {
     return device && (device->info.traits & OPDOCK_OPAQUE_BUFFERS);

@@ -1,6 +1,7 @@
 /* The thread's last message. */
 #include "base.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -30,6 +31,12 @@ void set_culprit(const char *format, ...) {
     vsnprintf(subject, sizeof subject, format, args);
     va_end(args);
     set_message("%s: %s", subject, from_plugin ? message : "failed and gave no reason");
+}
+
+opdock_status fail_errno(opdock_status status, const char *path) {
+    const int cause = errno;
+    set_message("%s: %s", path, strerror(cause));
+    return cause == ENOMEM ? OPDOCK_ERROR_MEMORY : status;
 }
 
 PRINTF(2) static opdock_status plugin_fail(opdock_status status, const char *format, ...) {

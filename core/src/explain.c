@@ -2,6 +2,7 @@
 #include "call.h"
 #include "report.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -51,6 +52,10 @@ static void write_reason(opdock_text *json, const struct call *call, const struc
         snprintf(reason, sizeof reason, "the config uses it (%s)", route->use->where);
     else if (chosen->preference != UINT32_MAX)
         snprintf(reason, sizeof reason, "the config prefers it (%s)", route->prefer->where);
+    else if (chosen->measured != UINT32_MAX)
+        snprintf(reason, sizeof reason, "%s is first in the profile (%s)",
+                 chosen == route->candidates ? "it" : "of those that accept the call, it",
+                 route->finding->spelled->where);
     else
         snprintf(reason, sizeof reason, "%s has the highest priority (%d)",
                  chosen == route->candidates ? "it" : "of those that accept the call, it",
@@ -63,7 +68,8 @@ static void write_flags(opdock_text *json, const struct call *call, const opdock
     static const struct setting from_scope = {.source = "scope"};
     int64_t values[OPDOCK_MAX_FLAGS];
     const struct setting *sources[OPDOCK_MAX_FLAGS];
-    flags_resolve(plugin, device, call->op, call->type, values, sources);
+    flags_resolve(plugin, (struct calls){device, call->op, call->type, call->route->finding},
+                  values, sources);
     EACH (const struct override, override, call->scope ? call->scope->overrides : NULL) {
         if (override->plugin == plugin) {
             values[override->flag] = override->value;
@@ -98,6 +104,8 @@ static void write_choice(opdock_text *json, const struct call *call, const struc
 }
 
 static void write_candidates(opdock_text *json, struct call *call, const struct candidate *chosen) {
+    const struct finding *finding = call->route->finding;
+    opdock_json_string(json, "measured_on", finding ? finding->spelled->text : NULL);
     opdock_json_open(json, "candidates", '[');
     for (uint32_t i = 0; i < call->route->count; i++) {
         const struct candidate *candidate = &call->route->candidates[i];
@@ -107,6 +115,11 @@ static void write_candidates(opdock_text *json, struct call *call, const struct 
         opdock_json_string(json, "verdict", verdict.word);
         opdock_json_string(json, "reason", verdict.reason);
         opdock_json_int(json, "priority", candidate->priority);
+        const char *timed = finding ? node_text_of(finding->seconds, candidate->impl->name) : NULL;
+        double seconds = NAN;
+        if (timed)
+            parse_real(timed, &seconds);
+        opdock_json_number(json, "seconds", seconds);
         opdock_json_close(json, '}');
     }
     opdock_json_close(json, ']');

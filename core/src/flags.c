@@ -30,17 +30,18 @@ opdock_status setting_value(const struct plugin *plugin, const struct setting *s
     return OPDOCK_OK;
 }
 
-void flags_resolve(const struct plugin *plugin, const opdock_device *device, const opdock_op *op,
-                   opdock_type type, int64_t *values, const struct setting **sources) {
+void flags_resolve(const struct plugin *plugin, struct calls calls, int64_t *values,
+                   const struct setting **sources) {
     for (uint32_t i = 0; i < plugin->flag_count; i++) {
         values[i] = plugin->flags[i].preset;
         if (sources)
             sources[i] = NULL;
     }
-    const struct rule *layers[] = {plugin->rules, device->context->config.rules};
+    const struct rule *layers[] = {plugin->rules, calls.finding ? &calls.finding->flags : NULL,
+                                   calls.device->context->config.rules};
     for (size_t layer = 0; layer < COUNT(layers); layer++) {
         EACH (const struct rule, rule, layers[layer]) {
-            if (!rule->settings || !rule_matches(rule, device, op, type))
+            if (!rule->settings || !rule_matches(rule, calls.device, calls.op, calls.type))
                 continue;
             EACH (const struct setting, setting, rule->settings) {
                 uint32_t flag = 0;

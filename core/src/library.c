@@ -3,7 +3,6 @@
 #include "engine.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
@@ -16,7 +15,7 @@
 opdock_status file_check(const char *path) {
     struct stat file;
     if (stat(path, &file) != 0)
-        return FAIL(OPDOCK_ERROR_PLUGIN, "%s: %s", path, strerror(errno));
+        return fail_errno(OPDOCK_ERROR_PLUGIN, path);
     if (!S_ISREG(file.st_mode))
         return FAIL(OPDOCK_ERROR_PLUGIN, "%s: not a regular file", path);
     if (file.st_mode & S_IWOTH)
@@ -104,7 +103,7 @@ opdock_status library_open(const struct plugin *plugin, const opdock_plugin **de
         return FAIL(OPDOCK_ERROR_PLUGIN, "%s", dlerror());
     void *symbol = dlsym(handle, "opdock_plugin_entry");
     if (!symbol)
-        return FAIL(OPDOCK_ERROR_PLUGIN, "%s: does not export opdock_plugin_entry",
+        return FAIL(OPDOCK_ERROR_PLUGIN, "rule 1: %s does not export opdock_plugin_entry",
                     plugin->library);
     __typeof__(opdock_plugin_entry) *entry = NULL;
     memcpy(&entry, &symbol, sizeof symbol);

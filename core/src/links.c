@@ -9,9 +9,9 @@
 
 /* Walks the routes of an op that the device has. */
 #define EACH_ROUTE(route, device, op)                                                              \
-    for (const struct route *route = (device)->routes[(op)->index],                                \
-                            *end = route + (size_t)OPDOCK_TYPE_COUNT * (op)->def.class_count;      \
-         route < end; route++)
+    for (const struct route *route = NULL, *const *at = (device)->ops[(op)->index].routes,         \
+                            *const *end = at + route_count(op);                                    \
+         at < end && (route = *at); at++)
 
 static opdock_status note_candidate(opdock_comm *comm, const struct candidate *candidate) {
     const struct impl *impl = candidate->impl;
@@ -87,7 +87,7 @@ static opdock_status open_here(opdock_comm *comm, struct link *link, struct meet
                     link->name);
     TRY(meeting_share(meeting, "", 0)); /* no rank starts on what another will not */
     int64_t flags[OPDOCK_MAX_FLAGS];
-    flags_resolve(impl->plugin, comm->device, NULL, OPDOCK_TYPE_COUNT, flags, NULL);
+    flags_resolve(impl->plugin, (struct calls){.device = comm->device}, flags, NULL);
     opdock_job job = device_job(comm->device);
     job.state = link->plugin_state;
     job.flags = flags;
@@ -158,8 +158,10 @@ static opdock_status compare_routes(const opdock_comm *comm, struct meeting *mee
     TRY(meeting_share(meeting, own, sizeof own));
     for (int32_t rank = 1; rank < comm->group.ranks; rank++)
         if (memcmp(meeting->notes[rank].body, meeting->notes[0].body, sizeof own) != 0)
-            return FAIL(OPDOCK_ERROR_CONFIG,
-                        "ranks 0 and %d route collectives differently; give them one config", rank);
+            return FAIL(
+                OPDOCK_ERROR_CONFIG,
+                "ranks 0 and %d route collectives differently; give them one config and profile",
+                rank);
     if (own[0] || comm->device->fallback)
         return OPDOCK_OK;
     set_message("no collective can run on %s with %d ranks%s", comm->device->info.name,

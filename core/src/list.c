@@ -1,6 +1,7 @@
 /* Loads all that can be loaded, and describes it. */
 #include "report.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -15,6 +16,8 @@ static opdock_status open_kind(opdock_context *context, const char *kind) {
         opdock_device *device = NULL;
         snprintf(name, sizeof name, "%s:%d", kind, index);
         status = device_open(context, name, &device);
+        if (status == OPDOCK_ERROR_NOT_FOUND) /* its driver has failed a probe */
+            break;
         TRY(status == OPDOCK_ERROR_DEVICE ? warn(context) : status);
     }
     return OPDOCK_OK;
@@ -27,7 +30,7 @@ static opdock_status load_all(opdock_context *context) {
     EACH (struct plugin, plugin, context->plugins)
         if (!plugin->provides.count || plugin->devices.count)
             TRY(plugin_load(context, plugin));
-    return OPDOCK_OK;
+    return profiles_warn_unmet(context);
 }
 
 static void write_plugins(opdock_text *json, const opdock_context *context) {
@@ -44,6 +47,11 @@ static void write_plugins(opdock_text *json, const opdock_context *context) {
         opdock_json_string(json, "version", plugin->version);
         opdock_json_string(json, "vendor", plugin->vendor);
         opdock_json_string(json, "manifest", plugin->path);
+        opdock_json_string(json, "library", plugin->library);
+        opdock_json_open(json, "devices", '[');
+        for (size_t i = 0; i < plugin->devices.count; i++)
+            opdock_json_string(json, NULL, plugin->devices.items[i]->text);
+        opdock_json_close(json, ']');
         opdock_json_close(json, '}');
     }
     opdock_json_close(json, ']');
@@ -65,7 +73,7 @@ static void write_devices(opdock_text *json, const opdock_context *context) {
 static void write_impls(opdock_text *json, const opdock_device *device, const opdock_op *op) {
     size_t shown = (size_t)OPDOCK_F32 * op->def.class_count;
     const struct route *route =
-        op->index < device->op_count ? &device->routes[op->index][shown] : NULL;
+        op->index < device->op_count ? device->ops[op->index].routes[shown] : NULL;
     opdock_json_open(json, device->info.name, '[');
     for (uint32_t i = 0; route && i < route->nameable; i++)
         if (route->candidates[i].impl != &op->reference)
@@ -98,6 +106,40 @@ static void write_ops(opdock_text *json, const opdock_context *context) {
     opdock_json_close(json, ']');
 }
 
+static void write_words(opdock_text *json, const char *key, const char *const *words) {
+    opdock_json_open(json, key, '[');
+    for (; *words; words++)
+        opdock_json_string(json, NULL, *words);
+    opdock_json_close(json, ']');
+}
+
+static void write_tries(opdock_text *json, const opdock_flag *flag) {
+    static const char *const truths[] = {"false", "true", NULL};
+    if (flag->readers)
+        write_words(json, "readers", flag->readers);
+    if (flag->tries || flag->type != OPDOCK_FLAG_INT) {
+        write_words(json, "tries",
+                    flag->tries                      ? flag->tries
+                    : flag->type == OPDOCK_FLAG_BOOL ? truths
+                                                     : flag->choices);
+        return;
+    }
+    opdock_json_open(json, "tries", '[');
+    int64_t last = 0;
+    for (int quarters = 1; quarters <= 16; quarters *= 2) {
+        int64_t value = 0;
+        if (__builtin_mul_overflow(flag->preset, quarters, &value))
+            break;
+        value /= 4;
+        if (value == last || value < flag->min || value > flag->max)
+            continue;
+        char digits[24];
+        snprintf(digits, sizeof digits, "%" PRId64, last = value);
+        opdock_json_string(json, NULL, digits);
+    }
+    opdock_json_close(json, ']');
+}
+
 static void write_flag(opdock_text *json, const char *name, const opdock_flag *flag) {
     static const char *const types[] = {"int", "bool", "enum"};
     opdock_json_open(json, NULL, '{');
@@ -108,11 +150,9 @@ static void write_flag(opdock_text *json, const char *name, const opdock_flag *f
         opdock_json_int(json, "min", flag->min);
         opdock_json_int(json, "max", flag->max);
     } else if (flag->type == OPDOCK_FLAG_ENUM) {
-        opdock_json_open(json, "choices", '[');
-        for (const char *const *choice = flag->choices; *choice; choice++)
-            opdock_json_string(json, NULL, *choice);
-        opdock_json_close(json, ']');
+        write_words(json, "choices", flag->choices);
     }
+    write_tries(json, flag);
     opdock_json_string(json, "help", flag->help);
     opdock_json_close(json, '}');
 }
@@ -154,6 +194,20 @@ static void write_inactive(opdock_text *json, const opdock_context *context) {
     opdock_json_close(json, ']');
 }
 
+static void write_profiles(opdock_text *json, const opdock_context *context) {
+    opdock_json_open(json, "profiles", '[');
+    EACH (const struct profile, profile, context->config.profiles) {
+        opdock_json_open(json, NULL, '{');
+        opdock_json_string(json, "path", profile->path);
+        opdock_json_string(json, "kind", profile->kind->text);
+        opdock_json_string(json, "model", profile->model->text);
+        opdock_json_int(json, "routes", (int64_t)profile->count);
+        opdock_json_string(json, "state", profile->applied ? "applied" : "set aside");
+        opdock_json_close(json, '}');
+    }
+    opdock_json_close(json, ']');
+}
+
 static opdock_status describe(opdock_context *context, char **out) {
     TRY(load_all(context));
     opdock_text json = {0};
@@ -166,6 +220,7 @@ static opdock_status describe(opdock_context *context, char **out) {
         for (uint32_t i = 0; plugin->has_tables && i < plugin->flag_count; i++)
             write_flag(&json, plugin->flag_names[i], &plugin->flags[i]);
     opdock_json_close(&json, ']');
+    write_profiles(&json, context);
     write_inactive(&json, context);
     opdock_json_open(&json, "warnings", '[');
     EACH (const struct warning, warning, context->warnings)
@@ -177,7 +232,7 @@ static opdock_status describe(opdock_context *context, char **out) {
 opdock_status opdock_list(opdock_context *context, char **json) {
     NEED(context);
     NEED(json);
-    pthread_mutex_lock(&context->lock);
+    TRY(context_lock(context));
     opdock_status status = describe(context, json);
     pthread_mutex_unlock(&context->lock);
     return status;

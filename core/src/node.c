@@ -51,6 +51,29 @@ opdock_status node_get_list(const struct node *map, const char *key, enum node_k
     return OPDOCK_OK;
 }
 
+opdock_status node_get_truth(const struct node *map, const char *key, bool *value) {
+    const struct node *word = NULL;
+    TRY(node_get(map, key, NODE_TEXT, &word));
+    if (word && !parse_truth(word->text, value))
+        return FAIL_AT(word, "%s must be true or false, not \"%s\"", key, word->text);
+    return OPDOCK_OK;
+}
+
+opdock_status node_get_texts(const struct node *map, const char *key, const struct node **texts) {
+    TRY(node_get(map, key, NODE_MAP, texts));
+    for (size_t i = 0; *texts && i < (*texts)->count; i += 2) {
+        const struct node *const *pair = &(*texts)->items[i];
+        if (pair[1]->kind != NODE_TEXT)
+            return FAIL_AT(pair[0], "\"%s\" needs a single value", pair[0]->text);
+    }
+    return OPDOCK_OK;
+}
+
+const char *node_text_of(const struct node *texts, const char *key) {
+    const struct node *const *slot = slot_of(texts, key);
+    return slot ? (*slot)->text : NULL;
+}
+
 bool nodes_contain(struct nodes texts, const char *text) {
     for (size_t i = 0; i < texts.count; i++)
         if (strcmp(texts.items[i]->text, text) == 0)

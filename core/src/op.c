@@ -42,7 +42,7 @@ opdock_status opdock_op_find(opdock_context *context, const char *name, const op
     NEED(context);
     NEED(name);
     NEED(op);
-    pthread_mutex_lock(&context->lock);
+    TRY(context_lock(context));
     opdock_status status = op_resolve(context, name, op);
     pthread_mutex_unlock(&context->lock);
     return status;

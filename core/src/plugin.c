@@ -1,13 +1,26 @@
 /* A plugin's life: pending until something needs it, then loaded or set aside with its reason. */
 #include "engine.h"
 
+#include <opdock/sdk/hash.h>
+
 #include <string.h>
 
+static size_t bucket_of(const char *name) {
+    return opdock_hash(0, name, strcspn(name, "./")) % NAME_BUCKETS;
+}
+
+void plugin_hold_name(opdock_context *context, struct plugin *plugin) {
+    struct plugin **bucket = &context->named[bucket_of(plugin->name)];
+    plugin->holds_name = true;
+    plugin->next_in_bucket = *bucket;
+    *bucket = plugin;
+}
+
 struct plugin *plugin_find(const opdock_context *context, const char *name) {
-    EACH (struct plugin, plugin, context->plugins)
-        if (plugin->holds_name && belongs_to(name, plugin->name))
-            return plugin;
-    return NULL;
+    struct plugin *plugin = context->named[bucket_of(name)];
+    while (plugin && !belongs_to(name, plugin->name))
+        plugin = plugin->next_in_bucket;
+    return plugin;
 }
 
 const char *impl_name(const struct plugin *plugin, const char *name) {
@@ -32,7 +45,9 @@ opdock_status plugin_load(opdock_context *context, struct plugin *plugin) {
     if (plugin->state != PLUGIN_PENDING)
         return plugin->has_tables ? config_check(context) : OPDOCK_OK;
     const opdock_plugin *def = NULL;
-    opdock_status status = library_open(plugin, &def);
+    opdock_status status = probe(context, plugin, NULL, NULL);
+    if (status == OPDOCK_OK)
+        status = library_open(plugin, &def);
     if (status == OPDOCK_OK)
         status = tables_adopt(context, plugin, def);
     if (status != OPDOCK_OK)
@@ -76,11 +91,8 @@ static opdock_status driver_of(opdock_context *context, struct plugin *plugin, c
 }
 
 opdock_status driver_find(opdock_context *context, const char *kind, struct driver **driver) {
-    struct hint hint = {.wrong = kind};
     bool claimed = false;
     EACH (struct plugin, plugin, context->plugins) {
-        for (size_t i = 0; i < plugin->devices.count; i++)
-            hint_offer(&hint, plugin->devices.items[i]->text);
         if (!nodes_contain(plugin->devices, kind) || (claimed && !plugin->holds_name))
             continue;
         opdock_status status = driver_of(context, plugin, kind, driver);
@@ -91,9 +103,13 @@ opdock_status driver_find(opdock_context *context, const char *kind, struct driv
     }
     if (claimed)
         return OPDOCK_ERROR_NOT_FOUND;
-    EACH (const struct plugin, plugin, context->plugins) /* its manifest may be unreadable */
-        if (plugin->reason && strcmp(plugin->name, kind) == 0)
+    struct hint hint = {.wrong = kind};
+    EACH (const struct plugin, plugin, context->plugins) {
+        if (plugin->reason && strcmp(plugin->name, kind) == 0) /* its manifest may be unreadable */
             return FAIL(OPDOCK_ERROR_NOT_FOUND, "no device \"%s\": %s", kind, plugin->reason);
+        for (size_t i = 0; i < plugin->devices.count; i++)
+            hint_offer(&hint, plugin->devices.items[i]->text);
+    }
     return FAIL(OPDOCK_ERROR_NOT_FOUND, "no plugin drives a device \"%s\"%s", kind, hint.text);
 }
 

@@ -32,8 +32,10 @@ static opdock_status check_use(const opdock_device *device, const struct node *u
 
 static struct candidate candidate_of(const opdock_device *device,
                                      const struct attachment *attachment, const struct impl *impl) {
-    struct candidate candidate = {
-        .impl = impl, .state = attachment->state, .reason = attachment->refusal};
+    struct candidate candidate = {.impl = impl,
+                                  .state = attachment->state,
+                                  .priority = impl->def.fixed_priority,
+                                  .reason = attachment->refusal};
     if (nodes_contain(device->context->config.deny, impl->name)) {
         candidate.standing = DENIED;
         candidate.reason = "the config denies it";
@@ -41,7 +43,7 @@ static struct candidate candidate_of(const opdock_device *device,
     }
     if (!candidate.reason && impl->def.available) {
         int64_t flags[OPDOCK_MAX_FLAGS];
-        flags_resolve(impl->plugin, device, NULL, OPDOCK_TYPE_COUNT, flags, NULL);
+        flags_resolve(impl->plugin, (struct calls){.device = device}, flags, NULL);
         opdock_job job = device_job(device);
         job.data = impl->def.data;
         job.state = attachment->state;
@@ -73,12 +75,24 @@ static uint32_t gather(const opdock_device *device, const opdock_op *op, struct 
     return count + 1;
 }
 
-static const int64_t *new_flags(const struct plugin *plugin, const opdock_device *device,
-                                const opdock_op *op, opdock_type type) {
-    int64_t *values = arena_array(&device->context->arena, plugin->flag_count, sizeof *values);
+static const int64_t *new_flags(const struct plugin *plugin, struct calls calls) {
+    int64_t *values =
+        arena_array(&calls.device->context->arena, plugin->flag_count, sizeof *values);
     if (values)
-        flags_resolve(plugin, device, op, type, values, NULL);
+        flags_resolve(plugin, calls, values, NULL);
     return values;
+}
+
+static opdock_status give_flags(struct route *route, struct calls calls) {
+    const struct plugin *plugin = calls.device->driver->plugin;
+    const int64_t *flags = route->driver_flags = new_flags(plugin, calls);
+    for (uint32_t i = 0; i < route->count && flags; i++) {
+        struct candidate *candidate = &route->candidates[i];
+        if (candidate->impl->plugin != plugin)
+            flags = new_flags(plugin = candidate->impl->plugin, calls);
+        candidate->flags = flags;
+    }
+    return flags ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
 }
 
 /* Settings that name what is denied or absent do not hide earlier ones. */
@@ -101,7 +115,7 @@ static void apply_rules(const opdock_device *device, const opdock_op *op, opdock
     for (uint32_t i = 0; i < route->count; i++) {
         struct candidate *candidate = &route->candidates[i];
         const char *name = candidate->impl->name;
-        candidate->preference = UINT32_MAX;
+        candidate->preference = candidate->measured = UINT32_MAX;
         if (candidate->standing >= DENIED)
             continue;
         for (size_t p = prefer.count; p-- > 0;)
@@ -120,7 +134,8 @@ static void apply_rules(const opdock_device *device, const opdock_op *op, opdock
     }
 }
 
-/* A class with no valid typical case, as for a dtype that the op refuses, keeps priorities of 0. */
+/* A class with no valid typical case, as for a dtype that the op refuses, keeps fixed priorities.
+ */
 static opdock_status ask_priorities(const opdock_device *device, const opdock_op *op,
                                     const char *typical, struct route *route) {
     struct call call;
@@ -150,48 +165,87 @@ static int by_rank(const void *left, const void *right) {
         return a->standing < b->standing ? -1 : 1;
     if (a->preference != b->preference)
         return a->preference < b->preference ? -1 : 1;
+    if (a->measured != b->measured)
+        return a->measured < b->measured ? -1 : 1;
     if (a->priority != b->priority)
         return a->priority > b->priority ? -1 : 1;
     return strcmp(a->impl->name, b->impl->name);
 }
 
-/* Rules and flags go by dtype, so a dtype's classes differ only in their priorities. */
-static opdock_status build_for_type(const opdock_device *device, const opdock_op *op,
-                                    opdock_type type, struct route base, struct route *routes) {
-    size_t classes = op->def.class_count;
-    size_t bytes = base.count * sizeof *base.candidates;
-    struct candidate *all = arena_array(&device->context->arena, classes, bytes);
-    base.driver_flags = new_flags(device->driver->plugin, device, op, type);
-    if (!all || !base.driver_flags)
-        return OPDOCK_ERROR_MEMORY;
-    base.candidates = memcpy(all, base.candidates, bytes);
-    for (uint32_t i = 0; i < base.count; i++) {
-        all[i].flags = new_flags(all[i].impl->plugin, device, op, type);
-        if (!all[i].flags)
-            return OPDOCK_ERROR_MEMORY;
+static struct route *route_copy(struct arena *arena, const struct route *from) {
+    const size_t bytes = from->count * sizeof *from->candidates;
+    struct route *route = arena_array(arena, 1, sizeof *route + bytes);
+    if (route) {
+        *route = *from;
+        route->candidates = memcpy(route + 1, from->candidates, bytes);
     }
-    apply_rules(device, op, type, &base);
-    for (size_t c = classes; c-- > 0;) { /* the first class last: the others start as its copies */
-        routes[c] = base;
-        routes[c].candidates = memmove(all + c * base.count, all, bytes);
-        TRY(ask_priorities(device, op, case_typical(op, (uint32_t)c, type).text, &routes[c]));
-        qsort(routes[c].candidates, base.count, sizeof *all, by_rank);
+    return route;
+}
+
+static bool asks_priorities(const struct route *route) {
+    bool asks = false;
+    for (uint32_t i = 0; i < route->count; i++)
+        asks |= route->candidates[i].standing < DENIED && route->candidates[i].impl->def.priority;
+    return asks;
+}
+
+static opdock_status fit_to_class(struct route *route, struct calls calls, uint32_t class_index) {
+    route->finding = calls.finding;
+    if (calls.finding) {
+        TRY(give_flags(route, calls));
+        TRY(finding_apply(calls.device->context, route));
+    }
+    if (asks_priorities(route))
+        TRY(ask_priorities(calls.device, calls.op,
+                           case_typical(calls.op, class_index, calls.type).text, route));
+    qsort(route->candidates, route->count, sizeof *route->candidates, by_rank);
+    return OPDOCK_OK;
+}
+
+/* Rules go by dtype, so its classes share a route unless a priority or a profile parts them. */
+static opdock_status build_for_type(struct calls calls, const struct route *gathered) {
+    struct arena *arena = &calls.device->context->arena;
+    const struct op_routes *table = &calls.device->ops[calls.op->index];
+    struct route *shared = route_copy(arena, gathered);
+    if (!shared)
+        return OPDOCK_ERROR_MEMORY;
+    TRY(give_flags(shared, calls));
+    apply_rules(calls.device, calls.op, calls.type, shared);
+    qsort(shared->candidates, shared->count, sizeof *shared->candidates, by_rank);
+    const bool asks = asks_priorities(shared);
+    for (uint32_t class_index = 0; class_index < calls.op->def.class_count; class_index++) {
+        const size_t index = (size_t)calls.type * calls.op->def.class_count + class_index;
+        calls.finding = table->findings ? table->findings[index] : NULL;
+        struct route *route = asks || calls.finding ? route_copy(arena, shared) : shared;
+        if (!route)
+            return OPDOCK_ERROR_MEMORY;
+        if (route != shared)
+            TRY(fit_to_class(route, calls, class_index));
+        table->routes[index] = route;
     }
     return OPDOCK_OK;
 }
 
 static opdock_status build_for_op(opdock_device *device, const opdock_op *op) {
     struct arena *arena = &device->context->arena;
-    size_t classes = op->def.class_count;
-    struct route base = {.count = gather(device, op, NULL)};
-    struct route *routes = arena_array(arena, OPDOCK_TYPE_COUNT * classes, sizeof *routes);
-    base.candidates = arena_array(arena, base.count, sizeof *base.candidates);
-    if (!routes || !base.candidates)
+    struct op_routes *table = &device->ops[op->index];
+    struct route gathered = {.count = gather(device, op, NULL)};
+    table->routes = arena_array(arena, route_count(op), sizeof(void *));
+    gathered.candidates = arena_array(arena, gathered.count, sizeof *gathered.candidates);
+    if (!table->routes || !gathered.candidates)
         return OPDOCK_ERROR_MEMORY;
-    gather(device, op, base.candidates);
+    gather(device, op, gathered.candidates);
+    for (uint32_t i = 0; i < gathered.count; i++) {
+        struct candidate *candidate = &gathered.candidates[i];
+        candidate->tally = i + 1;
+        if (!device->context->tracer)
+            continue;
+        candidate->label = arena_format(arena, "%s %s", op->def.name, candidate->impl->name);
+        if (!candidate->label)
+            return OPDOCK_ERROR_MEMORY;
+    }
     for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_COUNT; type++)
-        TRY(build_for_type(device, op, type, base, routes + type * classes));
-    device->routes[op->index] = routes;
+        TRY(build_for_type((struct calls){device, op, type, NULL}, &gathered));
     return OPDOCK_OK;
 }
 
@@ -200,12 +254,13 @@ opdock_status routes_build(opdock_device *device) {
     EACH (const struct rule, rule, context->config.rules)
         if (rule->use && rule_matches_device(rule, device))
             TRY(check_use(device, rule->use));
-    device->driver_flags = new_flags(device->driver->plugin, device, NULL, OPDOCK_TYPE_COUNT);
+    device->driver_flags = new_flags(device->driver->plugin, (struct calls){.device = device});
     device->op_count = context->op_count;
-    device->routes = arena_array(&context->arena, device->op_count, sizeof(void *));
+    device->ops = arena_array(&context->arena, device->op_count, sizeof *device->ops);
     device->collectives = arena_array(&context->arena, device->op_count + 1, sizeof(void *));
-    if (!device->driver_flags || !device->routes || !device->collectives)
+    if (!device->driver_flags || !device->ops || !device->collectives)
         return OPDOCK_ERROR_MEMORY;
+    TRY(findings_place(device));
     const opdock_op **collective = device->collectives;
     EACH (const opdock_op, op, context->ops) {
         TRY(build_for_op(device, op));

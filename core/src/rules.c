@@ -45,8 +45,8 @@ opdock_status settings_parse(struct arena *arena, const char *text, const char *
 }
 
 /* A manifest names its plugin's flags with or without the plugin's name. */
-static opdock_status read_flags(struct arena *arena, const struct node *parent,
-                                const struct plugin *owner, struct rule *rule) {
+opdock_status settings_read(struct arena *arena, const struct node *parent, const char *source,
+                            const struct plugin *owner, struct setting **settings) {
     const struct node *map = NULL;
     TRY(node_get(parent, "flags", NODE_MAP, &map));
     for (size_t i = 0; map && i < map->count; i += 2) {
@@ -58,11 +58,16 @@ static opdock_status read_flags(struct arena *arena, const struct node *parent,
         const char *name = key->text;
         if (owner && !strchr(name, '.'))
             name = arena_format(arena, "%s.%s", owner->name, name);
-        struct setting setting = {NULL, name, value->text, owner ? "manifest" : "config",
-                                  key->where};
-        TRY(add_setting(arena, setting, &rule->settings));
+        struct setting setting = {NULL, name, value->text, source, key->where};
+        TRY(add_setting(arena, setting, settings));
+        settings = &(*settings)->next;
     }
     return OPDOCK_OK;
+}
+
+static opdock_status read_flags(struct arena *arena, const struct node *parent,
+                                const struct plugin *owner, struct rule *rule) {
+    return settings_read(arena, parent, owner ? "manifest" : "config", owner, &rule->settings);
 }
 
 static opdock_status check_dtypes(struct nodes dtypes) {

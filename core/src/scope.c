@@ -57,6 +57,16 @@ static opdock_status read_impl(opdock_context *context, opdock_scope *scope, con
     return FAIL(OPDOCK_ERROR_CONFIG, "unknown implementation \"%s\"%s", name, hint.text);
 }
 
+static opdock_status read_both(opdock_context *context, opdock_scope *scope, const char *flags,
+                               const char *impl) {
+    TRY(context_lock(context));
+    opdock_status status = flags ? read_flags(context, scope, flags) : OPDOCK_OK;
+    if (status == OPDOCK_OK && impl)
+        status = read_impl(context, scope, impl);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
 opdock_status opdock_scope_create(opdock_context *context, const char *flags, const char *impl,
                                   opdock_scope **scope) {
     NEED(context);
@@ -65,11 +75,7 @@ opdock_status opdock_scope_create(opdock_context *context, const char *flags, co
     if (!made)
         return OUT_OF_MEMORY();
     made->context = context;
-    pthread_mutex_lock(&context->lock);
-    opdock_status status = flags ? read_flags(context, made, flags) : OPDOCK_OK;
-    if (status == OPDOCK_OK && impl)
-        status = read_impl(context, made, impl);
-    pthread_mutex_unlock(&context->lock);
+    const opdock_status status = read_both(context, made, flags, impl);
     if (status == OPDOCK_OK)
         *scope = made;
     else

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#define BROKEN(...) FAIL(OPDOCK_ERROR_PLUGIN, __VA_ARGS__)
+#define BROKEN(...) FAIL(OPDOCK_ERROR_PLUGIN, "rule 3: " __VA_ARGS__)
 #define OR_UNNAMED(name) ((name) ? (name) : "(unnamed)")
 
 static uint32_t table_length(const void *table) {
@@ -28,6 +28,20 @@ static opdock_status check_flag(opdock_flag *flag) {
     return OPDOCK_OK;
 }
 
+static opdock_status check_tries(const struct plugin *plugin) {
+    for (uint32_t i = 0; i < plugin->flag_count; i++) {
+        for (const char *const *text = plugin->flags[i].tries; text && *text; text++) {
+            const struct setting tried = {
+                .name = plugin->flag_names[i], .text = *text, .where = "among the values to try"};
+            uint32_t flag = 0;
+            int64_t value = 0;
+            if (setting_value(plugin, &tried, &flag, &value) != OPDOCK_OK)
+                return BROKEN("%s", opdock_last_error());
+        }
+    }
+    return OPDOCK_OK;
+}
+
 static opdock_status adopt_flags(struct arena *arena, struct plugin *plugin) {
     uint32_t count = table_length(plugin->def.flags);
     if (count > OPDOCK_MAX_FLAGS)
@@ -48,6 +62,7 @@ static opdock_status adopt_flags(struct arena *arena, struct plugin *plugin) {
         plugin->flag_names[i] = name;
     }
     plugin->flag_count = count;
+    TRY(check_tries(plugin));
     EACH (const struct rule, rule, plugin->rules) {
         EACH (const struct setting, setting, rule->settings) {
             uint32_t flag = 0;
@@ -242,6 +257,8 @@ opdock_status tables_adopt(opdock_context *context, struct plugin *plugin,
     if (!def->name || strcmp(def->name, plugin->name) != 0)
         return BROKEN("the manifest names \"%s\", and the library \"%s\"", plugin->name,
                       OR_UNNAMED(def->name));
+    if (!plugin->def.range_begin != !plugin->def.range_end)
+        return BROKEN("lacks range_begin or range_end");
     TRY(adopt_flags(&context->arena, plugin));
     TRY(adopt_drivers(&context->arena, plugin));
     for (uint32_t i = 0, count = table_length(plugin->def.impls); i < count; i++) {

@@ -1,4 +1,4 @@
-opdock_add_plugin(cpu cpu.yaml.in
+opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
   device.c fork.c isa.c parallel.c plugin.c
   attention/impls.c attention/work.c
   collective/board.c collective/impls.c collective/mpi.c collective/shared.c

@@ -7,7 +7,6 @@
 
 struct isa {
     uint32_t feature;
-    int32_t priority;
     const char *lack;
     converter *convert;
     turner *turn;
@@ -17,6 +16,7 @@ struct isa {
 };
 
 extern const struct isa isa_portable, isa_avx2, isa_avx512;
+enum { PRIORITY_portable = 10, PRIORITY_avx2 = 50, PRIORITY_avx512 = 60, PRIORITY_avx512bf16 = 70 };
 
 #ifdef __x86_64__
 #define EACH_ISA(F, ...) F(avx512, __VA_ARGS__), F(avx2, __VA_ARGS__), F(portable, __VA_ARGS__)
@@ -30,6 +30,5 @@ static inline const struct isa *isa_of(const opdock_job *job) {
 }
 
 const char *isa_available(const opdock_job *job);
-int32_t isa_priority(const opdock_job *job);
 
 #endif

@@ -3,43 +3,55 @@
 
 #include <opdock/sdk/tables.h>
 
+static const char *const untuned[] = {NULL};
+static const char *const pointwise[] = {"lt", "le", "gt", "ge", "eq", "ne", "lerp", "copy", NULL};
+
 static const opdock_flag threads = {
     .size = sizeof threads,
     .name = "threads",
     .help = "the most threads for one call; 0 leaves it to OpenMP or to the host's pool",
-    .max = 4096};
+    .max = 4096,
+    .tries = untuned};
 static const opdock_flag thread_bytes = {
     .size = sizeof thread_bytes,
     .name = "thread_bytes",
     .help = "the fewest bytes, read and written, that are worth a thread",
     .preset = 128 << 10,
     .min = 1,
-    .max = INT64_C(1) << 40};
+    .max = INT64_C(1) << 40,
+    .tries = OPDOCK_WORDS("32768", "131072", "524288")};
 static const opdock_flag stream_bytes = {
     .size = sizeof stream_bytes,
     .name = "stream_bytes",
     .help = "a call that moves at least this many bytes writes past the caches",
     .preset = 32 << 20,
-    .max = INT64_C(1) << 40};
+    .max = INT64_C(1) << 40,
+    .tries = OPDOCK_WORDS("8388608", "33554432", "268435456"),
+    .readers = pointwise};
 static const opdock_flag prefetch_bytes = {.size = sizeof prefetch_bytes,
                                            .name = "prefetch_bytes",
                                            .help = "how far ahead such a call prefetches",
                                            .preset = 1024,
-                                           .max = 1 << 16};
+                                           .max = 1 << 16,
+                                           .tries = OPDOCK_WORDS("0", "1024", "4096"),
+                                           .readers = pointwise};
 static const opdock_flag read_streams = {
     .size = sizeof read_streams,
     .name = "read_streams",
     .help = "how many places each thread of such a call reads from in turn",
     .preset = 1,
     .min = 1,
-    .max = MAX_PARTS};
+    .max = MAX_PARTS,
+    .tries = OPDOCK_WORDS("1", "2", "4", "6"),
+    .readers = pointwise};
 static const opdock_flag piece_bytes = {
     .size = sizeof piece_bytes,
     .name = "piece_bytes",
     .help = "how much of a collective goes through shared memory at once; alike on all ranks",
     .preset = 64 << 10,
     .min = 64,
-    .max = 4 << 20};
+    .max = 4 << 20,
+    .tries = untuned};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cpu_driver, NULL};

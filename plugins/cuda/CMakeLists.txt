@@ -9,7 +9,7 @@ add_custom_command(OUTPUT planned/planned.h
   COMMAND ${CMAKE_COMMAND} -E copy_if_different planned/fresh.h planned/planned.h
   DEPENDS opdock_emit_plans)
 
-opdock_add_plugin(cuda cuda.yaml.in
+opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   ceiling.cu device.c measure.c plugin.c start.c
   attention/decode.cu attention/general.cu attention/hopper.cu attention/join.cu attention/mma.cu
   attention/hopper_launch.c attention/impls.c attention/work.c

@@ -1,4 +1,4 @@
-opdock_add_plugin(xpu xpu.yaml.in
+opdock_add_plugin(xpu MANIFEST xpu.yaml.in SOURCES
   build.c ceiling.c device.c kernels.c pieces.c platforms.c plugin.c status.c
   attention/impls.c
   pointwise/boxes.c pointwise/impls.c pointwise/rows.c pointwise/tile_maps.c pointwise/tiles.c

@@ -21,7 +21,7 @@ from ._libraries import library_of
 _core.link(Array, library_of)
 
 __version__ = _core.VERSION
-_OF_CONTEXT = ("asarray", "call", "explain", "flags", "list")
+_OF_CONTEXT = ("asarray", "call", "counts", "explain", "flags", "list")
 _OPS = (
     "lt",
     "le",

@@ -145,6 +145,9 @@ def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
 def explain(op: str, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """Says who would run `call(op, ...)` and why."""
 
+def counts() -> dict[str, Any]:
+    """How many calls each route has had so far, and which implementation ran them."""
+
 def list() -> dict[str, Any]:
     """Loads every plugin, and describes plugins, devices, ops and flags."""
 

@@ -95,6 +95,11 @@ class Context:
         listing: dict[str, Any] = json.loads(self._engine.list())
         return listing
 
+    def counts(self) -> dict[str, Any]:
+        """How many calls each route has had so far, and which implementation ran them."""
+        counted: dict[str, Any] = json.loads(self._engine.counts())
+        return counted
+
     @contextlib.contextmanager
     def flags(self, values: Mapping[str, bool | int | str]) -> Iterator[None]:
         """Overrides tuning flags within a `with` block, for this thread or asyncio task only."""

@@ -120,17 +120,26 @@ static PyObject *find_op(PyObject *self, PyObject *name) {
     return status == OPDOCK_OK ? op_new(engine, op) : raise_status(status);
 }
 
-static PyObject *list(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *report(PyObject *self, opdock_status (*write)(opdock_context *, char **)) {
     char *json = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    opdock_status status = opdock_list(((struct engine *)self)->context, &json);
+    opdock_status status = write(((struct engine *)self)->context, &json);
     PyEval_RestoreThread(thread);
     if (status != OPDOCK_OK)
         return raise_status(status);
     PyObject *text = PyUnicode_DecodeFSDefault(json);
     opdock_text_free(json);
     return text;
+}
+
+static PyObject *list(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return report(self, opdock_list);
+}
+
+static PyObject *counts(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return report(self, opdock_counts);
 }
 
 static const struct device *device_named(PyObject *self, PyObject *name) {
@@ -198,6 +207,7 @@ static void free_engine(PyObject *self) {
 static PyMethodDef methods[] = {{"check_flags", check_flags, METH_O, NULL},
                                 {"op", find_op, METH_O, NULL},
                                 {"list", list, METH_NOARGS, NULL},
+                                {"counts", counts, METH_NOARGS, NULL},
                                 {"device", open_device, METH_O, NULL},
                                 {"view", view, METH_O, NULL},
                                 {"empty_like", empty_like, METH_VARARGS, NULL},

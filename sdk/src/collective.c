@@ -1,5 +1,6 @@
 #include <opdock/sdk/collective.h>
 
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -33,10 +34,12 @@ opdock_status opdock_demand_one_node(const opdock_job *job, const opdock_setup *
                                OPDOCK_NODE_RANKS);
     FILE *file = fopen(path, "re");
     const bool known = file && fgets(own, sizeof own, file);
+    const int cause = errno;
     if (file)
         fclose(file);
     if (!known)
-        return job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "cannot read %s", path);
+        return job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "cannot read %s: %s", path,
+                               strerror(cause));
     opdock_status status = setup->all_gather(setup, own, sizeof own, all);
     for (int32_t rank = 1; rank < job->group->ranks && status == OPDOCK_OK; rank++)
         if (memcmp(all[rank], all[0], sizeof own) != 0)

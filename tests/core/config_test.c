@@ -2,8 +2,6 @@
 #include "fakes/toy.h"
 #include "support/support.h"
 
-#include <glob.h>
-
 #define PROBE "toy.probe f32[4]"
 
 static const struct {
@@ -81,7 +79,16 @@ START_TEST(a_file_past_the_limits_is_refused) {
     for (int i = 1; i < 30; i++)
         bomb = format("%s\na%d: &a%d [*a%d, *a%d]", bomb, i, i, i - 1, i - 1);
     assert_fails(open_config(bomb), OPDOCK_ERROR_CONFIG, "with aliases written out");
-    assert_fails(open_config(format("#%5000000s", "")), OPDOCK_ERROR_CONFIG, "larger than 4 MiB");
+    assert_fails(open_config(format("#%34000000s", "")), OPDOCK_ERROR_CONFIG, "larger than 32 MiB");
+    assert_fails(opdock_open("/dev/zero", &context), OPDOCK_ERROR_CONFIG, "larger than 32 MiB");
+    const char *anchors = "";
+    const char *keys = "";
+    for (int i = 0; i <= 1024; i++) {
+        anchors = format("%s- &a%d x\n", anchors, i);
+        keys = format("%sk%d: x\n", keys, i);
+    }
+    assert_fails(open_config(anchors), OPDOCK_ERROR_CONFIG, "more than 1024 anchors");
+    assert_fails(open_config(keys), OPDOCK_ERROR_CONFIG, "more than 1024 keys");
 }
 
 START_TEST(the_host_names_the_config_before_the_environment_does) {
@@ -159,16 +166,6 @@ START_TEST(the_default_device_is_the_first_that_exists) {
                  "none of these");
 }
 
-START_TEST(the_example_configs_load) {
-    glob_t found;
-    ck_assert_int_eq(glob(CONFIGS "/*.yaml", 0, NULL, &found), 0);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        open_device(read_file(found.gl_pathv[i], NULL), NULL);
-        ck_assert_str_eq(listed("plugins|cpu|state"), "loaded");
-    }
-    globfree(&found);
-}
-
 void add_tests(TCase *tests) {
     ADD_TABLE(tests, a_mistake_is_named_with_its_place, mistakes);
     ADD_TABLE(tests, a_wrong_flag_or_op_fails_once_its_plugin_loads, late_mistakes);
@@ -180,5 +177,4 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, settings_for_what_is_absent_or_denied_are_inactive);
     tcase_add_test(tests, a_required_plugin_must_be_there);
     tcase_add_test(tests, the_default_device_is_the_first_that_exists);
-    tcase_add_test(tests, the_example_configs_load);
 }

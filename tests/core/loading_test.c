@@ -1,4 +1,5 @@
 /* A plugin that misbehaves is set aside with its reason, and takes no other down. */
+#include "fakes/toy.h"
 #include "support/support.h"
 
 #include <sys/stat.h>
@@ -25,6 +26,7 @@ static const struct {
     {"no_run", "failed", "implementation \"copy\" lacks run"},
     {"twin_impls", "failed", "has \"copy\" twice"},
     {"bad_flag_default", "failed", "outside its range"},
+    {"bad_flag_try", "failed", "rule 3: among the values to try: bad_flag_try.level must be"},
     {"foreign_op", "failed", "must be named \"foreign_op.NAME\""},
     {"no_infer", "failed", "lacks infer"},
     {"no_allocate", "failed", "lacks allocate"},
@@ -47,6 +49,34 @@ START_TEST(any_minor_version_loads_and_overrides) {
     add_fake(compatible[_i], "provides: cpu");
     assert_ok(open_config(""));
     assert_cpu_still_copies(compatible[_i]);
+}
+
+static int64_t who_runs(const char *spelled) {
+    opdock_case *made = make_case(spelled);
+    assert_ok(call_case(made, NULL));
+    return ((int64_t *)download(made, TOY_SEEN))[SEEN_IMPL];
+}
+
+START_TEST(an_older_plugin_is_skipped_for_what_it_predates_and_a_newer_is_not) {
+    add_toy("");
+    add_fake("older_minor", "provides: toy");
+    open_device("", "toy");
+    ck_assert_int_eq(who_runs("toy.probe f32[4] extra=0"), -1);
+    ck_assert_int_eq(who_runs("toy.probe f32[4] extra=1"), 2);
+    assert_contains(
+        explained("toy.probe f32[4] extra=1", NULL, "candidates|older_minor/probe|reason"),
+        "it predates a parameter");
+    add_fake("newer_minor", "provides: toy");
+    open_device("", "toy");
+    ck_assert_int_eq(who_runs("toy.probe f32[4] extra=1"), -1);
+}
+
+START_TEST(two_plugins_with_the_same_symbols_each_use_their_own) {
+    add_fake("exports_more", "devices: exports_more");
+    add_fake("exports_the_same", "devices: exports_the_same");
+    assert_ok(open_config(""));
+    ck_assert_str_eq(listed("devices|exports_more:0|model"), "exports_more");
+    ck_assert_str_eq(listed("devices|exports_the_same:0|model"), "exports_the_same");
 }
 
 START_TEST(a_plugin_may_decline_a_device) {
@@ -151,6 +181,8 @@ START_TEST(the_table_is_for_hosts_of_the_same_major) {
 void add_tests(TCase *tests) {
     ADD_TABLE(tests, a_faulty_plugin_is_set_aside, faults);
     ADD_TABLE(tests, any_minor_version_loads_and_overrides, compatible);
+    tcase_add_test(tests, an_older_plugin_is_skipped_for_what_it_predates_and_a_newer_is_not);
+    tcase_add_test(tests, two_plugins_with_the_same_symbols_each_use_their_own);
     tcase_add_test(tests, a_plugin_may_decline_a_device);
     tcase_add_test(tests, an_implementation_of_an_unknown_op_is_a_warning);
     tcase_add_test(tests, a_driver_with_no_device_is_skipped);

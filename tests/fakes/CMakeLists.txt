@@ -12,13 +12,33 @@ endfunction()
 add_fake(toy toy.c)
 add_fake(relay relay.c)
 foreach(fault
-    sound no_entry unresolved_symbol entry_fails entry_declines entry_gives_null
+    sound acme no_entry unresolved_symbol entry_fails entry_declines entry_gives_null
     other_major newer_minor older_minor zero_size wrong_name
     no_run twin_impls unknown_op bad_flag_default foreign_op no_infer bad_class
     no_allocate no_devices open_fails attach_declines
+    bad_flag_try crashes_loading hangs_loading exits_loading
+    aborts_counting aborts_opening aborts_ranking
     run_fails_silently wrong_value writes_past_end writes_between changes_input)
   add_fake(${fault} faulty.c)
 endforeach()
+
+add_fake(track track.c)
+target_link_libraries(fake_track PRIVATE opdock_sdk)
+foreach(fault
+    lawful exports_more exports_the_same links_opdock
+    misaligns overlaps_buffers ignores_offset fails_silently loses_events has_no_model
+    misplaces_class lists_no_cases
+    is_wrong overruns_scratch trusts_scratch is_unsteady flag_spoils shares_a_buffer keeps_a_global
+    crashes exits)
+  add_fake(${fault} lawless.c)
+  target_link_libraries(fake_${fault} PRIVATE opdock_sdk)
+endforeach()
+target_link_libraries(fake_links_opdock PRIVATE opdock)
+
+if(TARGET opdock_nvtx)
+  add_fake(profiler profiler.c)
+  target_include_directories(fake_profiler SYSTEM PRIVATE ${OPDOCK_NVTX_INCLUDE})
+endif()
 
 if(OPDOCK_HAS_CUDA)
   add_fake(detour detour.c)

@@ -1,18 +1,32 @@
 /* A plugin with exactly one fault, which FAULT names and which is also its name. Without the fault
  * it drives a kind of that name, defines an op, and copies rows of u8 on the cpu. */
 #include "heap.h"
+#include "toy.h"
 
+#include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #define HAS(fault) (strcmp(FAULT, fault) == 0)
 
+__attribute__((constructor)) static void on_load(void) {
+    if (HAS("crashes_loading"))
+        raise(SIGKILL);
+    while (HAS("hangs_loading"))
+        pause();
+}
+
 static opdock_status count(const opdock_host *host, int32_t *devices) {
     *devices = 1;
+    if (HAS("aborts_counting"))
+        abort();
     return HAS("no_devices") ? host->fail(OPDOCK_ERROR_DEVICE, "no card is plugged in") : OPDOCK_OK;
 }
 
 static opdock_status open_device(const opdock_host *host, int32_t index, opdock_opened *opened) {
     (void)index, (void)opened;
+    if (HAS("aborts_opening"))
+        abort();
     return HAS("open_fails") ? host->fail(OPDOCK_ERROR_DEVICE, "the card is on fire") : OPDOCK_OK;
 }
 
@@ -38,6 +52,8 @@ static void typical(uint32_t class_index, const char *dtype, char *text, size_t 
 
 static int32_t priority(const opdock_job *job) {
     (void)job;
+    if (HAS("aborts_ranking"))
+        abort();
     return 1000;
 }
 
@@ -89,6 +105,18 @@ static struct {
            .accepts = accepts,
            .run = run},
           {1, 2, 3, 4}};
+static opdock_status run_probe(const opdock_job *job) {
+    *(int64_t *)job->args[TOY_SEEN].first = -1;
+    return OPDOCK_OK;
+}
+
+/* For the toy plugin's op, as it was before its revision 1, or as it will be. */
+static opdock_impl probe = {.size = sizeof probe,
+                            .name = "probe",
+                            .op = "toy.probe",
+                            .kind = "toy",
+                            .fixed_priority = 1000,
+                            .run = run_probe};
 static const opdock_impl *impls[] = {&impl.known, NULL, NULL};
 static struct {
     opdock_plugin known;
@@ -109,10 +137,14 @@ static void break_versions(void) {
         self.known.abi = OPDOCK_ABI + 5;
         self.known.size = sizeof self;
         impl.known.size = sizeof impl;
+        probe.revision = 5;
+        impls[1] = &probe;
     }
     if (HAS("older_minor")) { /* `attach` lies past its end, so it must not be called */
         self.known.size = offsetof(opdock_plugin, attach);
         self.known.attach = decline;
+        probe.size = offsetof(opdock_impl, describe);
+        impls[1] = &probe;
     }
     if (HAS("zero_size"))
         self.known.size = 0;
@@ -129,6 +161,10 @@ static void break_tables(void) {
         impl.known.op = "teleport";
     if (HAS("bad_flag_default"))
         flag.preset = 10;
+    if (HAS("bad_flag_try")) {
+        static const char *const tries[] = {"3", "10", NULL};
+        flag.tries = tries;
+    }
     if (HAS("foreign_op"))
         op.name = "lt";
     if (HAS("no_infer"))
@@ -149,6 +185,8 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
     void function_that_nobody_has(void);
     function_that_nobody_has();
 #endif
+    if (HAS("exits_loading"))
+        exit(0);
     if (HAS("entry_fails"))
         return host->fail(OPDOCK_ERROR_DEVICE, "the licence has expired");
     if (HAS("entry_declines"))

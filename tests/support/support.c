@@ -89,6 +89,10 @@ void write_file(const char *path, const char *text) {
     write_bytes(path, text, strlen(text));
 }
 
+char *built(const char *path) {
+    return format("%s/../%s", program_folder, path);
+}
+
 char *fake_library(const char *name) {
     return format("%s/fakes/%s.so", program_folder, name);
 }
@@ -141,12 +145,20 @@ const char *json_path(const char *json, const char *path) {
     return text;
 }
 
-const char *listed(const char *path) {
+static const char *reported(opdock_status (*write)(opdock_context *, char **), const char *path) {
     char *json = NULL;
-    assert_ok(opdock_list(context, &json));
+    assert_ok(write(context, &json));
     const char *text = json_path(json, path);
     opdock_text_free(json);
     return text;
+}
+
+const char *listed(const char *path) {
+    return reported(opdock_list, path);
+}
+
+const char *counted(const char *path) {
+    return reported(opdock_counts, path);
 }
 
 const char *explained(const char *spelled, const opdock_scope *scope, const char *path) {
@@ -162,7 +174,7 @@ const char *explained(const char *spelled, const opdock_scope *scope, const char
 }
 
 struct outcome command(const char *arguments) {
-    int status = system(format("'%s/../bin/opdock' >.out 2>.err %s", program_folder, arguments));
+    int status = system(format("'%s' >.out 2>.err %s", built("bin/opdock"), arguments));
     struct outcome outcome = {WEXITSTATUS(status), read_file(".out", NULL),
                               read_file(".err", NULL)};
     ck_assert_msg(WIFEXITED(status) && outcome.status <= 2 && !strstr(outcome.err, "Sanitizer:") &&

@@ -37,6 +37,8 @@ opdock_scope *scope_of(const char *flags, const char *impl);
 
 void write_bytes(const char *path, const void *bytes, size_t length);
 void write_file(const char *path, const char *text);
+/* The whole path of something in the build folder. */
+char *built(const char *path);
 char *fake_library(const char *name);
 /* Writes plugins/NAME.yaml for a fake, ending in `more`. */
 void add_fake(const char *name, const char *more);
@@ -52,6 +54,7 @@ void open_device(const char *config, const char *name);
  * member's name. "(missing)" if there is none. */
 const char *json_path(const char *json, const char *path);
 const char *listed(const char *path);
+const char *counted(const char *path);
 const char *explained(const char *spelled, const opdock_scope *scope, const char *path);
 
 /* Runs the opdock command through the shell. */

@@ -27,7 +27,11 @@ OPDOCK_EXPORT opdock_status opdock_open(const char *config_path, opdock_context 
 OPDOCK_EXPORT void opdock_close(opdock_context *context);
 /* Loads every plugin, opens every device and describes them, with ops and flags, in JSON. */
 OPDOCK_EXPORT opdock_status opdock_list(opdock_context *context, char **json);
-/* Frees the text from opdock_list, opdock_explain or opdock_draw. */
+/* How many calls each route of each open device has had so far, in JSON. */
+OPDOCK_EXPORT opdock_status opdock_counts(opdock_context *context, char **json);
+/* Validates a profile, and gives all that it holds as JSON with the file's own keys. */
+OPDOCK_EXPORT opdock_status opdock_profile_read(const char *path, char **json);
+/* Frees any JSON or SVG that this library gave. */
 OPDOCK_EXPORT void opdock_text_free(char *text);
 
 /* ---- Devices ---- */
@@ -222,6 +226,8 @@ typedef struct opdock_api {
     __typeof__(opdock_open) *open;
     __typeof__(opdock_close) *close;
     __typeof__(opdock_list) *list;
+    __typeof__(opdock_counts) *counts;
+    __typeof__(opdock_profile_read) *profile_read;
     __typeof__(opdock_text_free) *text_free;
     __typeof__(opdock_device_open) *device_open;
     __typeof__(opdock_device_describe) *device_describe;

@@ -2,7 +2,7 @@
  *
  * A plugin exports opdock_plugin_entry and never links libopdock. Its tables are arrays of pointers
  * that end in NULL; they and their strings must last as long as the process. Slots are required
- * unless marked optional. Any function may be called from several threads at once. */
+ * unless marked optional. docs/rules.md numbers the rules that a plugin must keep. */
 #ifndef OPDOCK_PLUGIN_H
 #define OPDOCK_PLUGIN_H
 
@@ -72,6 +72,9 @@ typedef enum opdock_flag_type {
     OPDOCK_FLAG_ENUM /* its value indexes `choices` */
 } opdock_flag_type;
 
+/* A list of strings that ends in NULL, for a table in C. */
+#define OPDOCK_WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 /* A tuning value, known to users as "plugin.name". It changes speed, never an op's contract. */
 typedef struct opdock_flag {
     uint32_t size;
@@ -81,6 +84,11 @@ typedef struct opdock_flag {
     int64_t preset;
     int64_t min, max;           /* of an integer */
     const char *const *choices; /* of an enum, ending in NULL */
+
+    /* Optional, for `opdock tune`; both end in NULL. The values worth timing, as a user writes
+     * them; without it, every choice, or from a quarter to four times an integer's default. */
+    const char *const *tries;
+    const char *const *readers; /* the ops or implementations that it matters to; without it, all */
 } opdock_flag;
 
 /* ---- Ops ---- */
@@ -154,8 +162,10 @@ typedef struct opdock_impl {
 
     /* Optional: why it cannot run on this device at all. Asked at load, with no arguments. */
     const char *(*available)(const opdock_job *job);
-    /* Optional (0): higher goes first; opdock's own stay within 0 to 100. Asked at load with a
-     * typical call of each class, whose tensors have no data. */
+    /* Higher goes first; opdock's own stay within 0 to 100. */
+    int32_t fixed_priority;
+    /* Optional, in place of that. Asked at load with a typical call of each dtype and class, whose
+     * tensors have no data; each costs about a microsecond. */
     int32_t (*priority)(const opdock_job *job);
     /* Optional: why it would not be correct for this call; and the scratch needed, if any. */
     const char *(*accepts)(const opdock_job *job, size_t *scratch_bytes);
@@ -249,6 +259,10 @@ typedef struct opdock_plugin {
     opdock_status (*attach)(const opdock_host *host, const char *kind, const void *native,
                             void **state);
     void (*detach)(void *state);
+    /* A pair, for the plugin that a config's `trace` names: the calling thread's marks around each
+     * call on any device. The name lasts as long as the context. */
+    void (*range_begin)(const char *name);
+    void (*range_end)(void);
 } opdock_plugin;
 
 /* Called once by each context that loads the plugin. OPDOCK_ERROR_UNSUPPORTED declines this

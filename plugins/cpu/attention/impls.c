@@ -52,7 +52,7 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
                                         KERNELS(isa, f64, NULL)},                                  \
         .run = run, .describe = describe, __VA_ARGS__                                              \
     }
-#define PLAIN(isa, ...) IMPL(isa, #isa, NULL, __VA_ARGS__)
+#define PLAIN(isa, ...) IMPL(isa, #isa, NULL, .fixed_priority = PRIORITY_##isa, __VA_ARGS__)
 
 DECLARE(portable);
 #ifdef __x86_64__
@@ -66,10 +66,6 @@ static const char *available_paired(const opdock_job *job) {
                : "the processor lacks AVX-512 BF16";
 }
 
-static int32_t priority_paired(const opdock_job *job) {
-    return isa_priority(job) + 10;
-}
-
 static const char *accepts_paired(const opdock_job *job, size_t *scratch_bytes) {
     return job->args->type == OPDOCK_BF16 ? accepts(job, scratch_bytes) : "it is for bf16";
 }
@@ -78,7 +74,6 @@ static const char *accepts_paired(const opdock_job *job, size_t *scratch_bytes) 
 const opdock_impl *const attention_impls[] = {
 #ifdef __x86_64__
     IMPL(avx512, "avx512bf16", &many_avx512_pairs, .available = available_paired,
-         .priority = priority_paired, .accepts = accepts_paired),
+         .fixed_priority = PRIORITY_avx512bf16, .accepts = accepts_paired),
 #endif
-    EACH_ISA(PLAIN, .available = isa_available, .priority = isa_priority, .accepts = accepts),
-    NULL};
+    EACH_ISA(PLAIN, .available = isa_available, .accepts = accepts), NULL};

@@ -12,8 +12,9 @@ static const char *accepts_node(const opdock_job *job, size_t *scratch_bytes) {
         .data = &(const struct isa *const){&isa_##set}, .run = (function), __VA_ARGS__             \
     }
 #define SHARED(isa, op_name, function)                                                             \
-    IMPL(#isa, isa, op_name, function, .available = isa_available, .priority = isa_priority,       \
-         .accepts = accepts_node, .transport = &shared_transport)
+    IMPL(#isa, isa, op_name, function, .available = isa_available,                                 \
+         .fixed_priority = PRIORITY_##isa, .accepts = accepts_node,                                \
+         .transport = &shared_transport)
 #define OP(op_name, function)                                                                      \
     EACH_ISA(SHARED, op_name, function),                                                           \
         IMPL("mpi", portable, op_name, function, .available = mpi_available,                       \

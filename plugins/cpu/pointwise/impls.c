@@ -56,7 +56,8 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = #isa, .op = (op_name), .kind = "cpu",                 \
         .data = &(const struct variant){&isa_##isa, family##_##isa, op_code},                      \
-        .available = isa_available, .priority = isa_priority, .run = run, .describe = describe     \
+        .available = isa_available, .fixed_priority = PRIORITY_##isa, .run = run,                  \
+        .describe = describe                                                                       \
     }
 
 #define IMPLS(...) EACH_ISA(IMPL, __VA_ARGS__),

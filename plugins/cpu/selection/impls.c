@@ -50,7 +50,7 @@ static opdock_status run_moe(const opdock_job *job) {
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = #isa, .op = (op_name), .kind = "cpu",                 \
         .data = &(const struct variant){&isa_##isa, op_code}, .available = isa_available,          \
-        .priority = isa_priority, __VA_ARGS__                                                      \
+        .fixed_priority = PRIORITY_##isa, __VA_ARGS__                                              \
     }
 #define ROWS(...) EACH_ISA(IMPL, __VA_ARGS__, .accepts = accepts, .run = run, .describe = describe)
 

@@ -1,0 +1,83 @@
+/* Keeps the counts that calls add to, and sums them for a host. */
+#include "call.h"
+#include "report.h"
+
+#include <sys/mman.h>
+
+enum { TALLIES_IN_A_LINE = 16 };
+
+static size_t mapped_bytes(const opdock_device *device) {
+    return TALLY_COPIES * device->tally_count * sizeof *device->tallies;
+}
+
+/* Mapped, so that only the pages of routes in use ever cost time or memory. The last is spare, for
+ * ops that load later. */
+opdock_status tallies_create(opdock_device *device) {
+    EACH (const opdock_op, op, device->context->ops) {
+        struct op_routes *table = &device->ops[op->index];
+        table->first_tally = device->tally_count;
+        device->tally_count += route_count(op) * (table->routes[0]->count + 1);
+    }
+    device->tally_count += TALLIES_IN_A_LINE - device->tally_count % TALLIES_IN_A_LINE;
+    void *memory = mmap(NULL, mapped_bytes(device), PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED)
+        return OUT_OF_MEMORY();
+    madvise(memory, mapped_bytes(device), MADV_NOHUGEPAGE);
+    device->tallies = memory;
+    return OPDOCK_OK;
+}
+
+void tallies_destroy(opdock_device *device) {
+    if (device->tallies)
+        munmap((void *)device->tallies, mapped_bytes(device));
+}
+
+static uint64_t total(const opdock_device *device, size_t index) {
+    uint64_t sum = 0;
+    for (size_t copy = 0; copy < TALLY_COPIES; copy++)
+        sum += atomic_load_explicit(&device->tallies[copy * device->tally_count + index],
+                                    memory_order_relaxed);
+    return sum;
+}
+
+static void write_op(opdock_text *json, const opdock_device *device, const opdock_op *op) {
+    const struct op_routes *table = &device->ops[op->index];
+    const uint32_t classes = op->def.class_count;
+    for (uint32_t index = 0; index < route_count(op); index++) {
+        const struct route *route = table->routes[index];
+        for (uint32_t i = 0; i <= route->count; i++) {
+            const struct candidate *candidate = i < route->count ? &route->candidates[i] : NULL;
+            const uint64_t calls =
+                total(device, table->first_tally + (size_t)index * (route->count + 1) +
+                                  (candidate ? candidate->tally : 0));
+            if (!calls)
+                continue;
+            opdock_json_open(json, NULL, '{');
+            opdock_json_string(json, "device", device->info.name);
+            opdock_json_string(json, "op", op->def.name);
+            opdock_json_string(
+                json, "routed_like",
+                case_typical(op, index % classes, (opdock_type)(index / classes)).text);
+            opdock_json_string(json, "impl", candidate ? candidate->impl->name : NULL);
+            opdock_json_int(json, "calls", (int64_t)calls);
+            opdock_json_close(json, '}');
+        }
+    }
+}
+
+opdock_status opdock_counts(opdock_context *context, char **json) {
+    NEED(context);
+    NEED(json);
+    TRY(context_lock(context));
+    opdock_text text = {0};
+    opdock_json_open(&text, NULL, '{');
+    opdock_json_open(&text, "routes", '[');
+    EACH (const opdock_device, device, context->devices)
+        EACH (const opdock_op, op, context->ops)
+            if (op->index < device->op_count)
+                write_op(&text, device, op);
+    pthread_mutex_unlock(&context->lock);
+    opdock_json_close(&text, ']');
+    return report_finish(&text, json);
+}

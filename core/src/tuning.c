@@ -1,0 +1,154 @@
+/* Applies profiles to a device's routes, and warns of those that do not fit it. */
+#include "call.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static bool is_of_kind(const struct profile *profile, const opdock_device *device) {
+    return strcmp(profile->kind->text, device->info.kind) == 0;
+}
+
+/* If it does not, the message says why. A plugin that is absent, as after a rollback, leaves what
+ * was measured of the others true. */
+static bool fits(const struct profile *profile, const opdock_device *device) {
+    if (strcmp(profile->model->text, device->info.model) != 0)
+        return FAIL(false, "it was made on \"%s\", and this is \"%s\"", profile->model->text,
+                    device->info.model);
+    for (size_t i = 0; profile->versions && i < profile->versions->count; i += 2) {
+        const struct plugin *plugin =
+            plugin_find(device->context, profile->versions->items[i]->text);
+        const char *version = profile->versions->items[i + 1]->text;
+        if (plugin && strcmp(plugin->version, version) != 0)
+            return FAIL(false, "it was made with %s %s, and this is %s", plugin->name, version,
+                        plugin->version);
+    }
+    return true;
+}
+
+static opdock_status check_flags(opdock_context *context, const struct finding *finding) {
+    EACH (const struct setting, setting, finding->flags.settings) {
+        const struct plugin *plugin = plugin_find(context, setting->name);
+        uint32_t flag = 0;
+        int64_t value = 0;
+        if (plugin && plugin->has_tables &&
+            setting_value(plugin, setting, &flag, &value) != OPDOCK_OK)
+            TRY(warn(context));
+    }
+    return OPDOCK_OK;
+}
+
+/* A later finding hides an earlier one of its class. */
+static opdock_status place(opdock_device *device, const struct finding *finding) {
+    opdock_context *context = device->context;
+    const char *text = finding->spelled->text + strspn(finding->spelled->text, " \t");
+    const int length = (int)strcspn(text, " \t");
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", length, text);
+    const opdock_op *op = op_loaded(context, name);
+    if (!op && strchr(name, '.')) /* of a plugin that is absent */
+        return OPDOCK_OK;
+    struct call call;
+    opdock_case *parsed = NULL;
+    opdock_status status =
+        op ? case_parse(op, text + length, &call, &parsed)
+           : FAIL((opdock_status)OPDOCK_ERROR_NOT_FOUND, "unknown op \"%s\"", name);
+    if (status == OPDOCK_OK)
+        status = call_classify(&call);
+    opdock_case_free(parsed);
+    if (status == OPDOCK_ERROR_MEMORY)
+        return status;
+    if (status != OPDOCK_OK) {
+        set_message("%s: this route is set aside: %s", finding->spelled->where,
+                    opdock_last_error());
+        return warn(context);
+    }
+    struct op_routes *table = &device->ops[op->index];
+    if (!table->findings)
+        table->findings = arena_array(&context->arena, route_count(op), sizeof(void *));
+    if (!table->findings)
+        return OPDOCK_ERROR_MEMORY;
+    table->findings[route_index(&call)] = finding;
+    return check_flags(context, finding);
+}
+
+/* Takes the parts of one file. Those that do not fit are worth a warning only if none does. */
+static opdock_status place_file(opdock_device *device, struct profile *first,
+                                const struct profile *end) {
+    struct profile *unfit = NULL;
+    bool any = false;
+    for (struct profile *profile = first; profile != end; profile = profile->next) {
+        if (!is_of_kind(profile, device))
+            continue;
+        if (!fits(profile, device)) {
+            unfit = profile;
+            continue;
+        }
+        any = profile->applied = true;
+        for (size_t i = 0; i < profile->count; i++)
+            TRY(place(device, &profile->findings[i]));
+    }
+    if (any || !unfit)
+        return OPDOCK_OK;
+    unfit->warned = true;
+    set_message("%s: this profile is set aside for %s: %s", unfit->kind->where, device->info.name,
+                opdock_last_error());
+    return warn(device->context);
+}
+
+static struct profile *next_file(struct profile *profile) {
+    const char *path = profile->path;
+    while (profile && profile->path == path)
+        profile = profile->next;
+    return profile;
+}
+
+opdock_status findings_place(opdock_device *device) {
+    for (struct profile *file = device->context->config.profiles; file; file = next_file(file))
+        TRY(place_file(device, file, next_file(file)));
+    return OPDOCK_OK;
+}
+
+opdock_status profiles_warn_unmet(opdock_context *context) {
+    for (struct profile *file = context->config.profiles; file; file = next_file(file)) {
+        const struct profile *end = next_file(file);
+        bool met = false;
+        for (const struct profile *profile = file; profile != end; profile = profile->next)
+            met |= profile->applied || profile->warned;
+        if (met)
+            continue;
+        file->warned = true;
+        set_message("%s: this profile is set aside: it was made on %s, and there is none here",
+                    file->kind->where, file->kind->text);
+        TRY(warn(context));
+    }
+    return OPDOCK_OK;
+}
+
+opdock_status finding_apply(opdock_context *context, struct route *route) {
+    const struct finding *finding = route->finding;
+    struct profile *profile = finding->profile;
+    for (struct candidate *at = route->candidates; at < route->candidates + route->count; at++) {
+        const struct plugin *plugin = at->impl->plugin;
+        const char *problem = node_text_of(finding->wrong, at->impl->name);
+        if (at->standing != ROUTED)
+            continue;
+        for (size_t i = finding->order.count; i-- > 0;)
+            if (strcmp(finding->order.items[i]->text, at->impl->name) == 0)
+                at->measured = (uint32_t)i;
+        if (problem) {
+            at->standing = EXCLUDED;
+            at->reason = arena_format(&context->arena, "the profile found it wrong (%s): %s",
+                                      finding->spelled->where, problem);
+            if (!at->reason)
+                return OPDOCK_ERROR_MEMORY;
+            route->routed--;
+        } else if (at->measured == UINT32_MAX && plugin != &context->builtin && !profile->warned &&
+                   !node_text_of(profile->versions, plugin->name)) {
+            profile->warned = true;
+            set_message("%s: this profile was made without %s, which so ranks last; tune again",
+                        profile->kind->where, plugin->name);
+            TRY(warn(context));
+        }
+    }
+    return OPDOCK_OK;
+}

@@ -1,0 +1,38 @@
+#include "call.h"
+#include "fuzz.h"
+
+/* A valid case must be spelled as one that is valid, and of the same class. */
+static void spell_again(opdock_context *context, const opdock_case *parsed) {
+    static struct call call;
+    opdock_text text = {0};
+    opdock_case *again = NULL;
+    require(call_validate(&call, NULL, parsed->op, parsed->args, parsed->count, PLANNING) ==
+                OPDOCK_OK &&
+            call_classify(&call) == OPDOCK_OK);
+    const size_t index = route_index(&call);
+    call_spell(&text, &call);
+    char *spelled = opdock_text_take(&text);
+    require(opdock_case_parse(context, spelled, &again) == OPDOCK_OK &&
+            call_validate(&call, NULL, again->op, again->args, again->count, PLANNING) ==
+                OPDOCK_OK &&
+            call_classify(&call) == OPDOCK_OK && route_index(&call) == index);
+    opdock_case_free(again);
+    free(spelled);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static opdock_context *context;
+    context = context ? context : context_with_toy();
+    char *text = strndup((const char *)data, size);
+    opdock_case *parsed = NULL;
+    uint64_t read = 0;
+    uint64_t written = 0;
+    if (opdock_case_parse(context, text, &parsed) == OPDOCK_OK) {
+        require(opdock_traffic(parsed->op, parsed->args, parsed->count, &read, &written) ==
+                OPDOCK_OK);
+        spell_again(context, parsed);
+    }
+    opdock_case_free(parsed);
+    free(text);
+    return 0;
+}

@@ -1,0 +1,218 @@
+/* opdock tune, on the made-up clock of fakes/track.c. */
+#include "support/support.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SMALL "track.echo u8[9]"
+
+static struct outcome tune(const char *arguments) {
+    if (access("plugins/track.yaml", F_OK) != 0)
+        add_fake("track", "devices: track");
+    const struct outcome outcome =
+        command(format("tune --device track -o tuned.yaml %s", arguments));
+    ck_assert_msg(outcome.status == 0, "%s", outcome.err);
+    open_device("profile: tuned.yaml", "track");
+    return outcome;
+}
+
+static const char *order(const char *spelled) {
+    const char *names = "";
+    for (int i = 0; i < 4; i++)
+        names =
+            format("%s%s ", names,
+                   explained(spelled, NULL, format("candidates|%d|name", i)) + strlen("track/"));
+    return names;
+}
+
+static const char *stored(const char *path) {
+    char *json = NULL;
+    assert_ok(opdock_profile_read("tuned.yaml", &json));
+    const char *text = json_path(json, path);
+    opdock_text_free(json);
+    return text;
+}
+
+START_TEST(the_fastest_that_is_right_wins_with_its_best_flags) {
+    const struct outcome outcome = tune("--classes u8 track.echo");
+    assert_contains(outcome.out, "2 tuned, 2 changed, 0 failed");
+    assert_contains(outcome.err, "track/cheat is wrong, and is left out");
+    assert_contains(outcome.err, "track.reckless=true is not used");
+    ck_assert_str_eq(order(SMALL), "quick picky steady cheat ");
+    ck_assert_str_eq(order("track.echo u8[5000]"), "quick picky steady cheat ");
+    ck_assert_str_eq(explained(SMALL, NULL, "candidates|track/cheat|verdict"), "excluded");
+    ck_assert_str_eq(explained(SMALL, NULL, "flags|track.gear|value"), "8");
+    ck_assert_str_eq(explained(SMALL, NULL, "flags|track.reckless|value"), "false");
+    const char *shown = command("explain --config site.yaml --device track '" SMALL "'").out;
+    assert_contains(shown, "25.000 us  chosen");
+    assert_contains(shown, "100.000 us  accepts");
+}
+
+START_TEST(what_is_right_only_in_small_does_not_win_a_large_class) {
+    tune("--classes u8 --flag track.wrong_from=500000 track.echo");
+    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/cheat");
+    ck_assert_str_eq(explained("track.echo u8[5000]", NULL, "chosen"), "track/quick");
+}
+
+static const struct {
+    int cost, noise;
+    const char *winner;
+} races[] = {{100, 0, "steady"}, {99, 0, "steady"}, {100, 40, "steady"}, {95, 40, "steady"},
+             {95, 0, "quick"},   {80, 10, "quick"}, {30, 40, "quick"}};
+
+START_TEST(a_lead_must_stand_out_of_the_noise) {
+    tune(format("--flag track.gear=4 --flag track.cost=%d --flag track.noise=%d '" SMALL "'",
+                races[_i].cost, races[_i].noise));
+    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), format("track/%s", races[_i].winner));
+    ck_assert_str_eq(stored("devices|0|routes|0|flags|track.gear"), "(missing)");
+}
+
+START_TEST(one_that_is_close_may_win_by_its_flags) {
+    tune("--flag track.cost=110 '" SMALL "'");
+    ck_assert_str_eq(order(SMALL), "quick picky steady cheat ");
+    ck_assert_str_eq(stored("devices|0|routes|0|flags|track.gear"), "8");
+}
+
+static void record(int slow_calls, int fast_calls) {
+    unlink("cases.txt");
+    add_fake("track", "devices: track");
+    open_device("record: cases.txt", "track");
+    const opdock_case *slow = make_case("track.echo u8[2000]");
+    const opdock_case *fast = make_case("track.echo u8[3000]");
+    for (int i = 0; i < slow_calls + fast_calls; i++)
+        assert_ok(call_case(i < slow_calls ? slow : fast, NULL));
+}
+
+START_TEST(recorded_cases_weigh_by_their_calls) {
+    record(2, 64);
+    tune("--cases cases.txt --flag track.gear=4");
+    ck_assert_str_eq(explained("track.echo u8[2000]", NULL, "chosen"), "track/quick");
+    ck_assert_str_eq(explained(SMALL, NULL, "measured_on"), "");
+    record(16, 64);
+    const char *before = read_file("cases.txt", NULL);
+    tune("--cases cases.txt --flag track.gear=4 --config site.yaml");
+    ck_assert_str_eq(explained("track.echo u8[2000]", NULL, "chosen"), "track/steady");
+    ck_assert_str_eq(read_file("cases.txt", NULL), before);
+}
+
+START_TEST(a_file_of_cases_reads_as_people_type_it) {
+    write_file("cases.txt",
+               "\xef\xbb\xbf# mine\r\n\r\n  copy u8[4]\xc2\xa0 # small\r\ncuda 9: lt u8[1] 1\r"
+               "cpu 3: sort\tu8[7]\ncopy u8[4]");
+    ck_assert_str_eq(command("bench --list --cases cases.txt").out, "copy u8[4]\nsort\tu8[7]\n");
+    write_file("cases.txt", "copy u8[4]\r\ncpu 2: copi u8[4]\n");
+    assert_contains(command("tune -o x --cases cases.txt").err, "cases.txt:2: unknown op \"copi\"");
+    write_bytes("cases.txt", "\xff\xfex\0", 4);
+    assert_contains(command("check --cases cases.txt").err, "save it as UTF-8");
+    ck_assert_int_eq(command("tune -o x --cases gone.txt").status, 2);
+    ck_assert_int_ne(access("x", F_OK), 0);
+}
+
+START_TEST(a_run_replaces_its_own_classes_and_keeps_all_else) {
+    tune("'track.echo u8[5000]'");
+    tune("--flag track.cost=500 '" SMALL "'");
+    tune("--device track:1 '" SMALL "'");
+    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/steady");
+    tune("'track.echo u8[10]'");
+    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/quick");
+    ck_assert_str_eq(stored("devices|0|routes|0|case"), "track.echo u8[10]");
+    ck_assert_str_eq(stored("devices|0|routes|1|case"), "track.echo u8[5000]");
+    ck_assert_str_eq(stored("devices|0|routes|2"), "(missing)");
+    ck_assert_str_eq(stored("devices|1|model"), "Track \"B\": #2");
+    ck_assert_str_eq(stored("devices|1|routes|0|flags|track.gear"), "8");
+}
+
+START_TEST(what_was_wrong_stays_so_until_it_is_tried_again) {
+    tune("'" SMALL "'");
+    tune("--impl track/steady '" SMALL "'");
+    ck_assert_str_eq(explained(SMALL, NULL, "candidates|track/cheat|verdict"), "excluded");
+    tune("--config site.yaml --flag track.wrong_from=99 '" SMALL "'");
+    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/cheat");
+}
+
+START_TEST(a_rollback_finds_the_profile_of_its_version) {
+    tune("'" SMALL "'");
+    const char *old = read_file("plugins/track.yaml", NULL);
+    char *new = format("%s", old);
+    strstr(new, "1.0.0")[0] = '2';
+    write_file("plugins/track.yaml", new);
+    open_device("profile: tuned.yaml", "track");
+    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/steady");
+    tune("--flag track.wrong_from=99 '" SMALL "'");
+    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/cheat");
+    write_file("plugins/track.yaml", old);
+    open_device("profile: tuned.yaml", "track");
+    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/quick");
+}
+
+static const char *const foreign[] = {"config: 1\n", "profile: 2\n", "profile: 1\ndevices: [\n"};
+
+START_TEST(a_file_that_it_cannot_merge_into_is_left_alone) {
+    write_file("tuned.yaml", foreign[_i]);
+    const struct outcome outcome = command("tune -o tuned.yaml copy 'u8[4]'");
+    ck_assert_int_eq(outcome.status, 2);
+    assert_contains(outcome.err, "the file is left as it is");
+    ck_assert_str_eq(read_file("tuned.yaml", NULL), foreign[_i]);
+}
+
+START_TEST(the_file_is_replaced_whole) {
+    struct stat before;
+    struct stat after;
+    tune("'" SMALL "'");
+    ck_assert(link("tuned.yaml", "held") == 0 && stat("tuned.yaml", &before) == 0);
+    const char *text = read_file("held", NULL);
+    tune("'track.echo u8[5000]'");
+    ck_assert(stat("tuned.yaml", &after) == 0 && after.st_ino != before.st_ino);
+    ck_assert_str_eq(read_file("held", NULL), text);
+}
+
+static const struct {
+    const char *arguments;
+    int status;
+    const char *words;
+} lines[] = {
+    {"tune copy 'u8[4]'", 2, "needs one -o FILE"},
+    {"tune -o gone/x copy 'u8[4]'", 1, "gone/x: No such file"},
+    {"tune -o plugins copy 'u8[4]'", 2, "Is a directory"},
+    {"tune -o x --classes f33", 2, "not \"f33\""},
+    {"tune -o x sortt", 2, "did you mean \"sort\"?"},
+    {"tune -o x --device toy copy 'u8[4]'", 1, "no implementation takes it"},
+    {"tune -o x --device toy toy.probe 'u8[4]'", 1, "toy.probe has no fill"},
+    {"tune -o x lt 'f32[2^50]' 1", 1, "out of memory"},
+};
+
+START_TEST(a_failure_writes_nothing) {
+    add_toy("");
+    const struct outcome outcome = command(lines[_i].arguments);
+    assert_contains(outcome.err, lines[_i].words);
+    ck_assert_int_eq(outcome.status, lines[_i].status);
+    ck_assert_int_ne(access("x", F_OK), 0);
+}
+
+START_TEST(real_ops_and_collectives_are_tuned_on_the_cpu) {
+    add_fake("wrong_value", "provides: cpu");
+    const struct outcome outcome = command(
+        "tune --quick --json -o tuned.yaml 'copy u8[64]' 'topk f32[4,64] 2' 'all_reduce f32[64]'");
+    ck_assert_msg(outcome.status == 0, "%s", outcome.err);
+    ck_assert_str_eq(json_path(outcome.out, "tuned"), "3");
+    open_device("profile: tuned.yaml", "cpu");
+    assert_contains(explained("copy u8[64]", NULL, "chosen"), "cpu/");
+    ck_assert(strtod(explained("all_reduce f32[64]", NULL, "candidates|0|seconds"), NULL) > 0);
+    ck_assert_ptr_null(strstr(command("tune --list").out, "all_reduce"));
+}
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, the_fastest_that_is_right_wins_with_its_best_flags);
+    tcase_add_test(tests, what_is_right_only_in_small_does_not_win_a_large_class);
+    ADD_TABLE(tests, a_lead_must_stand_out_of_the_noise, races);
+    tcase_add_test(tests, one_that_is_close_may_win_by_its_flags);
+    tcase_add_test(tests, recorded_cases_weigh_by_their_calls);
+    tcase_add_test(tests, a_file_of_cases_reads_as_people_type_it);
+    tcase_add_test(tests, a_run_replaces_its_own_classes_and_keeps_all_else);
+    tcase_add_test(tests, what_was_wrong_stays_so_until_it_is_tried_again);
+    tcase_add_test(tests, a_rollback_finds_the_profile_of_its_version);
+    ADD_TABLE(tests, a_file_that_it_cannot_merge_into_is_left_alone, foreign);
+    tcase_add_test(tests, the_file_is_replaced_whole);
+    ADD_TABLE(tests, a_failure_writes_nothing, lines);
+    tcase_add_test(tests, real_ops_and_collectives_are_tuned_on_the_cpu);
+}

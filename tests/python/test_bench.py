@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from peers import cases, ops, routes
+from conftest import BUILD
+from peers import cases, ops, routes, start, unseen
 from peers.__main__ import main
 
 
@@ -80,6 +81,37 @@ def test_routes_list_the_fastest_implementation_first():
         "OPDOCK_TOPK, 2, 16, 8": "wsfb",
         "OPDOCK_PARTITION, 2, 16, 16": "r",
     }
+
+
+def test_unseen_shapes_are_judged_by_the_median_ratio_within_runs():
+    def run(**times):
+        return [{"impl": f"cpu/{n}", "seconds": t, "routed": n == "avx2"} for n, t in times.items()]
+
+    runs = [run(avx2=4, wide=2, portable=8), run(avx2=40, wide=40, portable=80)]
+    runs += [run(avx2=3, wide=2, portable=1)]
+    assert unseen.judge(runs) == unseen.Outcome("cpu/avx2", "cpu/wide", 1.5, 0.5)
+
+
+def test_unseen_shapes_are_seeded_and_all_run(monkeypatch, capsys):
+    assert unseen.cases(1, 20, "f32", 4000) == unseen.cases(1, 20, "f32", 4000)
+    assert unseen.cases(1, 20, "f32", 4000) != unseen.cases(2, 20, "f32", 4000)
+    monkeypatch.setattr(sys, "argv", ["unseen", "--count=10", "--elements=4000", "--runs=1"])
+    unseen.main()
+    *rows, close, _ = capsys.readouterr().out.splitlines()
+    assert all(
+        row.startswith(case)
+        for row, case in zip(rows, unseen.cases(0, 10, "f32", 4000), strict=True)
+    )
+    assert close.endswith(" of 10")
+
+
+def test_the_start_is_measured_among_manifests(monkeypatch, capsys):
+    words = ["--program", str(BUILD / "bin" / "start"), "--python", sys.executable, "--runs=1"]
+    monkeypatch.setattr(sys, "argv", ["start", *words, "--manifests", "0", "500"])
+    start.main()
+    _, few, many = (row.split() for row in capsys.readouterr().out.splitlines())
+    assert (few[0], many[0]) == ("0", "500")
+    assert int(many[-1]) > int(few[-1]) > 0
 
 
 def test_a_peer_that_disagrees_is_reported_and_not_timed(bench, monkeypatch):

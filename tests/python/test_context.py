@@ -150,3 +150,16 @@ def test_another_thread_runs_during_long_work():
     worker.join()
     assert unfinished
     assert out.all()
+
+
+def test_counts_give_each_routes_calls():
+    context = opdock.Context()
+    assert context.counts() == {"routes": []}
+    for _ in range(3):
+        context.lt(X, 0.5)
+    context.lerp(X, X, 0.5, impl="cpu/portable")
+    counted = {(each["op"], each["impl"]): each["calls"] for each in context.counts()["routes"]}
+    assert counted == {
+        ("lt", context.explain("lt", X, 0.5)["chosen"]): 3,
+        ("lerp", "cpu/portable"): 1,
+    }

@@ -6,7 +6,7 @@ opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
   pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c
   pointwise/cast.c pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
   selection/best.c selection/impls.c selection/long_partition.c selection/long_sort.c
-  selection/moe.c selection/orders.c selection/rows.c selection/wording.c)
+  selection/moe.c selection/orders.c selection/rows.c selection/short_rows.c selection/wording.c)
 target_include_directories(opdock_cpu PRIVATE .)
 target_link_libraries(opdock_cpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 

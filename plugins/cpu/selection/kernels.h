@@ -13,6 +13,7 @@
 #include <string.h>
 
 enum { SLACK_BYTES = 64 }; /* that `deal` and `sift` may write past what they keep */
+enum { BATCH_ROWS = 16, LONGEST_BATCHED = 16 }; /* see short_rows.c */
 
 /* A row, and how to read it. Its sign and magnitude become an offset from `sign`. */
 struct source {
@@ -67,6 +68,9 @@ struct word_kernels {
                     void *positions);
     /* A key that k of these are within, found cheaply. `spare` has room for them all. */
     uint64_t (*rough_bound)(const void *keys, int64_t count, int64_t k, void *spare);
+    /* Replaces each key by its place in the stable sort of its row. The rows are BATCH_ROWS
+     * columns. */
+    void (*count_places)(void *keys, int64_t length);
 };
 
 /* moe_route's arithmetic, on arrays with room for whole vectors: logits become scores in place, and

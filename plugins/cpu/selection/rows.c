@@ -47,10 +47,14 @@ void call_plan(struct call *call, const opdock_job *job, const struct selection_
     call->all = all;
     call->wording = (struct wording){kernels, source, plan->index_bytes != 0, {0}};
     call->tasks = call->scratch_bytes = 0;
-    call->within_rows = false;
+    call->within_rows = call->batched = false;
     if (!plan->rows.count || !plan->kept)
         return;
     plan_tasks(call);
+    if (plan->length <= LONGEST_BATCHED && plan->rows.count >= plan->length) {
+        call->batched = true;
+        return;
+    }
     /* topk's scratch stays a small share of the input, however many threads there are. */
     if (op == OPDOCK_TOPK) {
         struct shortlist list;
@@ -157,6 +161,10 @@ static void run_rows(void *argument, int64_t task) {
     const struct call *call = argument;
     const int64_t parts = call->within_rows ? 1 : call->tasks;
     const int64_t end = share_start(call->plan.rows.count, parts, task + 1);
+    if (call->batched) {
+        short_rows(call, share_start(call->plan.rows.count, parts, task), end);
+        return;
+    }
     struct shortlist list;
     if (is_topk(call))
         place_list(call, &list, room_of(call, task));

@@ -114,6 +114,38 @@ static uint64_t rough_bound(const void *all, int64_t count, int64_t k, void *spa
     return ((word *)spare)[k - 1];
 }
 
+/* A key starts at its position, and swaps a place with each one that it is out of order with. The
+ * keys are made signed, since more instruction sets can compare those. */
+static void count_places(void *all, int64_t length) {
+    typedef BY_WORD(int32_t, int64_t) number;
+    typedef number numbers VECTOR;
+    enum { ACROSS = sizeof(numbers) / sizeof(number), VECTORS = BATCH_ROWS / ACROSS };
+    word *words = all;
+    numbers keys[LONGEST_BATCHED][VECTORS];
+    numbers moves[LONGEST_BATCHED][VECTORS];
+    for (int64_t i = 0; i < length; i++) {
+        UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
+            numbers key;
+            memcpy(&key, words + i * BATCH_ROWS + v * ACROSS, sizeof key);
+            keys[i][v] = key ^ BY_WORD(INT32_MIN, INT64_MIN);
+            moves[i][v] = (numbers){0} + (number)i;
+        }
+    }
+    for (int64_t i = 0; i < length; i++) {
+        numbers place[VECTORS];
+        UNROLLED for (int64_t v = 0; v < VECTORS; v++) place[v] = moves[i][v];
+        for (int64_t later = i + 1; later < length; later++) {
+            UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
+                const numbers passes = keys[later][v] < keys[i][v]; /* as -1 */
+                place[v] -= passes;
+                moves[later][v] += passes;
+            }
+        }
+        UNROLLED for (int64_t v = 0; v < VECTORS; v++)
+            memcpy(words + i * BATCH_ROWS + v * ACROSS, &place[v], sizeof(numbers));
+    }
+}
+
 const struct word_kernels FOR_WORD(word_kernels) = {.bytes = sizeof(word),
                                                     .load_keys = FOR_WORD(load_keys),
                                                     .load_values = FOR_WORD(load_values),
@@ -128,4 +160,5 @@ const struct word_kernels FOR_WORD(word_kernels) = {.bytes = sizeof(word),
                                                     .tally = tally,
                                                     .deal = deal,
                                                     .sift = sift,
-                                                    .rough_bound = rough_bound};
+                                                    .rough_bound = rough_bound,
+                                                    .count_places = count_places};

@@ -101,6 +101,7 @@ struct call {
     struct wording wording; /* without the row's address */
     int64_t tasks;
     bool within_rows; /* the tasks share each row in turn */
+    bool batched;     /* the rows are short, and many */
     bool in_output;   /* the words need no scratch */
     int64_t task_bytes, scratch_bytes;
 };
@@ -111,6 +112,10 @@ void call_run(const struct call *call);
 /* Writes words to a row's one output, from `place` on. */
 void call_store(const struct call *call, const struct wording *wording, char *const *row,
                 int64_t place, const void *words, int64_t count);
+
+/* ---- short_rows.c ---- */
+
+void short_rows(const struct call *call, int64_t first, int64_t end);
 
 /* ---- long_sort.c, long_partition.c: one row on all the tasks. `words` has room for it. ---- */
 

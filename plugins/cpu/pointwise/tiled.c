@@ -52,8 +52,7 @@ static struct fetch fetch_of(const struct tiles *tiles, const struct tile *tile)
     const int64_t *columns = tiles->sides[COLUMNS].offsets;
     const int64_t count = tile->counts[COLUMNS];
     const int64_t bytes = (tile->counts[ROWS] - 1) * tiles->row_stride + tiles->unit;
-    const bool close = tiles->sides[COLUMNS].axes == 1 && columns[count - 1] >= 0 &&
-                       columns[count - 1] < count * (bytes + LINE_BYTES);
+    const bool close = columns[count - 1] >= 0 && columns[count - 1] < count * (bytes + LINE_BYTES);
     return (struct fetch){tile->at[SOURCE], columns,
                           columns + (!tiles->stream ? 0
                                      : close        ? 1

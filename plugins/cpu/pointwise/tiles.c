@@ -7,7 +7,8 @@
 
 enum {
     LONGEST_UNIT = 1024, /* bytes of output; a longer row is a run by itself */
-    SMALLEST_TILE = 64   /* bytes; below this, columns take the rows' axes too */
+    SMALLEST_TILE =
+        96 /* units, or an eighth of the stage; below this, columns take the rows' axes too */
 };
 
 static int64_t out_unit(const struct tiles *tiles) {
@@ -213,7 +214,8 @@ bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwi
         return false;
     const int64_t room = TILE_STAGE_BYTES / tiles->unit;
     cut(tiles, first_row, room);
-    if (tiles->sides[COLUMNS].count * tiles->sides[ROWS].count * tiles->unit < SMALLEST_TILE) {
+    if (tiles->sides[COLUMNS].count * tiles->sides[ROWS].count <
+        least_of(SMALLEST_TILE, room / 8)) {
         take_axes(tiles, &loop);
         cut(tiles, -1, room);
     }

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 static const double seconds_between_saves = 30;
+static const uint64_t most_typical_bytes = 1 << 30;
 
 static volatile sig_atomic_t interrupted;
 
@@ -51,7 +52,8 @@ static int by_bytes(const void *left, const void *right) {
 }
 
 /* Leaves `class_name` NULL for a collective that was not asked for: its ranks would be threads on
- * this machine, which is seldom how it runs. */
+ * this machine, which is seldom how it runs. So too for a typical case so large that it would take
+ * longer than all the rest, and perhaps more memory than there is. */
 static enum exit_status describe(const struct tuning *tuning, struct entry *entry) {
     const struct session *session = tuning->session;
     opdock_case *parsed = NULL;
@@ -59,10 +61,11 @@ static enum exit_status describe(const struct tuning *tuning, struct entry *entr
     if (opdock_case_parse(session->context, entry->spelled, &parsed) != OPDOCK_OK)
         return complain(EXIT_USAGE, "%s: %s", entry->spelled, opdock_last_error());
     const int comm = comm_position(parsed->op);
-    const bool wanted = comm < 0 || session->operands.count || session->ranks_given;
     opdock_traffic(parsed->op, parsed->args, parsed->count, &entry->bytes, &written);
     entry->bytes += written;
     opdock_case_free(parsed);
+    const bool wanted = (comm < 0 || session->operands.count || session->ranks_given) &&
+                        (entry->bytes <= most_typical_bytes || cases_are_given(session));
     if (wanted && !(entry->class_name = class_of_case(session, tuning->device, entry->spelled)))
         return complain(EXIT_FAILED, "%s: %s", entry->spelled, opdock_last_error());
     return EXIT_DONE;

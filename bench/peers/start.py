@@ -1,5 +1,5 @@
-"""Times a process that opens a context and the cpu device: beside an idle Python, and among more and
-more manifests."""
+"""Times a process that opens a context and the cpu device: beside an idle Python, and among more
+and more manifests."""
 
 import argparse
 import os

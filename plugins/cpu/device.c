@@ -47,7 +47,13 @@ static void identify(struct device *device) {
     int length = (int)strlen(brand);
     while (length && brand[length - 1] == ' ')
         length--;
-    snprintf(device->model, sizeof device->model, "%.*s", length, brand);
+    /* Virtual machines give several generations one brand, and a profile goes by the model. */
+    const uint32_t features = device->native.features;
+    snprintf(device->model, sizeof device->model, "%.*s%s", length, brand,
+             features & OPDOCK_CPU_AVX512_BF16 ? " (avx512bf16)"
+             : features & OPDOCK_CPU_AVX512    ? " (avx512)"
+             : features & OPDOCK_CPU_AVX2      ? " (avx2)"
+                                               : "");
 #endif
 }
 

@@ -75,6 +75,8 @@ START_TEST(the_widest_instruction_set_is_routed) {
 #endif
     open_device("", "cpu");
     ck_assert_str_eq(explained("lt f16[2^20] 1", NULL, "chosen"), widest);
+    if (strcmp(widest, "cpu/portable") != 0) /* and so a profile from a narrower one is set aside */
+        assert_contains(opdock_device_describe(device)->model, format(" (%s", widest + 4));
 }
 
 START_TEST(every_listed_case_passes_with_threads_and_streaming_stores) {

@@ -201,6 +201,13 @@ START_TEST(real_ops_and_collectives_are_tuned_on_the_cpu) {
     ck_assert_ptr_null(strstr(command("tune --list").out, "all_reduce"));
 }
 
+START_TEST(a_vast_class_is_tuned_only_by_a_case_that_is_given) {
+    const char *typical = command("tune --list sort").out;
+    assert_contains(typical, "sort f32[64,1048576]\n");
+    ck_assert_ptr_null(strstr(typical, "sort f32[512,1048576]"));
+    ck_assert_str_eq(command("tune --list sort 'f32[512,1048576]'").out, "sort f32[512,1048576]\n");
+}
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_fastest_that_is_right_wins_with_its_best_flags);
     tcase_add_test(tests, what_is_right_only_in_small_does_not_win_a_large_class);
@@ -215,4 +222,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_file_is_replaced_whole);
     ADD_TABLE(tests, a_failure_writes_nothing, lines);
     tcase_add_test(tests, real_ops_and_collectives_are_tuned_on_the_cpu);
+    tcase_add_test(tests, a_vast_class_is_tuned_only_by_a_case_that_is_given);
 }

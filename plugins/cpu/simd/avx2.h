@@ -1,7 +1,8 @@
 /* AVX2 with FMA and F16C: see vec.h. */
-#include "unmasked.h"
-
 #include <immintrin.h>
+
+/* It needs the intrinsics. */
+#include "unmasked.h"
 
 INLINE vec vec_load_half(const char *from) {
     return (vec)_mm256_castsi128_si256(_mm_loadu_si128((const void *)from));

@@ -4,6 +4,11 @@ typedef vec vmask;
 
 /* These two are out of line, so that the loops around them stay small. */
 __attribute__((noinline, unused)) static vec vec_load_part(const char *from, size_t bytes) {
+#ifdef __AVX2__ /* to load a vector that was just stored in pieces stalls */
+    if (bytes % 4 == 0)
+        return (vec)_mm256_maskload_epi32(
+            (const void *)from, (__m256i)((vi32){0, 4, 8, 12, 16, 20, 24, 28} < (int32_t)bytes));
+#endif
     vec value = {0};
     memcpy(&value, from, bytes);
     return value;

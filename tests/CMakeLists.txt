@@ -6,9 +6,10 @@ target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/t
 target_link_libraries(test_support PUBLIC opdock opdock_sdk PkgConfig::CHECK PkgConfig::YAML m)
 
 set(OPDOCK_TEST_CACHE ${PROJECT_BINARY_DIR}/cache CACHE PATH "Where tests keep compiled kernels")
-# PoCL would otherwise compile each kernel a second time, for its group size.
+# PoCL would otherwise compile each kernel a second time, for its group size. The sanitizers of
+# GCC 13 and before misread a dynamic TLS block that starts 16 bytes into a page, and crash.
 set(environment XDG_CACHE_HOME=${OPDOCK_TEST_CACHE} POCL_WORK_GROUP_SPECIALIZATION=0
-  ASAN_OPTIONS=allocator_may_return_null=1
+  ASAN_OPTIONS=allocator_may_return_null=1:intercept_tls_get_addr=0
   LSAN_OPTIONS=print_suppressions=0:suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/opencl.supp)
 
 # Exit status 77 means that the device is not there, and shows as a skip.

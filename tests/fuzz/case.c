@@ -10,6 +10,9 @@ static void spell_again(opdock_context *context, const opdock_case *parsed) {
                 OPDOCK_OK &&
             call_classify(&call) == OPDOCK_OK);
     const size_t index = route_index(&call);
+    call.opaque = true; /* the tensors have no addresses to tell them apart */
+    for (uint32_t i = 0; i < parsed->count; i++)
+        call.spaces[i] = &parsed->tensors[parsed->owner[i]];
     call_spell(&text, &call);
     char *spelled = opdock_text_take(&text);
     require(opdock_case_parse(context, spelled, &again) == OPDOCK_OK &&

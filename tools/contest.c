@@ -344,9 +344,9 @@ enum exit_status contest_hold(const struct session *session, opdock_device *devi
         succeeded(&contest, fields_lay(session->context, team, heat->spelled[i],
                                        session->quick ? QUICK : BRISK, &contest.fields[i]));
     }
-    if (!contest.failed)
-        contest.failed =
-            session_explain(device, contest.fields[0]->parsed, NULL, &root) != EXIT_DONE;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a heat has at least one case */
+    const opdock_case *first = contest.failed ? NULL : contest.fields[0]->parsed;
+    contest.failed = !first || session_explain(device, first, NULL, &root) != EXIT_DONE;
     enlist(&contest, json_get(root, "candidates"));
     char *finding = contest.failed ? NULL : hold(&contest);
     *verdict = (struct verdict){contest.failed ? NULL : finding, contest.changed};

@@ -68,7 +68,7 @@ opdock_status timer_sample(struct timer *timer, double *seconds) {
     const double most = field->info->traits & OPDOCK_HOST_MEMORY ? MAX_DIRECT : MAX_QUEUED;
     double rounds = sample_seconds / (*seconds + 1e-9);
     rounds = rounds < most / (double)field->sets ? rounds : most / (double)field->sets;
-    rounds /= field->pace;
+    rounds /= (double)field->pace;
     *seconds /= (double)timer->calls;
     if (status != OPDOCK_OK || !first || rounds < 2)
         return status;

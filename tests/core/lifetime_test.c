@@ -38,7 +38,7 @@ static bool load_use_and_unload(void) {
     opdock_context *own = NULL;
     opdock_device *cpu = NULL;
     const opdock_op *op = NULL;
-    if (!api || api->open("site.yaml", &own) != OPDOCK_OK)
+    if (!library || !api || api->open("site.yaml", &own) != OPDOCK_OK)
         return false;
     const bool worked = api->device_open(own, "cpu", &cpu) == OPDOCK_OK &&
                         api->op_find(own, "teleport", &op) == OPDOCK_ERROR_NOT_FOUND;

@@ -100,6 +100,7 @@ static opdock_status run(const opdock_job *job) {
     static atomic_char turn;
     static atomic_bool met;
     char *out = job->args[ECHO_OUT].first;
+    /* NOLINTNEXTLINE(clang-analyzer-deadcode.DeadStores): some faults end the call first */
     char *scratch = job->scratch;
     echo(job);
     if (HAS("shares_a_buffer") && !met && meets_another())

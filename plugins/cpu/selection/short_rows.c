@@ -58,7 +58,7 @@ SIZED void scatter(const struct batch *batch, const opdock_selection *plan, cons
     const int64_t kept = plan->kept;
     const int64_t value_step = plan->step[OPDOCK_ROW_VALUES];
     const int64_t index_step = plan->step[OPDOCK_ROW_INDICES];
-    uint8_t orders[BATCH_ROWS][LONGEST_BATCHED];
+    uint8_t orders[BATCH_ROWS][LONGEST_BATCHED] = {0};
     for (int64_t i = 0; i < length; i++)
 #pragma GCC unroll 16
         for (int64_t row = 0; row < BATCH_ROWS; row++) {

@@ -49,6 +49,9 @@ static void print_explanation(const char *spelled, struct json root) {
         printf("  %-18s %-13s %s%s%s\n", json_key_at(flags, i), json_field(flag, "value"),
                json_field(flag, "source"), *where ? ", " : "", where);
     }
+    const struct json warnings = json_get(root, "warnings");
+    for (size_t i = 0; i < json_count(warnings); i++)
+        printf("%s  %s\n", i ? "" : "Warnings\n", json_text(json_at(warnings, i)));
 }
 
 static enum exit_status draw(const char *path, opdock_device *device, const opdock_case *parsed,

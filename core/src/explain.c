@@ -134,8 +134,11 @@ opdock_status opdock_explain(opdock_device *device, const opdock_op *op, const o
     TRY(call_prepare(&call, device, op, args, count, options_read(options, &spare), PLANNING));
     const struct candidate *chosen = call_choose(&call, &scratch);
 
+    TRY(context_lock(device->context));
     opdock_text text = {0};
     opdock_json_open(&text, NULL, '{');
+    report_warnings(&text, device->context);
+    pthread_mutex_unlock(&device->context->lock);
     opdock_json_string(&text, "op", op->def.name);
     opdock_json_string(&text, "device", device->info.name);
     opdock_json_string(&text, "routed_like", case_typical(op, call.class_index, call.type).text);

@@ -222,10 +222,7 @@ static opdock_status describe(opdock_context *context, char **out) {
     opdock_json_close(&json, ']');
     write_profiles(&json, context);
     write_inactive(&json, context);
-    opdock_json_open(&json, "warnings", '[');
-    EACH (const struct warning, warning, context->warnings)
-        opdock_json_string(&json, NULL, warning->text);
-    opdock_json_close(&json, ']');
+    report_warnings(&json, context);
     return report_finish(&json, out);
 }
 

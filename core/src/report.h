@@ -16,6 +16,14 @@ static inline void report_flag_value(opdock_text *json, const char *key, const o
         opdock_json_int(json, key, value);
 }
 
+/* Under the context's lock. */
+static inline void report_warnings(opdock_text *json, const opdock_context *context) {
+    opdock_json_open(json, "warnings", '[');
+    EACH (const struct warning, warning, context->warnings)
+        opdock_json_string(json, NULL, warning->text);
+    opdock_json_close(json, ']');
+}
+
 static inline opdock_status report_finish(opdock_text *json, char **out) {
     opdock_json_close(json, '}');
     char *text = opdock_text_take(json);

@@ -46,6 +46,14 @@ START_TEST(the_fastest_that_is_right_wins_with_its_best_flags) {
     const char *shown = command("explain --config site.yaml --device track '" SMALL "'").out;
     assert_contains(shown, "25.000 us  chosen");
     assert_contains(shown, "100.000 us  accepts");
+    ck_assert_ptr_null(strstr(shown, "Warnings"));
+}
+
+START_TEST(explain_says_why_a_profile_has_no_effect) {
+    write_file("other.yaml", "{profile: 1, devices: {kind: cpu, model: Abacus, routes: []}}");
+    write_file("moved.yaml", "profile: other.yaml");
+    assert_contains(command("explain --config moved.yaml --device cpu copy 'u8[4]'").out,
+                    "set aside for cpu:0: it was made on \"Abacus\"");
 }
 
 START_TEST(what_is_right_only_in_small_does_not_win_a_large_class) {
@@ -210,6 +218,7 @@ START_TEST(a_vast_class_is_tuned_only_by_a_case_that_is_given) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_fastest_that_is_right_wins_with_its_best_flags);
+    tcase_add_test(tests, explain_says_why_a_profile_has_no_effect);
     tcase_add_test(tests, what_is_right_only_in_small_does_not_win_a_large_class);
     ADD_TABLE(tests, a_lead_must_stand_out_of_the_noise, races);
     tcase_add_test(tests, one_that_is_close_may_win_by_its_flags);

@@ -51,7 +51,7 @@ foreach(isa IN LISTS isas)
   add_kernels(opdock_cpu_${isa} ${isa} ceiling.c collective/kernels.c
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
     pointwise/put.c pointwise/turn.c)
-  add_kernels(opdock_cpu_${isa}_score ${isa} selection/score.c)
+  add_kernels(opdock_cpu_${isa}_score ${isa} selection/moe_batch.c selection/score.c)
   foreach(bits 32 64) # and selection and attention once for each width of word
     add_kernels(opdock_cpu_${isa}_${bits} ${isa}
       selection/convert.c selection/network.c selection/quick.c selection/scan.c)

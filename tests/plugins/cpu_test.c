@@ -1,6 +1,7 @@
 /* The cpu device's threads. */
 #include "support/support.h"
 
+#include <math.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -119,6 +120,41 @@ START_TEST(a_shared_call_is_right_and_gives_the_same_bits_at_any_thread_count) {
                          0);
 }
 
+static const struct {
+    int experts;
+    const char *how;
+} routers[] = {{8, "k=2"},
+               {61, "k=7 renormalize=false"},
+               {256, "k=8 scoring=sigmoid bias=f32[256] groups=8 top_groups=4 scale=2.5"},
+               {30, "k=4 groups=10 top_groups=3"}};
+
+START_TEST(a_token_is_routed_to_the_same_bits_alone_and_among_many) {
+    enum { TOKENS = 37 };
+    open_device("", "cpu");
+    const opdock_case *all =
+        make_case(format("moe_route f32[%d,%d] %s", TOKENS, routers[_i].experts, routers[_i].how));
+    const opdock_case *one =
+        make_case(format("moe_route f32[1,%d] %s", routers[_i].experts, routers[_i].how));
+    char *logits = download(all, OPDOCK_MOE_LOGITS);
+    if (all->bytes[OPDOCK_MOE_BIAS])
+        upload(one, OPDOCK_MOE_BIAS, download(all, OPDOCK_MOE_BIAS));
+    const opdock_scope *scope = NULL;
+    for (int impl = 0; (scope = impl_scope(all, NULL, impl)); impl++) {
+        assert_ok(call_case(all, scope));
+        const int32_t *ids = download(all, OPDOCK_MOE_IDS);
+        const float *weights = download(all, OPDOCK_MOE_WEIGHTS);
+        const size_t k = one->bytes[OPDOCK_MOE_IDS] / sizeof *ids;
+        for (size_t token = 0; token < TOKENS; token++, ids += k, weights += k) {
+            upload(one, OPDOCK_MOE_LOGITS, logits + token * one->bytes[OPDOCK_MOE_LOGITS]);
+            assert_ok(call_case(one, scope));
+            ck_assert_mem_eq(download(one, OPDOCK_MOE_IDS), ids, k * sizeof *ids);
+            const float *alone = download(one, OPDOCK_MOE_WEIGHTS);
+            for (size_t i = 0; i < k; i++)
+                ck_assert(alone[i] == weights[i] || (isnan(alone[i]) && isnan(weights[i])));
+        }
+    }
+}
+
 static const char *const in_parts[] = {"ge f16[300001] -1",
                                        "lt bf16[300001] nan",
                                        "eq f16[300001] 0",
@@ -158,6 +194,7 @@ START_TEST(too_much_memory_is_an_error) {
 }
 
 void add_tests(TCase *tests) {
+    ADD_TABLE(tests, a_token_is_routed_to_the_same_bits_alone_and_among_many, routers);
     ADD_TABLE(tests, a_range_may_be_read_in_any_number_of_parts, in_parts);
     ADD_TABLE(tests, a_shared_call_is_right_and_gives_the_same_bits_at_any_thread_count,
               shared_calls);

@@ -78,9 +78,24 @@ struct word_kernels {
 typedef void expert_scorer(float *scores, float *ranks, const float *bias, int64_t count,
                            bool sigmoid);
 
+/* Tokens side by side, one to each lane: all but `bias` are arrays of vectors. */
+struct token_batch {
+    float *scores;              /* which start as logits */
+    const float *bias;          /* of each expert, or zeros */
+    int32_t *ids;               /* the k that are chosen, best first; room for top_groups too */
+    int32_t *keys, *group_keys; /* scratch, with room for whole heats */
+};
+
+enum { HEAT = 4 }; /* keys that meet each other before they meet the best so far */
+
+typedef void batch_router(const opdock_routing *plan, const struct token_batch *batch);
+batch_router route_batch_portable, route_batch_avx2, route_batch_avx512;
+
 struct selection_kernels {
     const struct word_kernels *narrow, *wide;
     expert_scorer *score;
+    int lanes; /* of floats */
+    batch_router *route_batch;
 };
 
 extern const struct selection_kernels selection_portable, selection_avx2, selection_avx512;

@@ -1,15 +1,17 @@
 /* moe_route, a token at a time: scores in vectors, and then topk over the groups and the experts.
- */
+ * Where there is little to choose from, tokens go in batches instead: see moe_batch.c. */
 #include "selection.h"
 
 #include <math.h>
 
-enum { TOKEN_WORK = 16 }; /* times that of reading the logits */
+enum { TOKEN_WORK = 16, BATCHED_WORK = 8 }; /* times that of reading the logits */
+enum { MOST_LANES = 16 };
 
 struct router {
     const opdock_job *job;
     const struct isa *isa;
     opdock_routing plan;
+    int64_t batch, batches; /* tokens at a time, and times */
     int64_t tasks, task_bytes;
 };
 
@@ -19,10 +21,26 @@ struct desk {
     char *gathered;
     int64_t *eligible; /* the groups, in order */
     struct shortlist groups, experts;
+    struct token_batch batch;
 };
+
+static int64_t place_batch(const struct router *router, struct desk *desk, char *room) {
+    const int64_t each = in_lines(round_up(router->plan.experts, HEAT) * 4 * router->batch);
+    if (room)
+        *desk = (struct desk){.bias = (float *)room,
+                              .gathered = room + each, /* two, for f64 */
+                              .batch = {.bias = (float *)room,
+                                        .scores = (float *)(room + 3 * each),
+                                        .ids = (int32_t *)(room + 4 * each),
+                                        .keys = (int32_t *)(room + 5 * each),
+                                        .group_keys = (int32_t *)(room + 6 * each)}};
+    return 7 * each;
+}
 
 static int64_t place_desk(const struct router *router, struct desk *desk, char *room) {
     const opdock_routing *plan = &router->plan;
+    if (router->batch > 1)
+        return place_batch(router, desk, room);
     const int64_t floats = in_lines((int64_t)plan->experts * 4);
     const int64_t eligible = in_lines((int64_t)plan->groups * 8);
     int64_t used = 6 * floats + eligible;
@@ -40,18 +58,30 @@ static int64_t place_desk(const struct router *router, struct desk *desk, char *
                                   room ? room + used : NULL);
 }
 
+/* A batch makes a pass over the experts for each choice, and costs the same when it is not full. */
+static bool suits_batches(const opdock_routing *plan, int64_t lanes) {
+    enum { MOST_EXPERTS = 512, MOST_PASSES = 16, MOST_VISITS = 2048 };
+    return plan->experts <= MOST_EXPERTS && plan->k <= MOST_PASSES &&
+           plan->top_groups <= MOST_PASSES && plan->experts * plan->k <= MOST_VISITS &&
+           plan->tokens >= least_of(lanes, plan->experts / 8 + 2);
+}
+
 static struct router router_of(const opdock_job *job, const struct isa *isa) {
-    struct router router = {job, isa, opdock_plan_routing(job), 0, 0};
+    struct router router = {.job = job, .isa = isa, .plan = opdock_plan_routing(job)};
+    const opdock_routing *plan = &router.plan;
     struct desk desk;
-    const int64_t tokens = least_of(router.plan.tokens, 1 << 20);
-    router.tasks = least_of(tasks_for(job, tokens * router.plan.experts * 4 * TOKEN_WORK), tokens);
+    router.batch = suits_batches(plan, isa->selection->lanes) ? isa->selection->lanes : 1;
+    router.batches = plan->tokens / router.batch + (plan->tokens % router.batch != 0);
+    const int64_t bytes = least_of(plan->tokens, 1 << 20) * plan->experts * 4;
+    router.tasks = least_of(tasks_for(job, bytes * (router.batch > 1 ? BATCHED_WORK : TOKEN_WORK)),
+                            router.batches);
     router.task_bytes = place_desk(&router, &desk, NULL);
     return router;
 }
 
-static char *cell(const opdock_arg *matrix, int64_t row, int64_t column) {
-    return matrix->first + (row * matrix->strides[0] + column * matrix->strides[1]) *
-                               opdock_type_size(matrix->type);
+static const char *logits_of(const opdock_routing *plan, int64_t token) {
+    return plan->logits->first +
+           token * plan->logits->strides[0] * opdock_type_size(plan->logits->type);
 }
 
 /* The last axis of `arg`, from `at`. */
@@ -106,29 +136,68 @@ static void choose_groups(const opdock_routing *plan, struct desk *desk, struct 
                 (size_t)size * sizeof(float));
 }
 
+/* Reads every `pitch`th of the ids and of the scores. */
+static inline void write_token(const opdock_routing *plan, int64_t token, const int32_t *ids,
+                               const float *scores, int64_t pitch) {
+    int32_t *to_ids = (int32_t *)plan->ids->first + token * plan->ids->strides[0];
+    float *weights = (float *)plan->weights->first + token * plan->weights->strides[0];
+    double sum = 1e-20;
+    for (int64_t i = 0; i < plan->k; i++)
+        sum += scores[ids[i * pitch] * pitch];
+    const double factor = plan->renormalize ? plan->scale / sum : plan->scale;
+    for (int64_t i = 0; i < plan->k; i++) {
+        const int32_t id = ids[i * pitch];
+        to_ids[i * plan->ids->strides[1]] = id;
+        weights[i * plan->weights->strides[1]] = (float)(scores[id * pitch] * factor);
+    }
+}
+
 static void route_token(const struct router *router, struct desk *desk, struct source like,
                         int64_t token) {
     const opdock_routing *plan = &router->plan;
     const uint32_t size = (uint32_t)plan->group_size;
-    read_floats(router, desk, plan->logits, cell(plan->logits, token, 0), desk->scores);
+    read_floats(router, desk, plan->logits, logits_of(plan, token), desk->scores);
     router->isa->selection->score(desk->scores, desk->ranks, desk->bias, plan->experts,
                                   plan->sigmoid);
     if (plan->groups > 1)
         choose_groups(plan, desk, like);
     const int64_t *best =
         best_floats(&desk->experts, like, desk->ranks, (int64_t)plan->top_groups * size);
-    double sum = 1e-20;
+    int32_t *ids = (int32_t *)desk->gathered;
     for (int64_t i = 0; i < plan->k; i++) {
-        uint32_t id = (uint32_t)best[i];
-        if (plan->groups > 1)
-            id = (uint32_t)desk->eligible[id / size] * size + id % size;
-        *(uint32_t *)cell(plan->ids, token, i) = id;
-        sum += desk->scores[id];
+        const uint32_t id = (uint32_t)best[i];
+        ids[i] = (int32_t)(plan->groups > 1 ? (uint32_t)desk->eligible[id / size] * size + id % size
+                                            : id);
     }
-    const double factor = plan->renormalize ? plan->scale / sum : plan->scale;
-    for (int64_t i = 0; i < plan->k; i++)
-        *(float *)cell(plan->weights, token, i) =
-            (float)(desk->scores[*(uint32_t *)cell(plan->ids, token, i)] * factor);
+    write_token(plan, token, ids, desk->scores, 1);
+}
+
+/* Spare lanes repeat the last token. */
+static void route_batch(const struct router *router, const struct desk *desk, int64_t first) {
+    const opdock_routing *plan = &router->plan;
+    const opdock_arg *logits = plan->logits;
+    const struct token_batch *batch = &desk->batch;
+    const int64_t lanes = router->batch;
+    const int64_t count = least_of(lanes, plan->tokens - first);
+    const int64_t width = opdock_type_size(logits->type);
+    const bool converts = logits->type != OPDOCK_F32;
+    int64_t offsets[MOST_LANES];
+    for (int64_t lane = 0; lane < lanes; lane++)
+        offsets[lane] = least_of(lane, count - 1) * logits->strides[0] * width;
+    router->isa->turn(&(struct turn){.to = converts ? desk->gathered : (char *)batch->scores,
+                                     .pitch = lanes * width,
+                                     .from = logits_of(plan, first),
+                                     .offsets = offsets,
+                                     .row_stride = logits->strides[1] * width,
+                                     .unit = width,
+                                     .rows = plan->experts,
+                                     .columns = lanes});
+    if (converts)
+        router->isa->convert(batch->scores, OPDOCK_F32, desk->gathered, logits->type,
+                             plan->experts * lanes);
+    router->isa->selection->route_batch(plan, batch);
+    for (int64_t lane = 0; lane < count; lane++)
+        write_token(plan, first + lane, batch->ids + lane, batch->scores + lane, lanes);
 }
 
 static void route_share(void *argument, int64_t task) {
@@ -140,9 +209,12 @@ static void route_share(void *argument, int64_t task) {
     memset(desk.bias, 0, (size_t)in_lines((int64_t)plan->experts * 4));
     if (plan->bias)
         read_floats(router, &desk, plan->bias, plan->bias->first, desk.bias);
-    const int64_t end = share_start(plan->tokens, router->tasks, task + 1);
-    for (int64_t token = share_start(plan->tokens, router->tasks, task); token < end; token++)
-        route_token(router, &desk, like, token);
+    const int64_t end = share_start(router->batches, router->tasks, task + 1);
+    for (int64_t i = share_start(router->batches, router->tasks, task); i < end; i++)
+        if (router->batch > 1)
+            route_batch(router, &desk, i * router->batch);
+        else
+            route_token(router, &desk, like, i);
 }
 
 int64_t moe_scratch_bytes(const opdock_job *job, const struct isa *isa) {

@@ -1,0 +1,48 @@
+/* The vector arithmetic of moe_route. */
+#ifndef OPDOCK_CPU_SELECTION_FLOATS_H
+#define OPDOCK_CPU_SELECTION_FLOATS_H
+
+#include "simd/vec.h"
+
+#include <math.h>
+
+enum { FLOATS = VEC_BYTES / sizeof(float) };
+
+INLINE vf32 splat(float value) {
+    return (vf32){0} + value;
+}
+
+INLINE vf32 choose(vi32 mask, vf32 then, vf32 otherwise) {
+    return (vf32)((mask & (vi32)then) | (~mask & (vi32)otherwise));
+}
+
+INLINE vf32 load_floats(const float *from) {
+    return (vf32)vec_load((const char *)from, VEC_BYTES);
+}
+
+INLINE void put_floats(float *to, vf32 value) {
+    vec_put((char *)to, (vec)value, false);
+}
+
+/* e^x is 2^n e^r, where r is within half of ln 2. The power is applied in two halves, so that the
+ * result can be subnormal or infinite. A NaN stays one. */
+INLINE vf32 exponential(vf32 x) {
+    static const float series[] = {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1, 1};
+    const float rounder = 0x1.8p23F; /* leaves an integer in the low bits of a sum */
+    x = choose(x < -105.F, splat(-105), choose(x > 89.F, splat(89), x));
+    const vf32 shifted = vec_fma_f32(x, splat((float)M_LOG2E), splat(rounder));
+    const vf32 n = shifted - rounder;
+    vf32 r = vec_fma_f32(n, splat(-0x1.62ep-1F), x); /* ln 2, in a short part and the rest */
+    r = vec_fma_f32(n, splat((float)(0x1.62ep-1 - M_LN2)), r);
+    vf32 sum = splat(series[0]);
+    for (size_t i = 1; i < sizeof series / sizeof *series; i++)
+        sum = vec_fma_f32(sum, r, splat(series[i]));
+    const vu32 exponents = (vu32)shifted - (vu32)splat(rounder) + 2 * 127;
+    return sum * (vf32)(exponents / 2 << 23) * (vf32)((exponents - exponents / 2) << 23);
+}
+
+INLINE vf32 sigmoid_of(vf32 x) {
+    return 1.F / (1.F + exponential(-x));
+}
+
+#endif

@@ -110,6 +110,14 @@ INLINE void turn_sized(const struct turn *turn, int size) {
 }
 
 void FOR_ISA(turn)(const struct turn *turn) {
+#ifdef __AVX512F__
+    /* A whole vector's shuffle may cost twice a half's. Squares of bytes need the registers here.
+     */
+    if (turn->unit > 1 && turn->rows * turn->unit < VEC_BYTES) {
+        turn_avx2(turn);
+        return;
+    }
+#endif
     switch (turn->unit) {
     case 1: turn_sized(turn, 1); return;
     case 2: turn_sized(turn, 2); return;

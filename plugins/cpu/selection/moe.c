@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { TOKEN_WORK = 16, BATCHED_WORK = 8 }; /* times that of reading the logits */
+enum { TOKEN_WORK = 16 }; /* times that of reading the logits */
 enum { MOST_LANES = 16 };
 
 struct router {
@@ -73,8 +73,7 @@ static struct router router_of(const opdock_job *job, const struct isa *isa) {
     router.batch = suits_batches(plan, isa->selection->lanes) ? isa->selection->lanes : 1;
     router.batches = plan->tokens / router.batch + (plan->tokens % router.batch != 0);
     const int64_t bytes = least_of(plan->tokens, 1 << 20) * plan->experts * 4;
-    router.tasks = least_of(tasks_for(job, bytes * (router.batch > 1 ? BATCHED_WORK : TOKEN_WORK)),
-                            router.batches);
+    router.tasks = least_of(tasks_for(job, bytes * TOKEN_WORK), router.batches);
     router.task_bytes = place_desk(&router, &desk, NULL);
     return router;
 }

@@ -96,18 +96,18 @@ INLINE void by_dots(const struct product all, opdock_type type, int rows) {
     }
 }
 
-/* For `count` of b's rows from `first`, and a run of its depth from `start`. */
+/* For `count` of b's rows from `first`, in so many vectors, and a run of its depth from `start`. */
 INLINE void add_multiples(const struct product *all, int64_t first, int64_t count, int64_t start,
-                          opdock_type type, int rows) {
+                          opdock_type type, int rows, int vectors) {
     const int64_t size = type == REAL_TYPE ? REAL_BYTES : 2;
     const int64_t end = least_of(start + RUN, all->b.depth);
     vreal sums[MOST_TOGETHER][SPAN];
     EACH (i, rows)
-        EACH (j, SPAN)
+        EACH (j, vectors)
             sums[i][j] = splat(0);
     for (int64_t d = start; d < end; d++) {
         const char *line = all->b.at + d * all->b.step + first * size;
-        EACH (j, SPAN) {
+        EACH (j, vectors) {
             const vreal shared = load_as_reals(type, line + j * LANES * size, count - j * LANES);
             if (j * LANES * size % LINE_BYTES == 0)
                 vec_prefetch(line + j * LANES * size, RUN * all->b.step);
@@ -117,7 +117,7 @@ INLINE void add_multiples(const struct product *all, int64_t first, int64_t coun
     }
     EACH (i, rows) {
         real *to = all->to + i * all->to_pitch + first;
-        EACH (j, SPAN)
+        EACH (j, vectors)
             store(to + j * LANES, start ? load(to + j * LANES) + sums[i][j] : sums[i][j]);
     }
 }
@@ -127,9 +127,13 @@ INLINE void by_multiples(const struct product all, opdock_type type, int rows) {
     for (int64_t start = 0; start < all.b.depth; start += RUN) {
         int64_t first = 0;
         for (; first + span <= all.b.rows; first += span)
-            add_multiples(&all, first, span, start, type, rows);
+            add_multiples(&all, first, span, start, type, rows, SPAN);
+        if (first + span / 2 <= all.b.rows) {
+            add_multiples(&all, first, span / 2, start, type, rows, SPAN / 2);
+            first += span / 2;
+        }
         if (first < all.b.rows)
-            add_multiples(&all, first, all.b.rows - first, start, type, rows);
+            add_multiples(&all, first, all.b.rows - first, start, type, rows, SPAN / 2);
     }
 }
 

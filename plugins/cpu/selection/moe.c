@@ -74,7 +74,7 @@ static struct router router_of(const opdock_job *job, const struct isa *isa) {
     router.batches = plan->tokens / router.batch + (plan->tokens % router.batch != 0);
     const int64_t bytes = least_of(plan->tokens, 1 << 20) * plan->experts * 4;
     router.tasks = least_of(tasks_for(job, bytes * TOKEN_WORK), router.batches);
-    router.task_bytes = place_desk(&router, &desk, NULL);
+    router.task_bytes = place_desk(&router, &desk, NULL) + TASK_GAP;
     return router;
 }
 

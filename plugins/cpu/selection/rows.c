@@ -58,7 +58,7 @@ void call_plan(struct call *call, const opdock_job *job, const struct selection_
     /* topk's scratch stays a small share of the input, however many threads there are. */
     if (op == OPDOCK_TOPK) {
         struct shortlist list;
-        call->task_bytes = place_list(call, &list, NULL);
+        call->task_bytes = place_list(call, &list, NULL) + TASK_GAP;
         const int64_t allowed = SPARE_SCRATCH + job->args->count / 4 * source.width;
         call->tasks = least_of(call->tasks, allowed / call->task_bytes + 1);
         call->scratch_bytes = call->tasks * call->task_bytes;
@@ -68,7 +68,7 @@ void call_plan(struct call *call, const opdock_job *job, const struct selection_
     call->in_output = plan->step[output] == kernels->bytes &&
                       opdock_type_size(plan->arg[output]->type) == kernels->bytes &&
                       !(call->within_rows && plan->kth >= 0);
-    call->task_bytes = call->in_output ? 0 : in_lines(plan->length * kernels->bytes);
+    call->task_bytes = call->in_output ? 0 : in_lines(plan->length * kernels->bytes) + TASK_GAP;
     call->scratch_bytes = call->task_bytes * (call->within_rows ? 1 : call->tasks);
 }
 

@@ -98,11 +98,12 @@ static int64_t sift(const void *all, int64_t count, uint64_t bound, int64_t firs
     return sieve.kept - (word *)kept;
 }
 
-/* The keys are folded into at least 2k columns, and the kth of the columns' least is a bound. */
+/* The keys are folded into about 2k columns, and the kth of the columns' least is a bound. */
 static uint64_t rough_bound(const void *all, int64_t count, int64_t k, void *spare) {
     const word *keys = all;
-    const int64_t columns = (2 * k + LANES - 1) / LANES * LANES;
-    if (count < 2 * columns)
+    const int64_t wanted = 2 * k + LANES - 1;
+    const int64_t columns = (wanted < count / 2 ? wanted : count / 2) / LANES * LANES;
+    if (columns < k + k / 4)
         return LAST_WORD;
     for (int64_t column = 0; column < columns; column += LANES) {
         lanes least = lanes_load(keys + column);

@@ -7,6 +7,9 @@
 
 enum { PIECE_BYTES = 8192 }; /* of words, which stay in L1 between two passes */
 enum { MOST_TASKS = 256 };   /* in one row */
+/* After each task's scratch. A masked vector or a prefetcher would otherwise take the next task's
+ * cache lines from it. */
+enum { TASK_GAP = 1024 };
 
 static inline int64_t in_lines(int64_t bytes) {
     return round_up(bytes, LINE_BYTES);

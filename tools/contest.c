@@ -209,18 +209,25 @@ static double seconds_of(struct contest *contest, struct entrant *entrant) {
     return seconds;
 }
 
-/* The same with one flag set anew, if it then takes the same cases and is faster and right. */
+/* Whether it takes the same cases under other flags. */
+static bool enters_like(struct contest *contest, struct entrant *varied,
+                        const struct entrant *entrant) {
+    bool alike = true;
+    enter(contest, varied);
+    for (size_t i = 0; i < contest->heat->count; i++)
+        alike &= !varied->runner.timers[i].field == !entrant->runner.timers[i].field;
+    return alike;
+}
+
+/* The same with one flag set anew, if it is then faster and right. */
 static bool improve(struct contest *contest, struct entrant *entrant, const char *setting) {
     struct entrant varied = {.name = entrant->name, .priority = entrant->priority};
     for (size_t i = 0; i < entrant->flags.count; i++)
         if (strncmp(entrant->flags.items[i], setting, strcspn(setting, "=") + 1) != 0)
             words_add(&varied.flags, entrant->flags.items[i]);
     words_add(&varied.flags, setting);
-    enter(contest, &varied);
-    bool better = true;
-    for (size_t i = 0; i < contest->heat->count; i++)
-        better &= !varied.runner.timers[i].field == !entrant->runner.timers[i].field;
-    better = better && beats(contest, &varied, entrant) && vouch(contest, &varied);
+    const bool better = enters_like(contest, &varied, entrant) &&
+                        beats(contest, &varied, entrant) && vouch(contest, &varied);
     if (varied.wrong)
         complain(EXIT_DONE, "%s is not used for %s: %s", setting, varied.name, varied.wrong);
     dismiss(better ? entrant : &varied);
@@ -259,6 +266,22 @@ static bool tune_flags(struct contest *contest, struct entrant *entrant) {
     return improved;
 }
 
+/* Flags that let a rival pass may do as much for the leader, which then takes them and stays. */
+static bool passes_by_flags(struct contest *contest, struct entrant *rival,
+                            struct entrant *leader) {
+    if (!tune_flags(contest, rival) || !beats(contest, rival, leader))
+        return false;
+    struct entrant alike = {.name = leader->name, .priority = leader->priority};
+    for (size_t i = 0; i < rival->flags.count; i++)
+        words_add(&alike.flags, rival->flags.items[i]);
+    const bool stays = enters_like(contest, &alike, leader) && !beats(contest, rival, &alike) &&
+                       vouch(contest, &alike);
+    dismiss(stays ? leader : &alike);
+    if (stays)
+        *leader = alike;
+    return !stays;
+}
+
 /* Returns the leader, or NULL. */
 static struct entrant *race(struct contest *contest) {
     struct entrant *const end = contest->entrants + contest->count;
@@ -272,7 +295,7 @@ static struct entrant *race(struct contest *contest) {
             tune_flags(contest, leader);
         } else if (at->racing &&
                    seconds_of(contest, at) < close_behind * seconds_of(contest, leader) &&
-                   tune_flags(contest, at) && beats(contest, at, leader)) {
+                   passes_by_flags(contest, at, leader)) {
             for (struct entrant *moving = at; moving != leader;)
                 moving = pass(contest, moving, ahead_of(contest, moving));
         }

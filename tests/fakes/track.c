@@ -1,7 +1,7 @@
 /* A device whose clock is made up, so that what `opdock tune` should find is known. A call of
  * track.echo takes, in microseconds:
  *
- *   steady   priority 40   100
+ *   steady   priority 40   100; with track.all_geared, in gear 8, half of that
  *   picky    priority 30   declines all but 77 elements
  *   quick    priority 20   track.cost; on 2,000 elements, ten times that; in gear 8, half of it
  *   cheat    priority 10   1, and is wrong from track.wrong_from elements on
@@ -11,7 +11,7 @@
 #include "echo.h"
 #include "heap.h"
 
-enum { COST, GEAR, RECKLESS, WRONG_FROM, NOISE };
+enum { COST, GEAR, RECKLESS, WRONG_FROM, NOISE, ALL_GEARED };
 
 struct track {
     double seconds;
@@ -59,6 +59,8 @@ static opdock_status run(const opdock_job *job) {
     if (is(job, "quick"))
         cost = (double)flags[COST] * (job->args->count == 2000 ? 10 : 1) /
                (flags[GEAR] == 8 ? 2 : 1) / (flags[RECKLESS] ? 4 : 1);
+    if (is(job, "steady") && flags[ALL_GEARED] && flags[GEAR] == 8)
+        cost /= 2;
     track->seconds += cost * 1e-6;
     track->noise = flags[NOISE];
     if (track->timing)
@@ -99,6 +101,7 @@ static const opdock_flag *const flags[] = {
     [RECKLESS] = FLAG(.name = "reckless", .type = OPDOCK_FLAG_BOOL),
     [WRONG_FROM] = FLAG(.name = "wrong_from", .tries = untuned),
     [NOISE] = FLAG(.name = "noise", .tries = untuned),
+    [ALL_GEARED] = FLAG(.name = "all_geared", .tries = untuned),
     NULL};
 static const opdock_impl *const impls[] = {IMPL("steady", 40), IMPL("picky", 30), IMPL("quick", 20),
                                            IMPL("cheat", 10), NULL};

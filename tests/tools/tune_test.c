@@ -81,6 +81,13 @@ START_TEST(one_that_is_close_may_win_by_its_flags) {
     ck_assert_str_eq(stored("devices|0|routes|0|flags|track.gear"), "8");
 }
 
+/* steady is not listed as a reader of the flag, which stands in for a duel lost to noise. */
+START_TEST(a_flag_that_helps_the_leader_as_much_passes_nobody) {
+    tune("--flag track.cost=110 --flag track.all_geared=1 '" SMALL "'");
+    ck_assert_str_eq(order(SMALL), "steady picky quick cheat ");
+    ck_assert_str_eq(stored("devices|0|routes|0|flags|track.gear"), "8");
+}
+
 static void record(int slow_calls, int fast_calls) {
     unlink("cases.txt");
     add_fake("track", "devices: track");
@@ -222,6 +229,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, what_is_right_only_in_small_does_not_win_a_large_class);
     ADD_TABLE(tests, a_lead_must_stand_out_of_the_noise, races);
     tcase_add_test(tests, one_that_is_close_may_win_by_its_flags);
+    tcase_add_test(tests, a_flag_that_helps_the_leader_as_much_passes_nobody);
     tcase_add_test(tests, recorded_cases_weigh_by_their_calls);
     tcase_add_test(tests, a_file_of_cases_reads_as_people_type_it);
     tcase_add_test(tests, a_run_replaces_its_own_classes_and_keeps_all_else);

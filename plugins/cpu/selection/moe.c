@@ -205,6 +205,7 @@ static void route_share(void *argument, int64_t task) {
     const struct source like = source_of(OPDOCK_F32, true, sizeof(float));
     struct desk desk;
     place_desk(router, &desk, (char *)router->job->scratch + task * router->task_bytes);
+    /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): scratch is never NULL */
     memset(desk.bias, 0, (size_t)in_lines((int64_t)plan->experts * 4));
     if (plan->bias)
         read_floats(router, &desk, plan->bias, plan->bias->first, desk.bias);

@@ -111,8 +111,8 @@ INLINE void turn_sized(const struct turn *turn, int size) {
 
 void FOR_ISA(turn)(const struct turn *turn) {
 #ifdef __AVX512F__
-    /* A whole vector's shuffle may cost twice a half's. Squares of bytes need the registers here.
-     */
+    /* A whole vector's shuffle may cost twice a half's. But squares of bytes need more registers
+     * than AVX2 has. */
     if (turn->unit > 1 && turn->rows * turn->unit < VEC_BYTES) {
         turn_avx2(turn);
         return;

@@ -71,6 +71,7 @@ static struct router router_of(const opdock_job *job, const struct isa *isa) {
     const opdock_routing *plan = &router.plan;
     struct desk desk;
     router.batch = suits_batches(plan, isa->selection->lanes) ? isa->selection->lanes : 1;
+    /* Not by divide_up: an empty call may have INT64_MAX tokens. */
     router.batches = plan->tokens / router.batch + (plan->tokens % router.batch != 0);
     const int64_t bytes = least_of(plan->tokens, 1 << 20) * plan->experts * 4;
     router.tasks = least_of(tasks_for(job, bytes * TOKEN_WORK), router.batches);

@@ -1,5 +1,6 @@
 /* Single passes over words, and the table of all the kernels on them. */
 #include "lanes.h"
+#include "plugin.h"
 
 enum { SKIPPED = 4, SKIPPED_WORDS = SKIPPED * LANES }; /* vectors that `sift` rules out at once */
 
@@ -101,8 +102,7 @@ static int64_t sift(const void *all, int64_t count, uint64_t bound, int64_t firs
 /* The keys are folded into about 2k columns, and the kth of the columns' least is a bound. */
 static uint64_t rough_bound(const void *all, int64_t count, int64_t k, void *spare) {
     const word *keys = all;
-    const int64_t wanted = 2 * k + LANES - 1;
-    const int64_t columns = (wanted < count / 2 ? wanted : count / 2) / LANES * LANES;
+    const int64_t columns = least_of(round_up(2 * k, LANES), count / 2 / LANES * LANES);
     if (columns < k + k / 4)
         return LAST_WORD;
     for (int64_t column = 0; column < columns; column += LANES) {

@@ -8,6 +8,7 @@ import random
 import statistics
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -101,14 +102,18 @@ def judge(runs: list[list[dict[str, Any]]]) -> Outcome:
     return Outcome(routed, best, over[best], over[next(general, routed)])
 
 
-def _measure(options: argparse.Namespace, case: str) -> Any:
-    command = [sys.executable, "-m", "opdock", "bench", "--json", "--quick", case]
+def _measure(options: argparse.Namespace, spelled: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """The results of each case, from one process."""
+    command = [sys.executable, "-m", "opdock", "bench", "--json", "--quick", *spelled]
     command += ["--device", options.device]
     command += ["--config", options.config] if options.config else []
     ended = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if ended.returncode:  # it has said why
         sys.exit(ended.returncode)
-    return json.loads(ended.stdout)["results"]
+    results = defaultdict(list)
+    for result in json.loads(ended.stdout)["results"]:
+        results[result["case"]].append(result)
+    return results
 
 
 def main() -> None:
@@ -123,12 +128,14 @@ def main() -> None:
     options = parser.parse_args()
     if min(options.count, options.elements, options.runs) < 1:
         parser.error("--count, --elements and --runs must be positive")
+    spelled = cases(options.seed, options.count, options.dtype, options.elements)
+    runs = [_measure(options, spelled) for _ in range(options.runs)]
     outcomes = []
-    for case in cases(options.seed, options.count, options.dtype, options.elements):
-        outcome = judge([_measure(options, case) for _ in range(options.runs)])
+    for case in spelled:
+        outcome = judge([run[case] for run in runs])
         outcomes.append(outcome)
         miss = f" {outcome.over_best:.2f} of {outcome.best}" if outcome.over_best > _CLOSE else ""
-        print(f"{case:76} {outcome.routed}{miss}", flush=True)
+        print(f"{case:76} {outcome.routed}{miss}")
     close = sum(outcome.over_best <= _CLOSE for outcome in outcomes)
     print(f"within 5% of the best: {close} of {len(outcomes)}")
     print(f"at most {max(each.over_fallback for each in outcomes):.2f} of the fallback's time")

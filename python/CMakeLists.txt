@@ -26,7 +26,8 @@ endif()
 # So that the build tree runs in place, with build/python on $PYTHONPATH.
 file(GLOB sources CONFIGURE_DEPENDS opdock/*.py opdock/*.pyi)
 file(MAKE_DIRECTORY ${package})
-foreach(source IN LISTS sources ITEMS ${PROJECT_BINARY_DIR}/bin)
+foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/opdock/torch
+    ${PROJECT_BINARY_DIR}/bin)
   get_filename_component(name ${source} NAME)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()

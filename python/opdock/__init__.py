@@ -44,6 +44,8 @@ __all__ += [name for name in _OF_CONTEXT + _OPS if name != "list"]  # which woul
 
 
 def __getattr__(name: str) -> Any:
+    if name == "torch":
+        return importlib.import_module(".torch", __name__)
     if name not in _OF_CONTEXT + _OPS:
         raise AttributeError(f"module 'opdock' has no attribute {name!r}")
     found = globals()[name] = getattr(default_context(), name)

@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol, TypeVar, overload, type_check_only
 
+from . import torch as torch
 from ._array import Array as Array
 from ._comm import Comm as Comm
 from ._context import Context as Context

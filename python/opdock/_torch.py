@@ -12,14 +12,13 @@ import torch
 from ._library import DTYPE_NAMES, Access, Exported, Library, Memo, first_line
 
 _STABLE_GETTERS = ("dim", "sizes", "strides", "data_ptr", "storage_offset", "dtype", "device_index")
+NO_GRADIENT = "requires a gradient, which opdock cannot give; detach() it, or use torch.no_grad()"
 _IMPL_BYTES = 256  # the farthest to look into a TensorImpl
 
 
 def _export(tensor: Any) -> Exported:
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(
-            "requires a gradient, which opdock cannot give; detach() it, or use torch.no_grad()"
-        )
+        raise ValueError(NO_GRADIENT)
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(
             f"is no dense tensor: it is {'nested' if tensor.is_nested else tensor.layout}"

@@ -1,0 +1,107 @@
+"""Stands in for scaled_dot_product_attention, where no gradient is asked for."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.nn.attention import SDPBackend
+
+import opdock
+
+from ._hook import (
+    DTYPES,
+    FLOATS,
+    GRADIENT,
+    HALVES,
+    NO_GAIN,
+    REFUSED,
+    SMALL,
+    UNUSUAL,
+    Hook,
+    is_plain,
+)
+from ._strides import dense
+
+_MATH, _EFFICIENT = int(SDPBackend.MATH), int(SDPBackend.EFFICIENT_ATTENTION)
+_LEAST_WORK = 1 << 20  # on cpu
+_MOST_FEATURES = 128  # on cuda; cuDNN is faster with more
+
+
+def _work(q: Any, k: Any) -> int:
+    """In products of two features. Reading a key's takes as long as eight."""
+    return int(q.numel() * k.shape[2] + 8 * k.numel())
+
+
+def _gains_on_cuda(q: Any, k: Any, v: Any) -> bool:
+    """Whether the kernels that use tensor cores can load its rows whole."""
+    if max(q.shape[3], v.shape[3]) > _MOST_FEATURES:
+        return False
+    for x in (q, k, v):
+        batch, head, row, feature = x.stride()
+        if x.data_ptr() % 16 or (batch | head | (row if feature == 1 else feature)) % 8:
+            return False
+    return True
+
+
+def _empty_result(backend: int, q: Any, features: int) -> Any:
+    """Each of PyTorch's backends lays its result out in its own way."""
+    shape = (*q.shape[:3], features)
+    if backend == _MATH:
+        return q.new_empty(shape)
+    if backend == _EFFICIENT:
+        return q.new_empty_strided(shape, dense(shape, (3, 1, 2, 0)))
+    if features == q.shape[3]:
+        return torch.empty_like(q)
+    return q.new_empty_strided(shape, dense(shape, sorted((3, 2, 1, 0), key=q.stride)))
+
+
+def _attend(
+    choosy: bool,
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    if choosy and q.is_cuda and q.dtype not in HALVES:
+        return NO_GAIN
+    if choosy and q.is_cpu and k.ndim == 4 and _work(q, k) < _LEAST_WORK:
+        return SMALL
+    tensors = (q, k, v) if mask is None else (q, k, v, mask)
+    if not all(map(is_plain, tensors)):
+        return UNUSUAL
+    if forward_ad._current_level >= 0 or (
+        torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    ):
+        return GRADIENT
+    if dropout_p:
+        return "it has dropout"
+    if not q.ndim == k.ndim == v.ndim == 4 or not (q.numel() and v.numel()):
+        return REFUSED
+    if choosy and q.is_cuda and not _gains_on_cuda(q, k, v):
+        return NO_GAIN
+    if q.shape[1] != k.shape[1] and not enable_gqa:
+        return REFUSED
+    if q.is_cuda and (q.shape[3] | v.shape[3]) % 8:  # PyTorch pads these, and slices its result
+        return REFUSED
+    if mask is not None and (is_causal or mask.ndim < 2 or mask.device != q.device):
+        return REFUSED
+    if q.dtype not in FLOATS or (mask is not None and mask.dtype not in (torch.bool, q.dtype)):
+        return DTYPES
+    backend = torch._fused_sdp_choice(
+        q, k, v, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+    if backend == _MATH and not torch.backends.cuda.flash_sdp_enabled():
+        return "the math backend was asked for"
+    out = _empty_result(backend, q, v.shape[3])
+    return opdock.attention(q, k, v, mask, is_causal, scale, out=out)
+
+
+HOOKS = [
+    Hook(
+        "attention", "scaled_dot_product_attention", _attend, {"cpu": 0, "cuda": 0}, composite=True
+    )
+]

@@ -1,0 +1,61 @@
+"""What a replacement for one of PyTorch's operators consists of, and what all of them check."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._torch import PLAIN_TYPES
+
+# Why a call stays with PyTorch, as stats() shows it.
+SMALL = "too small to gain"
+NO_GAIN = "PyTorch is as fast on it"
+GRADIENT = "it needs a gradient"
+DTYPES = "its dtypes or their promotion"
+UNUSUAL = "not a plain dense tensor"
+REFUSED = "opdock does not take its arguments"
+
+FLOATS = frozenset({torch.float16, torch.bfloat16, torch.float32, torch.float64})
+HALVES = frozenset({torch.float16, torch.bfloat16})
+# PyTorch has few kernels for the wider unsigned types, and its errors are to hold.
+INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+NUMBERS = FLOATS | INTEGERS
+
+_has_names = getattr(torch.Tensor, "has_names", lambda tensor: False)
+
+
+@dataclass(frozen=True)
+class Hook:
+    name: str  # as enable() and stats() spell it
+    operator: str  # in aten
+    # Takes whether to decline what would not gain, then the operator's arguments. Gives its result,
+    # or as a str the reason to leave the call to PyTorch.
+    attempt: Callable[..., Any]
+    # By device, the fewest elements that can gain, as the tensors broadcast.
+    least: Mapping[str, int]
+    # It is made of other operators, which give its gradient. So it is met above autograd too.
+    composite: bool = False
+    # PyTorch calls it for every scalar operand, and so only the shim may stand in front of it.
+    needs_shim: bool = False
+    # Given the original kernel's arguments, of which a tensor has reached Python as a number.
+    of_numbers: Callable[..., Any] | None = None
+
+
+def is_plain(tensor: Any) -> bool:
+    return type(tensor) in PLAIN_TYPES and not _has_names(tensor)
+
+
+def lent(tensor: Any) -> Any:
+    """Below autograd, which has already recorded the call, a gradient is no obstacle."""
+    return tensor.data if tensor.requires_grad else tensor
+
+
+def as_tensor(number: Any) -> Any:
+    """What PyTorch wraps a Python number in."""
+    if isinstance(number, torch.Tensor):
+        return number
+    dtypes = {float: torch.float64, complex: torch.complex128}
+    wide = type(number) is int and number >= 1 << 63
+    dtype = torch.uint64 if wide else dtypes.get(type(number))
+    return torch.tensor(number, dtype=dtype, device="cpu")

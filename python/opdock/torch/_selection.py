@@ -1,0 +1,53 @@
+"""Stands in for topk, sort and argsort. PyTorch leaves the order of ties open unless it is asked
+for a stable sort, which is the one order that opdock has."""
+
+from typing import Any
+
+import torch
+
+import opdock
+
+from ._hook import DTYPES, NO_GAIN, NUMBERS, UNUSUAL, Hook, is_plain, lent
+
+_LEAST_SELECTED = {"cpu": 1 << 13, "cuda": 1 << 12}
+_LEAST_SORTED = {"cpu": 1 << 11, "cuda": 1 << 16}
+_LONGEST_GATHERED = 1 << 20  # on cuda, where a gather from longer rows costs more than is gained
+
+
+def _fault(x: Any) -> str | None:
+    if not is_plain(x) or not x.ndim:
+        return UNUSUAL
+    return None if x.dtype in NUMBERS else DTYPES
+
+
+def _topk(
+    choosy: bool, x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Any:
+    return _fault(x) or opdock.topk(lent(x), k, dim, largest, sorted)
+
+
+def _argsort(
+    choosy: bool, x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None
+) -> Any:
+    return _fault(x) or opdock.argsort(
+        lent(x), dim, descending, out=torch.empty_like(x, dtype=torch.int64)
+    )
+
+
+def _sort(
+    choosy: bool, x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None
+) -> Any:
+    if choosy and x.is_cuda and -x.ndim <= dim < x.ndim and x.shape[dim] > _LONGEST_GATHERED:
+        return NO_GAIN
+    indices = _argsort(choosy, x, dim, descending)
+    if isinstance(indices, str):
+        return indices
+    return torch.gather(lent(x), dim, indices, out=torch.empty_like(x)), indices
+
+
+HOOKS = [
+    Hook("topk", "topk", _topk, _LEAST_SELECTED),
+    Hook("sort", "sort.stable", _sort, _LEAST_SORTED),
+    Hook("argsort", "argsort", _argsort, _LEAST_SORTED, composite=True),
+    Hook("argsort", "argsort.stable", _argsort, _LEAST_SORTED, composite=True),
+]

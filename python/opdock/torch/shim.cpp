@@ -1,0 +1,97 @@
+/* A gate stands in front of a Python kernel, and hands small calls straight to the kernel which
+ * that one replaced. So they take no GIL, and cost a fraction of a microsecond more than before.
+ * It knows no op: all that is decided about a large call is decided in Python. */
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <string>
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace {
+
+struct Gate {
+    c10::OperatorHandle op;
+    c10::DispatchKey key;
+    c10::SafeKernelFunction original;
+    std::optional<c10::SafeKernelFunction> python = std::nullopt;
+    std::optional<c10::RegistrationHandleRAII> registration = std::nullopt;
+    int64_t least = 0;
+    std::atomic<uint64_t> small_calls = 0;
+};
+
+/* Of the tensors as they broadcast. None for a lone wrapped number, which Python could not hand
+ * back, nor for tensors that have no plain sizes. */
+double elements_of(c10::ArrayRef<c10::IValue> args) {
+    c10::SmallVector<int64_t, 8> inner_first;
+    for (const c10::IValue &arg : args) {
+        if (!arg.isTensor())
+            continue;
+        const c10::TensorImpl *tensor = arg.unsafeToTensorImpl();
+        if (tensor->is_wrapped_number() || tensor->is_python_dispatch())
+            return -1;
+        const c10::IntArrayRef sizes = tensor->sizes();
+        inner_first.resize(std::max(inner_first.size(), sizes.size()), 1);
+        for (size_t back = 0; back < sizes.size(); back++)
+            if (inner_first[back] == 1)
+                inner_first[back] = sizes[sizes.size() - 1 - back];
+    }
+    double elements = 1;
+    for (const int64_t length : inner_first)
+        elements *= static_cast<double>(length);
+    return elements;
+}
+
+class Kernel final : public c10::OperatorKernel {
+  public:
+    explicit Kernel(Gate *gate) : gate(gate), count(gate->op.schema().arguments().size()) {}
+
+    void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
+        if (elements_of(torch::jit::last(*stack, count)) >= static_cast<double>(gate->least)) {
+            gate->python->callBoxed(op, keys, stack);
+            return;
+        }
+        gate->small_calls.fetch_add(1, std::memory_order_relaxed);
+        gate->original.callBoxed(op, keys, stack);
+    }
+
+  private:
+    Gate *gate;
+    size_t count;
+};
+
+} // namespace
+
+/* `name` is such as "aten::lt.Scalar". NULL if there is no such kernel. */
+EXPORT Gate *opdock_gate_create(const char *name, const char *key_name) try {
+    const std::string whole = name;
+    const size_t dot = std::min(whole.find('.'), whole.size());
+    const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
+        whole.substr(0, dot).c_str(), name + std::min(dot + 1, whole.size()));
+    const c10::DispatchKey key = c10::parseDispatchKey(key_name);
+    return new Gate{op, key, op.getComputedKernelForDispatchKey(key)};
+} catch (const std::exception &) {
+    return nullptr;
+}
+
+EXPORT bool opdock_gate_stand(Gate *gate, int64_t least) try {
+    gate->least = least;
+    gate->python.emplace(gate->op.getComputedKernelForDispatchKey(gate->key));
+    gate->registration.emplace(c10::Dispatcher::singleton().registerImpl(
+        gate->op.operator_name(), gate->key,
+        c10::KernelFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(gate)), std::nullopt,
+        nullptr, "opdock's shim"));
+    return true;
+} catch (const std::exception &) {
+    return false;
+}
+
+EXPORT uint64_t opdock_gate_take_count(Gate *gate) {
+    return gate->small_calls.exchange(0, std::memory_order_relaxed);
+}
+
+EXPORT void opdock_gate_destroy(Gate *gate) {
+    delete gate;
+}

@@ -1,0 +1,204 @@
+"""With opdock.torch on, PyTorch's own promotion, errors, strides and gradients hold."""
+
+import itertools
+import math
+from functools import partial
+
+import pytest
+import torch
+from dropin import DEVICES, assert_alike, enabled, outcome, runs, same_on_and_off
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention as attend
+
+pytestmark = pytest.mark.parametrize("device", DEVICES)
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.uint16, *FLOATS]
+DTYPES += [torch.complex64]
+# Around where a promotion or a second rounding changes the answer.
+EDGES = [0, 1, -1, 0.1, 0.3, 2.5, 255, 300, 2049, 65519.999, 2**24, 2**24 + 1, 2**53 + 1]
+EDGES += [1 + 2**-11 + 2**-30, 1 + 2**-10, 1 + 2**-8 + 2**-30, 1 + 2**-7, 1e-40, 1e300]
+SPECIAL = [math.inf, math.nan, True, 2**63, 1j]
+
+
+def edges(dtype, device):
+    if dtype.is_floating_point:
+        return torch.tensor([*EDGES, math.inf, math.nan], dtype=torch.float64).to(dtype).to(device)
+    return torch.tensor([n for n in EDGES if isinstance(n, int)]).to(dtype).to(device)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_a_number_is_compared_as_pytorch_does(device, dtype):
+    x, ran = edges(dtype, device), 0
+    for op, number in itertools.product((torch.lt, torch.eq), EDGES + SPECIAL):
+        ran += len(same_on_and_off(partial(op, x, number)))
+    assert bool(ran) == (dtype not in (torch.uint16, torch.complex64))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_two_dtypes_are_promoted_as_pytorch_does(device, dtype):
+    x, ran = edges(dtype, device)[:, None], 0
+    for op, other in itertools.product((torch.ge, torch.ne), DTYPES):
+        y = edges(other, device)
+        for operand in (y, y[3], y[-3], y[-3].cpu()):
+            ran += len(same_on_and_off(partial(op, x, operand)))
+    assert bool(ran) == (dtype not in (torch.uint16, torch.complex64))
+
+
+def test_lerp_mixes_no_more_dtypes_than_pytorch(device):
+    for a, b, w in itertools.product([torch.int32, torch.float16, torch.float32], repeat=3):
+        start, end, weight = (torch.ones(4, dtype=each, device=device) for each in (a, b, w))
+        ran = same_on_and_off(partial(torch.lerp, start, end * 3, weight))
+        assert bool(ran) == (a == b == w != torch.int32)
+        for scalar in (weight[0], 0.25, 1j, 1e300, True):
+            same_on_and_off(partial(torch.lerp, start, end * 3, scalar))
+
+
+@st.composite
+def views(draw, shape, broadcasts=True):
+    """How to make a permuted, sliced or expanded tensor that broadcasts to the shape."""
+    if broadcasts and draw(st.booleans()):
+        shape = [
+            draw(st.sampled_from([n, n, 1])) for n in shape[draw(st.integers(0, len(shape))) :]
+        ]
+    strides, step = [0] * len(shape), 1
+    gaps = draw(st.sampled_from([[1], [1], [1, 1, 2, 0]]))
+    for axis in draw(st.permutations(range(len(shape)))):
+        strides[axis] = step * draw(st.sampled_from(gaps))
+        step = max(step, strides[axis] * shape[axis])
+    return lambda device: torch.randn(step, device=device).as_strided(shape, strides)
+
+
+SHAPES = st.lists(st.sampled_from([1, 2, 3, 3]), max_size=5)
+
+
+@settings(max_examples=400)
+@given(SHAPES.flatmap(lambda shape: st.tuples(*[views(shape)] * 3)))
+def test_pointwise_results_have_pytorchs_strides(device, makers):
+    a, b, c = (make(device) for make in makers)
+    assert same_on_and_off(lambda: (a < b, a < 0)) == {"lt": 2}
+    assert same_on_and_off(lambda: (a.lerp(b, c), a.lerp(b, 0.3)), exact=False) == {"lerp": 2}
+
+
+@settings(max_examples=150)
+@given(SHAPES.filter(len).flatmap(lambda shape: views(shape, broadcasts=False)), st.integers(-3, 2))
+def test_sorts_and_copies_have_pytorchs_strides_and_errors(device, make, dim):
+    x = make(device)
+    valid = -x.ndim <= dim < x.ndim
+    assert bool(same_on_and_off(lambda: x.sort(dim=dim, stable=True, descending=True))) == valid
+    assert bool(same_on_and_off(lambda: x.argsort(dim=dim, stable=True))) == valid
+    same_on_and_off(lambda: x.topk(2, dim).values)
+    assert same_on_and_off(x.clone) == {"copy": 1}
+    for form in (torch.contiguous_format, torch.channels_last, torch.channels_last_3d):
+        same_on_and_off(partial(x.clone, memory_format=form))
+
+
+def test_bad_calls_raise_pytorchs_errors(device):
+    x = torch.randn(2, 2, 4, 8, device=device)
+    for call in (
+        lambda: x < x[..., :3],
+        lambda: x[0].clone().lerp_(x, 0.5),
+        lambda: x[:1].expand_as(x).lerp_(x, 0.5),
+        lambda: x.flatten()[1:].lerp_(x.flatten()[:-1], 0.5),
+        lambda: x.topk(9),
+        lambda: x.topk(-1),
+        lambda: x.bool().topk(1),
+        lambda: attend(x, x.double(), x),
+        lambda: attend(x, x[:, :, :, :4], x),
+        lambda: attend(x.repeat(1, 2, 1, 1), x, x),
+        lambda: attend(x, x, x, x[0, 0, :, :4].int()),
+        lambda: attend(x, x, x, x[0, 0, :, :3]),
+    ):
+        expected, (got, stats) = outcome(call), enabled(call, exclude="copy")
+        assert isinstance(expected, Exception)
+        assert_alike(got, expected)
+        assert not runs(stats)
+
+
+def test_unusual_tensors_stay_with_pytorch(device):
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.randn(4, 4, device=device)
+    tagged, negated, sparse = x.as_subclass(Tagged), x._neg_view(), x.to_sparse()
+    assert not same_on_and_off(lambda: (tagged < 0, tagged.topk(2).values, tagged.T.contiguous()))
+    assert not same_on_and_off(lambda: (negated.T.contiguous(), sparse.clone().to_dense()))
+    same_on_and_off(lambda: (negated < 0, x[:0] < 0, x[:0].sort(), x[0, 0].topk(1)))
+
+
+def test_lerp_in_place_is_one_write_to_the_same_tensor(device):
+    x, y = torch.zeros(4, device=device), torch.full((4,), 8.0, device=device)
+    got, stats = enabled(lambda: x.lerp_(y, 0.25))
+    assert (got is x, x.tolist(), x._version, runs(stats)) == (True, [2] * 4, 1, {"lerp": 1})
+
+
+def test_gradients_flow_through_what_opdock_ran(device):
+    torch.manual_seed(0)
+    x, y = (torch.randn(2, 2, 4, 8, device=device, requires_grad=True) for _ in range(2))
+
+    def gradients():
+        mixed = (x * 1).lerp_(y, y.sigmoid()).mT.contiguous().mT
+        best = attend(mixed, y, y).topk(3).values * mixed.sort().values[..., :3]
+        # These compare with a wrapped number on the way back.
+        rest = torch.xlogy(x, 2.0) + torch.xlogy(2, y.abs()) + 2**x + torch.copysign(x, -1)
+        return torch.autograd.grad(best.square().sum() + rest.sum(), (x, y))
+
+    got, stats = enabled(gradients)
+    assert_alike(got, gradients(), exact=False, rtol=1e-4, atol=1e-4)
+    assert runs(stats).keys() >= {"lerp", "copy", "topk", "sort"}
+    assert stats["attention"] == {"opdock": 0, "torch": 1, "why": {"it needs a gradient": 1}}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_transforms_see_through_attention(device):
+    x = torch.randn(1, 2, 4, 8, device=device, dtype=torch.float64)
+
+    def total(q):
+        return attend(q, x, x).square().sum()
+
+    def tangent():
+        with torch.autograd.forward_ad.dual_level():
+            dual = torch.autograd.forward_ad.make_dual(x, x)
+            return torch.autograd.forward_ad.unpack_dual(total(dual)).tangent
+
+    for call in (lambda: torch.func.grad(total)(x), lambda: torch.vmap(total)(x[None]), tangent):
+        assert "attention" not in same_on_and_off(call, exact=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_attention_has_the_strides_of_pytorchs_backend(device, dtype, mode):
+    def heads(count, length, features, order):
+        shape = [(2, count, length, features)[axis] for axis in order]
+        stored = torch.randn(shape, device=device, dtype=dtype)
+        return stored.permute(torch.tensor(order).argsort().tolist())
+
+    keep = torch.rand(24, 40, device=device) < 0.8
+    added = torch.randn(2, 1, 24, 40, device=device, dtype=dtype)
+    variants = [{}, {"is_causal": True, "scale": 0.2}, {"attn_mask": keep}, {"attn_mask": added}]
+    orders = [(0, 1, 2, 3), (0, 2, 1, 3), (2, 0, 1, 3), (0, 1, 3, 2)]
+    for order, options, (key_heads, features) in itertools.product(
+        orders, variants, [(4, 32), (2, 32), (4, 16)]
+    ):
+        q, k = heads(4, 24, 32, order), heads(key_heads, 40, 32, order)
+        v = heads(key_heads, 40, features, order)
+        call = partial(attend, q, k, v, enable_gqa=key_heads < 4, **options)
+        with mode():
+            got, stats = enabled(call)
+            tolerance = 32 * torch.finfo(dtype).eps if dtype.itemsize > 2 else 0.03
+            assert_alike(got, call(), exact=False, rtol=tolerance, atol=tolerance)
+        assert runs(stats) == {"attention": 1}
+
+
+def test_attention_keeps_to_what_was_asked_for(device):
+    x = torch.randn(1, 2, 4, 8, device=device)
+    with sdpa_kernel(SDPBackend.MATH):
+        assert "attention" not in same_on_and_off(lambda: attend(x, x, x))
+    _, stats = enabled(lambda: attend(x, x, x, dropout_p=0.5))
+    assert stats["attention"]["why"] == {"it has dropout": 1}
+    with torch.autocast(device, torch.bfloat16):
+        got, stats = enabled(lambda: attend(x, x, x))
+    assert (got.dtype, runs(stats)) == (torch.bfloat16, {"attention": 1})

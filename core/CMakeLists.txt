@@ -24,6 +24,11 @@ set_target_properties(opdock_probe PROPERTIES
 target_link_libraries(opdock_probe PRIVATE opdock_engine opdock_ops)
 add_custom_command(TARGET opdock_probe POST_BUILD COMMAND chmod o-w $<TARGET_FILE:opdock_probe>)
 
+# They look only for a libyaml that is carried. Left to itself, CMake would pad the build's path with
+# empty entries, which mean the working directory.
+set_target_properties(opdock PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+set_target_properties(opdock_probe PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/..)
+
 install(TARGETS opdock EXPORT opdock LIBRARY DESTINATION lib)
 install(TARGETS opdock_probe RUNTIME DESTINATION lib/opdock)
 install(DIRECTORY include/ DESTINATION include)

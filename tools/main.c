@@ -8,53 +8,56 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Every command takes the options of `common`, and those of its own. */
-static const char common[] = " --config --device --impl --flag --json --help -h --version ";
-static const char with_value[] = " --config --device --impl --flag --seed --ranks --timeout "
-                                 "--plugin --cases --classes --svg -o --output ";
+enum { LIST = 1, RUN = 2, EXPLAIN = 4, CHECK = 8, BENCH = 16, TUNE = 32, ALL = 63 };
 
 static const struct command {
     const char *name, *operands, *summary, *example;
     subcommand *run;
-    const char *options;
+    unsigned bit;
 } commands[] = {
-    {"list", "", "show plugins, devices, ops and flags", "list --config site.yaml", list_main, ""},
+    {"list", "", "show plugins, devices, ops and flags", "list --config site.yaml", list_main,
+     LIST},
     {"run", "OP IN.npy... NAME=VALUE... -o OUT.npy...", "run an op on files",
-     "run OP a.npy 0.5 -o result.npy", run_main, " -o --output "},
+     "run OP a.npy 0.5 -o result.npy", run_main, RUN},
     {"explain", "CASE", "show who runs a call, and why", "explain OP 'f16[8192,8192]@1,0' 0.5",
-     explain_main, " --ranks --timeout --svg "},
+     explain_main, EXPLAIN},
     {"check", "[OP... | CASE | 'CASE'...]", "test every implementation against the reference",
-     "check --device cpu", check_main, " --seed --ranks --timeout --cases --plugin "},
+     "check --device cpu", check_main, CHECK},
     {"bench", "[OP... | CASE | 'CASE'...]", "time every candidate beside the device's ceiling",
-     "bench OP 'f32[2^25]' 'f32[2^25]'", bench_main,
-     " --seed --ranks --timeout --cases --classes --list --quick "},
+     "bench OP 'f32[2^25]' 'f32[2^25]'", bench_main, BENCH},
     {"tune", "[OP... | CASE | 'CASE'...] -o FILE",
      "measure candidates and flags' values, and write a profile",
-     "tune --cases recorded.txt -o profile.yaml", tune_main,
-     " --seed --ranks --timeout --cases --classes --list --quick -o --output "},
+     "tune --cases recorded.txt -o profile.yaml", tune_main, TUNE},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
-static const char options_help[] =
-    "\nOptions:\n"
-    "  --config FILE      the config; without it $OPDOCK_CONFIG, or none\n"
-    "  --device NAME      cpu, cuda:1, ...; without it the config's default (check: all)\n"
-    "  --impl NAME        only this PLUGIN/NAME or PLUGIN, or \"reference\"\n"
-    "  --flag NAME=VALUE  override a plugin's flag; may be repeated\n"
-    "  --plugin NAME      check that plugin alone, and by every rule\n"
-    "  --cases FILE       take the cases that a config's \"record\" wrote, or one on each line\n"
-    "  --classes DTYPES   take a typical case of each class: f32,bf16 or all (tune: f32)\n"
-    "  --seed N           the seed of the inputs that are made up\n"
-    "  --ranks N          how many ranks to start for a collective (2)\n"
-    "  --timeout SECONDS  how long one of them waits for another (60)\n"
-    "  --list             print the cases that bench or tune would time, and stop\n"
-    "  --quick            time with shorter samples, and no ceiling\n"
-    "  --svg FILE         explain also draws the plan\n"
-    "  --json             print JSON\n"
-    "  --help, --version\n"
-    "\nA CASE is an op and its arguments. A tensor is written f32[8,16], then optionally @1,0\n"
-    "(its axes, outermost first) or :16,-1 (its strides), then +3 (its offset in elements).\n"
-    "Exit status: 0 done, 1 the work failed, 2 bad usage or config.\n";
+static const struct option {
+    const char *name, *letter, *value; /* the last two may be empty */
+    unsigned commands;
+    const char *help;
+} options[] = {
+    {"--config", "", "FILE", ALL, "the config; without it $OPDOCK_CONFIG, or none"},
+    {"--device", "", "NAME", ALL, "cpu, cuda:1, ...; without it the config's default (check: all)"},
+    {"--impl", "", "NAME", ALL, "only this PLUGIN/NAME or PLUGIN, or \"reference\""},
+    {"--flag", "", "NAME=VALUE", ALL, "override a plugin's flag; may be repeated"},
+    {"--output", "-o", "FILE", RUN | TUNE, "where to write; run takes one for each output"},
+    {"--plugin", "", "NAME", CHECK, "check that plugin alone, and by every rule"},
+    {"--cases", "", "FILE", CHECK | BENCH | TUNE,
+     "take the cases that a config's \"record\" wrote, or one on each line"},
+    {"--classes", "", "DTYPES", BENCH | TUNE,
+     "take a typical case of each class: f32,bf16 or all (tune: f32)"},
+    {"--seed", "", "N", CHECK | BENCH | TUNE, "the seed of the inputs that are made up"},
+    {"--ranks", "", "N", ALL & ~(LIST | RUN), "how many ranks to start for a collective (2)"},
+    {"--timeout", "", "SECONDS", ALL & ~(LIST | RUN),
+     "how long one of them waits for another (60)"},
+    {"--list", "", "", BENCH | TUNE, "print the cases that would be timed, and stop"},
+    {"--quick", "", "", BENCH | TUNE, "time with shorter samples, and no ceiling"},
+    {"--svg", "", "FILE", EXPLAIN, "also draw the plan"},
+    {"--json", "", "", ALL, "print JSON"},
+    {"--help", "-h", "", ALL, "print this, or after a command its own options"},
+    {"--version", "", "", ALL, "print the release and the ABI's version"},
+};
+enum { OPTION_COUNT = sizeof options / sizeof *options };
 
 static void print_help(FILE *to, const struct command *command) {
     if (command) {
@@ -66,13 +69,25 @@ static void print_help(FILE *to, const struct command *command) {
         for (size_t i = 0; i < COMMAND_COUNT; i++)
             fprintf(to, "  %-8s %s\n", commands[i].name, commands[i].summary);
     }
-    fputs(options_help, to);
+    fputs("\nOptions:\n", to);
+    for (const struct option *at = options; at < options + OPTION_COUNT; at++) {
+        char *spelled =
+            formatted("%s%s%s %s", at->letter, *at->letter ? ", " : "", at->name, at->value);
+        if (!command || at->commands & command->bit)
+            fprintf(to, "  %-18s %s\n", spelled, at->help);
+        free(spelled);
+    }
+    fputs(
+        "\nA CASE is an op and its arguments. A tensor is written f32[8,16], then optionally @1,0\n"
+        "(its axes, outermost first) or :16,-1 (its strides), then +3 (its offset in elements).\n"
+        "Exit status: 0 done, 1 the work failed, 2 bad usage or config.\n",
+        to);
 }
 
 struct command_line {
     const struct command *command;
     opdock_text flags;
-    struct words options;
+    const char *typed[OPTION_COUNT]; /* NULL for an option that was not given */
     bool help, version;
 };
 
@@ -117,37 +132,33 @@ static enum exit_status take_value(struct session *session, struct command_line 
     return EXIT_DONE;
 }
 
-static bool is_among(const char *options, const char *option) {
-    char *spaced = formatted(" %s ", option);
-    const bool found = !strchr(option, ' ') && strstr(options, spaced);
-    free(spaced);
-    return found;
+static bool starts_as(const char *word, size_t length, const char *name) {
+    return strlen(name) == length && strncmp(word, name, length) == 0;
 }
 
 static enum exit_status take_option(struct session *session, struct command_line *line,
                                     char ***rest) {
     const char *word = **rest;
     const size_t length = strcspn(word, "=");
-    char *option = strndup(word, length);
-    words_take(&line->options, option);
-    if (is_among(with_value, option)) {
+    const struct option *option = options;
+    while (!starts_as(word, length, option->name) && !starts_as(word, length, option->letter))
+        if (++option == options + OPTION_COUNT)
+            return complain(EXIT_USAGE, "unknown option \"%s\"; see opdock --help", word);
+    const char *typed = word[1] == '-' ? option->name : option->letter;
+    line->typed[option - options] = typed;
+    if (*option->value) {
         const char *value = word[length] ? word + length + 1 : *++*rest;
         if (!value || !*value)
-            return complain(EXIT_USAGE, "%s needs a value", option);
-        return take_value(session, line, option, value);
+            return complain(EXIT_USAGE, "%s needs a value", typed);
+        return take_value(session, line, option->name, value);
     }
-    if (strcmp(word, "--json") == 0)
-        session->json = true;
-    else if (strcmp(word, "--list") == 0)
-        session->list_only = true;
-    else if (strcmp(word, "--quick") == 0)
-        session->quick = true;
-    else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
-        line->help = true;
-    else if (strcmp(word, "--version") == 0)
-        line->version = true;
-    else
-        return complain(EXIT_USAGE, "unknown option \"%s\"; see opdock --help", word);
+    if (word[length])
+        return complain(EXIT_USAGE, "%s takes no value", typed);
+    session->json |= strcmp(option->name, "--json") == 0;
+    session->list_only |= strcmp(option->name, "--list") == 0;
+    session->quick |= strcmp(option->name, "--quick") == 0;
+    line->help |= strcmp(option->name, "--help") == 0;
+    line->version |= strcmp(option->name, "--version") == 0;
     return EXIT_DONE;
 }
 
@@ -190,11 +201,9 @@ static enum exit_status dispatch(struct session *session, const struct command_l
         print_help(line->help ? stdout : stderr, line->command);
         return line->help ? EXIT_DONE : EXIT_USAGE;
     }
-    for (size_t i = 0; i < line->options.count; i++) {
-        const char *option = line->options.items[i];
-        if (!is_among(common, option) && !is_among(line->command->options, option))
-            return complain(EXIT_USAGE, "%s takes no %s", line->command->name, option);
-    }
+    for (size_t i = 0; i < OPTION_COUNT; i++)
+        if (line->typed[i] && !(options[i].commands & line->command->bit))
+            return complain(EXIT_USAGE, "%s takes no %s", line->command->name, line->typed[i]);
     if (session->ranks > 2) /* streams that shared a queue would wait for each other */
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     if (session->plugin && audit_prepare(session) != EXIT_DONE)
@@ -218,7 +227,6 @@ int main(int argc, char **argv) {
     opdock_close(session.context);
     audit_doing(NULL);
     json_free(session.listing);
-    words_free(&line.options);
     words_free(&session.operands);
     words_free(&session.outputs);
     free(session.flags);

@@ -12,7 +12,9 @@ from dropin import assert_alike, enabled, outcome, runs
 from torch.testing._internal.common_methods_invocations import op_db
 
 ATTENTION = "nn.functional.scaled_dot_product_attention"
-REPLACED = {name: name for name in ["lt", "le", "gt", "ge", "eq", "ne", "lerp", "topk", "sort", "argsort"]}
+REPLACED = {
+    name: name for name in ["lt", "le", "gt", "ge", "eq", "ne", "lerp", "topk", "sort", "argsort"]
+}
 REPLACED |= {"msort": "sort", "clone": "copy", "contiguous": "copy", ATTENTION: "attention"}
 
 

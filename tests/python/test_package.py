@@ -1,7 +1,9 @@
-"""`pip install .`, used from outside the checkout. The build is unoptimised, to be quick."""
+"""The sdist, the wheel and a git URL, each used from a clean environment outside the checkout.
+The builds are unoptimised and have only the cpu plugin, to be quick."""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,42 +13,96 @@ import pytest
 import opdock
 
 ROOT = Path(__file__).parents[2]
+ENVIRONMENT = {
+    name: value
+    for name, value in os.environ.items()
+    if name not in ("PYTHONPATH", "LD_LIBRARY_PATH")
+}
+QUICK = [
+    "-Ccmake.build-type=Debug",
+    "-Ccmake.define.OPDOCK_CUDA=OFF",
+    "-Ccmake.define.OPDOCK_XPU=OFF",
+]
+
+
+def call(*words, **options):
+    return subprocess.check_output(words, env=ENVIRONMENT, text=True, umask=0o022, **options)
+
+
+class Environment:
+    """A new one, which has opdock and nothing else."""
+
+    def __init__(self, home, *requirement):
+        self.home = home
+        call(sys.executable, "-m", "venv", "--without-pip", home)
+        python = home / "bin" / "python"
+        call(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", *requirement)
+
+    def __call__(self, program, *args):
+        return call(self.home / "bin" / program, *args, cwd=self.home)
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    """Runs a program of a new environment that has opdock and nothing else."""
+def repository(tmp_path_factory):
+    """The checkout as it stands, committed."""
+    copy = tmp_path_factory.mktemp("repository")
+    listed = call("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    for name in listed.split("\0"):
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy / name)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@invalid"]
+    for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "All"]):
+        call("git", *words, cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, repository):
+    """`build` makes the sdist, and from that the wheel."""
     home = tmp_path_factory.mktemp("with space")
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    quick = ["-Ccmake.build-type=Debug", "-Ccmake.define.OPDOCK_CUDA=OFF"]
-    subprocess.run([*pip, "wheel", "--no-build-isolation", *quick, "-w", home, ROOT], check=True)
+    call(sys.executable, "-m", "build", "--no-isolation", *QUICK, "-o", home, repository)
+    assert (home / f"opdock-{opdock.__version__}.tar.gz").is_file()
     (wheel,) = home.glob("opdock-*-cp311-abi3-*.whl")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
-    install = [*pip, "--python", home / "bin" / "python", "install", wheel]
-    subprocess.run(install, check=True, env=environment, umask=0o022)
-
-    def run_there(program, *args):
-        command = [home / "bin" / program, *args]
-        return subprocess.check_output(command, cwd=home, env=environment, text=True)
-
-    run_there.home = home
-    return run_there
+    return Environment(home, wheel)
 
 
-def test_the_module_runs_with_the_plugins_inside_it(run):
+def assert_does_its_job(run):
     program = """
 import array, importlib.metadata, opdock
 out = array.array("f", [0, 0])
 opdock.lerp(out, array.array("f", [4, 8]), 0.25, out=out)
 print(out.tolist(), importlib.metadata.version("opdock"), opdock.list()["plugins"][0]["manifest"])
+print(*{line.split(None, 5)[-1] for line in open("/proc/self/maps") if "libyaml" in line}, end="")
 """
-    printed = run("python", "-c", program)
-    assert printed.startswith(f"[1.0, 2.0] {opdock.__version__} {run.home}")
+    result, libyaml = run("python", "-c", program).splitlines()
+    assert result.startswith(f"[1.0, 2.0] {opdock.__version__} {run.home}")
+    assert libyaml.startswith(str(run.home))
+    (run.home / "site.yaml").write_text("plugins: {probe: true}")
+    checked = run("opdock", "check", "--config", "site.yaml", "--json", "lt f16[99] 0.5")
+    assert json.loads(checked)["passed"] > 0
 
 
-def test_the_command_is_installed(run):
-    assert json.loads(run("opdock", "check", "--json", "lt f16[99] 0.5"))["passed"] > 0
+def test_the_wheel_runs_with_its_own_plugins_and_libyaml(run):
+    assert_does_its_job(run)
+
+
+def test_a_git_url_installs_the_same(tmp_path, repository):
+    assert_does_its_job(Environment(tmp_path, *QUICK, f"git+{repository.as_uri()}"))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "share/man/man1/opdock.1",
+        "share/bash-completion/completions/opdock",
+        "**/opdock-*.dist-info/licenses/LICENSE",
+        "**/opdock/share/doc/opdock/libyaml-copyright",
+        "**/opdock/torch/shim.cpp",
+    ],
+)
+def test_the_wheel_brings(run, pattern):
+    assert list(run.home.glob(pattern))
 
 
 def test_a_type_checker_sees_the_stubs(run):

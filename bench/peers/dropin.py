@@ -144,6 +144,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.rounds < 1 or min(options.powers) < 8:
         parser.error("--rounds must be positive, and --powers at least 8")
+    makers: dict[str, Callable[[str, Any], Iterator[tuple[str, Work]]]]
     makers = {"model": _models, "steps": _steps, "sizes": partial(_sizes, options.powers)}
     graphs = [False] + [True] * (options.device == "cuda" and options.what == "steps")
     print(f"{'':52}{'off, us':>11}" + "".join(f"{mode:>8}" for mode in options.modes))

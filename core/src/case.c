@@ -148,9 +148,9 @@ opdock_status opdock_value_parse(const opdock_op *op, uint32_t param, const char
     else if (takes_bool && parse_truth(text, &truth))
         *value = opdock_tagged(OPDOCK_TAG_BOOL, truth);
     else if (takes_int && parse_integer(text, &integer))
-        *value = opdock_int(integer);
+        *value = opdock_int_value(integer);
     else if ((def->takes & OPDOCK_TAKES(OPDOCK_TAG_FLOAT)) && parse_real(text, &number.as.f))
-        *value = opdock_float(number.as.f);
+        *value = opdock_float_value(number.as.f);
     else
         return FAIL(OPDOCK_ERROR_TYPE, "%s: %s cannot be \"%s\"%s", op->def.name, def->name, text,
                     hint_among(text, def->choices).text);

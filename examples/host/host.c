@@ -51,17 +51,17 @@ static opdock_status compute(const opdock_ops *ops, opdock_device *device, void 
     opdock_tensor above = view(buffer, info->place, OPDOCK_BOOL, offsetof(struct memory, above));
 
     const opdock_value args[] = {opdock_tensor_value(&start), opdock_tensor_value(&end),
-                                 opdock_float(0.25)};
+                                 opdock_float_value(0.25)};
     opdock_plan plan = {.size = sizeof plan};
     opdock_status status = api->query(device, ops->lerp, args, 3, options, &plan);
     if (status == OPDOCK_OK)
         status = api->transfer(device, OPDOCK_TO_DEVICE, buffer, 0, &memory, sizeof memory,
                                options->stream);
     if (status == OPDOCK_OK)
-        status = opdock_lerp(ops, device, &start, &end, opdock_float(0.25), &start, options);
+        status = opdock_lerp(ops, device, &start, &end, opdock_float_value(0.25), &start, options);
     if (status == OPDOCK_OK)
-        status =
-            opdock_gt(ops, device, opdock_tensor_value(&start), opdock_int(4), &above, options);
+        status = opdock_gt(ops, device, opdock_tensor_value(&start), opdock_int_value(4), &above,
+                           options);
     if (status == OPDOCK_OK)
         status = api->transfer(device, OPDOCK_TO_HOST, buffer, 0, &memory, sizeof memory,
                                options->stream);

@@ -26,8 +26,9 @@ static double bell(uint64_t random) {
 }
 
 static uint64_t float_bits(const struct source *source, double value) {
-    return opdock_is_float(source->type) ? opdock_round_number(opdock_float(value), source->type)
-                                         : 0;
+    return opdock_is_float(source->type)
+               ? opdock_round_number(opdock_float_value(value), source->type)
+               : 0;
 }
 
 static uint64_t next_number(struct source *source) {

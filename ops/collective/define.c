@@ -41,8 +41,8 @@ static const opdock_param *const rmsnorm_params[] = {
     INPUT("residual", "like x"),
     INPUT("weight", "[width], of x's dtype or f32"),
     &eps,
-    OUTPUT("out", "r, normalised and weighted; may be x", OPDOCK_RMSNORM_X),
-    OUTPUT("r", "the sum plus residual; may be residual", OPDOCK_RMSNORM_RESIDUAL),
+    OUTPUT("out", "r, normalised and weighted; may be x", OPDOCK_ALL_REDUCE_RMSNORM_X),
+    OUTPUT("r", "the sum plus residual; may be residual", OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL),
     NULL};
 static const opdock_param *const qk_params[] = {
     &comm,
@@ -51,8 +51,8 @@ static const opdock_param *const qk_params[] = {
     INPUT("q_weight", "for this rank's columns, of q's dtype or f32"),
     INPUT("k_weight", "likewise"),
     &eps,
-    OUTPUT("q_out", "may be q", OPDOCK_QK_Q),
-    OUTPUT("k_out", "may be k", OPDOCK_QK_K),
+    OUTPUT("q_out", "may be q", OPDOCK_QK_NORM_Q),
+    OUTPUT("k_out", "may be k", OPDOCK_QK_NORM_K),
     NULL};
 
 /* ---- Validation. An op's data is its parameters. ---- */
@@ -115,21 +115,24 @@ static opdock_status infer_sum(const opdock_job *job, opdock_shape *outputs) {
 }
 
 static opdock_status infer_rmsnorm(const opdock_job *job, opdock_shape *outputs) {
-    shape_like(&job->args[OPDOCK_RMSNORM_X], &outputs[0]);
-    shape_like(&job->args[OPDOCK_RMSNORM_X], &outputs[1]);
+    shape_like(&job->args[OPDOCK_ALL_REDUCE_RMSNORM_X], &outputs[0]);
+    shape_like(&job->args[OPDOCK_ALL_REDUCE_RMSNORM_X], &outputs[1]);
     const opdock_status status =
-        check_norm(job, OPDOCK_RMSNORM_X, OPDOCK_RMSNORM_WEIGHT, OPDOCK_RMSNORM_EPS);
-    return status == OPDOCK_OK ? check_match(job, OPDOCK_RMSNORM_RESIDUAL, OPDOCK_RMSNORM_X, 0)
+        check_norm(job, OPDOCK_ALL_REDUCE_RMSNORM_X, OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT,
+                   OPDOCK_ALL_REDUCE_RMSNORM_EPS);
+    return status == OPDOCK_OK ? check_match(job, OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL,
+                                             OPDOCK_ALL_REDUCE_RMSNORM_X, 0)
                                : status;
 }
 
 static opdock_status infer_qk(const opdock_job *job, opdock_shape *outputs) {
     opdock_status status = OPDOCK_OK;
     for (int i = 0; i < 2 && status == OPDOCK_OK; i++) {
-        shape_like(&job->args[OPDOCK_QK_Q + i], &outputs[i]);
-        status = check_norm(job, OPDOCK_QK_Q + i, OPDOCK_QK_Q_WEIGHT + i, OPDOCK_QK_EPS);
+        shape_like(&job->args[OPDOCK_QK_NORM_Q + i], &outputs[i]);
+        status =
+            check_norm(job, OPDOCK_QK_NORM_Q + i, OPDOCK_QK_NORM_Q_WEIGHT + i, OPDOCK_QK_NORM_EPS);
     }
-    return status == OPDOCK_OK ? check_match(job, OPDOCK_QK_K, OPDOCK_QK_Q, 1) : status;
+    return status == OPDOCK_OK ? check_match(job, OPDOCK_QK_NORM_K, OPDOCK_QK_NORM_Q, 1) : status;
 }
 
 /* ---- Classes: by ranks and by elements, and never by what may differ between ranks ---- */
@@ -198,7 +201,7 @@ static void fill_finite(uint32_t param, opdock_purpose purpose, uint64_t seed, o
         const uint64_t random = opdock_random(&state);
         const bool zero = purpose == OPDOCK_FOR_CHECK && random % 16 == 0;
         const uint64_t bits = opdock_round_number(
-            opdock_float(zero ? -0.0 : (double)(int64_t)random * 0x1p-62), type);
+            opdock_float_value(zero ? -0.0 : (double)(int64_t)random * 0x1p-62), type);
         memcpy((char *)elements + i * size, &bits, size);
     }
 }

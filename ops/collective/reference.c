@@ -111,7 +111,7 @@ static struct bound scaled(struct bound number, struct bound scale, long double 
 }
 
 static struct bound r_at(const opdock_job *job, int64_t index) {
-    const opdock_arg *residual = &job->args[OPDOCK_RMSNORM_RESIDUAL];
+    const opdock_arg *residual = &job->args[OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL];
     const struct bound sum = sum_at(job, index);
     const long double r =
         exact_round(add_in(residual->type, sum.value, element_of(residual, index)), residual->type);
@@ -122,12 +122,12 @@ static struct bound r_at(const opdock_job *job, int64_t index) {
 
 static opdock_status rmsnorm_row(const opdock_job *job, uint32_t param, const opdock_arg *got,
                                  int64_t first) {
-    const opdock_arg *weight = &job->args[OPDOCK_RMSNORM_WEIGHT];
+    const opdock_arg *weight = &job->args[OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT];
     const opdock_type type = job->args[param].type;
-    const long double eps = job->args[OPDOCK_RMSNORM_EPS].value.as.f;
+    const long double eps = job->args[OPDOCK_ALL_REDUCE_RMSNORM_EPS].value.as.f;
     long double squares = 0;
     long double fewest = 0;
-    for (int64_t i = 0; i < weight->count && param == OPDOCK_RMSNORM_OUT; i++) {
+    for (int64_t i = 0; i < weight->count && param == OPDOCK_ALL_REDUCE_RMSNORM_OUT; i++) {
         const struct bound r = r_at(job, first + i);
         const long double least = fmaxl(fabsl(r.value) - r.room, 0);
         squares += r.value * r.value;
@@ -138,8 +138,9 @@ static opdock_status rmsnorm_row(const opdock_job *job, uint32_t param, const op
     opdock_status status = OPDOCK_OK;
     for (int64_t i = 0; i < weight->count && status == OPDOCK_OK; i++) {
         const struct bound r = r_at(job, first + i);
-        status = settle(job, param, got, first + i,
-                        param == OPDOCK_RMSNORM_R ? r : scaled(r, scale, element_of(weight, i)));
+        status = settle(
+            job, param, got, first + i,
+            param == OPDOCK_ALL_REDUCE_RMSNORM_R ? r : scaled(r, scale, element_of(weight, i)));
     }
     return status;
 }
@@ -147,23 +148,24 @@ static opdock_status rmsnorm_row(const opdock_job *job, uint32_t param, const op
 opdock_status rmsnorm_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got) {
     opdock_status status = OPDOCK_OK;
     for (int64_t first = 0; first < expected->args[param].count && status == OPDOCK_OK;
-         first += expected->args[OPDOCK_RMSNORM_WEIGHT].count)
+         first += expected->args[OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT].count)
         status = rmsnorm_row(expected, param, got, first);
     return status;
 }
 
 opdock_status rmsnorm_reference(const opdock_job *job) {
     const fenv_t hosts = exact_enter();
-    rmsnorm_verify(job, OPDOCK_RMSNORM_OUT, NULL);
-    rmsnorm_verify(job, OPDOCK_RMSNORM_R, NULL);
+    rmsnorm_verify(job, OPDOCK_ALL_REDUCE_RMSNORM_OUT, NULL);
+    rmsnorm_verify(job, OPDOCK_ALL_REDUCE_RMSNORM_R, NULL);
     fesetenv(&hosts);
     return OPDOCK_OK;
 }
 
 opdock_status qk_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got) {
-    const uint32_t input = param - OPDOCK_QK_Q_OUT + OPDOCK_QK_Q;
+    const uint32_t input = param - OPDOCK_QK_NORM_Q_OUT + OPDOCK_QK_NORM_Q;
     const opdock_arg *own = &expected->args[input];
-    const opdock_arg *weight = &expected->args[param - OPDOCK_QK_Q_OUT + OPDOCK_QK_Q_WEIGHT];
+    const opdock_arg *weight =
+        &expected->args[param - OPDOCK_QK_NORM_Q_OUT + OPDOCK_QK_NORM_Q_WEIGHT];
     const opdock_group *group = expected->group;
     opdock_status status = OPDOCK_OK;
     for (int64_t first = 0; first < own->count && status == OPDOCK_OK; first += weight->count) {
@@ -174,8 +176,9 @@ opdock_status qk_verify(const opdock_job *expected, uint32_t param, const opdock
                 squares += number * number;
             }
         }
-        const struct bound scale = scale_of(squares, (long double)weight->count * group->ranks,
-                                            expected->args[OPDOCK_QK_EPS].value.as.f, own->type);
+        const struct bound scale =
+            scale_of(squares, (long double)weight->count * group->ranks,
+                     expected->args[OPDOCK_QK_NORM_EPS].value.as.f, own->type);
         for (int64_t i = 0; i < weight->count && status == OPDOCK_OK; i++)
             status = settle(expected, param, got, first + i,
                             scaled((struct bound){element_of(own, first + i), 0}, scale,
@@ -186,8 +189,8 @@ opdock_status qk_verify(const opdock_job *expected, uint32_t param, const opdock
 
 opdock_status qk_reference(const opdock_job *job) {
     const fenv_t hosts = exact_enter();
-    qk_verify(job, OPDOCK_QK_Q_OUT, NULL);
-    qk_verify(job, OPDOCK_QK_K_OUT, NULL);
+    qk_verify(job, OPDOCK_QK_NORM_Q_OUT, NULL);
+    qk_verify(job, OPDOCK_QK_NORM_K_OUT, NULL);
     fesetenv(&hosts);
     return OPDOCK_OK;
 }

@@ -46,8 +46,8 @@ static const opdock_param *const params[] = {
 enum { MOST_EXPERTS = 1 << 30 };
 
 static opdock_status check_tensors(const opdock_job *job) {
-    const opdock_arg *x = &job->args[OPDOCK_MOE_LOGITS];
-    const opdock_arg *b = &job->args[OPDOCK_MOE_BIAS];
+    const opdock_arg *x = &job->args[OPDOCK_MOE_ROUTE_LOGITS];
+    const opdock_arg *b = &job->args[OPDOCK_MOE_ROUTE_BIAS];
     if (!opdock_is_float(x->type) || x->ndim != 2 || x->shape[1] > MOST_EXPERTS)
         return job->host->fail(opdock_is_float(x->type) ? OPDOCK_ERROR_VALUE : OPDOCK_ERROR_TYPE,
                                "logits must be floats of shape [tokens, experts], with at most "
@@ -62,10 +62,10 @@ static opdock_status check_tensors(const opdock_job *job) {
 }
 
 static opdock_status check_counts(const opdock_job *job) {
-    const int64_t experts = job->args[OPDOCK_MOE_LOGITS].shape[1];
-    const int64_t all = job->args[OPDOCK_MOE_GROUPS].value.as.i;
-    const int64_t top = job->args[OPDOCK_MOE_TOP_GROUPS].value.as.i;
-    const int64_t chosen = job->args[OPDOCK_MOE_K].value.as.i;
+    const int64_t experts = job->args[OPDOCK_MOE_ROUTE_LOGITS].shape[1];
+    const int64_t all = job->args[OPDOCK_MOE_ROUTE_GROUPS].value.as.i;
+    const int64_t top = job->args[OPDOCK_MOE_ROUTE_TOP_GROUPS].value.as.i;
+    const int64_t chosen = job->args[OPDOCK_MOE_ROUTE_K].value.as.i;
     if (all < 1 || experts % all || (!experts && all > 1))
         return job->host->fail(OPDOCK_ERROR_VALUE,
                                "groups is %" PRId64 "; it must be positive and divide the %" PRId64
@@ -81,7 +81,8 @@ static opdock_status check_counts(const opdock_job *job) {
                                "k is %" PRId64 "; it must be from 0 to %" PRId64
                                ", the number of eligible experts",
                                chosen, experts / all * top);
-    if (all > 1 && all == experts && job->args[OPDOCK_MOE_BIAS].value.tag == OPDOCK_TAG_TENSOR)
+    if (all > 1 && all == experts &&
+        job->args[OPDOCK_MOE_ROUTE_BIAS].value.tag == OPDOCK_TAG_TENSOR)
         return job->host->fail(OPDOCK_ERROR_VALUE,
                                "groups is %" PRId64 ", which leaves one expert in each; with a "
                                "bias, a group is ranked by its two best",
@@ -96,8 +97,8 @@ static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
     for (int i = 0; i < 2 && status == OPDOCK_OK; i++) {
         outputs[i].type = i ? OPDOCK_I32 : OPDOCK_F32;
         outputs[i].ndim = 2;
-        outputs[i].shape[0] = job->args[OPDOCK_MOE_LOGITS].shape[0];
-        outputs[i].shape[1] = job->args[OPDOCK_MOE_K].value.as.i;
+        outputs[i].shape[0] = job->args[OPDOCK_MOE_ROUTE_LOGITS].shape[0];
+        outputs[i].shape[1] = job->args[OPDOCK_MOE_ROUTE_K].value.as.i;
     }
     return status;
 }
@@ -113,14 +114,15 @@ static void fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_t
     const size_t size = (size_t)opdock_type_size(type);
     const bool check = purpose == OPDOCK_FOR_CHECK;
     const bool coarse = check && opdock_random(&seed) % 2;
-    const double reach = param == OPDOCK_MOE_BIAS ? 0.125 : 4;
-    const uint64_t levels = !coarse ? 1 << 24 : param == OPDOCK_MOE_BIAS ? 3 : 41;
+    const double reach = param == OPDOCK_MOE_ROUTE_BIAS ? 0.125 : 4;
+    const uint64_t levels = !coarse ? 1 << 24 : param == OPDOCK_MOE_ROUTE_BIAS ? 3 : 41;
     seed += param;
     for (size_t i = 0; i < (size_t)count; i++) {
         const uint64_t random = opdock_random(&seed);
         const double value = reach * (2 * (double)(random % levels) / (double)levels - 1);
-        uint64_t bits = opdock_is_float(type) ? opdock_round_number(opdock_float(value), type) : 0;
-        if (check && param == OPDOCK_MOE_LOGITS && (random >> 32) % 509 == 0)
+        uint64_t bits =
+            opdock_is_float(type) ? opdock_round_number(opdock_float_value(value), type) : 0;
+        if (check && param == OPDOCK_MOE_ROUTE_LOGITS && (random >> 32) % 509 == 0)
             opdock_fill_numbers(param, purpose, random, type, &bits, 1);
         memcpy((char *)elements + i * size, &bits, size);
     }

@@ -57,9 +57,9 @@ static void rank_rivals(struct token *token, struct rival *all, int64_t count, i
 }
 
 static void score_experts(struct token *token) {
-    const opdock_arg *logits = &token->job->args[OPDOCK_MOE_LOGITS];
-    const opdock_arg *bias = &token->job->args[OPDOCK_MOE_BIAS];
-    const bool sigmoid = token->job->args[OPDOCK_MOE_SCORING].value.as.i == OPDOCK_SIGMOID;
+    const opdock_arg *logits = &token->job->args[OPDOCK_MOE_ROUTE_LOGITS];
+    const opdock_arg *bias = &token->job->args[OPDOCK_MOE_ROUTE_BIAS];
+    const bool sigmoid = token->job->args[OPDOCK_MOE_ROUTE_SCORING].value.as.i == OPDOCK_SIGMOID;
     long double most = -INFINITY;
     long double sum = 0;
     for (int64_t e = 0; e < token->count; e++) {
@@ -82,8 +82,8 @@ static void score_experts(struct token *token) {
 /* Moves the eligible experts to the front, and counts them. */
 static int64_t choose_groups(struct token *token) {
     const opdock_arg *args = token->job->args;
-    const int64_t groups = args[OPDOCK_MOE_GROUPS].value.as.i;
-    const int64_t top = args[OPDOCK_MOE_TOP_GROUPS].value.as.i;
+    const int64_t groups = args[OPDOCK_MOE_ROUTE_GROUPS].value.as.i;
+    const int64_t top = args[OPDOCK_MOE_ROUTE_TOP_GROUPS].value.as.i;
     const int64_t size = token->count / groups;
     if (top == groups)
         return token->count;
@@ -93,7 +93,7 @@ static int64_t choose_groups(struct token *token) {
         qsort(members, (size_t)size, sizeof *members, best_first);
         *group = members[0];
         group->id = g;
-        if (args[OPDOCK_MOE_BIAS].value.tag) {
+        if (args[OPDOCK_MOE_ROUTE_BIAS].value.tag) {
             group->rank += members[1].rank;
             group->doubt += members[1].doubt;
             group->inputs[2] = members[1].inputs[0];
@@ -117,13 +117,13 @@ static void route(struct token *token) {
     long double sum = 1e-20L;
     for (int64_t i = 0; i < token->k; i++)
         sum += token->experts[i].score;
-    token->factor = exact_round(exact_read(&args[OPDOCK_MOE_SCALE], NULL, 0), OPDOCK_F32) /
-                    (args[OPDOCK_MOE_RENORMALIZE].value.as.i ? sum : 1);
+    token->factor = exact_round(exact_read(&args[OPDOCK_MOE_ROUTE_SCALE], NULL, 0), OPDOCK_F32) /
+                    (args[OPDOCK_MOE_ROUTE_RENORMALIZE].value.as.i ? sum : 1);
 }
 
 static opdock_status each_token(struct token token, opdock_status (*visit)(const struct token *)) {
-    const opdock_arg *logits = &token.job->args[OPDOCK_MOE_LOGITS];
-    token.k = token.job->args[OPDOCK_MOE_K].value.as.i;
+    const opdock_arg *logits = &token.job->args[OPDOCK_MOE_ROUTE_LOGITS];
+    token.k = token.job->args[OPDOCK_MOE_ROUTE_K].value.as.i;
     token.count = logits->shape[1];
     token.experts = calloc((size_t)token.count, 2 * sizeof *token.experts);
     if (!token.experts)
@@ -147,9 +147,9 @@ static int32_t *id_at(const struct token *token, const opdock_arg *ids, int64_t 
 static opdock_status write_token(const struct token *token) {
     const opdock_arg *args = token->job->args;
     for (int64_t i = 0; i < token->k; i++) {
-        exact_write(&args[OPDOCK_MOE_WEIGHTS], token->index * token->k + i,
+        exact_write(&args[OPDOCK_MOE_ROUTE_WEIGHTS], token->index * token->k + i,
                     token->experts[i].score * token->factor);
-        *id_at(token, &args[OPDOCK_MOE_IDS], i) = (int32_t)token->experts[i].id;
+        *id_at(token, &args[OPDOCK_MOE_ROUTE_IDS], i) = (int32_t)token->experts[i].id;
     }
     return OPDOCK_OK;
 }
@@ -189,5 +189,5 @@ static opdock_status judge_weights(const struct token *token) {
 
 opdock_status moe_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got) {
     return each_token((struct token){.job = expected, .got = got},
-                      param == OPDOCK_MOE_IDS ? judge_ids : judge_weights);
+                      param == OPDOCK_MOE_ROUTE_IDS ? judge_ids : judge_weights);
 }

@@ -21,6 +21,8 @@ set(mpi_library "")
 if(MPI_C_FOUND)
   add_library(opdock_mpi_bridge MODULE collective/mpi_bridge.c)
   target_link_libraries(opdock_mpi_bridge PRIVATE opdock_headers MPI::MPI_C)
+  set_target_properties(opdock_mpi_bridge PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS opdock_mpi_bridge LIBRARY DESTINATION lib/opdock/plugins)
   list(GET MPI_C_LIBRARIES 0 mpi_library)
   file(REAL_PATH ${mpi_library} mpi_library)

@@ -3,6 +3,7 @@
 #define OPDOCK_CPU_PLUGIN_H
 
 #include <opdock/cpu.h>
+#include <opdock/sdk/integers.h>
 
 enum { MAX_PARTS = 16 }; /* of its range that a thread reads in turn */
 enum {
@@ -17,18 +18,6 @@ enum {
 extern const opdock_driver cpu_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
-
-static inline int64_t least_of(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t divide_up(int64_t value, int64_t divisor) {
-    return (value + divisor - 1) / divisor;
-}
-
-static inline int64_t round_up(int64_t value, int64_t multiple) {
-    return divide_up(value, multiple) * multiple;
-}
 
 /* ---- fork.c ---- */
 

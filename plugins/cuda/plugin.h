@@ -4,6 +4,7 @@
 
 #include <opdock/cuda.h>
 #include <opdock/sdk/banks.h>
+#include <opdock/sdk/integers.h>
 #include <opdock/sdk/loop.h>
 
 #include <cuda_runtime_api.h>
@@ -33,22 +34,6 @@ enum { WARP_LOG2 = 5 };
 extern const opdock_driver cuda_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
-
-static inline int64_t divide_up(int64_t value, int64_t divisor) {
-    return divisor > 1 ? (value + divisor - 1) / divisor : value;
-}
-
-static inline int64_t round_up(int64_t value, int64_t multiple) {
-    return divide_up(value, multiple) * multiple;
-}
-
-static inline int64_t least_of(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t most_of(int64_t a, int64_t b) {
-    return a < b ? b : a;
-}
 
 static inline opdock_simt simt_of(const opdock_job *job) {
     const opdock_cuda *device = opdock_cuda_of(job);

@@ -120,7 +120,7 @@ opdock_status build_kernel(const opdock_job *job, const char *folder, cl_context
                            const struct variant *variant, cl_kernel *kernel) {
     cl_device_id device = opdock_opencl_of(job)->device;
     const char *name = variant->recipe->kernel;
-    const uint64_t limit = folder ? (uint64_t)job->flags[FLAG_CACHE_MIB] << 20 : 0;
+    const uint64_t limit = folder ? (uint64_t)job->flags[FLAG_CACHE_BYTES] : 0;
     cl_program program = NULL;
     cl_int error = CL_SUCCESS;
     char *source = NULL;

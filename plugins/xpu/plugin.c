@@ -19,12 +19,12 @@ static const opdock_flag fp16_fast = {
     .name = "fp16_fast",
     .help = "compare two f16 or two bf16 without widening them to f32",
     .readers = comparisons};
-static const opdock_flag cache_mib = {
-    .size = sizeof cache_mib,
-    .name = "cache_mib",
-    .help = "how many MiB of compiled kernels to keep on disk; 0 neither reads nor writes any",
-    .preset = 256,
-    .max = 1 << 20,
+static const opdock_flag cache_bytes = {
+    .size = sizeof cache_bytes,
+    .name = "cache_bytes",
+    .help = "how much of compiled kernels to keep on disk; 0 neither reads nor writes any",
+    .preset = 256 << 20,
+    .max = INT64_C(1) << 40,
     .tries = untuned};
 static const opdock_flag row_packs = {
     .size = sizeof row_packs,
@@ -52,7 +52,7 @@ static const opdock_flag box_bytes = {.size = sizeof box_bytes,
 static const opdock_flag *const flags[] = {
     [FLAG_COMPARE_FUSION] = &compare_fusion,
     [FLAG_FP16_FAST] = &fp16_fast,
-    [FLAG_CACHE_MIB] = &cache_mib,
+    [FLAG_CACHE_BYTES] = &cache_bytes,
     [FLAG_ROW_GROUP] =
         GROUP_FLAG("row_group", "the packed and strided kernels", 256, "packed", "strided"),
     [FLAG_ROW_PACKS] = &row_packs,

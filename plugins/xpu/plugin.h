@@ -6,12 +6,13 @@
 
 #include <opdock/opencl.h>
 #include <opdock/sdk/banks.h>
+#include <opdock/sdk/integers.h>
 #include <opdock/sdk/text.h>
 
 enum {
     FLAG_COMPARE_FUSION,
     FLAG_FP16_FAST,
-    FLAG_CACHE_MIB,
+    FLAG_CACHE_BYTES,
     FLAG_ROW_GROUP,
     FLAG_ROW_PACKS,
     FLAG_TILE_GROUP,
@@ -27,10 +28,6 @@ extern const opdock_impl *const pointwise_impls[], *const selection_impls[],
 
 static inline int64_t least(int64_t a, int64_t b) {
     return a < b ? a : b;
-}
-
-static inline int64_t divide_up(int64_t value, int64_t divisor) {
-    return (value + divisor - 1) / divisor;
 }
 
 static inline bool has_feature(const opdock_job *job, uint32_t feature) {

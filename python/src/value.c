@@ -63,7 +63,7 @@ static bool read_choice(const opdock_param *param, PyObject *name, opdock_value 
 
 static opdock_value integer_value(PyObject *integer) {
     int sign = 0; /* of an overflow */
-    opdock_value value = opdock_int(PyLong_AsLongLongAndOverflow(integer, &sign));
+    opdock_value value = opdock_int_value(PyLong_AsLongLongAndOverflow(integer, &sign));
     if (!sign)
         return value;
     value.tag = OPDOCK_TAG_UINT;
@@ -80,7 +80,7 @@ static opdock_value integer_value(PyObject *integer) {
 }
 
 static bool read_float(PyObject *number, opdock_value *value) {
-    *value = opdock_float(PyFloat_AsDouble(number));
+    *value = opdock_float_value(PyFloat_AsDouble(number));
     return value->as.f != -1 || !PyErr_Occurred();
 }
 

@@ -1,4 +1,4 @@
-#include "integers.h"
+#include <opdock/sdk/integers.h>
 
 #include <opdock/ops.h>
 #include <opdock/sdk/attention.h>

@@ -2,7 +2,7 @@
 #ifndef OPDOCK_SDK_BOX_PARTS_H
 #define OPDOCK_SDK_BOX_PARTS_H
 
-#include "integers.h"
+#include <opdock/sdk/integers.h>
 
 #include <opdock/sdk/box.h>
 

@@ -110,20 +110,21 @@ opdock_order opdock_order_of(opdock_type type, bool descending) {
 
 opdock_routing opdock_plan_routing(const opdock_job *job) {
     const opdock_arg *args = job->args;
-    const opdock_arg *logits = &args[OPDOCK_MOE_LOGITS];
-    const opdock_arg *bias = &args[OPDOCK_MOE_BIAS];
-    const uint32_t scale = (uint32_t)opdock_round_number(args[OPDOCK_MOE_SCALE].value, OPDOCK_F32);
+    const opdock_arg *logits = &args[OPDOCK_MOE_ROUTE_LOGITS];
+    const opdock_arg *bias = &args[OPDOCK_MOE_ROUTE_BIAS];
+    const uint32_t scale =
+        (uint32_t)opdock_round_number(args[OPDOCK_MOE_ROUTE_SCALE].value, OPDOCK_F32);
     opdock_routing plan = {.logits = logits,
                            .bias = bias->value.tag == OPDOCK_TAG_TENSOR ? bias : NULL,
-                           .weights = &args[OPDOCK_MOE_WEIGHTS],
-                           .ids = &args[OPDOCK_MOE_IDS],
+                           .weights = &args[OPDOCK_MOE_ROUTE_WEIGHTS],
+                           .ids = &args[OPDOCK_MOE_ROUTE_IDS],
                            .tokens = logits->shape[0],
                            .experts = (int32_t)logits->shape[1],
-                           .k = (int32_t)args[OPDOCK_MOE_K].value.as.i,
-                           .groups = (int32_t)args[OPDOCK_MOE_GROUPS].value.as.i,
-                           .top_groups = (int32_t)args[OPDOCK_MOE_TOP_GROUPS].value.as.i,
-                           .sigmoid = args[OPDOCK_MOE_SCORING].value.as.i == OPDOCK_SIGMOID,
-                           .renormalize = args[OPDOCK_MOE_RENORMALIZE].value.as.i};
+                           .k = (int32_t)args[OPDOCK_MOE_ROUTE_K].value.as.i,
+                           .groups = (int32_t)args[OPDOCK_MOE_ROUTE_GROUPS].value.as.i,
+                           .top_groups = (int32_t)args[OPDOCK_MOE_ROUTE_TOP_GROUPS].value.as.i,
+                           .sigmoid = args[OPDOCK_MOE_ROUTE_SCORING].value.as.i == OPDOCK_SIGMOID,
+                           .renormalize = args[OPDOCK_MOE_ROUTE_RENORMALIZE].value.as.i};
     memcpy(&plan.scale, &scale, sizeof scale);
     if (plan.top_groups == plan.groups)
         plan.groups = plan.top_groups = 1;

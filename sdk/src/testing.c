@@ -38,11 +38,11 @@ static uint64_t hard_element(opdock_type type, uint64_t *state) {
     if (!opdock_is_float(type))
         return kind < 12 ? (uint64_t)integer : random % 600 - 300;
     if (kind < 9)
-        return opdock_round_number(opdock_int(integer), type);
+        return opdock_round_number(opdock_int_value(integer), type);
     if (kind == 9) /* a subnormal of either sign */
         return (random & 0x3f) | random >> 63 << (8 * opdock_type_size(type) - 1);
     double real = kind < 12 ? specials[random % 8] : 4 * fraction_of(random) - 2;
-    return opdock_round_number(opdock_float(real), type);
+    return opdock_round_number(opdock_float_value(real), type);
 }
 
 void opdock_fill_numbers(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_type type,
@@ -55,7 +55,7 @@ void opdock_fill_numbers(uint32_t param, opdock_purpose purpose, uint64_t seed, 
         if (type == OPDOCK_BOOL)
             bits &= 1;
         else if (purpose == OPDOCK_FOR_BENCH && opdock_is_float(type))
-            bits = opdock_round_number(opdock_float(fraction_of(bits)), type);
+            bits = opdock_round_number(opdock_float_value(fraction_of(bits)), type);
         memcpy((char *)elements + i * size, &bits, size);
     }
 }

@@ -71,7 +71,7 @@ START_TEST(an_overlapping_output_is_refused) {
 START_TEST(wrong_arguments_are_refused) {
     start_lerp();
     const opdock_op *op = subject->op;
-    opdock_value args[5] = {[4] = opdock_int(1)};
+    opdock_value args[5] = {[4] = opdock_int_value(1)};
     memcpy(args, subject->args, 4 * sizeof *args);
     assert_fails(opdock_call(device, op, args, 3, NULL), OPDOCK_ERROR_TYPE, "out is missing");
     assert_fails(opdock_call(device, op, args, 5, NULL), OPDOCK_ERROR_TYPE, "takes 4 arguments");
@@ -80,7 +80,7 @@ START_TEST(wrong_arguments_are_refused) {
     assert_fails(opdock_call(device, op, NULL, 4, NULL), OPDOCK_ERROR_VALUE, "args is NULL");
     assert_fails(opdock_call(device, op, args, 4, &(opdock_options){0}), OPDOCK_ERROR_VALUE,
                  "size");
-    args[0] = opdock_float(1);
+    args[0] = opdock_float_value(1);
     assert_fails(opdock_call(device, op, args, 4, NULL), OPDOCK_ERROR_TYPE,
                  "start must be a tensor, not a float");
     args[0].tag = 99;
@@ -101,7 +101,7 @@ START_TEST(the_typed_wrappers_take_row_major_tensors_and_interleaved_views) {
     odd.byte_offset = sizeof(float);
     opdock_tensor out = {less, even.device, 1, opdock_dtype_of(OPDOCK_BOOL), even.shape, NULL, 0};
     assert_ok(opdock_copy(&ops, device, &even, &odd, NULL));
-    assert_ok(opdock_le(&ops, device, opdock_int(2), opdock_tensor_value(&odd), &out, NULL));
+    assert_ok(opdock_le(&ops, device, opdock_int_value(2), opdock_tensor_value(&odd), &out, NULL));
     ck_assert_mem_eq(numbers, ((float[]){1, 1, 2, 2, 3, 3}), sizeof numbers);
     ck_assert_mem_eq(less, ((bool[]){false, true, true}), sizeof less);
 }
@@ -178,7 +178,7 @@ START_TEST(a_query_needs_neither_outputs_nor_data) {
     start_toy();
     assert_ok(opdock_op_find(context, "toy.probe", &op));
     opdock_tensor x = {.ndim = 2, .dtype = opdock_dtype_of(OPDOCK_F16), .shape = PAIR(20, 30)};
-    opdock_value args[] = {opdock_tensor_value(&x), opdock_int(4096), {0}};
+    opdock_value args[] = {opdock_tensor_value(&x), opdock_int_value(4096), {0}};
     opdock_plan plan = {.size = sizeof plan};
     assert_ok(opdock_query(device, op, args, 2, NULL, &plan));
     ck_assert_str_eq(plan.impl, "toy/second");

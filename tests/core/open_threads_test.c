@@ -13,7 +13,7 @@ static opdock_status use(opdock_context *own, int turn) {
     const opdock_tensor in = {
         (void *)a, {OPDOCK_DL_CPU, 0}, 1, opdock_dtype_of(OPDOCK_F32), shape, NULL, 0};
     const opdock_tensor out = {less, in.device, 1, opdock_dtype_of(OPDOCK_BOOL), shape, NULL, 0};
-    const opdock_value args[] = {opdock_tensor_value(&in), opdock_float(0.5),
+    const opdock_value args[] = {opdock_tensor_value(&in), opdock_float_value(0.5),
                                  opdock_tensor_value(&out)};
     opdock_device *cpu = NULL;
     opdock_device *toy = NULL;

@@ -55,7 +55,7 @@ START_TEST(a_call_is_refused_exactly_when_bytes_are_shared) {
             continue; /* it might be the in-place form */
         bool marks[BYTES] = {false};
         bool shared = visit(&out.tensor, marks, true) || visit(&in.tensor, marks, false);
-        opdock_value args[3] = {opdock_tensor_value(&in.tensor), opdock_int(1)};
+        opdock_value args[3] = {opdock_tensor_value(&in.tensor), opdock_int_value(1)};
         args[1 + _i] = opdock_tensor_value(&out.tensor);
         opdock_status status = opdock_call(device, op, args, 2 + (uint32_t)_i, NULL);
         if (shared != (status != OPDOCK_OK))

@@ -14,7 +14,7 @@ static opdock_type type_at(const opdock_case *made, uint32_t arg) {
 }
 
 static uint64_t bits_of(const opdock_case *made, uint32_t arg, double value) {
-    return opdock_round_number(opdock_float(value), type_at(made, arg));
+    return opdock_round_number(opdock_float_value(value), type_at(made, arg));
 }
 
 /* Sets what lies at `first` and after along an axis of a tensor whose strides are positive. */
@@ -161,7 +161,7 @@ START_TEST(the_wrapper_passes_its_options) {
     upload(made, MASK, (uint8_t[]){0, 1, 1, 1, 1});
     set_all(made, KV_LEN, 4);
     const opdock_attention_options how = {all + MASK, all + KV_LEN, true, OPDOCK_BOTTOM_RIGHT,
-                                          opdock_float(0)};
+                                          opdock_float_value(0)};
     assert_ok(opdock_attention(&ops, device, all + Q, all + K, all + V, &how, all + OUT, NULL));
     ck_assert_float_eq(*(float *)download(made, OUT), 7.5F);
 }

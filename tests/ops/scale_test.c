@@ -28,7 +28,7 @@ START_TEST(more_than_2_to_the_32_elements) {
     assert_ok(opdock_lt(&ops, device, opdock_tensor_value(&column), opdock_tensor_value(&row), &out,
                         NULL));
     /* Then all of it as one row, in place. */
-    assert_ok(opdock_eq(&ops, device, opdock_tensor_value(&out), opdock_int(0), &out, NULL));
+    assert_ok(opdock_eq(&ops, device, opdock_tensor_value(&out), opdock_int_value(0), &out, NULL));
 
     const uint8_t *a = download(sides, 0);
     const uint8_t *b = download(across, 0);

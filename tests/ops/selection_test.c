@@ -43,16 +43,17 @@ START_TEST(the_moe_wrapper_passes_its_options) {
     const opdock_ops ops = open_ops();
     const opdock_case *made = make_case("moe_route f32[1,4] k=2 bias=f32[4]");
     const opdock_tensor *all = made->tensors;
-    upload(made, OPDOCK_MOE_LOGITS, (float[]){0, -INFINITY, 0, 0});
-    upload(made, OPDOCK_MOE_BIAS, (float[]){0.3F, 0, 0, 0.1F});
-    assert_ok(opdock_moe_route(&ops, device, all, 2, NULL, all + OPDOCK_MOE_WEIGHTS,
-                               all + OPDOCK_MOE_IDS, NULL));
-    assert_holds(made, OPDOCK_MOE_IDS, int32_t, 0, 2);
-    const opdock_moe_options how = {OPDOCK_SIGMOID, all + OPDOCK_MOE_BIAS, 2, 1, false, 3};
-    assert_ok(opdock_moe_route(&ops, device, all, 2, &how, all + OPDOCK_MOE_WEIGHTS,
-                               all + OPDOCK_MOE_IDS, NULL));
-    assert_holds(made, OPDOCK_MOE_IDS, int32_t, 3, 2);
-    ck_assert_float_eq_tol(*(float *)download(made, OPDOCK_MOE_WEIGHTS), 1.5F, 1e-6F);
+    upload(made, OPDOCK_MOE_ROUTE_LOGITS, (float[]){0, -INFINITY, 0, 0});
+    upload(made, OPDOCK_MOE_ROUTE_BIAS, (float[]){0.3F, 0, 0, 0.1F});
+    assert_ok(opdock_moe_route(&ops, device, all, 2, NULL, all + OPDOCK_MOE_ROUTE_WEIGHTS,
+                               all + OPDOCK_MOE_ROUTE_IDS, NULL));
+    assert_holds(made, OPDOCK_MOE_ROUTE_IDS, int32_t, 0, 2);
+    const opdock_moe_route_options how = {
+        OPDOCK_SIGMOID, all + OPDOCK_MOE_ROUTE_BIAS, 2, 1, false, 3};
+    assert_ok(opdock_moe_route(&ops, device, all, 2, &how, all + OPDOCK_MOE_ROUTE_WEIGHTS,
+                               all + OPDOCK_MOE_ROUTE_IDS, NULL));
+    assert_holds(made, OPDOCK_MOE_ROUTE_IDS, int32_t, 3, 2);
+    ck_assert_float_eq_tol(*(float *)download(made, OPDOCK_MOE_ROUTE_WEIGHTS), 1.5F, 1e-6F);
 }
 
 static const struct {
@@ -94,8 +95,8 @@ static const struct {
                   {"partition f32[1,9] kth=4", OPDOCK_PARTITION_OUT, 3, 4, false},
                   {"argpartition f32[1,9] kth=4", OPDOCK_ARGPARTITION_OUT, 5, 8, true},
                   {"argpartition f32[1,9] kth=4", OPDOCK_ARGPARTITION_OUT, 0, 8, false},
-                  {"moe_route f32[1,9] k=4", OPDOCK_MOE_IDS, 1, 2, false},
-                  {"moe_route f32[1,9] k=4", OPDOCK_MOE_WEIGHTS, 1, 2, false}};
+                  {"moe_route f32[1,9] k=4", OPDOCK_MOE_ROUTE_IDS, 1, 2, false},
+                  {"moe_route f32[1,9] k=4", OPDOCK_MOE_ROUTE_WEIGHTS, 1, 2, false}};
 
 static const opdock_case *solved(const char *spelled) {
     const opdock_case *made = make_case(spelled);

@@ -135,20 +135,21 @@ START_TEST(a_token_is_routed_to_the_same_bits_alone_and_among_many) {
         make_case(format("moe_route f32[%d,%d] %s", TOKENS, routers[_i].experts, routers[_i].how));
     const opdock_case *one =
         make_case(format("moe_route f32[1,%d] %s", routers[_i].experts, routers[_i].how));
-    char *logits = download(all, OPDOCK_MOE_LOGITS);
-    if (all->bytes[OPDOCK_MOE_BIAS])
-        upload(one, OPDOCK_MOE_BIAS, download(all, OPDOCK_MOE_BIAS));
+    char *logits = download(all, OPDOCK_MOE_ROUTE_LOGITS);
+    if (all->bytes[OPDOCK_MOE_ROUTE_BIAS])
+        upload(one, OPDOCK_MOE_ROUTE_BIAS, download(all, OPDOCK_MOE_ROUTE_BIAS));
     const opdock_scope *scope = NULL;
     for (int impl = 0; (scope = impl_scope(all, NULL, impl)); impl++) {
         assert_ok(call_case(all, scope));
-        const int32_t *ids = download(all, OPDOCK_MOE_IDS);
-        const float *weights = download(all, OPDOCK_MOE_WEIGHTS);
-        const size_t k = one->bytes[OPDOCK_MOE_IDS] / sizeof *ids;
+        const int32_t *ids = download(all, OPDOCK_MOE_ROUTE_IDS);
+        const float *weights = download(all, OPDOCK_MOE_ROUTE_WEIGHTS);
+        const size_t k = one->bytes[OPDOCK_MOE_ROUTE_IDS] / sizeof *ids;
         for (size_t token = 0; token < TOKENS; token++, ids += k, weights += k) {
-            upload(one, OPDOCK_MOE_LOGITS, logits + token * one->bytes[OPDOCK_MOE_LOGITS]);
+            upload(one, OPDOCK_MOE_ROUTE_LOGITS,
+                   logits + token * one->bytes[OPDOCK_MOE_ROUTE_LOGITS]);
             assert_ok(call_case(one, scope));
-            ck_assert_mem_eq(download(one, OPDOCK_MOE_IDS), ids, k * sizeof *ids);
-            const float *alone = download(one, OPDOCK_MOE_WEIGHTS);
+            ck_assert_mem_eq(download(one, OPDOCK_MOE_ROUTE_IDS), ids, k * sizeof *ids);
+            const float *alone = download(one, OPDOCK_MOE_ROUTE_WEIGHTS);
             for (size_t i = 0; i < k; i++)
                 ck_assert(alone[i] == weights[i] || (isnan(alone[i]) && isnan(weights[i])));
         }

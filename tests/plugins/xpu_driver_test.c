@@ -49,14 +49,14 @@ static void damage_the_cache(void) {
 
 START_TEST(with_a_warm_cache_a_new_process_compiles_nothing) {
     const char *before = use_empty_cache();
-    assert_passes("", SMALL " --flag xpu.cache_mib=0");
+    assert_passes("", SMALL " --flag xpu.cache_bytes=0");
     ck_assert_int_ne(access("opdock", F_OK), 0);
     assert_compiles("", SMALL);
     assert_passes("", SMALL);
     assert_passes("broken", SMALL);
 
     assert_compiles("", SMALL " --flag xpu.compare_fusion=off");
-    assert_compiles("", SMALL " --flag xpu.cache_mib=0");
+    assert_compiles("", SMALL " --flag xpu.cache_bytes=0");
     assert_compiles("updated", SMALL);
     assert_passes("updated", SMALL);
     assert_passes("forgetful", SMALL);
@@ -68,7 +68,8 @@ START_TEST(with_a_warm_cache_a_new_process_compiles_nothing) {
 }
 
 START_TEST(a_failed_build_returns_the_compilers_log) {
-    const struct outcome outcome = with_driver("broken", "check " SMALL " --flag xpu.cache_mib=0");
+    const struct outcome outcome =
+        with_driver("broken", "check " SMALL " --flag xpu.cache_bytes=0");
     assert_contains(outcome.out, "lt by xpu/packed: the kernel \"rows\" did not build");
     assert_contains(outcome.out, "the spy broke this");
 }

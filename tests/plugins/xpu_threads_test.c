@@ -60,7 +60,7 @@ static void *work(void *argument) {
 /* Two threads share each kernel and want opposite results of it. Half use the default queue. */
 START_TEST(each_thread_gets_the_kernel_of_its_own_scope) {
     struct worker workers[THREADS] = {0};
-    add_fake("xpu", "devices: xpu\nflags: {cache_mib: 0}");
+    add_fake("xpu", "devices: xpu\nflags: {cache_bytes: 0}");
     open_device("", device_name);
     void *found = dlsym(dlopen(fake_library("xpu"), RTLD_NOW), "spy_last_source");
     memcpy(&last_source, &found, sizeof found);

@@ -92,7 +92,7 @@ def test_only_and_exclude_choose_the_ops(options, expected):
 
 def test_a_wrong_name_is_refused_and_changes_nothing():
     enable(only="topk")
-    with pytest.raises(ValueError, match="only: 'top_k' is no op .* did you mean 'topk'"):
+    with pytest.raises(ValueError, match=r"only: 'top_k' is no op .* did you mean 'topk'"):
         enable(only=["lt", "top_k"])
     with pytest.raises(ValueError, match=f"exclude: 'matmul' .* {', '.join(OPS)}"):
         enable(exclude="matmul")

@@ -17,11 +17,12 @@ START_TEST(rounding_agrees_with_the_hardware) {
             float f;
             uint32_t u;
         } of_real = {(float)real}, of_integer = {(float)integer};
-        if (opdock_round_number(opdock_float(real), OPDOCK_F32) != of_real.u ||
-            opdock_round_number(opdock_int(integer), OPDOCK_F32) != of_integer.u ||
-            opdock_round_number(opdock_float(real), OPDOCK_F64) != opdock_float(real).as.u ||
+        if (opdock_round_number(opdock_float_value(real), OPDOCK_F32) != of_real.u ||
+            opdock_round_number(opdock_int_value(integer), OPDOCK_F32) != of_integer.u ||
+            opdock_round_number(opdock_float_value(real), OPDOCK_F64) !=
+                opdock_float_value(real).as.u ||
             opdock_round_number(opdock_tagged(OPDOCK_TAG_UINT, (int64_t)bits), OPDOCK_F64) !=
-                opdock_float((double)bits).as.u)
+                opdock_float_value((double)bits).as.u)
             ck_abort_msg("round %d: %a", round, real);
     }
 }
@@ -42,7 +43,7 @@ static const struct {
 };
 
 START_TEST(a_half_is_rounded_once) {
-    ck_assert_uint_eq(opdock_round_number(opdock_float(halves[_i].value), halves[_i].type),
+    ck_assert_uint_eq(opdock_round_number(opdock_float_value(halves[_i].value), halves[_i].type),
                       halves[_i].bits);
 }
 

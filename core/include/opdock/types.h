@@ -224,11 +224,19 @@ static inline opdock_value opdock_tagged(opdock_tag tag, int64_t integer) {
     return value;
 }
 
-static inline opdock_value opdock_int(int64_t integer) {
+static inline opdock_value opdock_bool_value(bool truth) {
+    return opdock_tagged(OPDOCK_TAG_BOOL, truth);
+}
+
+static inline opdock_value opdock_enum_value(int64_t choice) {
+    return opdock_tagged(OPDOCK_TAG_ENUM, choice);
+}
+
+static inline opdock_value opdock_int_value(int64_t integer) {
     return opdock_tagged(OPDOCK_TAG_INT, integer);
 }
 
-static inline opdock_value opdock_float(double number) {
+static inline opdock_value opdock_float_value(double number) {
     opdock_value value = opdock_tagged(OPDOCK_TAG_FLOAT, 0);
     value.as.f = number;
     return value;

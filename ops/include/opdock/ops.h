@@ -1,4 +1,5 @@
-/* The built-in ops: the positions of their arguments, and typed wrappers around opdock_call. */
+/* The built-in ops: the position of each argument, as OPDOCK_<OP>_<PARAMETER>, and typed wrappers
+ * around opdock_call. */
 #ifndef OPDOCK_OPS_H
 #define OPDOCK_OPS_H
 
@@ -34,16 +35,16 @@ enum {
     OPDOCK_ARGSORT_OUT
 };
 enum {
-    OPDOCK_MOE_LOGITS,
-    OPDOCK_MOE_K,
-    OPDOCK_MOE_SCORING,
-    OPDOCK_MOE_BIAS,
-    OPDOCK_MOE_GROUPS,
-    OPDOCK_MOE_TOP_GROUPS,
-    OPDOCK_MOE_RENORMALIZE,
-    OPDOCK_MOE_SCALE,
-    OPDOCK_MOE_WEIGHTS,
-    OPDOCK_MOE_IDS
+    OPDOCK_MOE_ROUTE_LOGITS,
+    OPDOCK_MOE_ROUTE_K,
+    OPDOCK_MOE_ROUTE_SCORING,
+    OPDOCK_MOE_ROUTE_BIAS,
+    OPDOCK_MOE_ROUTE_GROUPS,
+    OPDOCK_MOE_ROUTE_TOP_GROUPS,
+    OPDOCK_MOE_ROUTE_RENORMALIZE,
+    OPDOCK_MOE_ROUTE_SCALE,
+    OPDOCK_MOE_ROUTE_WEIGHTS,
+    OPDOCK_MOE_ROUTE_IDS
 };
 enum {
     OPDOCK_ATTENTION_Q,
@@ -57,23 +58,23 @@ enum {
 };
 enum { OPDOCK_ALL_REDUCE_COMM, OPDOCK_ALL_REDUCE_X, OPDOCK_ALL_REDUCE_OUT };
 enum {
-    OPDOCK_RMSNORM_COMM,
-    OPDOCK_RMSNORM_X,
-    OPDOCK_RMSNORM_RESIDUAL,
-    OPDOCK_RMSNORM_WEIGHT,
-    OPDOCK_RMSNORM_EPS,
-    OPDOCK_RMSNORM_OUT,
-    OPDOCK_RMSNORM_R
+    OPDOCK_ALL_REDUCE_RMSNORM_COMM,
+    OPDOCK_ALL_REDUCE_RMSNORM_X,
+    OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL,
+    OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT,
+    OPDOCK_ALL_REDUCE_RMSNORM_EPS,
+    OPDOCK_ALL_REDUCE_RMSNORM_OUT,
+    OPDOCK_ALL_REDUCE_RMSNORM_R
 };
 enum {
-    OPDOCK_QK_COMM,
-    OPDOCK_QK_Q,
-    OPDOCK_QK_K,
-    OPDOCK_QK_Q_WEIGHT,
-    OPDOCK_QK_K_WEIGHT,
-    OPDOCK_QK_EPS,
-    OPDOCK_QK_Q_OUT,
-    OPDOCK_QK_K_OUT
+    OPDOCK_QK_NORM_COMM,
+    OPDOCK_QK_NORM_Q,
+    OPDOCK_QK_NORM_K,
+    OPDOCK_QK_NORM_Q_WEIGHT,
+    OPDOCK_QK_NORM_K_WEIGHT,
+    OPDOCK_QK_NORM_EPS,
+    OPDOCK_QK_NORM_Q_OUT,
+    OPDOCK_QK_NORM_K_OUT
 };
 
 /* The choices of `index_dtype`, of `scoring`, and of `causal`, which also takes a bool. */
@@ -178,8 +179,8 @@ static inline opdock_select_options opdock_select_given(const opdock_select_opti
 }
 
 static inline opdock_value opdock_index_dtype_of(const opdock_tensor *indices) {
-    return opdock_tagged(OPDOCK_TAG_ENUM, indices && indices->dtype.bits == 32 ? OPDOCK_INDEX_I32
-                                                                               : OPDOCK_INDEX_I64);
+    return opdock_enum_value(indices && indices->dtype.bits == 32 ? OPDOCK_INDEX_I32
+                                                                  : OPDOCK_INDEX_I64);
 }
 
 static inline opdock_status opdock_topk(const opdock_ops *ops, opdock_device *device,
@@ -188,14 +189,10 @@ static inline opdock_status opdock_topk(const opdock_ops *ops, opdock_device *de
                                         const opdock_tensor *values, const opdock_tensor *indices,
                                         const opdock_options *options) {
     const opdock_select_options given = opdock_select_given(how);
-    const opdock_value args[] = {opdock_tensor_value(x),
-                                 opdock_int(k),
-                                 opdock_int(given.axis),
-                                 opdock_tagged(OPDOCK_TAG_BOOL, given.largest),
-                                 opdock_tagged(OPDOCK_TAG_BOOL, given.sorted),
-                                 opdock_index_dtype_of(indices),
-                                 opdock_tensor_value(values),
-                                 opdock_tensor_value(indices)};
+    const opdock_value args[] = {opdock_tensor_value(x),          opdock_int_value(k),
+                                 opdock_int_value(given.axis),    opdock_bool_value(given.largest),
+                                 opdock_bool_value(given.sorted), opdock_index_dtype_of(indices),
+                                 opdock_tensor_value(values),     opdock_tensor_value(indices)};
     return ops->api->call(device, ops->topk, args, 8, options);
 }
 
@@ -204,8 +201,8 @@ static inline opdock_status opdock_partition(const opdock_ops *ops, opdock_devic
                                              const opdock_select_options *how,
                                              const opdock_tensor *out,
                                              const opdock_options *options) {
-    const opdock_value args[] = {opdock_tensor_value(x), opdock_int(kth),
-                                 opdock_int(opdock_select_given(how).axis),
+    const opdock_value args[] = {opdock_tensor_value(x), opdock_int_value(kth),
+                                 opdock_int_value(opdock_select_given(how).axis),
                                  opdock_tensor_value(out)};
     return ops->api->call(device, ops->partition, args, 4, options);
 }
@@ -215,8 +212,8 @@ static inline opdock_status opdock_argpartition(const opdock_ops *ops, opdock_de
                                                 const opdock_select_options *how,
                                                 const opdock_tensor *out,
                                                 const opdock_options *options) {
-    const opdock_value args[] = {opdock_tensor_value(x), opdock_int(kth),
-                                 opdock_int(opdock_select_given(how).axis),
+    const opdock_value args[] = {opdock_tensor_value(x), opdock_int_value(kth),
+                                 opdock_int_value(opdock_select_given(how).axis),
                                  opdock_index_dtype_of(out), opdock_tensor_value(out)};
     return ops->api->call(device, ops->argpartition, args, 5, options);
 }
@@ -225,9 +222,8 @@ static inline opdock_status opdock_sort(const opdock_ops *ops, opdock_device *de
                                         const opdock_tensor *x, const opdock_select_options *how,
                                         const opdock_tensor *out, const opdock_options *options) {
     const opdock_select_options given = opdock_select_given(how);
-    const opdock_value args[] = {opdock_tensor_value(x), opdock_int(given.axis),
-                                 opdock_tagged(OPDOCK_TAG_BOOL, given.descending),
-                                 opdock_tensor_value(out)};
+    const opdock_value args[] = {opdock_tensor_value(x), opdock_int_value(given.axis),
+                                 opdock_bool_value(given.descending), opdock_tensor_value(out)};
     return ops->api->call(device, ops->sort, args, 4, options);
 }
 
@@ -236,51 +232,56 @@ static inline opdock_status opdock_argsort(const opdock_ops *ops, opdock_device 
                                            const opdock_tensor *out,
                                            const opdock_options *options) {
     const opdock_select_options given = opdock_select_given(how);
-    const opdock_value args[] = {opdock_tensor_value(x), opdock_int(given.axis),
-                                 opdock_tagged(OPDOCK_TAG_BOOL, given.descending),
-                                 opdock_index_dtype_of(out), opdock_tensor_value(out)};
+    const opdock_value args[] = {opdock_tensor_value(x), opdock_int_value(given.axis),
+                                 opdock_bool_value(given.descending), opdock_index_dtype_of(out),
+                                 opdock_tensor_value(out)};
     return ops->api->call(device, ops->argsort, args, 5, options);
 }
 
-/* NULL stands for OPDOCK_MOE_DEFAULTS. */
-typedef struct opdock_moe_options {
+/* NULL stands for OPDOCK_MOE_ROUTE_DEFAULTS. */
+typedef struct opdock_moe_route_options {
     opdock_scoring scoring;
     const opdock_tensor *bias; /* may be NULL */
     int64_t groups, top_groups;
     bool renormalize;
     double scale;
-} opdock_moe_options;
+} opdock_moe_route_options;
 
-#define OPDOCK_MOE_DEFAULTS                                                                        \
+#define OPDOCK_MOE_ROUTE_DEFAULTS                                                                  \
     { OPDOCK_SOFTMAX, NULL, 1, 1, true, 1.0 }
 
 static inline opdock_status opdock_moe_route(const opdock_ops *ops, opdock_device *device,
                                              const opdock_tensor *logits, int64_t k,
-                                             const opdock_moe_options *how,
+                                             const opdock_moe_route_options *how,
                                              const opdock_tensor *weights, const opdock_tensor *ids,
                                              const opdock_options *options) {
-    const opdock_moe_options defaults = OPDOCK_MOE_DEFAULTS;
-    const opdock_moe_options *given = how ? how : &defaults;
-    const opdock_value args[] = {opdock_tensor_value(logits),
-                                 opdock_int(k),
-                                 opdock_tagged(OPDOCK_TAG_ENUM, given->scoring),
-                                 opdock_tensor_value(given->bias),
-                                 opdock_int(given->groups),
-                                 opdock_int(given->top_groups),
-                                 opdock_tagged(OPDOCK_TAG_BOOL, given->renormalize),
-                                 opdock_float(given->scale),
-                                 opdock_tensor_value(weights),
-                                 opdock_tensor_value(ids)};
+    const opdock_moe_route_options defaults = OPDOCK_MOE_ROUTE_DEFAULTS;
+    const opdock_moe_route_options *given = how ? how : &defaults;
+    const opdock_value args[] = {
+        opdock_tensor_value(logits),           opdock_int_value(k),
+        opdock_enum_value(given->scoring),     opdock_tensor_value(given->bias),
+        opdock_int_value(given->groups),       opdock_int_value(given->top_groups),
+        opdock_bool_value(given->renormalize), opdock_float_value(given->scale),
+        opdock_tensor_value(weights),          opdock_tensor_value(ids)};
     return ops->api->call(device, ops->moe_route, args, 10, options);
 }
 
-/* NULL stands for all zeros, which are the defaults. */
+/* NULL stands for OPDOCK_ATTENTION_DEFAULTS. */
 typedef struct opdock_attention_options {
     const opdock_tensor *mask, *kv_len;
     bool causal;
     opdock_corner corner; /* if causal */
-    opdock_value scale;   /* absent, or such as opdock_float(1) */
+    opdock_value scale;   /* absent, or such as opdock_float_value(1) */
 } opdock_attention_options;
+
+#define OPDOCK_ATTENTION_DEFAULTS                                                                  \
+    {                                                                                              \
+        NULL, NULL, false, OPDOCK_TOP_LEFT, {                                                      \
+            0, 0, {                                                                                \
+                0                                                                                  \
+            }                                                                                      \
+        }                                                                                          \
+    }
 
 static inline opdock_status opdock_attention(const opdock_ops *ops, opdock_device *device,
                                              const opdock_tensor *q, const opdock_tensor *k,
@@ -288,14 +289,14 @@ static inline opdock_status opdock_attention(const opdock_ops *ops, opdock_devic
                                              const opdock_attention_options *how,
                                              const opdock_tensor *out,
                                              const opdock_options *options) {
-    const opdock_attention_options defaults = {NULL, NULL, false, OPDOCK_TOP_LEFT, {0, 0, {0}}};
+    const opdock_attention_options defaults = OPDOCK_ATTENTION_DEFAULTS;
     const opdock_attention_options *given = how ? how : &defaults;
     const opdock_value args[] = {opdock_tensor_value(q),
                                  opdock_tensor_value(k),
                                  opdock_tensor_value(v),
                                  opdock_tensor_value(given->mask),
-                                 given->causal ? opdock_tagged(OPDOCK_TAG_ENUM, given->corner)
-                                               : opdock_tagged(OPDOCK_TAG_BOOL, false),
+                                 given->causal ? opdock_enum_value(given->corner)
+                                               : opdock_bool_value(false),
                                  given->scale,
                                  opdock_tensor_value(given->kv_len),
                                  opdock_tensor_value(out)};
@@ -318,10 +319,10 @@ opdock_all_reduce_rmsnorm(const opdock_ops *ops, opdock_device *device, opdock_c
                           const opdock_tensor *x, const opdock_tensor *residual,
                           const opdock_tensor *weight, double eps, const opdock_tensor *out,
                           const opdock_tensor *r, const opdock_options *options) {
-    const opdock_value args[] = {
-        opdock_comm_value(comm),     opdock_tensor_value(x), opdock_tensor_value(residual),
-        opdock_tensor_value(weight), opdock_float(eps),      opdock_tensor_value(out),
-        opdock_tensor_value(r)};
+    const opdock_value args[] = {opdock_comm_value(comm),       opdock_tensor_value(x),
+                                 opdock_tensor_value(residual), opdock_tensor_value(weight),
+                                 opdock_float_value(eps),       opdock_tensor_value(out),
+                                 opdock_tensor_value(r)};
     return ops->api->call(device, ops->all_reduce_rmsnorm, args, 7, options);
 }
 
@@ -334,7 +335,7 @@ static inline opdock_status opdock_qk_norm(const opdock_ops *ops, opdock_device 
                                            const opdock_options *options) {
     const opdock_value args[] = {opdock_comm_value(comm),       opdock_tensor_value(q),
                                  opdock_tensor_value(k),        opdock_tensor_value(q_weight),
-                                 opdock_tensor_value(k_weight), opdock_float(eps),
+                                 opdock_tensor_value(k_weight), opdock_float_value(eps),
                                  opdock_tensor_value(q_out),    opdock_tensor_value(k_out)};
     return ops->api->call(device, ops->qk_norm, args, 8, options);
 }

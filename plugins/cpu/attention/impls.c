@@ -1,6 +1,6 @@
 /* The attention implementations: one for each instruction set, and one for AVX-512 BF16. */
-#include "attention.h"
 #include "isa.h"
+#include "kernels.h"
 
 #include <inttypes.h>
 #include <stdio.h>

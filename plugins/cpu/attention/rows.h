@@ -2,7 +2,7 @@
 #ifndef OPDOCK_CPU_ATTENTION_ROWS_H
 #define OPDOCK_CPU_ATTENTION_ROWS_H
 
-#include "attention.h"
+#include "kernels.h"
 #include "pointwise/kernels.h"
 #include "real.h"
 

@@ -1,6 +1,6 @@
 /* Cuts attention into parts, which tasks take as they come free: a causal block costs as much as it
  * has keys. */
-#include "attention.h"
+#include "kernels.h"
 
 #include <math.h>
 

@@ -20,12 +20,9 @@ static int64_t piece_length(const opdock_job *job) {
 
 static struct piece first_piece(const opdock_job *job, enum op op, int64_t width, int64_t other) {
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
-    const int64_t words[] = {x->type, x->count, width, other, piece_length(job)};
-    struct piece piece = {
-        .job = job, .signature = opdock_sign(0, op), .type = x->type, .first = true};
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        piece.signature = opdock_sign(piece.signature, words[i]);
-    return piece;
+    const int64_t words[] = {op, x->type, x->count, width, other, piece_length(job)};
+    const uint64_t signature = opdock_sign(0, words, sizeof words / sizeof *words);
+    return (struct piece){.job = job, .signature = signature, .type = x->type, .first = true};
 }
 
 static opdock_status sum(struct channel *channel, struct piece *piece) {
@@ -113,14 +110,14 @@ static void scale_row(const struct norm *norm, int64_t row, double squares, int3
 /* A row is normalised as soon as the pieces have passed its end. */
 static opdock_status rmsnorm(const opdock_job *job) {
     struct channel *channel = job->link;
-    const int64_t count = job->args[OPDOCK_RMSNORM_X].count;
+    const int64_t count = job->args[OPDOCK_ALL_REDUCE_RMSNORM_X].count;
     struct norm norm;
     struct view x;
     struct view residual;
-    norm_start(&norm, job, OPDOCK_RMSNORM_R, OPDOCK_RMSNORM_WEIGHT, OPDOCK_RMSNORM_EPS,
-               OPDOCK_RMSNORM_OUT);
-    view_start(&x, &job->args[OPDOCK_RMSNORM_X]);
-    view_start(&residual, &job->args[OPDOCK_RMSNORM_RESIDUAL]);
+    norm_start(&norm, job, OPDOCK_ALL_REDUCE_RMSNORM_R, OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT,
+               OPDOCK_ALL_REDUCE_RMSNORM_EPS, OPDOCK_ALL_REDUCE_RMSNORM_OUT);
+    view_start(&x, &job->args[OPDOCK_ALL_REDUCE_RMSNORM_X]);
+    view_start(&residual, &job->args[OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL]);
     struct piece piece = first_piece(job, RMSNORM, norm.width, 0);
     int64_t done = 0;
     int64_t row = 0;
@@ -148,13 +145,14 @@ static opdock_status qk_norm(const opdock_job *job) {
     struct channel *channel = job->link;
     struct norm norms[2];
     for (int i = 0; i < 2; i++)
-        norm_start(&norms[i], job, OPDOCK_QK_Q + i, OPDOCK_QK_Q_WEIGHT + i, OPDOCK_QK_EPS,
-                   OPDOCK_QK_Q_OUT + i);
+        norm_start(&norms[i], job, OPDOCK_QK_NORM_Q + i, OPDOCK_QK_NORM_Q_WEIGHT + i,
+                   OPDOCK_QK_NORM_EPS, OPDOCK_QK_NORM_Q_OUT + i);
     const int64_t width = norms[0].width + norms[1].width;
     const int64_t tokens =
-        width ? (job->args[OPDOCK_QK_Q].count + job->args[OPDOCK_QK_K].count) / width : 0;
+        width ? (job->args[OPDOCK_QK_NORM_Q].count + job->args[OPDOCK_QK_NORM_K].count) / width : 0;
     const int64_t batch = divide_up(piece_length(job), width + 8);
-    struct piece piece = first_piece(job, QK_NORM, norms[0].width, job->args[OPDOCK_QK_K].count);
+    struct piece piece =
+        first_piece(job, QK_NORM, norms[0].width, job->args[OPDOCK_QK_NORM_K].count);
     const bool wide = piece.type == OPDOCK_F64;
     void *sums = channel->stages[0];
     piece.type = wide ? OPDOCK_F64 : OPDOCK_F32;

@@ -1,6 +1,6 @@
 /* Describes a call's tensors to TMA, and starts the Hopper kernel. */
 #include "hopper.h"
-#include "launch.h"
+#include "ways.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

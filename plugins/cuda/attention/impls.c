@@ -1,5 +1,5 @@
 /* The attention implementations: "general" takes every call. */
-#include "launch.h"
+#include "ways.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Says how a call's tensors lie, in the terms that the kernels choose their paths by. */
-#include "launch.h"
+#include "ways.h"
 
 enum { HALF_BYTES = 2, CHUNK_BYTES = 16 };
 

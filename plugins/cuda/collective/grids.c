@@ -1,5 +1,5 @@
 /* How much one launch takes, and how its blocks and threads share that. */
-#include "launch.h"
+#include "ways.h"
 
 enum {
     FEWEST_THREADS = 128,

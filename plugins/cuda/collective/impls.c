@@ -1,5 +1,5 @@
 /* The collectives' implementations. */
-#include "launch.h"
+#include "ways.h"
 
 #include <opdock/ops.h>
 #include <opdock/sdk/number.h>

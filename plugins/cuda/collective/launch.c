@@ -1,6 +1,6 @@
 /* Lays a call out for its kernels, and cuts it into launches. Every cut goes by dtype, shape and
  * flags alone, and is part of the signature; strides only choose between two forms of a kernel. */
-#include "launch.h"
+#include "ways.h"
 
 #include <opdock/ops.h>
 
@@ -61,34 +61,35 @@ static void add_rows(struct launch *launch, int which, int64_t width, int32_t sh
 static void plan_sum(struct launch *launch) {
     const opdock_arg *x = &launch->job->args[OPDOCK_ALL_REDUCE_X];
     add_tensor(launch, X, OPDOCK_ALL_REDUCE_X, x->count);
-    add_tensor(launch, OUT, launch->op == RMSNORM ? OPDOCK_RMSNORM_OUT : OPDOCK_ALL_REDUCE_OUT,
+    add_tensor(launch, OUT,
+               launch->op == RMSNORM ? OPDOCK_ALL_REDUCE_RMSNORM_OUT : OPDOCK_ALL_REDUCE_OUT,
                x->count);
     launch->items = vectors_of(x, x->count);
 }
 
 static void plan_rmsnorm(struct launch *launch) {
-    static const int params[] = {[X] = OPDOCK_RMSNORM_X,
-                                 [RESIDUAL] = OPDOCK_RMSNORM_RESIDUAL,
-                                 [WEIGHT] = OPDOCK_RMSNORM_WEIGHT,
-                                 [OUT] = OPDOCK_RMSNORM_OUT,
-                                 [R] = OPDOCK_RMSNORM_R};
+    static const int params[] = {[X] = OPDOCK_ALL_REDUCE_RMSNORM_X,
+                                 [RESIDUAL] = OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL,
+                                 [WEIGHT] = OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT,
+                                 [OUT] = OPDOCK_ALL_REDUCE_RMSNORM_OUT,
+                                 [R] = OPDOCK_ALL_REDUCE_RMSNORM_R};
     const opdock_arg *args = launch->job->args;
-    const int64_t width = args[OPDOCK_RMSNORM_WEIGHT].count;
+    const int64_t width = args[OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT].count;
     for (int which = X; which <= R; which++)
         add_tensor(launch, which, params[which], width);
-    launch->items = width ? args[OPDOCK_RMSNORM_X].count / width : 0;
-    add_rows(launch, 0, width, 1, OPDOCK_RMSNORM_EPS);
+    launch->items = width ? args[OPDOCK_ALL_REDUCE_RMSNORM_X].count / width : 0;
+    add_rows(launch, 0, width, 1, OPDOCK_ALL_REDUCE_RMSNORM_EPS);
 }
 
 static void plan_qk(struct launch *launch) {
     const opdock_arg *args = launch->job->args;
     for (int i = 0; i < 2; i++) {
-        const int64_t width = args[OPDOCK_QK_Q_WEIGHT + i].count;
-        add_tensor(launch, QK_IN + i, OPDOCK_QK_Q + i, width);
-        add_tensor(launch, QK_WEIGHT + i, OPDOCK_QK_Q_WEIGHT + i, width);
-        add_tensor(launch, QK_OUT + i, OPDOCK_QK_Q_OUT + i, width);
-        launch->items = width ? args[OPDOCK_QK_Q + i].count / width : launch->items;
-        add_rows(launch, i, width, launch->job->group->ranks, OPDOCK_QK_EPS);
+        const int64_t width = args[OPDOCK_QK_NORM_Q_WEIGHT + i].count;
+        add_tensor(launch, QK_IN + i, OPDOCK_QK_NORM_Q + i, width);
+        add_tensor(launch, QK_WEIGHT + i, OPDOCK_QK_NORM_Q_WEIGHT + i, width);
+        add_tensor(launch, QK_OUT + i, OPDOCK_QK_NORM_Q_OUT + i, width);
+        launch->items = width ? args[OPDOCK_QK_NORM_Q + i].count / width : launch->items;
+        add_rows(launch, i, width, launch->job->group->ranks, OPDOCK_QK_NORM_EPS);
     }
 }
 
@@ -104,9 +105,9 @@ opdock_status launch_plan(struct launch *launch, const opdock_job *job, enum op 
     (as == ALL_REDUCE ? plan_sum : as == RMSNORM ? plan_rmsnorm : plan_qk)(launch);
     const int64_t words[] = {op, x->type, x->count,
                              op == ALL_REDUCE || !x->ndim ? 0 : x->shape[x->ndim - 1],
-                             op == QK ? job->args[OPDOCK_QK_K].count : 0};
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        launch->all.work.signature = opdock_sign(launch->all.work.signature, words[i]);
+                             op == QK ? job->args[OPDOCK_QK_NORM_K].count : 0};
+    launch->all.work.signature =
+        opdock_sign(launch->all.work.signature, words, sizeof words / sizeof *words);
     return launch->runs <= MOST_RUNS
                ? OPDOCK_OK
                : job->host->fail(OPDOCK_ERROR_VALUE,
@@ -115,8 +116,8 @@ opdock_status launch_plan(struct launch *launch, const opdock_job *job, enum op 
 
 bool rows_fit(const opdock_job *job) {
     const struct room room = room_of(job->group->workspace_bytes, job->group->ranks);
-    const int64_t vectors =
-        vectors_of(&job->args[OPDOCK_RMSNORM_X], job->args[OPDOCK_RMSNORM_WEIGHT].count);
+    const int64_t vectors = vectors_of(&job->args[OPDOCK_ALL_REDUCE_RMSNORM_X],
+                                       job->args[OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT].count);
     return vectors <= least_of((int64_t)HELD * MOST_TEAM, room.inbox_vectors);
 }
 
@@ -125,8 +126,8 @@ opdock_status launch_some(struct launch *launch, enum kernel kernel, int64_t fir
     struct grid grid = grid_for(launch, kernel, count);
     const uint64_t signature = work->signature;
     const int64_t words[] = {kernel, count, grid.blocks, grid.threads, work->round};
-    for (size_t i = 0; i < sizeof words / sizeof *words && kernel != MARK; i++)
-        work->signature = opdock_sign(work->signature, words[i]);
+    if (kernel != MARK)
+        work->signature = opdock_sign(work->signature, words, sizeof words / sizeof *words);
     work->first = first;
     work->count = count;
     grid.blocks += kernel < LOCAL_NORM;

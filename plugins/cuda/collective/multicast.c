@@ -1,7 +1,7 @@
 /* The multicast (NVLS) transport: each rank's stage is bound to one multicast object, through which
  * the switch sums and broadcasts. The rest is a link of peers.c's with a small workspace. A dtype
  * is offered only if every rank sums it rightly at set-up. */
-#include "launch.h"
+#include "ways.h"
 
 #include <opdock/ops.h>
 #include <opdock/sdk/number.h>
@@ -197,7 +197,8 @@ static void write_terms(char *elements, opdock_type type, int32_t from, int32_t 
         int64_t sum = 0;
         for (int32_t rank = from; rank < to; rank++)
             sum += ((int64_t)i / 2 + rank) % 13;
-        const uint64_t bits = i % 2 ? (uint64_t)sum : opdock_round_number(opdock_int(sum), type);
+        const uint64_t bits =
+            i % 2 ? (uint64_t)sum : opdock_round_number(opdock_int_value(sum), type);
         memcpy(elements + i * size, &bits, size);
     }
 }

@@ -54,7 +54,7 @@ static opdock_status all_reduce(struct launch *launch) {
     struct collective_work *work = &launch->all.work;
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
     const opdock_arg *out =
-        &job->args[launch->op == RMSNORM ? OPDOCK_RMSNORM_OUT : OPDOCK_ALL_REDUCE_OUT];
+        &job->args[launch->op == RMSNORM ? OPDOCK_ALL_REDUCE_RMSNORM_OUT : OPDOCK_ALL_REDUCE_OUT];
     const int64_t lanes = VECTOR_BYTES / opdock_type_size(x->type);
     work->widen = x->type == OPDOCK_I16 || x->type == OPDOCK_U16;
     const int64_t piece = work->peers.stage_vectors / (1 + work->widen);

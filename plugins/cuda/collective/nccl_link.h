@@ -2,7 +2,7 @@
 #ifndef OPDOCK_CUDA_NCCL_LINK_H
 #define OPDOCK_CUDA_NCCL_LINK_H
 
-#include "launch.h"
+#include "ways.h"
 
 #include <nccl.h>
 #include <pthread.h>

@@ -1,6 +1,6 @@
 /* The transport of our own kernels: each rank has a workspace, and maps the others', through CUDA
  * IPC if they are of other processes. */
-#include "launch.h"
+#include "ways.h"
 
 #include <opdock/sdk/clock.h>
 #include <opdock/sdk/fork.h>
@@ -43,7 +43,8 @@ static uint64_t process_name;
 
 static void name_process(void) {
     if (getrandom(&process_name, sizeof process_name, 0) != sizeof process_name)
-        process_name = opdock_sign((uint64_t)getpid(), (int64_t)(opdock_now() * 1e9));
+        process_name =
+            opdock_sign((uint64_t)getpid(), &(int64_t){(int64_t)(opdock_now() * 1e9)}, 1);
 }
 
 opdock_status whereabouts_of(const opdock_job *job, struct whereabouts *own) {

@@ -1,5 +1,5 @@
 /* Lays a call out over boxes: see boxed.cuh. */
-#include "launch.h"
+#include "ways.h"
 
 #include <opdock/sdk/picture.h>
 

@@ -1,8 +1,8 @@
 /* The pointwise implementations: "packed" where the layout lets a thread move 16 bytes at once,
  * "tiled" where it does so with an input transposed, "boxed" for any sizes and alignment,
  * and "strided" for every call. */
-#include "launch.h"
 #include "plugin.h"
+#include "ways.h"
 
 #include <inttypes.h>
 #include <stdio.h>

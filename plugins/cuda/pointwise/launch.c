@@ -1,4 +1,4 @@
-#include "launch.h"
+#include "ways.h"
 
 #include "plugin.h"
 

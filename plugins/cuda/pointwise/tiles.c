@@ -1,6 +1,6 @@
 /* Lays a call with a transposed input out over tiles: see tiled.cuh. */
-#include "launch.h"
 #include "planned.h"
+#include "ways.h"
 
 #include <opdock/sdk/picture.h>
 

@@ -1,4 +1,4 @@
-"""The function that PyTorch's dispatcher calls: it tries opdock, and else the kernel it replaced."""
+"""What PyTorch's dispatcher calls: it tries opdock, and else the kernel that it replaced."""
 
 import math
 from collections import Counter

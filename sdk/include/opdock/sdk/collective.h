@@ -21,10 +21,13 @@ enum { OPDOCK_SOME_RANK = 0xffffff };
 /* OPDOCK_OK for 0; else fails with the fault in words. */
 opdock_status opdock_fault_status(const opdock_host *host, uint64_t fault);
 
-/* Adds a word to a call's signature, which ranks compare to know that they make the same call. */
-static inline uint64_t opdock_sign(uint64_t signature, int64_t word) {
-    signature = (signature ^ (uint64_t)word) * 0x9e3779b97f4a7c15U;
-    return signature ^ signature >> 29;
+/* Adds words to a call's signature, which ranks compare to know that they make the same call. */
+static inline uint64_t opdock_sign(uint64_t signature, const int64_t *words, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        signature = (signature ^ (uint64_t)words[i]) * 0x9e3779b97f4a7c15U;
+        signature ^= signature >> 29;
+    }
+    return signature;
 }
 
 /* ---- Set-up ---- */

@@ -1,6 +1,6 @@
 /* The host's side of the attention kernels. */
-#ifndef OPDOCK_CUDA_ATTENTION_LAUNCH_H
-#define OPDOCK_CUDA_ATTENTION_LAUNCH_H
+#ifndef OPDOCK_CUDA_ATTENTION_WAYS_H
+#define OPDOCK_CUDA_ATTENTION_WAYS_H
 
 #include "plugin.h"
 #include "work.h"

@@ -3,8 +3,8 @@
  * The query heads that share a key head are one matrix of rows, by position and then by head. Many
  * rows go in blocks, each through all of its keys; few go together, through a chunk of the keys.
  * Both cuts depend on the shapes alone, so the number of threads changes no bit. */
-#ifndef OPDOCK_CPU_ATTENTION_H
-#define OPDOCK_CPU_ATTENTION_H
+#ifndef OPDOCK_CPU_ATTENTION_KERNELS_H
+#define OPDOCK_CPU_ATTENTION_KERNELS_H
 
 #include "plugin.h"
 

@@ -1,6 +1,6 @@
 /* Lays a pointwise call out over a grid. */
-#ifndef OPDOCK_CUDA_LAUNCH_H
-#define OPDOCK_CUDA_LAUNCH_H
+#ifndef OPDOCK_CUDA_POINTWISE_WAYS_H
+#define OPDOCK_CUDA_POINTWISE_WAYS_H
 
 #include "plugin.h"
 #include "work.h"

@@ -1,6 +1,6 @@
 /* The host's side of the collectives. */
-#ifndef OPDOCK_CUDA_COLLECTIVE_LAUNCH_H
-#define OPDOCK_CUDA_COLLECTIVE_LAUNCH_H
+#ifndef OPDOCK_CUDA_COLLECTIVE_WAYS_H
+#define OPDOCK_CUDA_COLLECTIVE_WAYS_H
 
 #include "plugin.h"
 #include "work.h"

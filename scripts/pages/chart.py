@@ -1,0 +1,58 @@
+"""Draws docs/speed.svg from the README's table of ratios.
+
+PYTHONPATH=scripts python -m pages.chart
+"""
+
+import math
+import re
+from html import escape
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PICTURE = ROOT / "docs" / "speed.svg"
+_ROW = re.compile(r"^\| (.+) \| (\w+) \| (.+) \| ([\d.]+)\N{EN DASH}([\d.]+) \|$", re.MULTILINE)
+_COLORS = ("#2a7ab9", "#c8742b")  # by device
+_WIDTH, _TOP, _PITCH = 900, 52, 22
+_LABELS_END, _ONE, _DOUBLING = 300, 340, 72
+
+
+def _x(ratio: float) -> float:
+    return round(_ONE + _DOUBLING * math.log2(ratio), 1)
+
+
+def _text(x: float, y: float, words: str, more: str = "") -> str:
+    plain = re.sub(r"\[|\]\([^)]*\)|`", "", words)
+    return f'<text x="{x}" y="{y}"{more}>{escape(plain)}</text>'
+
+
+def draw(readme: str) -> str:
+    rows = _ROW.findall(readme)
+    devices = list(dict.fromkeys(row[1] for row in rows))
+    bottom = _TOP + _PITCH * (len(rows) + len(devices) - 1)
+    parts = [_text(_ONE, 22, "Times faster than the peer, slowest to fastest case")]
+    for ratio in (1, 2, 4, 8, 16, 32):
+        shade = "#444" if ratio == 1 else "#e2e2e2"
+        parts.append(f'<path d="M{_x(ratio)} {_TOP - 18}V{bottom - 8}" stroke="{shade}"/>')
+        parts.append(_text(_x(ratio), bottom + 8, f"{ratio}x", ' text-anchor="middle"'))
+    for index, (op, device, peer, least, most) in enumerate(rows):
+        group = devices.index(device)
+        y, color = _TOP + _PITCH * (index + group), _COLORS[group % len(_COLORS)]
+        if not index or rows[index - 1][1] != device:
+            parts.append(_text(12, y, device, f' font-weight="bold" fill="{color}"'))
+        start, end = _x(float(least)), _x(float(most))
+        parts.append(_text(_LABELS_END, y, op, ' text-anchor="end"'))
+        parts.append(f'<path d="M{start} {y - 4}H{end}" stroke="{color}" stroke-width="12"/>')
+        parts.append(_text(round(end + 6, 1), y, f"{least} to {most}, {peer}", ' fill="#555"'))
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{bottom + 20}" '
+            'font-family="sans-serif" font-size="12">',
+            '<rect width="100%" height="100%" fill="white"/>',
+            *parts,
+            "</svg>\n",
+        ]
+    )
+
+
+if __name__ == "__main__":
+    PICTURE.write_text(draw((ROOT / "README.md").read_text()))

@@ -117,8 +117,11 @@ def test_stats_say_what_ran_where_and_why(shim):
     assert stats() == {}
 
 
-def test_a_copy_that_keeps_its_layout_stays_with_pytorch():
-    _, counted = enabled(lambda: (X.clone(), X.T.clone(), X.T.contiguous()), always=False)
+@pytest.mark.parametrize("shim", [False, True])
+def test_a_copy_that_keeps_its_layout_stays_with_pytorch(shim):
+    _, counted = enabled(
+        lambda: (X.clone(), X.T.clone(), X.T.contiguous()), always=False, shim=shim
+    )
     assert counted == {"copy": {"opdock": 1, "torch": 2, "why": {"PyTorch is as fast on it": 2}}}
 
 

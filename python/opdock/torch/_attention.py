@@ -23,13 +23,15 @@ from ._hook import (
 from ._strides import dense
 
 _MATH, _EFFICIENT = int(SDPBackend.MATH), int(SDPBackend.EFFICIENT_ATTENTION)
-_LEAST_WORK = 1 << 20  # on cpu
+_LEAST = {"cpu": 1 << 16, "cuda": 0}
+_LEAST_PRODUCTS = 1 << 20
 _MOST_FEATURES = 128  # on cuda; cuDNN is faster with more
 
 
-def _work(q: Any, k: Any) -> int:
-    """In products of two features. Reading a key's takes as long as eight."""
-    return int(q.numel() * k.shape[2] + 8 * k.numel())
+def _gains_on_cpu(q: Any, k: Any) -> bool:
+    """By the products of two features. Reading a key's takes as long as eight."""
+    products: int = q.numel() * k.shape[2] + 8 * k.numel()
+    return products >= _LEAST_PRODUCTS
 
 
 def _gains_on_cuda(q: Any, k: Any, v: Any) -> bool:
@@ -68,7 +70,7 @@ def _attend(
 ) -> Any:
     if choosy and q.is_cuda and q.dtype not in HALVES:
         return NO_GAIN
-    if choosy and q.is_cpu and k.ndim == 4 and _work(q, k) < _LEAST_WORK:
+    if choosy and q.is_cpu and k.ndim == 4 and not _gains_on_cpu(q, k):
         return SMALL
     tensors = (q, k, v) if mask is None else (q, k, v, mask)
     if not all(map(is_plain, tensors)):
@@ -100,8 +102,4 @@ def _attend(
     return opdock.attention(q, k, v, mask, is_causal, scale, out=out)
 
 
-HOOKS = [
-    Hook(
-        "attention", "scaled_dot_product_attention", _attend, {"cpu": 0, "cuda": 0}, composite=True
-    )
-]
+HOOKS = [Hook("attention", "scaled_dot_product_attention", _attend, _LEAST, composite=True)]

@@ -39,8 +39,8 @@ def _foreign_keys(key: str) -> int:
 def _elements(first: Any, rest: tuple[Any, ...]) -> int:
     shape = first.shape
     for other in rest:
-        if isinstance(other, Tensor) and other.shape != shape:
-            shape = broadcast((shape, other.shape))
+        if isinstance(other, Tensor):
+            shape = broadcast(shape, other.shape)
     return math.prod(shape)
 
 

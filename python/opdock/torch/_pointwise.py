@@ -27,6 +27,7 @@ _MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "n
 _EXACT = NUMBERS | {torch.bool}
 _RANGES = {dtype: range(torch.iinfo(dtype).min, torch.iinfo(dtype).max + 1) for dtype in INTEGERS}
 _RANGES[torch.bool] = range(2)
+_KEEP_ROWS = (None, torch.preserve_format, torch.contiguous_format)
 _SINGLE = struct.Struct("<f")
 _MOST_SINGLE = torch.finfo(torch.float32).max
 _MOST_EXACT_INTEGER = 1 << 24
@@ -131,6 +132,8 @@ def _blend_in_place(choosy: bool, start: Any, end: Any, weight: Any) -> Any:
 
 
 def _clone(choosy: bool, x: Any, memory_format: Any = None) -> Any:
+    if choosy and memory_format in _KEEP_ROWS and x.is_contiguous():
+        return NO_GAIN
     if not is_plain(x) or x.is_neg():
         return UNUSUAL
     if x.dtype not in _EXACT:
@@ -166,6 +169,6 @@ HOOKS = [
         for operator, attempt in (("lerp", _blend), ("lerp_", _blend_in_place))
         for weight in ("Tensor", "Scalar")
     ),
-    Hook("copy", "clone", _clone, _LEAST_COPIED),
-    Hook("copy", "_to_copy", _to_copy, _LEAST_COPIED, needs_shim=True),
+    Hook("copy", "clone", _clone, _LEAST_COPIED, reformats=True),
+    Hook("copy", "_to_copy", _to_copy, _LEAST_COPIED, reformats=True, needs_shim=True),
 ]

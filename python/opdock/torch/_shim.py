@@ -12,8 +12,10 @@ from pathlib import Path
 import torch
 
 from .._errors import Error
+from ._hook import NO_GAIN, SMALL
 
 _SOURCE = Path(__file__).with_name("shim.cpp")
+_REASONS = (SMALL, NO_GAIN)  # as it numbers them
 
 
 def _command() -> list[str]:
@@ -55,8 +57,8 @@ def load() -> ctypes.PyDLL:
     pointer, text = ctypes.c_void_p, ctypes.c_char_p
     for name, result, arguments in (
         ("create", pointer, (text, text)),
-        ("stand", ctypes.c_bool, (pointer, ctypes.c_int64)),
-        ("take_count", ctypes.c_uint64, (pointer,)),
+        ("stand", ctypes.c_bool, (pointer, ctypes.c_int64, ctypes.c_bool)),
+        ("take_count", ctypes.c_uint64, (pointer, ctypes.c_int)),
         ("destroy", None, (pointer,)),
     ):
         function = getattr(library, f"opdock_gate_{name}")
@@ -73,14 +75,15 @@ class Gate:
         if not self._handle:
             raise Error(self._problem)
 
-    def stand(self, least: int) -> None:
+    def stand(self, least: int, reformats: bool) -> None:
         """From now on. Calls of at least so many elements go to the kernel registered since."""
-        if not load().opdock_gate_stand(self._handle, least):
+        if not load().opdock_gate_stand(self._handle, least, reformats):
             raise Error(self._problem)
 
-    def take_count(self) -> int:
-        """The small calls since this was last asked."""
-        return int(load().opdock_gate_take_count(self._handle))
+    def take_counts(self) -> dict[str, int]:
+        """The calls that it has kept from Python since this was last asked, by reason."""
+        take = load().opdock_gate_take_count
+        return {reason: take(self._handle, index) for index, reason in enumerate(_REASONS)}
 
     def remove(self) -> None:
         load().opdock_gate_destroy(self._handle)

@@ -11,7 +11,8 @@ Axes = tuple[int, ...]
 _CHANNELS_LAST = (1, 3, 2, 0)
 
 
-def broadcast(shapes: Iterable[Sequence[int]]) -> Axes:
+@functools.lru_cache(maxsize=1024)
+def broadcast(*shapes: Axes) -> Axes:
     """It does not check that they fit."""
     columns = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(min(lengths) and max(lengths) for lengths in columns)[::-1]
@@ -70,7 +71,7 @@ def _voted_order(shape: Axes, all_strides: list[Axes]) -> list[int]:
 
 @functools.lru_cache(maxsize=1024)
 def _pointwise_layout(layouts: tuple[tuple[Axes, Axes], ...]) -> tuple[Axes, Axes]:
-    shape = broadcast(own for own, _ in layouts)
+    shape = broadcast(*(own for own, _ in layouts))
     if all(own == shape for own, _ in layouts):
         shared = _shared_strides(shape, [strides for _, strides in layouts])
         if shared is not None:

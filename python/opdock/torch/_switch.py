@@ -13,7 +13,7 @@ import torch
 
 from .._context import default_context
 from . import _attention, _pointwise, _selection, _shim
-from ._hook import SMALL, Hook
+from ._hook import Hook
 from ._kernel import RAN, make_kernel
 
 _HOOKS = (*_pointwise.HOOKS, *_selection.HOOKS, *_attention.HOOKS)
@@ -40,7 +40,7 @@ class _Dispatcher:
 
     def collect(self) -> None:
         for name, gate in self.gates:
-            self.tallies[name][SMALL] += gate.take_count()
+            self.tallies[name].update(gate.take_counts())
 
     def clear(self) -> None:
         self.collect()
@@ -55,11 +55,11 @@ class _Dispatcher:
         library = torch.library.Library("aten", "IMPL")
         self.undo.callback(library._destroy)
         choosy = not self.setting.always
-        kernel = make_kernel(hook, key, 0 if gate else least, choosy, self.tallies[hook.name])
+        kernel = make_kernel(hook, key, least, choosy, self.tallies[hook.name])
         library.impl(hook.operator, kernel, key, with_keyset=True)
         if gate:
             self.undo.callback(gate.remove)
-            gate.stand(least)
+            gate.stand(least, hook.reformats and choosy)
             self.gates.append((hook.name, gate))
 
     def apply(self, setting: _Setting) -> _Setting:

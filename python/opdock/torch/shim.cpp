@@ -12,6 +12,8 @@
 
 namespace {
 
+enum Reason { SMALL, NO_GAIN, REASONS };
+
 struct Gate {
     c10::OperatorHandle op;
     c10::DispatchKey key;
@@ -19,11 +21,12 @@ struct Gate {
     std::optional<c10::SafeKernelFunction> python = std::nullopt;
     std::optional<c10::RegistrationHandleRAII> registration = std::nullopt;
     int64_t least = 0;
-    std::atomic<uint64_t> small_calls = 0;
+    bool reformats = false; /* as in _hook.py */
+    std::atomic<uint64_t> kept[REASONS] = {};
 };
 
-/* Of the tensors as they broadcast. None for a lone wrapped number, which Python could not hand
- * back, nor for tensors that have no plain sizes. */
+/* Of a box that holds each tensor. Less than none if one is a wrapped number, which Python could
+ * not hand back, or has no plain sizes. */
 double elements_of(c10::ArrayRef<c10::IValue> args) {
     c10::SmallVector<int64_t, 8> inner_first;
     for (const c10::IValue &arg : args) {
@@ -35,8 +38,7 @@ double elements_of(c10::ArrayRef<c10::IValue> args) {
         const c10::IntArrayRef sizes = tensor->sizes();
         inner_first.resize(std::max(inner_first.size(), sizes.size()), 1);
         for (size_t back = 0; back < sizes.size(); back++)
-            if (inner_first[back] == 1)
-                inner_first[back] = sizes[sizes.size() - 1 - back];
+            inner_first[back] = std::max(inner_first[back], sizes[sizes.size() - 1 - back]);
     }
     double elements = 1;
     for (const int64_t length : inner_first)
@@ -44,16 +46,25 @@ double elements_of(c10::ArrayRef<c10::IValue> args) {
     return elements;
 }
 
+bool keeps_rows(c10::ArrayRef<c10::IValue> args) {
+    const auto format =
+        args.back().isNone() ? c10::MemoryFormat::Preserve : args.back().toMemoryFormat();
+    return (format == c10::MemoryFormat::Preserve || format == c10::MemoryFormat::Contiguous) &&
+           args.front().unsafeToTensorImpl()->is_contiguous();
+}
+
 class Kernel final : public c10::OperatorKernel {
   public:
     explicit Kernel(Gate *gate) : gate(gate), count(gate->op.schema().arguments().size()) {}
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
-        if (elements_of(torch::jit::last(*stack, count)) >= static_cast<double>(gate->least)) {
+        const c10::ArrayRef<c10::IValue> args = torch::jit::last(*stack, count);
+        const bool small = elements_of(args) < static_cast<double>(gate->least);
+        if (!small && !(gate->reformats && keeps_rows(args))) {
             gate->python->callBoxed(op, keys, stack);
             return;
         }
-        gate->small_calls.fetch_add(1, std::memory_order_relaxed);
+        gate->kept[small ? SMALL : NO_GAIN].fetch_add(1, std::memory_order_relaxed);
         gate->original.callBoxed(op, keys, stack);
     }
 
@@ -76,8 +87,9 @@ EXPORT Gate *opdock_gate_create(const char *name, const char *key_name) try {
     return nullptr;
 }
 
-EXPORT bool opdock_gate_stand(Gate *gate, int64_t least) try {
+EXPORT bool opdock_gate_stand(Gate *gate, int64_t least, bool reformats) try {
     gate->least = least;
+    gate->reformats = reformats;
     gate->python.emplace(gate->op.getComputedKernelForDispatchKey(gate->key));
     gate->registration.emplace(c10::Dispatcher::singleton().registerImpl(
         gate->op.operator_name(), gate->key,
@@ -88,8 +100,8 @@ EXPORT bool opdock_gate_stand(Gate *gate, int64_t least) try {
     return false;
 }
 
-EXPORT uint64_t opdock_gate_take_count(Gate *gate) {
-    return gate->small_calls.exchange(0, std::memory_order_relaxed);
+EXPORT uint64_t opdock_gate_take_count(Gate *gate, Reason reason) {
+    return gate->kept[reason].exchange(0, std::memory_order_relaxed);
 }
 
 EXPORT void opdock_gate_destroy(Gate *gate) {

@@ -1,5 +1,7 @@
 """Times unchanged PyTorch code with opdock.torch on and off, in turns. Each figure is the median of
-the rounds' ratios, of the time with it off to the time with it on."""
+the rounds' ratios, of the time with it off to the time with it on.
+
+On the CPU, MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 keeps page faults out of it."""
 
 import argparse
 import random
@@ -13,6 +15,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 import opdock.torch
+
+from . import cases, unseen
 
 Work = Callable[[], Any]
 _SWITCHES: dict[str, Callable[[], opdock.torch.Switched]] = {
@@ -132,13 +136,35 @@ def _sizes(powers: list[int], device: str, dtype: Any) -> Iterator[tuple[str, Wo
             yield f"{name}, 2^{power}", works[name]
 
 
+def _unseen(options: argparse.Namespace, device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
+    """Those of the seeded cases that opdock takes."""
+    spelled = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float64: "f64"}.get(dtype, "f32")
+    for case in unseen.cases(options.seed, options.count, spelled, 1 << max(options.powers)):
+        op, *words = case.split()
+        if op in ("partition", "argpartition", "moe_route"):
+            continue
+        values = (word.rpartition("=")[2] for word in words)
+        args = [int(v) if v.isdigit() else cases.argument(v, device, "normal") for v in values]
+        others = {"copy": torch.Tensor.contiguous, "attention": attend}
+        work = partial(others.get(op) or getattr(torch, op), *args)
+        with opdock.torch.enable():
+            opdock.torch.stats(reset=True)
+            work()
+        if any(each["opdock"] for each in opdock.torch.stats().values()):
+            yield case, work
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m peers.dropin", description=__doc__)
-    parser.add_argument("what", choices=["model", "steps", "sizes"])
+    parser.add_argument("what", choices=["model", "steps", "sizes", "unseen"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--modes", nargs="+", choices=list(_SWITCHES)[1:], default=["on", "shim"])
-    parser.add_argument("--powers", nargs="+", type=int, default=range(8, 25, 2), help="for sizes")
+    parser.add_argument(
+        "--powers", nargs="+", type=int, default=range(8, 25, 2), help="of elements"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for unseen")
+    parser.add_argument("--count", type=int, default=200, help="for unseen")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--sample", type=float, default=0.02, help="its length in seconds")
     options = parser.parse_args()
@@ -146,14 +172,15 @@ def main() -> None:
         parser.error("--rounds must be positive, and --powers at least 8")
     makers: dict[str, Callable[[str, Any], Iterator[tuple[str, Work]]]]
     makers = {"model": _models, "steps": _steps, "sizes": partial(_sizes, options.powers)}
+    makers["unseen"] = partial(_unseen, options)
     graphs = [False] + [True] * (options.device == "cuda" and options.what == "steps")
-    print(f"{'':52}{'off, us':>11}" + "".join(f"{mode:>8}" for mode in options.modes))
+    print(f"{'off, us':>11}" + "".join(f"{mode:>8}" for mode in options.modes))
     with torch.no_grad():
         for dtype in options.dtypes:
             for name, work in makers[options.what](options.device, getattr(torch, dtype)):
                 for graph in graphs:
                     title = f"{dtype} {name}{', in a graph' * graph}"
-                    print(f"{title:52}{race(work, options.modes, options, graph)}", flush=True)
+                    print(f"{race(work, options.modes, options, graph)}  {title}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -123,6 +124,19 @@ def test_a_copy_that_keeps_its_layout_stays_with_pytorch(shim):
         lambda: (X.clone(), X.T.clone(), X.T.contiguous()), always=False, shim=shim
     )
     assert counted == {"copy": {"opdock": 1, "torch": 2, "why": {"PyTorch is as fast on it": 2}}}
+
+
+def test_lerp_on_the_cpu_is_taken_only_where_it_gains():
+    x, narrow = torch.randn(1024, 512), torch.randn(4, 1 << 17)
+    for start, end, taken in [
+        (x, x, False),
+        (x, x[:, :1].clone(), False),
+        (narrow, narrow.T.contiguous().T, False),
+        (x, x.T.contiguous().T, True),
+        (x.half(), x.half(), True),
+    ]:
+        _, counted = enabled(partial(torch.lerp, start, end, 0.5), always=False)
+        assert counted["lerp"]["opdock"] == taken
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -34,7 +34,8 @@ _MOST_EXACT_INTEGER = 1 << 24
 
 _LEAST_COMPARED = {"cpu": 1 << 15, "cuda": 1 << 23}
 _LEAST_BLENDED = {"cpu": 1 << 18, "cuda": 1 << 23}
-_LEAST_COPIED = {"cpu": 1 << 15, "cuda": 1 << 22}
+_LEAST_COPIED = {"cpu": 1 << 17, "cuda": 1 << 22}
+_LEAST_SIDE = 16
 
 
 def _streams(out: Any, *operands: Any) -> bool:
@@ -46,12 +47,17 @@ def _streams(out: Any, *operands: Any) -> bool:
     )
 
 
+def _long_inner_axis(x: Any) -> int:
+    """Counted from the end, or 0 if its adjacent elements come in short runs."""
+    axes = zip(range(-x.ndim, 0), x.shape, x.stride(), strict=True)
+    return next((axis for axis, length, step in axes if step == 1 and length >= _LEAST_SIDE), 0)
+
+
 def _crosses(out: Any, *operands: Any) -> bool:
-    """Whether an operand is transposed: it has gaps along the axis where the result has none."""
-    for back in range(1, out.ndim + 1):
-        if out.stride(-back) == 1 and out.shape[-back] > 1:
-            return any(x.ndim >= back and x.shape[-back] > 1 < x.stride(-back) for x in operands)
-    return False
+    """Whether an operand is transposed, with both sides long enough for tiles."""
+    inner = _long_inner_axis(out)
+    whole = (x for x in operands if x.shape == out.shape)
+    return inner != 0 and any(_long_inner_axis(x) not in (0, inner) for x in whole)
 
 
 def _widen_exactly(a: Any, b: Any) -> bool:

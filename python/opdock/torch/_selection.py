@@ -9,7 +9,7 @@ import opdock
 
 from ._hook import DTYPES, NO_GAIN, NUMBERS, UNUSUAL, Hook, is_plain, lent
 
-_LEAST_SELECTED = {"cpu": 1 << 13, "cuda": 1 << 12}
+_LEAST_SELECTED = {"cpu": 1 << 14, "cuda": 1 << 12}
 _LEAST_SORTED = {"cpu": 1 << 11, "cuda": 1 << 16}
 _LONGEST_GATHERED = 1 << 20  # on cuda, where a gather from longer rows costs more than is gained
 

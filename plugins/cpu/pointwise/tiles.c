@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     LONGEST_UNIT = 1024, /* bytes of output; a longer row is a run by itself */
@@ -201,6 +202,20 @@ static const char *find_read_limit(const struct tiles *tiles) {
     return bytes < LANE_BYTES ? NULL : tiles->at[SOURCE] + bytes - LANE_BYTES;
 }
 
+/* Threads that store into the same rows prefetch each other's lines, and must win them back. So the
+ * output's outermost axis that is cut goes last and threads part along it, if it has enough tiles
+ * to share out evenly. */
+static void part_by_output(struct tiles *tiles) {
+    int32_t outermost = tiles->ndim - 1;
+    while (tiles->axes[outermost].tiles == 1)
+        outermost--;
+    if (tiles->axes[outermost].tiles < 2 * tiles->tasks)
+        return;
+    uint8_t *place = memchr(tiles->order, outermost, (size_t)tiles->ndim);
+    memmove(place, place + 1, (size_t)(tiles->order + tiles->ndim - 1 - place));
+    tiles->order[tiles->ndim - 1] = (uint8_t)outermost;
+}
+
 bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwise *plan) {
     opdock_loop loop;
     opdock_loop_plan(&loop, plan->arg, plan->operands);
@@ -232,6 +247,8 @@ bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwi
     order_tiles(tiles);
     tiles->read_below = find_read_limit(tiles);
     tiles->tasks = least_of(tasks_for(job, bytes), tiles->count);
+    if (tiles->tasks > 1 && !tiles->stream)
+        part_by_output(tiles);
     return true;
 }
 

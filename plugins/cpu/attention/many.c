@@ -178,6 +178,8 @@ static void attend(const struct block *block, const struct desk *desk, struct pa
         return;
     if (panel->vectors == MOST_VECTORS)
         attend_sized(block, desk, panel, &tile, MOST_VECTORS);
+    else if (panel->vectors > 2)
+        attend_sized(block, desk, panel, &tile, MOST_VECTORS - 1);
     else if (panel->vectors == 2)
         attend_sized(block, desk, panel, &tile, 2);
     else
@@ -208,7 +210,7 @@ static bool start_panel(const struct block *block, const struct desk *desk, stru
     const opdock_attention_plan *plan = block->plan;
     const int32_t needed = (block->count - first + LANES - 1) / LANES;
     panel->first = first;
-    panel->vectors = needed > 2 ? MOST_VECTORS : needed;
+    panel->vectors = needed < MOST_VECTORS ? needed : MOST_VECTORS;
     const int32_t width = panel->vectors * LANES;
     panel->seen = block->seen[first + width - 1];
     for (int j = 0; j < panel->vectors; j++) {

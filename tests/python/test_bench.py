@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from conftest import BUILD
-from peers import cases, ops, routes, start, unseen
+from peers import cases, dropin, ops, routes, start, unseen
 from peers.__main__ import main
 
 
@@ -103,6 +103,23 @@ def test_unseen_shapes_are_seeded_and_all_run(monkeypatch, capsys):
         for row, case in zip(rows, unseen.cases(0, 10, "f32", 4000), strict=True)
     )
     assert close.endswith(" of 10")
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"),
+    [
+        (["steps"], "routing [16384,256]"),
+        (["sizes", "--powers=10"], "attention, one query, 2^10"),
+        (["unseen", "--powers=17", "--count=20"], "sort f32["),
+    ],
+)
+def test_the_drop_in_is_timed_on_and_off(monkeypatch, capsys, words, shown):
+    quick = ["--rounds=1", "--sample=0", "--dtypes=float32", "--modes=always"]
+    monkeypatch.setattr(sys, "argv", ["dropin", *words, *quick])
+    dropin.main()
+    _, *rows = capsys.readouterr().out.splitlines()
+    assert any(shown in row for row in rows)
+    assert all(float(figure) > 0 for row in rows for figure in row.split()[:2])
 
 
 def test_the_start_is_measured_among_manifests(monkeypatch, capsys):

@@ -40,7 +40,8 @@ def _gains_on_cuda(q: Any, k: Any, v: Any) -> bool:
         return False
     for x in (q, k, v):
         batch, head, row, feature = x.stride()
-        if x.data_ptr() % 16 or (batch | head | (row if feature == 1 else feature)) % 8:
+        pitch = row if feature == 1 else feature if row == 1 and x is v else 1
+        if x.data_ptr() % 16 or (batch | head | pitch) % 8:
             return False
     return True
 

@@ -35,7 +35,7 @@ void audit_shared_device(const struct session *session, opdock_device *device,
 
 /* ---- audit_impl.c ---- */
 
-/* An implementation, and a case that it has just got right. */
+/* An implementation, and a case. */
 struct subject {
     const struct session *session;
     struct team *team;
@@ -45,7 +45,9 @@ struct subject {
     bool first; /* of its cases */
 };
 
-/* NULL, or a problem to be freed. */
+/* These give NULL, or a problem to be freed. The second is for a case that it has just got right.
+ */
+char *audit_choice(const struct subject *subject, bool taken);
 char *audit_impl(const struct subject *subject);
 
 #endif

@@ -1,4 +1,4 @@
-/* Rules 5, 6 and 14 to 16: an implementation must get a case right however it is run. */
+/* Rules 5, 6, 14 to 17 and 19: an implementation must treat a case alike however it is run. */
 #include "audit.h"
 
 #include <stdlib.h>
@@ -110,6 +110,27 @@ static char *try_after_other_context(const struct subject *subject) {
     const char *problem =
         specimens_try(subject->all, subject->team, (struct manner){.scope = subject->scope});
     return problem ? formatted("rule 5: after a second context closed: %s", bare(problem)) : NULL;
+}
+
+/* Another rank may hold the same shapes in plain, fresh buffers. */
+char *audit_choice(const struct subject *subject, bool taken) {
+    if (!subject->team->members->comm)
+        return NULL;
+    struct specimen plain = *subject->all;
+    for (uint32_t i = 0; i < plain.parsed->count; i++) {
+        if (plain.running.args[i].tag != OPDOCK_TAG_TENSOR)
+            continue;
+        opdock_tensor *tensor = &plain.running.tensors[i];
+        tensor->data = NULL;
+        tensor->strides = NULL;
+        tensor->byte_offset = 0;
+        plain.running.args[i] = opdock_tensor_value(tensor);
+    }
+    opdock_plan plan;
+    if (taken == (specimens_query(&plain, subject->scope, &plan) != OPDOCK_ERROR_UNSUPPORTED))
+        return NULL;
+    return formatted("rule 19: it %s the call, but %s the same shapes in contiguous buffers",
+                     taken ? "takes" : "declines", taken ? "declines" : "takes");
 }
 
 char *audit_impl(const struct subject *subject) {

@@ -140,16 +140,20 @@ static void try_impl(struct check *check, const char *spelled, struct specimen *
     struct counts *counts = &check->counts[impl];
     opdock_plan plan;
     audit_doing("%s had %s", name, spelled);
-    if (specimens_query(all, check->scopes[impl], &plan) == OPDOCK_ERROR_UNSUPPORTED) {
+    const struct subject subject = {check->session,      &check->team,   all, spelled, name,
+                                    check->scopes[impl], !counts->passed};
+    const bool taken = specimens_query(all, subject.scope, &plan) != OPDOCK_ERROR_UNSUPPORTED;
+    char *problem = check->session->plugin ? audit_choice(&subject, taken) : NULL;
+    if (!taken && !problem) {
         counts->declined++;
         return;
     }
     const char *found =
-        specimens_try(all, &check->team, (struct manner){.scope = check->scopes[impl]});
-    char *problem = found ? must(strdup(found)) : NULL;
+        problem ? NULL : specimens_try(all, &check->team, (struct manner){.scope = subject.scope});
+    if (found)
+        problem = must(strdup(found));
     if (!problem && check->session->plugin)
-        problem = audit_impl(&(struct subject){check->session, &check->team, all, spelled, name,
-                                               check->scopes[impl], !counts->passed});
+        problem = audit_impl(&subject);
     check->ran = true;
     if (!problem)
         counts->passed++;

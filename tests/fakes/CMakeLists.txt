@@ -11,6 +11,7 @@ endfunction()
 
 add_fake(toy toy.c)
 add_fake(relay relay.c)
+add_fake(picky relay.c)
 foreach(fault
     sound acme no_entry unresolved_symbol entry_fails entry_declines entry_gives_null
     other_major newer_minor older_minor zero_size wrong_name

@@ -1,5 +1,6 @@
 /* A transport that gathers three times as it opens, unless its flag has the last rank give up after
- * so many. Its all_reduce of dense tensors is wrong: it forgets the other ranks. */
+ * so many. Its all_reduce of dense tensors is wrong: it forgets the other ranks. As "picky", it
+ * also declines by strides, in which ranks may differ. */
 #include <opdock/ops.h>
 #include <opdock/plugin.h>
 
@@ -40,6 +41,12 @@ static int32_t priority(const opdock_job *job) {
     return 1000;
 }
 
+static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
+    const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
+    *scratch_bytes = 0;
+    return x->ndim && x->strides[0] < 0 && strcmp(FAULT, "picky") == 0 ? "it runs backward" : NULL;
+}
+
 static opdock_status run(const opdock_job *job) {
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
     memmove(job->args[OPDOCK_ALL_REDUCE_OUT].first, x->first,
@@ -55,6 +62,7 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                         .op = "all_reduce",
                                         .kind = "cpu",
                                         .priority = priority,
+                                        .accepts = accepts,
                                         .run = run,
                                         .transport = &cable};
     static const opdock_flag quits = {
@@ -62,7 +70,7 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
     static const opdock_impl *const impls[] = {&selfish, NULL};
     static const opdock_flag *const flags[] = {&quits, NULL};
     static const opdock_plugin self = {
-        .size = sizeof self, .abi = OPDOCK_ABI, .name = "relay", .impls = impls, .flags = flags};
+        .size = sizeof self, .abi = OPDOCK_ABI, .name = FAULT, .impls = impls, .flags = flags};
     (void)host;
     *plugin = &self;
     return OPDOCK_OK;

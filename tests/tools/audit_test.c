@@ -62,8 +62,17 @@ START_TEST(a_plugin_that_does_not_get_through_fails) {
     assert_contains(outcome.err, endings[_i].message);
 }
 
+START_TEST(a_collective_may_not_decline_by_strides) {
+    add_fake("picky", "provides: cpu");
+    const struct outcome outcome = command("check --plugin picky --json all_reduce f32[9]:-1");
+    ck_assert_int_eq(outcome.status, 1);
+    assert_contains(json_path(outcome.out, "failures|0|problem"),
+                    "rule 19: it declines the call, but takes the same shapes");
+}
+
 START_TEST(the_cpu_plugin_keeps_the_rules) {
     const struct outcome outcome = command("check --plugin cpu --device cpu 'sort f32[3,500]' "
+                                           "'all_reduce f32[9,80]:96,1 out=x' "
                                            "'lerp f16[300,300] f16[300] 0.5 out=start'");
     ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
     assert_contains(command("check --plugin cpo").err, "did you mean \"cpu\"?");
@@ -75,5 +84,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_plugin_that_keeps_the_rules_passes);
     ADD_TABLE(tests, each_breach_is_named_by_its_rule_and_can_be_rerun, breaches);
     ADD_TABLE(tests, a_plugin_that_does_not_get_through_fails, endings);
+    tcase_add_test(tests, a_collective_may_not_decline_by_strides);
     tcase_add_test(tests, the_cpu_plugin_keeps_the_rules);
 }

@@ -6,14 +6,17 @@
 #include "bench.h"
 #include "timer.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { SAMPLES = 7 };
+static const double hopeless_seconds = 1e-3, hopeless_ratio = 10;
 
 struct contender {
     struct timer timer;
     const char *name;
     opdock_scope *scope; /* NULL for a bare loop */
+    bool retired;        /* its first sample stands for all */
     double samples[SAMPLES], host_samples[SAMPLES];
 };
 
@@ -33,9 +36,29 @@ static opdock_status race(struct contender *all, size_t count, const char *spell
     for (int round = 0; round < SAMPLES && status == OPDOCK_OK; round++) {
         progress("%d of %d: %s", round + 1, SAMPLES, spelled);
         for (size_t i = 0; i < count && status == OPDOCK_OK; i++)
-            status = take_sample(&all[i], round);
+            status = all[i].retired ? OPDOCK_OK : take_sample(&all[i], round);
     }
     return status;
+}
+
+/* A quick race times one call of each first, since a fallback can take seconds on a case that
+ * suits it badly. */
+static opdock_status retire_hopeless(struct contender *all, size_t count) {
+    double best = HUGE_VAL;
+    for (size_t i = 0; i < count; i++) {
+        struct timer once = all[i].timer;
+        once.calls = 1;
+        const opdock_status status = timer_sample(&once, all[i].samples);
+        if (status != OPDOCK_OK)
+            return status;
+        best = *all[i].samples < best ? *all[i].samples : best;
+    }
+    for (struct contender *at = all; at < all + count; at++) {
+        at->retired = *at->samples > hopeless_seconds && *at->samples > hopeless_ratio * best;
+        for (int round = 1; round < SAMPLES; round++)
+            at->samples[round] = *at->samples;
+    }
+    return OPDOCK_OK;
 }
 
 /* Adds the fastest bare loop and an empty launch, if the device has ceilings. */
@@ -112,7 +135,8 @@ static enum exit_status time_case(const struct session *session, struct field *f
         status = report(fields_fill(field, session->seed));
     if (status == EXIT_DONE && entrants)
         status = report(enlist_ceiling(field, session->scope, spelled, all, &count));
-    if (status == EXIT_DONE && race(all, count, spelled) != OPDOCK_OK)
+    if (status == EXIT_DONE && ((session->quick && retire_hopeless(all, count) != OPDOCK_OK) ||
+                                race(all, count, spelled) != OPDOCK_OK))
         status = complain(EXIT_FAILED, "%s", team_problem(field->team));
     struct result result = {.spelled = spelled,
                             .ranks = field->team->members->comm ? field->team->ranks : 0,

@@ -88,9 +88,12 @@ def _models(device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
     yield f"{_NEW_TOKENS} tokens from the top 50", partial(generate, do_sample=True, top_k=50)
 
 
+def _draw(values: Any) -> Any:
+    return torch.multinomial(values.softmax(-1), 1)
+
+
 def _sample(logits: Any) -> Any:
-    values, tokens = logits.topk(50)
-    return tokens.gather(1, torch.multinomial(values.softmax(-1), 1))
+    return _draw(logits.topk(50).values)
 
 
 def _route(logits: Any) -> Any:
@@ -101,6 +104,7 @@ def _route(logits: Any) -> Any:
 def _steps(device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
     normal = partial(torch.randn, device=device, dtype=dtype)
     yield "sampling from [64,131072]", partial(_sample, normal(64, 131072))
+    yield "the same, after its topk", partial(_draw, normal(64, 50))
     yield "routing [16384,256]", partial(_route, normal(16384, 256))
 
 

@@ -126,6 +126,23 @@ def test_a_copy_that_keeps_its_layout_stays_with_pytorch(shim):
     assert counted == {"copy": {"opdock": 1, "torch": 2, "why": {"PyTorch is as fast on it": 2}}}
 
 
+def test_the_shim_remembers_a_call_that_does_not_gain_and_no_other():
+    frames = []
+
+    def note(frame, event, argument):
+        if event == "call" and frame.f_code.co_name == "_clone":
+            frames.append(frame.f_locals["x"].stride())
+
+    square = torch.randn(512, 512)
+    with enable(shim=True):
+        sys.setprofile(note)
+        for _ in range(3):
+            square.clone(), square.T.clone(), square.T.contiguous()
+        sys.setprofile(None)
+    assert frames == [(512, 1)] + [(1, 512)] * 4
+    assert stats() == {"copy": {"opdock": 3, "torch": 6, "why": {"PyTorch is as fast on it": 6}}}
+
+
 def test_lerp_on_the_cpu_is_taken_only_where_it_gains():
     x, narrow = torch.randn(1024, 512), torch.randn(4, 1 << 17)
     for start, end, taken in [

@@ -23,7 +23,7 @@ from ._hook import (
 from ._strides import dense
 
 _MATH, _EFFICIENT = int(SDPBackend.MATH), int(SDPBackend.EFFICIENT_ATTENTION)
-_LEAST = {"cpu": 1 << 16, "cuda": 0}
+_LEAST = {"cpu": 1 << 16, "cuda": 1 << 16}
 _LEAST_PRODUCTS = 1 << 20
 _MOST_FEATURES = 128  # on cuda; cuDNN is faster with more
 
@@ -34,7 +34,14 @@ def _gains_on_cpu(q: Any, k: Any) -> bool:
     return products >= _LEAST_PRODUCTS
 
 
-def _gains_on_cuda(q: Any, k: Any, v: Any) -> bool:
+def _gains_on_cuda(q: Any, k: Any, mask: Any) -> bool:
+    if q.dtype not in HALVES:
+        return bool(q.shape[2] <= 16 and k.shape[2] >= 1024)
+    masked = mask is not None and mask.dtype == torch.bool
+    return bool(masked or q.numel() * k.shape[2] >= 1 << 34)
+
+
+def _loads_fast(q: Any, k: Any, v: Any) -> bool:
     """Whether the kernels that use tensor cores can load its rows whole."""
     if max(q.shape[3], v.shape[3]) > _MOST_FEATURES:
         return False
@@ -69,7 +76,7 @@ def _attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    if choosy and q.is_cuda and q.dtype not in HALVES:
+    if choosy and q.is_cuda and q.ndim == k.ndim == 4 and not _gains_on_cuda(q, k, mask):
         return NO_GAIN
     if choosy and q.is_cpu and k.ndim == 4 and not _gains_on_cpu(q, k):
         return SMALL
@@ -84,7 +91,7 @@ def _attend(
         return "it has dropout"
     if not q.ndim == k.ndim == v.ndim == 4 or not (q.numel() and v.numel()):
         return REFUSED
-    if choosy and q.is_cuda and not _gains_on_cuda(q, k, v):
+    if choosy and q.is_cuda and not _loads_fast(q, k, v):
         return NO_GAIN
     if q.shape[1] != k.shape[1] and not enable_gqa:
         return REFUSED

@@ -11,6 +11,7 @@ from .._torch import PLAIN_TYPES
 # Why a call stays with PyTorch, as stats() shows it.
 SMALL = "too small to gain"
 NO_GAIN = "PyTorch is as fast on it"
+CASTS = "it casts or moves the tensor"
 GRADIENT = "it needs a gradient"
 DTYPES = "its dtypes or their promotion"
 UNUSUAL = "not a plain dense tensor"
@@ -36,8 +37,6 @@ class Hook:
     least: Mapping[str, int]
     # It is made of other operators, which give its gradient. So it is met above autograd too.
     composite: bool = False
-    # Its last argument is a memory format, and it cannot gain where rows stay rows.
-    reformats: bool = False
     # PyTorch calls it for every scalar operand, and so only the shim may stand in front of it.
     needs_shim: bool = False
     # Given the original kernel's arguments, of which a tensor has reached Python as a number.

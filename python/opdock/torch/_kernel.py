@@ -13,6 +13,7 @@ from torch._C._dynamo import eval_frame
 import opdock
 
 from ._hook import REFUSED, SMALL, UNUSUAL, Hook, as_tensor
+from ._shim import Gate
 from ._strides import broadcast
 
 RAN = ""  # stands among the reasons for a call that opdock ran
@@ -45,7 +46,7 @@ def _elements(first: Any, rest: tuple[Any, ...]) -> int:
 
 
 def make_kernel(
-    hook: Hook, key: str, least: int, choosy: bool, tally: Counter[str]
+    hook: Hook, key: str, least: int, choosy: bool, tally: Counter[str], gate: Gate | None
 ) -> Callable[..., Any]:
     """To be made before it is registered, while the dispatcher still has the original."""
     original = torch.library.get_kernel(f"aten::{hook.operator}", key).call_boxed
@@ -66,7 +67,7 @@ def make_kernel(
             return with_numbers(keys, first, *rest, **options)
         if foreign and keys.raw_repr() & foreign:
             reason = UNUSUAL
-        elif least and (first.numel() if tensors == 1 else _elements(first, rest)) < least:
+        elif (first.numel() if tensors == 1 else _elements(first, rest)) < least:
             reason = SMALL
         else:
             try:
@@ -79,6 +80,8 @@ def make_kernel(
                 tally[RAN] += 1
                 return reason
         tally[reason] += 1
+        if gate:
+            gate.remember(reason)
         return original(keys, first, *rest, **options)
 
     return hide_from_compiler(kernel)

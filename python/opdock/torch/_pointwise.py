@@ -9,6 +9,7 @@ import torch
 import opdock
 
 from ._hook import (
+    CASTS,
     DTYPES,
     FLOATS,
     HALVES,
@@ -32,9 +33,10 @@ _SINGLE = struct.Struct("<f")
 _MOST_SINGLE = torch.finfo(torch.float32).max
 _MOST_EXACT_INTEGER = 1 << 24
 
-_LEAST_COMPARED = {"cpu": 1 << 15, "cuda": 1 << 23}
-_LEAST_BLENDED = {"cpu": 1 << 18, "cuda": 1 << 23}
+_LEAST_COMPARED = {"cpu": 1 << 15, "cuda": 1 << 22}
+_LEAST_BLENDED = {"cpu": 1 << 18, "cuda": 1 << 22}
 _LEAST_COPIED = {"cpu": 1 << 17, "cuda": 1 << 22}
+_LEAST_UNCROSSED = 1 << 23  # on cuda
 _LEAST_SIDE = 16
 
 
@@ -58,6 +60,12 @@ def _crosses(out: Any, *operands: Any) -> bool:
     inner = _long_inner_axis(out)
     whole = (x for x in operands if x.shape == out.shape)
     return inner != 0 and any(_long_inner_axis(x) not in (0, inner) for x in whole)
+
+
+def _gains_on_cuda(out: Any, *operands: Any) -> bool:
+    if out.numel() < _LEAST_UNCROSSED:
+        return _crosses(out, *operands)
+    return not _streams(out, *operands)
 
 
 def _widen_exactly(a: Any, b: Any) -> bool:
@@ -99,7 +107,7 @@ def _comparison(name: str) -> Callable[..., Any]:
         if any(x.device != a.device for x in tensors):
             return UNUSUAL
         out = pointwise_empty((a, b), torch.bool)
-        if choosy and a.is_cuda and _streams(out, *tensors):
+        if choosy and a.is_cuda and not _gains_on_cuda(out, *tensors):
             return NO_GAIN
         return getattr(opdock, name)(lent(a), other, out=out)
 
@@ -125,7 +133,7 @@ def _blend(choosy: bool, start: Any, end: Any, weight: Any, in_place: bool = Fal
         return DTYPES
     # Autograd has counted this write already, and `data` has a count of its own.
     out = start.data if in_place else pointwise_empty(tensors, start.dtype)
-    if choosy and start.is_cuda and _streams(out, *tensors):
+    if choosy and start.is_cuda and not _gains_on_cuda(out, *tensors):
         return NO_GAIN
     if choosy and start.is_cpu and start.dtype not in HALVES and not _crosses(out, *tensors):
         return NO_GAIN
@@ -145,7 +153,7 @@ def _clone(choosy: bool, x: Any, memory_format: Any = None) -> Any:
     if x.dtype not in _EXACT:
         return DTYPES
     out = torch.empty_like(x, memory_format=memory_format or torch.preserve_format)
-    if choosy and (_streams(out, x) if x.is_cuda else not _crosses(out, x)):
+    if choosy and not (_gains_on_cuda if x.is_cuda else _crosses)(out, x):
         return NO_GAIN
     return opdock.copy(lent(x), out)
 
@@ -154,7 +162,7 @@ def _to_copy(choosy: bool, x: Any, memory_format: Any = None, **options: Any) ->
     """PyTorch's casts have rules of their own, so it takes only `x.to(memory_format=...)`."""
     own = {"dtype": x.dtype, "device": x.device, "layout": x.layout, "pin_memory": False}
     if any(options.get(name) not in (None, value) for name, value in own.items()):
-        return "it casts or moves the tensor"
+        return CASTS
     return _clone(choosy, x, memory_format)
 
 
@@ -175,6 +183,6 @@ HOOKS = [
         for operator, attempt in (("lerp", _blend), ("lerp_", _blend_in_place))
         for weight in ("Tensor", "Scalar")
     ),
-    Hook("copy", "clone", _clone, _LEAST_COPIED, reformats=True),
-    Hook("copy", "_to_copy", _to_copy, _LEAST_COPIED, reformats=True, needs_shim=True),
+    Hook("copy", "clone", _clone, _LEAST_COPIED),
+    Hook("copy", "_to_copy", _to_copy, _LEAST_COPIED, needs_shim=True),
 ]

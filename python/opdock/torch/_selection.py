@@ -10,8 +10,9 @@ import opdock
 from ._hook import DTYPES, NO_GAIN, NUMBERS, UNUSUAL, Hook, is_plain, lent
 
 _LEAST_SELECTED = {"cpu": 1 << 14, "cuda": 1 << 12}
-_LEAST_SORTED = {"cpu": 1 << 11, "cuda": 1 << 16}
-_LONGEST_GATHERED = 1 << 20  # on cuda, where a gather from longer rows costs more than is gained
+_LEAST_SORTED = {"cpu": 1 << 11, "cuda": 1 << 12}
+# On cuda. To gather a sort's values from farther apart costs more than is gained.
+_LONGEST_ORDERED, _FARTHEST_GATHERED = 1 << 24, 1 << 22
 
 
 def _fault(x: Any) -> str | None:
@@ -29,6 +30,8 @@ def _topk(
 def _argsort(
     choosy: bool, x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> Any:
+    if choosy and x.is_cuda and -x.ndim <= dim < x.ndim and x.shape[dim] > _LONGEST_ORDERED:
+        return NO_GAIN
     return _fault(x) or opdock.argsort(
         lent(x), dim, descending, out=torch.empty_like(x, dtype=torch.int64)
     )
@@ -37,7 +40,8 @@ def _argsort(
 def _sort(
     choosy: bool, x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> Any:
-    if choosy and x.is_cuda and -x.ndim <= dim < x.ndim and x.shape[dim] > _LONGEST_GATHERED:
+    on_cuda = x.is_cuda and -x.ndim <= dim < x.ndim
+    if choosy and on_cuda and x.shape[dim] * x.stride(dim) > _FARTHEST_GATHERED:
         return NO_GAIN
     indices = _argsort(choosy, x, dim, descending)
     if isinstance(indices, str):

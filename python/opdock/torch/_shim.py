@@ -12,10 +12,10 @@ from pathlib import Path
 import torch
 
 from .._errors import Error
-from ._hook import NO_GAIN, SMALL
+from ._hook import CASTS, NO_GAIN, SMALL
 
 _SOURCE = Path(__file__).with_name("shim.cpp")
-_REASONS = (SMALL, NO_GAIN)  # as it numbers them
+_REASONS = (SMALL, NO_GAIN, CASTS)  # as it numbers them; these hold for any call of the same shapes
 
 
 def _command() -> list[str]:
@@ -57,7 +57,8 @@ def load() -> ctypes.PyDLL:
     pointer, text = ctypes.c_void_p, ctypes.c_char_p
     for name, result, arguments in (
         ("create", pointer, (text, text)),
-        ("stand", ctypes.c_bool, (pointer, ctypes.c_int64, ctypes.c_bool)),
+        ("stand", ctypes.c_bool, (pointer, ctypes.c_int64)),
+        ("remember", None, (pointer, ctypes.c_int)),
         ("take_count", ctypes.c_uint64, (pointer, ctypes.c_int)),
         ("destroy", None, (pointer,)),
     ):
@@ -67,7 +68,7 @@ def load() -> ctypes.PyDLL:
 
 
 class Gate:
-    """Sends small calls to the kernel that the operator has now."""
+    """Sends calls that cannot gain to the kernel that the operator has now."""
 
     def __init__(self, operator: str, key: str) -> None:
         self._problem = f"the shim cannot stand in front of aten::{operator} for {key}"
@@ -75,10 +76,15 @@ class Gate:
         if not self._handle:
             raise Error(self._problem)
 
-    def stand(self, least: int, reformats: bool) -> None:
+    def stand(self, least: int) -> None:
         """From now on. Calls of at least so many elements go to the kernel registered since."""
-        if not load().opdock_gate_stand(self._handle, least, reformats):
+        if not load().opdock_gate_stand(self._handle, least):
             raise Error(self._problem)
+
+    def remember(self, reason: str) -> None:
+        """Keeps from Python the later calls that are like the one that this thread is in."""
+        if reason in _REASONS:
+            load().opdock_gate_remember(self._handle, _REASONS.index(reason))
 
     def take_counts(self) -> dict[str, int]:
         """The calls that it has kept from Python since this was last asked, by reason."""

@@ -49,17 +49,15 @@ class _Dispatcher:
         self.setting = _Setting()
 
     def install(self, hook: Hook, key: str, least: int) -> None:
-        gate = None
-        if self.setting.shim and least:
-            gate = _shim.Gate(hook.operator, key)
+        gate = _shim.Gate(hook.operator, key) if self.setting.shim else None
         library = torch.library.Library("aten", "IMPL")
         self.undo.callback(library._destroy)
         choosy = not self.setting.always
-        kernel = make_kernel(hook, key, least, choosy, self.tallies[hook.name])
+        kernel = make_kernel(hook, key, least, choosy, self.tallies[hook.name], gate)
         library.impl(hook.operator, kernel, key, with_keyset=True)
         if gate:
             self.undo.callback(gate.remove)
-            gate.stand(least, hook.reformats and choosy)
+            gate.stand(least)
             self.gates.append((hook.name, gate))
 
     def apply(self, setting: _Setting) -> _Setting:
@@ -82,7 +80,7 @@ class _Dispatcher:
         for device in ("cpu", "cuda") if torch.version.cuda else ("cpu",):
             # A composite serves the autograd key only until the device has a kernel of its own.
             for prefix in ("Autograd", "") if hook.composite else ("",):
-                least = min(hook.least[device], 1) if self.setting.always else hook.least[device]
+                least = 1 if self.setting.always else hook.least[device]
                 self.install(hook, prefix + device.upper(), least)
 
 
@@ -136,7 +134,7 @@ def enable(
 
     only, exclude: names from OPS.
     always: also where PyTorch is as fast or faster, as on small tensors. For testing.
-    shim: keep small calls out of Python, by a library that is compiled at first use.
+    shim: keep calls that cannot gain out of Python, by a library that is compiled at first use.
 
     No other thread may be running PyTorch's ops meanwhile.
     """

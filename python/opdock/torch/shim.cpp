@@ -1,6 +1,6 @@
-/* A gate stands in front of a Python kernel, and hands small calls straight to the kernel which
- * that one replaced. So they take no GIL, and cost a fraction of a microsecond more than before.
- * It knows no op: all that is decided about a large call is decided in Python. */
+/* A gate stands in front of a Python kernel, and hands calls straight to the kernel which that one
+ * replaced, if they are small or like one that Python has found no gain in. So they take no GIL,
+ * and cost about a microsecond more than before. It knows no op. */
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <algorithm>
@@ -12,7 +12,8 @@
 
 namespace {
 
-enum Reason { SMALL, NO_GAIN, REASONS };
+enum Reason { SMALL, NO_GAIN, CASTS, REASONS = 4 };
+constexpr size_t SLOTS = 251;
 
 struct Gate {
     c10::OperatorHandle op;
@@ -21,19 +22,20 @@ struct Gate {
     std::optional<c10::SafeKernelFunction> python = std::nullopt;
     std::optional<c10::RegistrationHandleRAII> registration = std::nullopt;
     int64_t least = 0;
-    bool reformats = false; /* as in _hook.py */
+    std::atomic<uint64_t> declined[SLOTS] = {}; /* each a signature plus a reason */
     std::atomic<uint64_t> kept[REASONS] = {};
 };
 
 /* Of a box that holds each tensor. Less than none if one is a wrapped number, which Python could
- * not hand back, or has no plain sizes. */
+ * not hand back, or has no plain sizes and strides. */
 double elements_of(c10::ArrayRef<c10::IValue> args) {
     c10::SmallVector<int64_t, 8> inner_first;
     for (const c10::IValue &arg : args) {
         if (!arg.isTensor())
             continue;
         const c10::TensorImpl *tensor = arg.unsafeToTensorImpl();
-        if (tensor->is_wrapped_number() || tensor->is_python_dispatch())
+        if (tensor->is_wrapped_number() || tensor->is_python_dispatch() ||
+            tensor->layout() != c10::kStrided || arg.toTensor().is_nested())
             return -1;
         const c10::IntArrayRef sizes = tensor->sizes();
         inner_first.resize(std::max(inner_first.size(), sizes.size()), 1);
@@ -46,12 +48,33 @@ double elements_of(c10::ArrayRef<c10::IValue> args) {
     return elements;
 }
 
-bool keeps_rows(c10::ArrayRef<c10::IValue> args) {
-    const auto format =
-        args.back().isNone() ? c10::MemoryFormat::Preserve : args.back().toMemoryFormat();
-    return (format == c10::MemoryFormat::Preserve || format == c10::MemoryFormat::Contiguous) &&
-           args.front().unsafeToTensorImpl()->is_contiguous();
+/* Of all that a gain depends on. Its lowest bits are left for a reason. */
+uint64_t signature_of(c10::ArrayRef<c10::IValue> args) {
+    uint64_t hash = 0;
+    const auto add = [&hash](int64_t word) {
+        hash = (hash + static_cast<uint64_t>(word) + 1) * 0x9e3779b97f4a7c15;
+        hash ^= hash >> 29;
+    };
+    for (const c10::IValue &arg : args) {
+        if (!arg.isTensor()) {
+            add(arg.isInt()      ? arg.toInt()
+                : arg.isBool()   ? arg.toBool()
+                : arg.isDevice() ? static_cast<int64_t>(arg.toDevice().type())
+                                 : -1);
+            continue;
+        }
+        const c10::TensorImpl *tensor = arg.unsafeToTensorImpl();
+        add(static_cast<int64_t>(arg.toTensor().scalar_type()));
+        add(tensor->storage_offset() % 16);
+        for (int64_t axis = 0; axis < tensor->dim(); axis++) {
+            add(tensor->sizes()[axis]);
+            add(tensor->strides()[axis]);
+        }
+    }
+    return hash / REASONS * REASONS;
 }
+
+thread_local uint64_t in_python; /* the signature of the call that this thread last sent there */
 
 class Kernel final : public c10::OperatorKernel {
   public:
@@ -59,12 +82,17 @@ class Kernel final : public c10::OperatorKernel {
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
         const c10::ArrayRef<c10::IValue> args = torch::jit::last(*stack, count);
-        const bool small = elements_of(args) < static_cast<double>(gate->least);
-        if (!small && !(gate->reformats && keeps_rows(args))) {
-            gate->python->callBoxed(op, keys, stack);
-            return;
+        uint64_t reason = SMALL;
+        if (elements_of(args) >= static_cast<double>(gate->least)) {
+            const uint64_t signature = signature_of(args);
+            reason = gate->declined[signature % SLOTS].load(std::memory_order_relaxed) ^ signature;
+            if (reason >= REASONS) {
+                in_python = signature;
+                gate->python->callBoxed(op, keys, stack);
+                return;
+            }
         }
-        gate->kept[small ? SMALL : NO_GAIN].fetch_add(1, std::memory_order_relaxed);
+        gate->kept[reason].fetch_add(1, std::memory_order_relaxed);
         gate->original.callBoxed(op, keys, stack);
     }
 
@@ -87,9 +115,8 @@ EXPORT Gate *opdock_gate_create(const char *name, const char *key_name) try {
     return nullptr;
 }
 
-EXPORT bool opdock_gate_stand(Gate *gate, int64_t least, bool reformats) try {
+EXPORT bool opdock_gate_stand(Gate *gate, int64_t least) try {
     gate->least = least;
-    gate->reformats = reformats;
     gate->python.emplace(gate->op.getComputedKernelForDispatchKey(gate->key));
     gate->registration.emplace(c10::Dispatcher::singleton().registerImpl(
         gate->op.operator_name(), gate->key,
@@ -98,6 +125,11 @@ EXPORT bool opdock_gate_stand(Gate *gate, int64_t least, bool reformats) try {
     return true;
 } catch (const std::exception &) {
     return false;
+}
+
+/* For Python to call, of the call that it has been sent. */
+EXPORT void opdock_gate_remember(Gate *gate, Reason reason) {
+    gate->declined[in_python % SLOTS].store(in_python + reason, std::memory_order_relaxed);
 }
 
 EXPORT uint64_t opdock_gate_take_count(Gate *gate, Reason reason) {

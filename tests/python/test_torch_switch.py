@@ -143,6 +143,23 @@ def test_the_shim_remembers_a_call_that_does_not_gain_and_no_other():
     assert stats() == {"copy": {"opdock": 3, "torch": 6, "why": {"PyTorch is as fast on it": 6}}}
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize(
+    ("dtype", "queries", "masked", "taken"),
+    [
+        (torch.float32, 1, False, True),
+        (torch.float32, 512, False, False),
+        (torch.bfloat16, 1, False, False),
+        (torch.bfloat16, 512, True, True),
+    ],
+)
+def test_attention_on_cuda_is_taken_only_where_it_gains(dtype, queries, masked, taken):
+    k = torch.randn(1, 8, 2048, 64, device="cuda", dtype=dtype)
+    mask = torch.rand(queries, 2048, device="cuda") < 0.9 if masked else None
+    _, counted = enabled(partial(attend, k[:, :, :queries], k, k, mask), always=False)
+    assert counted["attention"]["opdock"] == taken
+
+
 def test_lerp_on_the_cpu_is_taken_only_where_it_gains():
     x, narrow = torch.randn(1024, 512), torch.randn(4, 1 << 17)
     for start, end, taken in [

@@ -24,21 +24,27 @@ from ._strides import dense
 
 _MATH, _EFFICIENT = int(SDPBackend.MATH), int(SDPBackend.EFFICIENT_ATTENTION)
 _LEAST = {"cpu": 1 << 16, "cuda": 1 << 16}
-_LEAST_PRODUCTS = 1 << 20
+_LEAST_PRODUCTS = {"cpu": 1 << 20, "cuda": 1 << 34}
+_FEW_HEADS, _FEW_QUERIES, _MANY_KEYS = 32, 16, 1024
 _MOST_FEATURES = 128  # on cuda; cuDNN is faster with more
 
 
 def _gains_on_cpu(q: Any, k: Any) -> bool:
     """By the products of two features. Reading a key's takes as long as eight."""
     products: int = q.numel() * k.shape[2] + 8 * k.numel()
-    return products >= _LEAST_PRODUCTS
+    return products >= _LEAST_PRODUCTS["cpu"]
 
 
 def _gains_on_cuda(q: Any, k: Any, mask: Any) -> bool:
+    """PyTorch spends several launches on a bool mask, and in f32 does not share a head's keys out
+    among blocks. Otherwise cuDNN is as fast, until the tensor cores are kept busy for long."""
+    batch, heads, queries, _ = q.shape
+    keys: int = k.shape[2]
     if q.dtype not in HALVES:
-        return bool(q.shape[2] <= 16 and k.shape[2] >= 1024)
+        few = batch * heads <= _FEW_HEADS and queries <= _FEW_QUERIES
+        return bool(q.dtype == torch.float32 and few and keys >= _MANY_KEYS)
     masked = mask is not None and mask.dtype == torch.bool
-    return bool(masked or q.numel() * k.shape[2] >= 1 << 34)
+    return bool(masked or q.numel() * keys >= _LEAST_PRODUCTS["cuda"])
 
 
 def _loads_fast(q: Any, k: Any, v: Any) -> bool:

@@ -5,7 +5,8 @@
 #include <stdio.h>
 
 enum { FLAT, ROWS, STRIDED, LAYOUTS };
-enum { LARGE_COUNT = 1 << 20, HUGE_COUNT = 1 << 23, ROUND_BYTES = 128 };
+enum { SIZES = 4, ROUND_BYTES = 128 };
+enum { SMALL_COUNT = 1 << 14, LARGE_COUNT = 1 << 20, HUGE_COUNT = 1 << 23 };
 
 static opdock_status mismatch(const opdock_job *job, const opdock_arg *late, int32_t back) {
     const opdock_arg *early = job->args;
@@ -98,23 +99,22 @@ uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs) {
         layout = rows && layout != STRIDED ? ROWS : STRIDED;
     }
     if (layout != FLAT && count >= HUGE_COUNT && opdock_is_ragged(job, inputs))
-        return 2 * LAYOUTS + layout - ROWS;
-    return count >= LARGE_COUNT ? LAYOUTS + layout : layout;
+        return SIZES * LAYOUTS + layout - ROWS;
+    const int size = (count >= SMALL_COUNT) + (count >= LARGE_COUNT) + (count >= HUGE_COUNT);
+    return (uint32_t)size * LAYOUTS + layout;
 }
 
 void opdock_pointwise_typical(uint32_t class_index, const char *dtype, uint32_t inputs, char *text,
                               size_t capacity) {
-    static const char *const first[OPDOCK_POINTWISE_CLASSES] = {"[32,32]",
-                                                                "[32,32]:64,1",
-                                                                "[32,32]@1,0",
-                                                                "[4096,4096]",
-                                                                "[4096,4096]:8192,1",
-                                                                "[4096,4096]@1,0",
-                                                                "[4104,4104]:8192,1",
-                                                                "[4104,4104]@1,0"};
-    const char *other =
-        class_index < 2 * LAYOUTS ? first[class_index - class_index % LAYOUTS] : "[4104,4104]";
-    size_t at = (size_t)snprintf(text, capacity, "%s%s", dtype, first[class_index]);
+    static const int sides[SIZES + 1] = {32, 512, 2048, 4096, 4104};
+    const uint32_t size = class_index / LAYOUTS;
+    const uint32_t layout = class_index % LAYOUTS + (size == SIZES ? ROWS : FLAT);
+    const int side = sides[size];
+    char first[32] = "";
+    if (layout == ROWS)
+        snprintf(first, sizeof first, ":%d,1", 2 * (side & ~31));
+    size_t at = (size_t)snprintf(text, capacity, "%s[%d,%d]%s", dtype, side, side,
+                                 layout == STRIDED ? "@1,0" : first);
     for (uint32_t i = 1; i < inputs && at < capacity; i++)
-        at += (size_t)snprintf(text + at, capacity - at, " %s%s", dtype, other);
+        at += (size_t)snprintf(text + at, capacity - at, " %s[%d,%d]", dtype, side, side);
 }

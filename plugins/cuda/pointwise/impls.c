@@ -9,6 +9,7 @@
 
 /* Each with its priority. Packed and tiled never both accept a call. */
 enum way { STRIDED = 10, BOXED = 40, TILED = 50, PACKED = 60 };
+enum { LAST = 5 };
 
 struct variant {
     enum way way;
@@ -22,22 +23,27 @@ static enum way way_of(const opdock_job *job) {
 
 /* Boxed takes a microsecond longer to start than the others, and is the one that ragged shapes do
  * not slow down. But the other ops' tiles are longer than their boxes, and with round rows they
- * gain nothing from it. */
+ * gain nothing from it. On rows of wide elements, strided keeps up with it until a copy is huge. */
 static int32_t boxed_priority(const opdock_job *job, opdock_pointwise_op op) {
-    enum { LEAST_COUNT = 1 << 20, LAST = 5, FIRST = 70 };
+    enum { LEAST_COUNT = 1 << 20, HUGE_COUNT = 1 << 23, FIRST = 70 };
     const opdock_arg *first = &job->args[0];
     opdock_pointwise plan;
     opdock_plan_pointwise(&plan, job, op);
     if (first->count < LEAST_COUNT)
         return LAST;
     const bool ragged = opdock_is_ragged(job, (uint32_t)plan.operands - 1);
-    if (op == OPDOCK_COPY)
-        return ragged ? FIRST : BOXED;
-    return ragged || first->strides[first->ndim - 1] != 1 ? BOXED : LAST;
+    if (ragged || first->strides[first->ndim - 1] != 1)
+        return ragged && op == OPDOCK_COPY ? FIRST : BOXED;
+    const bool gains = first->count >= HUGE_COUNT || opdock_type_size(first->type) < 4;
+    return op == OPDOCK_COPY && gains ? BOXED : LAST;
 }
 
+/* A tiny call is over before tiles have passed through shared memory. */
 static int32_t priority(const opdock_job *job) {
+    enum { LEAST_TILED = 1 << 14 };
     const struct variant *variant = job->data;
+    if (variant->way == TILED && job->args->count < LEAST_TILED)
+        return LAST + 1;
     return variant->way == BOXED ? boxed_priority(job, variant->op) : (int32_t)variant->way;
 }
 

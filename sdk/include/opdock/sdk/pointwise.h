@@ -19,9 +19,9 @@ opdock_status opdock_broadcast(const opdock_job *job, uint32_t count, opdock_sha
  * transpose, a run may span two axes. */
 bool opdock_is_ragged(const opdock_job *job, uint32_t inputs);
 
-/* Classes by size (small, large) and layout (flat, rows, strided), and the last two again for huge
- * calls that are ragged. */
-#define OPDOCK_POINTWISE_CLASSES 8
+/* Classes by size (tiny, small, large, huge) and layout (flat, rows, strided), and the last two
+ * again for huge calls that are ragged. */
+#define OPDOCK_POINTWISE_CLASSES 14
 uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs);
 void opdock_pointwise_typical(uint32_t class_index, const char *dtype, uint32_t inputs, char *text,
                               size_t capacity);

@@ -1,4 +1,5 @@
-# What a start and a call cost the host, and all_reduce beside MPI. None of these is installed.
+# What a start and a call cost the host, all_reduce beside MPI, and the times behind the cuda
+# plugin's priorities. None of these is installed.
 add_library(opdock_repeat MODULE repeat.c)
 target_link_libraries(opdock_repeat PRIVATE opdock)
 
@@ -10,8 +11,10 @@ foreach(isa portable avx2 avx512)
   endif()
 endforeach()
 
-add_executable(start start.c)
-target_link_libraries(start PRIVATE opdock)
+foreach(program start survey)
+  add_executable(${program} ${program}.c)
+  target_link_libraries(${program} PRIVATE opdock)
+endforeach()
 
 if(OPDOCK_HAS_CUDA)
   add_executable(cuda_call_cost cuda_call_cost.cu)

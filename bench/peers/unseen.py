@@ -18,13 +18,13 @@ _CLOSE = 1.05
 _FALLBACKS = ("portable", "strided", "sort", "merge", "general", "block", "local", "tiled")
 
 
-def _between(rng: random.Random, least: float, most: float) -> int:
+def between(rng: random.Random, least: float, most: float) -> int:
     """Evenly over the orders of magnitude."""
     return max(1, round(math.exp(rng.uniform(math.log(least), math.log(max(least, most))))))
 
 
 def _matrix(rng: random.Random, elements: int) -> tuple[int, int]:
-    length = _between(rng, 4, elements)
+    length = between(rng, 4, elements)
     return max(1, elements // length), length
 
 
@@ -39,14 +39,14 @@ def _pointwise(rng: random.Random, dtype: str, elements: int) -> str:
 
 def _copy(rng: random.Random, dtype: str, elements: int) -> str:
     rows, length = _matrix(rng, elements)
-    outer = _between(rng, 1, rows)
+    outer = between(rng, 1, rows)
     order = ",".join(map(str, rng.sample(range(3), 3)))
     return f"copy {dtype}[{outer},{rows // outer},{length}]@{order}"
 
 
 def _topk(rng: random.Random, dtype: str, elements: int) -> str:
     rows, length = _matrix(rng, elements)
-    return f"topk {dtype}[{rows},{length}] k={_between(rng, 1, min(length, 4096))}"
+    return f"topk {dtype}[{rows},{length}] k={between(rng, 1, min(length, 4096))}"
 
 
 def _order(rng: random.Random, dtype: str, elements: int) -> str:
@@ -57,14 +57,14 @@ def _order(rng: random.Random, dtype: str, elements: int) -> str:
 
 
 def _moe_route(rng: random.Random, dtype: str, elements: int) -> str:
-    experts = _between(rng, 8, 512)
+    experts = between(rng, 8, 512)
     return f"moe_route {dtype}[{max(1, elements // experts)},{experts}] k={rng.randint(1, 8)}"
 
 
 def _attention(rng: random.Random, dtype: str, elements: int) -> str:
     """`elements` counts the scores."""
     heads = rng.choice([2, 8, 12])
-    keys = _between(rng, 16, min(elements / heads, 16384))
+    keys = between(rng, 16, min(elements / heads, 16384))
     queries = rng.choice([1, max(1, elements // heads // keys)])
     features = rng.choice([32, 64, 80, 128])
     q, k = (f"{dtype}[1,{heads},{length},{features}]" for length in (queries, keys))
@@ -81,7 +81,7 @@ _MAKERS: tuple[Callable[[random.Random, str, int], str], ...] = (
 def cases(seed: int, count: int, dtype: str, most_elements: int) -> list[str]:
     rng = random.Random(seed)
     makers = (_MAKERS[i % len(_MAKERS)] for i in range(count))
-    return [make(rng, dtype, _between(rng, 1000, most_elements)) for make in makers]
+    return [make(rng, dtype, between(rng, 1000, most_elements)) for make in makers]
 
 
 @dataclass(frozen=True)

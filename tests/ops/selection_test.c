@@ -197,9 +197,9 @@ START_TEST(each_class_has_a_case_to_time) {
     const struct outcome outcome =
         command(format("bench --list --classes bf16 --device %s sort topk", device_name));
     ck_assert_int_eq(outcome.status, 0);
-    assert_contains(outcome.out, "sort bf16[1,16]\n");
-    assert_contains(outcome.out, "topk bf16[8192,32] k=28\n");
-    ck_assert_ptr_null(strstr(outcome.out, "topk bf16[1,32] k=640"));
+    assert_contains(outcome.out, "sort bf16[4,12]\n");
+    assert_contains(outcome.out, "topk bf16[4096,64] k=56\n");
+    ck_assert_ptr_null(strstr(outcome.out, "topk bf16[4,32] k=64"));
     assert_contains(command("bench --classes f33 sort").err, "f33");
     const char *quick =
         command(format("bench --quick --json --device %s sort 'f32[2,16]'", device_name)).out;

@@ -1,6 +1,7 @@
 """The benchmark's reports. No test here judges a time."""
 
 import json
+import subprocess
 import sys
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -73,14 +74,60 @@ def test_attention_is_timed_beside_pytorch(bench, monkeypatch):
     assert scores == [1 + 2 + 3 + 3 + 3, 5 * 3]
 
 
-def test_routes_list_the_fastest_implementation_first():
-    times = {"cuda/sort": 3, "cuda/warp": 1, "cuda/split": 2, "cuda/block": 2.9}
-    results = [{"case": "topk f32[2,16] k=8", "impl": n, "seconds": t} for n, t in times.items()]
-    results += [{"case": "partition f32[2,16] kth=8", "impl": "cuda/radix", "seconds": 0}]
-    assert routes.orders(results) == {
-        "OPDOCK_TOPK, 2, 16, 8": "wsfb",
-        "OPDOCK_PARTITION, 2, 16, 16": "r",
-    }
+SHORT, LONG = routes.Shape("topk", 64, 96, 10), routes.Shape("topk", 4, 7680, 3072)
+FRUGAL = routes.Shape("topk", 64, 7680, 640)
+
+
+@pytest.mark.parametrize(
+    ("shape", "before", "calls", "after"),
+    [
+        (SHORT, "wnb", [], "wnb"),
+        (SHORT, "wnb", [(SHORT, {"w": 3, "n": 2, "b": 1})], "bnw"),
+        (SHORT, "wnb", [(SHORT, {"w": 1.01, "n": 1})], "wnb"),
+        (SHORT, "wnb", [(SHORT._replace(rows=512), {"w": 2, "n": 1})], "nwb"),
+        (SHORT, "wnb", [(SHORT._replace(op="sort"), {"b": 1, "n": 2})], "wnb"),
+        (LONG, "bs", [(LONG._replace(rows=16), {"b": 2, "s": 1})], "bs"),
+        (LONG, "bs", [(LONG, {"b": 2, "s": 1})], "sb"),
+        (LONG, "f", [(LONG, {"b": 1, "f": 1.5})], "fb"),
+        (LONG, "f", [(LONG, {"b": 1, "f": 1.5})] * 2, "bf"),
+        (LONG, "bf", [(LONG, {"b": 1, "f": 9}), (LONG, {"b": 1.1, "f": 1})], "fb"),
+        (FRUGAL, "bf", [(FRUGAL, {"b": 2, "f": 1})], "bf"),
+    ],
+)
+def test_an_order_changes_only_on_evidence(shape, before, calls, after):
+    assert routes.ordered(shape, before, calls) == after
+
+
+def test_the_cuda_plugin_has_an_order_for_each_class_and_can_search_them():
+    assert list(routes.read_table()) == routes.typical_shapes()
+
+
+def test_surveyed_times_reorder_their_class_in_the_table(monkeypatch, tmp_path):
+    survey, case = BUILD / "bin" / "survey", "sort f32[5,7000]"
+    printed = subprocess.check_output(
+        [survey, "cpu", "f32"], input=f"{case}|cpu/portable\n", text=True
+    )
+    spelled, typical, times = printed.split("|")
+    assert (spelled, typical) == (case, "f32[4,7680]")
+    assert float(times.removeprefix("cpu/portable=")) > 0
+    before = routes.read_table()
+    monkeypatch.setattr(routes, "TABLE", tmp_path / "measured.inc")
+    shape = routes.shape_of(f"sort {typical}")
+    routes.write_table(before | {shape: ["fb", "fb"]})
+    (tmp_path / "times").write_text(f"{case}||cuda/block=1e-6 cuda/sort=3e-6\n")
+    monkeypatch.setattr(sys, "argv", ["routes", "fit", f"{tmp_path}/times", f"--survey={survey}"])
+    routes.main()
+    assert routes.read_table()[shape] == ["fb", "bf"]
+
+
+def test_the_drawn_calls_are_seeded_and_valid():
+    lines = list(routes.drawn(0, 300, "bf16"))
+    assert lines == list(routes.drawn(0, 300, "bf16")) != list(routes.drawn(1, 300, "bf16"))
+    bare = "".join(f"{line.partition('|')[0]}\n" for line in lines)
+    printed = subprocess.check_output(
+        [BUILD / "bin" / "survey", "cpu", "bf16"], input=bare, text=True
+    )
+    assert len(printed.splitlines()) == 300
 
 
 def test_unseen_shapes_are_judged_by_the_median_ratio_within_runs():

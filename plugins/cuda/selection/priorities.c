@@ -1,12 +1,12 @@
-/* Looks a call up among the cases that were measured. */
+/* Looks the typical case of a class up among those that were measured. */
 #include "ways.h"
 
-#include <limits.h>
 #include <stdlib.h>
 
+enum { KEYS = 4 };
+
 struct measured {
-    opdock_selection_op op;
-    int32_t rows, length, kept;
+    int64_t keys[KEYS];        /* the op, the rows' number and length, and how many are kept */
     const char *narrow, *wide; /* for elements of up to 2 bytes, and of more */
 };
 
@@ -14,24 +14,18 @@ static const struct measured all[] = {
 #include "measured.inc"
 };
 
-static int doublings_between(int64_t a, int64_t b) {
-    return abs(opdock_ceil_log2(a) - opdock_ceil_log2(b));
+static int by_keys(const void *left, const void *right) {
+    const int64_t *a = ((const struct measured *)left)->keys;
+    const int64_t *b = ((const struct measured *)right)->keys;
+    for (int i = 0; i < KEYS; i++)
+        if (a[i] != b[i])
+            return a[i] < b[i] ? -1 : 1;
+    return 0;
 }
 
 const char *fastest_ways(opdock_selection_op op, const struct rows *rows) {
-    const char *letters = "";
-    int least = INT_MAX;
-    for (const struct measured *each = all; each < all + sizeof all / sizeof *all && least;
-         each++) {
-        if (each->op != op)
-            continue;
-        const int distance = doublings_between(each->rows, rows->count) +
-                             doublings_between(each->length, rows->length) +
-                             doublings_between(each->kept, rows->kept);
-        if (distance < least) {
-            least = distance;
-            letters = rows->width <= 2 ? each->narrow : each->wide;
-        }
-    }
-    return letters;
+    const struct measured wanted = {.keys = {op, rows->count, rows->length, rows->kept}};
+    const struct measured *found =
+        bsearch(&wanted, all, sizeof all / sizeof *all, sizeof *all, by_keys);
+    return !found ? "" : rows->width <= 2 ? found->narrow : found->wide;
 }

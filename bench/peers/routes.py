@@ -30,7 +30,8 @@ _REACH = {"rows": 2.5, "length": 1.0, "kept": 1.5}
 _DOUBT = 0.5  # the weight of an imagined call in which two ways tie
 _MARGIN = 1.02
 # The fallback goes first if it leads by more than the first on any call of the class. To pass it,
-# a way must lead on all, by the second over all of them together.
+# a way must lead on all, by the second over all of them together: ties, and the edges of a class,
+# slow the others down more than they do the fallback.
 _CLOSE, _FALLBACK_MARGIN = 1.05, 2
 
 

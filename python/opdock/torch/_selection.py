@@ -21,6 +21,10 @@ def _fault(x: Any) -> str | None:
     return None if x.dtype in NUMBERS else DTYPES
 
 
+def _is_cuda_axis(x: Any, dim: int) -> bool:
+    return bool(x.is_cuda and -x.ndim <= dim < x.ndim)
+
+
 def _topk(
     choosy: bool, x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Any:
@@ -30,7 +34,7 @@ def _topk(
 def _argsort(
     choosy: bool, x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> Any:
-    if choosy and x.is_cuda and -x.ndim <= dim < x.ndim and x.shape[dim] > _LONGEST_ORDERED:
+    if choosy and _is_cuda_axis(x, dim) and x.shape[dim] > _LONGEST_ORDERED:
         return NO_GAIN
     return _fault(x) or opdock.argsort(
         lent(x), dim, descending, out=torch.empty_like(x, dtype=torch.int64)
@@ -40,8 +44,7 @@ def _argsort(
 def _sort(
     choosy: bool, x: Any, dim: int = -1, descending: bool = False, stable: bool | None = None
 ) -> Any:
-    on_cuda = x.is_cuda and -x.ndim <= dim < x.ndim
-    if choosy and on_cuda and x.shape[dim] * x.stride(dim) > _FARTHEST_GATHERED:
+    if choosy and _is_cuda_axis(x, dim) and x.shape[dim] * x.stride(dim) > _FARTHEST_GATHERED:
         return NO_GAIN
     indices = _argsort(choosy, x, dim, descending)
     if isinstance(indices, str):

@@ -31,7 +31,7 @@ foreach(path
     core/route core/deployment core/lifetime core/memory core/open_threads core/probe core/profile
     core/watch
     sdk/box sdk/cache sdk/layout sdk/number sdk/picture sdk/pointwise sdk/text
-    plugins/cpu tools/audit tools/command tools/npy tools/tune)
+    plugins/amx plugins/cpu tools/audit tools/command tools/npy tools/tune)
   string(REPLACE / _ name ${path})
   add_program(${path})
   add_suite(${path} ${name}_test)

@@ -1,5 +1,5 @@
 /* The cpu device: host memory, and calls that finish before they return. */
-#include "plugin.h"
+#include "isa.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,7 +35,8 @@ static void identify(struct device *device) {
         __builtin_cpu_supports("avx512vl")) {
         device->native.features |= OPDOCK_CPU_AVX512;
         if (__builtin_cpu_supports("avx512bf16"))
-            device->native.features |= OPDOCK_CPU_AVX512_BF16;
+            device->native.features |=
+                OPDOCK_CPU_AVX512_BF16 | (amx_present() ? OPDOCK_CPU_AMX_BF16 : 0);
         device->ceiling = ceiling_avx512;
     }
     for (unsigned part = 0; part < 3; part++) { /* the brand string */
@@ -50,10 +51,11 @@ static void identify(struct device *device) {
     /* Virtual machines give several generations one brand, and a profile goes by the model. */
     const uint32_t features = device->native.features;
     snprintf(device->model, sizeof device->model, "%.*s%s", length, brand,
-             features & OPDOCK_CPU_AVX512_BF16 ? " (avx512bf16)"
-             : features & OPDOCK_CPU_AVX512    ? " (avx512)"
-             : features & OPDOCK_CPU_AVX2      ? " (avx2)"
-                                               : "");
+             features & OPDOCK_CPU_AMX_BF16      ? " (avx512, amx)"
+             : features & OPDOCK_CPU_AVX512_BF16 ? " (avx512bf16)"
+             : features & OPDOCK_CPU_AVX512      ? " (avx512)"
+             : features & OPDOCK_CPU_AVX2        ? " (avx2)"
+                                                 : "");
 #endif
 }
 

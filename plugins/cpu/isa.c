@@ -3,6 +3,12 @@
 #include "collective/kernels.h"
 #include "selection/kernels.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 const struct isa isa_portable = {0,
                                  NULL,
                                  convert_portable,
@@ -19,6 +25,22 @@ const struct isa isa_avx512 = {OPDOCK_CPU_AVX512, "the processor lacks AVX-512 F
                                convert_avx512,    turn_avx512,
                                put_avx512,        &selection_avx512,
                                &collective_avx512};
+
+/* Linux 5.16's numbers for arch_prctl, which older headers lack. */
+enum { GET_SUPPORTED_STATES = 0x1021, REQUEST_STATE = 0x1023, AMX_STATE = 18 };
+
+bool amx_present(void) {
+    enum { AMX_BF16_BIT = 22 };
+    unsigned words[4] = {0};
+    uint64_t states = 0;
+    return __get_cpuid_count(7, 0, &words[0], &words[1], &words[2], &words[3]) &&
+           (words[3] >> AMX_BF16_BIT & 1) &&
+           syscall(SYS_arch_prctl, GET_SUPPORTED_STATES, &states) == 0 && (states >> AMX_STATE & 1);
+}
+
+bool amx_permitted(void) {
+    return syscall(SYS_arch_prctl, REQUEST_STATE, AMX_STATE) == 0;
+}
 #endif
 
 const char *isa_available(const opdock_job *job) {

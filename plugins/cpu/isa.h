@@ -16,7 +16,8 @@ struct isa {
 };
 
 extern const struct isa isa_portable, isa_avx2, isa_avx512;
-enum { PRIORITY_portable = 10, PRIORITY_avx2 = 50, PRIORITY_avx512 = 60, PRIORITY_avx512bf16 = 70 };
+enum { PRIORITY_portable = 10, PRIORITY_avx2 = 50, PRIORITY_avx512 = 60 };
+enum { PRIORITY_avx512bf16 = 70, PRIORITY_amx = 80 };
 
 #ifdef __x86_64__
 #define EACH_ISA(F, ...) F(avx512, __VA_ARGS__), F(avx2, __VA_ARGS__), F(portable, __VA_ARGS__)
@@ -30,5 +31,12 @@ static inline const struct isa *isa_of(const opdock_job *job) {
 }
 
 const char *isa_available(const opdock_job *job);
+
+#ifdef __x86_64__
+bool amx_present(void);
+/* Asks Linux, which from then on refuses this process signal stacks too small for AMX's registers.
+ * So it is for a call that is about to use them. False if a thread already has such a stack. */
+bool amx_permitted(void);
+#endif
 
 #endif

@@ -10,8 +10,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SKIPPED = 77 };
-
 const char *device_name = "cpu";
 opdock_context *context;
 opdock_device *device;

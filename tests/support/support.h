@@ -21,7 +21,8 @@ void check_status(opdock_status got, opdock_status wanted, const char *words, co
                   int line);
 void check_contains(const char *text, const char *words, const char *file, int line);
 
-/* Each program defines this. */
+/* Each program defines this. It may exit with SKIPPED. */
+enum { SKIPPED = 77 };
 void add_tests(TCase *tests);
 
 /* The program's argument, or "cpu". The program is skipped if there is no such device. */

@@ -9,7 +9,8 @@
 enum {
     OPDOCK_CPU_AVX2 = 1,   /* with FMA, F16C and BMI2 */
     OPDOCK_CPU_AVX512 = 2, /* F, BW, DQ and VL */
-    OPDOCK_CPU_AVX512_BF16 = 4
+    OPDOCK_CPU_AVX512_BF16 = 4,
+    OPDOCK_CPU_AMX_BF16 = 8 /* ask Linux for its state by arch_prctl before using it */
 };
 
 typedef struct opdock_cpu {

@@ -1,4 +1,4 @@
-/* The attention implementations: one for each instruction set, and one for AVX-512 BF16. */
+/* The attention implementations: one for each instruction set, and two for pairs of bf16. */
 #include "isa.h"
 #include "kernels.h"
 
@@ -50,15 +50,16 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
         .size = sizeof(opdock_impl), .name = (impl_name), .op = "attention", .kind = "cpu",        \
         .data = &(const struct variant){&isa_##isa, KERNELS(isa, f32, paired),                     \
                                         KERNELS(isa, f64, NULL)},                                  \
-        .run = run, .describe = describe, __VA_ARGS__                                              \
+        .describe = describe, __VA_ARGS__                                                          \
     }
-#define PLAIN(isa, ...) IMPL(isa, #isa, NULL, .fixed_priority = PRIORITY_##isa, __VA_ARGS__)
+#define PLAIN(isa, ...)                                                                            \
+    IMPL(isa, #isa, NULL, .run = run, .fixed_priority = PRIORITY_##isa, __VA_ARGS__)
 
 DECLARE(portable);
 #ifdef __x86_64__
 DECLARE(avx2);
 DECLARE(avx512);
-extern const struct many_kernel many_avx512_pairs;
+extern const struct many_kernel many_avx512_pairs, many_avx512_amx;
 
 static const char *available_paired(const opdock_job *job) {
     return opdock_cpu_of(job)->features & OPDOCK_CPU_AVX512_BF16
@@ -69,11 +70,27 @@ static const char *available_paired(const opdock_job *job) {
 static const char *accepts_paired(const opdock_job *job, size_t *scratch_bytes) {
     return job->args->type == OPDOCK_BF16 ? accepts(job, scratch_bytes) : "it is for bf16";
 }
+
+static const char *available_amx(const opdock_job *job) {
+    return opdock_cpu_of(job)->features & OPDOCK_CPU_AMX_BF16 ? NULL
+                                                              : "the system lacks AMX for bf16";
+}
+
+static opdock_status run_amx(const opdock_job *job) {
+    struct attention call;
+    make_plan(job, &call);
+    if (!has_few_rows(&call) && !amx_permitted())
+        call.kernels.paired = NULL;
+    attention_run(&call);
+    return OPDOCK_OK;
+}
 #endif
 
 const opdock_impl *const attention_impls[] = {
 #ifdef __x86_64__
-    IMPL(avx512, "avx512bf16", &many_avx512_pairs, .available = available_paired,
+    IMPL(avx512, "amx", &many_avx512_amx, .available = available_amx, .run = run_amx,
+         .fixed_priority = PRIORITY_amx, .accepts = accepts_paired),
+    IMPL(avx512, "avx512bf16", &many_avx512_pairs, .available = available_paired, .run = run,
          .fixed_priority = PRIORITY_avx512bf16, .accepts = accepts_paired),
 #endif
     EACH_ISA(PLAIN, .available = isa_available, .accepts = accepts), NULL};

@@ -2,15 +2,13 @@
  *
  * Each lane of a vector is a row, and a panel is a few vectors of them. So scores are computed
  * transposed, as K times the panel's queries, and so are the sums, as V' times the weights. No step
- * of the softmax crosses lanes, and K and V are only ever broadcast from, a word at a time: any
- * layout of them is read where it lies. A block's panels share the staging that halves need. */
+ * of the softmax crosses lanes, and K and V are only ever the left side of a product: vectors read
+ * any layout of them where it lies. A block's panels share the staging that halves need. */
 #include "rows.h"
 
 #include WORDS_HEADER
 
-/* A product keeps PRODUCT_ROWS times a panel's vectors in registers. */
-enum { PRODUCT_ROWS = 4, MOST_VECTORS = VEC_BYTES == 64 ? 4 : VEC_BYTES == 32 ? 3 : 2 };
-enum { PANEL_ROWS = MOST_VECTORS * LANES, PANELS = 2, TILE_KEYS = 64 };
+enum { PANEL_ROWS = MOST_VECTORS * LANES };
 
 /* Each array of a panel has a line of `vectors` vectors for each word, key or feature. */
 struct panel {
@@ -38,7 +36,7 @@ static int64_t line_pitch(const opdock_attention_plan *plan) {
 
 static uintptr_t place_desk(struct desk *desk, const opdock_attention_plan *plan, uintptr_t room) {
     for (struct panel *panel = desk->panels; panel < desk->panels + PANELS; panel++) {
-        panel->queries = take_reals(&room, plan->depth * PANEL_ROWS);
+        panel->queries = take_reals(&room, round_up(plan->depth, LANES) * PANEL_ROWS);
         panel->sums = take_reals(&room, round_up(plan->value_depth, PRODUCT_ROWS) * PANEL_ROWS);
     }
     desk->scores = take_reals(&room, (int64_t)TILE_KEYS * PANEL_ROWS);
@@ -53,34 +51,6 @@ static uintptr_t place_desk(struct desk *desk, const opdock_attention_plan *plan
 static int64_t room_bytes(const opdock_attention_plan *plan) {
     struct desk desk;
     return (int64_t)place_desk(&desk, plan, 0);
-}
-
-/* to = a b, plus `kept` times what it held unless that is NULL. Rows past the last repeat it. */
-INLINE void multiply(real *to, struct matrix a, const real *b, const vreal *kept, int vectors) {
-    const int64_t width = (int64_t)vectors * LANES;
-    for (int64_t row = 0; row < a.rows; row += PRODUCT_ROWS) {
-        const char *at[PRODUCT_ROWS];
-        vreal sums[PRODUCT_ROWS][MOST_VECTORS];
-        EACH (i, PRODUCT_ROWS) {
-            at[i] = a.at + least_of(row + i, a.rows - 1) * a.row_step;
-            EACH (j, vectors)
-                sums[i][j] = splat(0);
-        }
-        for (int64_t d = 0; d < a.depth; d++) {
-            vreal words[MOST_VECTORS];
-            EACH (j, vectors)
-                words[j] = load(b + d * width + j * LANES);
-            EACH (i, PRODUCT_ROWS)
-                EACH (j, vectors)
-                    sums[i][j] = multiply_add(at[i] + d * a.step, words[j], sums[i][j]);
-        }
-        EACH (i, PRODUCT_ROWS) {
-            real *line = to + (row + i) * width;
-            EACH (j, vectors)
-                store(line + j * LANES,
-                      kept ? vec_fma(load(line + j * LANES), kept[j], sums[i][j]) : sums[i][j]);
-        }
-    }
 }
 
 /* Puts the tile's part of the mask in `biases`. False if that hides all of it. */
@@ -262,13 +232,14 @@ static void write_panel(const struct block *block, const struct desk *desk,
 
 static bool run(const struct block *block) {
     const opdock_type type = block->plan->type;
-    const int panels = block->count > PANEL_ROWS ? PANELS : 1;
+    const int panels = (block->count + PANEL_ROWS - 1) / PANEL_ROWS;
     const int64_t keys = least_of(round_up(block->seen[block->count - 1], PER_WORD), block->valid);
     struct desk desk = {0};
     place_desk(&desk, block->plan, (uintptr_t)block->room);
     for (int i = 0; i < panels; i++)
         if (!start_panel(block, &desk, &desk.panels[i], i * PANEL_ROWS))
             return false;
+    start_products();
     for (int64_t first = 0; first < keys; first += TILE_KEYS) {
         const int64_t count = least_of(TILE_KEYS, keys - first);
         const struct tile tile = {
@@ -277,6 +248,7 @@ static bool run(const struct block *block) {
         for (int i = 0; i < panels; i++)
             attend(block, &desk, &desk.panels[i], tile);
     }
+    end_products();
     for (int i = 0; i < panels; i++)
         if (!finish_panel(block, &desk.panels[i]))
             return false;
@@ -285,5 +257,5 @@ static bool run(const struct block *block) {
     return true;
 }
 
-_Static_assert(PANELS == 2 && 2 * PANEL_ROWS <= MOST_BLOCK_ROWS, "a block must hold its panels");
+_Static_assert(MOST_BLOCK_ROWS / PANEL_ROWS >= PANELS, "a block must hold its panels");
 const struct many_kernel FOR_KERNEL(many) = {PANELS * PANEL_ROWS, room_bytes, run};

@@ -6,6 +6,8 @@ INLINE vreal multiply_add(const char *word, vreal words, vreal sum) {
     return vec_fma(splat(*(const real *)word), words, sum);
 }
 
+#include "broadcasts.h"
+
 static bool read_query(real *to, const struct block *block, int32_t row) {
     read_reals(to, block->plan->type, block->q[row], block->plan->q.column, block->plan->depth);
     return true;

@@ -24,7 +24,7 @@ from ._strides import dense
 
 _MATH, _EFFICIENT = int(SDPBackend.MATH), int(SDPBackend.EFFICIENT_ATTENTION)
 _LEAST = {"cpu": 1 << 16, "cuda": 1 << 16}
-_LEAST_PRODUCTS = {"cpu": 1 << 20, "cuda": 1 << 34}
+_LEAST_PRODUCTS = {"cpu": 1 << 22, "cuda": 1 << 34}
 _FEW_HEADS, _FEW_QUERIES, _MANY_KEYS = 32, 16, 1024
 _MOST_FEATURES = 128  # on cuda; cuDNN is faster with more
 

@@ -1,0 +1,148 @@
+/* For many.c: pairs of bf16, multiplied by AMX.
+ *
+ * Its registers are squares of 16 words, and a panel's arrays are laid out as it wants the right
+ * side and the result. The left side must be whole squares, with adjacent words and zeros past its
+ * depth. Registers 0 to 3 hold sums, 4 and 5 the left side, and 6 and 7 the right. */
+#include "pairs.h"
+
+enum { SQUARE = LANES, PRODUCT_ROWS = SQUARE };
+enum { MOST_VECTORS = 2, PANELS = 4, TILE_KEYS = 128 };
+
+INLINE void start_products(void) {
+    static const struct {
+        uint8_t palette, unused[15];
+        uint16_t row_bytes[16];
+        uint8_t rows[16];
+    } shapes = {.palette = 1,
+                .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
+                .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
+    _tile_loadconfig(&shapes);
+}
+
+INLINE void end_products(void) {
+    _tile_release();
+}
+
+/* GCC does not know which memory the intrinsics read and write. */
+INLINE void settle_memory(void) {
+    __asm__ volatile("" ::: "memory");
+}
+
+#define EACH_SUM(DO)                                                                               \
+    do {                                                                                           \
+        DO(0, 4, 6, to);                                                                           \
+        if (wide)                                                                                  \
+            DO(1, 4, 7, to + SQUARE);                                                              \
+        if (tall)                                                                                  \
+            DO(2, 5, 6, to + SQUARE * width);                                                      \
+        if (tall && wide)                                                                          \
+            DO(3, 5, 7, to + SQUARE * width + SQUARE);                                             \
+    } while (0)
+#define ZERO_SUM(sum, left, right, at) _tile_zero(sum)
+#define LOAD_SUM(sum, left, right, at) _tile_loadd(sum, at, pitch)
+#define ADD_PRODUCT(sum, left, right, at) _tile_dpbf16ps(sum, left, right)
+#define STORE_SUM(sum, left, right, at) _tile_stored(sum, at, pitch)
+
+/* One square of the result, or two each way. */
+INLINE void multiply_squares(real *to, struct matrix a, const real *b, int64_t width, bool adds,
+                             bool wide) {
+    const int64_t pitch = width * REAL_BYTES;
+    const bool tall = a.rows > SQUARE;
+    if (adds)
+        EACH_SUM(LOAD_SUM);
+    else
+        EACH_SUM(ZERO_SUM);
+    for (int64_t d = 0; d < a.depth; d += SQUARE) {
+        _tile_loadd(4, a.at + d * REAL_BYTES, a.row_step);
+        _tile_loadd(6, b + d * width, pitch);
+        if (wide)
+            _tile_loadd(7, b + d * width + SQUARE, pitch);
+        if (tall)
+            _tile_loadd(5, a.at + d * REAL_BYTES + SQUARE * a.row_step, a.row_step);
+        EACH_SUM(ADD_PRODUCT);
+    }
+    EACH_SUM(STORE_SUM);
+}
+
+/* to = a b, plus `kept` times what it held unless that is NULL. It fills b up with zeros. */
+INLINE void multiply(real *to, struct matrix a, real *b, const vreal *kept, int vectors) {
+    const int64_t width = (int64_t)vectors * LANES;
+    for (int64_t at = a.depth * width; at < round_up(a.depth, SQUARE) * width; at += LANES)
+        store(b + at, splat(0));
+    EACH (j, vectors)
+        if (kept && _mm512_cmpneq_ps_mask((__m512)kept[j], (__m512)splat(1)))
+            for (real *line = to + j * LANES; line < to + a.rows * width; line += width)
+                store(line, load(line) * kept[j]);
+    settle_memory();
+    for (; a.rows > 0; a.rows -= (int64_t)2 * SQUARE) {
+        EACH (j, (vectors + 1) / 2)
+            multiply_squares(to + 2 * j * LANES, a, b + 2 * j * LANES, width, kept,
+                             2 * j + 1 < vectors);
+        to += 2 * width * SQUARE;
+        a.at += 2 * a.row_step * SQUARE;
+    }
+    settle_memory();
+}
+
+/* Transposes a square of words: each round interleaves its first half with its second. */
+INLINE void turn_square(__m512i *lines) {
+    const vu32 lower = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    EACH (round, 4) {
+        __m512i next[SQUARE];
+        EACH (i, SQUARE)
+            next[i] = _mm512_permutex2var_epi32(lines[i / 2],
+                                                (__m512i)(i % 2 ? lower + SQUARE / 2 : lower),
+                                                lines[(SQUARE + i) / 2]);
+        EACH (i, SQUARE)
+            lines[i] = next[i];
+    }
+}
+
+/* Of a matrix whose rows are adjacent, stages one square's depth of a vector of rows. Halves are
+ * interleaved within each 16 bytes, so a square holds four of every eight rows. */
+INLINE void stage_across(char *to, int64_t pitch, struct matrix from, bool upper) {
+    __m512i lines[SQUARE];
+    EACH (i, SQUARE) {
+        vec pair[2];
+        EACH (j, 2) {
+            const int64_t d = 2 * i + j;
+            pair[j] = d < from.depth ? vec_load(from.at + d * from.step, 2 * from.rows) : (vec){0};
+            if (!upper)
+                vec_prefetch(from.at, (d + TILE_KEYS) * from.step);
+        }
+        lines[i] = (__m512i)vec_interleave(2, upper, pair[0], pair[1]);
+    }
+    turn_square(lines);
+    EACH (i, SQUARE)
+        vec_put(to + (i / 4 * 8 + i % 4 + (upper ? 4 : 0)) * pitch, (vec)lines[i], false);
+}
+
+static struct matrix as_words(real *stage, opdock_type type, struct matrix given) {
+    enum { HALVES = 2 * SQUARE };
+    const int64_t words = (given.depth + 1) / 2;
+    const int64_t pitch = round_up(words, SQUARE) * REAL_BYTES;
+    const bool whole = given.step == 2 && 2 * given.depth == pitch && given.rows % SQUARE == 0;
+    (void)type;
+    /* A square that straddles cache lines loads three times as slowly. */
+    if (whole && ((uintptr_t)given.at | (uintptr_t)given.row_step) % LINE_BYTES == 0)
+        return (struct matrix){given.at, given.rows, words, given.row_step, REAL_BYTES};
+    const bool across = given.row_step == 2 && given.step != 2;
+    for (int64_t row = 0; row < given.rows; row += across ? HALVES : 1) {
+        for (int64_t d = 0; d < given.depth; d += HALVES) {
+            char *to = (char *)stage + row * pitch + 2 * d;
+            const struct matrix part = {given.at + row * given.row_step + d * given.step,
+                                        given.rows - row, least_of(HALVES, given.depth - d),
+                                        given.row_step, given.step};
+            if (across) {
+                stage_across(to, pitch, part, false);
+                stage_across(to, pitch, part, true);
+            } else if (given.step == 2) {
+                vec_put(to, vec_load(part.at, 2 * part.depth), false);
+            } else {
+                vec_put(to, (vec){0}, false);
+                move_elements(to, 2, part.at, part.step, part.depth, 2);
+            }
+        }
+    }
+    return (struct matrix){(char *)stage, given.rows, words, pitch, REAL_BYTES};
+}

@@ -1,7 +1,7 @@
 """Orders the cuda selection implementations in each class, by seeded calls from across the classes.
 
 `measure` prints their times on this GPU. `fit` needs no GPU: it takes such files, and rewrites
-plugins/cuda/selection/measured.inc. An order stays as it is unless the times speak against it."""
+plugins/cuda/selection/measured.inc. An order stays as it is where no call is near its class."""
 
 import argparse
 import math
@@ -10,7 +10,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
@@ -27,12 +27,13 @@ _MOST_ELEMENTS = 1 << 25
 _LONGEST_SHORT_ROW = 512
 # A call counts for a class by its distance in doublings. Of these the ways feel the rows least.
 _REACH = {"rows": 2.5, "length": 1.0, "kept": 1.5}
-_DOUBT = 0.5  # the weight of an imagined call in which two ways tie
-_MARGIN = 1.02
-# The fallback goes first if it leads by more than the first on any call of the class. To pass it,
-# a way must lead on all, by the second over all of them together: ties, and the edges of a class,
-# slow the others down more than they do the fallback.
-_CLOSE, _FALLBACK_MARGIN = 1.05, 2
+_NEIGHBOURLY = 0.03  # the most that it counts for another class than its own
+_CLOSE = 1.05
+# Beside the logarithm of the time lost: what it costs to be not close to the best way, and to the
+# fallback.
+_MISS, _BLUNDER = 0.3, 5
+_TIES = 1.4  # a handicap for block and split on 16 bits and a large k, as ties slow them most
+_RUNNER_UP = 0.01  # how much the order counts that is left when its leader is denied
 
 
 class Shape(NamedTuple):
@@ -76,43 +77,41 @@ def _weight(a: Shape, b: Shape) -> float:
     """Also between an op and its arg- twin, which share their kernels."""
     if a.op.removeprefix("arg") != b.op.removeprefix("arg"):
         return 0
+    if (a.length > _LONGEST_SHORT_ROW) != (b.length > _LONGEST_SHORT_ROW):
+        return 0
     axes = ["rows", "length"] + ["kept"] * (a.op == "topk")
     steps = (math.log2(getattr(a, axis) / getattr(b, axis)) / _REACH[axis] for axis in axes)
     return math.exp(-sum(step * step for step in steps) - (a.op != b.op) / 2)
 
 
-def ordered(shape: Shape, before: str, calls: Iterable[tuple[Shape, Times]]) -> str:
-    """Each call comes with the typical shape of its class."""
-    near: dict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
-    own: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for typical, times in calls:
-        if (weight := _weight(shape, typical)) > 0.01:
-            for a, b in permutations(times, 2):
-                near[a, b].append((weight, math.log(times[b] / times[a])))
-                own[a, b] += [times[b] / times[a]] * (typical == shape)
+def _loss(order: str, times: Times) -> float:
+    seconds = next((times[way] for way in order if way in times), max(times.values()))
+    ratio = seconds / min(times.values())
+    blunder = seconds > _CLOSE * times.get("f", math.inf)
+    return math.log(ratio) + _MISS * min(1, (ratio - 1) / (_CLOSE - 1)) ** 2 + _BLUNDER * blunder
 
-    def beats(a: str, b: str) -> bool:
-        ratios, weighted = own.get((a, b), []), near.get((a, b), [])
-        if a == "f":  # topk promises less scratch than the fallback may take
-            frugal = shape.op == "topk" and shape.kept <= 2048
-            frugal &= shape.rows * shape.length > 1 << 16
-            return not frugal and max(ratios, default=0) > _CLOSE
-        if b == "f":
-            return math.prod(ratios) > _FALLBACK_MARGIN and min(ratios) > 1
-        # On long rows the ways cross steeply, so neighbours only support what the class has shown.
-        if shape.length > _LONGEST_SHORT_ROW and max(ratios, default=0) < _MARGIN:
-            return False
-        gain = sum(w * each for w, each in weighted) / (sum(w for w, _ in weighted) + _DOUBT)
-        return math.exp(gain) > _MARGIN
 
-    left, order = list(dict.fromkeys(before + "".join(sorted({a for a, _ in near})))), ""
-    while left:
-        leader = left[0]
-        for _ in left:
-            leader = next((rival for rival in left if beats(rival, leader)), leader)
-        order += leader
-        left.remove(leader)
-    return order
+def ordered(shape: Shape, before: str, classes: Mapping[Shape, list[Times]]) -> str:
+    """The order that loses least on the calls of the class and of its neighbours. A way that the
+    class has no time for goes last."""
+    weights = {other: _weight(shape, other) for other in classes}
+    calls = [
+        (1 if other == shape else _NEIGHBOURLY * weight, times)
+        for other, weight in weights.items()
+        for times in classes[other]
+        if weight > 0.02
+    ]
+    timed = {way for times in classes.get(shape) or [x for _, x in calls] for way in times}
+    ways = dict.fromkeys(before + "".join(sorted(timed)))
+    orders = ["".join(order) for order in permutations(way for way in ways if way in timed)]
+    if shape.op == "topk" and shape.kept <= 2048 and shape.rows * shape.length > 1 << 16:
+        # It promises less scratch than the fallback may take.
+        orders = [order for order in orders if "f" not in order[:-1]]
+
+    def cost(order: str) -> float:
+        return sum(w * (_loss(order, x) + _RUNNER_UP * _loss(order[1:], x)) for w, x in calls)
+
+    return min(orders, key=cost) + "".join(way for way in before if way not in timed)
 
 
 def _survey(options: argparse.Namespace, device: str, dtype: str, lines: Iterable[str]) -> str:
@@ -120,16 +119,20 @@ def _survey(options: argparse.Namespace, device: str, dtype: str, lines: Iterabl
     return subprocess.check_output([options.survey, device, dtype], input=text, text=True)
 
 
-def read_calls(options: argparse.Namespace) -> dict[str, list[tuple[Shape, Times]]]:
-    """By dtype. They are classed anew, as the classes may have changed since."""
+def read_calls(options: argparse.Namespace) -> Mapping[str, Mapping[Shape, list[Times]]]:
+    """By dtype and class. They are classed anew, as the classes may have changed since."""
     lines = [line for path in options.times for line in path.read_text().splitlines()]
     classed = _survey(options, "cpu", "f32", (line.partition("|")[0] for line in lines))
-    calls = defaultdict(list)
+    calls: dict[str, dict[Shape, list[Times]]] = {dtype: defaultdict(list) for dtype in _DTYPES}
     for line, again in zip(lines, classed.splitlines(), strict=True):
         op, dtype, *_ = _CASE.findall(line)[0]
         found = re.findall(r"cuda/(\w+)=(\S+)", line)
         times = {_LETTERS[way]: float(seconds) for way, seconds in found}
-        calls[dtype].append((shape_of(f"{op} {again.split('|')[1]}"), times))
+        typical = shape_of(f"{op} {again.split('|')[1]}")
+        if op == "topk" and dtype == "bf16" and typical.kept > 4096:
+            times |= {way: times[way] * _TIES for way in "bs" if way in times}
+        if times:
+            calls[dtype][typical].append(times)
     return calls
 
 

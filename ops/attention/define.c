@@ -121,21 +121,30 @@ static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
     return OPDOCK_OK;
 }
 
-/* Bits of a class. */
-enum { DECODING = 1, MASKED = 2, CLASSES = 4 };
+/* A class is a form, without a mask or with one. */
+enum { MANY_ROWS, DECODING, FEW_ROWS_MANY_KEYS, FORMS, CLASSES = 2 * FORMS };
 enum { MOST_DECODED = 16 }; /* queries */
 
 static uint32_t classify(const opdock_job *job) {
-    return (job->args[OPDOCK_ATTENTION_Q].shape[LENGTH] <= MOST_DECODED ? DECODING : 0U) |
-           (job->args[OPDOCK_ATTENTION_MASK].value.tag == OPDOCK_TAG_TENSOR ? MASKED : 0U);
+    enum { FEW_ROWS = 1024, FEW_KEYS = 128 };
+    const int64_t *of_q = job->args[OPDOCK_ATTENTION_Q].shape;
+    const bool few = (double)of_q[BATCH] * (double)of_q[HEADS] * (double)of_q[LENGTH] <= FEW_ROWS &&
+                     job->args[OPDOCK_ATTENTION_K].shape[LENGTH] > FEW_KEYS;
+    const uint32_t form = of_q[LENGTH] <= MOST_DECODED ? DECODING
+                          : few                        ? FEW_ROWS_MANY_KEYS
+                                                       : MANY_ROWS;
+    return form + (job->args[OPDOCK_ATTENTION_MASK].value.tag == OPDOCK_TAG_TENSOR ? FORMS : 0U);
 }
 
 static void typical(uint32_t class_index, const char *dtype, char *text, size_t capacity) {
-    const bool decoding = class_index & DECODING;
-    const char *keys = decoding ? "[4,8,4096,128]" : "[1,8,1024,128]";
-    const char *masks = decoding ? " mask=bool[4,1,1,4096]" : " mask=bool[1024,1024]";
-    snprintf(text, capacity, "%s%s %s%s %s%s%s", dtype, decoding ? "[4,32,1,128]" : keys, dtype,
-             keys, dtype, keys, class_index & MASKED ? masks : "");
+    static const struct {
+        const char *q, *keys, *mask;
+    } forms[] = {[MANY_ROWS] = {"[1,8,1024,128]", "[1,8,1024,128]", " mask=bool[1024,1024]"},
+                 [DECODING] = {"[4,32,1,128]", "[4,8,4096,128]", " mask=bool[4,1,1,4096]"},
+                 [FEW_ROWS_MANY_KEYS] = {"[1,4,64,128]", "[1,4,1024,128]", " mask=bool[64,1024]"}};
+    const uint32_t form = class_index % FORMS;
+    snprintf(text, capacity, "%s%s %s%s %s%s%s", dtype, forms[form].q, dtype, forms[form].keys,
+             dtype, forms[form].keys, class_index >= FORMS ? forms[form].mask : "");
 }
 
 const opdock_op_def op_attention = {.size = sizeof op_attention,

@@ -81,20 +81,23 @@ FRUGAL = routes.Shape("topk", 64, 7680, 640)
 @pytest.mark.parametrize(
     ("shape", "before", "calls", "after"),
     [
-        (SHORT, "wnb", [], "wnb"),
-        (SHORT, "wnb", [(SHORT, {"w": 3, "n": 2, "b": 1})], "bnw"),
-        (SHORT, "wnb", [(SHORT, {"w": 1.01, "n": 1})], "wnb"),
-        (SHORT, "wnb", [(SHORT._replace(rows=512), {"w": 2, "n": 1})], "nwb"),
-        (SHORT, "wnb", [(SHORT._replace(op="sort"), {"b": 1, "n": 2})], "wnb"),
-        (LONG, "bs", [(LONG._replace(rows=16), {"b": 2, "s": 1})], "bs"),
-        (LONG, "bs", [(LONG, {"b": 2, "s": 1})], "sb"),
-        (LONG, "f", [(LONG, {"b": 1, "f": 1.5})], "fb"),
-        (LONG, "f", [(LONG, {"b": 1, "f": 1.5})] * 2, "bf"),
-        (LONG, "bf", [(LONG, {"b": 1, "f": 9}), (LONG, {"b": 1.1, "f": 1})], "fb"),
-        (FRUGAL, "bf", [(FRUGAL, {"b": 2, "f": 1})], "bf"),
+        (SHORT, "wnb", {}, "wnb"),
+        (SHORT, "wnb", {SHORT: [{"w": 3, "n": 2, "b": 1}]}, "bnw"),
+        (SHORT, "nfb", {SHORT: [{"n": 2, "b": 1}]}, "bnf"),
+        (SHORT, "wnb", {SHORT._replace(rows=512): [{"w": 2, "n": 1}]}, "nwb"),
+        (SHORT, "wnb", {SHORT._replace(op="sort"): [{"b": 1, "n": 2}]}, "wnb"),
+        (
+            LONG,
+            "sb",
+            {LONG: [{"b": 1, "s": 1.2}], LONG._replace(rows=16): [{"b": 2, "s": 1}]},
+            "bs",
+        ),
+        (LONG, "f", {LONG: [{"b": 1, "f": 1.5}]}, "bf"),
+        (LONG, "bf", {LONG: [{"b": 1, "f": 9}, {"b": 1.1, "f": 1}]}, "fb"),
+        (FRUGAL, "bf", {FRUGAL: [{"b": 2, "f": 1}]}, "bf"),
     ],
 )
-def test_an_order_changes_only_on_evidence(shape, before, calls, after):
+def test_an_order_follows_the_times_and_keeps_up_with_the_fallback(shape, before, calls, after):
     assert routes.ordered(shape, before, calls) == after
 
 

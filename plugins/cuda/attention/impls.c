@@ -48,10 +48,13 @@ static struct attention_kernel cut_work(const opdock_job *job, struct attention_
     return kernel;
 }
 
+/* A few rows in all fill the device only if their keys are shared out finely. */
 static int32_t priority(const opdock_job *job) {
+    enum { FEW_ROWS = 1024 };
     const struct way *way = job->data;
-    return opdock_plan_attention(job).queries <= DECODE_ROWS ? way->decoding_priority
-                                                             : way->priority;
+    const opdock_attention_plan plan = opdock_plan_attention(job);
+    const int64_t rows = plan.batches * plan.key_heads * plan.group * plan.queries;
+    return plan.queries <= DECODE_ROWS || rows <= FEW_ROWS ? way->decoding_priority : way->priority;
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {

@@ -9,7 +9,7 @@
 
 /* Each with its priority. Packed and tiled never both accept a call. */
 enum way { STRIDED = 10, BOXED = 40, TILED = 50, PACKED = 60 };
-enum { LAST = 5 };
+enum { LAST = 5, FIRST = 70 };
 
 struct variant {
     enum way way;
@@ -21,30 +21,44 @@ static enum way way_of(const opdock_job *job) {
     return ((const struct variant *)job->data)->way;
 }
 
-/* Boxed takes a microsecond longer to start than the others, and is the one that ragged shapes do
- * not slow down. But the other ops' tiles are longer than their boxes, and with round rows they
- * gain nothing from it. On rows of wide elements, strided keeps up with it until a copy is huge. */
-static int32_t boxed_priority(const opdock_job *job, opdock_pointwise_op op) {
-    enum { LEAST_COUNT = 1 << 20, HUGE_COUNT = 1 << 23, FIRST = 70 };
-    const opdock_arg *first = &job->args[0];
-    opdock_pointwise plan;
-    opdock_plan_pointwise(&plan, job, op);
-    if (first->count < LEAST_COUNT)
-        return LAST;
-    const bool ragged = opdock_is_ragged(job, (uint32_t)plan.operands - 1);
-    if (ragged || first->strides[first->ndim - 1] != 1)
-        return ragged && op == OPDOCK_COPY ? FIRST : BOXED;
-    const bool gains = first->count >= HUGE_COUNT || opdock_type_size(first->type) < 4;
-    return op == OPDOCK_COPY && gains ? BOXED : LAST;
-}
+/* From how many elements, as a power of two, a way pays on an H100. Until then strided has finished
+ * before a tile has passed through shared memory, and boxed starts a microsecond later still.
+ * Copies gain most from boxed, as the other ops' tiles are longer than their boxes. */
+enum { NEVER = 63 };
+static const struct turning_points {
+    int tiled, boxed, boxed_copy; /* passes strided */
+    int first_copy;               /* boxed passes all, as these shapes fill tiles and packs badly */
+} by_layout[] = {[OPDOCK_LAYOUT_FLAT] = {0, NEVER, 23, NEVER},
+                 [OPDOCK_LAYOUT_ROWS] = {0, NEVER, 23, NEVER},
+                 [OPDOCK_LAYOUT_CROSSED] = {20, 23, 21, NEVER},
+                 [OPDOCK_LAYOUT_SHORT_ROWS] = {0, 21, 20, 21},
+                 [OPDOCK_LAYOUT_SHORT_CROSSED] = {20, 21, 19, 21},
+                 [OPDOCK_LAYOUT_FAR_CROSSED] = {0, 19, 19, NEVER},
+                 [OPDOCK_LAYOUT_RAGGED_ROWS] = {0, NEVER, 0, 0},
+                 [OPDOCK_LAYOUT_RAGGED_CROSSED] = {0, 0, 0, 0}};
 
-/* A tiny call is over before tiles have passed through shared memory. */
 static int32_t priority(const opdock_job *job) {
-    enum { LEAST_TILED = 1 << 14 };
     const struct variant *variant = job->data;
-    if (variant->way == TILED && job->args->count < LEAST_TILED)
-        return LAST + 1;
-    return variant->way == BOXED ? boxed_priority(job, variant->op) : (int32_t)variant->way;
+    opdock_pointwise plan;
+    opdock_plan_pointwise(&plan, job, variant->op);
+    const opdock_layout_class layout = opdock_pointwise_layout(job, (uint32_t)plan.operands - 1);
+    const int64_t count = job->args->count;
+    struct turning_points from = by_layout[layout];
+    if (opdock_type_size(job->args->type) < 4) {
+        if (layout == OPDOCK_LAYOUT_CROSSED)
+            from.boxed_copy = from.boxed;
+        if (layout == OPDOCK_LAYOUT_FAR_CROSSED)
+            from.boxed++;
+        if (layout == OPDOCK_LAYOUT_RAGGED_ROWS && variant->op != OPDOCK_LERP)
+            from.boxed = 0;
+    }
+    if (variant->way == TILED)
+        return count >> from.tiled ? TILED : LAST + 1;
+    if (variant->way != BOXED)
+        return (int32_t)variant->way;
+    if (variant->op != OPDOCK_COPY)
+        return count >> from.boxed ? BOXED : LAST;
+    return count >> from.first_copy ? FIRST : count >> from.boxed_copy ? BOXED : LAST;
 }
 
 static const char *prepare(const opdock_job *job, struct launch *launch) {

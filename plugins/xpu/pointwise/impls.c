@@ -20,19 +20,19 @@ static const struct way *prepare(struct call *call, const opdock_job *job) {
 }
 
 /* Boxes take the host microseconds to plan, and gain nothing on rows that lie alike in all operands
- * unless those are ragged. */
+ * unless those are short or ragged. */
 static int32_t priority(const opdock_job *job) {
-    enum { FEWEST_FOR_BOXES = 1 << 20, LAST = 5 };
+    enum { FEWEST_FOR_BOXES = 1 << 20, FEWEST_ON_SHORT_ROWS = 1 << 23, LAST = 5 };
     const struct offer *offer = job->data;
     struct call call;
     if (prepare(&call, job) != &way_boxed)
         return offer->priority;
-    const opdock_arg *first = job->args;
-    const bool adjacent = first->strides[first->ndim - 1] == 1;
-    if (call.loop.count < FEWEST_FOR_BOXES ||
-        (adjacent && !opdock_is_ragged(job, (uint32_t)call.plan.operands - 1)))
-        return LAST;
-    return offer->priority;
+    const opdock_layout_class layout =
+        opdock_pointwise_layout(job, (uint32_t)call.plan.operands - 1);
+    const int64_t fewest =
+        layout == OPDOCK_LAYOUT_SHORT_ROWS ? FEWEST_ON_SHORT_ROWS : FEWEST_FOR_BOXES;
+    const bool alike = layout == OPDOCK_LAYOUT_FLAT || layout == OPDOCK_LAYOUT_ROWS;
+    return alike || call.loop.count < fewest ? LAST : offer->priority;
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {

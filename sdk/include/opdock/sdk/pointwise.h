@@ -14,14 +14,25 @@ extern "C" {
 /* Broadcasts the tensors among the first `count` arguments, as NumPy does. Sets no type. */
 opdock_status opdock_broadcast(const opdock_job *job, uint32_t count, opdock_shape *out);
 
-/* For an op whose `inputs` first arguments are followed by its output: whether its tensors lie in
- * several runs that are no whole number of cache lines, and so fill no aligned tile. In a
- * transpose, a run may span two axes. */
-bool opdock_is_ragged(const opdock_job *job, uint32_t inputs);
+/* How a call's tensors lie. Under 2^18 elements there are only the first three. */
+typedef enum opdock_layout_class {
+    OPDOCK_LAYOUT_FLAT,          /* each in one run, or a single element */
+    OPDOCK_LAYOUT_ROWS,          /* along the output's rows, each is adjacent or constant */
+    OPDOCK_LAYOUT_CROSSED,       /* one is not, as in a transpose */
+    OPDOCK_LAYOUT_SHORT_ROWS,    /* of up to 32 elements */
+    OPDOCK_LAYOUT_SHORT_CROSSED, /* with the output's rows of up to 16 */
+    OPDOCK_LAYOUT_FAR_CROSSED,   /* by steps of over 8, and its neighbours go over 512 apart in the
+                                    output */
+    /* From 2^23 elements, in runs that are not short and are no whole number of cache lines, and so
+     * fill no aligned tile. In a transpose, a run may span two axes. */
+    OPDOCK_LAYOUT_RAGGED_ROWS,
+    OPDOCK_LAYOUT_RAGGED_CROSSED
+} opdock_layout_class;
 
-/* Classes by size (tiny, small, large, huge) and layout (flat, rows, strided), and the last two
- * again for huge calls that are ragged. */
-#define OPDOCK_POINTWISE_CLASSES 14
+/* These are for an op whose `inputs` first arguments are followed by its output. Classes go by the
+ * layout, and by sizes that are cut at 2^14, 2^18, 2^19, 2^20, 2^21 and 2^23 elements. */
+#define OPDOCK_POINTWISE_CLASSES 38
+opdock_layout_class opdock_pointwise_layout(const opdock_job *job, uint32_t inputs);
 uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs);
 void opdock_pointwise_typical(uint32_t class_index, const char *dtype, uint32_t inputs, char *text,
                               size_t capacity);

@@ -88,12 +88,8 @@ def _models(device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
     yield f"{_NEW_TOKENS} tokens from the top 50", partial(generate, do_sample=True, top_k=50)
 
 
-def _draw(values: Any) -> Any:
-    return torch.multinomial(values.softmax(-1), 1)
-
-
 def _sample(logits: Any) -> Any:
-    return _draw(logits.topk(50).values)
+    return torch.multinomial(logits.topk(50).values.softmax(-1), 1)
 
 
 def _route(logits: Any) -> Any:
@@ -104,13 +100,13 @@ def _route(logits: Any) -> Any:
 def _steps(device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
     normal = partial(torch.randn, device=device, dtype=dtype)
     yield "sampling from [64,131072]", partial(_sample, normal(64, 131072))
-    yield "the same, after its topk", partial(_draw, normal(64, 50))
     yield "routing [16384,256]", partial(_route, normal(16384, 256))
 
 
 def _calls(x: Any) -> Mapping[str, Work]:
     y, turned, flat = torch.randn_like(x), torch.randn_like(x.T.contiguous()).T, x.view(1, -1)
     heads = x.view(1, 4, -1, 64)
+    weights = x.abs()
     query, short = heads[:, :, :1], heads[:, :, :4096]
     return {
         "x < 0.5": lambda: x < 0.5,
@@ -123,6 +119,8 @@ def _calls(x: Any) -> Mapping[str, Work]:
         "contiguous, of swapped rows": heads.transpose(1, 2).contiguous,
         "topk 8": lambda: x.topk(8),
         "topk 50, of one row": lambda: flat.topk(50),
+        "multinomial": lambda: weights.multinomial(1),
+        "multinomial, of one row": lambda: weights.view(1, -1).multinomial(1),
         "sort": x.sort,
         "sort, of one row": flat.sort,
         "sort, of columns": lambda: x.sort(0),

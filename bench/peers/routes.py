@@ -66,6 +66,8 @@ def drawn(seed: int, count: int, dtype: str) -> Iterator[str]:
     for _ in range(count):
         op = rng.choice(_OPS[1:]) if rng.random() < 0.5 else "topk"
         length = between(rng, 2, 1 << (15 if "sort" in op else rng.choice([15, 24])))
+        if rng.random() < 0.25:  # real rows are often so, and these end a class
+            length = 1 << (length - 1).bit_length()
         rows = between(rng, 0.5, _MOST_ELEMENTS // length)
         k = f" k={between(rng, 0.5, min(length, 1 << 14))}" if op == "topk" else ""
         kth = f" kth={rng.randrange(length)}" if "partition" in op else ""

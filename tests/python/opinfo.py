@@ -16,6 +16,7 @@ REPLACED = {
     name: name for name in ["lt", "le", "gt", "ge", "eq", "ne", "lerp", "topk", "sort", "argsort"]
 }
 REPLACED |= {"msort": "sort", "clone": "copy", "contiguous": "copy", ATTENTION: "attention"}
+REPLACED |= {"multinomial": "multinomial"}
 
 
 def assert_orders_alike(name, sample, got, expected):

@@ -20,7 +20,7 @@ def output_of(*words):
 def test_pytorchs_own_samples_pass_and_opdock_runs_them(device):
     pytest.importorskip("expecttest")
     counts = json.loads(output_of(HERE / "opinfo.py", device))
-    assert len(counts) == 14
+    assert len(counts) == 15
     for name, count in counts.items():
         # Most samples of these are contiguous already, or have dropout or three axes.
         seldom = name == "contiguous" or "attention" in name

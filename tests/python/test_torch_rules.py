@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import subprocess
+import sys
 from functools import partial
 
 import pytest
@@ -202,3 +204,35 @@ def test_attention_keeps_to_what_was_asked_for(device):
     with torch.autocast(device, torch.bfloat16):
         got, stats = enabled(lambda: attend(x, x, x))
     assert (got.dtype, runs(stats)) == (torch.bfloat16, {"attention": 1})
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("own_generator", [False, True])
+def test_multinomial_draws_what_pytorch_does_from_the_same_seed(device, dtype, own_generator):
+    torch.manual_seed(0)
+    p = torch.rand(3000, 50, device=device, dtype=dtype).sub(0.2).relu()
+    generator = torch.Generator(device) if own_generator else None
+
+    def draws():
+        generator.manual_seed(1) if generator else torch.manual_seed(1)
+        drawn = [torch.multinomial(x, 1, generator=generator) for x in (p, p.T, p[0], p[:, ::2])]
+        return *drawn, torch.rand(3, device=device, generator=generator)
+
+    assert same_on_and_off(draws)["multinomial"] == 4
+
+
+@pytest.mark.parametrize("row", ["1, -1e-30", "1, torch.inf", "1, torch.nan", "0., 0."])
+def test_multinomial_fails_on_what_is_no_distribution(device, row):
+    """On CUDA, that ends the use of the device."""
+    program = f"""
+import opdock.torch, torch
+opdock.torch.enable(always=True)
+extremes = torch.tensor([[-0.0, 1e-40], [3e38, 0]], device="{device}")
+assert extremes.multinomial(1).tolist() == [[1], [0]]
+print(opdock.torch.stats()["multinomial"]["opdock"], flush=True)
+torch.tensor([[1, 1], [{row}]], device="{device}").multinomial(1).tolist()
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.stdout.startswith("1\n")
+    assert ended.returncode
+    assert "probabilit" in ended.stderr

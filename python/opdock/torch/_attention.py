@@ -43,8 +43,9 @@ def _gains_on_cuda(q: Any, k: Any, mask: Any) -> bool:
     if q.dtype not in HALVES:
         few = batch * heads <= _FEW_HEADS and queries <= _FEW_QUERIES
         return bool(q.dtype == torch.float32 and few and keys >= _MANY_KEYS)
-    masked = mask is not None and mask.dtype == torch.bool
-    return bool(masked or q.numel() * keys >= _LEAST_PRODUCTS["cuda"])
+    if mask is not None:
+        return bool(mask.dtype == torch.bool)
+    return bool(q.numel() * keys >= _LEAST_PRODUCTS["cuda"])
 
 
 def _loads_fast(q: Any, k: Any, v: Any) -> bool:

@@ -36,8 +36,8 @@ _MOST_EXACT_INTEGER = 1 << 24
 _LEAST_COMPARED = {"cpu": 1 << 15, "cuda": 1 << 22}
 _LEAST_BLENDED = {"cpu": 1 << 18, "cuda": 1 << 22}
 _LEAST_COPIED = {"cpu": 1 << 17, "cuda": 1 << 22}
-_LEAST_UNCROSSED = 1 << 23  # on cuda
-_LEAST_SIDE = 16
+_LEAST_UNCROSSED, _LEAST_UNCROSSED_BLENDED = 1 << 23, 1 << 25  # on cuda
+_LEAST_SIDE = {"cpu": 16, "cuda": 64}
 
 
 def _streams(out: Any, *operands: Any) -> bool:
@@ -52,7 +52,8 @@ def _streams(out: Any, *operands: Any) -> bool:
 def _long_inner_axis(x: Any) -> int:
     """Counted from the end, or 0 if its adjacent elements come in short runs."""
     axes = zip(range(-x.ndim, 0), x.shape, x.stride(), strict=True)
-    return next((axis for axis, length, step in axes if step == 1 and length >= _LEAST_SIDE), 0)
+    least = _LEAST_SIDE["cuda" if x.is_cuda else "cpu"]
+    return next((axis for axis, length, step in axes if step == 1 and length >= least), 0)
 
 
 def _crosses(out: Any, *operands: Any) -> bool:
@@ -123,6 +124,15 @@ def _comparison_of_numbers(name: str) -> Callable[..., Any]:
     return compare
 
 
+def _blend_gains(out: Any, operands: tuple[Any, ...]) -> bool:
+    """Unless one is transposed, PyTorch's kernel for wider floats keeps up with the memory."""
+    if out.dtype in HALVES and out.is_cpu:
+        return True
+    if out.dtype in HALVES and out.numel() >= _LEAST_UNCROSSED_BLENDED:
+        return not _streams(out, *operands)
+    return _crosses(out, *operands)
+
+
 def _blend(choosy: bool, start: Any, end: Any, weight: Any, in_place: bool = False) -> Any:
     tensors = (start, end, weight) if isinstance(weight, torch.Tensor) else (start, end)
     if not all(is_plain(x) and x.device == start.device for x in tensors):
@@ -133,9 +143,7 @@ def _blend(choosy: bool, start: Any, end: Any, weight: Any, in_place: bool = Fal
         return DTYPES
     # Autograd has counted this write already, and `data` has a count of its own.
     out = start.data if in_place else pointwise_empty(tensors, start.dtype)
-    if choosy and start.is_cuda and not _gains_on_cuda(out, *tensors):
-        return NO_GAIN
-    if choosy and start.is_cpu and start.dtype not in HALVES and not _crosses(out, *tensors):
+    if choosy and not _blend_gains(out, tensors):
         return NO_GAIN
     opdock.lerp(lent(start), lent(end), lent(weight) if len(tensors) == 3 else weight, out=out)
     return start if in_place else out

@@ -7,10 +7,13 @@ import torch
 
 import opdock
 
-from ._hook import DTYPES, NO_GAIN, NUMBERS, UNUSUAL, Hook, is_plain, lent
+from ._hook import DTYPES, NO_GAIN, NUMBERS, SMALL, UNUSUAL, Hook, is_plain, lent
 
 _LEAST_SELECTED = {"cpu": 1 << 14, "cuda": 1 << 12}
-_LEAST_SORTED = {"cpu": 1 << 11, "cuda": 1 << 12}
+_LEAST_ORDERED = {"cpu": 1 << 11, "cuda": 1 << 12}
+_LEAST_SORTED = {"cpu": 1 << 11, "cuda": 1 << 15}
+# On cuda. With short rows and few of them, PyTorch's topk is over before Python has been entered.
+_LONGEST_SHORT_ROW, _LEAST_IN_SHORT_ROWS = 1 << 10, 1 << 17
 # On cuda. To gather a sort's values from farther apart costs more than is gained.
 _LONGEST_ORDERED, _FARTHEST_GATHERED = 1 << 24, 1 << 22
 
@@ -28,6 +31,9 @@ def _is_cuda_axis(x: Any, dim: int) -> bool:
 def _topk(
     choosy: bool, x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Any:
+    few = choosy and x.numel() < _LEAST_IN_SHORT_ROWS
+    if few and _is_cuda_axis(x, dim) and x.shape[dim] <= _LONGEST_SHORT_ROW:
+        return SMALL
     return _fault(x) or opdock.topk(lent(x), k, dim, largest, sorted)
 
 
@@ -55,6 +61,6 @@ def _sort(
 HOOKS = [
     Hook("topk", "topk", _topk, _LEAST_SELECTED),
     Hook("sort", "sort.stable", _sort, _LEAST_SORTED),
-    Hook("argsort", "argsort", _argsort, _LEAST_SORTED, composite=True),
-    Hook("argsort", "argsort.stable", _argsort, _LEAST_SORTED, composite=True),
+    Hook("argsort", "argsort", _argsort, _LEAST_ORDERED, composite=True),
+    Hook("argsort", "argsort.stable", _argsort, _LEAST_ORDERED, composite=True),
 ]

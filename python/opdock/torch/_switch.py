@@ -12,11 +12,11 @@ from typing import Any, Self
 import torch
 
 from .._context import default_context
-from . import _attention, _pointwise, _selection, _shim
+from . import _attention, _pointwise, _sampling, _selection, _shim
 from ._hook import Hook
 from ._kernel import RAN, make_kernel
 
-_HOOKS = (*_pointwise.HOOKS, *_selection.HOOKS, *_attention.HOOKS)
+_HOOKS = (*_pointwise.HOOKS, *_selection.HOOKS, *_sampling.HOOKS, *_attention.HOOKS)
 OPS = tuple(dict.fromkeys(hook.name for hook in _HOOKS))
 _ALIASES = {"scaled_dot_product_attention": "attention", "clone": "copy", "contiguous": "copy"}
 

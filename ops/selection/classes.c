@@ -9,12 +9,24 @@ struct bucket {
     int64_t most, typical;
 };
 
-static const struct bucket lengths[SELECTION_LENGTHS] = {
-    {8, 6},         {16, 12},           {32, 24},           {64, 48},
-    {128, 96},      {256, 192},         {512, 384},         {2048, 1536},
-    {4096, 3584},   {8192, 7680},       {16384, 12288},     {32768, 24576},
-    {65536, 49152}, {1 << 17, 3 << 15}, {1 << 19, 5 << 16}, {1 << 21, 1 << 20},
-    {0, 1 << 23}};
+static const struct bucket lengths[SELECTION_LENGTHS] = {{8, 6},
+                                                         {16, 12},
+                                                         {32, 24},
+                                                         {64, 48},
+                                                         {128, 96},
+                                                         {256, 192},
+                                                         {512, 384},
+                                                         {2048, 1536},
+                                                         {4096, 3584},
+                                                         {7168, 6144},
+                                                         {8192, 7680},
+                                                         {16384, 12288},
+                                                         {32768, 24576},
+                                                         {65536, 49152},
+                                                         {1 << 17, 3 << 15},
+                                                         {1 << 19, 5 << 16},
+                                                         {1 << 21, 1 << 20},
+                                                         {0, 1 << 23}};
 
 /* Short rows fit in registers, where each doubling of a small k counts, and only thousands of them
  * fill a device. */

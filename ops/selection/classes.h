@@ -6,7 +6,7 @@
 
 /* A class is (k * LENGTHS + length) * COUNTS + count, of buckets of topk's k, of the rows' length
  * and of their number. The other ops have the first bucket of k alone. */
-enum { SELECTION_KS = 7, SELECTION_LENGTHS = 17, SELECTION_COUNTS = 5 };
+enum { SELECTION_KS = 7, SELECTION_LENGTHS = 18, SELECTION_COUNTS = 5 };
 enum { SORT_CLASSES = SELECTION_LENGTHS * SELECTION_COUNTS };
 enum { TOPK_CLASSES = SELECTION_KS * SORT_CLASSES };
 

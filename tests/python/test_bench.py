@@ -106,7 +106,7 @@ def test_the_cuda_plugin_has_an_order_for_each_class_and_can_search_them():
 
 
 def test_surveyed_times_reorder_their_class_in_the_table(monkeypatch, tmp_path):
-    survey, case = BUILD / "bin" / "survey", "sort f32[5,7000]"
+    survey, case = BUILD / "bin" / "survey", "sort f32[5,8000]"
     printed = subprocess.check_output(
         [survey, "cpu", "f32"], input=f"{case}|cpu/portable\n", text=True
     )

@@ -162,7 +162,7 @@ def test_attention_on_cuda_is_taken_only_where_it_gains(dtype, queries, masked, 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_multinomial_is_taken_on_cuda_while_launches_bound_it(device):
-    few, many = torch.rand(64, 50, device=device), torch.rand(64, 1 << 15, device=device)
+    few, many = torch.rand(64, 50, device=device), torch.rand(1 << 19, device=device)
     _, counted = enabled(lambda: (few.multinomial(1), many.multinomial(1)), always=False)
     assert counted["multinomial"]["opdock"] == (device == "cuda")
 

@@ -13,7 +13,7 @@ import opdock
 from ._hook import DTYPES, FLOATS, NO_GAIN, REFUSED, UNUSUAL, Hook, is_plain, lent
 
 _LEAST = {"cpu": 1 << 62, "cuda": 1}
-_MOST_GAINING = 1 << 18  # beyond it, passes over memory count for more than launches
+_MOST_GAINING, _LONGEST_GAINING = 1 << 22, 1 << 18  # beyond them, launches are not the limit
 _MOST_CATEGORIES = 1 << 24
 _INVALID = "multinomial: a probability is negative, infinite or NaN, or a row's are all 0"
 
@@ -50,10 +50,10 @@ def _draw(
         return REFUSED
     if (replacement and count > 1) or (generator and generator.device.type != p.device.type):
         return REFUSED
-    if choosy and p.numel() > _MOST_GAINING:
+    if choosy and (p.numel() > _MOST_GAINING or p.size(-1) > _LONGEST_GAINING):
         return NO_GAIN
     p = lent(p)
-    valid = opdock.ge(p.log().softmax(-1).min(), 0)  # each fault makes a NaN
+    valid = opdock.ge(p.log().softmax(-1), 0).all()  # each fault makes a NaN
     if p.is_cpu and not valid:
         return REFUSED
     torch._assert_async(valid, _INVALID)

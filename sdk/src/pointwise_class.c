@@ -13,8 +13,8 @@ static const struct size {
     uint32_t layouts;
     int length; /* of the typical case's rows */
 } sizes[] = {{0, 1 << 10, 3, 32},         {1 << 14, 1 << 16, 3, 256},  {1 << 18, 3 << 17, 6, 1024},
-             {1 << 19, 3 << 18, 6, 1024}, {1 << 20, 3 << 19, 6, 1024}, {1 << 21, 1 << 22, 6, 2048},
-             {1 << 23, 1 << 24, 8, 4096}};
+             {1 << 19, 3 << 18, 6, 1024}, {1 << 20, 3 << 19, 6, 1024}, {1 << 21, 3 << 20, 6, 2048},
+             {1 << 22, 3 << 21, 6, 2048}, {1 << 23, 1 << 24, 8, 4096}};
 enum { SIZES = sizeof sizes / sizeof *sizes };
 
 /* The axis on which the operand has that stride, or NULL. */

@@ -30,10 +30,10 @@ static const struct turning_points {
     int first_copy;               /* boxed passes all, as these shapes fill tiles and packs badly */
 } by_layout[] = {[OPDOCK_LAYOUT_FLAT] = {0, NEVER, 23, NEVER},
                  [OPDOCK_LAYOUT_ROWS] = {0, NEVER, 23, NEVER},
-                 [OPDOCK_LAYOUT_CROSSED] = {20, 23, 21, NEVER},
+                 [OPDOCK_LAYOUT_CROSSED] = {20, 22, 22, NEVER},
                  [OPDOCK_LAYOUT_SHORT_ROWS] = {0, 21, 20, 21},
-                 [OPDOCK_LAYOUT_SHORT_CROSSED] = {20, 21, 19, 21},
-                 [OPDOCK_LAYOUT_FAR_CROSSED] = {0, 19, 19, NEVER},
+                 [OPDOCK_LAYOUT_SHORT_CROSSED] = {20, 21, 20, 20},
+                 [OPDOCK_LAYOUT_FAR_CROSSED] = {0, 20, 19, NEVER},
                  [OPDOCK_LAYOUT_RAGGED_ROWS] = {0, NEVER, 0, 0},
                  [OPDOCK_LAYOUT_RAGGED_CROSSED] = {0, 0, 0, 0}};
 
@@ -42,23 +42,20 @@ static int32_t priority(const opdock_job *job) {
     opdock_pointwise plan;
     opdock_plan_pointwise(&plan, job, variant->op);
     const opdock_layout_class layout = opdock_pointwise_layout(job, (uint32_t)plan.operands - 1);
+    const bool narrow = opdock_type_size(job->args->type) < 4;
+    const bool crossed = job->args->strides[job->args->ndim - 1] != 1;
     const int64_t count = job->args->count;
+    const int64_t for_boxed = narrow && crossed ? count / 2 : count; /* more share a cache line */
     struct turning_points from = by_layout[layout];
-    if (opdock_type_size(job->args->type) < 4) {
-        if (layout == OPDOCK_LAYOUT_CROSSED)
-            from.boxed_copy = from.boxed;
-        if (layout == OPDOCK_LAYOUT_FAR_CROSSED)
-            from.boxed++;
-        if (layout == OPDOCK_LAYOUT_RAGGED_ROWS && variant->op != OPDOCK_LERP)
-            from.boxed = 0;
-    }
+    if (narrow && layout == OPDOCK_LAYOUT_RAGGED_ROWS && variant->op != OPDOCK_LERP)
+        from.boxed = 0;
     if (variant->way == TILED)
         return count >> from.tiled ? TILED : LAST + 1;
     if (variant->way != BOXED)
         return (int32_t)variant->way;
     if (variant->op != OPDOCK_COPY)
-        return count >> from.boxed ? BOXED : LAST;
-    return count >> from.first_copy ? FIRST : count >> from.boxed_copy ? BOXED : LAST;
+        return for_boxed >> from.boxed ? BOXED : LAST;
+    return for_boxed >> from.first_copy ? FIRST : for_boxed >> from.boxed_copy ? BOXED : LAST;
 }
 
 static const char *prepare(const opdock_job *job, struct launch *launch) {

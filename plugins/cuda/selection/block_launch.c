@@ -8,6 +8,7 @@
 enum {
     RESIDENT_THREADS = 1024, /* on a multiprocessor, at the kernels' 64 registers */
     WARP_TEAMS = 4,          /* in a block */
+    LEAST_SPLIT_TEAM = 256,  /* even for a small k, where ties can make it read many groups */
     GROUPS_PER_K = 3,        /* with fewer, many more than k elements are within the bound */
     LEAST_GROUP = 8,         /* of a level in scratch, which then stays under a quarter of x */
     TOP_BYTES = 96 << 10     /* a level that one block reads faster than a launch summarises it */
@@ -52,6 +53,11 @@ static void add_level(struct layout *layout, const opdock_job *job) {
     layout->scratch_bytes += level[1].pitch * rows->count;
 }
 
+static int64_t team_to_fill(const struct rows *rows, const opdock_job *job) {
+    const int64_t threads = (int64_t)opdock_cuda_of(job)->multiprocessors * RESIDENT_THREADS;
+    return INT64_C(1) << floor_log2(threads / rows->count);
+}
+
 /* Enough threads to fill the device, if a row has work for them. */
 static int64_t team_for_work(const struct layout *layout, const opdock_job *job) {
     const struct rows *rows = &layout->work.rows;
@@ -60,9 +66,7 @@ static int64_t team_for_work(const struct layout *layout, const opdock_job *job)
     for (uint32_t i = 0; i < layout->work.top; i++)
         work = most_of(work,
                        rows->kept << layout->work.levels[i].group_log2 >> vector_log2(rows) >> 1);
-    const int64_t spare =
-        (int64_t)opdock_cuda_of(job)->multiprocessors * RESIDENT_THREADS / rows->count;
-    return INT64_C(1) << least_of(opdock_ceil_log2(work), floor_log2(spare));
+    return least_of(INT64_C(1) << opdock_ceil_log2(work), team_to_fill(rows, job));
 }
 
 /* Cutting the groups costs as their number, and the descent as k times their size. */
@@ -112,6 +116,8 @@ static const char *lay_out(struct layout *layout, const opdock_job *job, const s
         return "the keys and the chosen entries of a row do not fit in shared memory";
     /* Where shared memory leaves room for few teams, they must be large. */
     team = most_of(team, RESIDENT_THREADS >> floor_log2(block_shared_limit(job) / bytes));
+    if (split)
+        team = most_of(team, least_of(LEAST_SPLIT_TEAM, team_to_fill(rows, job)));
     if (job->flags[FLAG_TEAM_WARPS])
         team = job->flags[FLAG_TEAM_WARPS] * WARP;
     const int64_t teams = team > WARP ? 1 : least_of(WARP_TEAMS, block_shared_limit(job) / bytes);

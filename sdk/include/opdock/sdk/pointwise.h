@@ -30,8 +30,8 @@ typedef enum opdock_layout_class {
 } opdock_layout_class;
 
 /* These are for an op whose `inputs` first arguments are followed by its output. Classes go by the
- * layout, and by sizes that are cut at 2^14, 2^18, 2^19, 2^20, 2^21 and 2^23 elements. */
-#define OPDOCK_POINTWISE_CLASSES 38
+ * layout, and by sizes that are cut at 2^14 elements, and at each doubling from 2^18 to 2^23. */
+#define OPDOCK_POINTWISE_CLASSES 44
 opdock_layout_class opdock_pointwise_layout(const opdock_job *job, uint32_t inputs);
 uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs);
 void opdock_pointwise_typical(uint32_t class_index, const char *dtype, uint32_t inputs, char *text,

@@ -167,6 +167,12 @@ def test_multinomial_is_taken_on_cuda_while_launches_bound_it(device):
     assert counted["multinomial"]["opdock"] == (device == "cuda")
 
 
+def test_a_transpose_on_the_cpu_is_taken_only_where_it_gains():
+    odd, clashing, large = torch.randn(500, 500), torch.randn(500, 512), torch.randn(1500, 1500)
+    for x, taken in [(odd, False), (odd.half(), True), (clashing, True), (large, True)]:
+        assert enabled(x.T.contiguous, always=False)[1]["copy"]["opdock"] == taken
+
+
 def test_lerp_on_the_cpu_is_taken_only_where_it_gains():
     x, narrow = torch.randn(1024, 512), torch.randn(4, 1 << 17)
     for start, end, taken in [

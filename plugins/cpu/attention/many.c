@@ -232,7 +232,7 @@ static void write_panel(const struct block *block, const struct desk *desk,
 
 static bool run(const struct block *block) {
     const opdock_type type = block->plan->type;
-    const int panels = (block->count + PANEL_ROWS - 1) / PANEL_ROWS;
+    const int64_t panels = least_of(divide_up(block->count, PANEL_ROWS), PANELS);
     const int64_t keys = least_of(round_up(block->seen[block->count - 1], PER_WORD), block->valid);
     struct desk desk = {0};
     place_desk(&desk, block->plan, (uintptr_t)block->room);

@@ -37,6 +37,7 @@ _LEAST_COMPARED = {"cpu": 1 << 15, "cuda": 1 << 22}
 _LEAST_BLENDED = {"cpu": 1 << 18, "cuda": 1 << 22}
 _LEAST_COPIED = {"cpu": 1 << 17, "cuda": 1 << 22}
 _LEAST_UNCROSSED, _LEAST_UNCROSSED_BLENDED = 1 << 23, 1 << 25  # on cuda
+_LEAST_UNCACHED, _CLASHING_BYTES = 1 << 21, 1024  # on the cpu
 _LEAST_SIDE = {"cpu": 16, "cuda": 64}
 
 
@@ -153,6 +154,15 @@ def _blend_in_place(choosy: bool, start: Any, end: Any, weight: Any) -> Any:
     return _blend(choosy, start, end, weight, in_place=True)
 
 
+def _copy_gains_on_cpu(out: Any, x: Any) -> bool:
+    """On wide elements PyTorch keeps up while the cache holds them, unless they clash there."""
+    if not _crosses(out, x):
+        return False
+    size = x.element_size()
+    clashes = x.stride(_long_inner_axis(out)) * size % _CLASHING_BYTES == 0
+    return bool(size < 4 or clashes or x.numel() >= _LEAST_UNCACHED)
+
+
 def _clone(choosy: bool, x: Any, memory_format: Any = None) -> Any:
     if choosy and memory_format in _KEEP_ROWS and x.is_contiguous():
         return NO_GAIN
@@ -161,7 +171,7 @@ def _clone(choosy: bool, x: Any, memory_format: Any = None) -> Any:
     if x.dtype not in _EXACT:
         return DTYPES
     out = torch.empty_like(x, memory_format=memory_format or torch.preserve_format)
-    if choosy and not (_gains_on_cuda if x.is_cuda else _crosses)(out, x):
+    if choosy and not (_gains_on_cuda if x.is_cuda else _copy_gains_on_cpu)(out, x):
         return NO_GAIN
     return opdock.copy(lent(x), out)
 

@@ -87,6 +87,37 @@ START_TEST(only_false_and_minus_infinity_mask) {
     }
 }
 
+/* Batch entry i hides key i from one row, and that key alone has a value. */
+START_TEST(a_lone_false_is_seen_wherever_it_lies) {
+    enum { ROWS = 19, FEATURES = 8 };
+    const size_t keys = _i ? 271 : 272; /* rows of the mask start anywhere, or on 16 bytes */
+    open_device("", device_name);
+    const char *of_keys = format("bf16[%zu,1,%zu,%d]", keys, keys, FEATURES);
+    const opdock_case *made =
+        make_case(format("attention bf16[%zu,1,%d,%d] %s %s mask=bool[%zu,1,%d,%zu]", keys, ROWS,
+                         FEATURES, of_keys, of_keys, keys, ROWS, keys));
+    set_all(made, Q, 0);
+    set_all(made, V, 0);
+    set_all(made, MASK, 1);
+    uint16_t *values = download(made, V);
+    uint8_t *mask = download(made, MASK);
+    for (size_t i = 0; i < keys; i++) {
+        values[(i * keys + i) * FEATURES] = (uint16_t)bits_of(made, V, 1);
+        mask[(i * ROWS + i % ROWS) * keys + i] = 0;
+    }
+    upload(made, V, values);
+    upload(made, MASK, mask);
+    const opdock_scope *scope = NULL;
+    for (int impl = 0; (scope = impl_scope(made, NULL, impl)); impl++) {
+        set_all(made, OUT, UINT64_MAX);
+        assert_ok(call_case(made, scope));
+        const uint16_t *got = download(made, OUT);
+        for (size_t row = 0; row < keys * ROWS; row++)
+            if ((got[row * FEATURES] == 0) != (row % ROWS == row / ROWS % ROWS))
+                ck_abort_msg("row %zu by implementation %d is wrong", row, impl);
+    }
+}
+
 START_TEST(what_lies_past_kv_len_is_never_used) {
     open_device("", device_name);
     const opdock_case *made = make_path(_i, 1100, "kv_len=i32[1] causal=bottom_right");
@@ -228,6 +259,7 @@ START_TEST(bad_arguments_are_shown) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, causal_aligns_to_either_corner, 0, PATHS);
     tcase_add_loop_test(tests, only_false_and_minus_infinity_mask, 0, PATHS);
+    tcase_add_loop_test(tests, a_lone_false_is_seen_wherever_it_lies, 0, 2);
     tcase_add_loop_test(tests, what_lies_past_kv_len_is_never_used, 0, PATHS);
     tcase_add_loop_test(tests, a_nan_that_a_row_attends_to_reaches_it, 0, PATHS);
     tcase_add_loop_test(tests, subnormals_count, 0, PATHS);

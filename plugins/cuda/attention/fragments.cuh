@@ -78,6 +78,13 @@ DEVICE void copy_chunk(uint32_t to, const char *from, int bytes) {
                  : "memory");
 }
 
+/* The same through L1, for what many threads read. */
+DEVICE void copy_cached_chunk(uint32_t to, const char *from, int bytes) {
+    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+}
+
 DEVICE void close_copies() {
     asm volatile("cp.async.commit_group;" ::: "memory");
 }

@@ -50,23 +50,21 @@ template <class S> attention_kernel kernel_of() {
             1};
 }
 
-template <class T, bool TRANSPOSED, bool MASKED>
-attention_kernel kernel_for(const opdock_attention_plan &plan) {
-    if (plan.depth <= 64 && plan.value_depth <= 64)
-        return kernel_of<Shape<T, 64, TRANSPOSED, MASKED>>();
-    return kernel_of<Shape<T, 128, TRANSPOSED, MASKED>>();
+template <class T, class Mask> attention_kernel kernel_for(const attention_work *work) {
+    if (work->plan.depth <= 64 && work->plan.value_depth <= 64)
+        return work->transposed ? kernel_of<Shape<T, 64, true, Mask>>()
+                                : kernel_of<Shape<T, 64, false, Mask>>();
+    return work->transposed ? kernel_of<Shape<T, 128, true, Mask>>()
+                            : kernel_of<Shape<T, 128, false, Mask>>();
 }
 
 } // namespace
 
 attention_kernel hopper_kernel_for(const attention_work *work, const opdock_job *) {
-    const opdock_attention_plan &plan = work->plan;
-    return with_half_type(plan.type, [&](auto element) {
+    return with_half_type(work->plan.type, [&](auto element) {
         using T = decltype(element);
-        if (work->mask_bytes)
-            return work->transposed ? kernel_for<T, true, true>(plan)
-                                    : kernel_for<T, false, true>(plan);
-        return work->transposed ? kernel_for<T, true, false>(plan)
-                                : kernel_for<T, false, false>(plan);
+        if (!work->mask_bytes)
+            return kernel_for<T, void>(work);
+        return work->mask_bytes == 1 ? kernel_for<T, uint8_t>(work) : kernel_for<T, T>(work);
     });
 }

@@ -16,6 +16,7 @@ template <class S> struct Consumer {
     uint32_t items = 0, used = 0; /* items begun, and tiles of K and V given back */
     int seen[2] = {};             /* keys, from the next tile's first on */
     int mask_key = 0, mask_end = 0;
+    uint32_t mixed_tiles = 0; /* in a row, for all that is known */
     MaskStrip<T, KEYS> mask = {};
     Softmax softmax = {};
     Operand<WIDTH> queries = {};
@@ -58,6 +59,7 @@ template <class S> struct Consumer {
                                   item.head * plan.mask.head + query * plan.mask.row;
         }
         if constexpr (S::MASKED) {
+            mask.share_lines();
             mask_key = item.first_key;
             mask_end = min(item.valid, item.first_key + tiles * KEYS);
             fetch_mask();
@@ -103,14 +105,29 @@ template <class S> struct Consumer {
         close_products();
     }
 
+    /* To look takes a tenth of a tile's time, so it is seldom done while it has not paid. */
+    DEVICE Shown look_at_mask() {
+        constexpr uint32_t PATIENCE = 4, SELDOM = 16;
+        Shown shown = Shown::SOME;
+        if constexpr (std::is_same_v<typename S::Mask, uint8_t>) {
+            if (mixed_tiles < PATIENCE || mixed_tiles % SELDOM == 0)
+                shown = mask.shown(all.work, shared.mask[warp]);
+            mixed_tiles = shown == Shown::SOME ? mixed_tiles + 1 : 0;
+        }
+        return shown;
+    }
+
     DEVICE Decay weigh() {
         if constexpr (S::MASKED) {
             await_copies<0>();
             __syncwarp();
-            if (all.work.mask_bytes == 1)
-                mask.template apply<uint8_t>(all.work, shared.mask[warp], scores);
-            else
-                mask.template apply<T>(all.work, shared.mask[warp], scores);
+            const Shown shown = look_at_mask();
+            if (shown == Shown::SOME)
+                mask.template apply<typename S::Mask>(all.work, shared.mask[warp], scores);
+            if (shown == Shown::NONE)
+                EACH (j, KEYS / CHUNK)
+                    EACH (i, 4)
+                        scores[j][i] = HIDDEN;
             fetch_mask();
         }
         hide_unseen<KEYS>(scores, seen);

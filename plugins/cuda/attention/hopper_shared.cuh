@@ -37,11 +37,13 @@ template <int SLOTS> struct Ring {
     }
 };
 
-template <class Element, int FEATURES, bool IS_TRANSPOSED, bool IS_MASKED> struct Shape {
+/* A mask's element is uint8_t for bool, or T, or void if there is none. */
+template <class Element, int FEATURES, bool IS_TRANSPOSED, class MaskElement> struct Shape {
     using T = Element;
+    using Mask = MaskElement;
     static constexpr int WIDTH = FEATURES;
     static constexpr bool TRANSPOSED = IS_TRANSPOSED;
-    static constexpr bool MASKED = IS_MASKED;
+    static constexpr bool MASKED = !std::is_void_v<Mask>;
     /* With 64 features the softmax takes longer than the products, and a third hides more of it. */
     static constexpr int CONSUMERS = WIDTH == 64 && !MASKED ? 3 : 2;
     /* Q is held in registers where they suffice, which spares shared memory a third of its reads.

@@ -1,13 +1,29 @@
 /* A strip's part of the mask, which passes through shared memory a tile ahead of its use.
  *
  * Each quad copies its own two rows, in whole chunks from the one in which a row starts, so rows
- * need no alignment and a warp waits for no other. */
+ * need no alignment and a warp waits for no other. A padding mask has one row for every query, and
+ * all multiprocessors would queue for it at one slice of L2. So it passes through L1, and rows that
+ * are the same in memory share a line. */
 #pragma once
 
 #include "fragments.cuh"
 
+/* Which keys of a tile a mask shows to a strip. SOME is never wrong. */
+enum class Shown { SOME, ALL, NONE };
+
 template <class T, int KEYS> struct MaskStrip {
     const char *rows[2];
+    int lines[2]; /* in shared memory */
+
+    /* Once the whole warp has its rows. */
+    DEVICE void share_lines() {
+        EACH (half, 2) {
+            const uint32_t alike = __match_any_sync(~0U, reinterpret_cast<uintptr_t>(rows[half]));
+            lines[half] = (__ffs(alike) - 1) / 4 + 8 * half;
+        }
+        if (rows[1] == rows[0])
+            lines[1] = lines[0];
+    }
 
     DEVICE int skew(const attention_work &work, int half) const {
         return work.mask_gathered ? 0 : reinterpret_cast<uintptr_t>(rows[half]) % 16;
@@ -18,12 +34,14 @@ template <class T, int KEYS> struct MaskStrip {
         const int size = work.mask_bytes;
         EACH (half, 2) {
             const int before = reinterpret_cast<uintptr_t>(rows[half]) % 16;
-            const int bytes = keys > 0 ? before + min(keys, KEYS) * size : 0;
+            const bool owns = lines[half] == own_row(half);
+            const int bytes = owns && keys > 0 ? before + min(keys, KEYS) * size : 0;
+            const int readable = before + min(keys, 2 * KEYS) * size;
             const char *from = rows[half] + int64_t{first} * size - before;
             const uint32_t to = shared_address(room) + own_row(half) * mask_pitch(KEYS, size);
 #pragma unroll 1
             for (int at = lane() % 4 * 16; at < bytes; at += 4 * 16)
-                copy_chunk(to + at, from + at, min(bytes - at, 16));
+                copy_cached_chunk(to + at, from + at, min(readable - at, 16));
         }
     }
 
@@ -37,12 +55,35 @@ template <class T, int KEYS> struct MaskStrip {
         }
     }
 
+    /* Of a bool mask. It looks at whole chunks, and so at some keys of the tiles around. */
+    DEVICE Shown shown(const attention_work &work, const char *room) const {
+        constexpr uint32_t TRUES = 0x01010101;
+        uint32_t every = TRUES;
+        uint32_t any = 0;
+        const auto take = [&](auto... words) {
+            every &= (words & ...);
+            any |= (words | ...);
+        };
+        EACH (half, 2) {
+            const char *line = room + lines[half] * mask_pitch(KEYS, 1);
+            EACH (j, KEYS / 64) {
+                const uint4 chunk = reinterpret_cast<const uint4 *>(line)[4 * j + lane() % 4];
+                take(chunk.x, chunk.y, chunk.z, chunk.w);
+            }
+            const char *last = line + (skew(work, half) ? KEYS : 0);
+            take(reinterpret_cast<const uint32_t *>(last)[lane() % 4]);
+        }
+        return __all_sync(~0U, every == TRUES) ? Shown::ALL
+               : __any_sync(~0U, any)          ? Shown::SOME
+                                               : Shown::NONE;
+    }
+
     /* What lies past `keys` is left over from before, and must be hidden after this. */
     template <class Element>
     DEVICE void apply(const attention_work &work, const char *room, Strip<KEYS> &scores) const {
         EACH (half, 2) {
             const auto *own = reinterpret_cast<const Element *>(
-                room + own_row(half) * mask_pitch(KEYS, sizeof(Element)) + skew(work, half));
+                room + lines[half] * mask_pitch(KEYS, sizeof(Element)) + skew(work, half));
             EACH (j, KEYS / CHUNK)
                 EACH (i, 2) {
                     const Element given = own[own_column() + j * CHUNK + i];

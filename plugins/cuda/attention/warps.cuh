@@ -96,6 +96,9 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
                 if (work.mask)
                     masks[strip].rows[half] = work.mask + head.row_start(plan.mask, row);
             }
+        if (work.mask)
+            EACH (strip, STRIPS)
+                masks[strip].share_lines();
     }
 
     DEVICE void fetch_queries() const {

@@ -9,8 +9,9 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/opdock)
 add_library(opdock_python MODULE
-  src/call.c src/comm.c src/empty.c src/engine.c src/export.c src/library.c src/module.c
-  src/ndarray.c src/op.c src/operand.c src/scratch.c src/tensor.c src/torch.c src/value.c)
+  src/call.c src/comm.c src/direct.c src/empty.c src/engine.c src/export.c src/library.c
+  src/module.c src/ndarray.c src/op.c src/operand.c src/scratch.c src/tensor.c src/torch.c
+  src/value.c)
 set_target_properties(opdock_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 target_compile_definitions(opdock_python PRIVATE Py_LIMITED_API=0x030B0000)
@@ -27,7 +28,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS opdock/*.py opdock/*.pyi)
 file(MAKE_DIRECTORY ${package})
 foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/opdock/torch
-    ${PROJECT_BINARY_DIR}/bin)
+    ${PROJECT_BINARY_DIR}/bin ${PROJECT_SOURCE_DIR}/core/include)
   get_filename_component(name ${source} NAME)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()

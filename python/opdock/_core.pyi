@@ -3,6 +3,7 @@ from typing import Any
 
 from ._array import Array
 
+DIRECT_CALL: int
 VERSION: str
 TYPES: tuple[str, ...]
 

@@ -182,6 +182,12 @@ PyObject *value_show(const opdock_param *param, opdock_value value);
 PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl);
 PyObject *call_explain(struct op *op, PyObject *const *given, PyObject *impl);
 
+/* ---- direct.c ---- */
+
+/* It needs no GIL, sets no exception, and fills in the options' scope. See twins.h. */
+bool direct_call(const struct op *op, opdock_place place, const opdock_value *args, uint32_t count,
+                 opdock_options *options);
+
 /* ---- scratch.c: an array library's allocator, lent to a call ---- */
 
 struct scratch {

@@ -1,5 +1,7 @@
 """Compares a call with opdock.torch on and off."""
 
+import sys
+
 import pytest
 import torch
 
@@ -23,6 +25,27 @@ def enabled(call, **options):
     with opdock.torch.enable(**{"always": True} | options):
         opdock.torch.stats(reset=True)
         return outcome(call), opdock.torch.stats(reset=True)
+
+
+def by_twin(call, **options):
+    """Its result at a second go with the shim, in which opdock must run it without Python."""
+    entered = []
+
+    def note(frame, event, argument):
+        if event == "call" and frame.f_code.co_name in ("_topk", "_draw"):
+            entered.append(frame.f_code.co_name)
+
+    with opdock.torch.enable(always=True, shim=True, **options):
+        call()
+        opdock.torch.stats(reset=True)
+        sys.setprofile(note)
+        try:
+            result = call()
+        finally:
+            sys.setprofile(None)
+    assert not entered
+    assert runs(opdock.torch.stats(reset=True)).keys() & {"topk", "multinomial"}
+    return result
 
 
 def runs(stats):

@@ -87,6 +87,19 @@ def test_the_wheel_runs_with_its_own_plugins_and_libyaml(run):
     assert_does_its_job(run)
 
 
+def test_the_wheels_shim_compiles(run, tmp_path):
+    torch = pytest.importorskip("torch")
+    program = f"""
+import os, sys, opdock
+os.environ["XDG_CACHE_HOME"] = {str(tmp_path)!r}
+sys.path.append({str(Path(torch.__file__).parents[1])!r})
+import torch
+opdock.torch.enable(always=True, shim=True)
+print(*(torch.arange(9).topk(2).indices.tolist() for _ in range(2)), opdock.torch.stats()["topk"])
+"""
+    assert run("python", "-c", program).startswith("[8, 7] [8, 7] {'opdock': 2,")
+
+
 def test_a_git_url_installs_the_same(tmp_path, repository):
     assert_does_its_job(Environment(tmp_path, *QUICK, f"git+{repository.as_uri()}"))
 
@@ -99,6 +112,7 @@ def test_a_git_url_installs_the_same(tmp_path, repository):
         "**/opdock-*.dist-info/licenses/LICENSE",
         "**/opdock/share/doc/opdock/libyaml-copyright",
         "**/opdock/torch/shim.cpp",
+        "**/opdock/torch/twins.h",
     ],
 )
 def test_the_wheel_brings(run, pattern):

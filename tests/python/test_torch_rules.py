@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 import torch
-from dropin import DEVICES, assert_alike, enabled, outcome, runs, same_on_and_off
+from dropin import DEVICES, assert_alike, by_twin, enabled, outcome, runs, same_on_and_off
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -219,14 +219,17 @@ def test_multinomial_draws_what_pytorch_does_from_the_same_seed(device, dtype, o
         return *drawn, torch.rand(3, device=device, generator=generator)
 
     assert same_on_and_off(draws)["multinomial"] == 4
+    p.requires_grad_()
+    assert_alike(by_twin(draws), draws())
 
 
 @pytest.mark.parametrize("row", ["1, -1e-30", "1, torch.inf", "1, torch.nan", "0., 0."])
-def test_multinomial_fails_on_what_is_no_distribution(device, row):
+@pytest.mark.parametrize("shim", [False, True])
+def test_multinomial_fails_on_what_is_no_distribution(device, row, shim):
     """On CUDA, that ends the use of the device."""
     program = f"""
 import opdock.torch, torch
-opdock.torch.enable(always=True)
+opdock.torch.enable(always=True, shim={shim})
 extremes = torch.tensor([[-0.0, 1e-40], [3e38, 0]], device="{device}")
 assert extremes.multinomial(1).tolist() == [[1], [0]]
 print(opdock.torch.stats()["multinomial"]["opdock"], flush=True)

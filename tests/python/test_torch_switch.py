@@ -160,6 +160,20 @@ def test_attention_on_cuda_is_taken_only_where_it_gains(dtype, queries, masked, 
     assert counted["attention"]["opdock"] == taken
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("shim", [False, True])
+def test_a_small_topk_on_cuda_is_taken_only_where_it_gains(shim):
+    scores, rows = torch.randn(4, 256, device="cuda"), torch.randn(4, 4096, device="cuda")
+    for call, taken in [
+        (partial(scores.topk, 8), shim),
+        (partial(scores.topk, 8, sorted=False), False),
+        (partial(rows.topk, 8), True),
+        (partial(rows.topk, 1), False),
+        (partial(rows.view(-1).topk, 1), True),
+    ]:
+        assert enabled(call, always=False, shim=shim)[1]["topk"]["opdock"] == taken
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_multinomial_is_taken_on_cuda_while_launches_bound_it(device):
     few, many = torch.rand(64, 50, device=device), torch.rand(1 << 19, device=device)
@@ -171,6 +185,23 @@ def test_a_transpose_on_the_cpu_is_taken_only_where_it_gains():
     odd, clashing, large = torch.randn(500, 500), torch.randn(500, 512), torch.randn(1500, 1500)
     for x, taken in [(odd, False), (odd.half(), True), (clashing, True), (large, True)]:
         assert enabled(x.T.contiguous, always=False)[1]["copy"]["opdock"] == taken
+
+
+@pytest.mark.parametrize(
+    ("dtype", "heads", "queries", "keys", "taken"),
+    [
+        (torch.float32, 8, 1, 1024, False),
+        (torch.float32, 8, 1, 4096, True),
+        (torch.float32, 32, 1, 1024, True),
+        (torch.float32, 8, 16, 1024, False),
+        (torch.bfloat16, 8, 16, 1024, True),
+        (torch.bfloat16, 8, 1024, 16, False),
+    ],
+)
+def test_attention_on_the_cpu_is_taken_only_where_it_gains(dtype, heads, queries, keys, taken):
+    q, k = torch.randn(1, heads, queries, 64, dtype=dtype), torch.randn(1, 8, keys, 64, dtype=dtype)
+    _, counted = enabled(partial(attend, q, k, k, enable_gqa=True), always=False)
+    assert counted["attention"]["opdock"] == taken
 
 
 def test_lerp_on_the_cpu_is_taken_only_where_it_gains():

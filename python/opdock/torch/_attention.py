@@ -25,14 +25,25 @@ from ._strides import dense
 _MATH, _EFFICIENT = int(SDPBackend.MATH), int(SDPBackend.EFFICIENT_ATTENTION)
 _LEAST = {"cpu": 1 << 16, "cuda": 1 << 16}
 _LEAST_PRODUCTS = {"cpu": 1 << 22, "cuda": 1 << 34}
+# On the cpu. One row only streams the keys, as PyTorch does. A few more are too many to take by
+# turns and too few to fill the vectors, and a few keys do not repay turning the rows into lanes.
+_LEAST_PRODUCTS_OF_ONE_ROW, _AWKWARD_ROWS, _FEATURES_TO_A_KEY = 1 << 24, range(9, 25), 4
 _FEW_HEADS, _FEW_QUERIES, _MANY_KEYS = 32, 16, 1024
 _MOST_FEATURES = 128  # on cuda; cuDNN is faster with more
 
 
-def _gains_on_cpu(q: Any, k: Any) -> bool:
+def _loss_on_cpu(q: Any, k: Any) -> str | None:
     """By the products of two features. Reading a key's takes as long as eight."""
-    products: int = q.numel() * k.shape[2] + 8 * k.numel()
-    return products >= _LEAST_PRODUCTS["cpu"]
+    _, key_heads, keys, features = k.shape
+    rows = q.shape[1] * q.shape[2] // max(key_heads, 1)
+    least = _LEAST_PRODUCTS_OF_ONE_ROW if rows == 1 else _LEAST_PRODUCTS["cpu"]
+    if q.numel() * keys + 8 * k.numel() < least:
+        return SMALL
+    if keys * _FEATURES_TO_A_KEY <= features or (
+        q.dtype == torch.float32 and rows in _AWKWARD_ROWS
+    ):
+        return NO_GAIN
+    return None
 
 
 def _gains_on_cuda(q: Any, k: Any, mask: Any) -> bool:
@@ -85,8 +96,8 @@ def _attend(
 ) -> Any:
     if choosy and q.is_cuda and q.ndim == k.ndim == 4 and not _gains_on_cuda(q, k, mask):
         return NO_GAIN
-    if choosy and q.is_cpu and k.ndim == 4 and not _gains_on_cpu(q, k):
-        return SMALL
+    if choosy and q.is_cpu and q.ndim == k.ndim == 4 and (loss := _loss_on_cpu(q, k)):
+        return loss
     tensors = (q, k, v) if mask is None else (q, k, v, mask)
     if not all(map(is_plain, tensors)):
         return UNUSUAL

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import torch
 
 from .._torch import PLAIN_TYPES
 
+RAN = ""  # stands among the reasons for a call that opdock ran
 # Why a call stays with PyTorch, as stats() shows it.
 SMALL = "too small to gain"
 NO_GAIN = "PyTorch is as fast on it"
@@ -26,6 +28,14 @@ NUMBERS = FLOATS | INTEGERS
 _has_names = getattr(torch.Tensor, "has_names", lambda tensor: False)
 
 
+class Twin(IntEnum):
+    """The attempts that the shim has in C++ too, as twins.h numbers them."""
+
+    TOPK = 0
+    DRAW = 1
+    DRAW_IN_F32 = 2
+
+
 @dataclass(frozen=True)
 class Hook:
     name: str  # as enable() and stats() spell it
@@ -37,10 +47,13 @@ class Hook:
     least: Mapping[str, int]
     # It is made of other operators, which give its gradient. So it is met above autograd too.
     composite: bool = False
-    # PyTorch calls it for every scalar operand, and so only the shim may stand in front of it.
+    # It takes calls that only the shim makes cheap enough, and then replaces any earlier hook of
+    # the same operator.
     needs_shim: bool = False
     # Given the original kernel's arguments, of which a tensor has reached Python as a number.
     of_numbers: Callable[..., Any] | None = None
+    # Given the first argument of a call that opdock ran, what the shim may run the like of it with.
+    twin: Callable[[Any], Twin] | None = None
 
 
 def is_plain(tensor: Any) -> bool:

@@ -12,11 +12,9 @@ from torch._C._dynamo import eval_frame
 
 import opdock
 
-from ._hook import REFUSED, SMALL, UNUSUAL, Hook, as_tensor
+from ._hook import RAN, REFUSED, SMALL, UNUSUAL, Hook, as_tensor
 from ._shim import Gate
 from ._strides import broadcast
-
-RAN = ""  # stands among the reasons for a call that opdock ran
 
 
 def hide_from_compiler(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,6 +76,8 @@ def make_kernel(
                 reason = REFUSED
             if type(reason) is not str:
                 tally[RAN] += 1
+                if gate and hook.twin:
+                    gate.remember(hook.twin(first))
                 return reason
         tally[reason] += 1
         if gate:

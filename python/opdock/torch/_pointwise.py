@@ -202,5 +202,6 @@ HOOKS = [
         for weight in ("Tensor", "Scalar")
     ),
     Hook("copy", "clone", _clone, _LEAST_COPIED),
+    # PyTorch calls it for every scalar operand.
     Hook("copy", "_to_copy", _to_copy, _LEAST_COPIED, needs_shim=True),
 ]

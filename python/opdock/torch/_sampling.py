@@ -10,12 +10,12 @@ import torch
 
 import opdock
 
-from ._hook import DTYPES, FLOATS, NO_GAIN, REFUSED, UNUSUAL, Hook, is_plain, lent
+from ._hook import DTYPES, FLOATS, NO_GAIN, REFUSED, UNUSUAL, Hook, Twin, is_plain, lent
 
 _LEAST = {"cpu": 1 << 62, "cuda": 1}
 _MOST_GAINING, _LONGEST_GAINING = 1 << 22, 1 << 18  # beyond them, launches are not the limit
 _MOST_CATEGORIES = 1 << 24
-_INVALID = "multinomial: a probability is negative, infinite or NaN, or a row's are all 0"
+INVALID = "multinomial: a probability is negative, infinite or NaN, or a row's are all 0"
 
 
 def _ratios(p: Any, dtype: Any, generator: Any) -> Any:
@@ -56,8 +56,12 @@ def _draw(
     valid = opdock.ge(p.log().softmax(-1), 0).all()  # each fault makes a NaN
     if p.is_cpu and not valid:
         return REFUSED
-    torch._assert_async(valid, _INVALID)
+    torch._assert_async(valid, INVALID)
     return opdock.topk(_ratios(p, dtype, generator), count)[1]
 
 
-HOOKS = [Hook("multinomial", "multinomial", _draw, _LEAST)]
+def _twin(p: Any) -> Twin:
+    return Twin.DRAW if _variates_dtype(p.dtype) == p.dtype else Twin.DRAW_IN_F32
+
+
+HOOKS = [Hook("multinomial", "multinomial", _draw, _LEAST, twin=_twin)]

@@ -1,19 +1,21 @@
 """Stands in for topk, sort and argsort. PyTorch leaves the order of ties open unless it is asked
 for a stable sort, which is the one order that opdock has."""
 
+from functools import partial
 from typing import Any
 
 import torch
 
 import opdock
 
-from ._hook import DTYPES, NO_GAIN, NUMBERS, SMALL, UNUSUAL, Hook, is_plain, lent
+from ._hook import DTYPES, NO_GAIN, NUMBERS, SMALL, UNUSUAL, Hook, Twin, is_plain, lent
 
 _LEAST_SELECTED = {"cpu": 1 << 14, "cuda": 1 << 12}
 _LEAST_ORDERED = {"cpu": 1 << 11, "cuda": 1 << 12}
 _LEAST_SORTED = {"cpu": 1 << 11, "cuda": 1 << 15}
 # On cuda. With short rows and few of them, PyTorch's topk is over before Python has been entered.
-_LONGEST_SHORT_ROW, _LEAST_IN_SHORT_ROWS = 1 << 10, 1 << 17
+# If it has nothing to sort, it makes one launch, and even a twin is no quicker.
+_LONGEST_SHORT_ROW, _LONGEST_SHORT_UNSORTED, _LEAST_IN_SHORT_ROWS = 1 << 10, 1 << 12, 1 << 17
 # On cuda. To gather a sort's values from farther apart costs more than is gained.
 _LONGEST_ORDERED, _FARTHEST_GATHERED = 1 << 24, 1 << 22
 
@@ -29,10 +31,16 @@ def _is_cuda_axis(x: Any, dim: int) -> bool:
 
 
 def _topk(
-    choosy: bool, x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+    short: int,
+    choosy: bool,
+    x: Any,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
 ) -> Any:
-    few = choosy and x.numel() < _LEAST_IN_SHORT_ROWS
-    if few and _is_cuda_axis(x, dim) and x.shape[dim] <= _LONGEST_SHORT_ROW:
+    few = choosy and x.numel() < _LEAST_IN_SHORT_ROWS and _is_cuda_axis(x, dim)
+    if few and x.shape[dim] <= (short if sorted and k > 1 else _LONGEST_SHORT_UNSORTED):
         return SMALL
     return _fault(x) or opdock.topk(lent(x), k, dim, largest, sorted)
 
@@ -59,7 +67,15 @@ def _sort(
 
 
 HOOKS = [
-    Hook("topk", "topk", _topk, _LEAST_SELECTED),
+    Hook("topk", "topk", partial(_topk, _LONGEST_SHORT_ROW), _LEAST_SELECTED),
+    Hook(
+        "topk",
+        "topk",
+        partial(_topk, 0),
+        _LEAST_SELECTED | {"cuda": 1},
+        needs_shim=True,
+        twin=lambda x: Twin.TOPK,
+    ),
     Hook("sort", "sort.stable", _sort, _LEAST_SORTED),
     Hook("argsort", "argsort", _argsort, _LEAST_ORDERED, composite=True),
     Hook("argsort", "argsort.stable", _argsort, _LEAST_ORDERED, composite=True),

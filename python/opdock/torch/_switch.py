@@ -13,8 +13,8 @@ import torch
 
 from .._context import default_context
 from . import _attention, _pointwise, _sampling, _selection, _shim
-from ._hook import Hook
-from ._kernel import RAN, make_kernel
+from ._hook import RAN, Hook
+from ._kernel import make_kernel
 
 _HOOKS = (*_pointwise.HOOKS, *_selection.HOOKS, *_sampling.HOOKS, *_attention.HOOKS)
 OPS = tuple(dict.fromkeys(hook.name for hook in _HOOKS))
@@ -67,9 +67,10 @@ class _Dispatcher:
             before = self.setting
             self.clear()
             self.setting = setting
+            hooks = {hook.operator: hook for hook in _HOOKS if setting.shim or not hook.needs_shim}
             try:
-                for hook in _HOOKS:
-                    if hook.name in setting.ops and (setting.shim or not hook.needs_shim):
+                for hook in hooks.values():
+                    if hook.name in setting.ops:
                         self.install_everywhere(hook)
             except BaseException:
                 self.clear()
@@ -134,7 +135,7 @@ def enable(
 
     only, exclude: names from OPS.
     always: also where PyTorch is as fast or faster, as on small tensors. For testing.
-    shim: keep calls that cannot gain out of Python, by a library that is compiled at first use.
+    shim: keep small calls out of Python, by a library that is compiled at first use.
 
     No other thread may be running PyTorch's ops meanwhile.
     """

@@ -1,7 +1,10 @@
-/* A gate stands in front of a Python kernel, and hands calls straight to the kernel which that one
- * replaced, if they are small or like one that Python has found no gain in. So they take no GIL,
- * and cost about a microsecond more than before. It knows no op. */
+/* A gate stands in front of a Python kernel, and remembers that kernel's verdict on each kind of
+ * call. It hands those that are small or did not gain straight to the kernel which was replaced,
+ * at a cost of about a microsecond, and those that did gain to a twin, if the op has one. */
+#include "twins.h"
+
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <atomic>
@@ -12,7 +15,8 @@
 
 namespace {
 
-enum Reason { SMALL, NO_GAIN, CASTS, REASONS = 4 };
+enum Verdict { SMALL, NO_GAIN, CASTS, FIRST_TWIN, VERDICTS = 8 };
+static_assert(FIRST_TWIN + std::size(twins::ALL) <= VERDICTS);
 constexpr size_t SLOTS = 251;
 
 struct Gate {
@@ -22,8 +26,8 @@ struct Gate {
     std::optional<c10::SafeKernelFunction> python = std::nullopt;
     std::optional<c10::RegistrationHandleRAII> registration = std::nullopt;
     int64_t least = 0;
-    std::atomic<uint64_t> declined[SLOTS] = {}; /* each a signature plus a reason */
-    std::atomic<uint64_t> kept[REASONS] = {};
+    std::atomic<uint64_t> known[SLOTS] = {}; /* each a signature plus a verdict */
+    std::atomic<uint64_t> kept[VERDICTS] = {};
 };
 
 /* Of a box that holds each tensor. Less than none if one is a wrapped number, which Python could
@@ -48,7 +52,7 @@ double elements_of(c10::ArrayRef<c10::IValue> args) {
     return elements;
 }
 
-/* Of all that a gain depends on. Its lowest bits are left for a reason. */
+/* Of all that a verdict depends on. Its lowest bits are left for that. */
 uint64_t signature_of(c10::ArrayRef<c10::IValue> args) {
     uint64_t hash = 0;
     const auto add = [&hash](int64_t word) {
@@ -65,16 +69,17 @@ uint64_t signature_of(c10::ArrayRef<c10::IValue> args) {
         }
         const c10::TensorImpl *tensor = arg.unsafeToTensorImpl();
         add(static_cast<int64_t>(arg.toTensor().scalar_type()));
+        add(static_cast<int64_t>(tensor->key_set().raw_repr()));
         add(tensor->storage_offset() % 16);
         for (int64_t axis = 0; axis < tensor->dim(); axis++) {
             add(tensor->sizes()[axis]);
             add(tensor->strides()[axis]);
         }
     }
-    return hash / REASONS * REASONS;
+    return hash / VERDICTS * VERDICTS;
 }
 
-thread_local uint64_t in_python; /* the signature of the call that this thread last sent there */
+thread_local uint64_t in_python; /* the signature of the call that this thread has sent there */
 
 class Kernel final : public c10::OperatorKernel {
   public:
@@ -82,26 +87,42 @@ class Kernel final : public c10::OperatorKernel {
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
         const c10::ArrayRef<c10::IValue> args = torch::jit::last(*stack, count);
-        uint64_t reason = SMALL;
+        uint64_t signature = 0;
+        uint64_t verdict = SMALL;
         if (elements_of(args) >= static_cast<double>(gate->least)) {
-            const uint64_t signature = signature_of(args);
-            reason = gate->declined[signature % SLOTS].load(std::memory_order_relaxed) ^ signature;
-            if (reason >= REASONS) {
-                in_python = signature;
-                gate->python->callBoxed(op, keys, stack);
-                return;
-            }
+            signature = signature_of(args);
+            verdict = gate->known[signature % SLOTS].load(std::memory_order_relaxed) ^ signature;
         }
-        gate->kept[reason].fetch_add(1, std::memory_order_relaxed);
-        gate->original.callBoxed(op, keys, stack);
+        if (verdict < FIRST_TWIN) {
+            gate->kept[verdict].fetch_add(1, std::memory_order_relaxed);
+            gate->original.callBoxed(op, keys, stack);
+        } else if (verdict >= VERDICTS || !run_twin(verdict, *stack)) {
+            const auto outer = c10::make_scope_exit([was = in_python] { in_python = was; });
+            in_python = signature;
+            gate->python->callBoxed(op, keys, stack);
+        }
     }
 
   private:
+    bool run_twin(uint64_t verdict, c10::Stack &stack) {
+        twins::Results results = twins::ALL[verdict - FIRST_TWIN](torch::jit::last(stack, count));
+        if (results.empty())
+            return false;
+        torch::jit::drop(stack, count);
+        std::move(results.begin(), results.end(), std::back_inserter(stack));
+        gate->kept[verdict].fetch_add(1, std::memory_order_relaxed);
+        return true;
+    }
+
     Gate *gate;
     size_t count;
 };
 
 } // namespace
+
+EXPORT void opdock_gate_link(twins::Links links) {
+    twins::links = links;
+}
 
 /* `name` is such as "aten::lt.Scalar". NULL if there is no such kernel. */
 EXPORT Gate *opdock_gate_create(const char *name, const char *key_name) try {
@@ -128,12 +149,12 @@ EXPORT bool opdock_gate_stand(Gate *gate, int64_t least) try {
 }
 
 /* For Python to call, of the call that it has been sent. */
-EXPORT void opdock_gate_remember(Gate *gate, Reason reason) {
-    gate->declined[in_python % SLOTS].store(in_python + reason, std::memory_order_relaxed);
+EXPORT void opdock_gate_remember(Gate *gate, Verdict verdict) {
+    gate->known[in_python % SLOTS].store(in_python + verdict, std::memory_order_relaxed);
 }
 
-EXPORT uint64_t opdock_gate_take_count(Gate *gate, Reason reason) {
-    return gate->kept[reason].exchange(0, std::memory_order_relaxed);
+EXPORT uint64_t opdock_gate_take_count(Gate *gate, Verdict verdict) {
+    return gate->kept[verdict].exchange(0, std::memory_order_relaxed);
 }
 
 EXPORT void opdock_gate_destroy(Gate *gate) {

@@ -9,10 +9,14 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# With paths taken from the source folder, every checkout shares the user's one cache.
 find_program(OPDOCK_CCACHE ccache)
-if(OPDOCK_CCACHE AND NOT CMAKE_C_COMPILER_LAUNCHER)
-  set(CMAKE_C_COMPILER_LAUNCHER ${OPDOCK_CCACHE})
-endif()
+foreach(language C CUDA)
+  if(OPDOCK_CCACHE AND NOT CMAKE_${language}_COMPILER_LAUNCHER)
+    set(CMAKE_${language}_COMPILER_LAUNCHER
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${OPDOCK_CCACHE})
+  endif()
+endforeach()
 
 # Kernels say where they fuse a multiply and an add; the compiler must not.
 set(c_options -D_GNU_SOURCE -ffp-contract=off -Wall -Wextra -Wpedantic -Wshadow -Wconversion
@@ -27,30 +31,6 @@ if(OPDOCK_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 
-if(OPDOCK_CUDA AND NOT CMAKE_CUDA_COMPILER)
-  find_program(OPDOCK_NVCC NAMES $ENV{CUDACXX} nvcc PATHS /usr/local/cuda/bin)
-  if(OPDOCK_NVCC)
-    set(CMAKE_CUDA_COMPILER ${OPDOCK_NVCC})
-  endif()
-endif()
-if(OPDOCK_CUDA AND CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_ARCHITECTURES OFF) # older CMakes cannot spell sm_90a
-  set(CMAKE_CUDA_STANDARD 17)
-  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
-  enable_language(CUDA)
-  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.3)
-    set(OPDOCK_HAS_CUDA ON)
-    find_package(CUDAToolkit REQUIRED)
-  endif()
-endif()
-if(OPDOCK_HAS_CUDA)
-  # The PTX serves chips that came after these two.
-  set(cuda_options -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a
-    -gencode=arch=compute_90,code=compute_90 -Xcompiler=-Wall,-Wextra)
-  if(OPDOCK_WERROR)
-    list(APPEND cuda_options --Werror=all-warnings)
-  endif()
-  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
-elseif(OPDOCK_CUDA)
-  message(STATUS "opdock: no nvcc 12.3 or later, so the cuda plugin is left out")
+if(OPDOCK_CUDA)
+  include(${CMAKE_CURRENT_LIST_DIR}/Cuda.cmake)
 endif()

@@ -5,7 +5,11 @@ add_library(test_support STATIC support/support.c support/trial.c ${PROJECT_SOUR
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(test_support PUBLIC opdock opdock_sdk PkgConfig::CHECK PkgConfig::YAML m)
 
-set(OPDOCK_TEST_CACHE ${PROJECT_BINARY_DIR}/cache CACHE PATH "Where tests keep compiled kernels")
+set(user_cache "$ENV{XDG_CACHE_HOME}")
+if(NOT user_cache)
+  set(user_cache $ENV{HOME}/.cache)
+endif()
+set(OPDOCK_TEST_CACHE ${user_cache}/opdock-dev/tests CACHE PATH "Where tests keep compiled kernels")
 # PoCL would otherwise compile each kernel a second time, for its group size. The sanitizers of
 # GCC 13 and before misread a dynamic TLS block that starts 16 bytes into a page, and crash.
 set(environment XDG_CACHE_HOME=${OPDOCK_TEST_CACHE} POCL_WORK_GROUP_SPECIALIZATION=0
@@ -26,12 +30,14 @@ function(add_program path)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-foreach(path
-    core/call core/case core/comm_threads core/config core/discovery core/loading core/overlap
-    core/route core/deployment core/lifetime core/memory core/open_threads core/probe core/profile
-    core/watch
-    sdk/box sdk/cache sdk/layout sdk/number sdk/picture sdk/pointwise sdk/text
-    plugins/amx plugins/cpu tools/audit tools/command tools/npy tools/tune)
+# These run once on each device. The other programs in core/, sdk/ and tools/ run once.
+set(per_device ops/attention ops/contract ops/scale ops/selection core/fallback plugins/events)
+file(GLOB once CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  core/*_test.c sdk/*_test.c tools/*_test.c plugins/amx_test.c plugins/cpu*_test.c)
+list(TRANSFORM once REPLACE "_test.c$" "")
+list(REMOVE_ITEM once ${per_device})
+
+foreach(path IN LISTS once)
   string(REPLACE / _ name ${path})
   add_program(${path})
   add_suite(${path} ${name}_test)
@@ -45,7 +51,7 @@ if(TARGET opdock_nvtx)
   add_suite(plugins/nvtx plugins_nvtx_test)
 endif()
 
-foreach(path ops/attention ops/contract ops/scale ops/selection core/fallback plugins/events)
+foreach(path IN LISTS per_device)
   string(REPLACE / _ name ${path})
   add_program(${path})
   foreach(device cpu cuda xpu)
@@ -73,13 +79,8 @@ if(TARGET opdock_xpu)
 endif()
 
 if(OPDOCK_HAS_CUDA)
-  add_program(plugins/cuda)
-  target_link_libraries(plugins_cuda_test PRIVATE CUDA::cudart_static)
-  target_sources(plugins_cuda_test PRIVATE plugins/ptx_kernel.cu)
-  target_include_directories(plugins_cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cuda)
-  add_suite(plugins/cuda plugins_cuda_test cuda)
-  add_suite(plugins/multicast bash ${CMAKE_CURRENT_SOURCE_DIR}/plugins/multicast_test.sh
-    ${CMAKE_CUDA_COMPILER} ${PROJECT_SOURCE_DIR})
+  include(plugins/cuda.cmake)
+  include(plugins/cuda_collectives.cmake)
 endif()
 
 foreach(device cpu cuda xpu)

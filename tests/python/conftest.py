@@ -13,7 +13,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
 os.environ["PYTHONPATH"] = str(Path(opdock.__file__).parents[1])  # for child processes
 BUILD = Path(opdock.__file__).parents[2]
-os.environ["XDG_CACHE_HOME"] = str(BUILD / "cache")  # for compiled kernels
+# Compiled kernels are kept where the C tests keep theirs, and apart from the user's own.
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+os.environ["XDG_CACHE_HOME"] = str(USER_CACHE / "opdock-dev" / "tests")
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,0 +1,55 @@
+# opdock_cuda_codes(RESULT WANTED KNOWN PRESENT)
+# Sets RESULT to nvcc's names for what to build: sm_N is machine code, and compute_N is PTX.
+# WANTED is a value of CMAKE_CUDA_ARCHITECTURES. KNOWN lists the architectures that the toolkit
+# has, and PRESENT those of this machine's GPUs, as numbers such as 86.
+function(opdock_cuda_codes result wanted known present)
+  list(FILTER known INCLUDE REGEX "^([89]|[1-9][0-9])[0-9]$") # the kernels need 8.0
+  if(wanted STREQUAL native)
+    set(candidates ${present})
+    set(otherwise 90-real)
+  elseif(wanted STREQUAL all)
+    set(candidates ${known})
+    set(ptx 90-virtual)
+  elseif(wanted MATCHES "^(all-major)?$")
+    set(candidates 80 90 100 120)
+    set(ptx 90-virtual) # which the driver compiles for any later GPU
+  else()
+    set(entries ${wanted})
+  endif()
+  foreach(number IN LISTS candidates)
+    if(number IN_LIST known)
+      list(APPEND entries ${number}-real)
+    elseif(wanted STREQUAL native AND number GREATER 90) # a GPU that is newer than the toolkit
+      list(APPEND entries 90-virtual)
+    endif()
+  endforeach()
+  if(NOT entries)
+    set(entries ${otherwise})
+  endif()
+
+  foreach(entry IN LISTS entries ptx)
+    string(REGEX MATCH "^([0-9]+)([af]?)(-real|-virtual)?$" parsed "${entry}")
+    set(number "${CMAKE_MATCH_1}")
+    set(variant "${CMAKE_MATCH_2}")
+    set(form "${CMAKE_MATCH_3}")
+    if(NOT parsed OR NOT number IN_LIST known)
+      list(JOIN known ", " known)
+      message(FATAL_ERROR "opdock: cannot build for the GPU architecture '${entry}'. "
+        "CMAKE_CUDA_ARCHITECTURES takes native, all, all-major, or a list of ${known}, "
+        "each with -real or -virtual if only machine code or only PTX is wanted.")
+    endif()
+    set(machine_code sm_${number}${variant})
+    if(number EQUAL 90) # every 9.0 GPU runs sm_90a, and its PTX would serve no later one
+      set(machine_code sm_90a)
+      set(variant "")
+    endif()
+    if(NOT form STREQUAL -virtual)
+      list(APPEND codes ${machine_code})
+    endif()
+    if(NOT form STREQUAL -real)
+      list(APPEND codes compute_${number}${variant})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES codes)
+  set(${result} ${codes} PARENT_SCOPE)
+endfunction()

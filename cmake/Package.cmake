@@ -45,7 +45,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The library, its plugins and headers, and 
 # Not from dpkg-shlibdeps, which would demand what only optional plugins need.
 execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE libc ERROR_QUIET)
 string(REGEX MATCH [0-9.]+ libc "${libc}")
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= ${libc}), libgomp1, libstdc++6, libyaml-0-2")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= ${libc}), libstdc++6, libyaml-0-2")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ocl-icd-libopencl1, libopenmpi3")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/triggers)
 file(WRITE ${PROJECT_BINARY_DIR}/triggers "activate-noawait ldconfig\n")

@@ -23,11 +23,15 @@ function(add_suite name program)
     ENVIRONMENT "${environment}")
 endfunction()
 
+add_custom_target(threads_tests) # those that also run under TSan
 function(add_program path)
   string(REPLACE / _ name ${path})
   add_executable(${name}_test ${path}_test.c)
   target_link_libraries(${name}_test PRIVATE test_support)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  if(name MATCHES threads)
+    add_dependencies(threads_tests ${name}_test)
+  endif()
 endfunction()
 
 # These run once on each device. The other programs in core/, sdk/ and tools/ run once.
@@ -45,6 +49,9 @@ endforeach()
 target_compile_definitions(core_deployment_test PRIVATE CONFIGS="${PROJECT_SOURCE_DIR}/configs")
 target_link_libraries(core_lifetime_test PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(core_open_threads_test opdock_cpu fake_toy)
+file(GLOB cpu_threads ${PROJECT_SOURCE_DIR}/plugins/cpu/threads/*.c)
+target_sources(plugins_cpu_threads_test PRIVATE ${cpu_threads})
+target_include_directories(plugins_cpu_threads_test PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cpu)
 
 if(TARGET opdock_nvtx)
   add_program(plugins/nvtx)

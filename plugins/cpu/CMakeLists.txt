@@ -1,21 +1,15 @@
 opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
-  device.c fork.c isa.c parallel.c plugin.c
+  device.c isa.c plugin.c
   attention/impls.c attention/work.c
   collective/board.c collective/impls.c collective/mpi.c collective/shared.c
   collective/steps.c collective/view.c collective/wait.c
   pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c
-  pointwise/cast.c pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
+  pointwise/cast.c pointwise/stages.c pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
   selection/best.c selection/impls.c selection/long_partition.c selection/long_sort.c
-  selection/moe.c selection/orders.c selection/rows.c selection/short_rows.c selection/wording.c)
+  selection/moe.c selection/orders.c selection/rows.c selection/short_rows.c selection/wording.c
+  threads/cores.c threads/fork.c threads/openmp.c threads/parallel.c threads/pool.c)
 target_include_directories(opdock_cpu PRIVATE .)
 target_link_libraries(opdock_cpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-
-find_package(OpenMP COMPONENTS C)
-if(OpenMP_C_FOUND)
-  target_link_libraries(opdock_cpu PRIVATE OpenMP::OpenMP_C)
-else()
-  message(STATUS "opdock: no OpenMP, so the cpu plugin has threads only if a host lends them")
-endif()
 
 set(mpi_library "")
 if(MPI_C_FOUND)

@@ -13,7 +13,7 @@
 enum { ALIGNMENT = 256, HUGE_PAGE_BYTES = 2 << 20 };
 
 struct device {
-    opdock_cpu native;
+    struct cpu_native native;
     const opdock_host *host;
     ceiling_loop *ceiling;
     char model[64];
@@ -27,15 +27,15 @@ static void identify(struct device *device) {
     bool f16c = __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]) && (words[2] & bit_F16C);
     if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
         __builtin_cpu_supports("bmi2")) {
-        device->native.features = OPDOCK_CPU_AVX2;
+        device->native.lent.features = OPDOCK_CPU_AVX2;
         device->ceiling = ceiling_avx2;
     }
-    if (device->native.features && __builtin_cpu_supports("avx512f") &&
+    if (device->native.lent.features && __builtin_cpu_supports("avx512f") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl")) {
-        device->native.features |= OPDOCK_CPU_AVX512;
+        device->native.lent.features |= OPDOCK_CPU_AVX512;
         if (__builtin_cpu_supports("avx512bf16"))
-            device->native.features |=
+            device->native.lent.features |=
                 OPDOCK_CPU_AVX512_BF16 | (amx_present() ? OPDOCK_CPU_AMX_BF16 : 0);
         device->ceiling = ceiling_avx512;
     }
@@ -49,7 +49,7 @@ static void identify(struct device *device) {
     while (length && brand[length - 1] == ' ')
         length--;
     /* Virtual machines give several generations one brand, and a profile goes by the model. */
-    const uint32_t features = device->native.features;
+    const uint32_t features = device->native.lent.features;
     snprintf(device->model, sizeof device->model, "%.*s%s", length, brand,
              features & OPDOCK_CPU_AMX_BF16      ? " (avx512, amx)"
              : features & OPDOCK_CPU_AVX512_BF16 ? " (avx512bf16)"
@@ -71,8 +71,9 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     if (!device)
         return host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     device->host = host;
-    device->native = (opdock_cpu){
-        .size = sizeof device->native, .threads = parallel_threads, .parallel_for = parallel_for};
+    device->native.lent = (opdock_cpu){
+        .size = sizeof(opdock_cpu), .threads = parallel_threads, .parallel_for = parallel_for};
+    device->native.limits = parallel_limits();
     identify(device);
     opened->state = device;
     opened->native = &device->native;

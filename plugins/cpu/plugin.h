@@ -6,6 +6,7 @@
 #include <opdock/sdk/integers.h>
 
 enum { MAX_PARTS = 16 }; /* of its range that a thread reads in turn */
+enum { MAX_THREADS = 4096 };
 enum {
     FLAG_THREADS,
     FLAG_THREAD_BYTES,
@@ -19,15 +20,28 @@ extern const opdock_driver cpu_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
 
-/* ---- fork.c ---- */
+/* ---- threads/fork.c ---- */
 
 void fork_watch(void);
-bool fork_lost_workers(void);
 /* One more in a child than in its parent. */
 uint32_t fork_generation(void);
 
-/* ---- parallel.c: the functions that opdock_cpu lends ---- */
+/* ---- threads/parallel.c ---- */
 
+/* What decides a call's threads where neither a flag nor a lent pool does. */
+struct thread_limits {
+    int32_t usual; /* in a process without OpenMP */
+    int32_t quota;
+};
+
+/* What a job's `native` points to. */
+struct cpu_native {
+    opdock_cpu lent;
+    struct thread_limits limits;
+};
+
+struct thread_limits parallel_limits(void);
+/* The functions of opdock_cpu. */
 int32_t parallel_threads(const opdock_job *job);
 void parallel_for(const opdock_job *job, int64_t count, opdock_task *task, void *argument);
 

@@ -1,4 +1,4 @@
-/* The cpu device's threads. */
+/* The cpu device's kernels, at any count of threads. */
 #include "support/support.h"
 
 #include <math.h>
@@ -49,7 +49,7 @@ START_TEST(the_hosts_pool_runs_large_calls_within_the_flag) {
     ck_assert_int_eq(tasks, 5 + 2);
 }
 
-START_TEST(a_forked_child_runs_serially_instead_of_hanging) {
+START_TEST(a_forked_child_gets_the_same_result) {
     open_device("flags: {cpu.threads: 2}", "cpu");
     opdock_case *made = make_case(LARGE);
     const void *parents = result_of(made, NULL);
@@ -201,7 +201,7 @@ void add_tests(TCase *tests) {
               shared_calls);
     tcase_add_test(tests, the_bits_are_the_same_at_any_thread_count);
     tcase_add_test(tests, the_hosts_pool_runs_large_calls_within_the_flag);
-    tcase_add_test(tests, a_forked_child_runs_serially_instead_of_hanging);
+    tcase_add_test(tests, a_forked_child_gets_the_same_result);
     tcase_add_test(tests, the_widest_instruction_set_is_routed);
     tcase_add_test(tests, every_listed_case_passes_with_threads_and_streaming_stores);
     tcase_add_test(tests, too_much_memory_is_an_error);

@@ -1,15 +1,12 @@
 /* Runs a call with a transposed input.
  *
  * It goes a band of rows at a time, and along the band a tile at a time. A tile of the transposed
- * input is one cache line of each of its columns, and is turned into a stage on the stack. */
+ * input is one cache line of each of its columns, and is turned into a stage. */
 #include "cursor.h"
 #include "plugin.h"
 
-#include <stdalign.h>
-
 enum {
     LEAST_SIDE = 16, /* of a matrix that is worth tiles */
-    TILE_BYTES = 32 << 10,
     COLUMNS_AHEAD = 32
 };
 
@@ -33,9 +30,8 @@ void plan_crossed(struct sweep *sweep) {
 }
 
 /* No processor's prefetcher follows the stride from column to column. */
-static void turn_grid(const struct sweep *sweep, struct grid to, struct grid from, int64_t rows,
-                      int64_t columns) {
-    int64_t offsets[STAGE_ELEMENTS];
+static void turn_grid(const struct sweep *sweep, int64_t *offsets, struct grid to, struct grid from,
+                      int64_t rows, int64_t columns) {
     for (int64_t column = 0; column < columns; column++)
         offsets[column] = column * from.column_stride;
     sweep->isa->turn(&(struct turn){.to = to.at,
@@ -50,7 +46,8 @@ static void turn_grid(const struct sweep *sweep, struct grid to, struct grid fro
 }
 
 /* Once it is turned, most of a call's tiles need no other stage. */
-static void run_rows(const struct sweep *sweep, struct grid *grids, int64_t rows, int64_t columns) {
+static void run_rows(const struct sweep *sweep, struct stages *own, struct grid *grids,
+                     int64_t rows, int64_t columns) {
     const opdock_pointwise *plan = sweep->plan;
     struct row row = {.count = columns};
     bool direct = true;
@@ -66,7 +63,7 @@ static void run_rows(const struct sweep *sweep, struct grid *grids, int64_t rows
         if (direct)
             sweep->kernel(&row);
         else
-            run_staged(sweep, grids, 1, columns);
+            run_staged(sweep, own, grids, 1, columns);
         for (int i = 0; i < plan->operands; i++)
             grids[i].at += grids[i].row_stride;
     }
@@ -75,7 +72,6 @@ static void run_rows(const struct sweep *sweep, struct grid *grids, int64_t rows
 int64_t run_crossed(const struct sweep *sweep, struct cursor *cursor, int64_t rows) {
     const opdock_pointwise *plan = sweep->plan;
     const int64_t width = sweep->loop.axes[0].length;
-    alignas(LINE_BYTES) char stage[TILE_BYTES + LANE_BYTES];
     const int first = __builtin_ctz(sweep->crossed);
     const int first_size = opdock_type_size(plan->stored[first]);
     int64_t size_sum = first_size;
@@ -84,11 +80,11 @@ int64_t run_crossed(const struct sweep *sweep, struct cursor *cursor, int64_t ro
     const int64_t late = (int64_t)((uintptr_t)cursor->grids[first].at % LINE_BYTES);
     rows = least_of(rows, (LINE_BYTES - late) / first_size);
     const int64_t step =
-        least_of(STAGE_ELEMENTS, TILE_BYTES / (rows * size_sum) / LEAST_SIDE * LEAST_SIDE);
+        least_of(STAGE_ELEMENTS, TURNED_BYTES / (rows * size_sum) / LEAST_SIDE * LEAST_SIDE);
     for (int64_t column = 0; column < width; column += step) {
         const int64_t columns = least_of(step, width - column);
         struct grid grids[OPDOCK_LOOP_OPERANDS];
-        char *spare = stage;
+        char *spare = cursor->stages->turned;
         for (int i = 0; i < plan->operands; i++) {
             const int size = opdock_type_size(plan->stored[i]);
             grids[i] = cursor->grids[i];
@@ -96,11 +92,11 @@ int64_t run_crossed(const struct sweep *sweep, struct cursor *cursor, int64_t ro
             if (!(sweep->crossed >> i & 1))
                 continue;
             const struct grid turned = {spare, step * size, size};
-            turn_grid(sweep, turned, grids[i], rows, columns);
+            turn_grid(sweep, cursor->stages->offsets, turned, grids[i], rows, columns);
             grids[i] = turned;
             spare += rows * step * size;
         }
-        run_rows(sweep, grids, rows, columns);
+        run_rows(sweep, cursor->stages, grids, rows, columns);
     }
     cursor_advance(cursor, sweep, 1, rows);
     return rows;

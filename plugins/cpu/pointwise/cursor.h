@@ -4,13 +4,24 @@
 
 #include "isa.h"
 #include "move.h"
+#include "stages.h"
 
 enum {
     STAGE_ELEMENTS = 512,
+    TURNED_BYTES = 32 << 10,
     SHORTEST_ALIGNED = 1024 /* in a shorter row, one more call costs more than it saves */
 };
 
 static const int64_t no_gap[OPDOCK_LOOP_OPERANDS];
+
+/* One task's. */
+struct stages {
+    /* staged.c: one for each operand, and one for elements that are yet to be converted */
+    _Alignas(STAGE_ALIGNMENT) uint64_t operands[OPDOCK_LOOP_OPERANDS + 1][STAGE_ELEMENTS];
+    /* crossed.c */
+    int64_t offsets[STAGE_ELEMENTS];
+    char turned[TURNED_BYTES + LANE_BYTES];
+};
 
 /* One call. */
 struct sweep {
@@ -18,7 +29,8 @@ struct sweep {
     row_kernel *kernel;
     const struct isa *isa;
     int64_t tasks;
-    bool large; /* it comes from memory, in long rows; the next three apply only then */
+    struct stages *stages; /* of each task */
+    bool large;            /* it comes from memory, in long rows; the next three apply only then */
     bool stream;
     int32_t ahead;
     int parts;        /* to read in turn */
@@ -28,6 +40,7 @@ struct sweep {
 };
 
 struct cursor {
+    struct stages *stages;
     int64_t index[OPDOCK_MAX_RANK];
     struct grid grids[OPDOCK_LOOP_OPERANDS];
 };
@@ -67,7 +80,8 @@ static inline void run_cached(const opdock_pointwise *plan, row_kernel *kernel,
 /* ---- staged.c ---- */
 
 /* At most STAGE_ELEMENTS elements, unless all that is staged is one element that repeats. */
-void run_staged(const struct sweep *sweep, const struct grid *grids, int64_t rows, int64_t columns);
+void run_staged(const struct sweep *sweep, struct stages *own, const struct grid *grids,
+                int64_t rows, int64_t columns);
 
 /* ---- crossed.c ---- */
 

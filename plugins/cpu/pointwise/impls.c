@@ -25,21 +25,16 @@ static inline bool may_reorder(const opdock_pointwise *plan) {
 }
 
 /* Not inlined, so that other calls have no such frame. */
-static __attribute__((noinline)) bool ran_in_tiles(const opdock_job *job,
-                                                   const opdock_pointwise *plan) {
+static __attribute__((noinline)) opdock_status
+run_reordering(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel) {
     struct tiles tiles;
-    const bool planned = tiles_plan(&tiles, job, plan);
-    if (planned)
-        tiles_run(&tiles, job);
-    return planned;
+    return tiles_plan(&tiles, job, plan) ? tiles_run(&tiles, job) : sweep_run(job, plan, kernel);
 }
 
 static opdock_status run(const opdock_job *job) {
     opdock_pointwise plan;
     row_kernel *kernel = make_plan(job, &plan);
-    if (!may_reorder(&plan) || !ran_in_tiles(job, &plan))
-        sweep_run(job, &plan, kernel);
-    return OPDOCK_OK;
+    return may_reorder(&plan) ? run_reordering(job, &plan, kernel) : sweep_run(job, &plan, kernel);
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {

@@ -1,9 +1,7 @@
 /* Runs a tile whose operands are strided, or of another type than the kernel's. Each of those
- * passes through a stage on the stack, which stays in L1. */
+ * passes through a stage, which stays in L1. */
 #include "cursor.h"
 #include "plugin.h"
-
-#include <stdalign.h>
 
 static struct grid packed(void *stage, int64_t size, int64_t columns) {
     return (struct grid){stage, size * columns, size};
@@ -13,10 +11,10 @@ static bool is_packed(struct grid grid, int64_t size, int64_t rows, int64_t colu
     return grid.column_stride == size && (rows == 1 || grid.row_stride == size * columns);
 }
 
-void run_staged(const struct sweep *sweep, const struct grid *grids, int64_t rows,
-                int64_t columns) {
+void run_staged(const struct sweep *sweep, struct stages *own, const struct grid *grids,
+                int64_t rows, int64_t columns) {
     const opdock_pointwise *plan = sweep->plan;
-    alignas(LINE_BYTES) uint64_t stages[OPDOCK_LOOP_OPERANDS + 1][STAGE_ELEMENTS];
+    uint64_t(*stages)[STAGE_ELEMENTS] = own->operands;
     struct row row = {.count = rows * columns};
     for (int i = 1; i < plan->operands; i++) {
         int size = opdock_type_size(plan->stored[i]);

@@ -68,7 +68,7 @@ static void run_task(void *argument, int64_t task) {
     int64_t left = task_start(sweep, task + 1) - place;
     int64_t widest = width;
     bool direct = true;
-    struct cursor cursor = {0};
+    struct cursor cursor = {.stages = &sweep->stages[task]};
     for (int i = 0; i < operands; i++) {
         cursor.grids[i] =
             (struct grid){first_of(sweep->plan, i) + loop->offset[i],
@@ -85,7 +85,7 @@ static void run_task(void *argument, int64_t task) {
             /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): an empty call never runs */
             int64_t rows = least_of(left, STAGE_ELEMENTS) / width;
             rows = least_of(rows, loop->axes[1].length - cursor.index[1]);
-            run_staged(sweep, cursor.grids, rows, width);
+            run_staged(sweep, cursor.stages, cursor.grids, rows, width);
             cursor_advance(&cursor, sweep, 1, rows);
             left -= rows * width;
         } else if (sweep->crossed && cursor.index[0] == 0 && left >= width) {
@@ -103,7 +103,7 @@ static void run_task(void *argument, int64_t task) {
         } else {
             int64_t columns = least_of(least_of(left, widest - late_by(sweep, &cursor, widest)),
                                        width - cursor.index[0]);
-            run_staged(sweep, cursor.grids, 1, columns);
+            run_staged(sweep, cursor.stages, cursor.grids, 1, columns);
             cursor_advance(&cursor, sweep, 0, columns);
             left -= columns;
         }
@@ -173,18 +173,26 @@ static void run_lone_row(void *argument, int64_t task) {
     run_cached(lone->plan, lone->kernel, &lone->row);
 }
 
-__attribute__((noinline)) static void
+__attribute__((noinline)) static opdock_status
 run_planned(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel) {
     struct sweep sweep;
     sweep.kernel = kernel;
     sweep.isa = isa_of(job);
     prepare(&sweep, job, plan);
+    void *stages = NULL;
+    const opdock_status status =
+        stages_take(job, (size_t)sweep.tasks * sizeof *sweep.stages, &stages);
+    if (status != OPDOCK_OK)
+        return status;
+    sweep.stages = stages;
     opdock_cpu_of(job)->parallel_for(job, sweep.tasks, run_task, &sweep);
+    stages_return(stages);
+    return OPDOCK_OK;
 }
 
 /* A small call that is one row as it stands goes straight to the kernel: to plan it would take
  * longer than to run it. */
-void sweep_run(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel) {
+opdock_status sweep_run(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel) {
     const int64_t count = plan->arg[0]->count;
     struct lone_row lone = {plan, kernel, {.at = {plan->arg[0]->first}, .count = count}};
     int64_t bytes = count * opdock_type_size(plan->stored[0]);
@@ -204,10 +212,10 @@ void sweep_run(const opdock_job *job, const opdock_pointwise *plan, row_kernel *
             lone.row.repeats |= 1U << i;
         }
     }
-    if (flat && !is_worth_threads(job, bytes) && bytes < job->flags[FLAG_STREAM_BYTES])
-        opdock_cpu_of(job)->parallel_for(job, 1, run_lone_row, &lone);
-    else
-        run_planned(job, plan, kernel);
+    if (!flat || is_worth_threads(job, bytes) || bytes >= job->flags[FLAG_STREAM_BYTES])
+        return run_planned(job, plan, kernel);
+    opdock_cpu_of(job)->parallel_for(job, 1, run_lone_row, &lone);
+    return OPDOCK_OK;
 }
 
 void sweep_describe(const opdock_job *job, const opdock_pointwise *plan, char *text,

@@ -3,8 +3,18 @@
 
 #include "cast.h"
 #include "simd/fence.h"
+#include "stages.h"
 
 #include <stdalign.h>
+
+struct tile_memory {
+    /* Of each column in the source, and of each row in the output. */
+    int64_t offsets[2][LONGEST_SIDE];
+    struct {
+        /* A row of two lines may be padded to three. */
+        alignas(STAGE_ALIGNMENT) char stage[TILE_STAGE_BYTES + TILE_STAGE_BYTES / 2 + LANE_BYTES];
+    } tasks[];
+};
 
 struct tile {
     char *at[2];
@@ -49,7 +59,7 @@ struct fetch {
 
 /* Columns that have less than a line between them count as one. */
 static struct fetch fetch_of(const struct tiles *tiles, const struct tile *tile) {
-    const int64_t *columns = tiles->sides[COLUMNS].offsets;
+    const int64_t *columns = tiles->memory->offsets[COLUMNS];
     const int64_t count = tile->counts[COLUMNS];
     const int64_t bytes = (tile->counts[ROWS] - 1) * tiles->row_stride + tiles->unit;
     const bool close = columns[count - 1] >= 0 && columns[count - 1] < count * (bytes + LINE_BYTES);
@@ -86,7 +96,7 @@ static void put_tile(const struct tiles *tiles, const struct tile *tile, const c
     const int64_t rows = tile->counts[ROWS];
     for (int64_t row = 0; row < rows; row += tiles->joined_rows) {
         const int64_t joined = rows - row < tiles->joined_rows ? rows - row : tiles->joined_rows;
-        char *to = tile->at[OUT] + tiles->sides[ROWS].offsets[row];
+        char *to = tile->at[OUT] + tiles->memory->offsets[ROWS][row];
         int64_t end = joined * tile->counts[COLUMNS] * tiles->elements << out_log2;
         if (tile->own_bytes)
             end = tile->own_bytes + to_next_line(to + tile->own_bytes);
@@ -104,9 +114,8 @@ static void put_tile(const struct tiles *tiles, const struct tile *tile, const c
 
 static void run_task(void *argument, int64_t task) {
     const struct tiles *tiles = argument;
-    const int64_t *columns = tiles->sides[COLUMNS].offsets;
-    /* A row of two lines may be padded to three. */
-    alignas(LINE_BYTES) char stage[TILE_STAGE_BYTES + TILE_STAGE_BYTES / 2 + LANE_BYTES];
+    const int64_t *columns = tiles->memory->offsets[COLUMNS];
+    char *stage = tiles->memory->tasks[task].stage;
     int64_t index[OPDOCK_MAX_RANK];
     int64_t first = tiles->count * task / tiles->tasks;
     int64_t left = tiles->count * (task + 1) / tiles->tasks - first;
@@ -136,6 +145,30 @@ static void run_task(void *argument, int64_t task) {
         stream_fence();
 }
 
-void tiles_run(struct tiles *tiles, const opdock_job *job) {
+static void list_offsets(const struct tiles *tiles, int index, int in) {
+    const struct tile_side *side = &tiles->sides[index];
+    int64_t *offsets = tiles->memory->offsets[index];
+    int64_t listed = 1;
+    offsets[0] = 0;
+    for (int32_t i = 0; i < side->axes; i++) {
+        const struct tile_axis *axis = &tiles->axes[side->axis[i]];
+        const int64_t end = listed * (axis->step + axis->overlap);
+        const int64_t stride = axis->stride[in];
+        for (const int64_t inner = listed; listed < end; listed++)
+            offsets[listed] = offsets[listed - inner] + stride;
+    }
+}
+
+opdock_status tiles_run(struct tiles *tiles, const opdock_job *job) {
+    void *memory = NULL;
+    const opdock_status status = stages_take(
+        job, sizeof *tiles->memory + (size_t)tiles->tasks * sizeof *tiles->memory->tasks, &memory);
+    if (status != OPDOCK_OK)
+        return status;
+    tiles->memory = memory;
+    list_offsets(tiles, COLUMNS, SOURCE);
+    list_offsets(tiles, ROWS, OUT);
     opdock_cpu_of(job)->parallel_for(job, tiles->tasks, run_task, tiles);
+    stages_return(memory);
+    return OPDOCK_OK;
 }

@@ -145,17 +145,6 @@ static void overlap_columns(struct tiles *tiles) {
     axis->step -= overlap;
 }
 
-static void list_offsets(struct tiles *tiles, int index, int in) {
-    struct tile_side *side = &tiles->sides[index];
-    int64_t listed = 1;
-    side->offsets[0] = 0;
-    for (int32_t i = 0; i < side->axes; i++) {
-        const struct tile_axis *axis = &tiles->axes[side->axis[i]];
-        for (const int64_t inner = listed; listed < inner * (axis->step + axis->overlap); listed++)
-            side->offsets[listed] = side->offsets[listed - inner] + axis->stride[in];
-    }
-}
-
 /* Rows that follow each other in the output do so in the stage. Others get an odd number of lines,
  * which spreads them over the cache. */
 static void lay_out_stage(struct tiles *tiles) {
@@ -241,8 +230,6 @@ bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwi
     tiles->stream = bytes >= job->flags[FLAG_STREAM_BYTES];
     if (tiles->stream && tiles->sides[ROWS].axes)
         overlap_columns(tiles);
-    list_offsets(tiles, COLUMNS, SOURCE);
-    list_offsets(tiles, ROWS, OUT);
     lay_out_stage(tiles);
     order_tiles(tiles);
     tiles->read_below = find_read_limit(tiles);

@@ -27,7 +27,6 @@ struct tile_side {
     int64_t whole; /* the same of the axes before its last */
     int32_t axes;
     uint8_t axis[OPDOCK_MAX_RANK];
-    int64_t offsets[LONGEST_SIDE]; /* of each column in the source, or of each row in the output */
 };
 
 struct tiles {
@@ -45,6 +44,7 @@ struct tiles {
     struct tile_axis axes[OPDOCK_MAX_RANK];
     uint8_t order[OPDOCK_MAX_RANK]; /* in which to take the tiles, fastest first */
     struct tile_side sides[2];
+    struct tile_memory *memory; /* while it runs */
 };
 
 /* ---- tiles.c ---- */
@@ -55,6 +55,6 @@ void tiles_describe(const struct tiles *tiles, char *text, size_t capacity);
 
 /* ---- tiled.c ---- */
 
-void tiles_run(struct tiles *tiles, const opdock_job *job);
+opdock_status tiles_run(struct tiles *tiles, const opdock_job *job);
 
 #endif

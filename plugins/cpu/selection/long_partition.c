@@ -17,13 +17,15 @@ struct dealing {
     int64_t places[MOST_TASKS][SIDES]; /* at first, counts */
 };
 
-/* Three standard deviations to each side of the kth's place among the samples. */
-static struct bounds sampled_bounds(const struct wording *wording, int64_t length, int64_t kth) {
+/* Three standard deviations to each side of the kth's place among the samples. `room` is for the
+ * row's words, and so is far more than the samples need. */
+static struct bounds sampled_bounds(const struct wording *wording, int64_t length, int64_t kth,
+                                    char *room) {
     const struct word_kernels *kernels = wording->kernels;
     const int64_t count = least_of(length / ELEMENTS_PER_SAMPLE, MOST_SAMPLES);
     const int width = wording->source.width;
-    _Alignas(LINE_BYTES) char elements[MOST_SAMPLES * 8];
-    _Alignas(LINE_BYTES) char words[MOST_SAMPLES * 8];
+    char *elements = room;
+    char *words = room + in_lines(count * width);
     for (int64_t i = 0; i < count; i++) {
         const char *at =
             wording->source.at + sample_position(length, count, i) * wording->source.step;
@@ -112,7 +114,7 @@ void long_partition(const struct call *call, const struct wording *wording, char
                     void *words) {
     const int64_t kth = call->plan.kth;
     struct dealing dealing = {call, wording, row, words,
-                              .bounds = sampled_bounds(wording, call->plan.length, kth)};
+                              .bounds = sampled_bounds(wording, call->plan.length, kth, words)};
     int64_t end = find_places(&dealing);
     if (kth < dealing.below || kth >= end) { /* the sample misled, so that side is the middle */
         dealing.bounds = kth >= end

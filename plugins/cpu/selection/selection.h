@@ -6,7 +6,7 @@
 #include "kernels.h"
 
 enum { PIECE_BYTES = 8192 }; /* of words, which stay in L1 between two passes */
-enum { MOST_TASKS = 256 };   /* in one row */
+enum { MOST_TASKS = 128 };   /* in one row; each has a record on the stack */
 /* After each task's scratch. A masked vector or a prefetcher would otherwise take the next task's
  * cache lines from it. */
 enum { TASK_GAP = 1024 };

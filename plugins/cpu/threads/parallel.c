@@ -1,12 +1,8 @@
-/* The parallel-for that the cpu device lends to every plugin.
- *
- * It runs on OpenMP, whose workers PyTorch shares: a second pool would compete with them while
- * they spin. */
-#include "plugin.h"
+/* The parallel-for that the cpu device lends to every plugin. */
+#include "threads.h"
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
+#include <stdlib.h>
+#include <sys/sysinfo.h>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -38,17 +34,31 @@ static inline void set_mode(fp_mode mode) {
 #error "The cpu plugin knows the floating-point control register of x86-64 and AArch64 only"
 #endif
 
+struct thread_limits parallel_limits(void) {
+    cpu_set_t allowed;
+    openmp_find();
+    cores_allowed(&allowed);
+    const char *variable = secure_getenv("OMP_NUM_THREADS");
+    const long asked = variable ? strtol(variable, NULL, 10) : 0;
+    const int64_t cores = least_of(CPU_COUNT(&allowed), get_nprocs());
+    return (struct thread_limits){.usual =
+                                      (int32_t)least_of(asked > 0 ? asked : cores, MAX_THREADS),
+                                  .quota = (int32_t)least_of(cores_in_quota(""), MAX_THREADS)};
+}
+
 int32_t parallel_threads(const opdock_job *job) {
-    int32_t wanted = (int32_t)job->driver_flags[FLAG_THREADS];
+    const int32_t wanted = (int32_t)job->driver_flags[FLAG_THREADS];
     if (job->parallel) {
         int32_t lent = job->parallel->threads > 1 ? job->parallel->threads : 1;
         return wanted && wanted < lent ? wanted : lent;
     }
-#ifdef _OPENMP
-    if (!fork_lost_workers() && !omp_in_parallel())
-        return wanted ? wanted : omp_get_max_threads();
-#endif
-    return 1;
+    if (!job->scratch) /* which is sized by the count, so the count must hold from then on */
+        openmp_find();
+    if (wanted)
+        return openmp_in_region() ? 1 : wanted;
+    const struct thread_limits *limits = &((const struct cpu_native *)job->native)->limits;
+    const int32_t hosts = openmp_threads();
+    return (int32_t)least_of(hosts ? hosts : limits->usual, limits->quota);
 }
 
 static inline void run_in_default_mode(opdock_task *task, void *argument, int64_t index) {
@@ -80,12 +90,9 @@ __attribute__((noinline)) static void run_many(const opdock_job *job, int64_t co
     } else if (job->parallel) {
         job->parallel->run(job->parallel->user, count, run_bound, &bound);
     } else {
-#ifdef _OPENMP
-        /* The whole team, even for fewer tasks: libgomp ends the workers that a team leaves out. */
-#pragma omp parallel for schedule(static) num_threads(threads)
-        for (int64_t index = 0; index < count; index++)
-            run_bound(&bound, index);
-#endif
+        const struct parallel_loop loop = {run_bound, &bound, count, threads};
+        if (!openmp_try(&loop))
+            pool_run(&loop);
     }
 }
 

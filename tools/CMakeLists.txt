@@ -1,5 +1,5 @@
 add_executable(opdock_command
-  main.c cases.c caselist.c files.c json.c recording.c session.c team.c
+  main.c cases.c caselist.c destinations.c files.c json.c recording.c session.c team.c
   explain.c list.c
   run.c npy_read.c npy_write.c
   check.c audit.c audit_device.c audit_impl.c audit_library.c audit_ops.c specimen.c

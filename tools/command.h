@@ -20,15 +20,16 @@ struct words {
 
 struct session {
     /* From the command line. */
-    const char *config, *device_name, *impl, *plugin, *classes, *cases, *svg;
+    const char *config, *device_name, *impl, *plugin, *classes, *cases;
     char *flags;
     bool json, list_only, quick;
     bool device_has_index, ranks_given;
     uint64_t seed;
     int32_t ranks;
-    double timeout; /* 0 is the library's */
-    struct words operands, outputs;
+    double timeout;                 /* 0 is the library's */
+    struct words operands, outputs; /* the second are of -o or --svg */
 
+    struct destination *destinations; /* of the outputs */
     opdock_context *context;
     opdock_scope *scope; /* holds --flag and --impl */
     struct json listing; /* once it has been asked for */
@@ -97,15 +98,6 @@ char *class_of_case(const struct session *session, opdock_device *device, const 
  * called, in an array to be freed. */
 enum exit_status recording_read(const struct session *session, const char *kind,
                                 struct words *cases, uint64_t **calls);
-
-/* ---- files.c ---- */
-
-/* Writes file number `index`. False, with errno set, if that failed. */
-typedef bool file_writer(FILE *file, const void *contents, size_t index);
-/* Writes up to OPDOCK_MAX_OUTPUTS temporary files, and only then renames them into place. */
-enum exit_status files_write(const char *const *paths, size_t count, file_writer *writer,
-                             const void *contents);
-enum exit_status file_write_text(const char *path, const char *text);
 
 /* ---- caselist.c ---- */
 

@@ -1,4 +1,5 @@
 /* opdock explain */
+#include "files.h"
 #include "json.h"
 #include "team.h"
 
@@ -54,18 +55,20 @@ static void print_explanation(const char *spelled, struct json root) {
         printf("%s  %s\n", i ? "" : "Warnings\n", json_text(json_at(warnings, i)));
 }
 
-static enum exit_status draw(const char *path, opdock_device *device, const opdock_case *parsed,
-                             const opdock_options *options) {
+static enum exit_status draw(const struct destination *to, opdock_device *device,
+                             const opdock_case *parsed, const opdock_options *options) {
     char *svg = NULL;
     enum exit_status status =
         report(opdock_draw(device, parsed->op, parsed->args, parsed->count, options, &svg));
     if (status == EXIT_DONE)
-        status = file_write_text(path, svg);
+        status = file_write_text(to, svg);
     opdock_text_free(svg);
     return status;
 }
 
 enum exit_status explain_main(struct session *session) {
+    if (session->outputs.count > 1)
+        return complain(EXIT_USAGE, "explain takes one --svg FILE");
     opdock_options options = {.size = sizeof options, .scope = session->scope};
     opdock_device *device = NULL;
     opdock_case *parsed = NULL;
@@ -91,8 +94,8 @@ enum exit_status explain_main(struct session *session) {
         status = *json_field(root, "chosen") ? EXIT_DONE : EXIT_FAILED;
         json_free(root);
     }
-    if (status == EXIT_DONE && session->svg)
-        status = draw(session->svg, device, parsed, &options);
+    if (status == EXIT_DONE && session->outputs.count)
+        status = draw(session->destinations, device, parsed, &options);
     team_disband(&team);
     opdock_text_free(text);
     opdock_case_free(parsed);

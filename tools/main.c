@@ -1,12 +1,15 @@
 /* Reads the command line, opens the context and hands over to a subcommand. */
 #include "audit.h"
+#include "files.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { LIST = 1, RUN = 2, EXPLAIN = 4, CHECK = 8, BENCH = 16, TUNE = 32, ALL = 63 };
 
@@ -107,8 +110,6 @@ static enum exit_status take_value(struct session *session, struct command_line 
         session->cases = value;
     } else if (strcmp(option, "--classes") == 0) {
         session->classes = value;
-    } else if (strcmp(option, "--svg") == 0) {
-        session->svg = value;
     } else if (strcmp(option, "--flag") == 0) {
         opdock_text_add(&line->flags, "%s,", value);
     } else if (strcmp(option, "--seed") == 0) {
@@ -208,16 +209,26 @@ static enum exit_status dispatch(struct session *session, const struct command_l
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     if (session->plugin && audit_prepare(session) != EXIT_DONE)
         return EXIT_USAGE;
-    enum exit_status status = report_usage(opdock_open(session->config, &session->context));
+    enum exit_status status = session->list_only ? EXIT_DONE : destinations_open(session);
+    if (status == EXIT_DONE)
+        status = report_usage(opdock_open(session->config, &session->context));
     if (status == EXIT_DONE)
         status = report(
             opdock_scope_create(session->context, session->flags, session->impl, &session->scope));
     return status == EXIT_DONE ? line->command->run(session) : status;
 }
 
+/* A file that took the number of a closed standard descriptor would get what the command prints. */
+static void occupy_standard_descriptors(void) {
+    for (int standard = 0; standard <= STDERR_FILENO; standard++)
+        if (fcntl(standard, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            return;
+}
+
 int main(int argc, char **argv) {
     struct session session = {.ranks = 2};
     struct command_line line = {0};
+    occupy_standard_descriptors();
     signal(SIGXFSZ, SIG_IGN); /* a write past the limit then fails, and is cleaned up */
     enum exit_status status = read_line(&session, &line, argv + (argc > 0));
     session.flags = must(opdock_text_take(&line.flags));
@@ -227,6 +238,7 @@ int main(int argc, char **argv) {
     opdock_close(session.context);
     audit_doing(NULL);
     json_free(session.listing);
+    destinations_close(&session);
     words_free(&session.operands);
     words_free(&session.outputs);
     free(session.flags);

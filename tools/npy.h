@@ -2,7 +2,7 @@
 #ifndef OPDOCK_TOOLS_NPY_H
 #define OPDOCK_TOOLS_NPY_H
 
-#include "command.h"
+#include "files.h"
 
 #define NPY_MAGIC "\x93NUMPY"
 enum { NPY_MAGIC_BYTES = 6 };
@@ -20,6 +20,7 @@ static inline char npy_letter(opdock_type type) {
 }
 
 enum exit_status npy_read(const char *path, struct array *array);
-enum exit_status npy_write_all(const char *const *paths, const struct array *arrays, size_t count);
+enum exit_status npy_write_all(const struct destination *destinations, const struct array *arrays,
+                               size_t count);
 
 #endif

@@ -7,9 +7,8 @@
 
 enum { DATA_ALIGNMENT = 64, PREFIX_BYTES = NPY_MAGIC_BYTES + 4 };
 
-static bool write_array(FILE *file, const void *arrays, size_t index) {
-    const struct array *array = (const struct array *)arrays + index;
-    const opdock_shape *shape = &array->shape;
+/* All that comes before the elements, to be freed. It holds NUL bytes. */
+static char *header_of(const opdock_shape *shape, size_t *bytes) {
     int size = opdock_type_size(shape->type);
     opdock_text text = {0};
     opdock_text_add(&text, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
@@ -20,14 +19,24 @@ static bool write_array(FILE *file, const void *arrays, size_t index) {
     opdock_text_add(&text, "%*s\n",
                     (int)(DATA_ALIGNMENT - 1 - (PREFIX_BYTES + text.length) % DATA_ALIGNMENT), "");
     int length = (int)text.length;
-    char *header = must(opdock_text_take(&text));
-    bool written =
-        fprintf(file, NPY_MAGIC "%c%c%c%c%s", 1, 0, length % 256, length / 256, header) > 0 &&
-        fwrite(array->data, 1, array->bytes, file) == array->bytes;
-    free(header);
-    return written;
+    char *dict = must(opdock_text_take(&text));
+    char *header = formatted(NPY_MAGIC "%c%c%c%c%s", 1, 0, length % 256, length / 256, dict);
+    *bytes = (size_t)length + PREFIX_BYTES;
+    free(dict);
+    return header;
 }
 
-enum exit_status npy_write_all(const char *const *paths, const struct array *arrays, size_t count) {
-    return files_write(paths, count, write_array, arrays);
+enum exit_status npy_write_all(const struct destination *destinations, const struct array *arrays,
+                               size_t count) {
+    struct contents contents[OPDOCK_MAX_OUTPUTS] = {0};
+    char *headers[OPDOCK_MAX_OUTPUTS];
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes = 0;
+        headers[i] = header_of(&arrays[i].shape, &bytes);
+        contents[i] = (struct contents){{{headers[i], bytes}, {arrays[i].data, arrays[i].bytes}}};
+    }
+    const enum exit_status status = files_write(destinations, contents, count);
+    for (size_t i = 0; i < count; i++)
+        free(headers[i]);
+    return status;
 }

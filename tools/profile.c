@@ -1,9 +1,7 @@
 /* Merges findings into a profile's file. The library reads it, and so is its only judge. */
 #include "tune.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -233,57 +231,55 @@ static char *merged(const struct merger *merger, struct json parts) {
 /* ---- The file ---- */
 
 /* What does not exist, or is a pipe or the like, has nothing in it. */
-static enum exit_status read_old(const char *path, struct json *root) {
-    struct stat about;
+static enum exit_status read_old(const struct destination *to, struct json *root) {
     char *text = NULL;
-    if (stat(path, &about) != 0 ? errno == ENOENT
-                                : !S_ISREG(about.st_mode) && !S_ISDIR(about.st_mode))
+    if (!to->file || access(to->file, F_OK) != 0)
         return EXIT_DONE;
-    if (opdock_profile_read(path, &text) != OPDOCK_OK)
+    if (opdock_profile_read(to->file, &text) != OPDOCK_OK)
         return complain(EXIT_USAGE, "%s; the file is left as it is", opdock_last_error());
     *root = json_parse(text);
     opdock_text_free(text);
     return EXIT_DONE;
 }
 
-/* To be freed. */
-static char *folder_of(const char *path) {
-    char *target = realpath(path, NULL);
-    char *copy = target ? target : must(strdup(path));
-    char *folder = must(strdup(dirname(copy)));
-    free(copy);
-    return folder;
+/* A second profile after the first, as `>>` would put it, would leave neither readable. */
+static bool appends_to_profile(const struct destination *to) {
+    struct stat file;
+    char *own = formatted("/proc/self/fd/%d", to->descriptor);
+    char *text = NULL;
+    const bool appends = fstat(to->descriptor, &file) == 0 && S_ISREG(file.st_mode) &&
+                         opdock_profile_read(own, &text) == OPDOCK_OK && strstr(text, "\"kind\"");
+    opdock_text_free(text);
+    free(own);
+    return appends;
 }
 
-enum exit_status profile_test(const char *path) {
+enum exit_status profile_test(const struct destination *to) {
+    if (appends_to_profile(to))
+        return complain(EXIT_USAGE,
+                        "%s would be appended to a profile; to merge, name that with -o alone",
+                        to->path);
     struct json root = {0};
-    struct stat about;
-    char *folder = folder_of(path);
-    enum exit_status status = read_old(path, &root);
-    const bool replaced = stat(path, &about) != 0 || S_ISREG(about.st_mode);
-    if (status == EXIT_DONE && replaced && access(folder, W_OK | X_OK) != 0)
-        status = complain(EXIT_FAILED, "%s: %s", path, strerror(errno));
+    const enum exit_status status = read_old(to, &root);
     json_free(root);
-    free(folder);
     return status;
 }
 
 /* The folder is locked, since the file is replaced: runs on several devices may share one. */
 enum exit_status profile_merge(const struct session *session, opdock_device *device,
-                               const char *path, const struct words *findings) {
+                               const struct destination *to, const struct words *findings) {
     struct merger merger = {session, device, NULL, findings->count};
     struct json root = {0};
-    char *folder = folder_of(path);
-    const int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const int lock = to->file ? open(to->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     if (lock >= 0)
         flock(lock, LOCK_EX);
     merger.findings = must(calloc(merger.count + 1, sizeof *merger.findings));
     for (size_t i = 0; i < merger.count; i++)
         merger.findings[i] = json_parse(findings->items[i]);
-    enum exit_status status = read_old(path, &root);
+    enum exit_status status = read_old(to, &root);
     if (status == EXIT_DONE) {
         char *text = merged(&merger, json_get(root, "devices"));
-        status = file_write_text(path, text);
+        status = file_write_text(to, text);
         free(text);
     }
     for (size_t i = 0; i < merger.count; i++)
@@ -292,6 +288,5 @@ enum exit_status profile_merge(const struct session *session, opdock_device *dev
         close(lock);
     free(merger.findings);
     json_free(root);
-    free(folder);
     return status;
 }

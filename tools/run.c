@@ -100,9 +100,6 @@ static enum exit_status prepare(struct run *run, const struct session *session) 
     if (session->outputs.count != run->output_count)
         return complain(EXIT_USAGE, "%s needs %zu -o FILE, one for each output, and got %zu",
                         info->name, run->output_count, session->outputs.count);
-    for (size_t i = 1; i < run->output_count; i++)
-        if (words_contain(&(struct words){session->outputs.items, i}, session->outputs.items[i]))
-            return complain(EXIT_USAGE, "two outputs go to %s", session->outputs.items[i]);
     enum exit_status status =
         report(opdock_device_open(session->context, session->device_name, &run->device));
     uint32_t next = 0;
@@ -164,8 +161,7 @@ static enum exit_status compute(struct run *run, const struct session *session) 
                                         run->tensors[run->output_params[i]].data, 0,
                                         run->outputs[i].data, run->outputs[i].bytes, NULL));
     if (status == EXIT_DONE)
-        status = npy_write_all((const char *const *)session->outputs.items, run->outputs,
-                               run->output_count);
+        status = npy_write_all(session->destinations, run->outputs, run->output_count);
     if (status == EXIT_DONE && session->json)
         print_json(run, session, plan.impl);
     return status;

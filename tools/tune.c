@@ -8,7 +8,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static const double seconds_between_saves = 30;
 static const uint64_t most_typical_bytes = 1 << 30;
@@ -187,11 +186,10 @@ static enum exit_status tune_class(struct tuning *tuning, const struct heat *hea
     return status;
 }
 
-static enum exit_status save(struct tuning *tuning, const char *path) {
+static enum exit_status save(struct tuning *tuning, const struct destination *to) {
     const enum exit_status status =
-        tuning->unsaved.count
-            ? profile_merge(tuning->session, tuning->device, path, &tuning->unsaved)
-            : EXIT_DONE;
+        tuning->unsaved.count ? profile_merge(tuning->session, tuning->device, to, &tuning->unsaved)
+                              : EXIT_DONE;
     words_free(&tuning->unsaved);
     return status;
 }
@@ -200,29 +198,36 @@ static void on_interrupt(int number) {
     interrupted = number;
 }
 
-static enum exit_status tune_all(struct tuning *tuning, const char *path) {
+/* What was measured is saved even if the terminal closes, or the report's reader leaves. */
+static void catch_interrupts(void) {
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
     const struct sigaction once = {.sa_handler = on_interrupt,
                                    .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &once, NULL);
-    sigaction(SIGTERM, &once, NULL);
-    struct stat about;
-    const bool in_steps = stat(path, &about) != 0 || S_ISREG(about.st_mode);
+    struct sigaction old;
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+        if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &once, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static enum exit_status tune_all(struct tuning *tuning, const struct destination *to) {
+    catch_interrupts();
     enum exit_status status = EXIT_DONE;
     double saved = opdock_now();
     size_t done = 0;
     for (; done < tuning->count && status == EXIT_DONE && !interrupted; done++) {
         progress("%zu of %zu: %s", done + 1, tuning->count, tuning->heats[done].spelled[0]);
         tuning->failed += tune_class(tuning, &tuning->heats[done]) != EXIT_DONE;
-        if (in_steps && opdock_now() > saved + seconds_between_saves) {
-            status = save(tuning, path);
+        if (to->file && opdock_now() > saved + seconds_between_saves) {
+            status = save(tuning, to);
             saved = opdock_now();
         }
     }
     if (status == EXIT_DONE)
-        status = save(tuning, path);
+        status = save(tuning, to);
     if (status != EXIT_DONE)
         return status;
-    print_summary(tuning, path);
+    print_summary(tuning, to->path);
     if (done < tuning->count)
         return complain(EXIT_FAILED, "stopped after %zu of %zu classes", done, tuning->count);
     if (!tuning->tuned && !tuning->failed)
@@ -240,8 +245,7 @@ enum exit_status tune_main(struct session *session) {
     uint64_t *calls = NULL;
     if (!session->classes && !cases_are_given(session))
         session->classes = "f32";
-    enum exit_status status =
-        session->list_only ? EXIT_DONE : profile_test(session->outputs.items[0]);
+    enum exit_status status = session->list_only ? EXIT_DONE : profile_test(session->destinations);
     if (status == EXIT_DONE)
         status = report(opdock_device_open(session->context, session->device_name, &tuning.device));
     if (status == EXIT_DONE)
@@ -256,7 +260,7 @@ enum exit_status tune_main(struct session *session) {
     if (status == EXIT_DONE && session->list_only)
         list_heats(&tuning);
     else if (status == EXIT_DONE)
-        status = tune_all(&tuning, session->outputs.items[0]);
+        status = tune_all(&tuning, session->destinations);
     team_disband(&tuning.team);
     free(opdock_text_take(&tuning.results));
     free(tuning.heats);

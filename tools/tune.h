@@ -2,6 +2,7 @@
 #ifndef OPDOCK_TOOLS_TUNE_H
 #define OPDOCK_TOOLS_TUNE_H
 
+#include "files.h"
 #include "timer.h"
 
 enum { MOST_CASES = 3 }; /* of a class, the most called */
@@ -50,10 +51,10 @@ char *case_shrunk(const struct session *session, const char *spelled);
 
 /* ---- profile.c ---- */
 
-/* Fails unless the file could be merged into and replaced. */
-enum exit_status profile_test(const char *path);
+/* Fails unless the file could be merged into. */
+enum exit_status profile_test(const struct destination *to);
 /* Puts the findings in place of those for their classes on such a device, and keeps all else. */
 enum exit_status profile_merge(const struct session *session, opdock_device *device,
-                               const char *path, const struct words *findings);
+                               const struct destination *to, const struct words *findings);
 
 #endif

@@ -10,6 +10,7 @@ function(add_fake name source)
 endfunction()
 
 add_fake(toy toy.c)
+add_fake(bad_disk bad_disk.c)
 add_fake(relay relay.c)
 add_fake(picky relay.c)
 foreach(fault

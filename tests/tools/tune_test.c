@@ -1,7 +1,7 @@
 /* opdock tune, on the made-up clock of fakes/track.c. */
 #include "support/support.h"
 
-#include <sys/stat.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #define SMALL "track.echo u8[9]"
@@ -171,14 +171,12 @@ START_TEST(a_file_that_it_cannot_merge_into_is_left_alone) {
 }
 
 START_TEST(the_file_is_replaced_whole) {
-    struct stat before;
-    struct stat after;
     tune("'" SMALL "'");
-    ck_assert(link("tuned.yaml", "held") == 0 && stat("tuned.yaml", &before) == 0);
-    const char *text = read_file("held", NULL);
+    const char *held = format("/proc/self/fd/%d", open("tuned.yaml", O_RDONLY));
+    const char *text = read_file(held, NULL);
     tune("'track.echo u8[5000]'");
-    ck_assert(stat("tuned.yaml", &after) == 0 && after.st_ino != before.st_ino);
-    ck_assert_str_eq(read_file("held", NULL), text);
+    ck_assert_str_ne(read_file("tuned.yaml", NULL), text);
+    ck_assert_str_eq(read_file(held, NULL), text);
 }
 
 static const struct {

@@ -173,7 +173,7 @@ run_chosen(struct call *call, const struct candidate *chosen, opdock_device *dev
     return status;
 }
 
-/* A call lies on its thread's stack, so its address tells threads apart at no cost. */
+/* A call lies in its thread's own memory, so its address tells threads apart at no cost. */
 static inline void tally(const struct call *call, const struct candidate *chosen,
                          const opdock_device *device) {
     const size_t copy = ((uintptr_t)call >> 20) * 0x9e3779b97f4a7c15U >> (64 - TALLY_BITS);
@@ -198,23 +198,35 @@ run_watched(struct call *call, const struct candidate *chosen, opdock_device *de
     return status;
 }
 
-opdock_status opdock_call(opdock_device *device, const opdock_op *op, const opdock_value *args,
-                          uint32_t count, const opdock_options *options) {
-    struct call call;
+__attribute__((always_inline)) static inline opdock_status
+dispatch(struct call *call, opdock_device *device, const opdock_op *op, const opdock_value *args,
+         uint32_t count, const opdock_options *options) {
     opdock_options spare;
     size_t scratch = 0;
     options = options_read(options, &spare);
-    TRY(call_prepare(&call, device, op, args, count, options, RUNNING));
-    const struct candidate *chosen = call_choose(&call, &scratch);
-    if (!chosen && !call_falls_back(&call, device))
-        return call_fail_unrouted(&call, device);
-    if (call.comm)
-        TRY(comm_begin(call.comm, op));
-    tally(&call, chosen, device);
-    const opdock_status status = device->watched
-                                     ? run_watched(&call, chosen, device, options, scratch)
-                                     : run_chosen(&call, chosen, device, options, scratch);
-    return call.comm ? comm_end(call.comm, status) : status;
+    opdock_status status = call_prepare(call, device, op, args, count, options, RUNNING);
+    if (status != OPDOCK_OK)
+        return comm_refuse(op, args, count, status);
+    const struct candidate *chosen = call_choose(call, &scratch);
+    if (!chosen && !call_falls_back(call, device))
+        return comm_refuse(op, args, count, call_fail_unrouted(call, device));
+    if (call->comm)
+        TRY(comm_begin(call->comm, op));
+    tally(call, chosen, device);
+    status = device->watched ? run_watched(call, chosen, device, options, scratch)
+                             : run_chosen(call, chosen, device, options, scratch);
+    return call->comm ? comm_end(call->comm, status) : status;
+}
+
+opdock_status opdock_call(opdock_device *device, const opdock_op *op, const opdock_value *args,
+                          uint32_t count, const opdock_options *options) {
+    struct call call;
+    return dispatch(&call, device, op, args, count, options);
+}
+
+opdock_status call_run(struct call *call, opdock_device *device, const opdock_op *op,
+                       const opdock_value *args, uint32_t count, const opdock_options *options) {
+    return dispatch(call, device, op, args, count, options);
 }
 
 opdock_status opdock_query(opdock_device *device, const opdock_op *op, const opdock_value *args,

@@ -75,6 +75,9 @@ bool call_allows(const struct call *call, const struct candidate *candidate);
 const char *call_offer(struct call *call, const struct candidate *candidate, size_t *scratch);
 /* The first that is allowed and accepts, or NULL. */
 const struct candidate *call_choose(struct call *call, size_t *scratch);
+/* opdock_call, in a `struct call` of the caller's. */
+opdock_status call_run(struct call *call, opdock_device *device, const opdock_op *op,
+                       const opdock_value *args, uint32_t count, const opdock_options *options);
 
 /* ---- fallback.c ---- */
 

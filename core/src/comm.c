@@ -142,13 +142,33 @@ void opdock_comm_abort(opdock_comm *comm) {
         stick(comm, FAIL(OPDOCK_ERROR_COMM, "rank %d aborted", comm->group.rank));
 }
 
+__attribute__((cold, noinline)) static opdock_status refuse(opdock_comm *comm,
+                                                            opdock_status status) {
+    char reason[MESSAGE_CAPACITY];
+    snprintf(reason, sizeof reason, "%s", opdock_last_error());
+    if (comm->group.ranks > 1 && opdock_comm_check(comm) == OPDOCK_OK)
+        stick(comm, FAIL(OPDOCK_ERROR_COMM, "rank %d aborted at a refused call: %s",
+                         comm->group.rank, reason));
+    return FAIL(status, "%s", reason);
+}
+
+/* The communicator may be out of its place, which is then why the call was refused. */
+opdock_status comm_refuse(const opdock_op *op, const opdock_value *args, uint32_t count,
+                          opdock_status status) {
+    for (uint32_t i = 0; args && i < count && (!op || op->collective); i++)
+        if (args[i].tag == OPDOCK_TAG_COMM && args[i].as.comm)
+            return refuse(args[i].as.comm, status);
+    return status;
+}
+
 opdock_status comm_begin(opdock_comm *comm, const opdock_op *op) {
     const opdock_status status = opdock_comm_check(comm);
     if (status != OPDOCK_OK)
         return FAIL(status, "%s: the communicator has failed: %s", op->def.name, comm->message);
     if (atomic_exchange_explicit(&comm->busy, true, memory_order_acquire))
-        return FAIL(OPDOCK_ERROR_VALUE, "%s: another thread is in a call on the communicator",
-                    op->def.name);
+        return refuse(comm,
+                      FAIL(OPDOCK_ERROR_VALUE,
+                           "%s: another thread is in a call on the communicator", op->def.name));
     return OPDOCK_OK;
 }
 

@@ -35,6 +35,10 @@ struct opdock_comm {
 /* Around a call. A failure between the two sticks, since the other ranks went on without it. */
 opdock_status comm_begin(opdock_comm *comm, const opdock_op *op);
 opdock_status comm_end(opdock_comm *comm, opdock_status status);
+/* For any call that is refused: fails a collective's communicator, whose other ranks would take
+ * this rank's next call for it. Returns `status`, and keeps the thread's message. */
+opdock_status comm_refuse(const opdock_op *op, const opdock_value *args, uint32_t count,
+                          opdock_status status) __attribute__((cold));
 
 void link_close(const opdock_comm *comm, struct link *link);
 

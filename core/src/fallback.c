@@ -7,6 +7,7 @@
 #include <opdock/sdk/loop.h>
 
 #include <stdio.h>
+#include <stdlib.h>
 
 static void make_detour(struct detour *detour, const struct call *call,
                         const opdock_device *device) {
@@ -77,8 +78,8 @@ static opdock_status send_back(struct twins twins, const opdock_arg *output) {
     return OPDOCK_OK;
 }
 
-static opdock_status go_round(const struct call *call, opdock_device *device, struct detour *detour,
-                              void *stream) {
+static opdock_status go_round(const struct call *call, struct call *on_host, opdock_device *device,
+                              struct detour *detour, void *stream) {
     const opdock_op *op = call->op;
     for (uint32_t i = 0; i < call->job.arg_count; i++) {
         const struct extent *extent = &call->extents[i];
@@ -91,7 +92,8 @@ static opdock_status go_round(const struct call *call, opdock_device *device, st
         if (op->params[i].role != OPDOCK_OUTPUT)
             TRY(move(twins, OPDOCK_TO_HOST, extent->low, bytes));
     }
-    TRY(opdock_call(device->fallback, op, detour->args, call->job.arg_count, &detour->options));
+    TRY(call_run(on_host, device->fallback, op, detour->args, call->job.arg_count,
+                 &detour->options));
     for (const uint8_t *i = op->outputs; i < op->outputs + op->output_count; i++) {
         const struct twins twins = {device, stream, call->args[*i].value.as.tensor,
                                     &detour->tensors[*i]};
@@ -101,19 +103,30 @@ static opdock_status go_round(const struct call *call, opdock_device *device, st
     return OPDOCK_OK;
 }
 
-opdock_status fallback_run(struct call *call, opdock_device *device, void *stream) {
-    struct call on_host = *call;
+static opdock_status run_on_host(const struct call *call, struct call *on_host,
+                                 opdock_device *device, void *stream) {
     struct detour detour = {0};
     size_t scratch = 0;
-    on_host.job.args = on_host.args;
-    const struct candidate *chosen = fallback_choose(&on_host, device, &detour, &scratch);
+    *on_host = *call;
+    on_host->job.args = on_host->args;
+    const struct candidate *chosen = fallback_choose(on_host, device, &detour, &scratch);
     if (!chosen)
         return OPDOCK_ERROR_UNSUPPORTED;
     log_line(device->context, LOG_DEBUG, "%s on %s falls back to %s", call->op->def.name,
              device->info.name, chosen->impl->name);
-    const opdock_status status = call->empty ? OPDOCK_OK : go_round(call, device, &detour, stream);
+    const opdock_status status =
+        call->empty ? OPDOCK_OK : go_round(call, on_host, device, &detour, stream);
     for (uint32_t i = 0; i < call->job.arg_count; i++)
         if (call->tensors >> i & 1)
             opdock_release(device->fallback, detour.tensors[i].data);
+    return status;
+}
+
+/* The host's call is on the heap, so that its kernel has as much stack as in a direct call. */
+opdock_status fallback_run(struct call *call, opdock_device *device, void *stream) {
+    struct call *on_host = malloc(sizeof *on_host);
+    const opdock_status status =
+        on_host ? run_on_host(call, on_host, device, stream) : OUT_OF_MEMORY();
+    free(on_host);
     return status;
 }

@@ -1,14 +1,16 @@
 """The ranks of a collective."""
 
+import functools
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from . import _core
 from ._context import Context, default_context
 
 _A = TypeVar("_A")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 AllGather = Callable[[bytes], Sequence[bytes]]
 
 
@@ -27,12 +29,27 @@ def _joining(all_gather: AllGather, size: int) -> Callable[[bytes], bytes]:
     return gather
 
 
+def _collective(method: _Method) -> _Method:
+    """A call that does not fit the method's signature is a refused call too."""
+
+    @functools.wraps(method)
+    def call(self: "Comm", /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(self, *args, **kwargs)
+        except TypeError:
+            self._refuse()
+            raise
+
+    return cast(_Method, call)
+
+
 class Comm:
     """One of `size` ranks. All create theirs together, and then make the same calls in turn.
 
     `all_gather(mine)` returns every rank's bytes in rank order, and is used here only. A call waits
     at most `timeout` seconds for another rank. `workspace` is in bytes. With `open_all`, NCCL, MPI
-    and multicast are set up even where they are not needed, so that `impl=` can name them.
+    and multicast are set up even where they are not needed, so that `impl=` can name them. A call
+    that raises on one of several ranks fails the communicator on all.
     """
 
     __module__ = "opdock"
@@ -88,7 +105,9 @@ class Comm:
         ranks = torch.distributed
         size = ranks.get_world_size(group)
         if device is None:
-            device = "cuda" if "nccl" in ranks.get_backend(group) else "cpu"
+            # get_backend says "undefined" of a group whose backends PyTorch chose.
+            has_nccl = "nccl" in ranks.get_backend_config(group)
+            device = "cuda" if has_nccl and torch.cuda.is_available() else "cpu"
         if str(device) == "cuda":
             device = f"cuda:{torch.cuda.current_device()}"
 
@@ -99,11 +118,13 @@ class Comm:
 
         return cls(ranks.get_rank(group), size, all_gather, device, timeout, **options)
 
+    @_collective
     def all_reduce(self, x: _A, *, out: _A | None = None, impl: str | None = None) -> _A:
         """The sum of x over the ranks. `out=x` is the in-place form."""
         result: _A = self._all_reduce(self, x, out=out, impl=impl)
         return result
 
+    @_collective
     def all_reduce_rmsnorm(
         self,
         x: _A,
@@ -120,6 +141,7 @@ class Comm:
         )
         return results
 
+    @_collective
     def qk_norm(
         self,
         q: _A,
@@ -147,6 +169,11 @@ class Comm:
         """From any thread: fails the communicator, and releases the ranks that wait."""
         if (handle := self._handle) is not None:
             _core.comm_abort(handle)
+
+    def _refuse(self) -> None:
+        """After a refused call, which the other ranks may have made."""
+        if self.size > 1:
+            self.abort()
 
     def close(self) -> None:
         """Frees the workspace, as dropping the last reference does. No graph may use it after."""

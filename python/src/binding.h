@@ -67,6 +67,13 @@ PyObject *comm_check(PyObject *module, PyObject *capsule);
 PyObject *comm_abort(PyObject *module, PyObject *capsule);
 /* Reads an opdock.Comm. `*holder`, which may be set on failure too, keeps it open. */
 bool comm_borrow(PyObject *object, PyObject **holder, opdock_value *value);
+/* For a collective that is raising an exception: fails the opdock.Comm among its arguments, whose
+ * other ranks would take this rank's next call for it. */
+void comm_refuse(PyObject *const *args, Py_ssize_t count);
+/* opdock_call for a collective. It releases the GIL, and handles signals while it waits on the cpu.
+ * If a handler raises, it aborts the communicator and fails with that exception set. */
+opdock_status comm_call(PyObject *capsule, opdock_device *device, const opdock_op *op,
+                        const opdock_value *args, uint32_t count, opdock_options options);
 
 /* ---- library.c ---- */
 
@@ -164,6 +171,7 @@ struct op {
     const opdock_op *handle;
     const opdock_op_info *info;
     uint32_t positional_count, output_count;
+    bool collective;
     uint8_t positional[OPDOCK_MAX_PARAMS], outputs[OPDOCK_MAX_OUTPUTS];
     PyObject *names[OPDOCK_MAX_PARAMS];
     PyObject *doc;

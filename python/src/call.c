@@ -23,7 +23,7 @@ struct call {
     PyObject *scope, *comm;
     opdock_options options;
     opdock_value args[OPDOCK_MAX_PARAMS];
-    struct operand operands[OPDOCK_MAX_PARAMS];
+    struct operand *operands; /* as many as the op has parameters, to spare a small stack */
 };
 
 static bool is_output(const struct call *call, uint32_t index) {
@@ -194,7 +194,7 @@ static bool make_outputs(struct call *call) {
     return true;
 }
 
-/* A device's queue may be full, and then even a launch waits. So may a collective, for a rank. */
+/* A device's queue may be full, and then even a launch waits. */
 static bool may_take_long(const struct call *call) {
     EACH_BIT (index, call->held) {
         const opdock_tensor *tensor = &call->operands[index].tensor;
@@ -204,7 +204,16 @@ static bool may_take_long(const struct call *call) {
         if (count >= LONG_WORK)
             return true;
     }
-    return call->comm || !on_host(call->lead->device);
+    return !on_host(call->lead->device);
+}
+
+static bool launch_collective(const struct call *call, const opdock_options *options) {
+    const struct device *device = call->lead->device;
+    const opdock_status status = comm_call(call->comm, device->handle, call->op->handle, call->args,
+                                           call->op->info->param_count, *options);
+    if (status != OPDOCK_OK && !PyErr_Occurred())
+        raise_status(status);
+    return status == OPDOCK_OK && (!call->settle || wait_for(device, options->stream));
 }
 
 static bool launch(struct call *call) {
@@ -212,6 +221,8 @@ static bool launch(struct call *call) {
     struct scratch scratch;
     opdock_options options = call->options;
     options.allocator = scratch_lend(&scratch, call->engine, call->lead);
+    if (call->comm)
+        return launch_collective(call, &options);
     PyThreadState *thread = may_take_long(call) ? PyEval_SaveThread() : NULL;
     opdock_status status =
         opdock_call(device, call->op->handle, call->args, call->op->info->param_count, &options);
@@ -262,7 +273,9 @@ static PyObject *results_of(const struct call *call) {
 }
 
 PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl) {
+    struct operand operands[op->info->param_count + 1];
     struct call call;
+    call.operands = operands;
     bool ran = begin(&call, op, given, impl) && make_outputs(&call) && launch(&call);
     PyObject *results = ran ? results_of(&call) : NULL;
     end(&call);
@@ -270,7 +283,9 @@ PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl) {
 }
 
 PyObject *call_explain(struct op *op, PyObject *const *given, PyObject *impl) {
+    struct operand operands[op->info->param_count + 1];
     struct call call;
+    call.operands = operands;
     char *json = NULL;
     PyObject *text = NULL;
     if (begin(&call, op, given, impl)) {

@@ -79,6 +79,52 @@ bool comm_borrow(PyObject *object, PyObject **holder, opdock_value *value) {
     return true;
 }
 
+void comm_refuse(PyObject *const *args, Py_ssize_t count) {
+    PyObject *type = NULL;
+    PyObject *error = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &error, &traceback);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *handle = PyObject_GetAttr(args[i], globals.handle);
+        if (PyCapsule_IsValid(handle, capsule_name))
+            Py_XDECREF(PyObject_CallMethod(args[i], "_refuse", NULL));
+        Py_XDECREF(handle);
+        PyErr_Clear();
+    }
+    PyErr_Restore(type, error, traceback);
+}
+
+struct waiter {
+    opdock_comm *comm;
+    PyThreadState *thread;
+    bool interrupted;
+};
+
+/* A parallel-for of one thread, which a call on the cpu enters now and then while it waits. */
+static void handle_signals(void *user, int64_t count, opdock_task *task, void *argument) {
+    struct waiter *waiter = user;
+    for (int64_t index = 0; index < count; index++)
+        task(argument, index);
+    if (waiter->interrupted)
+        return;
+    PyEval_RestoreThread(waiter->thread);
+    waiter->interrupted = PyErr_CheckSignals() != 0;
+    waiter->thread = PyEval_SaveThread();
+    if (waiter->interrupted)
+        opdock_comm_abort(waiter->comm);
+}
+
+opdock_status comm_call(PyObject *capsule, opdock_device *device, const opdock_op *op,
+                        const opdock_value *args, uint32_t count, opdock_options options) {
+    struct waiter waiter = {.comm = PyCapsule_GetPointer(capsule, capsule_name)};
+    const opdock_parallel alone = {sizeof alone, 1, &waiter, handle_signals};
+    options.parallel = &alone;
+    waiter.thread = PyEval_SaveThread();
+    const opdock_status status = opdock_call(device, op, args, count, &options);
+    PyEval_RestoreThread(waiter.thread);
+    return waiter.interrupted ? OPDOCK_ERROR_COMM : status;
+}
+
 PyObject *comm_check(PyObject *module, PyObject *capsule) {
     (void)module;
     opdock_comm *comm = PyCapsule_GetPointer(capsule, capsule_name);

@@ -85,9 +85,12 @@ static bool bind(const struct op *op, PyObject *const *args, Py_ssize_t count, P
 static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
     struct op *op = (struct op *)self;
     struct arguments arguments;
-    return bind(op, args, count, keywords, &arguments)
-               ? call_run(op, arguments.given, arguments.impl)
-               : NULL;
+    PyObject *results = bind(op, args, count, keywords, &arguments)
+                            ? call_run(op, arguments.given, arguments.impl)
+                            : NULL;
+    if (!results && op->collective)
+        comm_refuse(args, count + (keywords ? PyTuple_Size(keywords) : 0));
+    return results;
 }
 
 static PyObject *explain(PyObject *self, PyObject *const *args, Py_ssize_t count,
@@ -145,6 +148,7 @@ PyObject *op_new(struct engine *engine, const opdock_op *handle) {
     for (uint32_t i = 0; i < op->info->param_count; i++) {
         if (op->info->params[i]->role == OPDOCK_OUTPUT)
             op->outputs[op->output_count++] = (uint8_t)i;
+        op->collective |= op->info->params[i]->takes == OPDOCK_TAKES(OPDOCK_TAG_COMM);
         if (goes_by_position(op->info, i))
             op->positional[op->positional_count++] = (uint8_t)i;
         op->names[i] = PyUnicode_InternFromString(op->info->params[i]->name);

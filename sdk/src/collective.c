@@ -18,11 +18,26 @@ opdock_status opdock_fault_status(const opdock_host *host, uint64_t fault) {
     case OPDOCK_GONE:
         return host->fail(OPDOCK_ERROR_COMM, "%s has died, or has left the communicator", who);
     case OPDOCK_DIFFERENT:
-        return host->fail(OPDOCK_ERROR_COMM,
-                          "rank %d and %s disagree on a call's op, dtype, size or flags", witness,
-                          who);
-    default: return host->fail(OPDOCK_ERROR_COMM, "%s aborted", who);
+        return host->fail(
+            OPDOCK_ERROR_COMM,
+            "rank %d and %s disagree on a call's op, dtypes, shapes, options or flags", witness,
+            who);
+    default: return host->fail(OPDOCK_ERROR_COMM, "%s aborted, or had a call refused", who);
     }
+}
+
+uint64_t opdock_sign_args(uint64_t signature, const opdock_job *job) {
+    for (const opdock_arg *arg = job->args; arg < job->args + job->arg_count; arg++) {
+        const opdock_value value = arg->value;
+        const bool zero = value.tag == OPDOCK_TAG_FLOAT && value.as.f == 0; /* of either sign */
+        const int64_t words[] = {value.tag,
+                                 zero || value.tag == OPDOCK_TAG_ABSENT ? 0 : value.as.i};
+        if (value.tag == OPDOCK_TAG_TENSOR)
+            signature = opdock_sign_tensor(signature, arg);
+        else if (value.tag != OPDOCK_TAG_COMM)
+            signature = opdock_sign(signature, words, 2);
+    }
+    return signature;
 }
 
 opdock_status opdock_demand_one_node(const opdock_job *job, const opdock_setup *setup) {

@@ -25,10 +25,17 @@ static opdock_status all_gather(void *user, const void *mine, size_t bytes, void
     return OPDOCK_OK;
 }
 
+/* On stacks of 64 KiB, unless a sanitizer swells the frames or the system allows none so small. */
 static void on_each_rank(void *(*work)(void *rank), opdock_status wanted) {
     pthread_t threads[RANKS];
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+#ifndef OPDOCK_SANITIZED
+    pthread_attr_setstacksize(&small, 64 << 10);
+#endif
     for (int i = 0; i < RANKS; i++)
-        ck_assert_int_eq(pthread_create(&threads[i], NULL, work, &ranks[i]), 0);
+        ck_assert_int_eq(pthread_create(&threads[i], &small, work, &ranks[i]), 0);
+    pthread_attr_destroy(&small);
     for (int i = 0; i < RANKS; i++)
         pthread_join(threads[i], NULL);
     for (int i = 0; i < RANKS; i++)
@@ -144,6 +151,54 @@ START_TEST(an_abort_from_another_thread_sticks_on_every_rank) {
     disconnect();
 }
 
+START_TEST(a_refused_call_fails_every_rank) {
+    static const char *const reasons[] = {"out is NULL", "cpu/mpi", "op is NULL"};
+    const opdock_tensor x = pair((float[]){1, 2});
+    open_device("", "cpu");
+    connect_ranks(device);
+    const opdock_options options = {.size = sizeof options, .scope = scope_of(NULL, "cpu/mpi")};
+    const opdock_value args[] = {opdock_comm_value(ranks[2].comm),
+                                 opdock_tensor_value(&x),
+                                 {.tag = OPDOCK_TAG_TENSOR, .as.tensor = _i ? &x : NULL}};
+    assert_fails(opdock_call(device, _i == 2 ? NULL : ops.all_reduce, args, 3, &options),
+                 _i == 1 ? OPDOCK_ERROR_UNSUPPORTED : OPDOCK_ERROR_VALUE, reasons[_i]);
+    on_each_rank(call_all_three, OPDOCK_ERROR_COMM);
+    for (int i = 0; i < RANKS; i++)
+        assert_fails(opdock_comm_check(ranks[i].comm), OPDOCK_ERROR_COMM, "rank 2 aborted");
+    assert_fails(opdock_comm_check(ranks[2].comm), OPDOCK_ERROR_COMM, reasons[_i]);
+    disconnect();
+}
+
+static void *call_through_the_host(void *user) {
+    struct rank *rank = user;
+    void *memory = NULL;
+    float rows[4][2] = {{(float)rank->index, 1}, {1, 1}, {2, 3}};
+    opdock_tensor tensors[3];
+    opdock_allocate(device, sizeof rows, &memory);
+    opdock_transfer(device, OPDOCK_TO_DEVICE, memory, 0, rows, sizeof rows, NULL);
+    for (size_t i = 0; i < 3; i++) {
+        tensors[i] = pair(memory);
+        tensors[i].device = opdock_device_describe(device)->place;
+        tensors[i].byte_offset = i * sizeof *rows;
+    }
+    rank->status = opdock_all_reduce_rmsnorm(&ops, device, rank->comm, &tensors[0], &tensors[1],
+                                             &tensors[2], 0, &tensors[0], &tensors[1], NULL);
+    opdock_transfer(device, OPDOCK_TO_HOST, memory, 0, rank->got, sizeof rows, NULL);
+    opdock_release(device, memory);
+    return NULL;
+}
+
+START_TEST(a_collective_falls_back_to_the_host) {
+    static const float right[2][2] = {{2, 3}, {4, 4}};
+    add_toy("");
+    open_device("config: 1\nfallback: host", "toy");
+    connect_ranks(device);
+    on_each_rank(call_through_the_host, OPDOCK_OK);
+    for (int i = 0; i < RANKS; i++)
+        ck_assert_mem_eq(ranks[i].got, right, sizeof right);
+    disconnect();
+}
+
 START_TEST(a_number_of_ranks_serves_a_plan_and_no_call) {
     open_device("", "cpu");
     assert_contains(explained("all_reduce f32[8] comm=8", NULL, "chosen"), "cpu/");
@@ -173,6 +228,8 @@ void add_tests(TCase *tests) {
                         4);
     tcase_add_test(tests, a_transport_that_one_rank_lacks_is_dropped_on_all);
     tcase_add_test(tests, an_abort_from_another_thread_sticks_on_every_rank);
+    tcase_add_loop_test(tests, a_refused_call_fails_every_rank, 0, 3);
+    tcase_add_test(tests, a_collective_falls_back_to_the_host);
     tcase_add_test(tests, a_number_of_ranks_serves_a_plan_and_no_call);
     tcase_add_test(tests, bad_options_are_refused);
 }

@@ -2,6 +2,7 @@
 
 As a script under mpirun, it runs the programs that its arguments name."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -229,7 +230,7 @@ def last_rank_is_late(rank):
     x = rank.send(np.zeros(100, "f4"))
     if rank.comm.rank < rank.comm.size - 1:
         return failure_of(rank, lambda: rank.comm.all_reduce(x))
-    time.sleep(2.5)
+    time.sleep(float(os.environ.get("LATE_SECONDS", 2.5)))
     return None
 
 
@@ -255,6 +256,69 @@ def ops_differ(rank):
     return failure_of(rank, lambda: comm.all_reduce(x))
 
 
+def shapes_differ(rank):
+    x = rank.send(np.zeros((3, 2) if rank.comm.rank else (2, 3), "f4"))
+    return failure_of(rank, lambda: rank.comm.all_reduce(x))
+
+
+def leading_axes_differ(rank):
+    x = rank.send(np.zeros((3, 2, 8) if rank.comm.rank else (2, 3, 8), "f4"))
+    weight = rank.send(np.zeros(8, "f4"))
+    return failure_of(rank, lambda: rank.comm.all_reduce_rmsnorm(x, x, weight, 1)[0])
+
+
+def eps_differs(rank):
+    x, eps = rank.send(np.zeros(64, "f4")), 1e-5 if rank.comm.rank else 1e-6
+    return failure_of(rank, lambda: rank.comm.all_reduce_rmsnorm(x, x, x, eps)[0])
+
+
+def qk_eps_differs(rank):
+    x, eps = rank.send(np.zeros(64, "f4")), 1e-5 if rank.comm.rank else 1e-6
+    return failure_of(rank, lambda: rank.comm.qk_norm(x, x, x, x, eps)[0])
+
+
+def last_rank_is_refused_a_call(rank):
+    """Its next call must not be taken for that one."""
+    comm, x, bad = rank.comm, rank.send(np.ones(4, "f4")), rank.send(np.ones(3, "f4"))
+    if comm.rank == comm.size - 1:
+        with contextlib.suppress(ValueError):
+            comm.all_reduce(x, out=bad)
+    return failure_of(rank, lambda: comm.all_reduce(x))
+
+
+def last_rank_forks_and_is_killed(rank):
+    if rank.comm.rank == rank.comm.size - 1:
+        if not os.fork():
+            time.sleep(4)
+            os._exit(0)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return failure_of(rank, lambda: rank.comm.all_reduce(rank.send(np.ones(4, "f4"))))
+
+
+def ctrl_c_ends_the_first_ranks_wait(rank):
+    """The last rank is busy, and the others wait for it. A handler that returns ends nothing."""
+    comm, x, handled = rank.comm, rank.send(np.ones(4, "f4")), []
+    if comm.rank == comm.size - 1:
+        time.sleep(1.5)
+        return None
+    if comm.rank:
+        return failure_of(rank, lambda: comm.all_reduce(x))
+
+    def press_later(*_):
+        handled.append(True)
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, press_later)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try:
+        comm.all_reduce(x)
+    except KeyboardInterrupt:
+        assert handled
+        return failure_of(rank, comm.check)
+    raise AssertionError("the call was not interrupted")
+
+
 def first_rank_aborts_its_own_wait(rank):
     if rank.comm.rank:
         time.sleep(1.5)
@@ -273,6 +337,7 @@ def first_rank_aborts_the_others(rank):
 
 
 DISAGREEMENTS = [sizes_differ, one_rank_is_empty, dtypes_differ, ops_differ]
+DISAGREEMENTS += [shapes_differ, leading_axes_differ, eps_differs, qk_eps_differs]
 
 if __name__ == "__main__":
     from mpi4py import MPI

@@ -48,6 +48,23 @@ def test_a_forked_child_is_refused_and_does_no_harm():
     in_processes(programs.a_forked_child_is_refused_and_does_no_harm, 2)
 
 
+def test_a_killed_rank_is_named_though_its_child_lives():
+    """The child lives past the timeout."""
+    first, last = in_processes(programs.last_rank_forks_and_is_killed, 2, timeout=2)
+    assert last == KILLED
+    assert "rank 1 has died" in first
+
+
+def test_a_call_that_one_rank_refuses_fails_on_all():
+    failures = in_processes(programs.last_rank_is_refused_a_call, 3)
+    assert all("rank 2 aborted" in each for each in failures)
+
+
+def test_ctrl_c_ends_a_wait_and_releases_the_others():
+    *waiting, _ = in_processes(programs.ctrl_c_ends_the_first_ranks_wait, 3)
+    assert all("rank 0 aborted" in each for each in waiting)
+
+
 def test_a_late_rank_is_named():
     *others, _ = in_processes(programs.last_rank_is_late, 3, timeout=0.5)
     assert all("timed out waiting for rank 2" in each for each in others)
@@ -71,9 +88,13 @@ def test_xpu_goes_through_the_host(tmp_path):
     config = tmp_path / "site.yaml"
     config.write_text("config: 1\nfallback: host\n")
     in_processes(programs.through_the_host, 2, config, device="xpu")
-    assert all(
-        "disagree" in each for each in in_processes(programs.sizes_differ, 2, config, device="xpu")
-    )
+    for program, words in [
+        (programs.sizes_differ, "disagree"),
+        (programs.shapes_differ, "disagree"),
+        (programs.eps_differs, "disagree"),
+        (programs.last_rank_is_refused_a_call, "rank 1 aborted"),
+    ]:
+        assert all(words in each for each in in_processes(program, 2, config, device="xpu"))
 
 
 # ---- MPI ----
@@ -108,21 +129,30 @@ def test_mpi_stays_on_standby_within_a_node():
     assert "cpu/mpi" not in printed
 
 
-def test_failures_through_mpi_are_errors_too(tmp_path):
+@pytest.fixture
+def only_mpi(tmp_path):
     config = tmp_path / "site.yaml"
-    config.write_text(
-        "config: 1\nrules: [{match: {op: [all_reduce, all_reduce_rmsnorm]}, use: cpu/mpi}]"
-    )
+    ops = "[all_reduce, all_reduce_rmsnorm, qk_norm]"
+    config.write_text(f"config: 1\nrules: [{{match: {{op: {ops}}}, use: cpu/mpi}}]")
+    return {"OPDOCK_CONFIG": str(config)}
+
+
+def test_failures_through_mpi_are_errors_too(only_mpi):
     names = [each.__name__ for each in programs.DISAGREEMENTS]
     names += ["first_rank_aborts_its_own_wait", "last_rank_is_late"]
-    *differing, aborted, late = mpirun(
-        2, programs.__file__, "1", *names, OPDOCK_CONFIG=str(config)
-    ).splitlines()
-    assert [(each.count("by cpu/mpi"), each.count("disagree")) for each in differing] == [
-        (2, 2)
-    ] * 4
+    *differing, aborted, late = mpirun(2, programs.__file__, "1", *names, **only_mpi).splitlines()
+    counts = [(each.count("by cpu/mpi"), each.count("disagree")) for each in differing]
+    assert counts == [(2, 2)] * len(programs.DISAGREEMENTS)
     assert "rank 0 aborted" in aborted
     assert "rank 0 timed out" in late
+
+
+def test_through_mpi_a_refusal_an_abort_and_ctrl_c_release_the_others(only_mpi):
+    names = "last_rank_is_refused_a_call", "first_rank_aborts_the_others"
+    names += ("ctrl_c_ends_the_first_ranks_wait",)
+    refused, aborted, pressed = mpirun(3, programs.__file__, "20", *names, **only_mpi).splitlines()
+    assert refused.count("rank 2 aborted") == aborted.count("rank 0 aborted") == 3
+    assert pressed.count("rank 0 aborted") == 2
 
 
 # ---- The example ----

@@ -2,7 +2,8 @@
 
 import gc
 import os
-import threading
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -75,10 +76,91 @@ def test_a_bad_creation_says_why(arguments, error, words):
         ("qk_norm", (X[0, 0], X, W, W, 0), ValueError, "as long as a row"),
     ],
 )
-def test_a_bad_call_says_why_and_does_not_stick(comm, op, arguments, error, words):
+def test_a_bad_call_says_why_and_does_not_stick_to_a_lone_rank(comm, op, arguments, error, words):
     with pytest.raises(error, match=words):
         getattr(comm, op)(*arguments)
     assert (comm.all_reduce(X) == X).all()
+
+
+READ_ONLY = np.broadcast_to(X, X.shape)
+REFUSALS = {
+    "in validation": lambda comm: comm.all_reduce(X, out=W.copy()),
+    "in planning the output": lambda comm: comm.all_reduce(X > 0),
+    "in routing": lambda comm: comm.all_reduce(X, out=X.copy(), impl="cpu/mpi"),
+    "an unknown impl": lambda comm: comm.all_reduce(X, impl="nobody/nothing"),
+    "a read-only output": lambda comm: comm.all_reduce(X, out=READ_ONLY),
+    "no array": lambda comm: comm.all_reduce("x"),
+    "the method's signature": lambda comm: comm.all_reduce(X, output=X),
+    "the function's signature": lambda comm: opdock.call("all_reduce", x=X, comm=comm, output=X),
+    "arguments out of order": lambda comm: opdock.call("all_reduce", X, comm),
+    "another context": lambda comm: opdock.Context().all_reduce(comm, X, out=X.copy()),
+}
+
+
+@pytest.mark.parametrize("refused", REFUSALS.values(), ids=REFUSALS)
+def test_a_refused_call_fails_every_rank(refused):
+    comms = local_comms(2, timeout=5)
+    with pytest.raises((TypeError, ValueError, opdock.Error)) as caught:
+        refused(comms[1])
+    assert "aborted" not in str(caught.value)
+    for comm in comms:
+        with pytest.raises(opdock.Error, match="rank 1 aborted"):
+            comm.all_reduce(X)
+
+
+def test_a_question_or_another_ops_mistake_fails_nothing():
+    comm, _ = local_comms(2)
+    with pytest.raises(TypeError):
+        opdock.explain("all_reduce", comm, X > 0)
+    with pytest.raises(TypeError):
+        opdock.lt(comm, X)
+    comm.check()
+
+
+def test_zeros_of_either_sign_are_one_eps():
+    comms = local_comms(2)
+    results = in_threads(lambda r, _: comms[r].qk_norm(X, X, W, W, (0.0, -0.0)[r])[0], 2)
+    assert (np.array(results) == 1).all()
+
+
+def test_the_ops_run_on_threads_with_64_kib_of_stack():
+    program = """if True:
+        import threading, numpy as np
+        from worlds import in_threads, local_comms
+        comms, x = local_comms(3), np.ones((40, 6000), "f2")[:, ::2]
+        def run(comm):
+            sums = comm.all_reduce(x), comm.all_reduce_rmsnorm(x, x, x[0], 0)[1]
+            return [float(each.max()) for each in (*sums, comm.qk_norm(x, x, x[0], x[0], 0)[0])]
+        threading.stack_size(64 << 10)
+        print(in_threads(lambda rank, _: run(comms[rank]), 3))"""
+    command = [sys.executable, "-c", program]
+    printed = subprocess.check_output(command, cwd=os.path.dirname(__file__), text=True)
+    assert printed == f"{[[3.0, 4.0, 1.0]] * 3}\n"
+
+
+@pytest.mark.parametrize(
+    ("backends", "has_gpu", "device"),
+    [
+        ("cpu:gloo,cuda:nccl", True, "cuda:3"),
+        ("cuda:nccl", True, "cuda:3"),
+        ("cpu:gloo,cuda:nccl", False, "cpu"),
+        ("cpu:gloo,cuda:gloo", True, "cpu"),
+    ],
+)
+def test_from_torch_finds_the_device_of_a_default_group(monkeypatch, backends, has_gpu, device):
+    class Unopened(opdock.Comm):
+        def __init__(self, rank, size, all_gather, device, timeout):
+            self.device = device
+
+    torch.distributed.init_process_group(store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        monkeypatch.setattr(torch.distributed, "get_backend_config", lambda group: backends)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+        assert Unopened.from_torch().device == device
+    finally:
+        monkeypatch.undo()
+        torch.distributed.destroy_process_group()
 
 
 def test_only_the_in_place_forms_may_overlap(comm):
@@ -99,22 +181,10 @@ def test_a_collective_needs_an_open_communicator_of_its_context(comm):
 
 def test_a_second_thread_is_refused_while_a_call_waits():
     first, second = local_comms(2)
-    refused = threading.Event()
-
-    def race(rank, _):
-        if rank == 2:
-            refused.wait(60)
-            return second.all_reduce(X)[0, 0]
-        try:
-            return first.all_reduce(X)[0, 0]
-        except ValueError as error:
-            refused.set()
-            return str(error)
-
-    assert set(in_threads(race, 3)) == {
-        2,
-        "all_reduce: another thread is in a call on the communicator",
-    }
+    errors = errors_of(lambda *_: first.all_reduce(X), 2)
+    assert errors.count("all_reduce: another thread is in a call on the communicator") == 1
+    with pytest.raises(opdock.Error, match="rank 0 aborted"):
+        second.all_reduce(X)
 
 
 def test_a_rank_that_closes_is_named_and_no_file_stays_open():

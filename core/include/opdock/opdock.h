@@ -151,12 +151,15 @@ typedef struct opdock_comm_options {
     /* Writes every rank's `bytes` to `all`, in rank order. Used during creation only. */
     opdock_status (*all_gather)(void *user, const void *mine, size_t bytes, void *all);
     void *user;
-    double timeout;           /* the most seconds that a call waits for a rank; 0 means 60 */
+    double timeout;           /* the most seconds to wait for a rank; 0 means 60 */
     uint64_t workspace_bytes; /* the same on every rank; 0 means 64 MiB */
 } opdock_comm_options;
 
 /* Every rank calls it, and it succeeds on all or on none. The ranks must then make the same calls
- * in the same order, each on one stream at a time. */
+ * in the same order, each on one stream at a time. Unless there is one rank, a call that fails or
+ * is refused fails the communicator on all. On the cpu, a call that waits long for a rank runs an
+ * empty task now and then on the options' `parallel`, if that has one thread: there a host may
+ * handle its signals, and abort. */
 OPDOCK_EXPORT opdock_status opdock_comm_create(opdock_device *device,
                                                const opdock_comm_options *options,
                                                opdock_comm **comm);

@@ -44,15 +44,30 @@ static opdock_status open_file(struct board *board, const struct card *card) {
     return board->file < 0 ? refuse(board, path) : OPDOCK_OK;
 }
 
-static opdock_status join(struct board *board) {
+/* A lock lasts while anything refers to the opening of the file that took it. Here that is only a
+ * mapping which no child inherits, so the lock ends with this process, whatever it has forked. */
+static opdock_status take_lock(struct board *board) {
     struct flock alive = {.l_type = F_WRLCK, .l_start = board->group->rank, .l_len = 1};
-    if (fcntl(board->file, F_OFD_SETLK, &alive) != 0)
-        return refuse(board, "locking shared memory");
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", board->file);
+    const int file = open(path, O_RDWR | O_CLOEXEC);
+    if (file < 0)
+        return refuse(board, path);
+    void *page = mmap(NULL, PAGE_BYTES, PROT_NONE, MAP_SHARED, file, 0);
+    board->lock = page == MAP_FAILED ? NULL : page;
+    const bool held = board->lock && madvise(page, PAGE_BYTES, MADV_DONTFORK) == 0 &&
+                      fcntl(file, F_OFD_SETLK, &alive) == 0;
+    const opdock_status status = held ? OPDOCK_OK : refuse(board, "locking shared memory");
+    close(file);
+    return status;
+}
+
+static opdock_status join(struct board *board) {
     void *memory = mmap(NULL, board->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, board->file, 0);
     if (memory == MAP_FAILED)
         return refuse(board, "mapping shared memory");
     board->notices = memory;
-    return OPDOCK_OK;
+    return take_lock(board);
 }
 
 static bool are_crowded(struct card *cards, int32_t ranks) {
@@ -66,7 +81,8 @@ opdock_status board_open(struct board *board, const opdock_job *job, const opdoc
     const opdock_group *group = job->group;
     struct card own = {0};
     struct card cards[OPDOCK_NODE_RANKS];
-    *board = (struct board){.host = job->host, .group = group, .file = -1};
+    *board = (struct board){
+        .host = job->host, .group = group, .file = -1, .generation = fork_generation()};
     /* The odd lines keep the slots' starts in different sets of the cache. */
     board->slot_bytes = (size_t)data_bytes + (size_t)6 * LINE_BYTES;
     board->bytes = PAGE_BYTES + (size_t)group->ranks * SLOTS * board->slot_bytes;
@@ -86,6 +102,8 @@ opdock_status board_open(struct board *board, const opdock_job *job, const opdoc
 }
 
 void board_close(struct board *board) {
+    if (board->lock && board->generation == fork_generation())
+        munmap(board->lock, PAGE_BYTES);
     if (board->notices)
         munmap(board->notices, board->bytes);
     if (board->file >= 0)

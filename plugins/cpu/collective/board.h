@@ -31,11 +31,13 @@ struct notices {
 struct board {
     const opdock_host *host;
     const opdock_group *group;
-    int file; /* on which this rank holds a lock for as long as it lives */
+    int file;
+    void *lock; /* a mapping that holds this rank's lock on the file for as long as it lives */
     struct notices *notices;
     size_t bytes, slot_bytes;
     bool crowded; /* ranks outnumber their processors */
     uint32_t step;
+    uint32_t generation; /* a forked child has the board too, and must leave it alone */
 };
 
 /* `board` is to be closed whatever this returns. */
@@ -45,7 +47,7 @@ void board_close(struct board *board);
 /* Keeps the first fault of any rank. */
 void board_fail(const struct board *board, uint64_t fault);
 /* Posts this rank's slot of the next step, and waits for the others'. */
-opdock_status board_step(struct board *board, uint64_t signature);
+opdock_status board_step(struct board *board, const opdock_job *job, uint64_t signature);
 
 static inline struct slot *slot_of(const struct board *board, int32_t rank, uint32_t step) {
     return (struct slot *)((char *)board->notices + PAGE_BYTES +

@@ -17,13 +17,23 @@ struct piece {
     bool stream; /* `out` is not worth caching */
 };
 
+enum { STRETCH = 1024 }; /* elements of a row that are normalised at once */
+
 /* What each transport's link starts with. */
 struct channel {
     opdock_status (*sum)(struct channel *channel, const struct piece *piece);
     int64_t most_bytes; /* of a piece */
     bool cached;        /* it is faster with pieces that stay in the cache */
     char *stages[2];    /* of that size, for steps.c */
+    _Alignas(
+        LINE_BYTES) char stretches[2][STRETCH * sizeof(double)]; /* too much for a small stack */
 };
+
+/* ---- wait.c ---- */
+
+/* For a wait to call as it goes, with `*last` at first 0. Now and then it runs an empty task on the
+ * host's parallel-for, if that is the calling thread alone, so that the host can handle signals. */
+void yield_to_host(const opdock_job *job, double waited, double *last);
 
 /* ---- steps.c ---- */
 

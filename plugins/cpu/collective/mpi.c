@@ -9,6 +9,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -16,7 +17,7 @@
 #include <string.h>
 
 enum { WIDEST = 4, LARGEST_PIECE_BYTES = 8 << 20 }; /* a byte travels as four */
-static const double spin_seconds = 20e-6;
+static const double spin_seconds = 20e-6, listen_seconds = 1e-3;
 
 struct link {
     struct channel channel;
@@ -25,24 +26,34 @@ struct link {
     const struct bridge *bridge;
     struct bridge_comm *comm;
     _Atomic uint64_t fault;
+    _Atomic pthread_t caller; /* of the last call: the one thread known to be allowed MPI */
+    atomic_bool told;         /* the others know of the fault */
+    uint32_t generation;
     uint64_t *signatures;
     char *travelling;
 };
 
 static opdock_status check(void *state) {
     struct link *link = state;
+    if (link->generation != fork_generation())
+        return link->host->fail(OPDOCK_ERROR_COMM, "the communicator does not survive a fork");
     return opdock_fault_status(link->host, link->fault);
 }
 
-static opdock_status fail(struct link *link, int cause, int32_t culprit) {
+static void keep_first(struct link *link, uint64_t fault) {
     uint64_t none = 0;
-    atomic_compare_exchange_strong(&link->fault, &none,
-                                   OPDOCK_FAULT(cause, culprit, link->group->rank));
-    return check(link);
+    atomic_compare_exchange_strong(&link->fault, &none, fault);
 }
 
-static opdock_status finish(struct link *link, opdock_status status) {
+/* Releases the ranks that wait for this one. */
+static void tell_others(struct link *link) {
+    if (link->fault && !atomic_exchange(&link->told, true))
+        link->bridge->tell(link->comm, link->fault);
+}
+
+static opdock_status finish(struct link *link, const opdock_job *job, opdock_status status) {
     const double start = opdock_now();
+    double yielded = 0;
     for (bool done = false; status == OPDOCK_OK;) {
         status = link->bridge->test(link->comm, &done);
         if (done || status != OPDOCK_OK)
@@ -50,18 +61,31 @@ static opdock_status finish(struct link *link, opdock_status status) {
         const double waited = opdock_now() - start;
         if (waited > spin_seconds)
             sched_yield();
-        status =
-            waited > link->group->timeout ? fail(link, OPDOCK_LATE, OPDOCK_SOME_RANK) : check(link);
+        yield_to_host(job, waited, &yielded);
+        const uint64_t heard = waited > listen_seconds ? link->bridge->hear(link->comm) : 0;
+        if (heard)
+            link->told = true;
+        if (heard || waited > link->group->timeout)
+            keep_first(link, heard
+                                 ? heard
+                                 : OPDOCK_FAULT(OPDOCK_LATE, OPDOCK_SOME_RANK, link->group->rank));
+        status = check(link);
     }
+    tell_others(link);
     return status;
 }
 
-static opdock_status agree(struct link *link, uint64_t signature) {
-    link->signatures[link->group->rank] = signature;
-    opdock_status status = finish(link, link->bridge->gather(link->comm, link->signatures));
-    for (int32_t rank = 0; rank < link->group->ranks && status == OPDOCK_OK; rank++)
-        if (link->signatures[rank] != signature)
-            status = fail(link, OPDOCK_DIFFERENT, rank);
+static opdock_status agree(struct link *link, const struct piece *piece) {
+    link->signatures[link->group->rank] = piece->signature;
+    const opdock_status status =
+        finish(link, piece->job, link->bridge->gather(link->comm, link->signatures));
+    for (int32_t rank = 0; rank < link->group->ranks && status == OPDOCK_OK; rank++) {
+        if (link->signatures[rank] != piece->signature) {
+            keep_first(link, OPDOCK_FAULT(OPDOCK_DIFFERENT, rank, link->group->rank));
+            link->told = true; /* each sees it for itself */
+            return check(link);
+        }
+    }
     return status;
 }
 
@@ -73,14 +97,16 @@ static opdock_status sum(struct channel *channel, const struct piece *piece) {
     const opdock_type wide = opdock_type_size(piece->type) >= WIDEST ? piece->type
                              : opdock_is_half(piece->type)           ? OPDOCK_F32
                                                                      : OPDOCK_U32;
-    opdock_status status = piece->first ? agree(link, piece->signature) : OPDOCK_OK;
+    atomic_store_explicit(&link->caller, pthread_self(), memory_order_relaxed);
+    opdock_status status = piece->first ? agree(link, piece) : OPDOCK_OK;
     if (status != OPDOCK_OK || !bytes)
         return status;
     if (wide == piece->type)
         memcpy(link->travelling, piece->in, bytes);
     else
         convert(link->travelling, wide, piece->in, piece->type, piece->count);
-    status = finish(link, link->bridge->sum(link->comm, wide, link->travelling, (int)piece->count));
+    status = finish(link, piece->job,
+                    link->bridge->sum(link->comm, wide, link->travelling, (int)piece->count));
     if (status == OPDOCK_OK && wide == piece->type)
         memcpy(piece->out, link->travelling, bytes);
     else if (status == OPDOCK_OK)
@@ -115,7 +141,10 @@ static opdock_status load_bridge(struct link *link) {
 
 static void close_mpi(void *state) {
     struct link *link = state;
-    if (!link->comm || link->bridge->close(link->comm)) {
+    const bool open = link->comm && link->generation == fork_generation();
+    if (open)
+        tell_others(link);
+    if (!open || link->bridge->close(link->comm)) {
         free(link->signatures);
         free(link->travelling);
     }
@@ -126,11 +155,15 @@ static void close_mpi(void *state) {
 static opdock_status open_mpi(const opdock_job *job, const opdock_setup *setup, void **state) {
     const int64_t fitting = (int64_t)job->group->workspace_bytes / (2 + WIDEST);
     const int64_t most = least_of(fitting / LINE_BYTES * LINE_BYTES, LARGEST_PIECE_BYTES);
-    struct link *link = malloc(sizeof *link);
+    struct link *link = aligned_alloc(LINE_BYTES, sizeof *link);
     if (!link)
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     char *stages = malloc(2 * (size_t)most);
-    *link = (struct link){.channel = {sum, most, false, {stages, stages ? stages + most : NULL}},
+    *link = (struct link){.channel = {.sum = sum,
+                                      .most_bytes = most,
+                                      .stages = {stages, stages ? stages + most : NULL}},
+                          .caller = pthread_self(),
+                          .generation = fork_generation(),
                           .host = job->host,
                           .group = job->group,
                           .signatures = calloc((size_t)job->group->ranks, sizeof(uint64_t)),
@@ -147,9 +180,13 @@ static opdock_status open_mpi(const opdock_job *job, const opdock_setup *setup, 
     return status;
 }
 
+/* On another thread than the caller's, it leaves the telling to the call that waits, or to close.
+ */
 static void abort_mpi(void *state) {
     struct link *link = state;
-    fail(link, OPDOCK_ABORTED, link->group->rank);
+    keep_first(link, OPDOCK_FAULT(OPDOCK_ABORTED, link->group->rank, link->group->rank));
+    if (pthread_equal(link->caller, pthread_self()) && link->generation == fork_generation())
+        tell_others(link);
 }
 
 const opdock_transport mpi_transport = {.size = sizeof mpi_transport,

@@ -7,7 +7,10 @@ struct bridge_comm {
     const opdock_host *host;
     MPI_Comm comm;
     MPI_Request request;
+    uint64_t told; /* which sends may still read */
 };
+
+enum { WORD_TAG = 1 };
 
 static opdock_status status_of(const opdock_host *host, int error) {
     char text[MPI_MAX_ERROR_STRING] = "";
@@ -60,7 +63,7 @@ static opdock_status open_comm(const opdock_job *job, const opdock_setup *setup,
     int *places = calloc((size_t)job->group->ranks, sizeof *places);
     opdock_status status = OPDOCK_ERROR_MEMORY;
     if (made && places) {
-        *made = (struct bridge_comm){job->host, MPI_COMM_NULL, MPI_REQUEST_NULL};
+        *made = (struct bridge_comm){job->host, MPI_COMM_NULL, MPI_REQUEST_NULL, 0};
         status = find_places(job, setup, places);
     } else {
         job->host->fail(status, "out of memory");
@@ -75,10 +78,39 @@ static opdock_status open_comm(const opdock_job *job, const opdock_setup *setup,
     return status;
 }
 
-/* MPI cannot cancel a collective. */
+static void tell(struct bridge_comm *comm, uint64_t word) {
+    int own = 0;
+    int ranks = 0;
+    if (!is_running())
+        return;
+    comm->told = word;
+    MPI_Comm_rank(comm->comm, &own);
+    MPI_Comm_size(comm->comm, &ranks);
+    for (int rank = 0; rank < ranks; rank++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        if (rank != own && MPI_Isend(&comm->told, 1, MPI_UINT64_T, rank, WORD_TAG, comm->comm,
+                                     &request) == MPI_SUCCESS)
+            MPI_Request_free(&request);
+    }
+}
+
+static uint64_t hear(struct bridge_comm *comm) {
+    MPI_Message message = MPI_MESSAGE_NULL;
+    uint64_t word = 0;
+    int came = 0;
+    MPI_Improbe(MPI_ANY_SOURCE, WORD_TAG, comm->comm, &came, &message, MPI_STATUS_IGNORE);
+    if (came)
+        MPI_Mrecv(&word, 1, MPI_UINT64_T, &message, MPI_STATUS_IGNORE);
+    return word;
+}
+
+/* MPI cannot cancel a collective, and what was told may be unsent, so both keep the communicator.
+ */
 static bool close_comm(struct bridge_comm *comm) {
     const bool idle = comm->request == MPI_REQUEST_NULL;
-    if (idle && is_running())
+    if (comm->told)
+        return idle;
+    if (idle && is_running() && !hear(comm))
         MPI_Comm_free(&comm->comm);
     free(comm);
     return idle;
@@ -108,6 +140,6 @@ static opdock_status test(struct bridge_comm *comm, bool *done) {
 }
 
 const struct bridge *opdock_mpi_bridge(void) {
-    static const struct bridge bridge = {open_comm, close_comm, gather, sum, test};
+    static const struct bridge bridge = {open_comm, close_comm, gather, sum, test, tell, hear};
     return &bridge;
 }

@@ -16,6 +16,10 @@ struct bridge {
     opdock_status (*gather)(struct bridge_comm *comm, uint64_t *words);
     opdock_status (*sum)(struct bridge_comm *comm, opdock_type type, void *elements, int count);
     opdock_status (*test)(struct bridge_comm *comm, bool *done);
+    /* Sends a word to every other rank, and does not wait. At most once. */
+    void (*tell)(struct bridge_comm *comm, uint64_t word);
+    /* A word that another rank told, or 0. */
+    uint64_t (*hear)(struct bridge_comm *comm);
 };
 
 OPDOCK_EXPORT const struct bridge *opdock_mpi_bridge(void);

@@ -11,7 +11,6 @@ enum { LARGEST_PIECE_BYTES = 4 << 20, ONE_SHOT_BYTES = 8 << 10 /* read from the 
 struct shared {
     struct channel channel;
     struct board board;
-    uint32_t generation; /* a forked child has the board too, and must leave it alone */
 };
 
 static char *data_of(const struct board *board, int32_t rank, uint32_t step, int64_t bytes) {
@@ -32,7 +31,7 @@ static struct terms terms_of(const struct board *board, const struct piece *piec
 
 static opdock_status one_shot(struct board *board, const struct piece *piece, int64_t bytes) {
     memcpy(data_of(board, board->group->rank, board->step + 1, bytes), piece->in, (size_t)bytes);
-    const opdock_status status = board_step(board, piece->signature);
+    const opdock_status status = board_step(board, piece->job, piece->signature);
     if (status != OPDOCK_OK)
         return status;
     const struct terms terms = terms_of(board, piece, bytes, 0);
@@ -49,13 +48,13 @@ static opdock_status two_shots(struct board *board, const struct piece *piece, i
     char *copy = data_of(board, own, board->step + 1, bytes);
     memcpy(copy, piece->in, (size_t)from);
     memcpy(copy + to, piece->in + to, (size_t)(bytes - to));
-    opdock_status status = board_step(board, piece->signature);
+    opdock_status status = board_step(board, piece->job, piece->signature);
     if (status != OPDOCK_OK)
         return status;
     const struct terms terms = terms_of(board, piece, bytes, from);
     isa->collective->add(piece->type, data_of(board, own, board->step + 1, bytes), &terms,
                          to - from, false);
-    status = board_step(board, piece->signature);
+    status = board_step(board, piece->job, piece->signature);
     for (int32_t rank = 0; rank * share < bytes && status == OPDOCK_OK; rank++)
         isa->put(piece->out + rank * share, data_of(board, rank, board->step, bytes),
                  least_of(share, bytes - rank * share), piece->stream);
@@ -80,15 +79,15 @@ static void close_shared(void *link) {
 static opdock_status open_shared(const opdock_job *job, const opdock_setup *setup, void **link) {
     const int64_t fitting = (int64_t)job->group->workspace_bytes / (SLOTS + 2) - PAGE_BYTES;
     const int64_t most = least_of(fitting / PAGE_BYTES * PAGE_BYTES, LARGEST_PIECE_BYTES);
-    struct shared *shared = malloc(sizeof *shared);
+    struct shared *shared = aligned_alloc(LINE_BYTES, sizeof *shared);
     char *stages = aligned_alloc(PAGE_BYTES, 2 * (size_t)most);
     if (!shared || !stages) {
         free(shared);
         free(stages);
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     }
-    shared->channel = (struct channel){sum, most, true, {stages, stages + most}};
-    shared->generation = fork_generation();
+    shared->channel = (struct channel){
+        .sum = sum, .most_bytes = most, .cached = true, .stages = {stages, stages + most}};
     const opdock_status status = board_open(&shared->board, job, setup, most);
     if (status == OPDOCK_OK)
         *link = shared;
@@ -99,7 +98,7 @@ static opdock_status open_shared(const opdock_job *job, const opdock_setup *setu
 
 static opdock_status check(void *link) {
     const struct shared *shared = link;
-    if (shared->generation != fork_generation())
+    if (shared->board.generation != fork_generation())
         return shared->board.host->fail(OPDOCK_ERROR_COMM,
                                         "the communicator does not survive a fork");
     return board_status(&shared->board);
@@ -108,7 +107,7 @@ static opdock_status check(void *link) {
 static void abort_shared(void *link) {
     const struct shared *shared = link;
     const struct board *board = &shared->board;
-    if (shared->generation == fork_generation())
+    if (board->generation == fork_generation())
         board_fail(board, OPDOCK_FAULT(OPDOCK_ABORTED, board->group->rank, board->group->rank));
 }
 

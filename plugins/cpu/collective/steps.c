@@ -6,9 +6,7 @@
 #include <opdock/ops.h>
 
 #include <math.h>
-#include <stdalign.h>
 
-enum { STRETCH = 1024 }; /* elements of a row that are normalised at once */
 enum op { ALL_REDUCE = 1, RMSNORM, QK_NORM };
 
 static int64_t piece_length(const opdock_job *job) {
@@ -18,10 +16,12 @@ static int64_t piece_length(const opdock_job *job) {
            __builtin_ctz((unsigned)opdock_type_size(job->args[OPDOCK_ALL_REDUCE_X].type));
 }
 
-static struct piece first_piece(const opdock_job *job, enum op op, int64_t width, int64_t other) {
+/* x says all there is to agree on in an all_reduce, whose smallest calls feel each word. */
+static inline struct piece first_piece(const opdock_job *job, enum op op) {
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
-    const int64_t words[] = {op, x->type, x->count, width, other, piece_length(job)};
-    const uint64_t signature = opdock_sign(0, words, sizeof words / sizeof *words);
+    const uint64_t cut = opdock_sign(0, &(int64_t){piece_length(job) << 2 | op}, 1);
+    const uint64_t signature =
+        op == ALL_REDUCE ? opdock_sign_tensor(cut, x) : opdock_sign_args(cut, job);
     return (struct piece){.job = job, .signature = signature, .type = x->type, .first = true};
 }
 
@@ -36,7 +36,7 @@ static opdock_status all_reduce(const opdock_job *job) {
     const opdock_arg *args = job->args;
     const int64_t count = args[OPDOCK_ALL_REDUCE_X].count;
     const int64_t length = piece_length(job);
-    struct piece piece = first_piece(job, ALL_REDUCE, 0, 0);
+    struct piece piece = first_piece(job, ALL_REDUCE);
     struct view x;
     struct view out;
     view_start(&x, &args[OPDOCK_ALL_REDUCE_X]);
@@ -66,11 +66,13 @@ struct norm {
     int64_t width;
     double eps;
     struct view in, weight, out;
+    char (*stages)[STRETCH * sizeof(double)];
 };
 
 static void norm_start(struct norm *norm, const opdock_job *job, int in, int weight, int eps,
                        int out) {
     norm->kernels = isa_of(job)->collective;
+    norm->stages = ((struct channel *)job->link)->stretches;
     norm->type = job->args[in].type;
     norm->weight_type = job->args[weight].type;
     norm->width = job->args[weight].count;
@@ -81,28 +83,27 @@ static void norm_start(struct norm *norm, const opdock_job *job, int in, int wei
 }
 
 static double row_squares(const struct norm *norm, int64_t row) {
-    alignas(LINE_BYTES) char stage[STRETCH * sizeof(double)];
     double total = 0;
     for (int64_t at = 0; at < norm->width; at += STRETCH) {
         const int64_t count = least_of(STRETCH, norm->width - at);
         total += norm->kernels->squares(
-            norm->type, view_fetch(&norm->in, row * norm->width + at, count, stage), count);
+            norm->type, view_fetch(&norm->in, row * norm->width + at, count, norm->stages[0]),
+            count);
     }
     return total;
 }
 
 /* `squares` is of `shards` such rows. */
 static void scale_row(const struct norm *norm, int64_t row, double squares, int32_t shards) {
-    alignas(LINE_BYTES) char stages[2][STRETCH * sizeof(double)];
     const double mean = squares / ((double)norm->width * shards) + norm->eps;
     const double factor = mean == 0 ? 0 : 1 / sqrt(mean);
     for (int64_t at = 0; at < norm->width; at += STRETCH) {
         const int64_t count = least_of(STRETCH, norm->width - at);
         const int64_t index = row * norm->width + at;
-        char *to = view_place(&norm->out, index, count, stages[0]);
-        norm->kernels->scale(norm->type, to, view_fetch(&norm->in, index, count, stages[0]), factor,
-                             norm->weight_type, view_fetch(&norm->weight, at, count, stages[1]),
-                             count);
+        char *to = view_place(&norm->out, index, count, norm->stages[0]);
+        norm->kernels->scale(norm->type, to, view_fetch(&norm->in, index, count, norm->stages[0]),
+                             factor, norm->weight_type,
+                             view_fetch(&norm->weight, at, count, norm->stages[1]), count);
         view_settle(&norm->out, index, count, to);
     }
 }
@@ -118,7 +119,7 @@ static opdock_status rmsnorm(const opdock_job *job) {
                OPDOCK_ALL_REDUCE_RMSNORM_EPS, OPDOCK_ALL_REDUCE_RMSNORM_OUT);
     view_start(&x, &job->args[OPDOCK_ALL_REDUCE_RMSNORM_X]);
     view_start(&residual, &job->args[OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL]);
-    struct piece piece = first_piece(job, RMSNORM, norm.width, 0);
+    struct piece piece = first_piece(job, RMSNORM);
     int64_t done = 0;
     int64_t row = 0;
     do {
@@ -151,8 +152,7 @@ static opdock_status qk_norm(const opdock_job *job) {
     const int64_t tokens =
         width ? (job->args[OPDOCK_QK_NORM_Q].count + job->args[OPDOCK_QK_NORM_K].count) / width : 0;
     const int64_t batch = divide_up(piece_length(job), width + 8);
-    struct piece piece =
-        first_piece(job, QK_NORM, norms[0].width, job->args[OPDOCK_QK_NORM_K].count);
+    struct piece piece = first_piece(job, QK_NORM);
     const bool wide = piece.type == OPDOCK_F64;
     void *sums = channel->stages[0];
     piece.type = wide ? OPDOCK_F64 : OPDOCK_F32;

@@ -1,6 +1,7 @@
 /* A step on the board. A rank spins while a post may be about to come, then gives way to others,
  * then sleeps. To post takes no fence, so a wake-up can be lost, and each sleep is short. */
 #include "board.h"
+#include "collective.h"
 
 #include <opdock/sdk/clock.h>
 
@@ -13,7 +14,7 @@
 #include <unistd.h>
 
 enum { SPINS = 512, FIRST_SLEEP_NS = 500000, LONGEST_SLEEP_NS = 16000000 };
-static const double yield_seconds = 200e-6;
+static const double yield_seconds = 200e-6, host_seconds = 0.02;
 
 static inline void relax(void) {
 #ifdef __x86_64__
@@ -21,6 +22,17 @@ static inline void relax(void) {
 #else
     __asm__ volatile("yield");
 #endif
+}
+
+static void do_nothing(void *argument, int64_t index) {
+    (void)argument, (void)index;
+}
+
+void yield_to_host(const opdock_job *job, double waited, double *last) {
+    if (waited < *last + host_seconds || !job->parallel || job->parallel->threads != 1)
+        return;
+    *last = waited;
+    job->parallel->run(job->parallel->user, 1, do_nothing, NULL);
 }
 
 void board_fail(const struct board *board, uint64_t fault) {
@@ -47,11 +59,12 @@ static void sleep_on(const struct board *board, struct slot *slot, long nanoseco
 }
 
 /* `*start` is when the step's first such wait began, or 0. */
-__attribute__((noinline)) static bool wait_long(const struct board *board, int32_t rank,
-                                                double *start) {
+__attribute__((noinline)) static bool wait_long(const struct board *board, const opdock_job *job,
+                                                int32_t rank, double *start) {
     struct slot *slot = slot_of(board, rank, board->step);
     const int32_t own = board->group->rank;
     long nap = FIRST_SLEEP_NS;
+    double yielded = 0;
     *start = *start > 0 ? *start : opdock_now();
     while (!has_come(slot, board->step)) {
         const double waited = opdock_now() - *start;
@@ -59,6 +72,7 @@ __attribute__((noinline)) static bool wait_long(const struct board *board, int32
             sched_yield();
             continue;
         }
+        yield_to_host(job, waited, &yielded);
         if (is_gone(board, rank) && !has_come(slot, board->step))
             board_fail(board, OPDOCK_FAULT(OPDOCK_GONE, rank, own));
         else if (waited > board->group->timeout && !has_come(slot, board->step))
@@ -71,7 +85,7 @@ __attribute__((noinline)) static bool wait_long(const struct board *board, int32
     return true;
 }
 
-opdock_status board_step(struct board *board, uint64_t signature) {
+opdock_status board_step(struct board *board, const opdock_job *job, uint64_t signature) {
     const uint32_t step = ++board->step;
     struct slot *own = slot_of(board, board->group->rank, step);
     own->signature = signature;
@@ -86,7 +100,7 @@ opdock_status board_step(struct board *board, uint64_t signature) {
             __builtin_prefetch(slot->more); /* so that it comes with the post, and not after */
             relax();
         }
-        if (!has_come(slot, step) && !wait_long(board, rank, &start))
+        if (!has_come(slot, step) && !wait_long(board, job, rank, &start))
             return board_status(board);
         if (slot->signature != signature) {
             board_fail(board, OPDOCK_FAULT(OPDOCK_DIFFERENT, rank, board->group->rank));

@@ -30,6 +30,15 @@ static inline uint64_t opdock_sign(uint64_t signature, const int64_t *words, siz
     return signature;
 }
 
+/* Adds a tensor's dtype and shape, but not its strides, in which ranks may differ. */
+static inline uint64_t opdock_sign_tensor(uint64_t signature, const opdock_arg *tensor) {
+    const int64_t kind = (int64_t)tensor->type << 8 | tensor->ndim;
+    return opdock_sign(opdock_sign(signature, &kind, 1), tensor->shape, (size_t)tensor->ndim);
+}
+
+/* Adds all of a call's arguments that ranks must agree on: each tensor, and each option's value. */
+uint64_t opdock_sign_args(uint64_t signature, const opdock_job *job);
+
 /* ---- Set-up ---- */
 
 enum { OPDOCK_NODE_RANKS = 8 };

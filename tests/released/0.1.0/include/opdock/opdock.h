@@ -1,0 +1,272 @@
+/* The host's side of opdock.
+ *
+ * Link libopdock and call these functions, or dlopen it and reach them all through
+ * opdock_get_api. Any thread may call any of them; only closing must wait for other users of the
+ * thing closed. What a pointer argument points to is written only on success. */
+#ifndef OPDOCK_OPDOCK_H
+#define OPDOCK_OPDOCK_H
+
+#include <opdock/types.h>
+
+typedef struct opdock_context opdock_context;
+typedef struct opdock_device opdock_device; /* owned by its context */
+typedef struct opdock_op opdock_op;         /* owned by its context */
+typedef struct opdock_scope opdock_scope;
+typedef struct opdock_comm opdock_comm;
+
+/* The message of this thread's last failure, valid until its next call into opdock. */
+OPDOCK_EXPORT const char *opdock_last_error(void);
+/* The library's release, such as "0.1.0". */
+OPDOCK_EXPORT const char *opdock_version(void);
+
+/* ---- Contexts ---- */
+
+/* Reads the config file and the manifests. A NULL path means $OPDOCK_CONFIG, or else no config. */
+OPDOCK_EXPORT opdock_status opdock_open(const char *config_path, opdock_context **context);
+/* Closes its devices too. Plugin code stays mapped. */
+OPDOCK_EXPORT void opdock_close(opdock_context *context);
+/* Loads every plugin, opens every device and describes them, with ops and flags, in JSON. */
+OPDOCK_EXPORT opdock_status opdock_list(opdock_context *context, char **json);
+/* How many calls each route of each open device has had so far, in JSON. */
+OPDOCK_EXPORT opdock_status opdock_counts(opdock_context *context, char **json);
+/* Validates a profile, and gives all that it holds as JSON with the file's own keys. */
+OPDOCK_EXPORT opdock_status opdock_profile_read(const char *path, char **json);
+/* Frees any JSON or SVG that this library gave. */
+OPDOCK_EXPORT void opdock_text_free(char *text);
+
+/* ---- Devices ---- */
+
+/* Strings last as long as the context. */
+typedef struct opdock_device_info {
+    uint32_t size;
+    uint32_t traits;
+    const char *name; /* "cuda:0" */
+    const char *kind; /* "cuda" */
+    const char *model;
+    opdock_place place;          /* what its tensors carry as `device` */
+    uint64_t cache_bytes;        /* how much a benchmark's inputs must exceed; 0 if they need not */
+    const char *const *ceilings; /* the names of its bare loops, ending in NULL */
+} opdock_device_info;
+
+/* Opens "cpu" or "cuda:1", or with NULL the config's default: loads the plugins that serve its
+ * kind and builds the routes. A second open gives the same handle. */
+OPDOCK_EXPORT opdock_status opdock_device_open(opdock_context *context, const char *name,
+                                               opdock_device **device);
+OPDOCK_EXPORT const opdock_device_info *opdock_device_describe(const opdock_device *device);
+
+/* Memory and streams, for hosts that link no vendor SDK. Memory is 256-byte aligned. A NULL stream
+ * is the device's default, and is what a device without streams creates. */
+OPDOCK_EXPORT opdock_status opdock_allocate(opdock_device *device, size_t bytes, void **memory);
+OPDOCK_EXPORT opdock_status opdock_release(opdock_device *device, void *memory);
+/* Copies between `host` and `memory + offset` after the stream's earlier work, and waits. */
+OPDOCK_EXPORT opdock_status opdock_transfer(opdock_device *device, opdock_direction direction,
+                                            void *memory, size_t offset, void *host, size_t bytes,
+                                            void *stream);
+OPDOCK_EXPORT opdock_status opdock_synchronize(opdock_device *device, void *stream);
+OPDOCK_EXPORT opdock_status opdock_stream_create(opdock_device *device, void **stream);
+OPDOCK_EXPORT opdock_status opdock_stream_destroy(opdock_device *device, void *stream);
+
+/* An event marks the end of the work that a stream has so far. It is the kind's own, or NULL on a
+ * device that has none, where recording waits for that work. */
+OPDOCK_EXPORT opdock_status opdock_event_record(opdock_device *device, void *stream, void **event);
+/* Makes the stream's later work start after the event. The host does not wait. */
+OPDOCK_EXPORT opdock_status opdock_event_follow(opdock_device *device, void *event, void *stream);
+OPDOCK_EXPORT opdock_status opdock_event_wait(opdock_device *device, void *event);
+/* It need not have happened yet. */
+OPDOCK_EXPORT opdock_status opdock_event_destroy(opdock_device *device, void *event);
+
+/* ---- Ops and calls ---- */
+
+typedef struct opdock_op_info {
+    uint32_t size;
+    uint32_t param_count;
+    const char *name;
+    const char *help;
+    const opdock_param *const *params;
+    const char *cases; /* the text of its case list */
+    uint32_t class_count;
+    /* Writes the arguments of a case that is typical of a class of calls, for the dtype so named.
+     * Where no call has that class and dtype, the case does not parse. */
+    void (*typical)(uint32_t class_index, const char *dtype, char *text, size_t capacity);
+} opdock_op_info;
+
+/* The handle serves every device of the context. */
+OPDOCK_EXPORT opdock_status opdock_op_find(opdock_context *context, const char *name,
+                                           const opdock_op **op);
+OPDOCK_EXPORT const opdock_op_info *opdock_op_describe(const opdock_op *op);
+
+/* Immutable overrides to pass with calls. `flags` is "a.b=1,c.d=2". `impl` is "plugin/name" or
+ * "plugin", and allows no other; "reference" names the op's reference. Either may be NULL. */
+OPDOCK_EXPORT opdock_status opdock_scope_create(opdock_context *context, const char *flags,
+                                                const char *impl, opdock_scope **scope);
+OPDOCK_EXPORT void opdock_scope_destroy(opdock_scope *scope);
+
+/* What a host may lend to one call. Scratch comes from `workspace`, which must then be large
+ * enough; or else from `allocator`; or else from the device. */
+typedef struct opdock_options {
+    uint32_t size;
+    void *stream; /* the kind's own: a cudaStream_t on cuda, a cl_command_queue on xpu */
+    const opdock_scope *scope;
+    void *workspace; /* 256-byte aligned, or an opaque buffer */
+    size_t workspace_bytes;
+    const opdock_allocator *allocator;
+    const opdock_parallel *parallel;
+} opdock_options;
+
+/* Queues the op on the stream. `args` follow the op's parameters, outputs included; those past
+ * `count` are absent. `options` may be NULL. Outputs are untouched if validation fails. */
+OPDOCK_EXPORT opdock_status opdock_call(opdock_device *device, const opdock_op *op,
+                                        const opdock_value *args, uint32_t count,
+                                        const opdock_options *options);
+
+typedef struct opdock_plan {
+    uint32_t size; /* set by the caller */
+    uint32_t output_count;
+    const char *impl; /* lasts as long as the context */
+    size_t scratch_bytes;
+    opdock_shape outputs[OPDOCK_MAX_OUTPUTS];
+} opdock_plan;
+
+/* Says what opdock_call would do. An absent output stands for a new contiguous one, and a tensor
+ * with NULL `data` for a fresh buffer on the device. An integer stands for a communicator of so
+ * many ranks, and an absent one has 2. */
+OPDOCK_EXPORT opdock_status opdock_query(opdock_device *device, const opdock_op *op,
+                                         const opdock_value *args, uint32_t count,
+                                         const opdock_options *options, opdock_plan *plan);
+/* The same, in JSON with reasons. It succeeds for a valid call that nothing would take. */
+OPDOCK_EXPORT opdock_status opdock_explain(opdock_device *device, const opdock_op *op,
+                                           const opdock_value *args, uint32_t count,
+                                           const opdock_options *options, char **json);
+/* A picture of the plan. OPDOCK_ERROR_UNSUPPORTED if the implementation draws none. */
+OPDOCK_EXPORT opdock_status opdock_draw(opdock_device *device, const opdock_op *op,
+                                        const opdock_value *args, uint32_t count,
+                                        const opdock_options *options, char **svg);
+
+/* ---- Communicators: the ranks of a collective ---- */
+
+typedef struct opdock_comm_options {
+    uint32_t size;
+    int32_t rank, ranks;
+    uint32_t open_all; /* also opens what is on standby or excluded, for a scope to name */
+    /* Writes every rank's `bytes` to `all`, in rank order. Used during creation only. */
+    opdock_status (*all_gather)(void *user, const void *mine, size_t bytes, void *all);
+    void *user;
+    double timeout;           /* the most seconds that a call waits for a rank; 0 means 60 */
+    uint64_t workspace_bytes; /* the same on every rank; 0 means 64 MiB */
+} opdock_comm_options;
+
+/* Every rank calls it, and it succeeds on all or on none. The ranks must then make the same calls
+ * in the same order, each on one stream at a time. */
+OPDOCK_EXPORT opdock_status opdock_comm_create(opdock_device *device,
+                                               const opdock_comm_options *options,
+                                               opdock_comm **comm);
+/* Its first failure, which every later call reports too. It does not wait for queued calls. */
+OPDOCK_EXPORT opdock_status opdock_comm_check(opdock_comm *comm);
+/* Makes it fail, and so releases the calls that wait, here and on the other ranks. */
+OPDOCK_EXPORT void opdock_comm_abort(opdock_comm *comm);
+/* Waits for this rank's queued calls. Destroy it before closing the context. */
+OPDOCK_EXPORT void opdock_comm_destroy(opdock_comm *comm);
+
+/* ---- Cases: calls written as text ---- */
+
+/* Arrays are indexed by parameter. Outputs that the text left out are contiguous. To run a case,
+ * give each tensor its `device`, and as `data` a buffer of `bytes`. */
+typedef struct opdock_case {
+    uint32_t size;
+    uint32_t count;
+    const opdock_op *op;
+    opdock_value *args;
+    opdock_tensor *tensors; /* what `args` point to */
+    const size_t *bytes;
+    const uint32_t *owner; /* whose buffer it uses: its own index, or an input's (out=start) */
+} opdock_case;
+
+/* Parses and validates "lerp f32[8,4]@1,0 f32[4] 0.5". Free it before closing the context. */
+OPDOCK_EXPORT opdock_status opdock_case_parse(opdock_context *context, const char *text,
+                                              opdock_case **parsed);
+OPDOCK_EXPORT void opdock_case_free(opdock_case *parsed);
+/* Reads a number, truth value or enum name as a case would for that parameter. */
+OPDOCK_EXPORT opdock_status opdock_value_parse(const opdock_op *op, uint32_t param,
+                                               const char *text, opdock_value *value);
+
+/* ---- Checking and timing ---- */
+
+/* Writes `count` made-up elements for an input to host memory, the same for the same seed. */
+OPDOCK_EXPORT opdock_status opdock_fill(const opdock_op *op, uint32_t param, opdock_purpose purpose,
+                                        uint64_t seed, opdock_type type, void *elements,
+                                        int64_t count);
+/* Runs the op's reference on tensors in host memory, whatever their `device` says. For a
+ * collective, here and in opdock_verify, `args` has `param_count` values for each rank in turn,
+ * with no communicators, and `count` is of them all. */
+OPDOCK_EXPORT opdock_status opdock_reference(const opdock_op *op, const opdock_value *args,
+                                             uint32_t count);
+/* Judges the outputs in `got` by `expected`, which holds the inputs and the reference's outputs,
+ * all in host memory. OPDOCK_ERROR_MISMATCH names the first wrong element. */
+OPDOCK_EXPORT opdock_status opdock_verify(const opdock_op *op, const opdock_value *expected,
+                                          const opdock_value *got, uint32_t count);
+/* The bytes that a call is reckoned to read and write: as a rule, the fewest that it must. */
+OPDOCK_EXPORT opdock_status opdock_traffic(const opdock_op *op, const opdock_value *args,
+                                           uint32_t count, uint64_t *read, uint64_t *written);
+/* The device's time for one warm run of `work`: on cuda, a graph timed by events. */
+OPDOCK_EXPORT opdock_status opdock_measure(opdock_device *device, opdock_work *work, void *user,
+                                           double *seconds);
+/* Queues the bare loop `ceilings[which]`, which moves `read + written` bytes within a buffer of
+ * that size at `memory` and leaves garbage there. With no bytes it is an empty launch. */
+OPDOCK_EXPORT opdock_status opdock_ceiling(opdock_device *device, uint32_t which, void *memory,
+                                           uint64_t read, uint64_t written,
+                                           const opdock_options *options);
+
+/* ---- The same, through one symbol ---- */
+
+typedef struct opdock_api {
+    uint32_t size;
+    uint32_t abi;
+    __typeof__(opdock_last_error) *last_error;
+    __typeof__(opdock_version) *version;
+    __typeof__(opdock_open) *open;
+    __typeof__(opdock_close) *close;
+    __typeof__(opdock_list) *list;
+    __typeof__(opdock_counts) *counts;
+    __typeof__(opdock_profile_read) *profile_read;
+    __typeof__(opdock_text_free) *text_free;
+    __typeof__(opdock_device_open) *device_open;
+    __typeof__(opdock_device_describe) *device_describe;
+    __typeof__(opdock_allocate) *allocate;
+    __typeof__(opdock_release) *release;
+    __typeof__(opdock_transfer) *transfer;
+    __typeof__(opdock_synchronize) *synchronize;
+    __typeof__(opdock_stream_create) *stream_create;
+    __typeof__(opdock_stream_destroy) *stream_destroy;
+    __typeof__(opdock_event_record) *event_record;
+    __typeof__(opdock_event_follow) *event_follow;
+    __typeof__(opdock_event_wait) *event_wait;
+    __typeof__(opdock_event_destroy) *event_destroy;
+    __typeof__(opdock_op_find) *op_find;
+    __typeof__(opdock_op_describe) *op_describe;
+    __typeof__(opdock_scope_create) *scope_create;
+    __typeof__(opdock_scope_destroy) *scope_destroy;
+    __typeof__(opdock_call) *call;
+    __typeof__(opdock_query) *query;
+    __typeof__(opdock_explain) *explain;
+    __typeof__(opdock_draw) *draw;
+    __typeof__(opdock_case_parse) *case_parse;
+    __typeof__(opdock_case_free) *case_free;
+    __typeof__(opdock_value_parse) *value_parse;
+    __typeof__(opdock_fill) *fill;
+    __typeof__(opdock_reference) *reference;
+    __typeof__(opdock_verify) *verify;
+    __typeof__(opdock_traffic) *traffic;
+    __typeof__(opdock_measure) *measure;
+    __typeof__(opdock_ceiling) *ceiling;
+    __typeof__(opdock_comm_create) *comm_create;
+    __typeof__(opdock_comm_check) *comm_check;
+    __typeof__(opdock_comm_abort) *comm_abort;
+    __typeof__(opdock_comm_destroy) *comm_destroy;
+} opdock_api;
+
+/* Pass OPDOCK_ABI. NULL if the library is of another major version; if it is of an older minor
+ * one, the table's `size` says which functions it has. */
+OPDOCK_EXPORT const opdock_api *opdock_get_api(uint32_t abi);
+typedef const opdock_api *opdock_get_api_fn(uint32_t abi);
+
+#endif

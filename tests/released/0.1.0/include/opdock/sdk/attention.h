@@ -1,0 +1,66 @@
+/* What every implementation of attention needs: the call's sizes, its tensors with steps in bytes,
+ * and which keys a query sees. */
+#ifndef OPDOCK_SDK_ATTENTION_H
+#define OPDOCK_SDK_ATTENTION_H
+
+#include <opdock/plugin.h>
+
+#ifdef __CUDACC__
+#define OPDOCK_ON_BOTH static inline __host__ __device__
+#else
+#define OPDOCK_ON_BOTH static inline
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A step is 0 along an axis that broadcasts, or has one element. */
+typedef struct opdock_heads {
+    const opdock_arg *arg; /* NULL if the call has none */
+    int64_t batch, head, row, column;
+} opdock_heads;
+
+typedef struct opdock_attention_plan {
+    opdock_type type;
+    opdock_heads q, k, v, out, mask; /* a mask's rows are queries, and its columns keys */
+    opdock_heads kv_len;             /* has only a batch step */
+    int64_t batches, key_heads, queries, keys, depth, value_depth;
+    int64_t group; /* query heads to a key head */
+    bool causal, bottom_right;
+    double scale;
+} opdock_attention_plan;
+
+opdock_attention_plan opdock_plan_attention(const opdock_job *job);
+
+/* How many keys a batch entry has, for its element of kv_len. */
+OPDOCK_ON_BOTH int64_t opdock_valid_keys(const opdock_attention_plan *plan, int64_t given) {
+    return given < 0 ? 0 : given < plan->keys ? given : plan->keys;
+}
+
+/* How many of those, from the first on, the query sees before any mask. */
+OPDOCK_ON_BOTH int64_t opdock_seen_keys(const opdock_attention_plan *plan, int64_t valid,
+                                        int64_t query) {
+    const int64_t seen = query + 1 + (plan->bottom_right ? valid - plan->queries : 0);
+    return !plan->causal || seen > valid ? valid : seen < 0 ? 0 : seen;
+}
+
+/* How a device's groups of threads share a call whose output is not empty. The query heads of a key
+ * head are its rows, by position and then by head. A group takes a block of those, a slice of the
+ * output's features, and a part of the keys. */
+typedef struct opdock_attention_cut {
+    int64_t blocks, slices, parts;
+    int64_t part_keys, groups;
+    /* With several parts, each leaves `value_depth` + 2 numbers for each row. This counts them. */
+    int64_t partial_numbers;
+} opdock_attention_cut;
+
+/* The keys are cut, into whole tiles, only where there would be fewer than `wanted` groups. */
+opdock_attention_cut opdock_cut_attention(const opdock_attention_plan *plan, int64_t block_rows,
+                                          int64_t slice_features, int64_t tile_keys,
+                                          int64_t wanted);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,30 @@
+/* A cache on disk, for a plugin that compiles kernels at run time.
+ *
+ * It never fails: what cannot be read is a miss, and what cannot be written is dropped. Any threads
+ * and processes may share one. */
+#ifndef OPDOCK_SDK_CACHE_H
+#define OPDOCK_SDK_CACHE_H
+
+#include <opdock/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* opdock/NAME in $XDG_CACHE_HOME, or else in ~/.cache, to be freed with free(). NULL if there is no
+ * such place, as for a privileged process. Nothing is created. */
+char *opdock_cache_folder(const char *name);
+
+/* What was stored under exactly this key, to be freed with free(); or NULL. It is trusted only if
+ * the folder and the file are this user's, and no one else may write to them. */
+void *opdock_cache_load(const char *folder, const char *key, size_t *bytes);
+
+/* Creates the folder, for this user alone. The entry appears whole or not at all, and those used
+ * least recently go until the folder holds at most `limit` bytes of them. */
+void opdock_cache_store(const char *folder, const char *key, const void *value, size_t bytes,
+                        uint64_t limit);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

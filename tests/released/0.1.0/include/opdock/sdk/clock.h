@@ -1,0 +1,15 @@
+/* The host's clock. */
+#ifndef OPDOCK_SDK_CLOCK_H
+#define OPDOCK_SDK_CLOCK_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* In seconds. It never goes back. */
+double opdock_now(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,100 @@
+/* What the definitions and implementations of pointwise ops share. */
+#ifndef OPDOCK_SDK_POINTWISE_H
+#define OPDOCK_SDK_POINTWISE_H
+
+#include <opdock/sdk/loop.h>
+#include <opdock/sdk/number.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- For definitions ---- */
+
+/* Broadcasts the tensors among the first `count` arguments, as NumPy does. Sets no type. */
+opdock_status opdock_broadcast(const opdock_job *job, uint32_t count, opdock_shape *out);
+
+/* How a call's tensors lie. Under 2^18 elements there are only the first three. */
+typedef enum opdock_layout_class {
+    OPDOCK_LAYOUT_FLAT,          /* each in one run, or a single element */
+    OPDOCK_LAYOUT_ROWS,          /* along the output's rows, each is adjacent or constant */
+    OPDOCK_LAYOUT_CROSSED,       /* one is not, as in a transpose */
+    OPDOCK_LAYOUT_SHORT_ROWS,    /* of up to 32 elements */
+    OPDOCK_LAYOUT_SHORT_CROSSED, /* with the output's rows of up to 16 */
+    OPDOCK_LAYOUT_FAR_CROSSED,   /* by steps of over 8, and its neighbours go over 512 apart in the
+                                    output */
+    /* From 2^23 elements, in runs that are not short and are no whole number of cache lines, and so
+     * fill no aligned tile. In a transpose, a run may span two axes. */
+    OPDOCK_LAYOUT_RAGGED_ROWS,
+    OPDOCK_LAYOUT_RAGGED_CROSSED
+} opdock_layout_class;
+
+/* These are for an op whose `inputs` first arguments are followed by its output. Classes go by the
+ * layout, and by sizes that are cut at 2^14 elements, and at each doubling from 2^18 to 2^23. */
+#define OPDOCK_POINTWISE_CLASSES 44
+opdock_layout_class opdock_pointwise_layout(const opdock_job *job, uint32_t inputs);
+uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs);
+void opdock_pointwise_typical(uint32_t class_index, const char *dtype, uint32_t inputs, char *text,
+                              size_t capacity);
+
+/* ---- For implementations: a call, with the contract's rules for types and numbers applied ---- */
+
+typedef enum opdock_pointwise_op {
+    OPDOCK_LT,
+    OPDOCK_LE,
+    OPDOCK_EQ,
+    OPDOCK_NE,
+    OPDOCK_GT,
+    OPDOCK_GE,
+    OPDOCK_LERP,
+    OPDOCK_COPY
+} opdock_pointwise_op;
+
+/* X(name, code, family) for each, to make a plugin's table from. */
+#define OPDOCK_POINTWISE_OPS(X)                                                                    \
+    X("lt", OPDOCK_LT, compare)                                                                    \
+    X("le", OPDOCK_LE, compare)                                                                    \
+    X("gt", OPDOCK_GT, compare)                                                                    \
+    X("ge", OPDOCK_GE, compare)                                                                    \
+    X("eq", OPDOCK_EQ, compare)                                                                    \
+    X("ne", OPDOCK_NE, compare)                                                                    \
+    X("lerp", OPDOCK_LERP, lerp)                                                                   \
+    X("copy", OPDOCK_COPY, copy)
+
+/* Operand 0 is the output. A number has become one element of `stored`, in `bits`. */
+typedef struct opdock_pointwise {
+    int operands;
+    opdock_pointwise_op op; /* never GT or GE: the sides are swapped instead */
+    const opdock_arg *arg[OPDOCK_LOOP_OPERANDS];
+    opdock_type stored[OPDOCK_LOOP_OPERANDS];
+    opdock_type as[OPDOCK_LOOP_OPERANDS]; /* what to convert it to before the op */
+    uint64_t bits[OPDOCK_LOOP_OPERANDS];
+} opdock_pointwise;
+
+static inline bool opdock_is_tensor(const opdock_arg *arg) {
+    return arg->value.tag == OPDOCK_TAG_TENSOR;
+}
+
+/* In a comparison, both sides are `as` their common stored type, or else as one of i32, i64, u64,
+ * f32 and f64; but a signed integer against a u64 stays i64 against u64.
+ * In a lerp, start and end are `as` the output. So is a weight that is stored as it, and any other
+ * weight is `as` the type to compute in. In a copy, the source is `as` the output. */
+void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op);
+
+/* Whether the operand's packs of so many elements, along that axis of the loop, are all aligned. */
+static inline bool opdock_packs_are_aligned(const opdock_pointwise *plan, const opdock_loop *loop,
+                                            int operand, int32_t along, int32_t pack) {
+    uintptr_t starts = (uintptr_t)plan->arg[operand]->first + (uintptr_t)loop->offset[operand];
+    for (int32_t axis = 0; axis < loop->ndim; axis++)
+        starts |= axis == along ? 0 : (uintptr_t)loop->axes[axis].stride[operand];
+    return !(starts & (uintptr_t)(pack * opdock_type_size(plan->stored[operand]) - 1));
+}
+
+/* NULL, or why some operand neither repeats along the output's rows nor lies in aligned packs. */
+const char *opdock_packing_refusal(const opdock_pointwise *plan, const opdock_loop *loop,
+                                   int32_t pack);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -4,7 +4,7 @@ add_library(opdock_engine OBJECT
   src/library.c src/links.c src/list.c src/manifest.c src/meeting.c src/memory.c src/node.c
   src/op.c src/overlap.c src/plugin.c src/probe.c src/profile.c src/record.c src/route.c
   src/rules.c src/scope.c src/spell.c src/tables.c src/tally.c src/trial.c src/tuning.c
-  src/validate.c src/words.c)
+  src/unmatched.c src/validate.c src/words.c)
 target_include_directories(opdock_engine INTERFACE src)
 target_compile_definitions(opdock_engine PRIVATE
   OPDOCK_VERSION="${PROJECT_VERSION}" OPDOCK_DEFAULT_DEVICE="cpu")

@@ -67,7 +67,7 @@ void words_free(struct words *words);
  * of the one that takes it, or -1. */
 enum exit_status session_candidates(const struct session *session, opdock_device *device,
                                     const opdock_case *parsed, struct words *names, int *routed);
-/* The JSON of opdock_explain, to be freed if this succeeds. */
+/* The JSON of opdock_explain, to be freed if this succeeds. Prints the context's new warnings. */
 enum exit_status session_explain(opdock_device *device, const opdock_case *parsed,
                                  const opdock_scope *scope, struct json *root);
 /* Fills in `listing`, and so loads every plugin. */

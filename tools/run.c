@@ -152,6 +152,11 @@ static enum exit_status compute(struct run *run, const struct session *session) 
         report(opdock_query(run->device, run->op, run->args, count, &options, &plan));
     for (size_t i = 0; i < run->output_count && status == EXIT_DONE; i++)
         status = make_output(run, i, &plan.outputs[i]);
+    /* Who runs it may depend on where the outputs lie. */
+    const opdock_case call = {.count = count, .op = run->op, .args = run->args};
+    struct json explained = {0};
+    if (status == EXIT_DONE)
+        status = session_explain(run->device, &call, session->scope, &explained);
     if (status == EXIT_DONE)
         status = report(opdock_call(run->device, run->op, run->args, count, &options));
     if (status == EXIT_DONE)
@@ -163,7 +168,8 @@ static enum exit_status compute(struct run *run, const struct session *session) 
     if (status == EXIT_DONE)
         status = npy_write_all(session->destinations, run->outputs, run->output_count);
     if (status == EXIT_DONE && session->json)
-        print_json(run, session, plan.impl);
+        print_json(run, session, json_field(explained, "chosen"));
+    json_free(explained);
     return status;
 }
 

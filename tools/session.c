@@ -109,6 +109,9 @@ enum exit_status session_explain(opdock_device *device, const opdock_case *parse
         return EXIT_FAILED;
     *root = json_parse(text);
     opdock_text_free(text);
+    static size_t shown; /* the library only adds to them */
+    for (const struct json all = json_get(*root, "warnings"); shown < json_count(all); shown++)
+        complain(EXIT_DONE, "warning: %s", json_text(json_at(all, shown)));
     return EXIT_DONE;
 }
 

@@ -78,6 +78,8 @@ struct hint {
 };
 
 void hint_offer(struct hint *hint, const char *name);
+/* Whether the nearest name is so near that the wrong one is likely a slip of the keys. */
+bool hint_is_close(const struct hint *hint);
 struct hint hint_among(const char *wrong, const char *const *words);
 
 #endif

@@ -97,6 +97,7 @@ static opdock_status start(opdock_context *context, const char *config_path) {
     TRY(config_read(context, config_path ? config_path : secure_getenv("OPDOCK_CONFIG")));
     TRY(plugins_discover(context));
     TRY(config_check(context));
+    TRY(unmatched_warn(context));
     for (size_t i = 0; i < context->config.require.count; i++)
         TRY(plugin_require(context, context->config.require.items[i]));
     return context->config.trace ? find_tracer(context, context->config.trace) : OPDOCK_OK;

@@ -163,12 +163,25 @@ void device_close(opdock_device *device) {
     tallies_destroy(device);
 }
 
+static const opdock_device *last_device(const opdock_context *context) {
+    const opdock_device *last = context->devices;
+    while (last && last->next)
+        last = last->next;
+    return last;
+}
+
 opdock_status opdock_device_open(opdock_context *context, const char *name,
                                  opdock_device **device) {
     NEED(context);
     NEED(device);
     TRY(context_lock(context));
-    opdock_status status = device_open(context, name, device);
+    opdock_device *opened = NULL;
+    const opdock_device *last = last_device(context);
+    opdock_status status = device_open(context, name, &opened);
+    if (status == OPDOCK_OK && last != last_device(context))
+        status = unmatched_warn(context);
+    if (status == OPDOCK_OK)
+        *device = opened;
     pthread_mutex_unlock(&context->lock);
     return status;
 }

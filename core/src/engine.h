@@ -264,6 +264,11 @@ opdock_status config_check(const opdock_context *context);
 /* Whether a plugin, flag or implementation is out of reach because of `deny`. */
 bool config_denies(const opdock_context *context, const char *name);
 
+/* ---- unmatched.c ---- */
+
+/* Warns, once each, of the settings that look mistyped by what has been loaded so far. */
+opdock_status unmatched_warn(opdock_context *context);
+
 /* ---- profile.c, tuning.c ---- */
 
 /* Appends the file's parts. OPDOCK_ERROR_UNSUPPORTED if it is of a newer format. */

@@ -30,6 +30,7 @@ static opdock_status load_all(opdock_context *context) {
     EACH (struct plugin, plugin, context->plugins)
         if (!plugin->provides.count || plugin->devices.count)
             TRY(plugin_load(context, plugin));
+    TRY(unmatched_warn(context));
     return profiles_warn_unmet(context);
 }
 
@@ -157,43 +158,6 @@ static void write_flag(opdock_text *json, const char *name, const opdock_flag *f
     opdock_json_close(json, '}');
 }
 
-/* Writes the setting if what it names ("a.flag", "a/impl" or "a") is not there to be set. */
-static void write_if_inactive(opdock_text *json, const opdock_context *context, const char *key,
-                              const char *name, const char *where) {
-    const struct plugin *plugin = plugin_find(context, name);
-    const char *reason = NULL;
-    if (config_denies(context, name))
-        reason = "denied";
-    else if (has_stem(name, context->builtin.name, '/'))
-        return;
-    else if (!plugin || plugin->state != PLUGIN_LOADED)
-        reason = "its plugin is not loaded";
-    else if (strchr(name, '/') && !impl_name(plugin, name))
-        reason = "its plugin has no such implementation";
-    if (!reason)
-        return;
-    opdock_json_open(json, NULL, '{');
-    opdock_json_string(json, "setting", key);
-    opdock_json_string(json, "name", name);
-    opdock_json_string(json, "where", where);
-    opdock_json_string(json, "reason", reason);
-    opdock_json_close(json, '}');
-}
-
-static void write_inactive(opdock_text *json, const opdock_context *context) {
-    opdock_json_open(json, "inactive", '[');
-    EACH (const struct rule, rule, context->config.rules) {
-        const struct node *const *prefer = rule->prefer.items;
-        if (rule->use)
-            write_if_inactive(json, context, "use", rule->use->text, rule->use->where);
-        for (size_t i = 0; i < rule->prefer.count; i++)
-            write_if_inactive(json, context, "prefer", prefer[i]->text, prefer[i]->where);
-        EACH (const struct setting, setting, rule->settings)
-            write_if_inactive(json, context, "flags", setting->name, setting->where);
-    }
-    opdock_json_close(json, ']');
-}
-
 static void write_profiles(opdock_text *json, const opdock_context *context) {
     opdock_json_open(json, "profiles", '[');
     EACH (const struct profile, profile, context->config.profiles) {
@@ -221,7 +185,7 @@ static opdock_status describe(opdock_context *context, char **out) {
             write_flag(&json, plugin->flag_names[i], &plugin->flags[i]);
     opdock_json_close(&json, ']');
     write_profiles(&json, context);
-    write_inactive(&json, context);
+    report_inactive(&json, context);
     report_warnings(&json, context);
     return report_finish(&json, out);
 }

@@ -24,6 +24,9 @@ static inline void report_warnings(opdock_text *json, const opdock_context *cont
     opdock_json_close(json, ']');
 }
 
+/* unmatched.c: the settings that name nothing here, once all has been loaded. */
+void report_inactive(opdock_text *json, opdock_context *context);
+
 static inline opdock_status report_finish(opdock_text *json, char **out) {
     opdock_json_close(json, '}');
     char *text = opdock_text_take(json);

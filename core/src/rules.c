@@ -82,8 +82,22 @@ static opdock_status check_dtypes(struct nodes dtypes) {
     return OPDOCK_OK;
 }
 
-static opdock_status read_match(const struct node *parent, const struct plugin *owner,
-                                struct rule *rule) {
+/* An absent value widens the rule to every call, and an empty list narrows it to none. */
+static opdock_status warn_of_empty_keys(opdock_context *context, const struct node *match) {
+    for (size_t i = 0; match && i < match->count; i += 2) {
+        const struct node *key = match->items[i];
+        const struct node *value = match->items[i + 1];
+        if (value->kind == NODE_TEXT || value->count)
+            continue;
+        set_message("%s: match.%s is empty, and so matches %s", key->where, key->text,
+                    value->kind == NODE_NULL ? "everything" : "nothing");
+        TRY(warn(context));
+    }
+    return OPDOCK_OK;
+}
+
+static opdock_status read_match(opdock_context *context, const struct node *parent,
+                                const struct plugin *owner, struct rule *rule) {
     static const char *const keys[] = {"op", "device", "dtype", "model", NULL};
     const struct node *match = NULL;
     TRY(node_get(parent, "match", NODE_MAP, &match));
@@ -94,6 +108,7 @@ static opdock_status read_match(const struct node *parent, const struct plugin *
     TRY(node_get_list(match, "device", NODE_TEXT, &rule->devices));
     TRY(node_get_list(match, "dtype", NODE_TEXT, &rule->dtypes));
     TRY(node_get_list(match, "model", NODE_TEXT, &rule->models));
+    TRY(warn_of_empty_keys(context, match));
     return owner ? OPDOCK_OK : check_dtypes(rule->dtypes);
 }
 
@@ -110,7 +125,7 @@ static opdock_status read_rule(opdock_context *context, const struct node *node,
         TRY(node_get(node, "use", NODE_TEXT, &rule->use));
         TRY(node_get_list(node, "prefer", NODE_TEXT, &rule->prefer));
     }
-    TRY(read_match(node, owner, rule));
+    TRY(read_match(context, node, owner, rule));
     return read_flags(&context->arena, node, owner, rule);
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 bool parse_real(const char *text, double *value) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0); /* not the host's decimal mark */
@@ -71,23 +72,27 @@ opdock_type type_named(const char *name) {
     return type;
 }
 
-/* Levenshtein's distance, over the first letters of each. */
+/* Levenshtein's distance, over the first letters of each and in any case. A swap of two neighbours
+ * counts as one edit. */
 static size_t edit_distance(const char *a, const char *b) {
     enum { LETTERS = 64 };
-    size_t row[LETTERS + 1];
-    size_t width = strnlen(b, LETTERS);
-    for (size_t j = 0; j <= width; j++)
-        row[j] = j;
-    for (size_t i = 0; i < LETTERS && a[i]; i++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= width; j++) {
-            size_t swapped = diagonal + (a[i] != b[j - 1]);
-            size_t skipped = (row[j] < row[j - 1] ? row[j] : row[j - 1]) + 1;
-            diagonal = row[j];
-            row[j] = swapped < skipped ? swapped : skipped;
+    size_t rows[3][LETTERS + 1];
+    const size_t height = strnlen(a, LETTERS);
+    const size_t width = strnlen(b, LETTERS);
+    for (size_t i = 0; i <= height; i++) {
+        size_t *row = rows[i % 3];
+        const size_t *above = rows[(i + 2) % 3];
+        for (size_t j = 0; j <= width; j++) {
+            row[j] = i + j;
+            if (!i || !j)
+                continue;
+            row[j] = MIN(MIN(above[j], row[j - 1]) + 1,
+                         above[j - 1] + (strncasecmp(a + i - 1, b + j - 1, 1) != 0));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                row[j] = MIN(row[j], rows[(i + 1) % 3][j - 2] + 1);
         }
     }
-    return row[width];
+    return rows[height % 3][width];
 }
 
 void hint_offer(struct hint *hint, const char *name) {
@@ -96,6 +101,12 @@ void hint_offer(struct hint *hint, const char *name) {
         return;
     hint->distance = distance;
     snprintf(hint->text, sizeof hint->text, "; did you mean \"%s\"?", name);
+}
+
+/* Names of three letters, such as cpu, xpu and npu, differ by one and are all meant. */
+bool hint_is_close(const struct hint *hint) {
+    const size_t length = strlen(hint->wrong);
+    return hint->text[0] && hint->distance <= (length < 4 ? 0U : length < 8 ? 1U : 2U);
 }
 
 struct hint hint_among(const char *wrong, const char *const *words) {

@@ -151,6 +151,75 @@ START_TEST(settings_for_what_is_absent_or_denied_are_inactive) {
     ck_assert_str_eq(listed("inactive|ghost|setting"), "prefer");
 }
 
+static const struct {
+    const char *text, *warning;
+} typos[] = {
+    {"plugins: {deny: tooy}", "site.yaml:1:17: deny \"tooy\" has no effect"},
+    {"plugins: {deny: suond}", "did you mean \"sound\"?"},
+    {"plugins: {deny: TOY}", "did you mean \"toy\"?"},
+    {"plugins: {deny: suond@1.0.0}", "did you mean \"sound\"?"},
+    {"plugins: {deny: suond/copy}", "did you mean \"sound\"?"},
+    {"plugins: {deny: toy@1.0}", "the version here is 1.0.0"},
+    {"plugins: {deny: toy@v1.0.0}", "the version here is 1.0.0"},
+    {"plugins: {deny: toy@1.*}", "one whole version"},
+    {"plugins: {deny: toy/frist}", "no such implementation; did you mean \"toy/first\"?"},
+    {"plugins: {deny: toy/first@1.0.0}", "no such implementation"},
+    {"plugins: {deny: toy.first}", "write PLUGIN or PLUGIN/NAME"},
+    {"plugins: {deny: 'toy, sound'}", "holds only letters"},
+    {"plugins: {deny: reference}", "the reference is no plugin"},
+    {"device: [cpuu, cpu]", "did you mean \"cpu\"?"},
+    {"flags: {suond.level: 1}", "did you mean \"sound\"?"},
+    {"rules: {prefer: toy/frist}", "prefer \"toy/frist\" has no effect"},
+    {"rules: {prefer: toy.first}", "write PLUGIN or PLUGIN/NAME"},
+    {"rules: {prefer: refrence}", "did you mean \"reference\"?"},
+    {"rules: {match: {device: ghost}, use: suond}", "did you mean \"sound\"?"},
+    {"rules: {match: {op: tooy.probe}}", "match.op \"tooy.probe\" has no effect"},
+    {"rules: {match: {device: Toy}}", "did you mean \"toy\"?"},
+    {"rules: {match: {device: toy0}}", "did you mean \"toy\"?"},
+    {"rules: {match: {device: 'toy:*'}}", "write KIND or KIND:INDEX"},
+    {"rules: {match: {model: a100}}", "is \"Toy A100\"; did you mean \"*a100*\"?"},
+    {"rules: {match: {op: }}", "match.op is empty, and so matches everything"},
+    {"rules: {match: {dtype: []}}", "match.dtype is empty, and so matches nothing"},
+};
+
+START_TEST(a_mistyped_name_is_one_warning_and_the_config_still_opens) {
+    add_toy("");
+    add_fake("sound", "provides: cpu");
+    open_device(typos[_i].text, "toy");
+    assert_contains(explained(PROBE, NULL, "warnings|0"), typos[_i].warning);
+    ck_assert_str_eq(listed("warnings|1"), "(missing)");
+}
+
+START_TEST(a_manifests_match_is_reviewed_too) {
+    add_toy("rules: [{match: {op: lerpp, dtype: float32}}]");
+    open_device("", "toy");
+    assert_contains(listed("warnings|0"), "did you mean \"lerp\"?");
+    assert_contains(listed("warnings|1"), "match.dtype \"float32\" has no effect");
+}
+
+static const struct {
+    const char *text, *name, *reason;
+} elsewhere[] = {
+    {"plugins: {deny: [npu, toy/first, sound]}", "npu", "its plugin is not installed"},
+    {"plugins: {deny: [toy@0.9.0, sound@1.0.0]}", "toy@0.9.0", "the version here is 1.0.0"},
+    {"device: [tpu, toy]", "tpu", "no plugin drives that kind"},
+    {"rules: {match: {device: ['toy:1', 'toy:2']}}", "toy:2", "there is no such device here"},
+    {"rules: {match: {model: ['*z200', '*H100*']}}", "*H100*", "no device here is of such a model"},
+    {"rules: {match: {op: [lt, acme.gelu]}}", "acme.gelu", "its plugin is not installed"},
+    {"rules: {match: {op: lt}, prefer: [toy, reference, cpu]}", "toy",
+     "it implements none of the rule's ops"},
+};
+
+START_TEST(what_is_meant_for_another_machine_is_listed_with_no_warning) {
+    add_toy("");
+    add_fake("sound", "provides: cpu");
+    open_device(elsewhere[_i].text, "toy");
+    ck_assert_str_eq(listed("inactive|0|name"), elsewhere[_i].name);
+    ck_assert_str_eq(listed("inactive|0|reason"), elsewhere[_i].reason);
+    ck_assert_str_eq(listed("inactive|1"), "(missing)");
+    ck_assert_str_eq(listed("warnings|0"), "(missing)");
+}
+
 START_TEST(a_required_plugin_must_be_there) {
     assert_fails(open_config("plugins: {require: [cpu, cpuu]}"), OPDOCK_ERROR_NOT_FOUND,
                  "site.yaml:1:26: required plugin \"cpuu\" has no manifest");
@@ -175,6 +244,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, each_layer_of_flags_hides_those_below);
     tcase_add_test(tests, a_wrong_environment_or_scope_is_refused);
     tcase_add_test(tests, settings_for_what_is_absent_or_denied_are_inactive);
+    ADD_TABLE(tests, a_mistyped_name_is_one_warning_and_the_config_still_opens, typos);
+    tcase_add_test(tests, a_manifests_match_is_reviewed_too);
+    ADD_TABLE(tests, what_is_meant_for_another_machine_is_listed_with_no_warning, elsewhere);
     tcase_add_test(tests, a_required_plugin_must_be_there);
     tcase_add_test(tests, the_default_device_is_the_first_that_exists);
 }

@@ -76,6 +76,19 @@ START_TEST(the_log_is_silent_unless_asked_for) {
     assert_contains(log, "opdock: info: opened cpu:0");
 }
 
+static const char *const workers[] = {"check --device cpu 'copy u8[4]' 'lt u8[4] 1'",
+                                      "bench --quick copy 'u8[4]'",
+                                      "tune --quick -o tuned.yaml copy 'u8[4]'"};
+
+START_TEST(a_mistyped_config_is_warned_of_once) {
+    write_file("site.yaml", "plugins: {deny: cpu/portabel}");
+    const struct outcome outcome = command(format("%s --config site.yaml", workers[_i]));
+    ck_assert_int_eq(outcome.status, 0);
+    ck_assert_str_eq(outcome.err,
+                     "opdock: warning: site.yaml:1:17: deny \"cpu/portabel\" has no effect: its "
+                     "plugin has no such implementation; did you mean \"cpu/portable\"?\n");
+}
+
 static const struct {
     const char *fault, *spelled, *problem;
 } faults[] = {
@@ -133,6 +146,7 @@ void add_tests(TCase *tests) {
     ADD_TABLE(tests, check_catches_a_fault_and_prints_how_to_rerun_it, faults);
     tcase_add_test(tests, list_and_explain_print_their_fields);
     tcase_add_test(tests, explain_draws_the_plan_or_leaves_the_file_as_it_was);
+    ADD_TABLE(tests, a_mistyped_config_is_warned_of_once, workers);
     tcase_add_test(tests, the_log_is_silent_unless_asked_for);
     tcase_add_test(tests, check_counts_what_is_declined_and_fails_if_nothing_ran);
     tcase_add_test(tests, bench_times_each_candidate_beside_the_ceiling);

@@ -74,7 +74,8 @@ static const char *const writes[] = {
     "mkfifo pipe; exec 7<>pipe 8>pipe 7<&-; " TUNE "'copy f32[64]' -o p.yaml --impl cpu "
     "'lt f32[2^50] 1' >&8 || true; grep -q 'copy f32' p.yaml",
     /* FIFOs and devices stay what they are. */
-    "mkfifo a b; cat a b >both & " TOPK "-o a -o b; wait; [[ -p a && $(wc -c <both) == 274 ]]",
+    "mkfifo a b; timeout 60 cat a b >both & " TOPK
+    "-o a -o b; wait; [[ -p a && $(wc -c <both) == 274 ]]",
     TOPK "-o /dev/null -o /dev/null; [[ -c /dev/null ]]",
     /* So do links. */
     "mkdir d; ln -s ../far d/near; ln -s d/near link; " SORT "-o link\n"
@@ -174,8 +175,9 @@ START_TEST(a_socket_that_does_not_block_gets_every_byte) {
     ck_assert(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 &&
               setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int)) == 0 &&
               fcntl(ends[1], F_SETFL, O_NONBLOCK) == 0);
-    assert_script(format(SORT "-o /dev/fd/%d & head -c %d <&%d | cmp - right.npy; wait $!", ends[1],
-                         128 + ELEMENTS, ends[0]));
+    assert_script(format(SORT
+                         "-o /dev/fd/%d & timeout 60 head -c %d <&%d | cmp - right.npy; wait $!",
+                         ends[1], 128 + ELEMENTS, ends[0]));
 }
 
 START_TEST(extended_attributes_are_kept) {

@@ -23,6 +23,7 @@ struct entrant {
     bool racing;  /* it takes a case, and has not been found wrong */
     bool vouched; /* it is right at full size */
     char *wrong;
+    const char *barred; /* what an earlier run found, or NULL */
 };
 
 /* A case with the reference's outputs, which are made when first needed. */
@@ -42,6 +43,7 @@ struct contest {
     struct entrant *entrants;
     size_t count;
     bool changed;
+    bool wrong;
     bool failed; /* and so nothing that it has found counts */
 };
 
@@ -106,6 +108,9 @@ static void enlist(struct contest *contest, struct json candidates) {
         struct entrant *entrant = &contest->entrants[contest->count++];
         entrant->name = name;
         entrant->priority = strtol(json_field(candidate, "priority"), NULL, 10);
+        entrant->barred = *json_field(candidate, "wrong")
+                              ? json_field(candidate, "wrong")
+                              : bars_problem(&contest->heat->bars, name);
         if (strcmp(verdict, "denied") != 0 && is_within(name, contest->session->impl))
             enter(contest, entrant);
     }
@@ -143,6 +148,7 @@ static bool sit(struct contest *contest, struct exam *exam, struct entrant *entr
     if (problem && went_well(contest, !exam->all->out_of_memory, problem)) {
         entrant->wrong = formatted("on %s, %s", exam->spelled, problem);
         entrant->racing = false;
+        contest->wrong = true;
         regroup(contest, contest->exams->parsed ? contest->exams->parsed : exam->parsed);
     }
     return true;
@@ -155,10 +161,16 @@ static bool vouch(struct contest *contest, struct entrant *entrant) {
     return entrant->vouched = entrant->racing && !contest->failed;
 }
 
-/* Where one is wrong, another takes its calls, so all are checked in full. */
+/* Where one is wrong, another takes its calls, so all are checked in full. One that was wrong on
+ * any case of the class is not cleared by being right on these. */
 static void examine(struct contest *contest) {
     bool in_full = strcmp(contest->small.spelled, contest->exams->spelled) == 0;
     for (struct entrant *at = contest->entrants; at < contest->entrants + contest->count; at++) {
+        if (at->barred) {
+            at->wrong = must(strdup(at->barred));
+            contest->wrong |= at->racing;
+            at->racing = false;
+        }
         if (at->racing && (in_full || !sit(contest, &contest->small, at)))
             vouch(contest, at);
         contest->changed |= at->wrong != NULL;
@@ -372,7 +384,7 @@ enum exit_status contest_hold(const struct session *session, opdock_device *devi
     contest.failed = !first || session_explain(device, first, NULL, &root) != EXIT_DONE;
     enlist(&contest, json_get(root, "candidates"));
     char *finding = contest.failed ? NULL : hold(&contest);
-    *verdict = (struct verdict){contest.failed ? NULL : finding, contest.changed};
+    *verdict = (struct verdict){contest.failed ? NULL : finding, contest.changed, contest.wrong};
     if (contest.failed)
         free(finding);
     for (size_t i = 0; i < contest.count; i++)

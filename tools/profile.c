@@ -51,29 +51,44 @@ static void add_map(opdock_text *yaml, const char *opening, struct json map,
     opdock_text_add(yaml, "%s", begun ? "}\n" : "");
 }
 
-/* A route to write, with the one that it replaces, if any. */
+/* ---- Bars ---- */
+
+const char *bars_problem(const struct bars *bars, const char *impl) {
+    for (size_t i = 0; i < bars->impls.count; i++)
+        if (strcmp(bars->impls.items[i], impl) == 0)
+            return bars->problems.items[i];
+    return NULL;
+}
+
+static void bars_add(struct bars *bars, struct json wrong, size_t index) {
+    if (bars_problem(bars, json_key_at(wrong, index)))
+        return;
+    words_add(&bars->impls, json_key_at(wrong, index));
+    words_add(&bars->problems, json_text(json_at(wrong, index)));
+}
+
+static void bars_add_all(struct bars *bars, struct json route) {
+    const struct json wrong = json_get(route, "wrong");
+    for (size_t i = 0; i < json_count(wrong); i++)
+        bars_add(bars, wrong, i);
+}
+
+void bars_free(struct bars *bars) {
+    words_free(&bars->impls);
+    words_free(&bars->problems);
+}
+
+/* ---- Writing routes ---- */
+
+/* A route to write, with its own bars and those of the routes that it replaces. */
 struct route {
-    struct json now, before;
+    struct json now;
+    struct bars bars;
     char *class_name;
 };
 
-/* What was wrong before stays so, until it is tried again. */
-static void add_wrong(opdock_text *yaml, const struct route *route) {
-    const struct json maps[] = {json_get(route->now, "wrong"), json_get(route->before, "wrong")};
-    bool begun = false;
-    for (size_t m = 0; m < 2; m++) {
-        for (size_t i = 0; i < json_count(maps[m]); i++) {
-            const char *name = json_key_at(maps[m], i);
-            if (m == 0 || (!json_get(maps[0], name).node &&
-                           !json_get(json_get(route->now, "seconds"), name).node))
-                add_pair(yaml, "        wrong: {", &begun, name, json_text(json_at(maps[m], i)),
-                         add_quoted);
-        }
-    }
-    opdock_text_add(yaml, "%s", begun ? "}\n" : "");
-}
-
-static void add_route(opdock_text *yaml, const struct route *route) {
+/* Frees what the route owns. */
+static void add_route(opdock_text *yaml, struct route *route) {
     const struct json order = json_get(route->now, "order");
     opdock_text_add(yaml, "      - case: ");
     add_quoted(yaml, json_field(route->now, "case"));
@@ -85,7 +100,13 @@ static void add_route(opdock_text *yaml, const struct route *route) {
     opdock_text_add(yaml, "]\n");
     add_map(yaml, "        seconds: {", json_get(route->now, "seconds"), add_seconds);
     add_map(yaml, "        flags: {", json_get(route->now, "flags"), add_word);
-    add_wrong(yaml, route);
+    bool begun = false;
+    for (size_t i = 0; i < route->bars.impls.count; i++)
+        add_pair(yaml, "        wrong: {", &begun, route->bars.impls.items[i],
+                 route->bars.problems.items[i], add_quoted);
+    opdock_text_add(yaml, "%s", begun ? "}\n" : "");
+    bars_free(&route->bars);
+    free(route->class_name);
 }
 
 static void add_heading(opdock_text *yaml, const char *kind, const char *model) {
@@ -101,8 +122,11 @@ static void add_other_part(opdock_text *yaml, struct json part) {
     add_heading(yaml, json_field(part, "kind"), json_field(part, "model"));
     add_map(yaml, "    plugins: {", json_get(part, "plugins"), add_quoted);
     opdock_text_add(yaml, "    routes:%s\n", json_count(routes) ? "" : " []");
-    for (size_t i = 0; i < json_count(routes); i++)
-        add_route(yaml, &(struct route){.now = json_at(routes, i)});
+    for (size_t i = 0; i < json_count(routes); i++) {
+        struct route route = {.now = json_at(routes, i)};
+        bars_add_all(&route.bars, route.now);
+        add_route(yaml, &route);
+    }
 }
 
 /* ---- Merging ---- */
@@ -115,30 +139,58 @@ struct merger {
 };
 
 /* Of the plugin that is loaded under that name, or NULL. */
-static const char *version_of(const struct session *session, const char *name, size_t length) {
+static const char *version_of(const struct session *session, const char *name) {
     const struct json plugins = json_get(session->listing, "plugins");
     for (size_t i = 0; i < json_count(plugins); i++) {
         const struct json plugin = json_at(plugins, i);
-        const char *own = json_field(plugin, "name");
-        if (strlen(own) == length && strncmp(own, name, length) == 0 &&
+        if (strcmp(json_field(plugin, "name"), name) == 0 &&
             strcmp(json_field(plugin, "state"), "loaded") == 0)
             return json_field(plugin, "version");
     }
     return NULL;
 }
 
+static bool is_of_device(struct json part, const opdock_device *device) {
+    const opdock_device_info *info = opdock_device_describe(device);
+    return strcmp(json_field(part, "kind"), info->kind) == 0 &&
+           strcmp(json_field(part, "model"), info->model) == 0;
+}
+
+/* Whether the part was made with another version of the plugin of "plugin" or "plugin/impl". */
+static bool has_changed(const struct session *session, struct json part, const char *name) {
+    char *plugin = formatted("%.*s", (int)strcspn(name, "/"), name);
+    const struct json then = json_get(json_get(part, "plugins"), plugin);
+    const char *now = version_of(session, plugin);
+    free(plugin);
+    return now && then.node && strcmp(now, json_text(then)) != 0;
+}
+
 /* One of another version is kept apart, as a rollback would bring it back into use. */
 static bool is_own_part(const struct merger *merger, struct json part) {
-    const opdock_device_info *info = opdock_device_describe(merger->device);
     const struct json versions = json_get(part, "plugins");
-    bool own = strcmp(json_field(part, "kind"), info->kind) == 0 &&
-               strcmp(json_field(part, "model"), info->model) == 0;
-    for (size_t i = 0; i < json_count(versions); i++) {
-        const char *name = json_key_at(versions, i);
-        const char *version = version_of(merger->session, name, strlen(name));
-        own &= !version || strcmp(version, json_text(json_at(versions, i))) == 0;
-    }
+    bool own = is_of_device(part, merger->device);
+    for (size_t i = 0; i < json_count(versions); i++)
+        own &= !has_changed(merger->session, part, json_key_at(versions, i));
     return own;
+}
+
+void profile_find_bars(const struct session *session, opdock_device *device, struct json root,
+                       struct heat *heats, size_t count) {
+    const struct json parts = json_get(root, "devices");
+    for (size_t p = 0; p < json_count(parts); p++) {
+        const struct json part = json_at(parts, p);
+        const struct json routes = json_get(part, "routes");
+        for (size_t r = 0; r < json_count(routes) && is_of_device(part, device); r++) {
+            const struct json wrong = json_get(json_at(routes, r), "wrong");
+            const char *spelled = json_field(json_at(routes, r), "case");
+            char *name = json_count(wrong) ? class_of_case(session, device, spelled) : NULL;
+            for (struct heat *heat = heats; name && heat < heats + count; heat++)
+                for (size_t i = 0; i < json_count(wrong) && !strcmp(heat->class_name, name); i++)
+                    if (!has_changed(session, part, json_key_at(wrong, i)))
+                        bars_add(&heat->bars, wrong, i);
+            free(name);
+        }
+    }
 }
 
 static void note_plugin(struct words *plugins, const char *impl) {
@@ -163,7 +215,7 @@ static void add_versions(opdock_text *yaml, const struct merger *merger, struct 
     }
     for (size_t i = 0; i < plugins.count; i++) {
         const char *name = plugins.items[i];
-        const char *version = version_of(merger->session, name, strlen(name));
+        const char *version = version_of(merger->session, name);
         add_pair(yaml, "    plugins: {", &begun, name, version ? version : json_field(old, name),
                  add_quoted);
     }
@@ -191,21 +243,18 @@ static void add_own_part(opdock_text *yaml, const struct merger *merger, struct 
         for (size_t f = 0; !is_new && name && f < merger->count; f++)
             if (routes[f].class_name && strcmp(routes[f].class_name, name) == 0)
                 newer = &routes[f];
-        if (newer) {
-            newer->before = route;
+        if (newer)
             free(name);
-        } else {
+        else
             routes[count++] = (struct route){.now = route, .class_name = name};
-        }
+        bars_add_all(newer ? &newer->bars : &routes[count - 1].bars, route);
     }
     qsort(routes, count, sizeof *routes, by_case);
     add_heading(yaml, info->kind, info->model);
     add_versions(yaml, merger, json_get(old, "plugins"));
     opdock_text_add(yaml, "    routes:\n");
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         add_route(yaml, &routes[i]);
-        free(routes[i].class_name);
-    }
     free(routes);
 }
 
@@ -254,15 +303,12 @@ static bool appends_to_profile(const struct destination *to) {
     return appends;
 }
 
-enum exit_status profile_test(const struct destination *to) {
+enum exit_status profile_read(const struct destination *to, struct json *root) {
     if (appends_to_profile(to))
         return complain(EXIT_USAGE,
                         "%s would be appended to a profile; to merge, name that with -o alone",
                         to->path);
-    struct json root = {0};
-    const enum exit_status status = read_old(to, &root);
-    json_free(root);
-    return status;
+    return read_old(to, root);
 }
 
 /* The folder is locked, since the file is replaced: runs on several devices may share one. */

@@ -27,7 +27,7 @@ struct tuning {
     struct heat *heats;
     size_t count;
     struct words unsaved;
-    size_t tuned, changed, failed;
+    size_t tuned, changed, failed, wrong;
     opdock_text results; /* JSON */
 };
 
@@ -88,6 +88,8 @@ static enum exit_status form_heats(struct tuning *tuning, const struct words *ca
         struct heat *heat = &tuning->heats[tuning->count - 1];
         if (heat->count == MOST_CASES)
             continue;
+        if (!heat->count)
+            heat->class_name = must(strdup(entries[i].class_name));
         heat->typical = !cases_are_given(tuning->session);
         heat->bytes += entries[i].bytes;
         heat->spelled[heat->count] = entries[i].spelled;
@@ -137,6 +139,7 @@ static void announce(struct tuning *tuning, const struct verdict *verdict) {
                  json_text(json_at(wrong, i)));
     tuning->tuned++;
     tuning->changed += verdict->changed;
+    tuning->wrong += verdict->wrong;
     json_free(finding);
 }
 
@@ -152,6 +155,7 @@ static void print_summary(struct tuning *tuning, const char *path) {
         opdock_json_int(&json, "tuned", (int64_t)tuning->tuned);
         opdock_json_int(&json, "changed", (int64_t)tuning->changed);
         opdock_json_int(&json, "failed", (int64_t)tuning->failed);
+        opdock_json_int(&json, "wrong", (int64_t)tuning->wrong);
         opdock_text_add(&json, ", \"results\": [%s]", results);
         print_json_object(&json);
     } else if (tuning->tuned) {
@@ -234,6 +238,9 @@ static enum exit_status tune_all(struct tuning *tuning, const struct destination
         return complain(EXIT_FAILED, "nothing was tuned: %s",
                         tuning->count ? "no implementation takes it; see opdock explain"
                                       : "there is no case for this device");
+    if (tuning->wrong)
+        return complain(EXIT_FAILED, "an implementation is wrong in %zu of %zu classes",
+                        tuning->wrong, tuning->count);
     return tuning->failed ? EXIT_FAILED : EXIT_DONE;
 }
 
@@ -242,10 +249,12 @@ enum exit_status tune_main(struct session *session) {
         return complain(EXIT_USAGE, "tune needs one -o FILE, for the profile");
     struct tuning tuning = {.session = session};
     struct words cases = {0};
+    struct json old = {0};
     uint64_t *calls = NULL;
     if (!session->classes && !cases_are_given(session))
         session->classes = "f32";
-    enum exit_status status = session->list_only ? EXIT_DONE : profile_test(session->destinations);
+    enum exit_status status =
+        session->list_only ? EXIT_DONE : profile_read(session->destinations, &old);
     if (status == EXIT_DONE)
         status = report(opdock_device_open(session->context, session->device_name, &tuning.device));
     if (status == EXIT_DONE)
@@ -257,12 +266,19 @@ enum exit_status tune_main(struct session *session) {
         status = cases_choose(session, tuning.device, OPDOCK_FOR_BENCH, &cases);
     if (status == EXIT_DONE)
         status = form_heats(&tuning, &cases, calls);
+    if (status == EXIT_DONE)
+        profile_find_bars(session, tuning.device, old, tuning.heats, tuning.count);
+    json_free(old);
     if (status == EXIT_DONE && session->list_only)
         list_heats(&tuning);
     else if (status == EXIT_DONE)
         status = tune_all(&tuning, session->destinations);
     team_disband(&tuning.team);
     free(opdock_text_take(&tuning.results));
+    for (size_t i = 0; i < tuning.count; i++) {
+        free(tuning.heats[i].class_name);
+        bars_free(&tuning.heats[i].bars);
+    }
     free(tuning.heats);
     free(calls);
     words_free(&cases);

@@ -7,6 +7,11 @@
 
 enum { MOST_CASES = 3 }; /* of a class, the most called */
 
+/* Implementations that were found wrong in one class, and for each what was found. */
+struct bars {
+    struct words impls, problems;
+};
+
 /* The cases that stand for one class. */
 struct heat {
     const char *spelled[MOST_CASES];
@@ -14,6 +19,8 @@ struct heat {
     size_t count;
     uint64_t bytes; /* that they move */
     bool typical;   /* its case is the op's own, and nobody's call */
+    char *class_name;
+    struct bars bars; /* that the profile's file holds already */
 };
 
 /* ---- duel.c ---- */
@@ -38,6 +45,7 @@ opdock_status runner_seconds(struct runner *runner, double *seconds);
 struct verdict {
     char *finding; /* a route of a profile, as JSON, to be freed; NULL if nothing takes the cases */
     bool changed;  /* from the order and flags that there would be without a profile */
+    bool wrong;    /* a candidate is, if only under some flag */
 };
 
 /* Checks and times the candidates for a class. A failure is reported, and concerns it alone. */
@@ -51,8 +59,15 @@ char *case_shrunk(const struct session *session, const char *spelled);
 
 /* ---- profile.c ---- */
 
-/* Fails unless the file could be merged into. */
-enum exit_status profile_test(const struct destination *to);
+/* Fails unless the file could be merged into. `*root` is what it holds, to be freed. */
+enum exit_status profile_read(const struct destination *to, struct json *root);
+/* Gives the heats the bars that the profile has for their classes on such a device, and that hold
+ * since their plugins have not changed. */
+void profile_find_bars(const struct session *session, opdock_device *device, struct json root,
+                       struct heat *heats, size_t count);
+/* What was found of the implementation, or NULL. */
+const char *bars_problem(const struct bars *bars, const char *impl);
+void bars_free(struct bars *bars);
 /* Puts the findings in place of those for their classes on such a device, and keeps all else. */
 enum exit_status profile_merge(const struct session *session, opdock_device *device,
                                const struct destination *to, const struct words *findings);

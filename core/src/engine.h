@@ -40,6 +40,19 @@ struct finding {
     struct rule flags;
 };
 
+/* An implementation that a finding bars from its class, as its plugin has not changed since. */
+struct bar {
+    const struct bar *next;
+    const struct finding *finding;
+    const char *impl, *problem;
+};
+
+/* What the profiles say of one class. */
+struct tuned {
+    const struct finding *finding; /* the last that fits the device, or NULL */
+    const struct bar *bars;
+};
+
 /* The part of a profile's file that was made on one device. */
 struct profile {
     struct profile *next;
@@ -148,13 +161,14 @@ struct route {
     const int64_t *driver_flags;
     const struct node *use, *prefer; /* where the config gave these, for messages */
     const struct finding *finding;   /* or NULL */
+    const struct bar *bars;
 };
 
 /* Its arrays are indexed by type * class_count + class. */
 struct op_routes {
-    const struct route **routes;     /* classes that are routed alike share one */
-    const struct finding **findings; /* NULL if it has none */
-    size_t first_tally;              /* each class has one for each candidate, and one for none */
+    const struct route **routes; /* classes that are routed alike share one */
+    struct tuned *tuned;         /* NULL if no profile speaks of the op */
+    size_t first_tally;          /* each class has one for each candidate, and one for none */
 };
 
 /* Threads count in different copies of the tallies, so that they seldom share a cache line. */
@@ -275,8 +289,10 @@ opdock_status unmatched_warn(opdock_context *context);
 opdock_status profiles_read(struct arena *arena, const char *path, struct profile **profiles);
 /* Sorts the findings of the profiles that were made on such a device into its classes. */
 opdock_status findings_place(opdock_device *device);
-/* Gives the candidates their places in the route's finding, and excludes the wrong ones. */
+/* Gives the candidates their places in the route's finding, and excludes the barred ones. */
 opdock_status finding_apply(opdock_context *context, struct route *route);
+/* The route's bar on the implementation, or NULL. */
+const struct bar *bar_on(const struct route *route, const struct impl *impl);
 /* Warns of those that no open device has met. */
 opdock_status profiles_warn_unmet(opdock_context *context);
 

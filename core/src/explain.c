@@ -114,6 +114,8 @@ static void write_candidates(opdock_text *json, struct call *call, const struct 
         opdock_json_string(json, "name", candidate->impl->name);
         opdock_json_string(json, "verdict", verdict.word);
         opdock_json_string(json, "reason", verdict.reason);
+        const struct bar *bar = bar_on(call->route, candidate->impl);
+        opdock_json_string(json, "wrong", bar ? bar->problem : NULL);
         opdock_json_int(json, "priority", candidate->priority);
         const char *timed = finding ? node_text_of(finding->seconds, candidate->impl->name) : NULL;
         double seconds = NAN;

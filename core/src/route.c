@@ -191,10 +191,10 @@ static bool asks_priorities(const struct route *route) {
 
 static opdock_status fit_to_class(struct route *route, struct calls calls, uint32_t class_index) {
     route->finding = calls.finding;
-    if (calls.finding) {
+    if (calls.finding)
         TRY(give_flags(route, calls));
+    if (calls.finding || route->bars)
         TRY(finding_apply(calls.device->context, route));
-    }
     if (asks_priorities(route))
         TRY(ask_priorities(calls.device, calls.op,
                            case_typical(calls.op, class_index, calls.type).text, route));
@@ -215,12 +215,16 @@ static opdock_status build_for_type(struct calls calls, const struct route *gath
     const bool asks = asks_priorities(shared);
     for (uint32_t class_index = 0; class_index < calls.op->def.class_count; class_index++) {
         const size_t index = (size_t)calls.type * calls.op->def.class_count + class_index;
-        calls.finding = table->findings ? table->findings[index] : NULL;
-        struct route *route = asks || calls.finding ? route_copy(arena, shared) : shared;
+        const struct tuned tuned = table->tuned ? table->tuned[index] : (struct tuned){0};
+        table->routes[index] = shared;
+        if (!asks && !tuned.finding && !tuned.bars)
+            continue;
+        struct route *route = route_copy(arena, shared);
         if (!route)
             return OPDOCK_ERROR_MEMORY;
-        if (route != shared)
-            TRY(fit_to_class(route, calls, class_index));
+        calls.finding = tuned.finding;
+        route->bars = tuned.bars;
+        TRY(fit_to_class(route, calls, class_index));
         table->routes[index] = route;
     }
     return OPDOCK_OK;

@@ -8,21 +8,49 @@ static bool is_of_kind(const struct profile *profile, const opdock_device *devic
     return strcmp(profile->kind->text, device->info.kind) == 0;
 }
 
-/* If it does not, the message says why. A plugin that is absent, as after a rollback, leaves what
- * was measured of the others true. */
+/* The plugin that the name belongs to, if the profile was made with another version of it. One that
+ * is not loaded, as after a rollback, leaves what was measured of the others true. */
+static const struct plugin *changed_plugin(const opdock_context *context,
+                                           const struct profile *profile, const char *name) {
+    const struct plugin *plugin = plugin_find(context, name);
+    if (!plugin || plugin->state != PLUGIN_LOADED)
+        return NULL;
+    const char *version = node_text_of(profile->versions, plugin->name);
+    return version && strcmp(plugin->version, version) != 0 ? plugin : NULL;
+}
+
+static bool is_of_model(const struct profile *profile, const opdock_device *device) {
+    return strcmp(profile->model->text, device->info.model) == 0;
+}
+
+/* If it does not, the message says why. */
 static bool fits(const struct profile *profile, const opdock_device *device) {
-    if (strcmp(profile->model->text, device->info.model) != 0)
+    if (!is_of_model(profile, device))
         return FAIL(false, "it was made on \"%s\", and this is \"%s\"", profile->model->text,
                     device->info.model);
     for (size_t i = 0; profile->versions && i < profile->versions->count; i += 2) {
         const struct plugin *plugin =
-            plugin_find(device->context, profile->versions->items[i]->text);
-        const char *version = profile->versions->items[i + 1]->text;
-        if (plugin && strcmp(plugin->version, version) != 0)
-            return FAIL(false, "it was made with %s %s, and this is %s", plugin->name, version,
-                        plugin->version);
+            changed_plugin(device->context, profile, profile->versions->items[i]->text);
+        if (plugin)
+            return FAIL(false, "it was made with %s %s, and this is %s", plugin->name,
+                        profile->versions->items[i + 1]->text, plugin->version);
     }
     return true;
+}
+
+static opdock_status add_bars(opdock_context *context, const struct finding *finding,
+                              struct tuned *tuned) {
+    for (size_t i = 0; finding->wrong && i < finding->wrong->count; i += 2) {
+        const struct node *const *pair = &finding->wrong->items[i];
+        if (changed_plugin(context, finding->profile, pair[0]->text))
+            continue;
+        struct bar *bar = arena_array(&context->arena, 1, sizeof *bar);
+        if (!bar)
+            return OPDOCK_ERROR_MEMORY;
+        *bar = (struct bar){tuned->bars, finding, pair[0]->text, pair[1]->text};
+        tuned->bars = bar;
+    }
+    return OPDOCK_OK;
 }
 
 static opdock_status check_flags(opdock_context *context, const struct finding *finding) {
@@ -37,8 +65,9 @@ static opdock_status check_flags(opdock_context *context, const struct finding *
     return OPDOCK_OK;
 }
 
-/* A later finding hides an earlier one of its class. */
-static opdock_status place(opdock_device *device, const struct finding *finding) {
+/* A later finding hides the order and flags of an earlier one of its class, but not its bars. Of
+ * one that does not fit, only the bars count. */
+static opdock_status place(opdock_device *device, const struct finding *finding, bool fitting) {
     opdock_context *context = device->context;
     const char *text = finding->spelled->text + strspn(finding->spelled->text, " \t");
     const int length = (int)strcspn(text, " \t");
@@ -63,11 +92,15 @@ static opdock_status place(opdock_device *device, const struct finding *finding)
         return warn(context);
     }
     struct op_routes *table = &device->ops[op->index];
-    if (!table->findings)
-        table->findings = arena_array(&context->arena, route_count(op), sizeof(void *));
-    if (!table->findings)
+    if (!table->tuned)
+        table->tuned = arena_array(&context->arena, route_count(op), sizeof *table->tuned);
+    if (!table->tuned)
         return OPDOCK_ERROR_MEMORY;
-    table->findings[route_index(&call)] = finding;
+    struct tuned *tuned = &table->tuned[route_index(&call)];
+    TRY(add_bars(context, finding, tuned));
+    if (!fitting)
+        return OPDOCK_OK;
+    tuned->finding = finding;
     return check_flags(context, finding);
 }
 
@@ -79,15 +112,16 @@ static opdock_status place_file(opdock_device *device, struct profile *first,
     for (struct profile *profile = first; profile != end; profile = profile->next) {
         if (!is_of_kind(profile, device))
             continue;
-        if (!fits(profile, device)) {
+        const bool fitting = fits(profile, device);
+        if (fitting)
+            any = profile->applied = true;
+        else
             unfit = profile;
-            continue;
-        }
-        any = profile->applied = true;
-        for (size_t i = 0; i < profile->count; i++)
-            TRY(place(device, &profile->findings[i]));
+        for (size_t i = 0; i < profile->count && is_of_model(profile, device); i++)
+            if (fitting || profile->findings[i].wrong)
+                TRY(place(device, &profile->findings[i], fitting));
     }
-    if (any || !unfit)
+    if (any || !unfit || fits(unfit, device))
         return OPDOCK_OK;
     unfit->warned = true;
     set_message("%s: this profile is set aside for %s: %s", unfit->kind->where, device->info.name,
@@ -124,30 +158,43 @@ opdock_status profiles_warn_unmet(opdock_context *context) {
     return OPDOCK_OK;
 }
 
-opdock_status finding_apply(opdock_context *context, struct route *route) {
-    const struct finding *finding = route->finding;
+const struct bar *bar_on(const struct route *route, const struct impl *impl) {
+    EACH (const struct bar, bar, route->bars)
+        if (strcmp(bar->impl, impl->name) == 0)
+            return bar;
+    return NULL;
+}
+
+static opdock_status rank(opdock_context *context, const struct finding *finding,
+                          struct candidate *candidate) {
     struct profile *profile = finding->profile;
+    const struct plugin *plugin = candidate->impl->plugin;
+    for (size_t i = finding->order.count; i-- > 0;)
+        if (strcmp(finding->order.items[i]->text, candidate->impl->name) == 0)
+            candidate->measured = (uint32_t)i;
+    if (candidate->measured != UINT32_MAX || plugin == &context->builtin || profile->warned ||
+        node_text_of(profile->versions, plugin->name))
+        return OPDOCK_OK;
+    profile->warned = true;
+    set_message("%s: this profile was made without %s, which so ranks last; tune again",
+                profile->kind->where, plugin->name);
+    return warn(context);
+}
+
+opdock_status finding_apply(opdock_context *context, struct route *route) {
     for (struct candidate *at = route->candidates; at < route->candidates + route->count; at++) {
-        const struct plugin *plugin = at->impl->plugin;
-        const char *problem = node_text_of(finding->wrong, at->impl->name);
         if (at->standing != ROUTED)
             continue;
-        for (size_t i = finding->order.count; i-- > 0;)
-            if (strcmp(finding->order.items[i]->text, at->impl->name) == 0)
-                at->measured = (uint32_t)i;
-        if (problem) {
+        const struct bar *bar = bar_on(route, at->impl);
+        if (bar) {
             at->standing = EXCLUDED;
             at->reason = arena_format(&context->arena, "the profile found it wrong (%s): %s",
-                                      finding->spelled->where, problem);
+                                      bar->finding->spelled->where, bar->problem);
             if (!at->reason)
                 return OPDOCK_ERROR_MEMORY;
             route->routed--;
-        } else if (at->measured == UINT32_MAX && plugin != &context->builtin && !profile->warned &&
-                   !node_text_of(profile->versions, plugin->name)) {
-            profile->warned = true;
-            set_message("%s: this profile was made without %s, which so ranks last; tune again",
-                        profile->kind->where, plugin->name);
-            TRY(warn(context));
+        } else if (route->finding) {
+            TRY(rank(context, route->finding, at));
         }
     }
     return OPDOCK_OK;

@@ -53,6 +53,35 @@ START_TEST(what_it_found_wrong_runs_only_when_the_caller_names_it) {
     assert_fails(call_case(make_case(SMALL), NULL), OPDOCK_ERROR_UNSUPPORTED, "found it wrong");
 }
 
+#define BARRED(model, versions)                                                                    \
+    "profile: 1\ndevices: {kind: toy, model: " model ", plugins: {" versions "}, routes: "         \
+    "{case: '" SMALL "', flags: {toy.level: 9}, wrong: {toy/first: off by one}}}"
+
+static const struct {
+    const char *profile;
+    int impl;
+} barrings[] = {{BARRED("Toy A100", "toy: 1.0.0, older_minor: 0.9"), 2},
+                {BARRED("Toy A100", "older_minor: 0.9"), 2},
+                {BARRED("Toy A100", "toy: 0.9, older_minor: 1.0.0"), 1},
+                {BARRED("Toy Z200", "toy: 1.0.0"), 1}};
+
+START_TEST(a_bar_depends_on_the_model_and_its_own_plugin_alone) {
+    add_fake("older_minor", "provides: [toy, cpu]");
+    open_with(barrings[_i].profile, "rules: {prefer: toy}");
+    ck_assert_int_eq(seen(SMALL, SEEN_IMPL), barrings[_i].impl);
+    ck_assert_int_eq(seen(SMALL, SEEN_LEVEL), 1);
+    ck_assert_int_eq(seen("toy.probe f16[4]", SEEN_IMPL), 1);
+    assert_contains(listed("warnings|0"), "set aside for toy:0: it was made");
+}
+
+START_TEST(a_later_file_does_not_lift_a_bar) {
+    write_file("later.yaml", HEAD "{case: '" SMALL "', order: toy/first}}");
+    open_with(BARRED("Toy A100", "toy: 1.0.0"), "");
+    open_device("profile: [tuned.yaml, later.yaml]", "toy");
+    ck_assert_int_eq(seen(SMALL, SEEN_IMPL), 2);
+    ck_assert_str_eq(explained(SMALL, NULL, "candidates|toy/first|wrong"), "off by one");
+}
+
 #define PART(fields) "profile: 1\ndevices: {" fields ", routes: " SECOND_FIRST "}}"
 
 static const struct {
@@ -135,6 +164,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, it_applies_to_its_class_and_dtype_alone);
     tcase_add_test(tests, it_hides_the_manifest_and_the_config_hides_it);
     tcase_add_test(tests, what_it_found_wrong_runs_only_when_the_caller_names_it);
+    ADD_TABLE(tests, a_bar_depends_on_the_model_and_its_own_plugin_alone, barrings);
+    tcase_add_test(tests, a_later_file_does_not_lift_a_bar);
     ADD_TABLE(tests, what_does_not_fit_is_set_aside_with_a_warning, misfits);
     tcase_add_test(tests, each_of_several_applies_to_its_own_device_and_the_last_wins);
     tcase_add_test(tests, it_outlives_a_plugin_that_is_gone_and_warns_of_one_that_is_new);

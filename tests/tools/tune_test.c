@@ -11,7 +11,8 @@ static struct outcome tune(const char *arguments) {
         add_fake("track", "devices: track");
     const struct outcome outcome =
         command(format("tune --device track -o tuned.yaml %s", arguments));
-    ck_assert_msg(outcome.status == 0, "%s", outcome.err);
+    ck_assert_msg(outcome.status == (strstr(outcome.err, "is wrong in") != NULL), "%s",
+                  outcome.err);
     open_device("profile: tuned.yaml", "track");
     return outcome;
 }
@@ -36,6 +37,7 @@ static const char *stored(const char *path) {
 START_TEST(the_fastest_that_is_right_wins_with_its_best_flags) {
     const struct outcome outcome = tune("--classes u8 track.echo");
     assert_contains(outcome.out, "2 tuned, 2 changed, 0 failed");
+    ck_assert_int_eq(outcome.status, 1);
     assert_contains(outcome.err, "track/cheat is wrong, and is left out");
     assert_contains(outcome.err, "track.reckless=true is not used");
     ck_assert_str_eq(order(SMALL), "quick picky steady cheat ");
@@ -137,20 +139,74 @@ START_TEST(a_run_replaces_its_own_classes_and_keeps_all_else) {
     ck_assert_str_eq(stored("devices|1|routes|0|flags|track.gear"), "8");
 }
 
-START_TEST(what_was_wrong_stays_so_until_it_is_tried_again) {
+START_TEST(the_exit_status_says_whether_any_was_wrong) {
+    ck_assert_int_eq(tune("--flag track.wrong_from=99 --flag track.reckless=0 '" SMALL "'").status,
+                     0);
+    ck_assert_int_eq(tune("--impl track/quick '" SMALL "'").status, 1); /* under a flag */
+}
+
+static const struct {
+    const char *arguments;
+    int status;
+} retunings[] = {
+    {"--impl track/steady '" SMALL "'", 0},
+    {"--flag track.reckless=0 --flag track.wrong_from=50 '" SMALL "'", 1},
+    {"--flag track.reckless=0 --flag track.wrong_from=50 --config moved.yaml '" SMALL "'", 1},
+};
+
+/* It is wrong on 60 elements, and right on SMALL, which is of the same class. */
+START_TEST(what_was_wrong_stays_so_when_it_is_tuned_again) {
+    tune("--flag track.wrong_from=50 'track.echo u8[60]'");
+    write_file("moved.yaml", "profile: first.yaml");
+    if (strstr(retunings[_i].arguments, "moved"))
+        ck_assert_int_eq(rename("tuned.yaml", "first.yaml"), 0);
+    ck_assert_int_eq(tune(retunings[_i].arguments).status, retunings[_i].status);
+    assert_contains(explained(SMALL, NULL, "candidates|track/cheat|reason"),
+                    "on track.echo u8[60]");
+    ck_assert_str_eq(stored("devices|0|routes|0|seconds|track/cheat"), "(missing)");
+}
+
+static void upgrade(const char *plugin) {
+    char *manifest = read_file(format("plugins/%s.yaml", plugin), NULL);
+    strstr(manifest, "version: ")[strlen("version: ")]++;
+    write_file(format("plugins/%s.yaml", plugin), manifest);
+}
+
+static const char *verdict_on_the_wrong_copy(void) {
+    open_device("{profile: tuned.yaml, rules: {prefer: wrong_value}}", "cpu");
+    return explained("copy u8[64]", NULL, "candidates|wrong_value/copy|verdict");
+}
+
+START_TEST(a_bar_lasts_until_its_own_plugin_changes) {
+    add_fake("wrong_value", "provides: cpu");
+    add_fake("sound", "provides: cpu");
+    ck_assert_int_eq(command("tune --quick -o tuned.yaml copy 'u8[64]'").status, 1);
+    upgrade("sound");
+    ck_assert_str_eq(verdict_on_the_wrong_copy(), "excluded");
+    ck_assert_str_eq(listed("profiles|0|state"), "set aside");
+    /* It declines two axes, so nothing but the earlier part speaks against it. */
+    ck_assert_int_eq(command("tune --quick -o tuned.yaml copy 'u8[8,8]'").status, 0);
+    assert_contains(stored("devices|1|routes|0|wrong|wrong_value/copy"), "on copy u8[64]");
+    ck_assert_str_eq(verdict_on_the_wrong_copy(), "excluded");
+    upgrade("wrong_value");
+    ck_assert_str_eq(verdict_on_the_wrong_copy(), "chosen");
+    add_fake("wrong_value", "provides: cpu"); /* a rollback */
+    ck_assert_str_eq(verdict_on_the_wrong_copy(), "excluded");
+}
+
+START_TEST(the_bars_of_all_the_routes_that_one_replaces_are_kept) {
+    write_file("tuned.yaml", "{profile: 1, devices: {kind: track, model: Track A, routes: [\n"
+                             "{case: 'track.echo u8[1]', wrong: {gone/a: one}},\n"
+                             "{case: 'track.echo u8[2]', wrong: {gone/b: two}}]}}");
     tune("'" SMALL "'");
-    tune("--impl track/steady '" SMALL "'");
-    ck_assert_str_eq(explained(SMALL, NULL, "candidates|track/cheat|verdict"), "excluded");
-    tune("--config site.yaml --flag track.wrong_from=99 '" SMALL "'");
-    ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/cheat");
+    ck_assert_str_eq(stored("devices|0|routes|0|wrong|gone/a"), "one");
+    ck_assert_str_eq(stored("devices|0|routes|0|wrong|gone/b"), "two");
 }
 
 START_TEST(a_rollback_finds_the_profile_of_its_version) {
     tune("'" SMALL "'");
     const char *old = read_file("plugins/track.yaml", NULL);
-    char *new = format("%s", old);
-    strstr(new, "1.0.0")[0] = '2';
-    write_file("plugins/track.yaml", new);
+    upgrade("track");
     open_device("profile: tuned.yaml", "track");
     ck_assert_str_eq(explained(SMALL, NULL, "chosen"), "track/steady");
     tune("--flag track.wrong_from=99 '" SMALL "'");
@@ -206,7 +262,8 @@ START_TEST(real_ops_and_collectives_are_tuned_on_the_cpu) {
     add_fake("wrong_value", "provides: cpu");
     const struct outcome outcome = command(
         "tune --quick --json -o tuned.yaml 'copy u8[64]' 'topk f32[4,64] 2' 'all_reduce f32[64]'");
-    ck_assert_msg(outcome.status == 0, "%s", outcome.err);
+    ck_assert_int_eq(outcome.status, 1);
+    ck_assert_str_eq(json_path(outcome.out, "wrong"), "1");
     ck_assert_str_eq(json_path(outcome.out, "tuned"), "3");
     open_device("profile: tuned.yaml", "cpu");
     assert_contains(explained("copy u8[64]", NULL, "chosen"), "cpu/");
@@ -231,7 +288,10 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, recorded_cases_weigh_by_their_calls);
     tcase_add_test(tests, a_file_of_cases_reads_as_people_type_it);
     tcase_add_test(tests, a_run_replaces_its_own_classes_and_keeps_all_else);
-    tcase_add_test(tests, what_was_wrong_stays_so_until_it_is_tried_again);
+    tcase_add_test(tests, the_exit_status_says_whether_any_was_wrong);
+    ADD_TABLE(tests, what_was_wrong_stays_so_when_it_is_tuned_again, retunings);
+    tcase_add_test(tests, a_bar_lasts_until_its_own_plugin_changes);
+    tcase_add_test(tests, the_bars_of_all_the_routes_that_one_replaces_are_kept);
     tcase_add_test(tests, a_rollback_finds_the_profile_of_its_version);
     ADD_TABLE(tests, a_file_that_it_cannot_merge_into_is_left_alone, foreign);
     tcase_add_test(tests, the_file_is_replaced_whole);

@@ -65,7 +65,9 @@ class Array(_core.Tensor):
 
         if self.device != _HOST:
             raise TypeError(f"the array is on {self.device}; its numpy() copies it to the host")
-        return numpy.array(self.numpy(), dtype) if copy else numpy.asarray(self.numpy(), dtype)
+        if copy is None:  # which NumPy 1 would not take
+            return numpy.asarray(self.numpy(), dtype)
+        return numpy.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._place
@@ -83,7 +85,7 @@ class Array(_core.Tensor):
         array = _copied(self) if copy else self
         if stream != -1:
             array._wait()
-        return array._capsule(max_version is not None and bool(max_version[0] >= 1))
+        return array._capsule(max_version is not None and bool(max_version[0] >= 1), bool(copy))
 
     def __bool__(self) -> bool:
         return bool(self.numpy())

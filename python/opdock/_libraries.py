@@ -85,7 +85,15 @@ def _export_jax(array: Any) -> Exported:
     return _capsule_of(array, _DEFAULT_STREAM), None, False
 
 
-_JAX = replace(_DLPACK, export=_export_jax)
+def _adopt_by_jax(result: Any, like: Any) -> Any:
+    """JAX may have several cpu devices, and DLPack's one is its first."""
+    import jax
+
+    (device,) = like.devices()
+    return jax.dlpack.from_dlpack(result, device=device)
+
+
+_JAX = replace(_DLPACK, export=_export_jax, adopt=_adopt_by_jax)
 
 
 # ---- CuPy ----
@@ -116,6 +124,7 @@ def _cupy_library() -> Library:
         dtypes=Memo(_numpy_dtype),
         export=export,
         allocators=Memo(allocator),
+        managing_gpu=lambda array, _: array.device.id,
         fill=fill,
     )
 

@@ -17,6 +17,7 @@ DTYPE_NAMES = [
     name if name == "bool" else _LONG_NAMES[name.rstrip("123468")] + name.lstrip("iufb")
     for name in _core.TYPES
 ]
+_DEVICE_ORDINAL = 9  # CUDA's CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
 
 # A capsule; the stream that the library works on, or None if unknown; whether it may be written.
 Exported = tuple[Any, int | None, bool]
@@ -46,6 +47,20 @@ class Memo(dict[Any, Any]):
         return value
 
 
+def _ask_driver(_array: Any, address: int) -> int:
+    """The GPU that was current when the managed memory was allocated."""
+    import ctypes
+
+    ordinal = ctypes.c_int(0)
+    try:
+        query = ctypes.CDLL("libcuda.so.1").cuPointerGetAttribute
+    except OSError as error:
+        raise ValueError(f"is in CUDA's managed memory, and there is no driver: {error}") from None
+    if address and query(ctypes.byref(ordinal), _DEVICE_ORDINAL, ctypes.c_uint64(address)):
+        raise ValueError("claims to be in managed memory, which CUDA's driver does not know")
+    return ordinal.value
+
+
 @dataclass(frozen=True)
 class Library:
     access: Access
@@ -60,6 +75,8 @@ class Library:
     allocators: Memo | None = None
     wants_strides: bool = False
     adopt: Callable[[Any, Any], Any] | None = None
+    # The ordinal of the GPU that an array in managed memory, at that address, belongs to.
+    managing_gpu: Callable[[Any, int], int] = _ask_driver
     # Sets a 0-d i64 array on a GPU to an integer.
     fill: Callable[[Any, int], Any] | None = None
     # Is told of a tuple of arrays that were written in place.

@@ -115,6 +115,11 @@ struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_en
 bool torch_read(struct torch *torch, PyObject *array, bool fresh, opdock_tensor *tensor,
                 void **stream);
 
+/* ---- threads.c ---- */
+
+/* Makes torch.set_num_threads hold on this thread, if the program has imported PyTorch. */
+void torch_apply_threads(void);
+
 /* ---- operand.c: an array, borrowed for a call ---- */
 
 struct operand {
@@ -161,7 +166,7 @@ bool wait_for(const struct device *device, void *stream);
 
 /* ---- export.c: an opdock.Array, lent to others ---- */
 
-PyObject *export_capsule(PyObject *self, PyObject *versioned);
+PyObject *export_capsule(PyObject *self, PyObject *args);
 
 /* ---- op.c, value.c, call.c ---- */
 

@@ -159,6 +159,7 @@ static bool begin(struct call *call, struct op *op, PyObject *const *given, PyOb
         if (!follow_lead(call, index))
             return false;
     call->options.stream = call->lead->stream;
+    torch_apply_threads();
     return engine_scope(op->engine, impl, &call->scope, &call->options.scope);
 }
 

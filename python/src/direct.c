@@ -10,6 +10,7 @@ bool direct_call(const struct op *op, opdock_place place, const opdock_value *ar
     bool ready = device && engine_scope(op->engine, NULL, &scope, &options->scope);
     if (!ready)
         PyErr_Clear();
+    torch_apply_threads();
     PyGILState_Release(held);
 
     bool ran = ready && opdock_call(device->handle, op->handle, args, count, options) == OPDOCK_OK;

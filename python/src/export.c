@@ -30,13 +30,17 @@ static void drop_if_unused(PyObject *capsule) {
         delete_versioned(PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE));
 }
 
-PyObject *export_capsule(PyObject *self, PyObject *versioned) {
+PyObject *export_capsule(PyObject *self, PyObject *args) {
+    int versioned = 0;
+    int copied = 0;
+    if (!PyArg_ParseTuple(args, "pp", &versioned, &copied))
+        return NULL;
     const struct operand *own = &((struct tensor *)self)->operand;
     for (int32_t axis = 0; axis < own->tensor.ndim; axis++)
         if (own->strides[axis] < 0) /* PyTorch would abort the process */
             return PyErr_Format(PyExc_BufferError,
                                 "the array has a negative stride; pass it through opdock.copy");
-    if (own->read_only && versioned != Py_True)
+    if (own->read_only && !versioned)
         return PyErr_Format(PyExc_BufferError,
                             "the array is read-only, which only DLPack 1 and later can say");
     union {
@@ -45,13 +49,14 @@ PyObject *export_capsule(PyObject *self, PyObject *versioned) {
     } *managed = malloc(sizeof *managed);
     if (!managed)
         return PyErr_NoMemory();
-    if (versioned == Py_True)
-        managed->versioned = (struct dl_versioned){
-            DL_MAJOR, 0, self, delete_versioned, own->read_only ? DL_READ_ONLY : 0, own->tensor};
+    const uint64_t flags = (own->read_only ? DL_READ_ONLY : 0) | (copied ? DL_IS_COPY : 0);
+    if (versioned)
+        managed->versioned =
+            (struct dl_versioned){DL_MAJOR, 0, self, delete_versioned, flags, own->tensor};
     else
         managed->legacy = (struct dl_legacy){own->tensor, self, delete_legacy};
-    PyObject *capsule = PyCapsule_New(
-        managed, versioned == Py_True ? VERSIONED_CAPSULE : LEGACY_CAPSULE, drop_if_unused);
+    PyObject *capsule =
+        PyCapsule_New(managed, versioned ? VERSIONED_CAPSULE : LEGACY_CAPSULE, drop_if_unused);
     if (capsule)
         Py_INCREF(self);
     else

@@ -122,6 +122,16 @@ static bool read_capsule(struct operand *operand) {
     return copy_layout(operand, &managed->tensor);
 }
 
+/* DLPack gives managed memory the id 0, whichever GPU it belongs to. */
+static bool find_managing_gpu(struct operand *operand) {
+    PyObject *ordinal =
+        PyObject_CallMethod(operand->library->source, "managing_gpu", "OK", operand->array,
+                            (unsigned long long)operand->tensor.data);
+    operand->tensor.device.id = ordinal ? (int32_t)PyLong_AsLong(ordinal) : 0;
+    Py_XDECREF(ordinal);
+    return !PyErr_Occurred();
+}
+
 /* The capsule is held and never consumed, so its own destructor lets the memory go. */
 static bool borrow_by_capsule(struct operand *operand) {
     PyObject *exported =
@@ -143,7 +153,7 @@ static bool borrow_by_capsule(struct operand *operand) {
     for (int32_t axis = 0; size && axis < operand->tensor.ndim; axis++)
         operand->strides[axis] =
             (int64_t)((uint64_t)operand->strides[axis] * (uint64_t)size) / size;
-    return true;
+    return operand->tensor.device.type != DL_CUDA_MANAGED || find_managing_gpu(operand);
 }
 
 /* A tensor that is not plain is left to the library's `export`, to take or to refuse. */

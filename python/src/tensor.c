@@ -148,7 +148,7 @@ static PyGetSetDef fields[] = {
     {0}};
 static PyMethodDef methods[] = {{"_receive", receive, METH_O, NULL},
                                 {"_wait", wait, METH_NOARGS, NULL},
-                                {"_capsule", export_capsule, METH_O, NULL},
+                                {"_capsule", export_capsule, METH_VARARGS, NULL},
                                 {0}};
 static PyType_Slot slots[] = {
     {Py_tp_dealloc, free_tensor}, {Py_tp_getset, fields}, {Py_tp_methods, methods}, {0}};

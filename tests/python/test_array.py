@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import weakref
 
@@ -73,6 +74,26 @@ def test_negative_strides_are_never_exported():
     with pytest.raises(BufferError, match="negative stride"):
         torch.from_dlpack(view)
     assert np.from_dlpack(view, copy=True).tolist() == view.numpy().tolist() == [2, 1, 0]
+
+
+def flags_of(capsule):
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    managed = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    return ctypes.c_uint64.from_address(managed + 24).value
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(None, 1), (False, 1), (True, 2)])
+def test_a_capsule_says_whether_it_is_read_only_or_a_copy(copy, flags):
+    view = opdock.asarray(np.broadcast_to(1.0, 3))
+    assert flags_of(view.__dlpack__(max_version=(1, 0), copy=copy)) == flags
+
+
+def test_numpy_gets_a_copy_only_where_it_allows_one():
+    a = np.ones(3)
+    assert np.shares_memory(np.asarray(opdock.asarray(a), copy=False), a)
+    assert not np.shares_memory(np.asarray(opdock.asarray(a), copy=True), a)
+    with pytest.raises(ValueError, match="avoid copy"):
+        np.asarray(opdock.asarray(a), np.float32, copy=False)
 
 
 def test_an_array_outlives_its_context():

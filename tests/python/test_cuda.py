@@ -140,3 +140,18 @@ def test_a_captured_selection_is_right_on_new_data(impl):
         x.normal_()
         graph.replay()
         assert torch.equal(values, x.topk(900).values.flip(-1)[:, :40])
+
+
+def test_managed_memory_runs_on_its_gpu():
+    cupy = pytest.importorskip("cupy")
+    last = torch.cuda.device_count() - 1
+    with cupy.cuda.Device(last), cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
+        a = cupy.arange(3)
+
+    class Unknown:
+        __dlpack__, __dlpack_device__ = a.__dlpack__, a.__dlpack_device__
+
+    assert a.__dlpack_device__() == (13, 0)
+    own, other = opdock.lt(a, 1), opdock.lt(Unknown(), 1)
+    assert (own.device.id, other.device) == (last, f"cuda:{last}")
+    assert own.tolist() == other.numpy().tolist() == [True, False, False]

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import torch
 import opdock
 
 SEEN_SCRATCH = 3
+TESTS = Path(__file__).parents[1]
 
 
 class Bare:
@@ -159,6 +161,59 @@ def test_jax_shares_memory_both_ways():
     assert opdock.asarray(theirs).numpy().ctypes.data == theirs.unsafe_buffer_pointer()
     ours = opdock.copy(opdock.asarray(theirs))
     assert jax.numpy.from_dlpack(ours).unsafe_buffer_pointer() == ours.numpy().ctypes.data
+
+
+def test_a_jax_result_is_on_its_inputs_cpu_device():
+    pytest.importorskip("jax")
+    program = """
+import jax, opdock
+jax.config.update("jax_num_cpu_devices", 3)
+x = jax.device_put(jax.numpy.float32([5, 7, 6]), jax.devices("cpu")[2])
+print([(result.device.id, result.tolist()) for result in opdock.topk(x, 2)])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed == "[(2, [7.0, 6.0]), (2, [1, 2])]\n"
+
+
+class Managed:
+    """Says that a NumPy array is in CUDA's managed memory, whose device id is always 0."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __dlpack_device__(self):
+        return 13, 0
+
+    def __dlpack__(self, stream=None):
+        capsule = self.inner.__dlpack__()
+        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        ctypes.c_int32.from_address(tensor + 8).value = 13
+        return capsule
+
+
+def test_managed_memory_is_on_the_gpu_that_the_driver_names(monkeypatch, tmp_path):
+    """The toy plugin stands in for cuda, with its two devices."""
+    source = (TESTS / "fakes" / "toy.c").read_text().replace('"toy"', '"cuda"')
+    source = source.replace('"toy.probe"', '"cuda.probe"')
+    includes = [f"-I{TESTS / 'fakes'}", f"-I{TESTS.parent / 'core' / 'include'}"]
+    words = ["cc", "-shared", "-fPIC", *includes, "-xc", "-", "-o", tmp_path / "cuda.so"]
+    subprocess.run(words, input=source, text=True, check=True, umask=0o022)
+    manifest = 'manifest: 1\nname: cuda\nversion: 1.0.0\nabi: "1.0"\nlibrary: cuda.so\n'
+    (tmp_path / "cuda.yaml").write_text(f"{manifest}devices: cuda\nprovides: [cuda, cpu]")
+    (tmp_path / "cuda.yaml").chmod(0o644)
+    monkeypatch.setenv("OPDOCK_PLUGIN_PATH", str(tmp_path))
+    context, a = opdock.Context(), np.ones(3)
+
+    class Driver:
+        def cuPointerGetAttribute(self, ordinal, attribute, address):
+            ctypes.cast(ordinal, ctypes.POINTER(ctypes.c_int))[0] = 1
+            return (attribute, address.value) != (9, a.ctypes.data)
+
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: Driver())
+    assert context.asarray(Managed(a)).device == "cuda:1"
+    with pytest.raises(ValueError, match="lt: a claims to be in managed memory"):
+        context.lt(Managed(a.copy()), 1)
 
 
 def test_any_other_array_with_dlpack():

@@ -19,8 +19,7 @@ typedef struct opdock_cpu {
     /* How many tasks can run at once for this call. */
     int32_t (*threads)(const opdock_job *job);
     /* Calls `task` for each index below `count` and waits: on the host's pool if it lent one, else
-     * on the device's. Tasks round to nearest and keep subnormals, whatever their thread had set.
-     */
+     * on the device's. Tasks round to nearest and keep subnormals, whatever their thread set. */
     void (*parallel_for)(const opdock_job *job, int64_t count, opdock_task *task, void *argument);
 } opdock_cpu;
 

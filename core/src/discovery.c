@@ -40,14 +40,43 @@ static const struct node *denial(const opdock_context *context, const struct plu
     return NULL;
 }
 
-/* A manifest that this opdock cannot use does not take its name from one further down. */
-static opdock_status judge(opdock_context *context, struct plugin *plugin) {
+static opdock_status read_unless_denied(opdock_context *context, struct plugin *plugin) {
     opdock_status status = manifest_read(context, plugin);
     const struct node *denied = plugin->name ? denial(context, plugin) : NULL;
     plugin->denied = denied != NULL;
     if (denied && status != OPDOCK_ERROR_MEMORY)
         return FAIL(OPDOCK_ERROR_UNSUPPORTED, "denied at %s", denied->where);
-    TRY(status);
+    return status;
+}
+
+static bool are_same_kinds(struct nodes a, struct nodes b) {
+    bool same = a.count == b.count;
+    for (size_t i = 0; i < a.count && same; i++)
+        same = nodes_contain(b, a.items[i]->text) && nodes_contain(a, b.items[i]->text);
+    return same;
+}
+
+/* The context has already gone by the plugin's name and kinds, so those must stay. */
+opdock_status plugin_refresh(opdock_context *context, struct plugin *plugin) {
+    if (!file_has_changed(plugin->path, plugin->stamp))
+        return OPDOCK_OK;
+    struct plugin fresh = {.next = plugin->next,
+                           .next_in_bucket = plugin->next_in_bucket,
+                           .holds_name = plugin->holds_name,
+                           .path = plugin->path};
+    TRY(read_unless_denied(context, &fresh));
+    if (strcmp(fresh.name, plugin->name) != 0 || !are_same_kinds(fresh.devices, plugin->devices) ||
+        !are_same_kinds(fresh.provides, plugin->provides))
+        return FAIL(OPDOCK_ERROR_PLUGIN,
+                    "%s: its name or kinds changed after this context opened; open a new one",
+                    plugin->path);
+    *plugin = fresh;
+    return OPDOCK_OK;
+}
+
+/* A manifest that this opdock cannot use does not take its name from one further down. */
+static opdock_status judge(opdock_context *context, struct plugin *plugin) {
+    TRY(read_unless_denied(context, plugin));
     const struct plugin *first = plugin_find(context, plugin->name);
     if (first)
         return FAIL(OPDOCK_ERROR_UNSUPPORTED, "shadowed by %s", first->path);

@@ -9,6 +9,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 /* ---- Settings ---- */
@@ -103,6 +104,7 @@ struct plugin {
     bool has_tables; /* true from the time it loads, even if it then finds no device */
 
     const char *path; /* of the manifest; what follows is from there */
+    uint64_t stamp;   /* of that file, when it was read */
     const char *name, *version, *vendor, *library;
     struct nodes devices, provides, archs, cpu_features, libraries;
     struct rule *rules;
@@ -302,6 +304,9 @@ opdock_status manifest_read(opdock_context *context, struct plugin *plugin);
 opdock_status plugins_discover(opdock_context *context);
 /* `path` is absolute, and lasts as long as the context. */
 opdock_status plugin_add(opdock_context *context, const char *path);
+/* Reads the manifest again if it was replaced since the context opened, so that what is listed and
+ * denied is what loads. */
+opdock_status plugin_refresh(opdock_context *context, struct plugin *plugin);
 /* The path of something in the folder "opdock" beside this library. */
 const char *installed_path(struct arena *arena, const char *name);
 /* The helper program writes a byte there when it has come through. */
@@ -311,7 +316,11 @@ enum { PROBE_DESCRIPTOR = 3 };
 opdock_status probe(opdock_context *context, const struct plugin *plugin,
                     const struct plugin *driver, const char *device);
 /* Refuses what is no regular file, or could be written by anyone. */
-opdock_status file_check(const char *path);
+opdock_status file_check(const char *path, struct stat *file);
+/* A hash that changes when the file is replaced or written. */
+uint64_t file_stamp(const struct stat *file);
+/* Whether the path has ceased to name the file of that stamp, as it was. */
+bool file_has_changed(const char *path, uint64_t stamp);
 opdock_status library_open(const struct plugin *plugin, const opdock_plugin **def);
 opdock_status tables_adopt(opdock_context *context, struct plugin *plugin,
                            const opdock_plugin *def);

@@ -8,19 +8,36 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
-opdock_status file_check(const char *path) {
-    struct stat file;
-    if (stat(path, &file) != 0)
-        return fail_errno(OPDOCK_ERROR_PLUGIN, path);
-    if (!S_ISREG(file.st_mode))
+static opdock_status check_mode(const char *path, const struct stat *file) {
+    if (!S_ISREG(file->st_mode))
         return FAIL(OPDOCK_ERROR_PLUGIN, "%s: not a regular file", path);
-    if (file.st_mode & S_IWOTH)
+    if (file->st_mode & S_IWOTH)
         return FAIL(OPDOCK_ERROR_PLUGIN, "%s: refused, as it is world-writable; chmod o-w", path);
     return OPDOCK_OK;
+}
+
+opdock_status file_check(const char *path, struct stat *file) {
+    return stat(path, file) == 0 ? check_mode(path, file) : fail_errno(OPDOCK_ERROR_PLUGIN, path);
+}
+
+/* A rename changes a file's ctime, so one that was moved away and back shows too. */
+uint64_t file_stamp(const struct stat *file) {
+    const uint64_t facts[] = {file->st_dev, file->st_ino, (uint64_t)file->st_size,
+                              (uint64_t)file->st_ctim.tv_sec, (uint64_t)file->st_ctim.tv_nsec};
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < COUNT(facts); i++) {
+        stamp = (stamp ^ facts[i]) * 0x9e3779b97f4a7c15U;
+        stamp ^= stamp >> 32;
+    }
+    return stamp;
+}
+
+bool file_has_changed(const char *path, uint64_t stamp) {
+    struct stat file;
+    return stat(path, &file) != 0 || file_stamp(&file) != stamp;
 }
 
 static opdock_status check_arch(struct nodes archs) {
@@ -70,11 +87,7 @@ static opdock_status check_libraries(struct nodes libraries) {
 }
 
 /* dlopen maps a file that was cut short and dies of SIGBUS. Other damage it reports itself. */
-static bool is_truncated(const char *path) {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return false;
-    uint64_t size = (uint64_t)lseek(file, 0, SEEK_END);
+static bool is_truncated(int file, uint64_t size) {
     ElfW(Ehdr) header;
     ElfW(Phdr) segment;
     bool truncated = false;
@@ -86,21 +99,68 @@ static bool is_truncated(const char *path) {
                         segment.p_offset > size || segment.p_filesz > size - segment.p_offset;
         }
     }
-    close(file);
     return truncated;
+}
+
+/* dlopen knows a loaded library by the text of its path, whatever file is there by now. For a path
+ * that it knows, the stamp is spelled into the last separator, as a run of "/" and "./". Then it
+ * looks at the file, and loads it unless that very file is loaded. Unlike /proc/self/fd/N, such a
+ * path serves $ORIGIN, dladdr and debuggers. */
+static opdock_status load_path(const char *path, uint64_t stamp, void **handle) {
+    enum { BITS = 32 };
+    const int mode = RTLD_NOW | RTLD_LOCAL;
+    void *known = dlopen(path, mode | RTLD_NOLOAD);
+    char *respelled = NULL;
+    if (known) {
+        dlclose(known);
+        char run[2 * BITS + 1];
+        char *end = run;
+        for (int bit = 0; bit < BITS; bit++)
+            end = stpcpy(end, stamp >> bit & 1 ? "./" : "/");
+        const char *name = strrchr(path, '/') + 1;
+        if (asprintf(&respelled, "%.*s%s%s", (int)(name - path), path, run, name) < 0)
+            return OUT_OF_MEMORY();
+    }
+    /* Never closed: threads and exit handlers that it started may outlive the context. */
+    *handle = dlopen(known ? respelled : path, mode);
+    free(respelled);
+    return *handle ? OPDOCK_OK : FAIL(OPDOCK_ERROR_PLUGIN, "%s", dlerror());
+}
+
+/* Checks the open file and loads it. Leaves `*handle` NULL if the path did not name it all along.
+ */
+static opdock_status load_file(const char *path, int descriptor, void **handle) {
+    struct stat file;
+    if (fstat(descriptor, &file) != 0)
+        return fail_errno(OPDOCK_ERROR_PLUGIN, path);
+    TRY(check_mode(path, &file));
+    if (is_truncated(descriptor, (uint64_t)file.st_size))
+        return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the file is truncated", path);
+    TRY(load_path(path, file_stamp(&file), handle));
+    if (file_has_changed(path, file_stamp(&file)))
+        *handle = NULL;
+    return OPDOCK_OK;
+}
+
+static opdock_status load(const char *path, void **handle) {
+    enum { ATTEMPTS = 3 };
+    for (int attempt = 0; attempt < ATTEMPTS && !*handle; attempt++) {
+        const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        if (descriptor < 0)
+            return fail_errno(OPDOCK_ERROR_PLUGIN, path);
+        const opdock_status status = load_file(path, descriptor, handle);
+        close(descriptor);
+        TRY(status);
+    }
+    return *handle ? OPDOCK_OK : FAIL(OPDOCK_ERROR_PLUGIN, "%s: it changed while it loaded", path);
 }
 
 opdock_status library_open(const struct plugin *plugin, const opdock_plugin **def) {
     TRY(check_arch(plugin->archs));
     TRY(check_cpu(plugin->cpu_features));
     TRY(check_libraries(plugin->libraries));
-    TRY(file_check(plugin->library));
-    if (is_truncated(plugin->library))
-        return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the file is truncated", plugin->library);
-    /* Never closed: threads and exit handlers that it started may outlive the context. */
-    void *handle = dlopen(plugin->library, RTLD_NOW | RTLD_LOCAL);
-    if (!handle)
-        return FAIL(OPDOCK_ERROR_PLUGIN, "%s", dlerror());
+    void *handle = NULL;
+    TRY(load(plugin->library, &handle));
     void *symbol = dlsym(handle, "opdock_plugin_entry");
     if (!symbol)
         return FAIL(OPDOCK_ERROR_PLUGIN, "rule 1: %s does not export opdock_plugin_entry",

@@ -87,7 +87,9 @@ opdock_status manifest_read(opdock_context *context, struct plugin *plugin) {
                                        "library",  "abi",   "devices",  "provides",
                                        "flags",    "rules", "requires", NULL};
     const struct node *root = NULL;
-    TRY(file_check(plugin->path));
+    struct stat file;
+    TRY(file_check(plugin->path, &file));
+    plugin->stamp = file_stamp(&file);
     TRY(document_read(&context->arena, plugin->path, &root));
     TRY(node_expect(root, NODE_MAP, "a manifest"));
     for (size_t i = 0; i < root->count; i += 2)

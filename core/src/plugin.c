@@ -45,7 +45,9 @@ opdock_status plugin_load(opdock_context *context, struct plugin *plugin) {
     if (plugin->state != PLUGIN_PENDING)
         return plugin->has_tables ? config_check(context) : OPDOCK_OK;
     const opdock_plugin *def = NULL;
-    opdock_status status = probe(context, plugin, NULL, NULL);
+    opdock_status status = plugin_refresh(context, plugin);
+    if (status == OPDOCK_OK)
+        status = probe(context, plugin, NULL, NULL);
     if (status == OPDOCK_OK)
         status = library_open(plugin, &def);
     if (status == OPDOCK_OK)

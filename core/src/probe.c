@@ -88,7 +88,8 @@ opdock_status probe(opdock_context *context, const struct plugin *plugin,
     const char *helper = installed_path(&context->arena, "opdock-probe");
     if (!helper)
         return OPDOCK_ERROR_MEMORY;
-    if (file_check(helper) != OPDOCK_OK)
+    struct stat file;
+    if (file_check(helper, &file) != OPDOCK_OK)
         return FAIL(OPDOCK_ERROR_PLUGIN, "cannot be probed: %s", opdock_last_error());
     const char *arguments[] = {helper, plugin->path, device, driver ? driver->path : NULL, NULL};
     int ends[2];

@@ -24,6 +24,18 @@ foreach(fault
   add_fake(${fault} faulty.c)
 endforeach()
 
+add_library(fake_runtime SHARED release.c)
+set_target_properties(fake_runtime PROPERTIES OUTPUT_NAME runtime)
+target_compile_definitions(fake_runtime PRIVATE RUNTIME)
+target_link_libraries(fake_runtime PRIVATE opdock_headers)
+foreach(release 1 2)
+  add_fake(release_${release} release.c)
+  target_compile_definitions(fake_release_${release} PRIVATE RELEASE=${release})
+  target_link_libraries(fake_release_${release} PRIVATE fake_runtime ${CMAKE_DL_LIBS})
+  set_target_properties(fake_release_${release} PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+endforeach()
+
 add_fake(track track.c)
 target_link_libraries(fake_track PRIVATE opdock_sdk)
 foreach(fault

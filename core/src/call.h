@@ -32,7 +32,7 @@ struct call {
     struct extent extents[OPDOCK_MAX_PARAMS];
     const void *spaces[OPDOCK_MAX_PARAMS]; /* of opaque buffers */
     opdock_shape outputs[OPDOCK_MAX_OUTPUTS];
-    opdock_tensor made_up[OPDOCK_MAX_OUTPUTS];
+    opdock_tensor fresh[OPDOCK_MAX_PARAMS]; /* in a plan, those that were absent or had no data */
     int64_t flags[OPDOCK_MAX_FLAGS], driver_flags[OPDOCK_MAX_FLAGS]; /* under a scope */
     int64_t strides[OPDOCK_MAX_PARAMS][OPDOCK_MAX_RANK];             /* for tensors with none */
 };

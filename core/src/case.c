@@ -175,6 +175,7 @@ static opdock_status parse_alias(struct stored_case *stored, uint32_t index, con
         return MALFORMED("%s: %s cannot be %s", op->def.name, op->params[index].name, word);
     stored->owner[index] = input;
     stored->tensors[index] = stored->tensors[input];
+    stored->args[index] = stored->args[input]; /* which is how a plan knows that it is in place */
     return OPDOCK_OK;
 }
 
@@ -198,12 +199,11 @@ static opdock_status parse_word(struct stored_case *stored, char *word, uint32_t
     }
     if (stored->args[index].tag != OPDOCK_TAG_ABSENT)
         return MALFORMED("%s: %s is given twice", op->def.name, op->params[index].name);
-    if (strchr(word, '['))
-        TRY(parse_tensor(word, &stored->tensors[index], &stored->layouts[index]));
-    else if (op->params[index].role == OPDOCK_OUTPUT)
-        TRY(parse_alias(stored, index, word));
-    else
-        return opdock_value_parse(op, index, word, &stored->args[index]);
+    if (!strchr(word, '['))
+        return op->params[index].role == OPDOCK_OUTPUT
+                   ? parse_alias(stored, index, word)
+                   : opdock_value_parse(op, index, word, &stored->args[index]);
+    TRY(parse_tensor(word, &stored->tensors[index], &stored->layouts[index]));
     stored->args[index] = opdock_tensor_value(&stored->tensors[index]);
     return OPDOCK_OK;
 }
@@ -220,9 +220,9 @@ static char *next_word(char **rest) {
 }
 
 /* Keeps the outputs that validation made up, and sizes each tensor's buffer. */
-static void place_tensors(struct stored_case *stored, const struct call *call) {
+static void place_tensors(struct stored_case *stored, struct call *call) {
     for (uint32_t i = 0; i < stored->shown.count; i++) {
-        const opdock_arg *arg = &call->args[i];
+        opdock_arg *arg = &call->args[i];
         opdock_tensor *tensor = &stored->tensors[i];
         struct layout *layout = &stored->layouts[i];
         if (arg->value.tag != OPDOCK_TAG_TENSOR)
@@ -235,6 +235,7 @@ static void place_tensors(struct stored_case *stored, const struct call *call) {
             stored->args[i] = opdock_tensor_value(tensor);
         }
         tensor->byte_offset += (uint64_t)-call->extents[i].low;
+        arg->first = (char *)((uintptr_t)arg->first + (uintptr_t)-call->extents[i].low);
         stored->bytes[i] = tensor->byte_offset + (uint64_t)call->extents[i].high + 1;
     }
 }

@@ -149,7 +149,22 @@ opdock_status device_open(opdock_context *context, const char *name, opdock_devi
                 defaults.items[0]->where, opdock_last_error());
 }
 
+opdock_status device_placeholder(const opdock_device *device, uint32_t index, void **handle) {
+    opdock_device *own = (opdock_device *)device;
+    if (!own->placeholders[index]) {
+        void *made = NULL;
+        void *none = NULL;
+        TRY(opdock_allocate(own, 1, &made));
+        if (!atomic_compare_exchange_strong(&own->placeholders[index], &none, made))
+            TRY(opdock_release(own, made));
+    }
+    *handle = own->placeholders[index];
+    return OPDOCK_OK;
+}
+
 void device_close(opdock_device *device) {
+    for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++)
+        opdock_release(device, device->placeholders[i]);
     intptr_t previous = 0;
     const opdock_driver *driver = &device->driver->def;
     bool entered = driver->enter && driver->enter(device->opened.state, &previous) == OPDOCK_OK;

@@ -1,7 +1,8 @@
 /* The engine's records, in the order in which they come to be: settings, plugins, devices, routes.
  *
  * All live in the context's arena. They change only under the context's lock, and what a call
- * reads never changes once its device is open. A call writes only tallies and the recorder. */
+ * reads never changes once its device is open. A call writes only tallies and the recorder, and a
+ * plan only placeholders. */
 #ifndef OPDOCK_ENGINE_H
 #define OPDOCK_ENGINE_H
 
@@ -191,6 +192,7 @@ struct opdock_device {
     const opdock_op **collectives; /* those among its ops, ending in NULL */
     size_t tally_count;            /* in each copy */
     _Atomic uint64_t *tallies;
+    void *_Atomic placeholders[OPDOCK_MAX_PARAMS];
 };
 
 struct warning {
@@ -373,6 +375,9 @@ void recorder_close(struct recorder *recorder);
 
 opdock_status device_open(opdock_context *context, const char *name, opdock_device **device);
 void device_close(opdock_device *device);
+/* A small buffer whose handle stands for a fresh one in plans on an opaque device. It is allocated
+ * when first asked for, and differs for each index. */
+opdock_status device_placeholder(const opdock_device *device, uint32_t index, void **handle);
 opdock_status routes_build(opdock_device *device);
 opdock_status tallies_create(opdock_device *device);
 void tallies_destroy(opdock_device *device);

@@ -259,13 +259,71 @@ static opdock_status read_group(struct call *call, const opdock_device *device) 
     return OPDOCK_OK;
 }
 
-static opdock_status make_up_output(struct call *call, uint32_t index, uint32_t output) {
+/* Puts a tensor that has no data in a fresh buffer, so that plugins see what they would in a call:
+ * buffers are aligned, and apart unless they have one `owner`. The addresses lie beyond any memory.
+ * With no device, as for priorities, only `first` is made up. */
+static opdock_status place_fresh(struct call *call, const opdock_device *device, uint32_t index,
+                                 uint32_t owner) {
+    opdock_arg *arg = &call->args[index];
+    opdock_tensor *tensor = &call->fresh[index];
+    *tensor = *arg->value.as.tensor;
+    arg->value.as.tensor = tensor;
+    opdock_span span = {.start = (owner + 1) * (UINTPTR_MAX / 4096 + 1)};
+    if (is_opaque(device)) {
+        span.start = 0;
+        TRY(device_placeholder(device, owner, &tensor->data));
+        const opdock_driver *driver = &device->driver->def;
+        const opdock_status status =
+            driver->locate ? driver->locate(device->opened.state, tensor->data, &span) : OPDOCK_OK;
+        if (status != OPDOCK_OK)
+            return BLAME(status, "%s: %s", NAMES);
+    } else if (device) {
+        tensor->data = (void *)(uintptr_t)span.start;
+    }
+    tensor->device = device ? device->info.place : tensor->device;
+    arg->first = (char *)(uintptr_t)(span.start + tensor->byte_offset);
+    return OPDOCK_OK;
+}
+
+static bool is_fresh(const struct call *call, uint32_t index) {
+    return call->args[index].value.as.tensor == &call->fresh[index];
+}
+
+/* One opdock_tensor that is given twice is one buffer, wherever a call allows that. */
+static uint32_t owner_of(const struct call *call, const opdock_value *args, uint32_t index) {
+    const opdock_param *params = call->op->params;
+    const bool output = params[index].role == OPDOCK_OUTPUT;
+    for (uint32_t rest = call->tensors; rest; rest &= rest - 1) {
+        const uint32_t other = (uint32_t)__builtin_ctz(rest);
+        if (args[other].as.tensor != args[index].as.tensor || params[other].role == OPDOCK_OUTPUT)
+            continue;
+        if (!output)
+            return other;
+        if (params[index].in_place >> other & 1)
+            return owner_of(call, args, other);
+    }
+    return index;
+}
+
+__attribute__((noinline)) static opdock_status
+place_all_fresh(struct call *call, const opdock_device *device, const opdock_value *args) {
+    for (uint32_t rest = call->tensors; rest; rest &= rest - 1) {
+        const uint32_t index = (uint32_t)__builtin_ctz(rest);
+        if (!args[index].as.tensor->data)
+            TRY(place_fresh(call, device, index, owner_of(call, args, index)));
+    }
+    return OPDOCK_OK;
+}
+
+__attribute__((noinline)) static opdock_status
+make_up_output(struct call *call, const opdock_device *device, uint32_t index, uint32_t output) {
     const opdock_shape *shape = &call->outputs[output];
-    call->made_up[output] = (opdock_tensor){
+    call->fresh[index] = (opdock_tensor){
         .ndim = shape->ndim, .dtype = opdock_dtype_of(shape->type), .shape = shape->shape};
-    call->args[index].value = opdock_tensor_value(&call->made_up[output]);
+    call->args[index].value = opdock_tensor_value(&call->fresh[index]);
     call->tensors |= 1U << index;
-    return read_tensor(call, index, NULL, PLANNING);
+    TRY(read_tensor(call, index, NULL, PLANNING));
+    return place_fresh(call, device, index, index);
 }
 
 __attribute__((always_inline)) static inline opdock_status
@@ -288,7 +346,7 @@ __attribute__((noinline)) static opdock_status check_pair(const struct call *cal
                                                           int64_t gap) {
     const opdock_arg *out = &call->args[index];
     const opdock_arg *arg = &call->args[other];
-    if (!arg->count || !out->value.as.tensor->data || !arg->value.as.tensor->data ||
+    if (!arg->count || is_fresh(call, index) || is_fresh(call, other) ||
         (is_opaque(device) && call->spaces[index] != call->spaces[other]))
         return OPDOCK_OK;
     bool may_be_same = call->op->params[index].in_place >> other & 1;
@@ -342,6 +400,8 @@ opdock_status call_validate(struct call *call, const opdock_device *device, cons
     call->revision = 0;
     call->empty = !op->collective; /* the other ranks may have elements */
     TRY(read_args(call, device, args, count, intent));
+    if (intent == PLANNING)
+        TRY(place_all_fresh(call, device, args));
     if (op->collective)
         TRY(read_group(call, device));
     opdock_status status = op->def.infer(&call->job, call->outputs);
@@ -355,7 +415,7 @@ opdock_status call_validate(struct call *call, const opdock_device *device, cons
         if (call->tensors >> index & 1)
             TRY(check_shape(call, index, shape));
         else if (!(op->params[index].takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT)))
-            TRY(make_up_output(call, index, output));
+            TRY(make_up_output(call, device, index, output));
         if (call->args[index].count) {
             call->empty = false;
             TRY(check_overlap(call, device, index));

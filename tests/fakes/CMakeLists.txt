@@ -36,6 +36,7 @@ foreach(release 1 2)
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 endforeach()
 
+add_fake(fussy fussy.c)
 add_fake(track track.c)
 target_link_libraries(fake_track PRIVATE opdock_sdk)
 foreach(fault

@@ -128,8 +128,9 @@ typedef struct opdock_plan {
 } opdock_plan;
 
 /* Says what opdock_call would do. An absent output stands for a new contiguous one, and a tensor
- * with NULL `data` for a fresh buffer on the device. An integer stands for a communicator of so
- * many ranks, and an absent one has 2. */
+ * with NULL `data` for a fresh buffer on the device; to ask about a call in place, give the output
+ * the input's own opdock_tensor. An integer stands for a communicator of so many ranks, and an
+ * absent one has 2. */
 OPDOCK_EXPORT opdock_status opdock_query(opdock_device *device, const opdock_op *op,
                                          const opdock_value *args, uint32_t count,
                                          const opdock_options *options, opdock_plan *plan);
@@ -179,7 +180,7 @@ typedef struct opdock_case {
     uint32_t count;
     const opdock_op *op;
     opdock_value *args;
-    opdock_tensor *tensors; /* what `args` point to */
+    opdock_tensor *tensors; /* what `args` point to: `args[i]` to `tensors[owner[i]]` */
     const size_t *bytes;
     const uint32_t *owner; /* whose buffer it uses: its own index, or an input's (out=start) */
 } opdock_case;

@@ -23,7 +23,8 @@ typedef struct opdock_host {
 
 /* A validated argument. The fields after `value` describe a tensor. On a device with opaque
  * buffers, `first` is no address: it counts from the `start` that the driver's `locate` gave, or
- * from 0. */
+ * from 0. In a plan, a buffer may be made up: it is aligned and aliased as in the call, and must
+ * not be read. */
 typedef struct opdock_arg {
     opdock_value value;
     char *first;            /* data + byte_offset */

@@ -45,9 +45,10 @@ struct subject {
     bool first; /* of its cases */
 };
 
-/* These give NULL, or a problem to be freed. The second is for a case that it has just got right.
- */
+/* These give NULL, or a problem to be freed. The last two are for a case that it has just got
+ * right. Every check asks the last, since what it tests is part of each op's contract. */
 char *audit_choice(const struct subject *subject, bool taken);
 char *audit_impl(const struct subject *subject);
+char *audit_flushing(const struct subject *subject);
 
 #endif

@@ -1,5 +1,7 @@
-/* Rules 5, 6, 14 to 17 and 19: an implementation must treat a case alike however it is run. */
+/* Rules 5, 6, 14 to 17, 19 and 20: an implementation must treat a case alike however it is run. */
 #include "audit.h"
+
+#include <opdock/sdk/number.h>
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,9 +18,10 @@ static char *try_again(const struct subject *subject) {
     if (specimens_query(subject->all, subject->scope, &plan) != OPDOCK_OK)
         return formatted("rule 17: it took the call, and then declined it");
     for (size_t run = 0; run < sizeof scratch_bytes / sizeof *scratch_bytes; run++) {
-        const char *problem = specimens_try(
-            subject->all, subject->team,
-            (struct manner){subject->scope, plan.scratch_bytes, scratch_bytes[run], NULL});
+        const char *problem = specimens_try(subject->all, subject->team,
+                                            (struct manner){.scope = subject->scope,
+                                                            .scratch_bytes = plan.scratch_bytes,
+                                                            .scratch_byte = scratch_bytes[run]});
         if (problem)
             return strstr(problem, "rule 14") == problem
                        ? must(strdup(problem))
@@ -131,6 +134,24 @@ char *audit_choice(const struct subject *subject, bool taken) {
         return NULL;
     return formatted("rule 19: it %s the call, but %s the same shapes in contiguous buffers",
                      taken ? "takes" : "declines", taken ? "declines" : "takes");
+}
+
+static bool has_floats(const opdock_case *parsed) {
+    for (uint32_t i = 0; i < parsed->count; i++)
+        if (parsed->args[i].tag == OPDOCK_TAG_FLOAT ||
+            (parsed->args[i].tag == OPDOCK_TAG_TENSOR &&
+             opdock_is_float(opdock_type_of(parsed->tensors[i].dtype))))
+            return true;
+    return false;
+}
+
+char *audit_flushing(const struct subject *subject) {
+    const struct manner manner = {.scope = subject->scope, .flushing = true};
+    const char *problem = has_floats(subject->all->parsed)
+                              ? specimens_try(subject->all, subject->team, manner)
+                              : NULL;
+    return problem ? formatted("rule 20: where the host has flush-to-zero on: %s", bare(problem))
+                   : NULL;
 }
 
 char *audit_impl(const struct subject *subject) {

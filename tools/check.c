@@ -154,6 +154,8 @@ static void try_impl(struct check *check, const char *spelled, struct specimen *
         problem = must(strdup(found));
     if (!problem && check->session->plugin)
         problem = audit_impl(&subject);
+    if (!problem)
+        problem = audit_flushing(&subject);
     check->ran = true;
     if (!problem)
         counts->passed++;

@@ -1,5 +1,7 @@
 #include "specimen.h"
 
+#include "flushing.h"
+
 #include <opdock/sdk/hash.h>
 
 #include <stdarg.h>
@@ -98,6 +100,7 @@ struct specimen *specimens_create(const struct team *team, const opdock_case *pa
     struct lineup reference;
     reference.count = 0;
     opdock_status status = OPDOCK_OK;
+    flushing_set(false); /* a library that was linked with -ffast-math turns it on as it loads */
     seed = opdock_hash(seed, spelled, strlen(spelled));
     for (int32_t rank = 0; rank < team->ranks && status == OPDOCK_OK; rank++) {
         all[rank].parsed = parsed;
@@ -175,6 +178,7 @@ struct attempt {
     const struct team *team;
     struct manner manner;
     void *workspaces[MOST_RANKS];
+    bool changed_mode[MOST_RANKS];
 };
 
 /* Calls in place would each start from another's result. */
@@ -186,7 +190,7 @@ static int calls_to_make(const opdock_case *parsed, struct manner manner) {
 }
 
 static opdock_status run_rank(void *user, int32_t rank) {
-    const struct attempt *attempt = user;
+    struct attempt *attempt = user;
     const struct specimen *specimen = &attempt->all[rank];
     const opdock_case *parsed = specimen->parsed;
     const opdock_options options = {.size = sizeof options,
@@ -195,9 +199,11 @@ static opdock_status run_rank(void *user, int32_t rank) {
                                     .workspace = attempt->workspaces[rank],
                                     .workspace_bytes = attempt->manner.scratch_bytes};
     opdock_status status = OPDOCK_OK;
+    flushing_set(attempt->manner.flushing);
     for (int left = calls_to_make(parsed, attempt->manner); left && status == OPDOCK_OK; left--)
         status = opdock_call(specimen->device, parsed->op, specimen->running.args, parsed->count,
                              &options);
+    attempt->changed_mode[rank] = flushing_set(false) != attempt->manner.flushing;
     return status == OPDOCK_OK ? opdock_synchronize(specimen->device, options.stream) : status;
 }
 
@@ -235,6 +241,9 @@ static const char *run_all(struct specimen *all, struct team *team, struct attem
     if (status == OPDOCK_OK)
         status = team_run(team, run_rank, attempt);
     for (int32_t rank = 0; rank < all->ranks && status == OPDOCK_OK; rank++) {
+        if (attempt->changed_mode[rank])
+            return fail(all, status, "rule 20: it left the caller's flush-to-zero %s",
+                        manner.flushing ? "off" : "on");
         status = transfer_all(&all[rank], OPDOCK_TO_HOST);
         if (status == OPDOCK_OK && manner.scratch_bytes &&
             !kept_to_workspace(all[rank].device, manner, attempt->workspaces[rank]))
@@ -254,7 +263,7 @@ static void add_to_digest(const struct specimen *specimen, uint64_t *digest) {
 }
 
 const char *specimens_try(struct specimen *all, struct team *team, struct manner manner) {
-    struct attempt attempt = {all, team, manner, {0}};
+    struct attempt attempt = {.all = all, .team = team, .manner = manner};
     struct lineup reference;
     struct lineup ended;
     reference.count = ended.count = 0;

@@ -36,6 +36,8 @@ struct manner {
     int scratch_byte;
     /* With this, it meets another thread there and then makes the call many times. */
     pthread_barrier_t *start;
+    /* The calling threads have flush-to-zero on. */
+    bool flushing;
 };
 
 /* An array with a specimen for each of the team's ranks, whose inputs follow from the case's text

@@ -36,6 +36,11 @@ foreach(release 1 2)
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
 endforeach()
 
+foreach(fault keeps_subnormals follows_the_host resets_the_mode loads_fast_math)
+  add_fake(${fault} flushing.c)
+  target_link_libraries(fake_${fault} PRIVATE m)
+endforeach()
+
 add_fake(fussy fussy.c)
 add_fake(track track.c)
 target_link_libraries(fake_track PRIVATE opdock_sdk)

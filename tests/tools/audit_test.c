@@ -70,6 +70,24 @@ START_TEST(a_collective_may_not_decline_by_strides) {
                     "rule 19: it declines the call, but takes the same shapes");
 }
 
+static const struct {
+    const char *plugin, *problem;
+} modes[] = {{"keeps_subnormals", "(missing)"},
+             {"follows_the_host", "rule 20: where the host has flush-to-zero on: out: element"},
+             {"loads_fast_math", "rule 20: where the host has flush-to-zero on: out: element"},
+             {"resets_the_mode", "it left the caller's flush-to-zero off"}};
+
+START_TEST(subnormals_must_outlast_the_hosts_flush_to_zero) {
+    static const char *const options[] = {"--plugin", "--impl"};
+    add_fake(modes[_i].plugin, "provides: cpu");
+    for (int i = 0; i < COUNT(options); i++) {
+        const struct outcome outcome =
+            command(format("check --json --device cpu %s %s eq", options[i], modes[_i].plugin));
+        ck_assert_int_eq(outcome.status, _i > 0);
+        assert_contains(json_path(outcome.out, "failures|0|problem"), modes[_i].problem);
+    }
+}
+
 START_TEST(the_cpu_plugin_keeps_the_rules) {
     const struct outcome outcome = command("check --plugin cpu --device cpu 'sort f32[3,500]' "
                                            "'all_reduce f32[9,80]:96,1 out=x' "
@@ -85,5 +103,6 @@ void add_tests(TCase *tests) {
     ADD_TABLE(tests, each_breach_is_named_by_its_rule_and_can_be_rerun, breaches);
     ADD_TABLE(tests, a_plugin_that_does_not_get_through_fails, endings);
     tcase_add_test(tests, a_collective_may_not_decline_by_strides);
+    ADD_TABLE(tests, subnormals_must_outlast_the_hosts_flush_to_zero, modes);
     tcase_add_test(tests, the_cpu_plugin_keeps_the_rules);
 }

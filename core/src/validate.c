@@ -213,62 +213,21 @@ __attribute__((noinline)) static uint32_t read_plain_tensors(struct call *call, 
     return plain;
 }
 
-static inline opdock_status read_args(struct call *call, const opdock_device *device,
-                                      const opdock_value *args, uint32_t count,
-                                      enum intent intent) {
-    const opdock_op *op = call->op;
-    for (uint32_t index = op->info.param_count; index < count; index++)
-        if (args[index].tag != OPDOCK_TAG_ABSENT)
-            return FAIL(OPDOCK_ERROR_TYPE, "%s takes %u arguments, and got %u", op->def.name,
-                        op->info.param_count, count);
-    const uint32_t all = (1U << op->info.param_count) - 1;
-    const uint32_t given = count < op->info.param_count ? (1U << count) - 1 : all;
-    call->tensors =
-        device && !is_opaque(device)
-            ? read_plain_tensors(call, device->info.place, args, op->first_tensors & given)
-            : 0;
-    for (uint32_t rest = all & ~call->tensors; rest; rest &= rest - 1) {
-        const uint32_t index = (uint32_t)__builtin_ctz(rest);
-        TRY(read_arg(call, index, device, index < count ? &args[index] : NULL, intent));
-    }
-    return OPDOCK_OK;
-}
-
-static opdock_status read_group(struct call *call, const opdock_device *device) {
-    const uint32_t index = call->op->comm;
-    const opdock_value value = call->args[index].value;
-    if (value.tag == OPDOCK_TAG_COMM) {
-        call->comm = value.as.comm;
-        if (!call->comm)
-            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is NULL", NAMES);
-        if (device && call->comm->device != device)
-            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is on %s%s, and the call on %s", NAMES,
-                        call->comm->device->info.name,
-                        call->comm->device->context == device->context ? "" : " of another context",
-                        device->info.name);
-        call->job.group = &call->comm->group;
-        return OPDOCK_OK;
-    }
-    const int64_t ranks = value.tag == OPDOCK_TAG_INT ? value.as.i : 2;
-    if (ranks < 1 || ranks > OPDOCK_MAX_GROUP)
-        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s cannot have %" PRId64 " ranks", NAMES, ranks);
-    call->stand_in = (opdock_group){.size = sizeof call->stand_in,
-                                    .ranks = (int32_t)ranks,
-                                    .workspace_bytes = DEFAULT_WORKSPACE_BYTES};
-    call->job.group = &call->stand_in;
-    return OPDOCK_OK;
+/* Beyond any memory, and 2^52 bytes from the next. */
+static uintptr_t fresh_address(uint32_t owner) {
+    return (owner + 1) * (UINTPTR_MAX / 4096 + 1);
 }
 
 /* Puts a tensor that has no data in a fresh buffer, so that plugins see what they would in a call:
- * buffers are aligned, and apart unless they have one `owner`. The addresses lie beyond any memory.
- * With no device, as for priorities, only `first` is made up. */
+ * buffers are aligned, and apart unless they have one `owner`. With no device,
+ * as for priorities, only `first` is made up. */
 static opdock_status place_fresh(struct call *call, const opdock_device *device, uint32_t index,
                                  uint32_t owner) {
     opdock_arg *arg = &call->args[index];
     opdock_tensor *tensor = &call->fresh[index];
     *tensor = *arg->value.as.tensor;
     arg->value.as.tensor = tensor;
-    opdock_span span = {.start = (owner + 1) * (UINTPTR_MAX / 4096 + 1)};
+    opdock_span span = {.start = fresh_address(owner)};
     if (is_opaque(device)) {
         span.start = 0;
         TRY(device_placeholder(device, owner, &tensor->data));
@@ -315,13 +274,69 @@ place_all_fresh(struct call *call, const opdock_device *device, const opdock_val
     return OPDOCK_OK;
 }
 
+static inline opdock_status read_args(struct call *call, const opdock_device *device,
+                                      const opdock_value *args, uint32_t count,
+                                      enum intent intent) {
+    const opdock_op *op = call->op;
+    for (uint32_t index = op->info.param_count; index < count; index++)
+        if (args[index].tag != OPDOCK_TAG_ABSENT)
+            return FAIL(OPDOCK_ERROR_TYPE, "%s takes %u arguments, and got %u", op->def.name,
+                        op->info.param_count, count);
+    const uint32_t all = (1U << op->info.param_count) - 1;
+    const uint32_t given = count < op->info.param_count ? (1U << count) - 1 : all;
+    call->tensors =
+        device && !is_opaque(device)
+            ? read_plain_tensors(call, device->info.place, args, op->first_tensors & given)
+            : 0;
+    const uint32_t plain = call->tensors;
+    for (uint32_t rest = all & ~plain; rest; rest &= rest - 1) {
+        const uint32_t index = (uint32_t)__builtin_ctz(rest);
+        TRY(read_arg(call, index, device, index < count ? &args[index] : NULL, intent));
+    }
+    return intent == PLANNING && call->tensors != plain ? place_all_fresh(call, device, args)
+                                                        : OPDOCK_OK;
+}
+
+static opdock_status read_group(struct call *call, const opdock_device *device) {
+    const uint32_t index = call->op->comm;
+    const opdock_value value = call->args[index].value;
+    if (value.tag == OPDOCK_TAG_COMM) {
+        call->comm = value.as.comm;
+        if (!call->comm)
+            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is NULL", NAMES);
+        if (device && call->comm->device != device)
+            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is on %s%s, and the call on %s", NAMES,
+                        call->comm->device->info.name,
+                        call->comm->device->context == device->context ? "" : " of another context",
+                        device->info.name);
+        call->job.group = &call->comm->group;
+        return OPDOCK_OK;
+    }
+    const int64_t ranks = value.tag == OPDOCK_TAG_INT ? value.as.i : 2;
+    if (ranks < 1 || ranks > OPDOCK_MAX_GROUP)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s cannot have %" PRId64 " ranks", NAMES, ranks);
+    call->stand_in = (opdock_group){.size = sizeof call->stand_in,
+                                    .ranks = (int32_t)ranks,
+                                    .workspace_bytes = DEFAULT_WORKSPACE_BYTES};
+    call->job.group = &call->stand_in;
+    return OPDOCK_OK;
+}
+
 __attribute__((noinline)) static opdock_status
 make_up_output(struct call *call, const opdock_device *device, uint32_t index, uint32_t output) {
     const opdock_shape *shape = &call->outputs[output];
-    call->fresh[index] = (opdock_tensor){
+    opdock_tensor *tensor = &call->fresh[index];
+    *tensor = (opdock_tensor){
         .ndim = shape->ndim, .dtype = opdock_dtype_of(shape->type), .shape = shape->shape};
-    call->args[index].value = opdock_tensor_value(&call->fresh[index]);
     call->tensors |= 1U << index;
+    if (device && !is_opaque(device)) { /* a host may ask before each call, so this is quick */
+        tensor->data = (void *)fresh_address(index);
+        tensor->device = device->info.place;
+        if (read_plain_tensor(&call->args[index], &call->extents[index], call->strides[index],
+                              tensor, tensor->device))
+            return OPDOCK_OK;
+    }
+    call->args[index].value = opdock_tensor_value(tensor);
     TRY(read_tensor(call, index, NULL, PLANNING));
     return place_fresh(call, device, index, index);
 }
@@ -400,8 +415,6 @@ opdock_status call_validate(struct call *call, const opdock_device *device, cons
     call->revision = 0;
     call->empty = !op->collective; /* the other ranks may have elements */
     TRY(read_args(call, device, args, count, intent));
-    if (intent == PLANNING)
-        TRY(place_all_fresh(call, device, args));
     if (op->collective)
         TRY(read_group(call, device));
     opdock_status status = op->def.infer(&call->job, call->outputs);

@@ -49,6 +49,7 @@ elif [[ $device == cpu ]]; then
     expect '"chosen": "cpu/' "$opdock" explain --json lt 'f16[64]' 'f16[64]'
     expect 'acme.tile +4096 +manifest' "$opdock" explain acme.gelu 'f32[64]'
     expect 'acme.gelu +acme/fast +6 passed' "$opdock" check acme.gelu
+    expect 'reference/plain +6 passed' "$opdock" check --device cpu --impl reference acme.gelu
 fi
 
 # A host may also link the library, found through pkg-config.

@@ -233,6 +233,8 @@ def main() -> int:
             for name, why in result.failures.items():
                 print(f"    {name} failed: {why}")
                 failed = True
+        for comm in ranks.comms:  # or the next ones would have to share the GPU with these
+            comm.close()
     return int(failed)
 
 

@@ -14,8 +14,9 @@ opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   attention/decode.cu attention/general.cu attention/hopper.cu attention/join.cu attention/mma.cu
   attention/hopper_launch.c attention/impls.c attention/work.c
   collective/engine.cu collective/norm.cu collective/sum.cu
-  collective/grids.c collective/impls.c collective/launch.c collective/multicast.c
-  collective/peers.c
+  collective/descriptors.c collective/driver.c collective/grids.c collective/impls.c
+  collective/launch.c collective/multicast.c collective/nccl.c collective/nccl_link.c
+  collective/peer_checks.c collective/peers.c collective/residency.c
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
   pointwise/boxes.c pointwise/cast.cu pointwise/tiles.c
   ${CMAKE_CURRENT_BINARY_DIR}/planned/planned.h
@@ -27,13 +28,3 @@ target_include_directories(opdock_cuda PRIVATE .)
 target_include_directories(opdock_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/planned)
 # The runtime is linked in, so a machine needs only the driver.
 target_link_libraries(opdock_cuda PRIVATE CUDA::cudart_static)
-
-# Only its header: the library is loaded when a communicator needs it.
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-if(NCCL_INCLUDE_DIR)
-  target_sources(opdock_cuda PRIVATE collective/nccl.c collective/nccl_link.c)
-  target_include_directories(opdock_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
-  set_source_files_properties(collective/impls.c PROPERTIES COMPILE_DEFINITIONS HAS_NCCL)
-else()
-  message(STATUS "opdock: no nccl.h, so collectives on cuda stay within a node")
-endif()

@@ -1,8 +1,11 @@
 """The collectives on a GPU: ranks as streams, as processes, and through NCCL."""
 
+import functools
+import gc
 import random
 import time
 
+import numpy as np
 import programs
 import pytest
 import torch
@@ -30,6 +33,7 @@ class StreamRank(Rank):
 
 def on_streams(program, size, **options):
     """To allocate, or to launch a kernel for the first time, may wait for the GPU too."""
+    gc.collect()
     context, streams = opdock.Context(), [torch.cuda.Stream() for _ in range(size)]
     comms = local_comms(size, device="cuda", context=context, **{"timeout": 20} | options)
     for count in (3, 700_001, 4096, 90_000):
@@ -57,6 +61,42 @@ def test_the_contract_holds_between_processes():
 @pytest.mark.parametrize("program", programs.DISAGREEMENTS)
 def test_streams_that_disagree_all_fail(program):
     assert all("disagree" in each for each in on_streams(program, 3))
+
+
+def test_a_call_that_one_stream_refuses_fails_on_all():
+    failures = on_streams(programs.last_rank_is_refused_a_call, 3)
+    assert all("rank 2 aborted" in each for each in failures)
+
+
+def outlive_the_other(rank):
+    """The kernel writes to the workspace of a rank that has closed, and whose process lives on."""
+    x = rank.send(np.zeros(1 << 16, "f4"))
+    rank.fetch(rank.comm.all_reduce(x))
+    if rank.comm.rank:
+        rank.comm.close()
+        canary = torch.zeros(1 << 25, device="cuda")
+        time.sleep(4)
+        return int(canary.count_nonzero())
+    time.sleep(2)
+    x = rank.send(np.ones(1 << 16, "f4"))
+    return programs.failure_of(rank, lambda: rank.comm.all_reduce(x))
+
+
+def test_a_process_may_close_while_another_still_writes_to_it():
+    failure, spoiled = in_processes(outlive_the_other, 2, device="cuda", timeout=1)
+    assert "timed out waiting for rank 1" in failure
+    assert spoiled == 0
+
+
+def from_a_default_group(_):
+    torch.distributed.init_process_group(store=torch.distributed.HashStore(), rank=0, world_size=1)
+    device = opdock.Comm.from_torch().device
+    torch.distributed.destroy_process_group()
+    return device
+
+
+def test_from_torch_picks_the_gpu_for_a_default_group():
+    assert in_processes(from_a_default_group, 1) == ["cuda:0"]
 
 
 def test_a_late_stream_is_named():
@@ -93,6 +133,7 @@ def test_multicast_is_declined_on_one_gpu():
 
 class Streams:
     def __init__(self, size, **options):
+        gc.collect()  # an earlier test's communicators would share the GPU, and close at any time
         self.comms = local_comms(size, device="cuda", **{"timeout": 20} | options)
         self.streams = [torch.cuda.Stream() for _ in self.comms]
 
@@ -173,6 +214,43 @@ def test_100000_calls_of_mixed_sizes_with_random_delays(size):
     assert not errors.any()
 
 
+@pytest.mark.parametrize("captured", [False, True])
+@pytest.mark.parametrize("name", OWN)
+def test_two_communicators_may_run_in_different_orders(name, captured):
+    """Rank 0 of one and rank 1 of the other come first, with grids that would fill the GPU. Each
+    graph is captured as soon as its communicator exists. The kernels for bf16 take the most
+    registers, and so leave no room beside the one warp of a herald."""
+    x = torch.ones(1 << 23, device="cuda", dtype=torch.bfloat16)
+    outs = x.new_zeros(2, 2, len(x))
+    pairs, starts = [], []
+    for out in outs:
+        pairs.append(Streams(2, timeout=5))
+
+        def work(comm, out=out):
+            for _ in range(3):
+                comm.all_reduce(x, out=out[comm.rank], impl=name)
+
+        if captured:
+            starts.append([graph.replay for graph in pairs[-1].capture(work)])
+        else:
+            starts.append([functools.partial(work, comm) for comm in pairs[-1].comms])
+    torch.cuda.synchronize()
+    for pair, rank in ((0, 0), (1, 1), (1, 0), (0, 1)):
+        with torch.cuda.stream(pairs[pair].streams[rank]):
+            starts[pair][rank]()
+        time.sleep(0.02)
+    for pair in pairs:
+        pair.finish()
+    assert (outs == 2).all()
+
+
+@pytest.mark.parametrize("size", [2, 8])
+def test_the_contract_holds_on_a_share_of_the_gpu(size):
+    others = local_comms(3, device="cuda")
+    assert on_streams(programs.whole_contract, size) == [OWN] * size
+    del others
+
+
 def test_after_a_failure_replays_leave_at_once():
     streams, x = Streams(2, timeout=0.2), torch.ones(1 << 20, device="cuda")
     outs = torch.zeros(2, 1 << 20, device="cuda")
@@ -193,7 +271,7 @@ def through_nccl(tmp_path, program, **options):
     config = tmp_path / "site.yaml"
     config.write_text("config: 1\nrules: [{match: {device: cuda}, prefer: cuda/nccl}]")
     environment = {"NCCL_HOSTID": "host{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_NET": "Socket"}
-    environment |= {"NCCL_IB_DISABLE": "1", "NCCL_NVLS_ENABLE": "0"}
+    environment |= {"NCCL_IB_DISABLE": "1", "NCCL_NVLS_ENABLE": "0", "LATE_SECONDS": "12"}
     return in_processes(
         program, 2, config, environment, device="cuda", workspace=1 << 20, **options
     )
@@ -203,8 +281,19 @@ def test_the_contract_holds_through_nccl(tmp_path):
     assert through_nccl(tmp_path, programs.whole_contract) == [["cuda/nccl", *OWN]] * 2
 
 
+def on_the_threads_own_stream(rank):
+    with torch.cuda.stream(torch.cuda.ExternalStream(2)):  # cudaStreamPerThread
+        x = torch.zeros(1000, device="cuda")
+        torch.cuda._sleep(20_000_000)
+        return rank.comm.all_reduce(x.add_(1)).add_(1).unique().tolist()
+
+
+def test_nccl_keeps_to_the_per_thread_stream(tmp_path):
+    assert through_nccl(tmp_path, on_the_threads_own_stream) == [[3]] * 2
+
+
 def test_nccl_takes_views_and_graphs(tmp_path):
-    assert "timed out" in through_nccl(tmp_path, views_and_graphs, timeout=3)[0]
+    assert "timed out" in through_nccl(tmp_path, views_and_graphs, timeout=8)[0]
 
 
 def views_and_graphs(rank):
@@ -219,7 +308,7 @@ def views_and_graphs(rank):
         graph.replay()
         assert (out == 2 * values).all()
     if comm.rank:
-        time.sleep(5)
+        time.sleep(12)
         return None
     for _ in range(3):
         graph.replay()
@@ -231,10 +320,14 @@ def views_and_graphs(rank):
     ("program", "words"),
     [
         (programs.sizes_differ, "disagree"),
+        (programs.shapes_differ, "disagree"),
+        (programs.eps_differs, "disagree"),
+        (programs.qk_eps_differs, "disagree"),
+        (programs.last_rank_is_refused_a_call, "another rank"),
         (programs.last_rank_is_late, "timed out"),
         (programs.last_rank_is_killed_mid_call, "another rank"),
         (programs.first_rank_aborts_its_own_wait, "rank 0 aborted"),
     ],
 )
 def test_failures_through_nccl_are_errors_too(tmp_path, program, words):
-    assert words in through_nccl(tmp_path, program, timeout=1)[0]
+    assert words in through_nccl(tmp_path, program, timeout=8)[0]

@@ -47,6 +47,7 @@ def _serve(program, rank, queues, results, config, environment, options):
         return [queue.get() for queue in queues[rank]]
 
     os.environ.update({name: value.format(rank=rank) for name, value in environment.items()})
+    options["device"] = options.get("device", "cpu").format(rank=rank)
     try:
         context = opdock.Context(config)
         with opdock.Comm(rank, len(queues), all_gather, context=context, **options) as comm:

@@ -1,10 +1,10 @@
 /* How the kernels of different ranks meet.
  *
- * Each launch takes its number from a counter on the device, so a graph can replay it. Block 0, the
- * herald, tells the others' heralds that number and the call's signature, and ends when it has
- * heard theirs. So no rank is ever two launches ahead, and two sets of buffers, taken by parity,
- * suffice for any mix of kernels. The other blocks never wait for the herald, and talk only to the
- * same block of each rank.
+ * Each grid takes its number from a counter on the device, so a graph can replay it. Its first
+ * block, the herald, tells the others' heralds that number and the call's signature, and ends when
+ * it has heard theirs. So no rank is ever two grids ahead, and two sets of buffers, taken by
+ * parity, suffice for any mix of kernels. The other blocks never wait for the herald, and talk only
+ * to the same block of each rank, so a grid may run as several launches: see residency.c.
  *
  * No wait is endless: it ends at the timeout, or when any rank has a fault. */
 #pragma once
@@ -49,31 +49,32 @@ struct Patience {
 };
 
 /* The blocks that work are numbered from 0, and the herald's is -1. */
-DEVICE int block_index() {
-    return static_cast<int>(blockIdx.x) - 1;
-}
-
-DEVICE int block_count() {
-    return static_cast<int>(gridDim.x) - 1;
+DEVICE int block_index(const collective_work &work) {
+    return static_cast<int>(blockIdx.x) + work.first_block;
 }
 
 struct Call {
     /* As 64 bits it is NaN in every floating type, and so it still is without the sign. */
     static constexpr uint64_t EMPTY = ~uint64_t{0};
 
-    const struct peers &peers;
-    uint64_t ticket = 0; /* the launch's number, and the barriers that it has passed */
+    const collective_work &work;
+    const struct peers &peers = work.peers;
+    uint64_t ticket = 0; /* the grid's number, and the barriers that it has passed */
     uint64_t fault = 0;
+
+    DEVICE bool is_herald() const {
+        return block_index(work) < 0;
+    }
 
     DEVICE int parity() const {
         return ticket >> STEP_BITS & 1;
     }
 
     /* Waits for the stream's previous kernel, and asks for the ticket. The blocks' shares add up to
-     * one launch, so all get the same number. Until `enter`, the block may load its inputs. */
+     * one grid, so all get the same number. Until `enter`, the block may load its inputs. */
     DEVICE void arrive() {
         control *own = peers.controls[peers.rank];
-        const uint64_t share = blockIdx.x ? 1 : (1 << STEP_BITS) - block_count();
+        const uint64_t share = !is_herald() ? 1 : (1 << STEP_BITS) - work.blocks;
         await_previous_kernel();
         if (threadIdx.x == 0) {
             ticket = atom_relaxed_gpu_add(&own->arrivals, share);
@@ -92,9 +93,9 @@ struct Call {
             st_relaxed_sys(&peers.notices->fault, fault);
         __syncthreads();
         ticket = entered;
-        if (ticket && blockIdx.x == 0 && is_envoy())
+        if (ticket && is_herald() && is_envoy())
             herald(signature, threadIdx.x);
-        return ticket && blockIdx.x;
+        return ticket && !is_herald();
     }
 
     /* Whether this thread speaks to the rank of its number. */
@@ -125,7 +126,7 @@ struct Call {
         bool came = true;
         if (is_envoy())
             for (Patience patience;
-                 came && ld_acquire_sys(&own->flags[block_index()][threadIdx.x]) < ticket;)
+                 came && ld_acquire_sys(&own->flags[block_index(work)][threadIdx.x]) < ticket;)
                 came = patience.lasts(peers, threadIdx.x);
         return __syncthreads_and(came);
     }
@@ -135,7 +136,8 @@ struct Call {
         ticket++;
         __syncthreads();
         if (is_envoy())
-            st_release_sys(&peers.controls[threadIdx.x]->flags[block_index()][peers.rank], ticket);
+            st_release_sys(&peers.controls[threadIdx.x]->flags[block_index(work)][peers.rank],
+                           ticket);
         return await_flags(peers.controls[peers.rank]);
     }
 

@@ -1,4 +1,4 @@
-/* How much one launch takes, and how its blocks and threads share that. */
+/* How much one grid takes, and how its blocks and threads share that. */
 #include "ways.h"
 
 enum {
@@ -40,7 +40,7 @@ static struct grid vector_grid(const struct launch *launch, int64_t count) {
     return (struct grid){least_of(divide_up(count, threads), most_blocks(launch)), threads, 0};
 }
 
-/* What a launch's rows may take. */
+/* What a grid's rows may take. */
 struct bounds {
     int64_t blocks, threads;
     int64_t vectors; /* of a row, for a thread */

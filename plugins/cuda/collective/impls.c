@@ -51,11 +51,9 @@ static opdock_status run(const opdock_job *job) {
     return status == OPDOCK_OK ? run_kernel(job, RMSNORM, RMSNORM, LOCAL_NORM) : status;
 }
 
-#ifdef HAS_NCCL
 static opdock_status run_by_nccl(const opdock_job *job) {
     return nccl_run(job, ((const struct way *)job->data)->op);
 }
-#endif
 
 #define IMPL(impl_name, op_name, op_id, kernel, ...)                                               \
     &(const opdock_impl) {                                                                         \
@@ -78,9 +76,7 @@ const opdock_impl *const collective_impls[] = {
     IMPL("pull", "all_reduce_rmsnorm", RMSNORM, PULL_NORM, BY_PEERS),
     IMPL("two_shot", "all_reduce_rmsnorm", RMSNORM, TWO_SHOT_NORM, BY_PEERS),
     IMPL("push", "qk_norm", QK, QK_NORM, BY_PEERS),
-#ifdef HAS_NCCL
     IMPL("nccl", "all_reduce", ALL_REDUCE, KERNELS, BY_NCCL),
     IMPL("nccl", "all_reduce_rmsnorm", RMSNORM, KERNELS, BY_NCCL),
     IMPL("nccl", "qk_norm", QK, KERNELS, BY_NCCL),
-#endif
     NULL};

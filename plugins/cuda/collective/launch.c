@@ -1,5 +1,6 @@
-/* Lays a call out for its kernels, and cuts it into launches. Every cut goes by dtype, shape and
- * flags alone, and is part of the signature; strides only choose between two forms of a kernel. */
+/* Lays a call out for its kernels, and cuts it into launches. The cut into grids goes by dtype,
+ * shape and flags alone, and is part of the signature; strides only choose between two forms of a
+ * kernel. */
 #include "ways.h"
 
 #include <opdock/ops.h>
@@ -103,11 +104,7 @@ opdock_status launch_plan(struct launch *launch, const opdock_job *job, enum op 
     launch->items = launch->runs = 0;
     launch->all.work = (struct collective_work){.peers = channel->peers};
     (as == ALL_REDUCE ? plan_sum : as == RMSNORM ? plan_rmsnorm : plan_qk)(launch);
-    const int64_t words[] = {op, x->type, x->count,
-                             op == ALL_REDUCE || !x->ndim ? 0 : x->shape[x->ndim - 1],
-                             op == QK ? job->args[OPDOCK_QK_NORM_K].count : 0};
-    launch->all.work.signature =
-        opdock_sign(launch->all.work.signature, words, sizeof words / sizeof *words);
+    launch->all.work.signature = opdock_sign_args(op, job);
     return launch->runs <= MOST_RUNS
                ? OPDOCK_OK
                : job->host->fail(OPDOCK_ERROR_VALUE,
@@ -121,20 +118,42 @@ bool rows_fit(const opdock_job *job) {
     return vectors <= least_of((int64_t)HELD * MOST_TEAM, room.inbox_vectors);
 }
 
+/* A grid whose blocks wait for other ranks, in as many launches as this rank's share of the GPU
+ * asks. Ranks need not cut it alike: each takes its blocks in order, and a block waits only for the
+ * same block of the others, and for those that have parts of its row. */
+static opdock_status start_waiting(struct launch *launch, const void *kernel, struct grid grid) {
+    struct resident *resident = ((const struct channel *)launch->job->link)->resident;
+    struct collective_work *work = &launch->all.work;
+    const int32_t parts = (int32_t)most_of(work->parts, 1);
+    const int32_t fitting = resident_blocks(resident, work->blocks + 1, launch->job->stream) - 1;
+    const int32_t step = (int32_t)most_of(fitting / parts, 1) * parts;
+    opdock_status status = OPDOCK_OK;
+    work->peers.alone &= resident_is_alone(resident);
+    for (int32_t end = step; work->first_block < work->blocks && status == OPDOCK_OK; end += step) {
+        grid.blocks = least_of(end, work->blocks) - work->first_block;
+        status = start_kernel(launch->job, kernel, &launch->all, grid);
+        work->first_block = end;
+    }
+    return status;
+}
+
 opdock_status launch_some(struct launch *launch, enum kernel kernel, int64_t first, int64_t count) {
     struct collective_work *work = &launch->all.work;
     struct grid grid = grid_for(launch, kernel, count);
+    const void *function = find_kernel(kernel, launch->type, launch->strided);
     const uint64_t signature = work->signature;
     const int64_t words[] = {kernel, count, grid.blocks, grid.threads, work->round};
     if (kernel != MARK)
         work->signature = opdock_sign(work->signature, words, sizeof words / sizeof *words);
     work->first = first;
     work->count = count;
+    work->first_block = -1;
+    work->blocks = (int32_t)grid.blocks;
     grid.blocks += kernel < LOCAL_NORM;
     const opdock_status status =
-        grid.blocks ? start_kernel(launch->job, find_kernel(kernel, launch->type, launch->strided),
-                                   &launch->all, grid)
-                    : OPDOCK_OK;
+        kernel < LOCAL_NORM && work->phase == WHOLE ? start_waiting(launch, function, grid)
+        : grid.blocks ? start_kernel(launch->job, function, &launch->all, grid)
+                      : OPDOCK_OK;
     work->signature = signature;
     return status;
 }

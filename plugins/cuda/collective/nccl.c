@@ -11,26 +11,22 @@
             return tried;                                                                          \
     } while (0)
 
-static ncclDataType_t type_for(opdock_type type) {
+static int type_for(opdock_type type) {
     switch (type) {
-    case OPDOCK_F16: return ncclFloat16;
-    case OPDOCK_BF16: return ncclBfloat16;
-    case OPDOCK_F32: return ncclFloat32;
-    case OPDOCK_F64: return ncclFloat64;
+    case OPDOCK_F16: return NCCL_F16;
+    case OPDOCK_BF16: return NCCL_BF16;
+    case OPDOCK_F32: return NCCL_F32;
+    case OPDOCK_F64: return NCCL_F64;
     default:
-        return opdock_type_size(type) == 1   ? ncclUint8
-               : opdock_type_size(type) == 8 ? ncclUint64
-                                             : ncclUint32;
+        return opdock_type_size(type) == 1   ? NCCL_U8
+               : opdock_type_size(type) == 8 ? NCCL_U64
+                                             : NCCL_U32;
     }
 }
 
-/* After a fault the watchdog may have freed the communicator. */
 static opdock_status sum(const opdock_job *job, const void *in, void *out, int64_t count,
                          opdock_type type) {
-    struct nccl_link *link = job->link;
-    TRY(channel_check(link));
-    return nccl_status(link, link->ncclAllReduce(in, out, (size_t)count, type_for(type), ncclSum,
-                                                 link->comm, job->stream));
+    return nccl_sum(job->link, in, out, count, type_for(type), job->stream);
 }
 
 static opdock_status in_phase(struct launch *launch, enum phase phase, enum kernel kernel,
@@ -40,12 +36,8 @@ static opdock_status in_phase(struct launch *launch, enum phase phase, enum kern
 }
 
 static opdock_status agree(struct launch *launch) {
-    struct nccl_link *link = launch->job->link;
-    uint64_t *signatures = (uint64_t *)link->channel.peers.stages[1];
     TRY(in_phase(launch, BEFORE, MARK, 0, 0));
-    TRY(channel_check(link));
-    TRY(nccl_status(link, link->ncclAllGather(signatures + link->channel.peers.rank, signatures, 1,
-                                              ncclUint64, link->comm, launch->job->stream)));
+    TRY(nccl_gather_signatures(launch->job->link, launch->job->stream));
     return in_phase(launch, BETWEEN, MARK, 0, 0);
 }
 
@@ -99,10 +91,21 @@ static opdock_status run(const opdock_job *job, enum op op) {
     return launch_all(&launch, LOCAL_NORM);
 }
 
+static opdock_status hand_over(const struct nccl_link *link, cudaStream_t from, cudaStream_t to) {
+    const cudaError_t error = cudaEventRecord(link->handover, from);
+    return cuda_status(link->channel.host,
+                       error == cudaSuccess ? cudaStreamWaitEvent(to, link->handover, 0) : error,
+                       "ordering streams");
+}
+
+/* NCCL launches from a thread of its own, where cudaStreamPerThread would be another stream. */
 opdock_status nccl_run(const opdock_job *job, enum op op) {
-    struct nccl_link *link = job->link;
-    pthread_mutex_lock(&link->calling);
-    const opdock_status status = run(job, op);
-    pthread_mutex_unlock(&link->calling);
-    return status;
+    const struct nccl_link *link = job->link;
+    if (job->stream != cudaStreamPerThread)
+        return run(job, op);
+    opdock_job aside = *job;
+    aside.stream = link->side;
+    TRY(hand_over(link, job->stream, link->side));
+    TRY(run(&aside, op));
+    return hand_over(link, link->side, job->stream);
 }

@@ -2,39 +2,30 @@
 #ifndef OPDOCK_CUDA_NCCL_LINK_H
 #define OPDOCK_CUDA_NCCL_LINK_H
 
+#include "nccl_api.h"
 #include "ways.h"
 
-#include <nccl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-
-#define NCCL_FUNCTIONS(F)                                                                          \
-    F(ncclGetUniqueId);                                                                            \
-    F(ncclCommInitRank);                                                                           \
-    F(ncclCommDestroy);                                                                            \
-    F(ncclCommAbort);                                                                              \
-    F(ncclCommGetAsyncError);                                                                      \
-    F(ncclGetErrorString);                                                                         \
-    F(ncclAllReduce);                                                                              \
-    F(ncclAllGather)
 
 /* The first stage takes data, and the second each rank's signature and then the count of marks. */
 struct nccl_link {
     struct channel channel;
-#define DECLARE(name) __typeof__(name) *name
-    NCCL_FUNCTIONS(DECLARE);
-#undef DECLARE
-    ncclComm_t comm;
+    struct nccl nccl;
+    pthread_mutex_t calling; /* held around each of NCCL's calls on `comm`, and never for longer */
+    struct ncclComm *comm;   /* NULL once the watchdog has taken it, to end it */
+    cudaStream_t side;       /* for set-up, and in place of a thread's default stream */
+    cudaEvent_t handover;
     int ordinal;
-    pthread_mutex_t calling;
     pthread_t watchdog;
+    atomic_bool
+        ready; /* until then the set-up asks NCCL for its errors, to report them in its words */
     atomic_bool closing;
 };
 
-static inline opdock_status nccl_status(const struct nccl_link *link, ncclResult_t result) {
-    return result == ncclSuccess ? OPDOCK_OK
-                                 : link->channel.host->fail(OPDOCK_ERROR_COMM, "NCCL: %s",
-                                                            link->ncclGetErrorString(result));
-}
+/* Each returns once NCCL has queued its kernel, or on a fault, or at the timeout. */
+opdock_status nccl_sum(struct nccl_link *link, const void *in, void *out, int64_t count, int type,
+                       cudaStream_t stream);
+opdock_status nccl_gather_signatures(struct nccl_link *link, cudaStream_t stream);
 
 #endif

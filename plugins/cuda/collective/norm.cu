@@ -18,7 +18,7 @@ KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
     Team &team = norm.team;
     const int width = norm.vectors;
     const int parts = work.parts;
-    int row = block_index() * team.count + team.index;
+    int row = block_index(work) * team.count + team.index;
     int part = 0;
     if (parts > 1 && row >= 0) {
         part = row % parts;
@@ -30,7 +30,7 @@ KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
     __shared__ Vector kept[HELD * MOST_TEAM];
     Vector *ours = kept + (team.index * HELD - part) * team.size;
     Vector held[HELD] = {};
-    Call call{work.peers};
+    Call call{work};
     const auto fetch = [&] {
         team.each_held(norm.vectors, [&](int k, int vector) {
             held[k] = norm.tensors.load(X, work.first + row, vector);
@@ -62,7 +62,7 @@ KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
         EACH (k, HELD)
             held[k] = ours[team.start + k * team.size];
         norm.template finish_row<false>(work.first + row, held, of_row);
-        if ((row += block_count() * team.count) >= work.count)
+        if ((row += work.blocks * team.count) >= work.count)
             return;
     }
 }
@@ -98,10 +98,10 @@ template <class T, bool STRIDED> struct RowEnds {
 template <class T, bool STRIDED>
 KERNEL pull_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    Call call{work.peers};
+    Call call{work};
     RowEnds<T, STRIDED> ends{{work}};
     const Team &team = ends.norm.team;
-    const int first = block_index() * work.round;
+    const int first = block_index(work) * work.round;
     const int rows = min(static_cast<int>(work.count) - first, work.round);
     call.arrive();
     if (!call.enter(work.signature))
@@ -125,7 +125,7 @@ KERNEL pull_norm(const __grid_constant__ Argument<STRIDED> argument) {
 template <class T, bool STRIDED>
 KERNEL two_shot_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    Call call{work.peers};
+    Call call{work};
     RowEnds<T, STRIDED> ends{{work}};
     call.arrive();
     if (call.enter(work.signature))
@@ -156,7 +156,7 @@ template <class T, bool STRIDED> struct Shards {
     const collective_work &work;
     const int of_k;
     Norm<T, STRIDED> norm{work, work.rows[of_k]};
-    Call call{work.peers};
+    Call call{work};
     Vector held[MOST] = {};
 
     DEVICE Vector load(int row, int64_t vector) const {
@@ -207,12 +207,12 @@ template <class T, bool STRIDED> struct Shards {
 template <class T, bool STRIDED>
 KERNEL qk_norm(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    Shards<T, STRIDED> shards{work, block_index() >= work.q_blocks};
+    Shards<T, STRIDED> shards{work, block_index(work) >= work.q_blocks};
     const Team &team = shards.norm.team;
     const int of_k = shards.of_k;
     const int count = static_cast<int>(work.count);
-    const int pace = (of_k ? block_count() - work.q_blocks : work.q_blocks) * team.count;
-    const int first = (block_index() - of_k * work.q_blocks) * team.count + team.index;
+    const int pace = (of_k ? work.blocks - work.q_blocks : work.q_blocks) * team.count;
+    const int first = (block_index(work) - of_k * work.q_blocks) * team.count + team.index;
     const bool busy = first >= 0 && first < count;
     work.phase == WHOLE ? shards.call.arrive() : await_previous_kernel();
     if (busy) {

@@ -1,6 +1,6 @@
-/* The transport of our own kernels: each rank has a workspace, and maps the others', through CUDA
- * IPC if they are of other processes. */
-#include "ways.h"
+/* The transport of our own kernels: each rank has a workspace, and maps the others'. Ranks of
+ * one process use one mapping, and those of another get the memory as a file descriptor. */
+#include "driver.h"
 
 #include <opdock/sdk/clock.h>
 #include <opdock/sdk/fork.h>
@@ -12,23 +12,29 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-/* A workspace lasts until every rank of its process has let go of it. */
+/* A mapping lasts until every rank of its process has let go of it. */
 struct holding {
     atomic_int holders;
-    struct control *memory;
+    struct mapping mapping;
 };
 
 struct card {
-    struct whereabouts where;
     struct holding *holding;
-    cudaError_t exported;
-    cudaIpcMemHandle_t handle;
+    uint64_t bytes, grain;
+};
+
+/* The host's memory that kernels use. */
+struct pinned {
+    struct notices notices;
+    struct test_words test;
 };
 
 struct link {
     struct channel channel;
-    struct holding *holdings[RANKS]; /* NULL for a rank of another process */
-    cudaStream_t side;               /* for set-up and aborts */
+    struct driver driver;
+    struct holding *holdings[RANKS];
+    uint32_t remote;   /* a bit for each rank of another process */
+    cudaStream_t side; /* for set-up and aborts */
 };
 
 struct room room_of(uint64_t workspace_bytes, int32_t ranks) {
@@ -63,112 +69,170 @@ bool share_a_gpu(const struct whereabouts *a, const struct whereabouts *b) {
     return memcmp(&a->gpu, &b->gpu, sizeof a->gpu) == 0;
 }
 
-static cudaError_t make_workspace(struct link *link, uint64_t bytes, struct card *card) {
+static opdock_status hold_new(struct link *link, int32_t rank) {
+    link->holdings[rank] = calloc(1, sizeof(struct holding));
+    if (!link->holdings[rank])
+        return link->channel.host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
+    link->holdings[rank]->holders = 1;
+    return OPDOCK_OK;
+}
+
+static cudaError_t clear_workspace(struct link *link, const struct mapping *own) {
     struct peers *peers = &link->channel.peers;
-    struct holding *holding = link->holdings[peers->rank] = card->holding =
-        calloc(1, sizeof *holding);
-    if (!holding)
-        return cudaErrorMemoryAllocation;
-    holding->holders = 1;
     cudaError_t error = cudaStreamCreateWithFlags(&link->side, cudaStreamNonBlocking);
     if (error == cudaSuccess)
-        error =
-            cudaHostAlloc((void **)&peers->notices, sizeof *peers->notices, cudaHostAllocMapped);
+        error = cudaHostAlloc((void **)&peers->notices, sizeof(struct pinned), cudaHostAllocMapped);
     if (error == cudaSuccess) {
         *peers->notices = (struct notices){0};
-        error = cudaMalloc((void **)&holding->memory, bytes);
+        error = cudaMemsetAsync((void *)own->address, 0xff, own->bytes,
+                                link->side); /* an empty inbox */
     }
     if (error == cudaSuccess)
-        error = cudaMemsetAsync(holding->memory, 0xff, bytes, link->side); /* an empty inbox */
-    if (error == cudaSuccess)
-        error = cudaMemsetAsync(holding->memory, 0, sizeof *holding->memory, link->side);
-    if (error != cudaSuccess)
-        return error;
-    card->exported = cudaIpcGetMemHandle(&card->handle, holding->memory);
-    (void)cudaGetLastError(); /* it matters only to other processes */
-    return cudaStreamSynchronize(link->side);
+        error = cudaMemsetAsync((void *)own->address, 0, sizeof(struct control), link->side);
+    return error == cudaSuccess ? cudaStreamSynchronize(link->side) : error;
 }
 
-static cudaError_t reach(struct link *link, const struct card *cards, int32_t rank) {
+static opdock_status make_workspace(struct link *link, uint64_t bytes, struct card *card) {
+    static const char doing[] = "making a workspace";
+    opdock_status status = hold_new(link, link->channel.peers.rank);
+    if (status != OPDOCK_OK)
+        return status;
+    card->holding = link->holdings[link->channel.peers.rank];
+    struct mapping *own = &card->holding->mapping;
+    const CUresult result = mapping_allocate(&link->driver, own, bytes, link->remote);
+    status = driver_status(
+        &link->driver, result == CUDA_SUCCESS ? mapping_open(&link->driver, own) : result, doing);
+    card->bytes = own->bytes;
+    card->grain = own->grain;
+    return status == OPDOCK_OK ? cuda_status(link->channel.host, clear_workspace(link, own), doing)
+                               : status;
+}
+
+static opdock_status import_workspaces(struct link *link, const opdock_job *job,
+                                       const opdock_setup *setup, const struct card *cards) {
+    const struct driver *driver = &link->driver;
+    int own = -1;
+    int files[RANKS];
+    opdock_status status = driver_status(
+        driver, mapping_export(driver, &link->holdings[job->group->rank]->mapping, &own),
+        "exporting the workspace");
+    if (status != OPDOCK_OK)
+        return status;
+    status = descriptors_swap(job, setup, own, link->remote, link->remote, files);
+    close(own);
+    for (int32_t rank = 0; rank < job->group->ranks && status == OPDOCK_OK; rank++) {
+        if (!(link->remote >> rank & 1) || (status = hold_new(link, rank)) != OPDOCK_OK)
+            continue;
+        struct mapping *mapping = &link->holdings[rank]->mapping;
+        *mapping = (struct mapping){.bytes = cards[rank].bytes, .grain = cards[rank].grain};
+        status = driver_status(driver, mapping_import(driver, mapping, files[rank]),
+                               "importing another rank's memory");
+    }
+    descriptors_close(files);
+    return status;
+}
+
+static opdock_status reach(struct link *link, const struct whereabouts *all, int32_t rank) {
     struct peers *peers = &link->channel.peers;
-    const struct card *card = &cards[rank];
-    cudaError_t error = card->exported;
-    void *memory = NULL;
-    if (link->holdings[rank]) {
-        memory = link->holdings[rank]->memory;
-        error = card->where.ordinal == cards[peers->rank].where.ordinal
-                    ? cudaSuccess
-                    : cudaDeviceEnablePeerAccess(card->where.ordinal, 0);
-    } else if (error == cudaSuccess) {
-        error = cudaIpcOpenMemHandle(&memory, card->handle, cudaIpcMemLazyEnablePeerAccess);
+    struct mapping *mapping = &link->holdings[rank]->mapping;
+    const bool open = mapping->mapped && share_a_gpu(&all[rank], &all[peers->rank]);
+    const CUresult result = open ? CUDA_SUCCESS : mapping_open(&link->driver, mapping);
+    if (result == CUDA_SUCCESS) {
+        peers->controls[rank] = (struct control *)mapping->address;
+        peers->stages[rank] = (char *)(peers->controls[rank] + 1) +
+                              (int64_t)2 * peers->inbox_vectors * peers->ranks * VECTOR_BYTES;
     }
-    if (error != cudaSuccess && error != cudaErrorPeerAccessAlreadyEnabled)
-        return error;
-    (void)cudaGetLastError();
-    peers->controls[rank] = memory;
-    peers->stages[rank] = (char *)(peers->controls[rank] + 1) +
-                          (int64_t)2 * peers->inbox_vectors * peers->ranks * VECTOR_BYTES;
-    return cudaSuccess;
+    return driver_status(&link->driver, result, "reaching another rank's memory");
 }
 
-/* Ranks on one GPU wait for each other there, so all their blocks must run at once. Each is
- * reckoned a whole multiprocessor: what other kernels leave of one may take no block of ours. */
-static void share_out_blocks(struct channel *channel, const struct card *cards) {
-    channel->blocks = MOST_BLOCKS;
-    for (int32_t rank = 0; rank < channel->peers.ranks; rank++) {
-        int32_t sharing = 1;
-        for (int32_t other = 0; other < channel->peers.ranks; other++)
-            sharing += other != rank && share_a_gpu(&cards[rank].where, &cards[other].where);
-        const int32_t fitting = cards[rank].where.multiprocessors / sharing;
-        channel->blocks = (int32_t)least_of(channel->blocks, most_of(fitting - 1, 1));
-        if (rank == channel->peers.rank)
-            channel->peers.alone = sharing == 1;
-    }
-}
-
-static opdock_status meet(struct link *link, const opdock_job *job, const opdock_setup *setup,
-                          uint64_t bytes) {
+static opdock_status map_workspaces(struct link *link, const opdock_job *job,
+                                    const opdock_setup *setup, const struct whereabouts *all,
+                                    uint64_t bytes) {
     const opdock_group *group = job->group;
     struct card own = {0};
     struct card cards[RANKS];
-    opdock_status status = whereabouts_of(job, &own.where);
-    if (status == OPDOCK_OK)
-        status = load_kernels(job->host);
-    if (status == OPDOCK_OK)
-        status = cuda_status(job->host, make_workspace(link, bytes, &own), "making a workspace");
+    opdock_status status = make_workspace(link, bytes, &own);
     if (status == OPDOCK_OK)
         status = setup->all_gather(setup, &own, sizeof own, cards);
     if (status != OPDOCK_OK)
         return status;
     for (int32_t rank = 0; rank < group->ranks; rank++) {
-        if (rank == group->rank || cards[rank].where.process != own.where.process)
+        if (rank == group->rank || (link->remote >> rank & 1))
             continue;
         link->holdings[rank] = cards[rank].holding;
         link->holdings[rank]->holders++;
     }
     status = setup->all_gather(setup, NULL, 0, NULL); /* none lets go before all hold on */
+    if (status == OPDOCK_OK && link->remote)
+        status = import_workspaces(link, job, setup, cards);
     for (int32_t rank = 0; rank < group->ranks && status == OPDOCK_OK; rank++)
-        status = cuda_status(job->host, reach(link, cards, rank), "reaching another rank's memory");
-    share_out_blocks(&link->channel, cards);
-    return status;
+        status = reach(link, all, rank);
+    return status == OPDOCK_OK ? setup->all_gather(setup, NULL, 0, NULL) : status;
+}
+
+/* Ranks on one GPU wait for each other there, so all their blocks must run at once. Each is
+ * reckoned a whole multiprocessor: what other kernels leave of one may take no block of ours. */
+static opdock_status share_out_blocks(struct link *link, const opdock_job *job,
+                                      const struct whereabouts *all) {
+    struct channel *channel = &link->channel;
+    int32_t for_process = 0; /* under MPS, the other processes' blocks are there too */
+    channel->blocks = MOST_BLOCKS;
+    for (int32_t rank = 0; rank < channel->peers.ranks; rank++) {
+        int32_t sharing = 1;
+        for (int32_t other = 0; other < channel->peers.ranks; other++)
+            sharing += other != rank && share_a_gpu(&all[rank], &all[other]);
+        const int32_t fitting = all[rank].multiprocessors / sharing;
+        channel->blocks = (int32_t)least_of(channel->blocks, most_of(fitting - 1, 1));
+        if (rank == channel->peers.rank)
+            channel->peers.alone = sharing == 1;
+        if (!(link->remote >> rank & 1) && share_a_gpu(&all[rank], &all[channel->peers.rank]))
+            for_process += fitting;
+    }
+    return resident_join(job, for_process, &channel->resident);
+}
+
+static opdock_status meet(struct link *link, opdock_job job, const opdock_setup *setup,
+                          uint64_t bytes) {
+    struct whereabouts own = {0};
+    struct whereabouts all[RANKS];
+    opdock_status status = whereabouts_of(&job, &own);
+    if (status == OPDOCK_OK && !driver_find(&link->driver, &job))
+        status = job.host->fail(OPDOCK_ERROR_UNSUPPORTED, "the driver is too old to share memory");
+    if (status == OPDOCK_OK)
+        status = load_kernels(job.host);
+    if (status == OPDOCK_OK)
+        status = setup->all_gather(setup, &own, sizeof own, all);
+    if (status != OPDOCK_OK)
+        return status;
+    for (int32_t rank = 0; rank < job.group->ranks; rank++)
+        link->remote |= (uint32_t)(all[rank].process != own.process) << rank;
+    status = demand_native_atomics(&job, all);
+    if (status == OPDOCK_OK)
+        status = map_workspaces(link, &job, setup, all, bytes);
+    if (status == OPDOCK_OK)
+        status = share_out_blocks(link, &job, all);
+    if (status != OPDOCK_OK)
+        return status;
+    job.link = link;
+    job.stream = link->side;
+    return test_peer_memory(&job, setup, &((struct pinned *)link->channel.peers.notices)->test);
 }
 
 static void close_peers(void *state) {
     struct link *link = state;
-    const struct peers *peers = &link->channel.peers;
-    cudaDeviceSynchronize();
-    for (int32_t rank = 0; rank < peers->ranks; rank++) {
+    if (link->side)
+        cudaDeviceSynchronize();
+    resident_leave(link->channel.resident);
+    for (int32_t rank = 0; rank < RANKS; rank++) {
         struct holding *holding = link->holdings[rank];
-        if (!holding && peers->controls[rank]) {
-            cudaIpcCloseMemHandle(peers->controls[rank]);
-        } else if (holding && --holding->holders == 0) {
-            cudaFree(holding->memory);
+        if (holding && --holding->holders == 0) {
+            mapping_close(&link->driver, &holding->mapping);
             free(holding);
         }
     }
     if (link->side)
         cudaStreamDestroy(link->side);
-    cudaFreeHost(peers->notices);
+    cudaFreeHost(link->channel.peers.notices);
     (void)cudaGetLastError();
     free(link);
 }
@@ -190,7 +254,7 @@ opdock_status peers_open(const opdock_job *job, const opdock_setup *setup, uint6
                                          .rank = group->rank,
                                          .ranks = group->ranks,
                                          .others = ((1U << group->ranks) - 1) ^ 1U << group->rank};
-    status = meet(link, job, setup, bytes);
+    status = meet(link, *job, setup, bytes);
     if (status == OPDOCK_OK)
         *state = link;
     else

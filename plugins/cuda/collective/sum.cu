@@ -11,13 +11,14 @@ namespace {
 template <bool STRIDED> struct Mine {
     const collective_work &work;
     const Tensors<STRIDED> tensors{work};
-    const int first = block_index() * static_cast<int>(blockDim.x) + static_cast<int>(threadIdx.x);
+    const int first =
+        block_index(work) * static_cast<int>(blockDim.x) + static_cast<int>(threadIdx.x);
     const Vector ready =
         first >= 0 && first < work.count ? tensors.load(X, 0, work.first + first) : Vector{};
 
     template <class Visit> DEVICE void each(Visit visit) const {
 #pragma unroll 1
-        for (int i = first; i < static_cast<int>(work.count); i += block_count() * blockDim.x)
+        for (int i = first; i < static_cast<int>(work.count); i += work.blocks * blockDim.x)
             visit(i);
     }
     DEVICE Vector load(int i) const {
@@ -30,7 +31,7 @@ template <bool STRIDED> struct Mine {
 
 template <class T, bool STRIDED> KERNEL push(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    Call call{work.peers};
+    Call call{work};
     call.arrive();
     const Mine<STRIDED> mine{work};
     if (!call.enter(work.signature))
@@ -41,7 +42,7 @@ template <class T, bool STRIDED> KERNEL push(const __grid_constant__ Argument<ST
 
 template <class T, bool STRIDED> KERNEL pull(const __grid_constant__ Argument<STRIDED> argument) {
     const collective_work &work = work_in(argument);
-    Call call{work.peers};
+    Call call{work};
     call.arrive();
     const Mine<STRIDED> mine{work};
     if (!call.enter(work.signature))
@@ -81,7 +82,7 @@ template <bool STRIDED> struct Copies {
 };
 
 template <class By, bool STRIDED> DEVICE void sum_in_two_shots(const collective_work &work) {
-    Call call{work.peers};
+    Call call{work};
     call.arrive();
     const Copies<STRIDED> ends{{work}};
     if (call.enter(work.signature))

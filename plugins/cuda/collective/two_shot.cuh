@@ -36,7 +36,8 @@ template <class T> struct ByMulticast {
         fence_proxy_alias();
         __syncthreads();
         if (threadIdx.x == 0)
-            multimem_red_release_sys_max(&all->flags[block_index()][peers.rank], call.ticket);
+            multimem_red_release_sys_max(&all->flags[block_index(call.work)][peers.rank],
+                                         call.ticket);
         const bool came =
             call.await_flags(reinterpret_cast<control *>(peers.stages[peers.rank]) - 1);
         fence_proxy_alias();
@@ -49,8 +50,8 @@ template <class T> struct ByMulticast {
  * has the same vectors. */
 template <class By, class Ends>
 DEVICE void two_shots(const collective_work &work, Call &call, int item_vectors, Ends &ends) {
-    const int64_t own_first = int64_t{block_index()} * work.round;
-    const int64_t pace = int64_t{block_count()} * work.round;
+    const int64_t own_first = int64_t{block_index(work)} * work.round;
+    const int64_t pace = int64_t{work.blocks} * work.round;
     const int slot_vectors = work.round * item_vectors;
     Vector *stage = call.stage(work.peers.stages[work.peers.rank]);
     const auto items_at = [&](int64_t first) {
@@ -58,7 +59,7 @@ DEVICE void two_shots(const collective_work &work, Call &call, int item_vectors,
                          : static_cast<int>(
                                max(min(work.count - first, int64_t{work.round}), int64_t{0}));
     };
-    int slot = 2 * block_index();
+    int slot = 2 * block_index(work);
     for (int64_t first = own_first;; first += pace, slot ^= 1) {
         const int64_t at = int64_t{slot} * slot_vectors;
         const int summed = items_at(first - pace) * item_vectors;

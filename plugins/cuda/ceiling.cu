@@ -1,13 +1,19 @@
 /* The plain copies and reads that kernels are measured against. Each moves as many bytes in all as
  * the op does, 16 to a thread's access. */
-#include "plugin.h"
+#include "loaded.h"
 
 namespace {
 
 constexpr unsigned BLOCK = 256;
 constexpr unsigned READS = 4; /* in flight in each thread */
 
-__global__ void nothing() {}
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define NOTHING_THREADS PROBE_THREADS_IN_SM_90A
+#else
+#define NOTHING_THREADS PROBE_THREADS
+#endif
+
+__global__ void __launch_bounds__(NOTHING_THREADS) nothing() {}
 
 __global__ void copy(uint4 *to, const uint4 *from, size_t count) {
     size_t at = size_t{blockIdx.x} * BLOCK + threadIdx.x;
@@ -36,6 +42,10 @@ enum { COPY_KERNEL, READ_KERNEL, MEMCPY };
 
 } // namespace
 
+const void *probe_kernel() {
+    return reinterpret_cast<const void *>(&nothing);
+}
+
 const char *const ceiling_names[] = {"a copy kernel", "a read kernel", "cudaMemcpyAsync", nullptr};
 
 opdock_status ceiling_launch(const opdock_job *job, uint32_t which, void *memory,
@@ -45,7 +55,7 @@ opdock_status ceiling_launch(const opdock_job *job, uint32_t which, void *memory
     size_t count = (bytes_read + bytes_written) / sizeof *data;
     size_t half = count / 2 / 32 * 32; /* so that the destination starts on a sector */
     if (!half)
-        nothing<<<1, 32, 0, stream>>>();
+        nothing<<<1, PROBE_THREADS, 0, stream>>>();
     else if (which == COPY_KERNEL)
         copy<<<blocks_for(half), BLOCK, 0, stream>>>(data + half, data, half);
     else if (which == READ_KERNEL)

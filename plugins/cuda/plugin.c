@@ -1,7 +1,9 @@
 /* The cuda plugin's tables. */
-#include "plugin.h"
+#include "loaded.h"
 
 #include <opdock/sdk/tables.h>
+
+#include <stdlib.h>
 
 static const char *const untuned[] = {NULL};
 
@@ -139,7 +141,9 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                        .name = "cuda",
                                        .drivers = drivers,
                                        .impls = impls.all,
-                                       .flags = flags};
+                                       .flags = flags,
+                                       .attach = loaded_code_attach,
+                                       .detach = free};
     *plugin = &self;
     return opdock_join_impls(host, &impls, families);
 }

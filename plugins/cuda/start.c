@@ -1,7 +1,41 @@
-/* Queues a kernel. */
-#include "plugin.h"
+/* Finds out which of the plugin's code the driver loads, and queues its kernels. */
+#include "loaded.h"
+
+#include <stdlib.h>
 
 enum { SHARED_WITHOUT_ASKING = 48 << 10 };
+
+static const char *refusal_for(cudaError_t error, const opdock_cuda *device) {
+    if (device->capability < 80)
+        return "it needs compute capability 8.0";
+    switch (error) {
+    case cudaSuccess: return NULL;
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+        return "this build has no code that the driver may load for this GPU; build with its "
+               "compute capability in CMAKE_CUDA_ARCHITECTURES";
+    case cudaErrorUnsupportedPtxVersion:
+        return "this build's PTX is newer than the driver; update the driver, or build with this "
+               "GPU's compute capability in CMAKE_CUDA_ARCHITECTURES";
+    default: return cudaGetErrorString(error);
+    }
+}
+
+opdock_status loaded_code_attach(const opdock_host *host, const char *kind, const void *native,
+                                 void **state) {
+    struct cudaFuncAttributes probe = {0};
+    struct loaded_code *code = malloc(sizeof *code);
+    (void)kind;
+    if (!code)
+        return host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
+    const cudaError_t error = cudaFuncGetAttributes(&probe, probe_kernel());
+    if (error != cudaSuccess)
+        (void)cudaGetLastError();
+    *code = (struct loaded_code){refusal_for(error, native), probe.ptxVersion,
+                                 probe.maxThreadsPerBlock == PROBE_THREADS_IN_SM_90A};
+    *state = code;
+    return OPDOCK_OK;
+}
 
 opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
                            struct grid grid) {
@@ -14,7 +48,7 @@ opdock_status start_kernel(const opdock_job *job, const void *kernel, const void
                                  .stream = job->stream,
                                  .attrs = &overlap,
                                  .numAttrs = job->flags[FLAG_OVERLAP_LAUNCH] &&
-                                             opdock_cuda_of(job)->capability >= 90};
+                                             loaded_code_of(job)->architecture >= 90};
     cudaError_t error = grid.blocks > INT32_MAX ? cudaErrorInvalidConfiguration : cudaSuccess;
     /* Always the limit, so that no thread lowers it under another. */
     if (error == cudaSuccess && grid.shared_bytes > SHARED_WITHOUT_ASKING)
@@ -26,5 +60,5 @@ opdock_status start_kernel(const opdock_job *job, const void *kernel, const void
 }
 
 const char *kernels_available(const opdock_job *job) {
-    return opdock_cuda_of(job)->capability < 80 ? "it needs compute capability 8.0" : NULL;
+    return loaded_code_of(job)->refusal;
 }

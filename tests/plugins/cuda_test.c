@@ -160,6 +160,20 @@ START_TEST(results_are_right_whatever_the_flags) {
     }
 }
 
+static const char *const crowded[] = {
+    "'attention f16[1,2,150,256] f16[1,2,333,256] f16[1,2,333,256] mask=bool[150,333]'",
+    "'attention bf16[2,9,70,200] bf16[2,3,90,200] bf16[2,3,90,136]@0,1,3,2 mask=f64[70,90]'",
+    "'lerp f16[4096,2048]@1,0 f16[4096,2048]@1,0 f16[4096,2048]@1,0'",
+    "'topk f32[3,90000] k=3000' 'argsort f32[3,5000]' 'moe_route f32[9,3100] k=4'"};
+
+/* As compute capabilities 8.6, 8.9 and 12.0 have: see fakes/gpu.c. */
+START_TEST(results_are_right_in_100_kib_of_shared_memory) {
+    add_fake("cuda", "devices: cuda");
+    setenv("GPU", "0 100", 1);
+    const struct outcome outcome = command(format("check --device cuda %s", crowded[_i]));
+    ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
+}
+
 static const char *const drawn[] = {"--impl cuda/tiled 'copy f16[512,512]@1,0'",
                                     "--impl cuda/boxed 'copy f16[513,511]@1,0'"};
 
@@ -183,6 +197,7 @@ START_TEST(the_ptx_headers_reductions_and_arrival_counter_count) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_ptx_headers_reductions_and_arrival_counter_count);
     ADD_TABLE(tests, results_are_right_whatever_the_flags, tunings);
+    ADD_TABLE(tests, results_are_right_in_100_kib_of_shared_memory, crowded);
     ADD_TABLE(tests, explain_states_a_layout_plan_and_draws_it, drawn);
     ADD_TABLE(tests, calls_keep_their_order_on_the_hosts_stream_and_in_its_graph, overlaps);
     tcase_add_test(tests, scratch_from_the_pool_works_in_a_graph_too);

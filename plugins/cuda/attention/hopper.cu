@@ -37,6 +37,7 @@ __global__ void __launch_bounds__((S::CONSUMERS + 1) * WARPGROUP, 1)
     }
 #else
     (void)all;
+    __trap(); /* hopper_available keeps calls away */
 #endif
 }
 

@@ -1,5 +1,6 @@
 /* Describes a call's tensors to TMA, and starts the Hopper kernel. */
 #include "hopper.h"
+#include "loaded.h"
 #include "ways.h"
 
 #include <dlfcn.h>
@@ -16,8 +17,12 @@ static void find_encode_map(void) {
 
 const char *hopper_available(const opdock_job *job) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (kernels_available(job))
+        return kernels_available(job);
     if (opdock_cuda_of(job)->capability != 90)
         return "it needs compute capability 9.0";
+    if (!loaded_code_of(job)->is_sm_90a)
+        return "it needs machine code for sm_90a, and the driver loaded other code";
     pthread_once(&once, find_encode_map);
     return encode_map ? NULL : "the driver has no tensor maps";
 }
@@ -69,9 +74,10 @@ const char *hopper_refusal(const struct attention_work *work) {
                   : "it needs lines of adjacent elements, positive multiples of 16 bytes apart";
 }
 
-/* Blocks count the items that they take, if those differ in length and there are some to spare. */
+/* Blocks count the items that they take, if those differ in length and there are some to spare.
+ * Where the keys are cut, the scratch holds partial results instead. */
 size_t hopper_scratch_bytes(const opdock_job *job, const struct attention_work *work) {
-    const bool uneven = work->plan.causal || work->plan.kv_len.arg;
+    const bool uneven = (work->plan.causal || work->plan.kv_len.arg) && work->cut.parts == 1;
     return uneven && work->cut.groups > opdock_cuda_of(job)->multiprocessors ? sizeof(uint32_t) : 0;
 }
 

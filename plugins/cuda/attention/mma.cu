@@ -1,10 +1,9 @@
 /* The kernel of warps.cuh for many rows. Two strips to a warp halve the reads of shared memory,
  * where their sums fit in registers. */
+#include "plugin.h"
 #include "warps.cuh"
 
 namespace {
-
-template <class T, int WIDTH> using Block = Warps<T, WIDTH, 4, (WIDTH > 128 ? 1 : 2)>;
 
 template <class B>
 __global__ void __launch_bounds__(B::THREADS) mma(const __grid_constant__ attention_work work) {
@@ -14,17 +13,31 @@ __global__ void __launch_bounds__(B::THREADS) mma(const __grid_constant__ attent
     block.finish();
 }
 
+template <class T, int WIDTH, int WARPS, int STRIPS>
+attention_kernel kernel_of(const attention_work *work) {
+    using B = Warps<T, WIDTH, WARPS, STRIPS>;
+    return {reinterpret_cast<const void *>(&mma<B>),
+            B::ROWS,
+            WIDTH,
+            KEYS,
+            B::THREADS,
+            B::shared_bytes(*work),
+            2};
+}
+
 } // namespace
 
-attention_kernel mma_kernel_for(const attention_work *work, const opdock_job *) {
+/* In 99 KiB, the widest tiles leave room for a mask only with half the rows. */
+attention_kernel mma_kernel_for(const attention_work *work, const opdock_job *job) {
     return with_width(work, [&](auto element, auto width) {
-        using B = Block<decltype(element), width>;
-        return attention_kernel{reinterpret_cast<const void *>(&mma<B>),
-                                B::ROWS,
-                                width,
-                                KEYS,
-                                B::THREADS,
-                                B::shared_bytes(*work),
-                                2};
+        using T = decltype(element);
+        constexpr int WIDTH = decltype(width)::value;
+        if constexpr (WIDTH <= 128) {
+            return kernel_of<T, WIDTH, 4, 2>(work);
+        } else {
+            const attention_kernel whole = kernel_of<T, WIDTH, 4, 1>(work);
+            return whole.shared_bytes <= block_shared_limit(job) ? whole
+                                                                 : kernel_of<T, WIDTH, 2, 1>(work);
+        }
     });
 }

@@ -5,6 +5,7 @@
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/testing.h>
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -13,6 +14,7 @@ struct source {
     opdock_type type;
     bool check;
     double spread;
+    double top;                /* if not 0, numbers lie between half of this and this */
     uint64_t longest_run, run; /* of a mask's equal outcomes, and what is left of this one */
     bool attends;
 };
@@ -32,6 +34,9 @@ static uint64_t float_bits(const struct source *source, double value) {
 }
 
 static uint64_t next_number(struct source *source) {
+    if (source->top != 0)
+        return float_bits(source,
+                          source->top * fmin(1, 0.9 + bell(opdock_random(&source->seed)) / 8));
     return float_bits(source, source->spread * bell(opdock_random(&source->seed)));
 }
 
@@ -63,11 +68,17 @@ static uint64_t next_length(struct source *source) {
 void attention_fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_type type,
                     void *elements, int64_t count) {
     const size_t size = (size_t)opdock_type_size(type);
-    struct source source = {seed + param, type, purpose == OPDOCK_FOR_CHECK, 1, 1, 0, false};
+    static const double largest[OPDOCK_TYPE_COUNT] = {[OPDOCK_F16] = 0x1.ffcp15,
+                                                      [OPDOCK_BF16] = 0x1.fep127,
+                                                      [OPDOCK_F32] = FLT_MAX,
+                                                      [OPDOCK_F64] = DBL_MAX};
+    struct source source = {seed + param, type, purpose == OPDOCK_FOR_CHECK, 1, 0, 1, 0, false};
     if (source.check && opdock_random(&source.seed) % 2) {
         source.spread = 2; /* so that a few keys have most of the weight */
         source.longest_run = 400;
     }
+    if (source.check && param == OPDOCK_ATTENTION_V && opdock_random(&source.seed) % 16 == 0)
+        source.top = largest[type]; /* so that undivided sums overflow */
     uint64_t (*const next)(struct source *) = param == OPDOCK_ATTENTION_MASK     ? next_mask
                                               : param == OPDOCK_ATTENTION_KV_LEN ? next_length
                                                                                  : next_number;

@@ -6,6 +6,7 @@
 
 #include <opdock/ops.h>
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -67,12 +68,12 @@ static double bias_of(const struct walk *walk, int64_t key) {
     return mask->type != OPDOCK_BOOL ? given : given != 0 ? 0 : -INFINITY;
 }
 
-/* Rounds each step to `type`, and each sum to f32 unless that is f64. */
-static void attend(const struct walk *walk, opdock_type type, double *result) {
+/* Leaves each key's weight beside the greatest. Rounds each step to `type`, and each sum to f32
+ * unless that is f64. */
+static void weigh(const struct walk *walk, opdock_type type) {
     const opdock_type sums = type == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32;
     double *weights = walk->weights;
     double most = -INFINITY;
-    double total = 0;
     for (int64_t key = 0; key < walk->valid; key++) {
         const double bias = bias_of(walk, key);
         double dot = 0;
@@ -83,19 +84,51 @@ static void attend(const struct walk *walk, opdock_type type, double *result) {
                            : rounded(rounded(rounded(dot, type) * walk->scale, type) + bias, type);
         most = fmax(most, weights[key]);
     }
-    for (int64_t key = 0; key < walk->valid; key++) {
+    for (int64_t key = 0; key < walk->valid; key++)
         weights[key] = weights[key] == -INFINITY ? 0 : rounded(exp(weights[key] - most), sums);
-        total = rounded(total + weights[key], sums);
+}
+
+/* The sums are in long double, whose range holds them for any v. */
+static void attend(const struct walk *walk) {
+    long double total = 0;
+    weigh(walk, OPDOCK_F64);
+    for (int64_t key = 0; key < walk->valid; key++)
+        total += walk->weights[key];
+    for (int64_t d = 0; d < walk->value_depth; d++) {
+        long double sum = 0;
+        for (int64_t key = 0; key < walk->valid; key++)
+            if (walk->weights[key] != 0)
+                sum += (long double)walk->weights[key] * walk->v[key * walk->value_depth + d];
+        const long double mean = total != 0 ? sum / total : 0;
+        walk->right[d] =
+            (double)(isfinite(mean) && fabsl(mean) > DBL_MAX ? copysignl(DBL_MAX, mean) : mean);
     }
-    for (int64_t d = 0; d < walk->value_depth; d++)
-        result[d] = 0;
-    for (int64_t key = 0; key < walk->valid; key++) {
-        const double share = weights[key] != 0 ? rounded(weights[key] / total, type) : 0;
-        for (int64_t d = 0; d < walk->value_depth && share != 0; d++)
-            result[d] = rounded(result[d] + share * walk->v[key * walk->value_depth + d], sums);
+}
+
+/* Of the weights times every `step`th factor. As a library's would, it rounds within runs of keys
+ * alone: one long chain of roundings would excuse almost any error. */
+static double plain_sum(const struct walk *walk, const double *factors, int64_t step,
+                        opdock_type sums) {
+    enum { RUN_KEYS = 1024 };
+    double whole = 0;
+    for (int64_t first = 0; first < walk->valid; first += RUN_KEYS) {
+        double run = 0;
+        for (int64_t key = first; key < walk->valid && key < first + RUN_KEYS; key++)
+            if (walk->weights[key] != 0)
+                run = rounded(run + walk->weights[key] * factors[key * step], sums);
+        whole += run;
     }
+    return rounded(whole, sums);
+}
+
+static void attend_plainly(const struct walk *walk, opdock_type type) {
+    const opdock_type sums = type == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32;
+    weigh(walk, type);
+    const double total = plain_sum(walk, &(double){1}, 0, sums);
+    for (int64_t key = 0; key < walk->valid && total != 0; key++)
+        walk->weights[key] = rounded(walk->weights[key] / total, type);
     for (int64_t d = 0; d < walk->value_depth; d++)
-        result[d] = rounded(result[d], type);
+        walk->plain[d] = rounded(plain_sum(walk, walk->v + d, walk->value_depth, sums), type);
 }
 
 /* The arrays share one allocation, which starts at `k`. */
@@ -136,7 +169,7 @@ static opdock_status each_row(struct walk *walk, const opdock_job *job,
         if (walk->row % rows_to_head == 0)
             read_head(walk, walk->row / rows_to_batch, walk->row / rows_to_head);
         read_all(walk->q, q, walk->row * walk->depth, walk->depth);
-        attend(walk, OPDOCK_F64, walk->right);
+        attend(walk);
         visit(walk);
     }
     walk->frame.shape = NULL;
@@ -175,7 +208,7 @@ static void measure_row(struct walk *walk) {
 }
 
 static void measure_plain_row(struct walk *walk) {
-    attend(walk, walk->got->type, walk->plain);
+    attend_plainly(walk, walk->got->type);
     for (int64_t d = 0; d < walk->value_depth; d++)
         if (isfinite(walk->plain[d]))
             walk->plain_error = fmax(walk->plain_error, fabs(walk->plain[d] - walk->right[d]));

@@ -108,6 +108,13 @@ static void typical(uint32_t class_index, const char *dtype, char *text, size_t 
     snprintf(text, capacity, "%s[4096,256] k=8", dtype);
 }
 
+/* Some stretches of logits have sigmoids that underflow, and some softmaxes that do. */
+static double stretched(double logit, size_t index) {
+    enum { STRETCH = 1024 };
+    const size_t which = index / STRETCH % 8;
+    return which == 3 ? logit - 100 : which == 5 ? 30 * logit : logit;
+}
+
 /* Hard values are rare, as one of them leaves its token's ranks undecided. Ties are common. */
 static void fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_type type,
                  void *elements, int64_t count) {
@@ -119,7 +126,9 @@ static void fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_t
     seed += param;
     for (size_t i = 0; i < (size_t)count; i++) {
         const uint64_t random = opdock_random(&seed);
-        const double value = reach * (2 * (double)(random % levels) / (double)levels - 1);
+        double value = reach * (2 * (double)(random % levels) / (double)levels - 1);
+        if (check && param == OPDOCK_MOE_ROUTE_LOGITS)
+            value = stretched(value, i);
         uint64_t bits =
             opdock_is_float(type) ? opdock_round_number(opdock_float_value(value), type) : 0;
         if (check && param == OPDOCK_MOE_ROUTE_LOGITS && (random >> 32) % 509 == 0)

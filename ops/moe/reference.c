@@ -73,8 +73,8 @@ static void score_experts(struct token *token) {
         sum += expl(token->experts[e].inputs[0] - most);
     for (struct rival *expert = token->experts; expert < token->experts + token->count; expert++) {
         const long double logit = expert->inputs[0];
-        expert->score = (float)(sigmoid ? 1 / (1 + expl(-logit)) : expl(logit - most) / sum);
-        expert->rank = (float)(expert->score + expert->inputs[1]);
+        expert->score = sigmoid ? 1 / (1 + expl(-logit)) : expl(logit - most) / sum;
+        expert->rank = (float)((float)expert->score + expert->inputs[1]);
         expert->doubt = tolerance * (expert->score + fabsl(expert->inputs[1]) / 16) + least_normal;
     }
 }
@@ -177,8 +177,8 @@ static opdock_status judge_weights(const struct token *token) {
     for (int64_t i = 0; i < token->k && !token->close_call; i++) {
         const long double right = token->experts[i].score * token->factor;
         const long double got = exact_read(token->got, token->got, token->index * token->k + i);
-        const long double room = 2 * tolerance * fabsl(right) + least_normal * fabsl(token->factor);
-        if (isnan(right) ? !isnan(got) : !(fabsl(got - right) <= room))
+        const long double room = 2 * tolerance * fabsl(right) + least_normal;
+        if (isnan(right) ? !isnan(got) : !(got == (float)right || fabsl(got - right) <= room))
             return token->job->host->fail(OPDOCK_ERROR_MISMATCH,
                                           "choice %" PRId64 " of token %" PRId64
                                           " is %.9Lg and should be %.9Lg",

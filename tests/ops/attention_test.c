@@ -3,6 +3,7 @@
 
 #include <opdock/sdk/number.h>
 
+#include <float.h>
 #include <math.h>
 
 enum { Q = OPDOCK_ATTENTION_Q, K, V, MASK, KV_LEN = OPDOCK_ATTENTION_KV_LEN, OUT };
@@ -169,6 +170,127 @@ START_TEST(subnormals_count) {
     assert_all_agree(made);
 }
 
+static double element_of(const void *bytes, opdock_type type, size_t index) {
+    const size_t size = (size_t)opdock_type_size(type);
+    union {
+        double f64;
+        float f32;
+        uint16_t half;
+    } element = {0};
+    memcpy(&element, (const char *)bytes + index * size, size);
+    if (!opdock_is_half(type))
+        return type == OPDOCK_F64 ? element.f64 : element.f32;
+    const int bits = element.half; /* of a normal number */
+    const int fraction = type == OPDOCK_F16 ? 10 : 7;
+    const int exponent = (bits & 0x7fff) >> fraction;
+    return ldexp((bits >> 15 ? -1 : 1) * ((1 << fraction) + bits % (1 << fraction)),
+                 exponent - (1 << (14 - fraction)) + 1 - fraction);
+}
+
+/* On every implementation. It leaves plain attention's error out of the
+ * bound, but for `slack`. */
+static void assert_all_near(const opdock_case *made, double right, double slack) {
+    static const double epsilons[OPDOCK_TYPE_COUNT] = {
+        [OPDOCK_F16] = 0x1p-10, [OPDOCK_BF16] = 0x1p-7, [OPDOCK_F32] = 0x1p-23};
+    const opdock_type type = type_at(made, OUT);
+    const opdock_scope *scope = NULL;
+    for (int impl = 0; (scope = impl_scope(made, NULL, impl)); impl++) {
+        set_all(made, OUT, 0);
+        assert_ok(call_case(made, scope));
+        const void *got = download(made, OUT);
+        for (size_t i = 0; i < made->bytes[OUT] / (made->tensors[OUT].dtype.bits / 8); i++)
+            if (!(fabs(element_of(got, type, i) / right - 1) <= epsilons[type] + 1e-6 + slack))
+                ck_abort_msg("element %zu by implementation %d is %.9g, not %.9g", i, impl,
+                             element_of(got, type, i), right);
+    }
+}
+
+static const double largest[] = {0x1.ffcp15, 0x1.fep127, FLT_MAX, DBL_MAX};
+
+/* With 1,100 keys, they are cut into parts. */
+START_TEST(the_largest_values_give_a_finite_result) {
+    const double top = largest[_i / 4];
+    open_device("", device_name);
+    for (int keys = 40; keys <= 1100; keys += 1060) {
+        const char *type = types[_i / 4];
+        const opdock_case *made =
+            make_case(format("attention %s[1,%d,2,8] %s[1,1,%d,8] %s[1,1,%d,8]%s", type,
+                             _i & 1 ? 9 : 1, type, keys, type, keys, _i & 2 ? "@0,1,3,2" : ""));
+        set_all(made, V, bits_of(made, V, -top));
+        assert_all_near(made, -top, 0);
+        set_all(made, Q, 0);
+        set_from(made, V, 2, keys / 4, top);
+        assert_all_near(made, top / 2, 0);
+    }
+}
+
+START_TEST(a_feature_that_overflows_leaves_the_least_beside_it_whole) {
+    open_device("", device_name);
+    const opdock_case *made = make_path(_i, 4, "");
+    const size_t size = made->tensors[OUT].dtype.bits / 8;
+    /* Beside larger values, the cpu's paired products may flush a subnormal bf16. */
+    const uint64_t least = type_at(made, V) == OPDOCK_BF16 ? bits_of(made, V, FLT_MIN) : 3;
+    const uint64_t right[] = {least, bits_of(made, V, largest[_i / 4])};
+    const opdock_scope *scope = NULL;
+    set_all(made, V, right[0]);
+    set_from(made, V, 3, 41, largest[_i / 4]);
+    for (int impl = 0; (scope = impl_scope(made, NULL, impl)); impl++) {
+        set_all(made, OUT, 0);
+        assert_ok(call_case(made, scope));
+        const char *got = download(made, OUT);
+        for (size_t i = 0; i < made->bytes[OUT] / size; i++)
+            if (memcmp(got + i * size, &right[i % 64 >= 41], size) != 0)
+                ck_abort_msg("element %zu by implementation %d is wrong", i, impl);
+    }
+}
+
+START_TEST(a_value_reaches_only_the_rows_that_see_its_key) {
+    open_device("", device_name);
+    const opdock_case *made = make_path(_i, 3, "mask=bool[2,3]");
+    upload(made, MASK, (uint8_t[]){0, 0, 0, 1, 1, 0});
+    set_from(made, V, 2, 2, NAN);
+    assert_gives(made, 0, 4.5);
+    made = make_path(_i, 3, "causal=true");
+    set_from(made, V, 2, 1, -INFINITY);
+    assert_gives(made, 3, -INFINITY);
+}
+
+static const struct {
+    const char *type;
+    int queries, keys;
+    double slack;
+} long_rows[] = {{"f32", 1, 1 << 22, 2e-6},
+                 {"f32", 9, 1 << 22, 2e-6},
+                 {"bf16", 9, 1 << 21, 0},
+                 {"f16", 9, 1 << 18, 0}};
+
+/* Every key has the same weight and value, and so each addition rounds the same way. */
+START_TEST(the_error_does_not_grow_with_the_keys) {
+    const char *type = long_rows[_i].type;
+    /* PoCL would take a minute. With this many, a running sum is still far off. */
+    const int keys = strncmp(device_name, "xpu", 3) == 0 ? 1 << 17 : long_rows[_i].keys;
+    const int depth = _i < 2 ? 1 : 8;
+    open_device("", device_name);
+    const char *of_keys = format("%s[1,1,%d,%d]", type, keys, depth);
+    const opdock_case *made = make_case(format("attention %s[1,1,%d,%d] %s %s", type,
+                                               long_rows[_i].queries, depth, of_keys, of_keys));
+    const uint64_t value = bits_of(made, V, 0.7);
+    set_all(made, Q, 0);
+    set_all(made, V, value);
+    assert_all_near(made, element_of(&value, type_at(made, V), 0), long_rows[_i].slack);
+}
+
+START_TEST(a_sum_that_drifted_is_caught) {
+    open_device("", "cpu");
+    const opdock_case *made =
+        make_case("attention f32[1,1,1,1] f32[1,1,2^18,1]:0,0,0,1 f32[1,1,2^18,1]:0,0,0,1");
+    set_all(made, V, bits_of(made, V, 0.7));
+    set_all(made, OUT, bits_of(made, OUT, 0.7));
+    assert_ok(verdict_on(made));
+    set_all(made, OUT, bits_of(made, OUT, 0.70003));
+    assert_fails(verdict_on(made), OPDOCK_ERROR_MISMATCH, "should be within");
+}
+
 START_TEST(a_wrong_result_is_caught) {
     open_device("", device_name);
     const opdock_case *made = make_path(_i, 3, "");
@@ -263,6 +385,11 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, what_lies_past_kv_len_is_never_used, 0, PATHS);
     tcase_add_loop_test(tests, a_nan_that_a_row_attends_to_reaches_it, 0, PATHS);
     tcase_add_loop_test(tests, subnormals_count, 0, PATHS);
+    tcase_add_loop_test(tests, the_largest_values_give_a_finite_result, 0, PATHS);
+    tcase_add_loop_test(tests, a_feature_that_overflows_leaves_the_least_beside_it_whole, 0, PATHS);
+    tcase_add_loop_test(tests, a_value_reaches_only_the_rows_that_see_its_key, 0, PATHS);
+    ADD_TABLE(tests, the_error_does_not_grow_with_the_keys, long_rows);
+    tcase_add_test(tests, a_sum_that_drifted_is_caught);
     tcase_add_loop_test(tests, a_wrong_result_is_caught, 0, PATHS);
     tcase_add_test(tests, the_wrapper_passes_its_options);
     tcase_add_loop_test(tests, a_mask_may_span_more_than_2_to_the_32_elements, 0, 2);

@@ -56,6 +56,60 @@ START_TEST(the_moe_wrapper_passes_its_options) {
     ck_assert_float_eq_tol(*(float *)download(made, OPDOCK_MOE_ROUTE_WEIGHTS), 1.5F, 1e-6F);
 }
 
+/* Expert 0 has the logit `first`, and the others `rest`. A bias chooses experts 1 and 2. */
+static const struct {
+    const char *options;
+    int tokens, experts;
+    float first, rest;
+    double weight;
+} small_scores[] = {
+    {"scoring=sigmoid", 1, 8, -90, -90, 8.194012624e-20},
+    {"scoring=sigmoid", 40, 8, -100, -100, 3.720075976e-24},
+    {"scoring=sigmoid", 2, 600, -130, -130, 3.481106840e-37},
+    {"scoring=sigmoid renormalize=false scale=1e30", 40, 8, -120, -120, 7.667648074e-23},
+    {"scoring=sigmoid scale=1e38", 1, 8, -200, -200, 1.383896527e-29},
+    {"scoring=softmax", 40, 8, 60, -60, 7.667648074e-33},
+    {"scoring=softmax", 2, 600, 0, -100, 3.720075976e-24},
+    {"scoring=softmax renormalize=false scale=1e30", 1, 8, 120, 0, 7.667648074e-23},
+    /* 1 / (e + 999999), whose many equal terms make a running sum drift. */
+    {"scoring=softmax renormalize=false", 1, 1000000, 1, 0, 9.999982817e-7}};
+
+START_TEST(a_weight_is_accurate_however_small_its_score) {
+    const int experts = small_scores[_i].experts;
+    const int tokens = small_scores[_i].tokens;
+    open_device("", device_name);
+    const opdock_case *made = make_case(format("moe_route f32[%d,%d] k=2 bias=f32[%d] %s", tokens,
+                                               experts, experts, small_scores[_i].options));
+    float *logits = download(made, OPDOCK_MOE_ROUTE_LOGITS);
+    float *bias = download(made, OPDOCK_MOE_ROUTE_BIAS);
+    for (int i = 0; i < tokens * experts; i++) {
+        logits[i] = i % experts ? small_scores[_i].rest : small_scores[_i].first;
+        bias[i % experts] = i % experts == 1 || i % experts == 2 ? 2 : 0;
+    }
+    upload(made, OPDOCK_MOE_ROUTE_LOGITS, logits);
+    upload(made, OPDOCK_MOE_ROUTE_BIAS, bias);
+    const opdock_scope *scope = NULL;
+    for (int impl = 0; (scope = impl_scope(made, NULL, impl)); impl++) {
+        set_all(made, OPDOCK_MOE_ROUTE_WEIGHTS, 0);
+        assert_ok(call_case(made, scope));
+        const float *weights = download(made, OPDOCK_MOE_ROUTE_WEIGHTS);
+        for (int i = 0; i < 2 * tokens; i++)
+            if (!(fabs(weights[i] / small_scores[_i].weight - 1) <= 2e-5))
+                ck_abort_msg("weight %d by implementation %d is %.9g", i, impl, weights[i]);
+    }
+}
+
+START_TEST(a_weight_that_underflowed_is_caught) {
+    open_device("", "cpu");
+    const opdock_case *made = make_case("moe_route f32[1,2] k=2 scoring=sigmoid");
+    upload(made, OPDOCK_MOE_ROUTE_LOGITS, (float[]){-90, -90});
+    assert_ok(opdock_reference(made->op, made->args, made->count));
+    assert_ok(opdock_verify(made->op, made->args, made->args, made->count));
+    set_all(made, OPDOCK_MOE_ROUTE_WEIGHTS, 0);
+    assert_fails(opdock_verify(made->op, made->args, made->args, made->count),
+                 OPDOCK_ERROR_MISMATCH, "is 0 and should be 8.194");
+}
+
 static const struct {
     const char *spelled, *words;
 } refusals[] = {{"topk f32[3,5] k=6", "k is 6"},
@@ -210,6 +264,8 @@ START_TEST(each_class_has_a_case_to_time) {
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_wrappers_pass_their_options);
     tcase_add_test(tests, the_moe_wrapper_passes_its_options);
+    ADD_TABLE(tests, a_weight_is_accurate_however_small_its_score, small_scores);
+    tcase_add_test(tests, a_weight_that_underflowed_is_caught);
     ADD_TABLE(tests, a_value_out_of_range_is_named, refusals);
     ADD_TABLE(tests, a_result_is_judged_by_what_the_op_promises, tamperings);
     tcase_add_test(tests, offsets_and_positions_pass_2_to_the_32);

@@ -3,11 +3,10 @@
  * Lanes lie along whichever axis of K or V is adjacent, and halves are widened in registers. Where
  * that is the axis summed over, a product is many dot products; where it is the other, it adds up
  * multiples of lines. A chunk's scores fit in a cache, so its softmax is a plain one. */
-#include "rows.h"
+#include "recompute.h"
 
 enum { MOST_TOGETHER = VEC_BYTES == 64 ? 4 : 2 }; /* rows that share each load */
 enum { SIDE = LANE_BYTES / REAL_BYTES, SPAN = 4, RUN = 16 };
-enum { MOST, TOTAL, SUMS }; /* in a row's partial result */
 
 /* to = a b', for a's rows. Those are filled up with zeros to whole vectors, and `to` has room for
  * SPAN whole vectors past its own. */
@@ -20,6 +19,7 @@ struct product {
 
 struct desk {
     real *queries, *scores, *sums, *biases, *spare;
+    double *joined;
     int64_t query_pitch, sum_pitch;
 };
 
@@ -31,6 +31,7 @@ static uintptr_t place_desk(struct desk *desk, const opdock_attention_plan *plan
     desk->queries = take_reals(&room, FEW_ROWS * desk->query_pitch);
     desk->scores = take_reals(&room, (int64_t)FEW_ROWS * SCORE_PITCH);
     desk->sums = take_reals(&room, FEW_ROWS * desk->sum_pitch);
+    desk->joined = take_doubles(&room, desk->sum_pitch);
     desk->biases = take_reals(&room, CHUNK_KEYS);
     desk->spare = take_reals(&room, SIDE * (CHUNK_KEYS + desk->query_pitch) + desk->sum_pitch);
     return room;
@@ -250,30 +251,37 @@ static void run(const struct block *block, int64_t first, void *partial) {
     }
 }
 
+/* In f64, so that rounding does not grow with the chunks. */
 static void join_row(const struct block *block, const struct desk *desk, int32_t row,
                      const real *partials) {
     const int64_t depth = block->plan->value_depth;
     const int64_t pitch = block->count * (SUMS + depth);
     const int64_t chunks = (block->seen[row] + CHUNK_KEYS - 1) / CHUNK_KEYS;
-    real *sums = desk->sums;
+    double *sums = desk->joined;
     real most = HIDDEN;
-    real total = 0;
+    double total = 0;
     for (int64_t chunk = 0; chunk < chunks; chunk++)
         most = partials[chunk * pitch + MOST] > most ? partials[chunk * pitch + MOST] : most;
-    memset(sums, 0, (size_t)desk->sum_pitch * sizeof *sums);
+    memset(sums, 0, (size_t)depth * sizeof *sums);
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
         const real *own = partials + chunk * pitch;
-        const vreal kept =
-            power_of_two((own[MOST] - origin_for(splat(most))) * (real)block->after, false);
-        total += kept[0] * own[TOTAL];
-        for (int64_t d = 0; d < depth; d += LANES)
-            store(sums + d,
-                  vec_fma(load_as_reals(REAL_TYPE, (const char *)(own + SUMS + d), depth - d), kept,
-                          load(sums + d)));
+        const double kept =
+            power_of_two((own[MOST] - origin_for(splat(most))) * (real)block->after, false)[0];
+        total += kept * own[TOTAL];
+#pragma omp simd
+        for (int64_t d = 0; d < depth; d++)
+            sums[d] += kept * own[SUMS + d];
     }
-    for (int64_t d = 0; d < depth; d += LANES)
-        store(sums + d, total != 0 ? load(sums + d) / total : splat(0));
-    write_row(block, row, sums, desk->spare);
+    real *results = desk->sums;
+    real zero = 0; /* unless a result is not finite */
+#pragma omp simd reduction(+ : zero)
+    for (int64_t d = 0; d < depth; d++) {
+        results[d] = (real)(total != 0 ? sums[d] / total : 0);
+        zero += results[d] * 0;
+    }
+    if (zero != 0)
+        recompute_row(block, row, results);
+    write_row(block, row, results, desk->spare);
 }
 
 static void join(const struct block *block, const void *partials) {

@@ -3,18 +3,24 @@
  * Each lane of a vector is a row, and a panel is a few vectors of them. So scores are computed
  * transposed, as K times the panel's queries, and so are the sums, as V' times the weights. No step
  * of the softmax crosses lanes, and K and V are only ever the left side of a product: vectors read
- * any layout of them where it lies. A block's panels share the staging that halves need. */
-#include "rows.h"
+ * any layout of them where it lies. A block's panels share the staging that halves need.
+ *
+ * So that rounding does not grow with the keys, the sums of a long row move to f64 after each run
+ * of them. */
+#include "recompute.h"
 
 #include WORDS_HEADER
 
 enum { PANEL_ROWS = MOST_VECTORS * LANES };
+enum { RUN_KEYS = PER_WORD == 1 ? 1024 : 16384 }; /* pairs give only bf16 */
 
 /* Each array of a panel has a line of `vectors` vectors for each word, key or feature. */
 struct panel {
     int32_t first, vectors;
     int64_t seen; /* keys, by its last row */
     real *queries, *sums;
+    double *carried; /* of the runs before: lines by MOST, TOTAL and SUMS */
+    bool finite;     /* all of its results are */
     vreal most[MOST_VECTORS], total[MOST_VECTORS];
 };
 
@@ -38,6 +44,8 @@ static uintptr_t place_desk(struct desk *desk, const opdock_attention_plan *plan
     for (struct panel *panel = desk->panels; panel < desk->panels + PANELS; panel++) {
         panel->queries = take_reals(&room, round_up(plan->depth, LANES) * PANEL_ROWS);
         panel->sums = take_reals(&room, round_up(plan->value_depth, PRODUCT_ROWS) * PANEL_ROWS);
+        panel->carried = take_doubles(
+            &room, plan->keys > RUN_KEYS ? (SUMS + plan->value_depth) * PANEL_ROWS : 0);
     }
     desk->scores = take_reals(&room, (int64_t)TILE_KEYS * PANEL_ROWS);
     desk->biases = take_reals(&room, (int64_t)TILE_KEYS * PANEL_ROWS);
@@ -198,8 +206,47 @@ static bool start_panel(const struct block *block, const struct desk *desk, stru
     return true;
 }
 
+/* Adds the sums and totals of a run to those that are carried, and clears them. */
+static void carry(const struct block *block, struct panel *panel, bool first_run) {
+    const int64_t width = (int64_t)panel->vectors * LANES;
+    const int64_t depth = block->plan->value_depth;
+    double *mosts = panel->carried + MOST * width;
+    double *totals = panel->carried + TOTAL * width;
+    double kept[PANEL_ROWS];
+    if (first_run)
+        memset(panel->carried, 0, (size_t)((SUMS + depth) * width) * sizeof(double));
+    for (int64_t i = 0; i < width; i++) {
+        const double most = panel->most[i / LANES][i % LANES];
+        kept[i] = first_run || most == mosts[i] ? 1 : exp2((mosts[i] - most) * block->after);
+        mosts[i] = most;
+        totals[i] = totals[i] * kept[i] + panel->total[i / LANES][i % LANES];
+    }
+    memset(panel->total, 0, sizeof panel->total);
+    for (int64_t d = 0; d < depth; d++) {
+        double *to = panel->carried + (SUMS + d) * width;
+        real *from = panel->sums + d * width;
+#pragma omp simd
+        for (int64_t i = 0; i < width; i++) {
+            to[i] = to[i] * kept[i] + from[i];
+            from[i] = 0;
+        }
+    }
+}
+
+/* After the last run, puts back what all of them gave. */
+static void take_carried(const struct block *block, struct panel *panel) {
+    const int64_t width = (int64_t)panel->vectors * LANES;
+    carry(block, panel, false);
+    for (int64_t i = 0; i < width; i++)
+        panel->total[i / LANES][i % LANES] = (real)panel->carried[TOTAL * width + i];
+#pragma omp simd
+    for (int64_t i = 0; i < block->plan->value_depth * width; i++)
+        panel->sums[i] = (real)panel->carried[SUMS * width + i];
+}
+
 /* Divides the sums by the totals. */
 static bool finish_panel(const struct block *block, struct panel *panel) {
+    vreal zeros = splat(0); /* unless a result is not finite */
     vreal largest = splat(0);
     vreal totals = splat(0);
     real *at = panel->sums;
@@ -209,9 +256,11 @@ static bool finish_panel(const struct block *block, struct panel *panel) {
             const vreal result = where(total, OPDOCK_EQ, splat(0), total, load(at) / total);
             largest = greater_of(greater_of(result, -result), largest);
             totals = greater_of(total, totals);
+            zeros = vec_fma(result, splat(0), zeros);
             store(at, result);
         }
     }
+    panel->finite = !any_nonzero(zeros);
     bool attended = false;
     bool trusted = false;
     for (int i = 0; i < LANES; i++) {
@@ -226,8 +275,11 @@ static void write_panel(const struct block *block, const struct desk *desk,
     const int64_t pitch = line_pitch(block->plan);
     const int32_t width = panel->vectors * LANES;
     transpose(desk->lines, pitch, panel->sums, width, width, block->plan->value_depth);
-    for (int32_t i = 0; i < width && panel->first + i < block->count; i++)
+    for (int32_t i = 0; i < width && panel->first + i < block->count; i++) {
+        if (!panel->finite)
+            recompute_row(block, panel->first + i, desk->lines + i * pitch);
         write_row(block, panel->first + i, desk->lines + i * pitch, desk->spare);
+    }
 }
 
 static bool run(const struct block *block) {
@@ -245,10 +297,15 @@ static bool run(const struct block *block) {
         const struct tile tile = {
             first, count, as_words(desk.staged_keys, type, keys_of(block, first, count)),
             as_words(desk.staged_values, type, values_of(block, first, count))};
-        for (int i = 0; i < panels; i++)
+        for (int i = 0; i < panels; i++) {
+            if (first && first % RUN_KEYS == 0)
+                carry(block, &desk.panels[i], first == RUN_KEYS);
             attend(block, &desk, &desk.panels[i], tile);
+        }
     }
     end_products();
+    for (int i = 0; i < panels && keys > RUN_KEYS; i++)
+        take_carried(block, &desk.panels[i]);
     for (int i = 0; i < panels; i++)
         if (!finish_panel(block, &desk.panels[i]))
             return false;

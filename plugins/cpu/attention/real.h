@@ -62,6 +62,13 @@ INLINE vreal greater_of(vreal a, vreal b) {
 #endif
 }
 
+INLINE bool any_nonzero(vreal value) {
+    bool any = false;
+    for (int i = 0; i < LANES; i++)
+        any |= value[i] != 0;
+    return any;
+}
+
 /* What a row's scores are measured from. While all are hidden, their weights must still be 0. */
 INLINE vreal origin_for(vreal most) {
     return where(most, OPDOCK_EQ, splat(HIDDEN), splat(0), most);

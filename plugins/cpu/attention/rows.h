@@ -8,6 +8,8 @@
 
 #include <float.h>
 
+enum { MOST, TOTAL, SUMS }; /* in a row's partial result */
+
 /* One side of a product, in a tensor or in scratch. Steps are in bytes. */
 struct matrix {
     const char *at;
@@ -31,6 +33,10 @@ INLINE real *take_reals(uintptr_t *room, int64_t count) {
     const uintptr_t start = *room;
     *room += (uintptr_t)(round_up(count * REAL_BYTES, LINE_BYTES) + LINE_BYTES);
     return (real *)start;
+}
+
+INLINE double *take_doubles(uintptr_t *room, int64_t count) {
+    return (double *)take_reals(room, count * (int64_t)sizeof(double) / REAL_BYTES);
 }
 
 INLINE void move_sized(char *to, int64_t to_step, const char *from, int64_t step, int64_t count,

@@ -24,12 +24,12 @@ INLINE void put_floats(float *to, vf32 value) {
     vec_put((char *)to, (vec)value, false);
 }
 
-/* e^x is 2^n e^r, where r is within half of ln 2. The power is applied in two halves, so that the
- * result can be subnormal or infinite. A NaN stays one. */
+/* For x of at most 0, e^x is 2^n e^r, where r is within half of ln 2. The power is applied in two
+ * halves, so that the result can be subnormal. A NaN stays one. */
 INLINE vf32 exponential(vf32 x) {
     static const float series[] = {1.F / 720, 1.F / 120, 1.F / 24, 1.F / 6, 0.5F, 1, 1};
     const float rounder = 0x1.8p23F; /* leaves an integer in the low bits of a sum */
-    x = choose(x < -105.F, splat(-105), choose(x > 89.F, splat(89), x));
+    x = vec_max_f32(splat(-105), x);
     const vf32 shifted = vec_fma_f32(x, splat((float)M_LOG2E), splat(rounder));
     const vf32 n = shifted - rounder;
     vf32 r = vec_fma_f32(n, splat(-0x1.62ep-1F), x); /* ln 2, in a short part and the rest */
@@ -42,7 +42,8 @@ INLINE vf32 exponential(vf32 x) {
 }
 
 INLINE vf32 sigmoid_of(vf32 x) {
-    return 1.F / (1.F + exponential(-x));
+    const vf32 power = exponential((vf32)((vi32)x | INT32_MIN));
+    return choose(x < 0.F, power, splat(1)) / (1.F + power);
 }
 
 #endif

@@ -2,6 +2,7 @@
  * Where there is little to choose from, tokens go in batches instead: see moe_batch.c. */
 #include "selection.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { TOKEN_WORK = 16 }; /* times that of reading the logits */
@@ -136,20 +137,60 @@ static void choose_groups(const opdock_routing *plan, struct desk *desk, struct 
                 (size_t)size * sizeof(float));
 }
 
-/* Reads every `pitch`th of the ids and of the scores. */
-static inline void write_token(const opdock_routing *plan, int64_t token, const int32_t *ids,
-                               const float *scores, int64_t pitch) {
+static double logit_of(const struct router *router, int64_t token, int64_t expert) {
+    const opdock_arg *logits = router->plan.logits;
+    const char *at = logits_of(&router->plan, token) +
+                     expert * logits->strides[1] * opdock_type_size(logits->type);
+    float logit = 0;
+    if (logits->type == OPDOCK_F32)
+        memcpy(&logit, at, sizeof logit);
+    else
+        router->isa->convert(&logit, OPDOCK_F32, at, logits->type, 1);
+    return logit;
+}
+
+/* So large that it would show what a score lost by underflow. */
+static bool is_large(double factor) {
+    return fabs(factor) > 0x1p20;
+}
+
+/* Makes the weights of such scores in f64. */
+__attribute__((noinline)) static void redo_small_weights(const struct router *router, int64_t token,
+                                                         double factor) {
+    const opdock_routing *plan = &router->plan;
+    const int32_t *ids = (int32_t *)plan->ids->first + token * plan->ids->strides[0];
+    float *weights = (float *)plan->weights->first + token * plan->weights->strides[0];
+    double most = plan->sigmoid ? 0 : -INFINITY;
+    double total = plan->sigmoid ? 1 : 0;
+    for (int64_t expert = 0; expert < plan->experts && !plan->sigmoid; expert++)
+        most = fmax(most, logit_of(router, token, expert));
+    for (int64_t expert = 0; expert < plan->experts && !plan->sigmoid; expert++)
+        total += exp(logit_of(router, token, expert) - most);
+    for (int64_t i = 0; i < plan->k; i++) {
+        /* A small sigmoid is that exponential too. */
+        const double score =
+            exp(logit_of(router, token, ids[i * plan->ids->strides[1]]) - most) / total;
+        if (score < FLT_MIN)
+            weights[i * plan->weights->strides[1]] = (float)(score * factor);
+    }
+}
+
+/* Reads every `pitch`th of the ids and of the scores. Returns the factor from scores to weights. */
+static inline double write_token(const opdock_routing *plan, int64_t token, const int32_t *ids,
+                                 const float *scores, int64_t pitch) {
     int32_t *to_ids = (int32_t *)plan->ids->first + token * plan->ids->strides[0];
     float *weights = (float *)plan->weights->first + token * plan->weights->strides[0];
+    const int64_t k = plan->k;
     double sum = 1e-20;
-    for (int64_t i = 0; i < plan->k; i++)
+    for (int64_t i = 0; i < k; i++)
         sum += scores[ids[i * pitch] * pitch];
     const double factor = plan->renormalize ? plan->scale / sum : plan->scale;
-    for (int64_t i = 0; i < plan->k; i++) {
+    for (int64_t i = 0; i < k; i++) {
         const int32_t id = ids[i * pitch];
         to_ids[i * plan->ids->strides[1]] = id;
         weights[i * plan->weights->strides[1]] = (float)(scores[id * pitch] * factor);
     }
+    return factor;
 }
 
 static void route_token(const struct router *router, struct desk *desk, struct source like,
@@ -169,7 +210,9 @@ static void route_token(const struct router *router, struct desk *desk, struct s
         ids[i] = (int32_t)(plan->groups > 1 ? (uint32_t)desk->eligible[id / size] * size + id % size
                                             : id);
     }
-    write_token(plan, token, ids, desk->scores, 1);
+    const double factor = write_token(plan, token, ids, desk->scores, 1);
+    if (is_large(factor))
+        redo_small_weights(router, token, factor);
 }
 
 /* Spare lanes repeat the last token. */
@@ -196,8 +239,16 @@ static void route_batch(const struct router *router, const struct desk *desk, in
         router->isa->convert(batch->scores, OPDOCK_F32, desk->gathered, logits->type,
                              plan->experts * lanes);
     router->isa->selection->route_batch(plan, batch);
-    for (int64_t lane = 0; lane < count; lane++)
-        write_token(plan, first + lane, batch->ids + lane, batch->scores + lane, lanes);
+    double factors[MOST_LANES];
+    bool any_large = false;
+    for (int64_t lane = 0; lane < count; lane++) {
+        factors[lane] =
+            write_token(plan, first + lane, batch->ids + lane, batch->scores + lane, lanes);
+        any_large |= is_large(factors[lane]);
+    }
+    for (int64_t lane = 0; any_large && lane < count; lane++)
+        if (is_large(factors[lane]))
+            redo_small_weights(router, first + lane, factors[lane]);
 }
 
 static void route_share(void *argument, int64_t task) {

@@ -2,6 +2,12 @@
 #include "floats.h"
 #include "kernels.h"
 
+#include <opdock/sdk/integers.h>
+
+/* Experts that are summed in f32, before that moves to f64. A batch has no more, and so adds in
+ * the same order. */
+enum { RUN = 512 };
+
 /* Leaves the exponentials, and returns what to multiply them by. */
 static float softmax(float *scores, int64_t count) {
     vf32 mosts = splat(-INFINITY);
@@ -10,15 +16,17 @@ static float softmax(float *scores, int64_t count) {
     float most = mosts[0];
     for (int lane = 1; lane < FLOATS; lane++)
         most = mosts[lane] > most ? mosts[lane] : most;
-    vf32 sums = {0};
-    for (int64_t i = 0; i < count; i += FLOATS) {
-        const vf32 power = exponential(load_floats(scores + i) - most);
-        put_floats(scores + i, power);
-        sums += power;
-    }
     double sum = 0;
-    for (int lane = 0; lane < FLOATS; lane++)
-        sum += sums[lane];
+    for (int64_t first = 0; first < count; first += RUN) {
+        vf32 sums = {0};
+        for (int64_t i = first; i < least_of(first + RUN, count); i += FLOATS) {
+            const vf32 power = exponential(load_floats(scores + i) - most);
+            put_floats(scores + i, power);
+            sums += power;
+        }
+        for (int lane = 0; lane < FLOATS; lane++)
+            sum += sums[lane];
+    }
     return (float)(1 / sum);
 }
 

@@ -103,6 +103,15 @@ template <class T> DEVICE uint32_t pack_pair(float low, float high) {
     return pair;
 }
 
+/* A sum of zeros stays all zero bits until it meets a pair that is not finite. */
+template <class T> DEVICE uint32_t add_zero_times(uint32_t sum, uint32_t pair) {
+    if constexpr (std::is_same_v<T, __half>)
+        asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(pair), "r"(0));
+    else
+        asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(sum) : "r"(pair), "r"(0));
+    return sum;
+}
+
 template <class T, int COLUMNS> DEVICE void pack(Operand<COLUMNS> &to, const Strip<COLUMNS> &from) {
     EACH (j, COLUMNS / CHUNK)
         EACH (half, 2)

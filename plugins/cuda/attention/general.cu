@@ -3,20 +3,30 @@
  * A block is a square of threads, and walks the keys a tile at a time with an online softmax. Half
  * a warp shares ROWS rows; each of its threads has their scores for four keys, and their sums for
  * FEATURES features. Both products pass through shared memory 16 of their depth at a time, and each
- * operand is loaded along its adjacent axis, one step before it is needed. */
-#include "rows.cuh"
+ * operand is loaded along its adjacent axis, one step before it is needed.
+ *
+ * So that rounding does not grow with the keys, sums are carried to local memory every few tiles,
+ * and are rescaled only when a score passes the row's `most` by more than 1. */
+#include "carry.cuh"
+#include "recompute.cuh"
 
 namespace {
 
 constexpr int SIDE = 16;
 constexpr int KEYS = 4;
 constexpr int TILE_KEYS = SIDE * KEYS;
+constexpr int RUN_KEYS = 4 * TILE_KEYS; /* between two carries */
 constexpr int PAD = 4; /* spreads lines over the banks, and keeps them aligned to a vector */
 
 template <class Real, int ROWS, int FEATURES> struct alignas(16) Shared {
     Real queries[SIDE][SIDE * ROWS + PAD];
     Real stage[SIDE][SIDE * FEATURES + PAD]; /* of K, and then of V */
     Real weights[TILE_KEYS][SIDE * ROWS + PAD];
+};
+
+/* What the runs of keys before gave for a row. */
+template <class Real, int FEATURES> struct alignas(16) Carried {
+    Real sums[FEATURES], total, most;
 };
 
 /* A thread loads one `depth` of a step, for the lines from `line` on that are SIDE apart. */
@@ -78,6 +88,7 @@ template <class T, int ROWS, int FEATURES> struct Block {
 
     const attention_work &work;
     Shared<Real, ROWS, FEATURES> &shared;
+    Carried<Real, FEATURES> *carried; /* for each row */
     const Head head;
     const int64_t first_row, first_feature, part;
     int64_t end = 0; /* of its keys */
@@ -86,6 +97,16 @@ template <class T, int ROWS, int FEATURES> struct Block {
 
     DEVICE int64_t own_row(int i) const {
         return first_row + threadIdx.x / SIDE * ROWS + i;
+    }
+
+    DEVICE void carry_row(int i) {
+        Carried<Real, FEATURES> high = carried[i];
+        const Real kept = weight_of(high.most, most[i]);
+        high.most = most[i];
+        carry(high.total *= kept, total[i]);
+        EACH (j, FEATURES)
+            carry(high.sums[j] *= kept, sums[i][j]);
+        carried[i] = high;
     }
 
     DEVICE void start() {
@@ -103,6 +124,7 @@ template <class T, int ROWS, int FEATURES> struct Block {
             mask_rows[i] = head.row_start(plan.mask, row);
             seen[i] = opdock_seen_keys(&plan, valid, row / plan.group);
             most[i] = HIDDEN;
+            carried[i] = {{}, 0, HIDDEN};
         }
     }
 
@@ -135,7 +157,7 @@ template <class T, int ROWS, int FEATURES> struct Block {
     }
 
     DEVICE void weigh(Real (&scores)[KEYS], int64_t first, int i) {
-        const Real before = most[i];
+        Real top = HIDDEN;
 #pragma unroll
         for (int j = 0; j < KEYS; j++) {
             const int64_t key = first + column_of(j);
@@ -144,13 +166,14 @@ template <class T, int ROWS, int FEATURES> struct Block {
                 scores[j] =
                     masked(scores[j], work.mask + mask_rows[i] + key * work.plan.mask.column,
                            work.mask_type);
-            most[i] = fmax(most[i], scores[j]);
+            top = fmax(top, scores[j]);
         }
-        most[i] = across_row(most[i], [](Real a, Real b) { return fmax(a, b); });
-        const Real kept = weight_of(before, most[i]);
+        top = across_row(top, [](Real a, Real b) { return fmax(a, b); });
+        top = top - most[i] > 1 ? top : most[i];
+        const Real kept = weight_of(most[i], top);
+        most[i] = top;
         total[i] *= kept;
-#pragma unroll
-        for (int j = 0; j < FEATURES; j++)
+        EACH (j, FEATURES)
             sums[i][j] *= kept;
 #pragma unroll
         for (int j = 0; j < KEYS; j++) {
@@ -186,10 +209,17 @@ template <class T, int ROWS, int FEATURES> struct Block {
         }
     }
 
-    DEVICE void finish(int i) {
+    /* False if it wrote a result that is not finite. */
+    DEVICE bool finish(int i) {
+        bool finite = true;
+        const Carried<Real, FEATURES> high = carried[i];
+        const Real kept = weight_of(high.most, most[i]);
+        total[i] += high.total * kept;
+        EACH (j, FEATURES)
+            sums[i][j] += high.sums[j] * kept;
         const Real whole = across_row(total[i], [](Real a, Real b) { return a + b; });
         if (own_row(i) >= head.rows())
-            return;
+            return true;
         const int64_t row_start = head.row_start(work.plan.out, own_row(i));
         Real *partial = work.partials ? partial_of<Real>(work, head, own_row(i), part) : nullptr;
         if (partial && first_feature + column_of(0) == 0) {
@@ -202,8 +232,18 @@ template <class T, int ROWS, int FEATURES> struct Block {
             if (feature < work.plan.value_depth && partial)
                 partial[SUMS + feature] = sums[i][j];
             else if (feature < work.plan.value_depth)
-                put_result<T>(work, row_start, feature, sums[i][j], whole);
+                finite &= put_result<T>(work, row_start, feature, sums[i][j], whole);
         }
+        return finite;
+    }
+
+    /* A warp has the rows of its two halves. */
+    DEVICE void recompute() const {
+        const int64_t first = first_row + threadIdx.x / 32 * 2 * ROWS;
+#pragma unroll 1
+        for (int64_t row = first; row < min(first + 2 * ROWS, head.rows()); row++)
+            recompute_row<T>(work, head, row, first_feature,
+                             min(first_feature + SIDE * FEATURES, work.plan.value_depth));
     }
 };
 
@@ -213,22 +253,31 @@ __global__ void __launch_bounds__(SIDE *SIDE, sizeof(T) == 8 ? 1 : 2)
     general(const __grid_constant__ attention_work work) {
     extern __shared__ uint4 room[];
     const opdock_attention_cut &cut = work.cut;
+    Carried<RealFor<T>, FEATURES> local[ROWS], *carried = local;
+    asm("" : "+l"(carried)); /* so that it stays out of registers */
     await_previous_kernel();
     for (int64_t index = blockIdx.x; index < cut.groups; index += gridDim.x) {
         const int64_t rows = index / cut.slices / cut.parts;
         Block<T, ROWS, FEATURES> block{
             work,
             *reinterpret_cast<Shared<RealFor<T>, ROWS, FEATURES> *>(room),
+            carried,
             Head(work.plan, rows / cut.blocks),
             (cut.blocks - 1 - rows % cut.blocks) * SIDE * ROWS,
             index % cut.slices * SIDE * FEATURES,
             index / cut.slices % cut.parts};
         block.start();
-        for (int64_t first = block.part * cut.part_keys; first < block.end; first += TILE_KEYS)
+        for (int64_t first = block.part * cut.part_keys; first < block.end; first += TILE_KEYS) {
             block.attend(first);
-#pragma unroll
-        for (int i = 0; i < ROWS; i++)
-            block.finish(i);
+            if ((first + TILE_KEYS) % RUN_KEYS == 0)
+                EACH (i, ROWS)
+                    block.carry_row(i);
+        }
+        bool finite = true;
+        EACH (i, ROWS)
+            finite &= block.finish(i);
+        if (!__all_sync(~0U, finite))
+            block.recompute();
     }
 }
 

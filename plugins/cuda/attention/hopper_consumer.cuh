@@ -3,6 +3,7 @@
 
 #include "hopper_shared.cuh"
 #include "mask.cuh"
+#include "recompute.cuh"
 #include "softmax.cuh"
 
 template <class S> struct Consumer {
@@ -150,10 +151,21 @@ template <class S> struct Consumer {
         }
     }
 
+    DEVICE void recompute(const Item &item) const {
+        const opdock_attention_plan &plan = all.work.plan;
+        const int group = static_cast<int>(plan.group);
+        const int first = item.first_query + warp * STRIP;
+        await_written_boxes();
+#pragma unroll 1
+        for (int query = first; query < first + STRIP && query < plan.queries; query++)
+            recompute_row<T>(all.work, Head(plan, item.batch, item.head / group),
+                             query * group + item.head % group, 0, plan.value_depth);
+    }
+
     DEVICE void put_results(const Item &item, const Softmax &ended) const {
         char *room = shared.out[warp];
         Operand<WIDTH> results;
-        ended.divide<T, WIDTH>(results, sums);
+        const bool finite = ended.divide<T, WIDTH>(results, sums);
         await_stored_boxes();
         __syncwarp();
         EACH (step, WIDTH / STRIP)
@@ -166,6 +178,8 @@ template <class S> struct Consumer {
                           box_at(all, MAP_OUT, panel * PANEL, item.first_query + warp * STRIP,
                                  item.head, item.batch),
                           room + panel * STRIP * LINE_BYTES);
+        if (!LIKELY(finite))
+            recompute(item);
     }
 
     /* Of the item before the one that was begun last. */

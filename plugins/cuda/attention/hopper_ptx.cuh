@@ -61,6 +61,11 @@ DEVICE void await_stored_boxes() {
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
+/* Until they have arrived, for this thread's ordinary loads and stores. */
+DEVICE void await_written_boxes() {
+    asm volatile("cp.async.bulk.wait_group 0;\nfence.proxy.async;" ::: "memory");
+}
+
 DEVICE void store_square(uint32_t at, const uint32_t (&from)[4]) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(at),
                  "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])

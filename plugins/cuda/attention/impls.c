@@ -12,7 +12,8 @@ struct way {
                            const struct attention_kernel *kernel);
     /* Optional: the scratch that it needs where there are no partial results. */
     size_t (*other_scratch)(const opdock_job *job, const struct attention_work *work);
-    bool ungrouped; /* a block holds rows of one query head */
+    bool ungrouped;   /* a block holds rows of one query head */
+    bool compensated; /* its sums stay accurate over any number of keys */
 };
 
 static opdock_status start_plainly(const opdock_job *job, const struct attention_work *work,
@@ -22,13 +23,20 @@ static opdock_status start_plainly(const opdock_job *job, const struct attention
                                       kernel->shared_bytes});
 }
 
-static const struct way way_hopper = {hopper_kernel_for, hopper_refusal,       60,  40,
-                                      start_hopper,      hopper_scratch_bytes, true};
+static const struct way way_hopper = {hopper_kernel_for,    hopper_refusal,   60, 40, start_hopper,
+                                      hopper_scratch_bytes, .ungrouped = true};
 static const struct way way_mma = {mma_kernel_for, tensor_cores_refusal, 50, 30,
                                    .start = start_plainly};
 static const struct way way_decode = {decode_kernel_for, tensor_cores_refusal, 20, 60,
                                       .start = start_plainly};
-static const struct way way_general = {general_kernel_for, .start = start_plainly};
+static const struct way way_general = {general_kernel_for, .start = start_plainly,
+                                       .compensated = true};
+
+/* Tensor cores truncate their sums. Over so many keys, that costs about a quarter of the type's
+ * epsilon. */
+static int64_t most_part_keys(opdock_type type) {
+    return type == OPDOCK_F16 ? 1 << 17 : 1 << 20;
+}
 
 /* Of a call that the way takes, and whose output is not empty. */
 static struct attention_kernel cut_work(const opdock_job *job, struct attention_work *work) {
@@ -44,6 +52,10 @@ static struct attention_kernel cut_work(const opdock_job *job, struct attention_
     }
     work->cut = opdock_cut_attention(&plan, kernel.block_rows, kernel.slice_features,
                                      kernel.tile_keys, resident * device->multiprocessors);
+    if (!way->compensated && work->cut.part_keys > most_part_keys(plan.type))
+        work->cut = opdock_cut_attention(
+            &plan, kernel.block_rows, kernel.slice_features, kernel.tile_keys,
+            work->cut.groups / work->cut.parts * divide_up(plan.keys, most_part_keys(plan.type)));
     work->partials = work->cut.partial_numbers ? job->scratch : NULL;
     return kernel;
 }

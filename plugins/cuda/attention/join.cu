@@ -1,12 +1,29 @@
 /* Adds up what the parts of the keys gave, in their order. */
-#include "rows.cuh"
+#include "carry.cuh"
+#include "recompute.cuh"
 
 namespace {
 
 constexpr int AT_ONCE = 16; /* parts whose loads are on their way together */
 
+/* Of the whole warp, whose elements may be of several rows. */
+template <class T> DEVICE void recompute(const attention_work &work, int64_t first) {
+    const opdock_attention_plan &plan = work.plan;
+    const int64_t rows = plan.group * plan.queries;
+#pragma unroll 1
+    for (int64_t row = first / plan.value_depth; row * plan.value_depth < first + 32; row++) {
+        const Head head(plan, row / rows);
+        const int64_t feature = first - row * plan.value_depth;
+        if (head.batch < plan.batches)
+            recompute_row<T>(work, head, row % rows, max(feature, int64_t{0}),
+                             min(feature + 32, plan.value_depth));
+    }
+}
+
+/* The bound leaves a thread the registers for all its loads. */
 template <class T>
-__global__ void __launch_bounds__(JOIN_THREADS) join(const __grid_constant__ attention_work work) {
+__global__ void __launch_bounds__(JOIN_THREADS, sizeof(T) == 8 ? 2 : 4)
+    join(const __grid_constant__ attention_work work) {
     using Real = RealFor<T>;
     const opdock_attention_plan &plan = work.plan;
     const int64_t index = int64_t{blockIdx.x} * JOIN_THREADS + threadIdx.x;
@@ -16,13 +33,12 @@ __global__ void __launch_bounds__(JOIN_THREADS) join(const __grid_constant__ att
     const Real *first = partial_of<Real>(work, head, row, 0);
     const int64_t row_start = head.row_start(plan.out, row);
     Real most = HIDDEN;
-    Real total = 0;
-    Real sum = 0;
+    Real total = 0, low_total = 0;
+    Real sum = 0, low_sum = 0;
     await_previous_kernel();
     admit_next_kernel();
-    if (head.batch >= plan.batches)
-        return;
-    for (int64_t done = 0; done < work.cut.parts; done += AT_ONCE) {
+    const bool in_output = head.batch < plan.batches;
+    for (int64_t done = 0; in_output && done < work.cut.parts; done += AT_ONCE) {
         Real mosts[AT_ONCE];
         Real totals[AT_ONCE];
         Real sums[AT_ONCE];
@@ -36,15 +52,21 @@ __global__ void __launch_bounds__(JOIN_THREADS) join(const __grid_constant__ att
             sums[i] = exists ? partial[SUMS + feature] : 0;
             most = fmax(most, mosts[i]);
         }
-        total *= weight_of(before, most);
-        sum *= weight_of(before, most);
+        const Real kept = weight_of(before, most);
+        total *= kept;
+        low_total *= kept;
+        sum *= kept;
+        low_sum *= kept;
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
-            total += weight_of(mosts[i], most) * totals[i];
-            sum += weight_of(mosts[i], most) * sums[i];
+            low_total += weight_of(mosts[i], most) * totals[i];
+            low_sum += weight_of(mosts[i], most) * sums[i];
         }
+        carry(total, low_total);
+        carry(sum, low_sum);
     }
-    put_result<T>(work, row_start, feature, sum, total);
+    if (!__all_sync(~0U, !in_output || put_result<T>(work, row_start, feature, sum, total)))
+        recompute<T>(work, index / 32 * 32);
 }
 
 } // namespace

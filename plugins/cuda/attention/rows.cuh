@@ -90,9 +90,11 @@ template <class Real> DEVICE Real weight_of(Real score, Real most) {
     return exp(score - (most == HIDDEN ? 0 : most));
 }
 
+/* False if it is not finite. */
 template <class T, class Real>
-DEVICE void put_result(const attention_work &work, int64_t row_start, int64_t feature, Real sum,
+DEVICE bool put_result(const attention_work &work, int64_t row_start, int64_t feature, Real sum,
                        Real total) {
-    *reinterpret_cast<T *>(work.out + row_start + feature * work.plan.out.column) =
-        static_cast<T>(total == 0 ? 0 : sum / total);
+    const T result = static_cast<T>(total == 0 ? 0 : sum / total);
+    *reinterpret_cast<T *>(work.out + row_start + feature * work.plan.out.column) = result;
+    return isfinite(static_cast<Real>(result));
 }

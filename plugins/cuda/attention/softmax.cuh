@@ -78,11 +78,14 @@ struct Softmax {
                     EACH (i, 2)
                         scores[j][2 * half + i] -= base;
             }
+        float added[2]; /* apart from the totals, which would round each weight */
         EACH (j, KEYS / CHUNK)
             EACH (i, 4) {
                 scores[j][i] = power_of_two(fmaf(scores[j][i], rate, -offset[i / 2]));
-                total[i / 2] += scores[j][i];
+                added[i / 2] = j || i % 2 ? added[i / 2] + scores[j][i] : scores[j][i];
             }
+        EACH (half, 2)
+            total[half] += added[half];
         return decay;
     }
 
@@ -102,18 +105,21 @@ struct Softmax {
         return across_quad(total[half], [](float a, float b) { return a + b; });
     }
 
-    /* A row that saw no key is 0, whatever V held. */
+    /* False if any result of the strip is not finite. */
     template <class T, int FEATURES>
-    DEVICE void divide(Operand<FEATURES> &results, const Strip<FEATURES> &sums) const {
+    DEVICE bool divide(Operand<FEATURES> &results, const Strip<FEATURES> &sums) const {
+        uint32_t zeros[2] = {};
         EACH (half, 2) {
             const float divisor = whole(half);
-            const float share = __fdividef(1, divisor);
+            const float share = divisor == 0 ? 0 : __fdividef(1, divisor);
             EACH (j, FEATURES / CHUNK) {
                 const uint32_t pair =
                     pack_pair<T>(sums[j][2 * half] * share, sums[j][2 * half + 1] * share);
-                results[j / 2][j % 2 * 2 + half] = divisor == 0 ? 0 : pair;
+                results[j / 2][j % 2 * 2 + half] = pair;
+                zeros[half] = add_zero_times<T>(zeros[half], pair);
             }
         }
+        return __all_sync(~0U, !(zeros[0] | zeros[1]));
     }
 
     /* For the join. `partial` is NULL for a row past the end. */

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "mask.cuh"
+#include "recompute.cuh"
 #include "softmax.cuh"
 #include "source.cuh"
 
@@ -262,10 +263,11 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
     /* By way of the warp's rows of Q, so that each store is a whole chunk. */
     DEVICE void put_results() const {
         const opdock_heads &out = work.plan.out;
+        bool finite = true;
         __syncwarp();
         EACH (strip, STRIPS) {
             Operand<WIDTH> results;
-            softmax[strip].template divide<T, WIDTH>(results, sums[strip]);
+            finite &= softmax[strip].template divide<T, WIDTH>(results, sums[strip]);
             EACH (j, CHUNKS)
                 EACH (half, 2) {
                     char *chunk = shared.q +
@@ -285,6 +287,12 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
                     *reinterpret_cast<uint16_t *>(work.out + offset + i * out.column) =
                         reinterpret_cast<const uint16_t *>(from)[i];
         });
+        if (LIKELY(finite))
+            return;
+        const int first = first_row + strip_index(0) * STRIP;
+#pragma unroll 1
+        for (int row = first; row < first + STRIPS * STRIP && row < head.rows(); row++)
+            recompute_row<T>(work, head, row, 0, work.plan.value_depth);
     }
 
     DEVICE void finish() const {

@@ -7,6 +7,7 @@
  * In memory, for whatever does not fit that: a warp keeps a token's scores and keys in shared
  * memory or in scratch. Each lane knows the best of its own keys, and looks again only when it has
  * won. */
+#include "carry.cuh"
 #include "tournament.cuh"
 
 #include <cuda_fp16.h>
@@ -66,9 +67,30 @@ DEVICE float most_across(float value, unsigned lanes) {
     return across_lanes(value, lanes, [](float a, float b) { return fmaxf(a, b); });
 }
 
-DEVICE float sigmoid(float logit) {
-    return __fdividef(1, 1 + __expf(-logit));
+/* e^(x/2), whose square may be subnormal. */
+DEVICE float root_of_exp(float x) {
+    float root;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(x * (1.44269504F / 2)));
+    return root;
 }
+
+DEVICE float exponential(float x) {
+    return __fmul_rn(root_of_exp(x), root_of_exp(x));
+}
+
+/* Both sides of the fraction are scaled down, so that it may be subnormal. */
+DEVICE float sigmoid(float logit) {
+    constexpr float DOWN = 0x1p-32F;
+    const float root = root_of_exp(-logit);
+    float share;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(fmaf(root * DOWN, root, DOWN)));
+    return __fmul_rn(share, DOWN);
+}
+
+/* A small score is e^(logit - most) * share, for sigmoid too. */
+struct Normalizer {
+    float most = 0, share = 1;
+};
 
 struct BestTwo {
     float first = -INFINITY, second = -INFINITY;
@@ -87,12 +109,30 @@ DEVICE float weight_factor(const moe_work &work, float sum) {
     return work.renormalize ? __fdividef(1, sum + 1e-20F) : 1;
 }
 
-template <int N> DEVICE void to_scores(const moe_work &work, unsigned lanes, float (&own)[N]) {
+/* A large factor would show what a score lost by underflow. Those weights are made again from the
+ * score's fourth root, in an order that keeps each product in range. A lane takes the places that
+ * it wrote. */
+DEVICE void redo_small_weights(const moe_work &work, int64_t token, int lane, int lanes,
+                               Normalizer normalizer, float factor) {
+    if (__builtin_expect(!(fabsf(factor * work.scale) > 0x1p20F), true))
+        return;
+#pragma unroll 1
+    for (int place = lane; place < work.k; place += lanes) {
+        const float logit = read(work.logits, token, cell<int32_t>(work.ids, token, place));
+        const float root = exponential((logit - normalizer.most) / 4);
+        if (root < 0x1p-20F)
+            cell<float>(work.weights, token, place) =
+                root * work.scale * root * (root * factor * normalizer.share) * root;
+    }
+}
+
+template <int N>
+DEVICE Normalizer to_scores(const moe_work &work, unsigned lanes, float (&own)[N]) {
     if (work.sigmoid) {
 #pragma unroll
         for (int i = 0; i < N; i++)
             own[i] = sigmoid(own[i]);
-        return;
+        return {};
     }
     float most = own[0], sum = 0;
 #pragma unroll
@@ -101,11 +141,12 @@ template <int N> DEVICE void to_scores(const moe_work &work, unsigned lanes, flo
     most = most_across(most, lanes);
 #pragma unroll
     for (int i = 0; i < N; i++)
-        sum += own[i] = __expf(own[i] - most);
+        sum += own[i] = exponential(own[i] - most);
     const float share = __fdividef(1, sum_across(sum, lanes));
 #pragma unroll
     for (int i = 0; i < N; i++)
         own[i] = __fmul_rn(own[i], share);
+    return {most, share};
 }
 
 template <int N> DEVICE bool is_eligible(const moe_work &work, int group, const float (&ranks)[N]) {
@@ -148,7 +189,7 @@ __global__ void __launch_bounds__(WARP_THREADS)
     read_share(work.logits, token, first, valid, -INFINITY, own);
     if (work.bias.at)
         read_share(work.bias, 0, first, valid, 0, ranks);
-    to_scores(work, lanes, own);
+    const Normalizer normalizer = to_scores(work, lanes, own);
 #pragma unroll
     for (int i = 0; i < N; i++) {
         scores[lane * N + i] = own[i];
@@ -174,6 +215,8 @@ __global__ void __launch_bounds__(WARP_THREADS)
         cell<int32_t>(work.ids, token, place) =
             slot - (slot / N >> work.group_lanes_log2) * (group_slots - work.group_size);
     }
+    if (index == token)
+        redo_small_weights(work, token, lane, lanes, normalizer, factor);
 }
 
 DEVICE Entry<uint32_t> best_of_lane(const uint32_t *keys, int count) {
@@ -198,27 +241,30 @@ template <class Won> DEVICE void take_best(uint32_t *keys, int count, int k, Won
     __syncwarp();
 }
 
-DEVICE void score_token(const moe_work &work, int64_t token, float *scores, float *ranks) {
+DEVICE Normalizer score_token(const moe_work &work, int64_t token, float *scores, float *ranks) {
     const int lane = threadIdx.x % WARP;
-    float most = -INFINITY, sum = 0;
+    float most = -INFINITY, sum = 0, low = 0;
     for (int e = lane; e < work.experts; e += WARP)
         most = fmaxf(most, scores[e] = read(work.logits, token, e));
     most = most_across(most, WARP);
-    for (int e = lane; e < work.experts; e += WARP)
-        sum += scores[e] = work.sigmoid ? sigmoid(scores[e]) : __expf(scores[e] - most);
+    for (int e = lane; e < work.experts; e += WARP) {
+        low += scores[e] = work.sigmoid ? sigmoid(scores[e]) : exponential(scores[e] - most);
+        carry(sum, low);
+    }
     const float share = work.sigmoid ? 1 : __fdividef(1, sum_across(sum, WARP));
     for (int e = lane; e < work.experts; e += WARP) {
         scores[e] = __fmul_rn(scores[e], share);
         ranks[e] = scores[e] + (work.bias.at ? read(work.bias, 0, e) : 0);
     }
     __syncwarp();
+    return {work.sigmoid ? 0 : most, share};
 }
 
 DEVICE void route_token(const moe_work &work, int64_t token, uint32_t *room) {
     const int lane = threadIdx.x % WARP;
     float *scores = reinterpret_cast<float *>(room);
     uint32_t *keys = room + work.experts, *group_keys = keys + work.experts;
-    score_token(work, token, scores, reinterpret_cast<float *>(keys));
+    const Normalizer normalizer = score_token(work, token, scores, reinterpret_cast<float *>(keys));
     if (work.groups > 1) {
         for (int group = lane; group < work.groups; group += WARP) {
             BestTwo best;
@@ -232,15 +278,17 @@ DEVICE void route_token(const moe_work &work, int64_t token, uint32_t *room) {
         const bool eligible = work.groups == 1 || group_keys[e / work.group_size] == TAKEN;
         keys[e] = eligible ? best_first(__uint_as_float(keys[e])) : TAKEN;
     }
-    float sum = 0;
+    float sum = 0, low = 0;
     take_best(keys, work.experts, work.k, [&](int place, uint32_t expert) {
         cell<uint32_t>(work.ids, token, place) = expert;
-        sum += scores[expert];
+        low += scores[expert];
+        carry(sum, low);
     });
     const float factor = weight_factor(work, sum_across(sum, WARP));
     for (int place = lane; place < work.k; place += WARP)
         cell<float>(work.weights, token, place) =
             scores[cell<uint32_t>(work.ids, token, place)] * factor * work.scale;
+    redo_small_weights(work, token, lane, WARP, normalizer, factor);
     __syncwarp();
 }
 

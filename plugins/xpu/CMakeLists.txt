@@ -1,5 +1,5 @@
 opdock_add_plugin(xpu MANIFEST xpu.yaml.in SOURCES
-  build.c ceiling.c device.c kernels.c pieces.c platforms.c plugin.c status.c
+  build.c ceiling.c device.c fit.c kernels.c pieces.c platforms.c plugin.c status.c
   attention/impls.c
   pointwise/boxes.c pointwise/impls.c pointwise/rows.c pointwise/tile_maps.c pointwise/tiles.c
   pointwise/variant.c
@@ -9,8 +9,9 @@ target_link_libraries(opdock_xpu PRIVATE PkgConfig::OPENCL Threads::Threads)
 
 # Kernels are compiled at run time, so their text is built in: pointwise/rows.cl as pointwise_rows_cl.
 foreach(file
-    ceiling.cl common.cl axis.h
-    attention/elements.cl attention/join.cl attention/tiled.cl attention/work.h
+    carry.cl ceiling.cl common.cl axis.h
+    attention/elements.cl attention/join.cl attention/recompute.cl attention/tiled.cl
+    attention/work.h
     pointwise/boxed.cl pointwise/compare.cl pointwise/copy.cl pointwise/elements.cl
     pointwise/lerp.cl pointwise/rows.cl pointwise/tiled.cl pointwise/values.cl pointwise/work.h
     selection/entries.cl selection/merge.cl selection/moe.cl selection/network.cl selection/work.h)

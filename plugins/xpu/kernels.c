@@ -22,8 +22,9 @@ struct entry {
     struct variant variant;
     uint64_t used; /* when */
     int32_t users;
-    pthread_mutex_t lock; /* over `kernel` */
+    pthread_mutex_t lock; /* over the rest */
     cl_kernel kernel;
+    struct kernel_limits limits;
 };
 
 struct kernels {
@@ -185,6 +186,26 @@ static cl_int enqueue(const opdock_job *job, const struct entry *entry,
     return error;
 }
 
+static opdock_status build_entry(const opdock_job *job, const char *folder, struct entry *entry) {
+    cl_device_id device = opdock_opencl_of(job)->device;
+    struct kernel_limits *limits = &entry->limits;
+    cl_kernel kernel = NULL;
+    const opdock_status status =
+        build_kernel(job, folder, entry->context, &entry->variant, &kernel);
+    if (status != OPDOCK_OK)
+        return status;
+    cl_int error = clGetKernelWorkGroupInfo(kernel, device, CL_KERNEL_WORK_GROUP_SIZE,
+                                            sizeof limits->group_size, &limits->group_size, NULL);
+    if (error == CL_SUCCESS)
+        error = clGetKernelWorkGroupInfo(kernel, device, CL_KERNEL_LOCAL_MEM_SIZE,
+                                         sizeof limits->local_bytes, &limits->local_bytes, NULL);
+    if (error == CL_SUCCESS)
+        entry->kernel = kernel;
+    else
+        clReleaseKernel(kernel);
+    return opencl_status(job->host, error, "asking a kernel for its limits");
+}
+
 opdock_status launch_kernel(const opdock_job *job, struct kernels *kernels,
                             const struct launch *launch) {
     cl_context context = NULL;
@@ -195,8 +216,10 @@ opdock_status launch_kernel(const opdock_job *job, struct kernels *kernels,
     if (!entry)
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     if (!entry->kernel)
-        status = build_kernel(job, kernels->folder, context, &launch->variant, &entry->kernel);
+        status = build_entry(job, kernels->folder, entry);
     if (status == OPDOCK_OK)
+        status = check_fit(job, launch, entry->limits);
+    if (status == OPDOCK_OK && launch->groups)
         status = opencl_status(job->host, enqueue(job, entry, launch), "launching");
     let_go(kernels, entry);
     return status;

@@ -113,6 +113,8 @@ struct launch {
     bool work_in_buffer; /* a constant one, where it is too large for an argument */
 };
 
+/* For a job that `run_fitted` gave. With no groups, it only builds the kernel and checks its fit.
+ */
 opdock_status launch_kernel(const opdock_job *job, struct kernels *kernels,
                             const struct launch *launch);
 
@@ -128,6 +130,27 @@ static inline cl_mem buffer_of(const opdock_arg *arg) {
 static inline int64_t offset_of(const opdock_arg *arg) {
     return is_tensor(arg) ? (int64_t)arg->value.as.tensor->byte_offset : 0;
 }
+
+/* ---- fit.c ---- */
+
+/* It must launch nothing that cannot be repeated before all of its kernels are known to fit.
+ * `shrunk` says that the job's device is smaller than the one for which the call was accepted. */
+typedef opdock_status call_runner(const opdock_job *job, bool shrunk, const void *user);
+typedef size_t scratch_sizer(const opdock_job *job);
+/* Runs the call on a copy of the job, whose device shrinks until the kernels fit. `scratch_for` is
+ * NULL if it never needs any. */
+opdock_status run_fitted(const opdock_job *job, scratch_sizer *scratch_for, call_runner *run,
+                         const void *user);
+
+/* What a built kernel says of itself, before any argument is set. */
+struct kernel_limits {
+    size_t group_size;
+    cl_ulong local_bytes;
+};
+
+/* Fails if the launch is past them, and shrinks the job's device for another attempt. */
+opdock_status check_fit(const opdock_job *job, const struct launch *launch,
+                        struct kernel_limits limits);
 
 /* ---- device.c ---- */
 

@@ -70,7 +70,7 @@ if(TARGET opdock_xpu)
   target_sources(fake_xpu PRIVATE $<TARGET_OBJECTS:opdock_xpu>)
   target_link_libraries(fake_xpu PRIVATE opdock_sdk PkgConfig::OPENCL)
   foreach(function GetDeviceInfo CreateProgramWithSource CreateProgramWithBinary BuildProgram
-      EnqueueNDRangeKernel)
+      GetKernelWorkGroupInfo EnqueueNDRangeKernel)
     target_link_options(fake_xpu PRIVATE LINKER:--wrap=cl${function})
   endforeach()
 endif()

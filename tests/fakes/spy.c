@@ -15,6 +15,7 @@ WRAP(clGetDeviceInfo);
 WRAP(clCreateProgramWithSource);
 WRAP(clCreateProgramWithBinary);
 WRAP(clBuildProgram);
+WRAP(clGetKernelWorkGroupInfo);
 WRAP(clEnqueueNDRangeKernel);
 
 static _Thread_local cl_kernel last_kernel;
@@ -86,9 +87,34 @@ cl_int spied_clBuildProgram(cl_program program, cl_uint count, const cl_device_i
     return real_clBuildProgram(program, count, devices, all, notify, user);
 }
 
+static size_t group_limit(cl_kernel kernel) {
+    char name[64] = "";
+    clGetKernelInfo(kernel, CL_KERNEL_FUNCTION_NAME, sizeof name, name, NULL);
+    const bool second = strcmp(name, "merge") == 0 || strcmp(name, "join") == 0;
+    return is("cramped") ? 8 : !is("narrow") ? SIZE_MAX : second ? 16 : 64;
+}
+
+cl_int spied_clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device,
+                                      cl_kernel_work_group_info name, size_t capacity, void *value,
+                                      size_t *size) {
+    const cl_int error = real_clGetKernelWorkGroupInfo(kernel, device, name, capacity, value, size);
+    if (name == CL_KERNEL_WORK_GROUP_SIZE && *(size_t *)value > group_limit(kernel))
+        *(size_t *)value = group_limit(kernel);
+    if (name == CL_KERNEL_LOCAL_MEM_SIZE && is("greedy"))
+        *(cl_ulong *)value += 40 << 10;
+    return error;
+}
+
 cl_int spied_clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint dimensions,
                                     const size_t *offset, const size_t *items, const size_t *group,
                                     cl_uint count, const cl_event *after, cl_event *event) {
+    cl_ulong local_bytes = 0;
+    spied_clGetKernelWorkGroupInfo(kernel, NULL, CL_KERNEL_LOCAL_MEM_SIZE, sizeof local_bytes,
+                                   &local_bytes, NULL);
+    if (*group > group_limit(kernel))
+        return CL_INVALID_WORK_GROUP_SIZE;
+    if (is("card") && local_bytes > 48 << 10)
+        return CL_OUT_OF_RESOURCES;
     last_kernel = kernel;
     return real_clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, items, group, count,
                                        after, event);

@@ -111,6 +111,26 @@ START_TEST(results_are_right_on_devices_of_other_shapes) {
     assert_passes(shapes[_i].driver, shapes[_i].arguments);
 }
 
+static const struct {
+    const char *driver, *arguments;
+} limits[] = {
+    {"card narrow", "'copy f32[72,136]@1,0' 'moe_route f32[70,200] k=3'"},
+    {"card narrow",
+     "'topk f32[3,1500] k=70' 'attention f32[1,1,2,8] f32[1,1,900,8] f32[1,1,900,8]'"},
+    {"card cramped", "'copy f32[72,136]@1,0' 'lerp f32[999] f32[999] 0.3 out=start'"},
+    {"card greedy", "'copy f32[272,136]@1,0' 'sort f32[3,1500]' 'moe_route f32[9,3000] k=3'"},
+    {"card greedy", "'attention f32[1,1,70,8] f32[1,1,90,8] f32[1,1,90,8]'"}};
+
+START_TEST(a_kernel_runs_within_its_own_limits) {
+    assert_passes(limits[_i].driver, limits[_i].arguments);
+}
+
+START_TEST(a_kernel_that_can_never_fit_says_why) {
+    const struct outcome outcome = with_driver("plain greedy", "check " SMALL);
+    ck_assert_int_eq(outcome.status, 1);
+    assert_contains(outcome.out, "bytes of local memory, and the device has 4096");
+}
+
 START_TEST(a_device_that_cannot_run_the_kernels_says_why) {
     assert_contains(with_driver("ancient", "explain " SMALL).err, "is older than OpenCL 1.2");
 }
@@ -120,5 +140,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_failed_build_returns_the_compilers_log);
     ADD_TABLE(tests, what_a_device_cannot_compute_is_a_clear_error, refusals);
     ADD_TABLE(tests, results_are_right_on_devices_of_other_shapes, shapes);
+    ADD_TABLE(tests, a_kernel_runs_within_its_own_limits, limits);
+    tcase_add_test(tests, a_kernel_that_can_never_fit_says_why);
     tcase_add_test(tests, a_device_that_cannot_run_the_kernels_says_why);
 }

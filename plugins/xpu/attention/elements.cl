@@ -19,7 +19,8 @@ DEVICE REAL number_at(global const char *at, uint type) {
     return float_at(at, type);
 }
 
-DEVICE void put_number(global char *at, REAL number) {
+/* False if it is not finite. A mean of halves is too near their range to round out of it. */
+DEVICE bool put_number(global char *at, REAL number) {
 #if TYPE == F16
     vstore_half_rte(number, 0, (global half *)at);
 #elif TYPE == BF16
@@ -28,6 +29,7 @@ DEVICE void put_number(global char *at, REAL number) {
 #else
     *(global REAL *)at = number;
 #endif
+    return isfinite(number);
 }
 
 /* In bytes, to the start of a row of q, the mask or out. */
@@ -47,6 +49,25 @@ DEVICE long head_offset(const struct attention_work *all, int operand, long head
 DEVICE long partial_index(const struct attention_work *all, long head, long row, long part) {
     return ((head * all->group * all->queries + row) * all->parts + part) *
            (SUMS + all->value_depth);
+}
+
+DEVICE long valid_keys(const struct attention_work *all, global const char *kv_len, long head) {
+    if (!all->has_lengths)
+        return all->keys;
+    return clamp((long)*(global const int *)(kv_len + head_offset(all, KV_LEN, head)), 0L,
+                 all->keys);
+}
+
+DEVICE long seen_by(const struct attention_work *all, long valid, long row) {
+    const long seen = row / all->group + 1 + (all->bottom_right ? valid - all->queries : 0);
+    return all->causal ? clamp(seen, 0L, valid) : valid;
+}
+
+DEVICE REAL masked(const struct attention_work *all, global const char *at, REAL score) {
+    if (all->mask_type == BOOL)
+        return *at ? score : HIDDEN;
+    const REAL bias = number_at(at, all->mask_type);
+    return bias == HIDDEN ? bias : score + bias;
 }
 
 /* What a row's scores are measured from. While all are hidden, their weights must still be 0. */

@@ -5,8 +5,10 @@
 
 #include "attention_elements_cl.h"
 #include "attention_join_cl.h"
+#include "attention_recompute_cl.h"
 #include "attention_tiled_cl.h"
 #include "attention_work_h.h"
+#include "carry_cl.h"
 
 #include <opdock/sdk/attention.h>
 #include <opdock/sdk/number.h>
@@ -18,10 +20,12 @@ enum { SET_TYPE, SET_SIDE, SET_ROWS_EACH, SET_FEATURES_EACH };
 
 static const char *const tiled_settings[] = {"TYPE", "SIDE", "ROWS_EACH", "FEATURES_EACH", NULL};
 static const char *const join_settings[] = {"TYPE", NULL};
-static const char *const tiled_texts[] = {attention_work_h, attention_elements_cl,
-                                          attention_tiled_cl, NULL};
-static const char *const join_texts[] = {attention_work_h, attention_elements_cl, attention_join_cl,
-                                         NULL};
+static const char *const tiled_texts[] = {
+    carry_cl, attention_work_h, attention_elements_cl, attention_recompute_cl, attention_tiled_cl,
+    NULL};
+static const char *const join_texts[] = {
+    carry_cl, attention_work_h, attention_elements_cl, attention_recompute_cl, attention_join_cl,
+    NULL};
 static const struct recipe tiled = {"tiled", tiled_settings, tiled_texts, NULL};
 static const struct recipe join = {"join", join_settings, join_texts, NULL};
 
@@ -134,14 +138,28 @@ static opdock_status launch_groups(const opdock_job *job, struct attention *call
     return status;
 }
 
-static opdock_status run(const opdock_job *job) {
+static opdock_status run_kernels(const opdock_job *job, bool shrunk, const void *user) {
     struct attention call = attention_of(job);
-    const int32_t group = call.variant.group_size;
-    const opdock_status status = launch_groups(job, &call, call.variant, call.groups);
+    const struct variant joining = {&join, call.variant.group_size, {(int32_t)call.plan.type}};
+    opdock_status status = OPDOCK_OK;
+    (void)shrunk;
+    (void)user;
+    if (call.all.parts > 1) /* or the tiles might run in vain */
+        status = launch_kernel(job, job->state, &(struct launch){.variant = joining});
+    if (status == OPDOCK_OK)
+        status = launch_groups(job, &call, call.variant, call.groups);
     if (status != OPDOCK_OK || call.all.parts == 1)
         return status;
-    return launch_groups(job, &call, (struct variant){&join, group, {(int32_t)call.plan.type}},
-                         divide_up(call.plan.out.arg->count, group));
+    return launch_groups(job, &call, joining,
+                         divide_up(call.plan.out.arg->count, joining.group_size));
+}
+
+static size_t scratch_for(const opdock_job *job) {
+    return (size_t)attention_of(job).scratch_bytes;
+}
+
+static opdock_status run(const opdock_job *job) {
+    return run_fitted(job, scratch_for, run_kernels, NULL);
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {

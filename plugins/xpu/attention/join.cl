@@ -9,16 +9,20 @@ KERNEL join(global const char *q, global const char *k, global const char *v,
     if (head >= all.heads)
         return;
     REAL most = HIDDEN;
-    REAL total = 0;
-    REAL sum = 0;
+    REAL total = 0, low_total = 0;
+    REAL sum = 0, low_sum = 0;
     for (long part = 0; part < all.parts; part++)
         most = fmax(most, partials[partial_index(&all, head, row, part) + MOST]);
     for (long part = 0; part < all.parts; part++) {
         global const REAL *own = partials + partial_index(&all, head, row, part);
         const REAL kept = exp(own[MOST] - origin_for(most));
-        total = fma(kept, own[TOTAL], total);
-        sum = fma(kept, own[SUMS + feature], sum);
+        low_total = fma(kept, own[TOTAL], low_total);
+        low_sum = fma(kept, own[SUMS + feature], low_sum);
+        CARRY(REAL, total, low_total);
+        CARRY(REAL, sum, low_sum);
     }
-    put_number(out + row_offset(&all, OUT, head, row) + feature * all.tensors[OUT].column,
-               total == 0 ? 0 : sum / total);
+    global char *at = out + row_offset(&all, OUT, head, row) + feature * all.tensors[OUT].column;
+    if (!put_number(at, total == 0 ? 0 : sum / total))
+        recompute_unless_finite((struct inputs){q, k, v, mask, kv_len}, out, &all, head, row,
+                                feature);
 }

@@ -4,9 +4,13 @@
  * ROWS_EACH of them: their scores for KEYS_EACH keys of the tile, and their sums for FEATURES_EACH
  * features. Both products pass through local memory SIDE of their depth at a time, so that D may
  * be anything, and each operand is loaded along its adjacent axis. More features than a group's
- * sums hold go to further groups, which compute the scores again. */
+ * sums hold go to further groups, which compute the scores again.
+ *
+ * So that rounding does not grow with the keys, sums are carried every few tiles, and are rescaled
+ * only when a score passes the row's `most` by more than 1. */
 #define BLOCK_ROWS (SIDE * ROWS_EACH)
 #define TILE_KEYS (SIDE * KEYS_EACH)
+#define RUN_KEYS 256 /* between two carries */
 #define SLICE (SIDE * FEATURES_EACH)
 #define ROW_PITCH (BLOCK_ROWS + PAD)
 #define STAGE_PITCH ((FEATURES_EACH > KEYS_EACH ? SLICE : TILE_KEYS) + PAD)
@@ -36,18 +40,6 @@ DEVICE void load_lines(local REAL *stage, global const char *at, long depth_step
                 : 0;
 }
 
-DEVICE long seen_by(const struct attention_work *all, long valid, long row) {
-    const long seen = row / all->group + 1 + (all->bottom_right ? valid - all->queries : 0);
-    return all->causal ? clamp(seen, 0L, valid) : valid;
-}
-
-DEVICE REAL masked(const struct attention_work *all, global const char *at, REAL score) {
-    if (all->mask_type == BOOL)
-        return *at ? score : HIDDEN;
-    const REAL bias = number_at(at, all->mask_type);
-    return bias == HIDDEN ? bias : score + bias;
-}
-
 /* A work-item's view of its group's work, and its own rows. */
 struct block {
     global const char *q, *k, *v, *mask; /* k at the head's start, and v at the slice's */
@@ -57,6 +49,10 @@ struct block {
     long loaded_rows[ROWS_EACH], mask_rows[ROWS_EACH], seen[ROWS_EACH];
     REAL most[ROWS_EACH], total[ROWS_EACH], sums[ROWS_EACH][FEATURES_EACH];
 };
+
+/* What the runs of keys before gave for a row, by MOST, TOTAL and SUMS. It is volatile, to keep it
+ * out of registers. */
+typedef volatile REAL carried_row[SUMS + FEATURES_EACH];
 
 /* A head's last blocks go first, as under a causal mask they take longest. */
 DEVICE void start(struct block *own, const struct attention_work *all, global const char *kv_len) {
@@ -72,10 +68,7 @@ DEVICE void start(struct block *own, const struct attention_work *all, global co
     own->k += head_offset(all, K, own->head);
     own->v += head_offset(all, V, own->head) + own->first_feature * all->tensors[V].column;
 
-    long valid = all->keys;
-    if (all->has_lengths)
-        valid = clamp((long)*(global const int *)(kv_len + head_offset(all, KV_LEN, own->head)), 0L,
-                      valid);
+    const long valid = valid_keys(all, kv_len, own->head);
     own->end = min(seen_by(all, valid, own->last_row), (own->part + 1) * all->part_keys);
     const long loaded =
         own->first_row + loader_for(all->tensors[Q].column, all->tensors[Q].row).line;
@@ -131,10 +124,12 @@ DEVICE void vote(REAL (*scores)[KEYS_EACH], const struct block *own,
 
 DEVICE void weigh(REAL (*scores)[KEYS_EACH], struct block *own) {
     EACH (i, ROWS_EACH) {
-        const REAL before = own->most[i];
+        REAL top = HIDDEN;
         for (int other = 0; other < SIDE; other++)
-            own->most[i] = fmax(own->most[i], own->votes[other * ROW_PITCH + own->own_row + i]);
-        const REAL kept = exp(before - origin_for(own->most[i]));
+            top = fmax(top, own->votes[other * ROW_PITCH + own->own_row + i]);
+        top = top - own->most[i] > 1 ? top : own->most[i];
+        const REAL kept = exp(own->most[i] - origin_for(top));
+        own->most[i] = top;
         own->total[i] *= kept;
         EACH (j, FEATURES_EACH)
             own->sums[i][j] *= kept;
@@ -162,10 +157,38 @@ DEVICE void add_values(struct block *own, const struct attention_work *all, long
     }
 }
 
-DEVICE void finish(const struct block *own, const struct attention_work *all, global char *out,
-                   global REAL *partials) {
-    EACH (i, ROWS_EACH)
-        own->votes[own->x * ROW_PITCH + own->own_row + i] = own->total[i];
+/* Reads a row's carried total and sums, as measured from its present `most`. */
+DEVICE void read_carried(REAL *high, const struct block *own, carried_row *carried, int i) {
+    EACH (j, SUMS + FEATURES_EACH)
+        high[j] = carried[i][j];
+    const REAL kept = exp(high[MOST] - origin_for(own->most[i]));
+    EACH (j, SUMS + FEATURES_EACH)
+        high[j] = j == MOST ? own->most[i] : high[j] * kept;
+}
+
+DEVICE void carry_all(struct block *own, carried_row *carried) {
+    EACH (i, ROWS_EACH) {
+        REAL high[SUMS + FEATURES_EACH];
+        read_carried(high, own, carried, i);
+        CARRY(REAL, high[TOTAL], own->total[i]);
+        EACH (j, FEATURES_EACH)
+            CARRY(REAL, high[SUMS + j], own->sums[i][j]);
+        EACH (j, SUMS + FEATURES_EACH)
+            carried[i][j] = high[j];
+    }
+}
+
+/* False if it wrote a result that is not finite. */
+DEVICE bool finish(struct block *own, carried_row *carried, const struct attention_work *all,
+                   global char *out, global REAL *partials) {
+    bool finite = true;
+    EACH (i, ROWS_EACH) {
+        REAL high[SUMS + FEATURES_EACH];
+        read_carried(high, own, carried, i);
+        EACH (j, FEATURES_EACH)
+            own->sums[i][j] += high[SUMS + j];
+        own->votes[own->x * ROW_PITCH + own->own_row + i] = own->total[i] + high[TOTAL];
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
     EACH (i, ROWS_EACH) {
         const long row = own->first_row + own->own_row + i;
@@ -185,10 +208,21 @@ DEVICE void finish(const struct block *own, const struct attention_work *all, gl
             if (all->parts > 1)
                 partials[partial + SUMS + feature] = own->sums[i][j];
             else
-                put_number(out + result + feature * all->tensors[OUT].column,
-                           total == 0 ? 0 : own->sums[i][j] / total);
+                finite &= put_number(out + result + feature * all->tensors[OUT].column,
+                                     total == 0 ? 0 : own->sums[i][j] / total);
         }
     }
+    return finite;
+}
+
+DEVICE void recompute_results(const struct block *own, const struct attention_work *all,
+                              struct inputs in, global char *out) {
+    const long first_row = own->first_row + own->own_row;
+    const long first = own->first_feature + own->x * FEATURES_EACH;
+    for (long row = first_row; row < min(first_row + ROWS_EACH, own->last_row + 1); row++)
+        for (long feature = first; feature < min(first + FEATURES_EACH, all->value_depth);
+             feature++)
+            recompute_unless_finite(in, out, all, own->head, row, feature);
 }
 
 KERNEL tiled(global const char *q, global const char *k, global const char *v,
@@ -199,6 +233,10 @@ KERNEL tiled(global const char *q, global const char *k, global const char *v,
     local REAL weights[TILE_KEYS * ROW_PITCH] __attribute__((aligned(16)));
     local REAL votes[SIDE * ROW_PITCH] __attribute__((aligned(16)));
     struct block own = {q, k, v, mask, stage, queries, weights, votes};
+    carried_row carried[ROWS_EACH];
+    EACH (i, ROWS_EACH)
+        EACH (j, SUMS + FEATURES_EACH)
+            carried[i][j] = j == MOST ? HIDDEN : 0;
     start(&own, &all, kv_len);
     for (long first = own.part * all.part_keys; first < own.end; first += TILE_KEYS) {
         REAL scores[ROWS_EACH][KEYS_EACH] = {{0}};
@@ -206,6 +244,9 @@ KERNEL tiled(global const char *q, global const char *k, global const char *v,
         vote(scores, &own, &all, first);
         weigh(scores, &own);
         add_values(&own, &all, first);
+        if ((first + TILE_KEYS) % RUN_KEYS == 0)
+            carry_all(&own, carried);
     }
-    finish(&own, &all, out, partials);
+    if (!finish(&own, carried, &all, out, partials))
+        recompute_results(&own, &all, (struct inputs){q, k, v, mask, kv_len}, out);
 }

@@ -43,9 +43,16 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     return refusal || !way->accepts ? refusal : way->accepts(&call);
 }
 
-static opdock_status run(const opdock_job *job) {
+/* Tiles and boxes need groups of some size, and "strided" takes any. */
+static opdock_status run_way(const opdock_job *job, bool shrunk, const void *user) {
     struct call call;
-    return prepare(&call, job)->run(&call);
+    const struct way *way = prepare(&call, job);
+    (void)user;
+    return (shrunk && way->accepts && way->accepts(&call) ? &way_strided : way)->run(&call);
+}
+
+static opdock_status run(const opdock_job *job) {
+    return run_fitted(job, NULL, run_way, NULL);
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {

@@ -46,7 +46,9 @@ static bool choose_tile(struct tiles *tiles, const opdock_job *job) {
                      ? set[SET_TILE_PACKS] * set[SET_PACK] * size_of(variant, i)
                      : 0;
     int32_t group = group_size_by(job, FLAG_TILE_GROUP);
-    group = group > device.subgroup_size ? group : device.subgroup_size;
+    group = group > device.subgroup_size
+                ? group
+                : (int32_t)least(device.subgroup_size, opdock_opencl_of(job)->group_size);
     while (group * share > opdock_opencl_of(job)->local_bytes)
         group /= 2;
     if (group < device.subgroup_size || group * set[SET_TILE_PACKS] < set[SET_PACK])

@@ -1,6 +1,7 @@
 /* moe_route: see moe.cl. */
 #include "ways.h"
 
+#include "carry_cl.h"
 #include "selection_moe_cl.h"
 #include "selection_work_h.h"
 
@@ -9,7 +10,7 @@
 enum { LARGEST_GROUP = 128, PIECE_KEYS = 1 << 24 };
 
 static const char *const settings[] = {"IN_SCRATCH", NULL};
-static const char *const texts[] = {selection_work_h, selection_moe_cl, NULL};
+static const char *const texts[] = {carry_cl, selection_work_h, selection_moe_cl, NULL};
 static const struct recipe recipe = {"moe", settings, texts, NULL};
 
 struct teams {
@@ -38,10 +39,15 @@ static struct teams teams_for(const opdock_job *job, const opdock_routing *plan)
     return teams;
 }
 
-const char *moe_accepts(const opdock_job *job, size_t *scratch_bytes) {
+static size_t scratch_for(const opdock_job *job) {
     const opdock_routing plan = opdock_plan_routing(job);
     const struct teams teams = teams_for(job, &plan);
-    *scratch_bytes = teams.in_scratch ? (size_t)(teams.piece_tokens * teams.token_bytes) : 0;
+    return teams.in_scratch ? (size_t)(teams.piece_tokens * teams.token_bytes) : 0;
+}
+
+const char *moe_accepts(const opdock_job *job, size_t *scratch_bytes) {
+    const opdock_routing plan = opdock_plan_routing(job);
+    *scratch_bytes = scratch_for(job);
     const bool doubles =
         plan.logits->type == OPDOCK_F64 || (plan.bias && plan.bias->type == OPDOCK_F64);
     return doubles && !has_feature(job, OPDOCK_OPENCL_F64) ? NO_F64 : NULL;
@@ -52,7 +58,9 @@ static int64_t step_of(const opdock_arg *arg, int32_t from_end) {
     return axis < 0 || arg->shape[axis] < 2 ? 0 : arg->strides[axis] * opdock_type_size(arg->type);
 }
 
-opdock_status moe_run(const opdock_job *job) {
+static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
+    (void)shrunk;
+    (void)user;
     const opdock_routing plan = opdock_plan_routing(job);
     const struct teams teams = teams_for(job, &plan);
     const opdock_arg *args[] = {plan.logits, plan.bias, plan.weights, plan.ids};
@@ -90,6 +98,10 @@ opdock_status moe_run(const opdock_job *job) {
         status = launch_kernel(job, job->state, &launch);
     }
     return status;
+}
+
+opdock_status moe_run(const opdock_job *job) {
+    return run_fitted(job, scratch_for, run, NULL);
 }
 
 void moe_describe(const opdock_job *job, char *text, size_t capacity) {

@@ -78,21 +78,32 @@ DEVICE float number_at(global char *const *token, const struct moe_work *all, in
 
 /* `softmax` has the greatest logit, and the sum of the exponentials below it. */
 DEVICE float score_of(float logit, const struct moe_work *all, float2 softmax) {
-    return all->sigmoid ? 1 / (1 + exp(-logit)) : exp(logit - softmax.x) / softmax.y;
+    const float power = exp(all->sigmoid ? -fabs(logit) : logit - softmax.x);
+    return all->sigmoid ? (logit < 0 ? power : 1) / (1 + power) : power / softmax.y;
+}
+
+/* For a score that has underflowed, and may still give a normal weight. That is made from the
+ * score's fourth root, in an order that keeps each product in range. */
+DEVICE float small_weight(float logit, const struct moe_work *all, float2 softmax, float divisor) {
+    const float root = exp((all->sigmoid ? logit : logit - softmax.x) / 4);
+    const float share = root / divisor / (all->sigmoid ? 1 : softmax.y);
+    return root * all->scale * root * share * root;
 }
 
 DEVICE float2 rank_experts(struct team *team, KEYS uint *keys, global char *const *token,
                            const struct moe_work *all) {
     float most = -INFINITY;
-    float sum = 0;
+    float sum = 0, low = 0;
     for (uint e = team->lane; e < all->experts; e += team->lanes) {
         const float logit = number_at(token, all, LOGITS, e);
         keys[e] = as_uint(logit);
         most = fmax(most, logit);
     }
     most = rank_of((uint)least_of(team, key_of(most)));
-    for (uint e = team->lane; e < all->experts && !all->sigmoid; e += team->lanes)
-        sum += exp(as_float(keys[e]) - most);
+    for (uint e = team->lane; e < all->experts && !all->sigmoid; e += team->lanes) {
+        low += exp(as_float(keys[e]) - most);
+        CARRY(float, sum, low);
+    }
     const float2 softmax = (float2)(most, sum_of(team, sum));
     for (uint e = team->lane; e < all->experts; e += team->lanes) {
         const float bias = all->has_bias ? number_at(token, all, BIAS, e) : 0;
@@ -143,7 +154,7 @@ KERNEL moe(global char *logits, global char *bias, global char *weights, global 
 
     const float2 softmax = rank_experts(&team, keys, token, &all);
     choose_groups(&team, keys, &all);
-    float sum = 0;
+    float sum = 0, low = 0;
     for (uint place = 0; place < all.k; place++) {
         const uint best = take_best(&team, keys, all.experts);
         if (place < k && (place & (lanes - 1)) == lane)
@@ -153,11 +164,18 @@ KERNEL moe(global char *logits, global char *bias, global char *weights, global 
         const int id = *(global int *)(token[IDS] + place * all.step[IDS]);
         const float score = score_of(number_at(token, &all, LOGITS, id), &all, softmax);
         *(global float *)(token[WEIGHTS] + place * all.step[WEIGHTS]) = score;
-        sum += score;
+        low += score;
+        CARRY(float, sum, low);
     }
     sum = sum_of(&team, sum) + 1e-20f;
+    const float divisor = all.renormalize ? sum : 1;
     for (uint place = lane; place < k; place += lanes) {
         global float *weight = (global float *)(token[WEIGHTS] + place * all.step[WEIGHTS]);
-        *weight = (all.renormalize ? *weight / sum : *weight) * all.scale;
+        if (*weight < 0x1p-100f) {
+            const int id = *(global int *)(token[IDS] + place * all.step[IDS]);
+            *weight = small_weight(number_at(token, &all, LOGITS, id), &all, softmax, divisor);
+        } else {
+            *weight = *weight / divisor * all.scale;
+        }
     }
 }

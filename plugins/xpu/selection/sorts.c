@@ -88,6 +88,16 @@ static void plan_sort(struct sort *sort, const opdock_job *job) {
         sort->piece_rows = least(sort->piece_rows, entries < room ? room / entries : 1);
 }
 
+static size_t scratch_of(const struct sort *sort) {
+    return (size_t)(sort->piece_rows * entries_for_row(sort) * sort->variant.settings[SET_ENTRY]);
+}
+
+static size_t scratch_for(const opdock_job *job) {
+    struct sort sort;
+    plan_sort(&sort, job);
+    return scratch_of(&sort);
+}
+
 const char *sort_accepts(const opdock_job *job, size_t *scratch_bytes) {
     struct sort sort;
     if (job->args->type == OPDOCK_F64 && !has_feature(job, OPDOCK_OPENCL_F64))
@@ -97,8 +107,7 @@ const char *sort_accepts(const opdock_job *job, size_t *scratch_bytes) {
         return "a row has more than 2^33 elements";
     if (sort.plan.length > sort.part && !((const struct offer *)job->data)->merges)
         return "a row does not fit in a group's local memory";
-    *scratch_bytes =
-        (size_t)(sort.piece_rows * entries_for_row(&sort) * sort.variant.settings[SET_ENTRY]);
+    *scratch_bytes = scratch_of(&sort);
     return NULL;
 }
 
@@ -180,6 +189,10 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
     const struct runs segments =
         runs_of(sort, length, sort->segment, piece->count * entries_for_segment(sort));
     opdock_status status = OPDOCK_OK;
+    if (length > sort->part) { /* or the network might run in vain */
+        passes.launch.variant.recipe = &merge;
+        status = launch_kernel(sort->job, sort->job->state, &passes.launch);
+    }
     for (struct runs end = segments; all->base < length && status == OPDOCK_OK;
          end.start += end.capacity) {
         all->length = least(sort->segment, length - all->base);
@@ -193,10 +206,17 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
     return status == OPDOCK_OK ? merge_all(&passes, (struct runs){0}) : status;
 }
 
-opdock_status sort_run(const opdock_job *job) {
+/* In smaller groups, "local" too may have to merge. */
+static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
     struct sort sort;
+    (void)shrunk;
+    (void)user;
     plan_sort(&sort, job);
     return run_in_pieces(&sort.plan.rows, sort.piece_rows, run_piece, &sort);
+}
+
+opdock_status sort_run(const opdock_job *job) {
+    return run_fitted(job, scratch_for, run, NULL);
 }
 
 void sort_describe(const opdock_job *job, char *text, size_t capacity) {

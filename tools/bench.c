@@ -179,6 +179,8 @@ static enum exit_status bench_case(const struct session *session, opdock_device 
 }
 
 enum exit_status bench_main(struct session *session) {
+    if (session->list_only)
+        return cases_list(session, OPDOCK_FOR_BENCH);
     opdock_device *device = NULL;
     struct words cases = {0};
     enum exit_status status =
@@ -188,12 +190,6 @@ enum exit_status bench_main(struct session *session) {
     struct bench_report output = {.json = session->json};
     size_t added = 0;
     status = cases_choose(session, device, OPDOCK_FOR_BENCH, &cases);
-    if (session->list_only) {
-        if (status == EXIT_DONE)
-            bench_report_cases(&cases, session->json);
-        words_free(&cases);
-        return status;
-    }
     struct team team = {0};
     for (size_t i = 0; i < cases.count && status == EXIT_DONE; i++)
         status = bench_case(session, device, &team, cases.items[i], &output, &added);

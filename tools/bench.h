@@ -25,6 +25,5 @@ struct bench_report {
 void bench_report_begin(struct bench_report *report, const opdock_device_info *device);
 void bench_report_add(struct bench_report *report, const struct result *result);
 void bench_report_end(struct bench_report *report);
-void bench_report_cases(const struct words *cases, bool json);
 
 #endif

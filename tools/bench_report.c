@@ -68,18 +68,3 @@ void bench_report_end(struct bench_report *report) {
     opdock_json_close(&report->text, ']');
     print_json_object(&report->text);
 }
-
-void bench_report_cases(const struct words *cases, bool json) {
-    if (!json) {
-        for (size_t i = 0; i < cases->count; i++)
-            puts(cases->items[i]);
-        return;
-    }
-    opdock_text text = {0};
-    opdock_json_open(&text, NULL, '{');
-    opdock_json_open(&text, "cases", '[');
-    for (size_t i = 0; i < cases->count; i++)
-        opdock_json_string(&text, NULL, cases->items[i]);
-    opdock_json_close(&text, ']');
-    print_json_object(&text);
-}

@@ -1,6 +1,7 @@
 /* Chooses the cases that check, bench and tune work on. */
 #include "command.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,4 +114,32 @@ enum exit_status cases_choose(struct session *session, const opdock_device *devi
         for (size_t i = 0; i < session->operands.count; i++)
             words_add(cases, session->operands.items[i]);
     return EXIT_DONE;
+}
+
+void cases_print(const struct words *cases, bool json) {
+    if (!json) {
+        for (size_t i = 0; i < cases->count; i++)
+            puts(cases->items[i]);
+        return;
+    }
+    opdock_text text = {0};
+    opdock_json_open(&text, NULL, '{');
+    opdock_json_open(&text, "cases", '[');
+    for (size_t i = 0; i < cases->count; i++)
+        opdock_json_string(&text, NULL, cases->items[i]);
+    opdock_json_close(&text, ']');
+    print_json_object(&text);
+}
+
+enum exit_status cases_list(struct session *session, opdock_purpose purpose) {
+    opdock_device *device = NULL;
+    struct words cases = {0};
+    enum exit_status status =
+        report(opdock_device_open(session->context, session->device_name, &device));
+    if (status == EXIT_DONE)
+        status = cases_choose(session, device, purpose, &cases);
+    if (status == EXIT_DONE)
+        cases_print(&cases, session->json);
+    words_free(&cases);
+    return status;
 }

@@ -251,6 +251,8 @@ static void print_summary(struct check *check, const char *results, const char *
 }
 
 enum exit_status check_main(struct session *session) {
+    if (session->list_only)
+        return cases_list(session, OPDOCK_FOR_CHECK);
     struct check check = {.session = session};
     struct words devices = {0};
     enum exit_status status = session->plugin ? check_plugin(&check) : EXIT_DONE;

@@ -86,6 +86,9 @@ bool cases_are_given(const struct session *session);
  * have for the purpose or for --classes; with none named, every op's. */
 enum exit_status cases_choose(struct session *session, const opdock_device *device,
                               opdock_purpose purpose, struct words *cases);
+void cases_print(const struct words *cases, bool json);
+/* Chooses and prints them, for --list. */
+enum exit_status cases_list(struct session *session, opdock_purpose purpose);
 /* The typical case of a class, with its op's name, to be freed; NULL if no call has that class. */
 char *case_of_class(const struct session *session, const opdock_op_info *op, uint32_t class_index,
                     const char *dtype);

@@ -53,7 +53,7 @@ static const struct option {
     {"--ranks", "", "N", ALL & ~(LIST | RUN), "how many ranks to start for a collective (2)"},
     {"--timeout", "", "SECONDS", ALL & ~(LIST | RUN),
      "how long one of them waits for another (60)"},
-    {"--list", "", "", BENCH | TUNE, "print the cases that would be timed, and stop"},
+    {"--list", "", "", CHECK | BENCH | TUNE, "print one device's cases, and stop"},
     {"--quick", "", "", BENCH | TUNE, "time with shorter samples, and no ceiling"},
     {"--svg", "", "FILE", EXPLAIN, "also draw the plan"},
     {"--json", "", "", ALL, "print JSON"},

@@ -1,8 +1,6 @@
 /* opdock tune: sorts cases into classes, holds a contest for each, and saves as it goes. */
 #include "tune.h"
 
-#include "bench.h"
-
 #include <opdock/sdk/clock.h>
 
 #include <signal.h>
@@ -107,7 +105,7 @@ static void list_heats(const struct tuning *tuning) {
     for (size_t h = 0; h < tuning->count; h++)
         for (size_t i = 0; i < tuning->heats[h].count; i++)
             words_add(&cases, tuning->heats[h].spelled[i]);
-    bench_report_cases(&cases, tuning->session->json);
+    cases_print(&cases, tuning->session->json);
     words_free(&cases);
 }
 

@@ -161,6 +161,8 @@ START_TEST(random_views_agree_with_the_reference) {
     open_device("", device_name);
     for (int round = 0; round < 900; round++) {
         const char *spelled = random_case(&random);
+        if (!is_sampled(spelled))
+            continue;
         assert_like_reference(make_case(spelled), spelled,
                               round % 2 ? NULL
                                         : "cpu.threads=3,cpu.thread_bytes=1,cpu.stream_bytes=0,"

@@ -3,6 +3,8 @@
 #include "command.h"
 #include "json.h"
 
+#include <opdock/sdk/hash.h>
+
 #include <ftw.h>
 #include <limits.h>
 #include <stdarg.h>
@@ -179,6 +181,11 @@ struct outcome command(const char *arguments) {
                       !strstr(outcome.err, "runtime error"),
                   "opdock %s crashed: %.1500s", arguments, outcome.err);
     return outcome;
+}
+
+bool is_sampled(const char *spelled) {
+    return strncmp(device_name, "xpu", 3) != 0 || getenv("WHOLE_TESTS") ||
+           opdock_hash(1, spelled, strlen(spelled)) * 0x9e3779b97f4a7c15U >> 61 == 0;
 }
 
 static void set_up(void) {

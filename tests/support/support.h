@@ -65,6 +65,10 @@ struct outcome {
 };
 struct outcome command(const char *arguments);
 
+/* Whether to run a pointwise case. On xpu nearly each is a kernel of its own to compile, so an
+ * eighth of them run, unless WHOLE_TESTS is set, as scripts/release does. */
+bool is_sampled(const char *spelled);
+
 /* ---- trial.c: cases with buffers on the global device ---- */
 
 /* Inputs hold the op's hard values, and outputs the byte POISON. */

@@ -137,11 +137,18 @@ START_TEST(bench_lists_the_cases_for_the_device) {
     ck_assert_int_eq(ran.status, 0);
     assert_contains(ran.out, "copy f32[2^25]\ncopy f32[4096,4096]@1,0\n");
     ck_assert_ptr_null(strstr(ran.out, "f32[2^27]"));
-    ck_assert_int_eq(command("check --list").status, 2);
+    ck_assert_int_eq(command("explain --list").status, 2);
+}
+
+START_TEST(check_lists_the_cases_that_it_runs) {
+    ck_assert_int_eq(command("check --list moe_route >cases.txt").status, 0);
+    ck_assert_str_eq(command("check --device cpu --cases cases.txt").out,
+                     command("check --device cpu moe_route").out);
 }
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, bench_lists_the_cases_for_the_device);
+    tcase_add_test(tests, check_lists_the_cases_that_it_runs);
     ADD_TABLE(tests, the_exit_status_tells_what_happened, lines);
     ADD_TABLE(tests, check_catches_a_fault_and_prints_how_to_rerun_it, faults);
     tcase_add_test(tests, list_and_explain_print_their_fields);

@@ -25,6 +25,7 @@ if(NOT CMAKE_CUDA_COMPILER OR CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.3)
   return()
 endif()
 set(OPDOCK_HAS_CUDA ON)
+set(CMAKE_INCLUDE_SYSTEM_FLAG_CUDA "-isystem ") # ccache cannot make -isystem=PATH relative
 find_package(CUDAToolkit REQUIRED)
 
 execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE listed)

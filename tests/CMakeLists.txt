@@ -73,7 +73,7 @@ foreach(device cpu cuda)
   add_suite(ops/collective/${device} ops_collective_test ${device})
 endforeach()
 
-# These compile some hundreds of kernels unless the cache has them, so they start first.
+# These compile many kernels unless the cache has them, so they start first.
 set_tests_properties(ops/contract/xpu ops/scale/xpu PROPERTIES COST 1000)
 
 if(TARGET opdock_xpu)
@@ -97,5 +97,7 @@ endforeach()
 add_suite(examples/guide bash ${CMAKE_CURRENT_SOURCE_DIR}/guide_test.sh ${PROJECT_BINARY_DIR}
   "${OPDOCK_SANITIZE}")
 if(NOT OPDOCK_SANITIZE)
+  add_suite(cuda_architectures ${CMAKE_COMMAND} -P
+    ${CMAKE_CURRENT_SOURCE_DIR}/cuda_architectures_test.cmake)
   add_suite(abi bash ${CMAKE_CURRENT_SOURCE_DIR}/abi/abi_test.sh ${PROJECT_BINARY_DIR})
 endif()

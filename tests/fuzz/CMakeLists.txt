@@ -1,6 +1,5 @@
-# The `fuzz` preset makes a program for each reader, and a test of a short run from a fixed seed. To
-# fuzz for longer: build-fuzz/tests/fuzz/fuzz_NAME NEW_FOLDER tests/fuzz/seeds/NAME
-# Other builds only compile them.
+# The `fuzz` preset makes a program for each reader, and a test of a short run from a fixed seed.
+# `scripts/release fuzz` runs each for $FUZZ_SECONDS. Other builds only compile them.
 add_custom_target(fuzzers)
 foreach(name case config manifest npy profile)
   add_library(fuzz_${name}_objects OBJECT ${name}.c)

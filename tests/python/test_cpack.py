@@ -30,6 +30,7 @@ def assert_works(prefix):
     assert (prefix / "share" / "man" / "man1" / "opdock.1").is_file()
 
 
+@pytest.mark.release
 def test_the_tarball_works_wherever_it_lands_and_carries_libyaml(tmp_path):
     prefix = tmp_path / "moved here"
     prefix.mkdir()
@@ -39,6 +40,7 @@ def test_the_tarball_works_wherever_it_lands_and_carries_libyaml(tmp_path):
         assert f"libyaml-0.so.2 => {prefix}" in call("ldd", prefix / program)
 
 
+@pytest.mark.release
 @pytest.mark.skipif(not shutil.which("dpkg-deb"), reason="no dpkg")
 def test_the_deb_depends_on_libyaml_and_does_not_replace_it(tmp_path):
     deb = package("DEB", tmp_path, "*.deb")

@@ -12,6 +12,8 @@ import pytest
 
 import opdock
 
+pytestmark = pytest.mark.release
+
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {
     name: value

@@ -1,5 +1,6 @@
 """Random views that exist twice: in NumPy, for the answer, and in the library under test."""
 
+import ctypes
 import functools
 from dataclasses import dataclass
 
@@ -164,3 +165,20 @@ class Output:
         self.view.cut(bits(self.before))[...] = self.view.cut(bits(after))
         np.testing.assert_array_equal(bits(after), bits(self.before), "a stray write")
         return self.view.cut(after)
+
+
+class Managed:
+    """Says that an array is in CUDA's managed memory, whose device id is always 0."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __dlpack_device__(self):
+        return 13, 0
+
+    def __dlpack__(self, stream=None):
+        capsule = self.inner.__dlpack__()
+        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        (ctypes.c_int32 * 2).from_address(tensor + 8)[:] = self.__dlpack_device__()
+        return capsule

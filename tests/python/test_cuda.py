@@ -4,6 +4,7 @@ other would run too early."""
 import numpy as np
 import pytest
 import torch
+from arrays import Managed
 
 import opdock
 
@@ -142,16 +143,11 @@ def test_a_captured_selection_is_right_on_new_data(impl):
         assert torch.equal(values, x.topk(900).values.flip(-1)[:, :40])
 
 
-def test_managed_memory_runs_on_its_gpu():
-    cupy = pytest.importorskip("cupy")
-    last = torch.cuda.device_count() - 1
-    with cupy.cuda.Device(last), cupy.cuda.using_allocator(cupy.cuda.malloc_managed):
-        a = cupy.arange(3)
-
-    class Unknown:
-        __dlpack__, __dlpack_device__ = a.__dlpack__, a.__dlpack_device__
-
-    assert a.__dlpack_device__() == (13, 0)
-    own, other = opdock.lt(a, 1), opdock.lt(Unknown(), 1)
-    assert (own.device.id, other.device) == (last, f"cuda:{last}")
-    assert own.tolist() == other.numpy().tolist() == [True, False, False]
+def test_managed_memory_runs_on_the_gpu_that_the_driver_names():
+    last = f"cuda:{torch.cuda.device_count() - 1}"
+    a = torch.arange(3, device=last)
+    torch.cuda.synchronize(last)
+    result = opdock.lt(Managed(a), 1)
+    assert (result.device, result.numpy().tolist()) == (last, [True, False, False])
+    with pytest.raises(ValueError, match="claims to be in managed memory"):
+        opdock.lt(Managed(np.ones(3)), 1)

@@ -16,7 +16,7 @@ from pages import chart, devices
 import opdock
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = [
     (page.name, language, text)
     for page in PAGES

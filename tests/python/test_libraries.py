@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from arrays import Managed
 
 import opdock
 
@@ -173,23 +174,6 @@ print([(result.device.id, result.tolist()) for result in opdock.topk(x, 2)])
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert printed == "[(2, [7.0, 6.0]), (2, [1, 2])]\n"
-
-
-class Managed:
-    """Says that a NumPy array is in CUDA's managed memory, whose device id is always 0."""
-
-    def __init__(self, inner):
-        self.inner = inner
-
-    def __dlpack_device__(self):
-        return 13, 0
-
-    def __dlpack__(self, stream=None):
-        capsule = self.inner.__dlpack__()
-        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-        ctypes.c_int32.from_address(tensor + 8).value = 13
-        return capsule
 
 
 def test_managed_memory_is_on_the_gpu_that_the_driver_names(monkeypatch, tmp_path):

@@ -90,7 +90,7 @@ def test_each_call_counts_once_and_a_refused_one_for_pytorch():
 
 
 def test_the_flags_of_a_task_hold():
-    """OpenMP keeps the threads that a call has asked for."""
+    """The cpu keeps the workers that a call has asked for."""
     x = torch.randn(256, 1 << 13)
 
     def threads():

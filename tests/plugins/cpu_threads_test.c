@@ -283,7 +283,9 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, callers_share_the_workers_and_each_task_runs_once);
     ADD_TABLE(tests, the_quota_is_the_least_on_the_way_to_the_top, quotas);
     tcase_add_test(tests, the_quota_bounds_the_default_and_not_the_flag);
-#ifndef __SANITIZE_THREAD__ /* which defers signals, sizes stacks itself and cannot see libgomp */
+#ifdef __SANITIZE_THREAD__ /* which defers signals, sizes stacks itself and cannot see libgomp */
+    return;
+#endif
     tcase_add_test(tests, a_loop_does_not_wait_for_workers_that_do_not_run);
     tcase_add_test(tests, a_loop_runs_where_no_thread_can_start);
     tcase_add_test(tests, the_hosts_count_applies_within_the_quota);
@@ -292,5 +294,4 @@ void add_tests(TCase *tests) {
         tcase_add_test(tests, a_team_is_borrowed_while_it_runs_and_no_longer);
     else
         puts("skipped: a team can be seen running only with two cores");
-#endif
 }

@@ -144,8 +144,10 @@ static opdock_status transfer_all(struct specimen *specimen, opdock_direction di
 /* Puts back the old bytes of the tensor's own elements, so that only stray writes still differ. */
 static void undo(const opdock_tensor *tensor, const char *before, int32_t axis, int64_t offset) {
     int64_t size = tensor->dtype.bits / 8;
-    if (axis == tensor->ndim) {
-        memcpy((char *)tensor->data + offset, before + offset, (size_t)size);
+    const bool adjacent = axis == tensor->ndim - 1 && tensor->strides[axis] == 1;
+    if (axis == tensor->ndim || adjacent) {
+        memcpy((char *)tensor->data + offset, before + offset,
+               (size_t)(adjacent ? size * tensor->shape[axis] : size));
         return;
     }
     for (int64_t i = 0; i < tensor->shape[axis]; i++)

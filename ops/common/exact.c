@@ -12,36 +12,30 @@ struct format {
     int least_exponent; /* of a normal number; the greatest is 1 - this */
 };
 
-static struct format format_of(opdock_type type) {
-    switch (type) {
-    case OPDOCK_F16: return (struct format){11, -14};
-    case OPDOCK_BF16: return (struct format){8, -126};
-    case OPDOCK_F32: return (struct format){24, -126};
-    default: return (struct format){53, -1022};
-    }
+static struct format format_of(opdock_type half) {
+    return half == OPDOCK_F16 ? (struct format){11, -14} : (struct format){8, -126};
 }
 
-static long double decode_half(unsigned bits, struct format format) {
+static double decode_half(unsigned bits, struct format format) {
     unsigned hidden = 1U << (format.digits - 1);
     unsigned fraction = bits % hidden;
     int field = (int)(bits % 0x8000 / hidden);
-    long double size = ldexpl(fraction, format.least_exponent - format.digits + 1);
+    double size = field ? ldexp(hidden + fraction, format.least_exponent + field - format.digits)
+                        : ldexp(fraction, format.least_exponent + 1 - format.digits);
     if (field == (int)(0x7fff / hidden))
         size = fraction ? NAN : INFINITY;
-    else if (field)
-        size = ldexpl(hidden + fraction, format.least_exponent + field - format.digits);
     return bits >= 0x8000 ? -size : size;
 }
 
 /* For a value that the format holds. */
-static uint16_t encode_half(long double value, struct format format) {
+static uint16_t encode_half(double value, struct format format) {
     unsigned hidden = 1U << (format.digits - 1);
     unsigned bits = 0x8000 - hidden + (isnan(value) ? hidden / 2 : 0);
     if (isfinite(value)) {
-        int exponent = value == 0 ? format.least_exponent : ilogbl(value);
+        int exponent = value == 0 ? format.least_exponent : ilogb(value);
         exponent = exponent < format.least_exponent ? format.least_exponent : exponent;
         bits = (unsigned)(exponent - format.least_exponent) * hidden +
-               (unsigned)ldexpl(fabsl(value), format.digits - 1 - exponent);
+               (unsigned)ldexp(fabs(value), format.digits - 1 - exponent);
     }
     return (uint16_t)(signbit(value) ? 0x8000 + bits : bits);
 }
@@ -67,20 +61,28 @@ long double exact_read(const opdock_arg *arg, const opdock_arg *frame, int64_t i
     case OPDOCK_U64: return (long double)*(const uint64_t *)at;
     case OPDOCK_F32: return *(const float *)at;
     case OPDOCK_F64: return *(const double *)at;
-    case OPDOCK_F16: return decode_half(*(const uint16_t *)at, format_of(OPDOCK_F16));
-    default: return decode_half(*(const uint16_t *)at, format_of(OPDOCK_BF16));
+    default: return decode_half(*(const uint16_t *)at, format_of(arg->type));
     }
 }
 
+static long double round_to_half(long double value, struct format format) {
+    const double too_large = ldexp(1, 2 - format.least_exponent);
+    if (fabsl(value) < too_large) {
+        /* Where the conversion rounds up to a power of two, the value does with either step. */
+        const int exponent = ilogb(fmax(fabs((double)value), ldexp(1, format.least_exponent)));
+        const double step = ldexp(1, exponent - format.digits + 1);
+        value = rintl(value / step) * step;
+    }
+    return fabsl(value) >= too_large ? copysignl(INFINITY, value) : value;
+}
+
 long double exact_round(long double value, opdock_type type) {
-    if (!isfinite(value) || value == 0)
-        return value;
-    struct format format = format_of(type);
-    int exponent = ilogbl(value) < format.least_exponent ? format.least_exponent : ilogbl(value);
-    int last_digit = exponent - format.digits + 1;
-    long double rounded = ldexpl(rintl(ldexpl(value, -last_digit)), last_digit);
-    bool overflows = fabsl(rounded) >= ldexpl(1, 2 - format.least_exponent);
-    return overflows ? copysignl(INFINITY, value) : rounded;
+    switch (type) {
+    case OPDOCK_F16:
+    case OPDOCK_BF16: return round_to_half(value, format_of(type));
+    case OPDOCK_F32: return (float)value;
+    default: return (double)value;
+    }
 }
 
 void exact_write(const opdock_arg *tensor, int64_t index, long double value) {
@@ -90,10 +92,8 @@ void exact_write(const opdock_arg *tensor, int64_t index, long double value) {
         *(double *)at = (double)value;
     else if (tensor->type == OPDOCK_F32)
         *(float *)at = (float)value;
-    else if (tensor->type == OPDOCK_F16)
-        *(uint16_t *)at = encode_half(value, format_of(OPDOCK_F16));
     else
-        *(uint16_t *)at = encode_half(value, format_of(OPDOCK_BF16));
+        *(uint16_t *)at = encode_half((double)value, format_of(tensor->type));
 }
 
 fenv_t exact_enter(void) {

@@ -51,7 +51,7 @@ static bool are_close(const struct rival *a, const struct rival *b) {
 static void rank_rivals(struct token *token, struct rival *all, int64_t count, int64_t kept,
                         bool ordered) {
     qsort(all, (size_t)count, sizeof *all, best_first);
-    for (int64_t i = ordered ? 0 : kept - 1; i < kept; i++)
+    for (int64_t i = ordered ? 0 : kept - 1; i < kept && !token->close_call; i++)
         for (int64_t j = i + 1; j < count; j++)
             token->close_call |= are_close(&all[i], &all[j]);
 }

@@ -94,12 +94,8 @@ static opdock_status each_row(struct walk walk, opdock_status (*visit)(struct wa
         status = walk.job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
         goto done;
     }
-    for (; walk.row < x->count / walk.length && status == OPDOCK_OK; walk.row++) {
-        for (int64_t i = 0; i < walk.length; i++)
-            walk.items[i] = (struct item){value_of(&walk, x, i), i};
-        qsort_r(walk.items, (size_t)walk.length, sizeof *walk.items, by_order, &walk.descending);
+    for (; walk.row < x->count / walk.length && status == OPDOCK_OK; walk.row++)
         status = visit(&walk);
-    }
 done:
     free(walk.items);
     free(walk.words);
@@ -111,6 +107,9 @@ static opdock_status write_row(struct walk *walk) {
     const opdock_arg *x = walk->job->args;
     const opdock_arg *values = &x[walk->where.values];
     const opdock_arg *indices = &x[walk->where.indices];
+    for (int64_t i = 0; i < walk->length; i++)
+        walk->items[i] = (struct item){value_of(walk, x, i), i};
+    qsort_r(walk->items, (size_t)walk->length, sizeof *walk->items, by_order, &walk->descending);
     for (int64_t i = 0; i < walk->kept; i++) {
         const int64_t index = walk->items[i].index;
         if (walk->where.values)
@@ -124,6 +123,13 @@ static opdock_status write_row(struct walk *walk) {
 
 opdock_status selection_reference(const opdock_job *job) {
     return each_row(walk_of(job), write_row);
+}
+
+/* The value at a place of a partition's output, or the one that its index there names. */
+static long double placed(const struct walk *walk, const opdock_arg *output, int64_t place) {
+    return walk->where.values
+               ? value_of(walk, output, place)
+               : value_of(walk, walk->job->args, (int64_t)bits_of(walk, output, place));
 }
 
 /* The row must hold the reference's elements, and be a partition if the op is one. */
@@ -144,16 +150,15 @@ static opdock_status judge_row(struct walk *walk) {
         return OPDOCK_OK;
     int64_t kth = job->args[walk->where.kth].value.as.i;
     kth += kth < 0 ? walk->length : 0;
+    const long double pivot = placed(walk, &job->args[walk->param], kth);
     for (int64_t i = 0; i < walk->length; i++) {
-        const long double value =
-            walk->where.values ? value_of(walk, walk->got, i)
-                               : value_of(walk, job->args, (int64_t)bits_of(walk, walk->got, i));
-        const int side = by_value(value, walk->items[kth].value);
+        const long double value = placed(walk, walk->got, i);
+        const int side = by_value(value, pivot);
         if ((i <= kth && side > 0) || (i >= kth && side < 0))
             return job->host->fail(OPDOCK_ERROR_MISMATCH,
                                    "row %" PRId64 " has %Lg at %" PRId64
                                    ", and its sorted element %" PRId64 " is %Lg",
-                                   walk->row, value, i, kth, walk->items[kth].value);
+                                   walk->row, value, i, kth, pivot);
     }
     return OPDOCK_OK;
 }

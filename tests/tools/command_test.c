@@ -141,9 +141,9 @@ START_TEST(bench_lists_the_cases_for_the_device) {
 }
 
 START_TEST(check_lists_the_cases_that_it_runs) {
-    ck_assert_int_eq(command("check --list moe_route >cases.txt").status, 0);
+    ck_assert_int_eq(command("check --list qk_norm >cases.txt").status, 0);
     ck_assert_str_eq(command("check --device cpu --cases cases.txt").out,
-                     command("check --device cpu moe_route").out);
+                     command("check --device cpu qk_norm").out);
 }
 
 void add_tests(TCase *tests) {

@@ -35,6 +35,9 @@ set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 # No trap is ever on, so the compiler may compute both sides of a choice, and vectorise it.
 set_source_files_properties(pointwise/convert.c attention/few.c attention/many.c
   PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# Where their loops happened to lie moved a large transpose's time by up to a third.
+set_source_files_properties(pointwise/put.c pointwise/tiled.c pointwise/turn.c
+  PROPERTIES COMPILE_OPTIONS "-falign-functions=64;-falign-loops=64")
 function(add_kernels name isa)
   add_library(${name} OBJECT ${ARGN})
   target_include_directories(${name} PUBLIC .)

@@ -94,9 +94,10 @@ static void put_tile(const struct tiles *tiles, const struct tile *tile, const c
     const int out_log2 = __builtin_ctz((unsigned)opdock_type_size(types[OUT]));
     const int source_log2 = __builtin_ctz((unsigned)opdock_type_size(types[SOURCE]));
     const int64_t rows = tile->counts[ROWS];
+    const int64_t *offsets = tiles->memory->offsets[ROWS];
     for (int64_t row = 0; row < rows; row += tiles->joined_rows) {
         const int64_t joined = rows - row < tiles->joined_rows ? rows - row : tiles->joined_rows;
-        char *to = tile->at[OUT] + tiles->memory->offsets[ROWS][row];
+        char *to = tile->at[OUT] + offsets[row];
         int64_t end = joined * tile->counts[COLUMNS] * tiles->elements << out_log2;
         if (tile->own_bytes)
             end = tile->own_bytes + to_next_line(to + tile->own_bytes);

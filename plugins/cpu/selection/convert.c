@@ -94,8 +94,8 @@ bool FOR_WORD(load_values)(void *words, const struct source *from, int64_t first
 }
 
 void FOR_WORD(load_entries)(void *words, const struct source *from, int64_t first, int64_t count,
-                            struct packing packing) {
-    load(words, from, first, count, packing, ENTRIES);
+                            const struct packing *packing) {
+    load(words, from, first, count, *packing, ENTRIES);
 }
 
 /* With no sign, this keeps the bits of `ones` and changes nothing else. */

@@ -43,7 +43,7 @@ struct word_kernels {
     void (*load_keys)(void *words, const struct source *from, int64_t first, int64_t count);
     bool (*load_values)(void *words, const struct source *from, int64_t first, int64_t count);
     void (*load_entries)(void *words, const struct source *from, int64_t first, int64_t count,
-                         struct packing packing);
+                         const struct packing *packing);
     /* `to` may be `words`. */
     void (*store_values)(char *to, int64_t step, const struct source *like, const void *words,
                          int64_t count);

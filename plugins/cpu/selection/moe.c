@@ -109,19 +109,44 @@ static const int64_t *best_floats(struct shortlist *list, struct source like, co
     return best_of_row(list, &like, count);
 }
 
+typedef float quad __attribute__((vector_size(16)));
+typedef int32_t quad_bits __attribute__((vector_size(16)));
+
+static inline quad either(quad_bits take_a, quad a, quad b) {
+    return (quad)((take_a & (quad_bits)a) | (~take_a & (quad_bits)b));
+}
+
+/* Keeps each lane's greatest two, and passes over a NaN. */
+static inline void admit(quad *first, quad *second, quad rank) {
+    const quad lesser = either(*first < rank, *first, rank);
+    *second = either(lesser > *second, lesser, *second);
+    *first = either(rank > *first, rank, *first);
+}
+
+static float rank_group(const float *ranks, int64_t size, bool by_two) {
+    const quad lowest = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
+    quad first = lowest;
+    quad second = lowest;
+    int64_t done = 0;
+    for (quad some; done + 4 <= size; done += 4) {
+        memcpy(&some, ranks + done, sizeof some);
+        admit(&first, &second, some);
+    }
+    for (; done < size; done++)
+        admit(&first, &second, (quad){ranks[done], -INFINITY, -INFINITY, -INFINITY});
+    for (int apart = 2; apart; apart /= 2) { /* lane 0 takes in the others */
+        const quad others = {second[apart], second[apart + 1]};
+        admit(&first, &second, (quad){first[apart], first[apart + 1]});
+        second = either(others > second, others, second);
+    }
+    return by_two ? first[0] + second[0] : first[0];
+}
+
 /* Moves the eligible groups' ranks to the front. */
 static void choose_groups(const opdock_routing *plan, struct desk *desk, struct source like) {
     const int64_t size = plan->group_size;
     for (int64_t group = 0; group < plan->groups; group++) {
-        float first = -INFINITY;
-        float second = -INFINITY;
-        for (const float *rank = desk->ranks + group * size;
-             rank < desk->ranks + (group + 1) * size; rank++) {
-            const float lesser = first < *rank ? first : *rank;
-            second = lesser > second ? lesser : second;
-            first = *rank > first ? *rank : first;
-        }
-        desk->group_ranks[group] = plan->bias ? first + second : first;
+        desk->group_ranks[group] = rank_group(desk->ranks + group * size, size, plan->bias);
         desk->eligible[group] = 0;
     }
     const int64_t *best = best_floats(&desk->groups, like, desk->group_ranks, plan->groups);

@@ -73,7 +73,7 @@ void wording_fit(struct wording *wording, int64_t length) {
 bool wording_load(const struct wording *wording, void *words, int64_t first, int64_t count) {
     if (!wording->indexed)
         return wording->kernels->load_values(words, &wording->source, first, count);
-    wording->kernels->load_entries(words, &wording->source, first, count, wording->packing);
+    wording->kernels->load_entries(words, &wording->source, first, count, &wording->packing);
     return false;
 }
 

@@ -13,6 +13,7 @@ struct tile_memory {
     struct {
         /* A row of two lines may be padded to three. */
         alignas(STAGE_ALIGNMENT) char stage[TILE_STAGE_BYTES + TILE_STAGE_BYTES / 2 + LANE_BYTES];
+        char gap[2 * TILE_STAGE_BYTES]; /* never touched */
     } tasks[];
 };
 

@@ -2,6 +2,7 @@
 
 #include <opdock/sdk/clock.h>
 
+#include <pthread.h>
 #include <stdlib.h>
 
 enum {
@@ -37,22 +38,46 @@ static opdock_status work(void *user, void *stream) {
 
 struct lap {
     const struct timer *timer;
+    pthread_barrier_t begun;
     double seconds[MOST_RANKS];
 };
 
+struct rank_lap {
+    struct timer timer;
+    pthread_barrier_t *begun; /* NULL once this rank has passed it */
+};
+
+static void await_other_ranks(struct rank_lap *own) {
+    if (own->begun)
+        pthread_barrier_wait(own->begun);
+    own->begun = NULL;
+}
+
+/* No rank's work starts before all are being measured, so a driver can prepare them together. */
+static opdock_status work_in_step(void *user, void *stream) {
+    struct rank_lap *own = user;
+    await_other_ranks(own);
+    return work(&own->timer, stream);
+}
+
 static opdock_status measure_rank(void *user, int32_t rank) {
     struct lap *lap = user;
-    struct timer own = *lap->timer;
-    own.field += rank;
-    return opdock_measure(own.field->device, work, &own, &lap->seconds[rank]);
+    struct rank_lap own = {*lap->timer, &lap->begun};
+    own.timer.field += rank;
+    const opdock_status status =
+        opdock_measure(own.timer.field->device, work_in_step, &own, &lap->seconds[rank]);
+    await_other_ranks(&own); /* if it failed before the work */
+    return status;
 }
 
 /* The slowest rank's time. Their warm runs bring them into step. */
 static opdock_status measure(struct timer *timer, double *seconds) {
     struct team *team = timer->field->team;
     struct lap lap = {.timer = timer};
+    pthread_barrier_init(&lap.begun, NULL, timer->bare ? 1 : (unsigned)team->ranks);
     const opdock_status status =
         !timer->bare ? team_run(team, measure_rank, &lap) : measure_rank(&lap, 0);
+    pthread_barrier_destroy(&lap.begun);
     *seconds = 0;
     for (int32_t rank = 0; rank < team->ranks; rank++)
         *seconds = lap.seconds[rank] > *seconds ? lap.seconds[rank] : *seconds;

@@ -113,8 +113,7 @@ struct launch {
     bool work_in_buffer; /* a constant one, where it is too large for an argument */
 };
 
-/* For a job that `run_fitted` gave. With no groups, it only builds the kernel and checks its fit.
- */
+/* For a job from `run_fitted`. With no groups, it only builds the kernel and checks its fit. */
 opdock_status launch_kernel(const opdock_job *job, struct kernels *kernels,
                             const struct launch *launch);
 

@@ -193,6 +193,7 @@ static void assert_all_near(const opdock_case *made, double right, double slack)
     static const double epsilons[OPDOCK_TYPE_COUNT] = {
         [OPDOCK_F16] = 0x1p-10, [OPDOCK_BF16] = 0x1p-7, [OPDOCK_F32] = 0x1p-23};
     const opdock_type type = type_at(made, OUT);
+    ck_assert_uint_lt(type, OPDOCK_TYPE_COUNT);
     const opdock_scope *scope = NULL;
     for (int impl = 0; (scope = impl_scope(made, NULL, impl)); impl++) {
         set_all(made, OUT, 0);

@@ -63,9 +63,19 @@ START_TEST(bench_and_explain_start_the_ranks) {
     ck_assert_int_eq(command("list --ranks 2").status, 2);
 }
 
+/* A rank that prepares its graph late may wait for the GPU, where the others would wait for it. */
+START_TEST(bench_times_many_ranks_on_one_device) {
+    const struct outcome outcome =
+        command(format("bench --device %s:0 --ranks 8 --quick --timeout 5 'all_reduce bf16[128]' "
+                       "'all_reduce bf16[2^15]' 'qk_norm f32[2,64] f32[2,8] f32[64] f32[8] 0'",
+                       device_name));
+    ck_assert_msg(outcome.status == 0, "%s", outcome.err);
+}
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_implementation_is_right_on_any_number_of_ranks, 1, 9);
     tcase_add_test(tests, check_catches_a_sum_that_forgets_a_rank);
     ADD_TABLE(tests, a_norm_that_is_off_by_a_thousandth_is_caught, norms);
     tcase_add_test(tests, bench_and_explain_start_the_ranks);
+    tcase_add_test(tests, bench_times_many_ranks_on_one_device);
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import runpy
 import shutil
 import subprocess
@@ -63,7 +64,8 @@ def test_its_host_runs(site, kind):
 
 
 def test_its_host_runs_on_its_driver_through_its_config(site):
-    printed = call(site / "host" / "host", LIBRARY, env={"OPDOCK_CONFIG": site / "config.yaml"})
+    environment = os.environ | {"OPDOCK_CONFIG": str(site / "config.yaml")}
+    printed = call(site / "host" / "host", LIBRARY, env=environment)
     assert printed.startswith("lerp on toy:0 by cpu/") and printed.endswith(BLEND)
 
 

@@ -144,8 +144,7 @@ static void *work(void *argument) {
     struct worker *worker = argument;
     worker->thread = gettid();
     pthread_setname_np(pthread_self(), "opdock-cpu");
-    /* When it wakes, it is to take a free core and not preempt a thread, least of all its caller.
-     */
+    /* When it wakes, it should take a free core, and not preempt its caller or another thread. */
     if (sched_getscheduler(0) == SCHED_OTHER)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     for (;;) {
@@ -212,8 +211,8 @@ static void await_workers(struct batch *batch, double started) {
             if (!batch->unfinished)
                 return;
     } while (opdock_now() < deadline);
-    for (uint32_t seen = batch->unfinished |= CALLER_SLEEPS; seen != CALLER_SLEEPS;
-         seen = batch->unfinished)
+    batch->unfinished |= CALLER_SLEEPS;
+    for (uint32_t seen; (seen = batch->unfinished) != CALLER_SLEEPS;)
         futex_wait(&batch->unfinished, seen, FUTEX_BITSET_MATCH_ANY);
 }
 

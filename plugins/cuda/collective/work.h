@@ -71,16 +71,17 @@ struct rows {
 };
 
 struct collective_work {
+    /* A kernel needs these first, and here they share a cache line with the first controls. */
+    int32_t first_block; /* of this launch, where a grid takes several; the herald is -1 */
+    int32_t blocks;      /* that work, in the whole grid */
     struct peers peers;
     uint64_t signature;
     int64_t first, count; /* the vectors or rows of this grid */
     int32_t round;        /* how many of them a block of two-shot takes at once */
     int32_t parts;        /* the blocks that share a row in push_norm */
     int32_t q_blocks;     /* of qk_norm; the rest take k */
-    int32_t first_block;  /* of this launch, where a grid takes several; the herald is -1 */
     struct rows rows[2];  /* x's, or q's and k's */
     float eps_f32;
-    int32_t blocks; /* that work, in the whole grid */
     double eps;
     int32_t phase;
     bool widen; /* 16-bit integers travel as 32 */

@@ -87,11 +87,6 @@ DEVICE float sigmoid(float logit) {
     return __fmul_rn(share, DOWN);
 }
 
-/* A small score is e^(logit - most) * share, for sigmoid too. */
-struct Normalizer {
-    float most = 0, share = 1;
-};
-
 struct BestTwo {
     float first = -INFINITY, second = -INFINITY;
 
@@ -109,13 +104,35 @@ DEVICE float weight_factor(const moe_work &work, float sum) {
     return work.renormalize ? __fdividef(1, sum + 1e-20F) : 1;
 }
 
+/* A small score is e^(logit - most) * share, for sigmoid too. */
+struct Normalizer {
+    float most = 0, share = 1;
+};
+
+/* By one lane, so that the usual path need keep it in no register. */
+DEVICE Normalizer normalizer_of(const moe_work &work, int64_t token) {
+    if (work.sigmoid)
+        return {};
+    float most = -INFINITY, sum = 0, low = 0;
+#pragma unroll 1
+    for (int e = 0; e < work.experts; e++)
+        most = fmaxf(most, read(work.logits, token, e));
+#pragma unroll 1
+    for (int e = 0; e < work.experts; e++) {
+        low += exponential(read(work.logits, token, e) - most);
+        carry(sum, low);
+    }
+    return {most, __fdividef(1, sum)};
+}
+
 /* A large factor would show what a score lost by underflow. Those weights are made again from the
  * score's fourth root, in an order that keeps each product in range. A lane takes the places that
  * it wrote. */
 DEVICE void redo_small_weights(const moe_work &work, int64_t token, int lane, int lanes,
-                               Normalizer normalizer, float factor) {
+                               float factor) {
     if (__builtin_expect(!(fabsf(factor * work.scale) > 0x1p20F), true))
         return;
+    const Normalizer normalizer = normalizer_of(work, token);
 #pragma unroll 1
     for (int place = lane; place < work.k; place += lanes) {
         const float logit = read(work.logits, token, cell<int32_t>(work.ids, token, place));
@@ -126,13 +143,12 @@ DEVICE void redo_small_weights(const moe_work &work, int64_t token, int lane, in
     }
 }
 
-template <int N>
-DEVICE Normalizer to_scores(const moe_work &work, unsigned lanes, float (&own)[N]) {
+template <int N> DEVICE void to_scores(const moe_work &work, unsigned lanes, float (&own)[N]) {
     if (work.sigmoid) {
 #pragma unroll
         for (int i = 0; i < N; i++)
             own[i] = sigmoid(own[i]);
-        return {};
+        return;
     }
     float most = own[0], sum = 0;
 #pragma unroll
@@ -146,7 +162,6 @@ DEVICE Normalizer to_scores(const moe_work &work, unsigned lanes, float (&own)[N
 #pragma unroll
     for (int i = 0; i < N; i++)
         own[i] = __fmul_rn(own[i], share);
-    return {most, share};
 }
 
 template <int N> DEVICE bool is_eligible(const moe_work &work, int group, const float (&ranks)[N]) {
@@ -189,7 +204,7 @@ __global__ void __launch_bounds__(WARP_THREADS)
     read_share(work.logits, token, first, valid, -INFINITY, own);
     if (work.bias.at)
         read_share(work.bias, 0, first, valid, 0, ranks);
-    const Normalizer normalizer = to_scores(work, lanes, own);
+    to_scores(work, lanes, own);
 #pragma unroll
     for (int i = 0; i < N; i++) {
         scores[lane * N + i] = own[i];
@@ -216,7 +231,7 @@ __global__ void __launch_bounds__(WARP_THREADS)
             slot - (slot / N >> work.group_lanes_log2) * (group_slots - work.group_size);
     }
     if (index == token)
-        redo_small_weights(work, token, lane, lanes, normalizer, factor);
+        redo_small_weights(work, token, lane, lanes, factor);
 }
 
 DEVICE Entry<uint32_t> best_of_lane(const uint32_t *keys, int count) {
@@ -241,7 +256,7 @@ template <class Won> DEVICE void take_best(uint32_t *keys, int count, int k, Won
     __syncwarp();
 }
 
-DEVICE Normalizer score_token(const moe_work &work, int64_t token, float *scores, float *ranks) {
+DEVICE void score_token(const moe_work &work, int64_t token, float *scores, float *ranks) {
     const int lane = threadIdx.x % WARP;
     float most = -INFINITY, sum = 0, low = 0;
     for (int e = lane; e < work.experts; e += WARP)
@@ -257,14 +272,13 @@ DEVICE Normalizer score_token(const moe_work &work, int64_t token, float *scores
         ranks[e] = scores[e] + (work.bias.at ? read(work.bias, 0, e) : 0);
     }
     __syncwarp();
-    return {work.sigmoid ? 0 : most, share};
 }
 
 DEVICE void route_token(const moe_work &work, int64_t token, uint32_t *room) {
     const int lane = threadIdx.x % WARP;
     float *scores = reinterpret_cast<float *>(room);
     uint32_t *keys = room + work.experts, *group_keys = keys + work.experts;
-    const Normalizer normalizer = score_token(work, token, scores, reinterpret_cast<float *>(keys));
+    score_token(work, token, scores, reinterpret_cast<float *>(keys));
     if (work.groups > 1) {
         for (int group = lane; group < work.groups; group += WARP) {
             BestTwo best;
@@ -288,7 +302,7 @@ DEVICE void route_token(const moe_work &work, int64_t token, uint32_t *room) {
     for (int place = lane; place < work.k; place += WARP)
         cell<float>(work.weights, token, place) =
             scores[cell<uint32_t>(work.ids, token, place)] * factor * work.scale;
-    redo_small_weights(work, token, lane, WARP, normalizer, factor);
+    redo_small_weights(work, token, lane, WARP, factor);
     __syncwarp();
 }
 

@@ -184,8 +184,9 @@ template <int N> DEVICE bool is_eligible(const moe_work &work, int group, const 
     return better < work.top_groups;
 }
 
+/* With more blocks to a multiprocessor, a thread has too few registers to overlap its shuffles. */
 template <int N>
-__global__ void __launch_bounds__(WARP_THREADS)
+__global__ void __launch_bounds__(WARP_THREADS, N == LANE_SHARE ? 12 : 8)
     in_registers(const __grid_constant__ moe_work work) {
     __shared__ Arena<4, N> arena;
     __shared__ __align__(16) float all_scores[WARP_THREADS * N];

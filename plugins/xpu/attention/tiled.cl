@@ -238,13 +238,15 @@ KERNEL tiled(global const char *q, global const char *k, global const char *v,
         EACH (j, SUMS + FEATURES_EACH)
             carried[i][j] = j == MOST ? HIDDEN : 0;
     start(&own, &all, kv_len);
-    for (long first = own.part * all.part_keys; first < own.end; first += TILE_KEYS) {
-        REAL scores[ROWS_EACH][KEYS_EACH] = {{0}};
-        score(scores, &own, &all, first);
-        vote(scores, &own, &all, first);
-        weigh(scores, &own);
-        add_values(&own, &all, first);
-        if ((first + TILE_KEYS) % RUN_KEYS == 0)
+    for (long first = own.part * all.part_keys; first < own.end;) {
+        for (const long stop = min(own.end, first + RUN_KEYS); first < stop; first += TILE_KEYS) {
+            REAL scores[ROWS_EACH][KEYS_EACH] = {{0}};
+            score(scores, &own, &all, first);
+            vote(scores, &own, &all, first);
+            weigh(scores, &own);
+            add_values(&own, &all, first);
+        }
+        if (first < own.end)
             carry_all(&own, carried);
     }
     if (!finish(&own, carried, &all, out, partials))

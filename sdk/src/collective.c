@@ -26,18 +26,19 @@ opdock_status opdock_fault_status(const opdock_host *host, uint64_t fault) {
     }
 }
 
+/* Each argument is signed apart, so that the processor overlaps them. */
 uint64_t opdock_sign_args(uint64_t signature, const opdock_job *job) {
-    for (const opdock_arg *arg = job->args; arg < job->args + job->arg_count; arg++) {
-        const opdock_value value = arg->value;
+    uint64_t sum = 0;
+    for (uint64_t i = 0; i < job->arg_count; i++) {
+        const opdock_value value = job->args[i].value;
         const bool zero = value.tag == OPDOCK_TAG_FLOAT && value.as.f == 0; /* of either sign */
-        const int64_t words[] = {value.tag,
-                                 zero || value.tag == OPDOCK_TAG_ABSENT ? 0 : value.as.i};
+        const int64_t word = zero || value.tag == OPDOCK_TAG_ABSENT ? 0 : value.as.i;
         if (value.tag == OPDOCK_TAG_TENSOR)
-            signature = opdock_sign_tensor(signature, arg);
+            sum += opdock_sign_tensor(i << 32, &job->args[i]);
         else if (value.tag != OPDOCK_TAG_COMM)
-            signature = opdock_sign(signature, words, 2);
+            sum += opdock_sign(i << 32, (const int64_t[]){value.tag, word}, 2);
     }
-    return signature;
+    return opdock_sign(signature, &(int64_t){(int64_t)sum}, 1);
 }
 
 opdock_status opdock_demand_one_node(const opdock_job *job, const opdock_setup *setup) {

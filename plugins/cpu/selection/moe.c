@@ -110,17 +110,27 @@ static const int64_t *best_floats(struct shortlist *list, struct source like, co
 }
 
 typedef float quad __attribute__((vector_size(16)));
-typedef int32_t quad_bits __attribute__((vector_size(16)));
 
-static inline quad either(quad_bits take_a, quad a, quad b) {
-    return (quad)((take_a & (quad_bits)a) | (~take_a & (quad_bits)b));
+/* Each gives `b` where either is NaN, as SSE's do. GCC does not find those by itself. */
+#ifdef __SSE__
+#define greater __builtin_ia32_maxps
+#define lesser __builtin_ia32_minps
+#else
+static inline quad greater(quad a, quad b) {
+    for (int i = 0; i < 4; i++)
+        b[i] = a[i] > b[i] ? a[i] : b[i];
+    return b;
 }
+
+static inline quad lesser(quad a, quad b) {
+    return -greater(-a, -b);
+}
+#endif
 
 /* Keeps each lane's greatest two, and passes over a NaN. */
 static inline void admit(quad *first, quad *second, quad rank) {
-    const quad lesser = either(*first < rank, *first, rank);
-    *second = either(lesser > *second, lesser, *second);
-    *first = either(rank > *first, rank, *first);
+    *second = greater(lesser(*first, rank), *second);
+    *first = greater(rank, *first);
 }
 
 static float rank_group(const float *ranks, int64_t size, bool by_two) {
@@ -137,7 +147,7 @@ static float rank_group(const float *ranks, int64_t size, bool by_two) {
     for (int apart = 2; apart; apart /= 2) { /* lane 0 takes in the others */
         const quad others = {second[apart], second[apart + 1]};
         admit(&first, &second, (quad){first[apart], first[apart + 1]});
-        second = either(others > second, others, second);
+        second = greater(others, second);
     }
     return by_two ? first[0] + second[0] : first[0];
 }

@@ -2,6 +2,7 @@
  * then sleeps. To post takes no fence, so a wake-up can be lost, and each sleep is short. */
 #include "board.h"
 #include "collective.h"
+#include "relax.h"
 
 #include <opdock/sdk/clock.h>
 
@@ -15,14 +16,6 @@
 
 enum { SPINS = 512, FIRST_SLEEP_NS = 500000, LONGEST_SLEEP_NS = 16000000 };
 static const double yield_seconds = 200e-6, host_seconds = 0.02;
-
-static inline void relax(void) {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#else
-    __asm__ volatile("yield");
-#endif
-}
 
 static void do_nothing(void *argument, int64_t index) {
     (void)argument, (void)index;

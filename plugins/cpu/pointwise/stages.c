@@ -1,5 +1,5 @@
 /* A buffer is a mapping of its own, so that each task's thread is the first to touch its pages.
- * With the heap's, a large transpose took up to half as long again on cores of two dies. */
+ * With the heap's, a large transpose took up to half as long again on two cores of an EPYC. */
 #include "stages.h"
 
 #include <pthread.h>

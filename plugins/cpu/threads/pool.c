@@ -7,6 +7,7 @@
  *
  * An idle worker spins for a while, since to wake it takes as long as a small call. It yields as it
  * spins, and sleeps as soon as another thread has wanted its core. */
+#include "relax.h"
 #include "threads.h"
 
 #include <opdock/sdk/clock.h>
@@ -67,14 +68,6 @@ static void futex_wait(_Atomic uint32_t *word, uint32_t value, uint32_t bits) {
 
 static void futex_wake(_Atomic uint32_t *word, uint32_t bits) {
     syscall(SYS_futex, word, FUTEX_WAKE_BITSET_PRIVATE, INT_MAX, NULL, NULL, bits);
-}
-
-static inline void relax(void) {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#else
-    __asm__ volatile("yield");
-#endif
 }
 
 static void run_unclaimed(struct batch *batch) {

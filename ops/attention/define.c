@@ -8,7 +8,6 @@
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/text.h>
 
-#include <inttypes.h>
 #include <stdio.h>
 
 #define ABSENT OPDOCK_TAKES(OPDOCK_TAG_ABSENT)
@@ -29,7 +28,7 @@ PARAM(causal, .role = OPDOCK_OPTION, .help = "true or top_left, or bottom_right 
       .preset = {.tag = OPDOCK_TAG_BOOL}, .choices = corners);
 PARAM(scale, .role = OPDOCK_OPTION, .help = "multiplies the scores; by default 1/sqrt(D)",
       .takes = OPDOCK_TAKES(OPDOCK_TAG_FLOAT) | OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT);
-PARAM(kv_len, .help = "i32, [B]; how many keys of each batch entry are valid",
+PARAM(kv_len, .help = "i32 or i64, [B]; how many keys of each batch entry are valid",
       .takes = OPDOCK_TAKES_TENSOR | ABSENT);
 PARAM(out, .role = OPDOCK_OUTPUT, .help = "[B,H,Lq,Dv]", .takes = OPDOCK_TAKES_TENSOR);
 static const opdock_param *const params[] = {&q,     &k,      &v,   &mask, &causal,
@@ -98,11 +97,21 @@ static opdock_status check_mask(const opdock_job *job) {
 static opdock_status check_lengths(const opdock_job *job) {
     const opdock_arg *given = &job->args[OPDOCK_ATTENTION_KV_LEN];
     const int64_t batch = job->args[OPDOCK_ATTENTION_Q].shape[BATCH];
-    if (given->value.tag != OPDOCK_TAG_TENSOR ||
-        (given->type == OPDOCK_I32 && given->ndim == 1 && given->shape[0] == batch))
+    if (given->value.tag != OPDOCK_TAG_TENSOR)
         return OPDOCK_OK;
-    return job->host->fail(given->type == OPDOCK_I32 ? OPDOCK_ERROR_VALUE : OPDOCK_ERROR_TYPE,
-                           "kv_len must be i32[%" PRId64 "], not %s", batch, spell(given).text);
+    if (given->type != OPDOCK_I32 && given->type != OPDOCK_I64)
+        return job->host->fail(OPDOCK_ERROR_TYPE, "kv_len must be i32 or i64, not %s",
+                               spell(given).text);
+    if (given->ndim == 1 && given->shape[0] == batch)
+        return OPDOCK_OK;
+    return job->host->fail(OPDOCK_ERROR_VALUE, "kv_len must be %s, not %s",
+                           opdock_spell(given->type, 1, &batch).text, spell(given).text);
+}
+
+/* Revision 1 brought kv_len in i64. */
+static uint32_t revision(const opdock_job *job) {
+    const opdock_arg *given = &job->args[OPDOCK_ATTENTION_KV_LEN];
+    return given->value.tag == OPDOCK_TAG_TENSOR && given->type == OPDOCK_I64;
 }
 
 static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
@@ -158,4 +167,5 @@ const opdock_op_def op_attention = {.size = sizeof op_attention,
                                     .cases = attention_cases,
                                     .reference = attention_reference,
                                     .fill = attention_fill,
-                                    .verify = attention_verify};
+                                    .verify = attention_verify,
+                                    .revision = revision};

@@ -59,9 +59,9 @@ static uint64_t next_mask(struct source *source) {
 static uint64_t next_length(struct source *source) {
     const uint64_t random = opdock_random(&source->seed);
     if (!source->check || random % 16 == 0)
-        return INT32_MAX;
+        return source->type == OPDOCK_I64 ? 1ULL << 32 : INT32_MAX;
     if (random % 16 == 1)
-        return random >> 8 | 1U << 31;
+        return random >> 8 | 1ULL << (8 * opdock_type_size(source->type) - 1);
     return (random >> 32) % (4U << (random >> 4) % 11);
 }
 

@@ -25,6 +25,7 @@ static double scale_of(opdock_value given, int64_t depth) {
 opdock_attention_plan opdock_plan_attention(const opdock_job *job) {
     const opdock_arg *q = &job->args[OPDOCK_ATTENTION_Q];
     const opdock_arg *v = &job->args[OPDOCK_ATTENTION_V];
+    const opdock_arg *lengths = &job->args[OPDOCK_ATTENTION_KV_LEN];
     const opdock_value causal = job->args[OPDOCK_ATTENTION_CAUSAL].value;
     return (opdock_attention_plan){
         .type = q->type,
@@ -33,7 +34,7 @@ opdock_attention_plan opdock_plan_attention(const opdock_job *job) {
         .v = heads_of(v, 4),
         .out = heads_of(&job->args[OPDOCK_ATTENTION_OUT], 4),
         .mask = heads_of(&job->args[OPDOCK_ATTENTION_MASK], 4),
-        .kv_len = heads_of(&job->args[OPDOCK_ATTENTION_KV_LEN], 1),
+        .kv_len = heads_of(lengths, 1),
         .batches = q->shape[0],
         .key_heads = v->shape[1],
         .queries = q->shape[2],
@@ -43,6 +44,7 @@ opdock_attention_plan opdock_plan_attention(const opdock_job *job) {
         .group = v->shape[1] ? q->shape[1] / v->shape[1] : 0,
         .causal = causal.tag == OPDOCK_TAG_ENUM || causal.as.i,
         .bottom_right = causal.tag == OPDOCK_TAG_ENUM && causal.as.i == OPDOCK_BOTTOM_RIGHT,
+        .long_lengths = lengths->value.tag == OPDOCK_TAG_TENSOR && lengths->type == OPDOCK_I64,
         .scale = scale_of(job->args[OPDOCK_ATTENTION_SCALE].value, q->shape[3])};
 }
 

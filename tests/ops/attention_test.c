@@ -131,6 +131,11 @@ START_TEST(what_lies_past_kv_len_is_never_used) {
     made = make_path(_i, 3, "kv_len=i32[1] causal=bottom_right");
     set_all(made, KV_LEN, INT32_MAX);
     assert_gives(made, 4.5, 6);
+    made = make_path(_i, 3, "kv_len=i64[1] causal=bottom_right");
+    set_all(made, KV_LEN, 1ULL << 32);
+    assert_gives(made, 4.5, 6);
+    set_all(made, KV_LEN, 1ULL << 63 | 3);
+    assert_gives(made, 0, 0);
 }
 
 static opdock_status verdict_on(const opdock_case *made) {
@@ -368,7 +373,7 @@ static const struct {
      "mask is bool[2,5,7], which does not broadcast to bool[2,4,5,7]"},
     {QKV " mask=bool[1,1,1,1,1]", OPDOCK_ERROR_VALUE, "does not broadcast"},
     {QKV " mask=u8[7]", OPDOCK_ERROR_TYPE, "bool or floats, not u8[7]"},
-    {QKV " kv_len=i64[2]", OPDOCK_ERROR_TYPE, "must be i32[2], not i64[2]"},
+    {QKV " kv_len=u32[2]", OPDOCK_ERROR_TYPE, "must be i32 or i64, not u32[2]"},
     {QKV " kv_len=i32[3]", OPDOCK_ERROR_VALUE, "must be i32[2], not i32[3]"},
     {QKV " causal=bottom_left", OPDOCK_ERROR_TYPE, "bottom_left"}};
 

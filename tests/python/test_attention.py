@@ -58,7 +58,7 @@ def test_any_views_agree_with_pytorch_in_f64(backend, data, seed):
     if masks := pick(None, (np.dtype(bool), truths), (pick(*floats), ordinary_values)):
         arrays["mask"] = array((*heads, keys), *masks, broadcast=True)
     if pick(False, True):
-        arrays["kv_len"] = array((batch,), np.dtype("i4"), lengths)
+        arrays["kv_len"] = array((batch,), np.dtype(pick("i4", "i8")), lengths)
     options = {"causal": pick(False, True, "bottom_right"), "scale": pick(None, 0.1)}
     right = in_pytorch(**{name: pair[0] for name, pair in arrays.items()}, **options)
     options |= {name: pair[1] for name, pair in arrays.items()}
@@ -118,7 +118,7 @@ def test_a_call_that_fills_the_gpu_replays_with_the_same_bits(
         ({"causal": "top_right"}, ValueError, "top_right"),
         ({"causal": 2}, TypeError, "causal"),
         ({"scale": "auto"}, TypeError, "scale"),
-        ({"kv_len": np.array([3])}, TypeError, r"i32\[1\], not i64\[1\]"),
+        ({"kv_len": np.array([3.0])}, TypeError, r"i32 or i64, not f64\[1\]"),
         ({"mask": np.ones((3, 4), bool)}, ValueError, r"bool\[3,4\].*bool\[1,2,3,3\]"),
     ],
 )

@@ -47,7 +47,8 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     { &few_##isa##_##real, &many_##isa##_##real, paired }
 #define IMPL(isa, impl_name, paired, ...)                                                          \
     &(const opdock_impl) {                                                                         \
-        .size = sizeof(opdock_impl), .name = (impl_name), .op = "attention", .kind = "cpu",        \
+        .size = sizeof(opdock_impl), .revision = 1, .name = (impl_name), .op = "attention",        \
+        .kind = "cpu",                                                                             \
         .data = &(const struct variant){&isa_##isa, KERNELS(isa, f32, paired),                     \
                                         KERNELS(isa, f64, NULL)},                                  \
         .describe = describe, __VA_ARGS__                                                          \

@@ -65,7 +65,7 @@ static void find_rows(struct block *block, const struct attention *call, int64_t
     block->v = place_in(plan->v, batch, key_head, 0);
     block->mask = plan->mask.arg ? place_in(plan->mask, batch, 0, 0) : NULL;
     block->valid = plan->kv_len.arg
-                       ? opdock_valid_keys(plan, *(int32_t *)place_in(plan->kv_len, batch, 0, 0))
+                       ? opdock_valid_keys_at(plan, place_in(plan->kv_len, batch, 0, 0))
                        : plan->keys;
     block->count = (int32_t)least_of(most, call->rows - first);
     int64_t query = first / plan->group;

@@ -15,8 +15,8 @@ namespace {
 constexpr int SIDE = 16;
 constexpr int KEYS = 4;
 constexpr int TILE_KEYS = SIDE * KEYS;
-constexpr int RUN_KEYS = 4 * TILE_KEYS; /* between two carries */
-constexpr int PAD = 4; /* spreads lines over the banks, and keeps them aligned to a vector */
+constexpr int RUN_TILES = 4; /* between two carries */
+constexpr int PAD = 4;       /* spreads lines over the banks, and keeps them aligned to a vector */
 
 template <class Real, int ROWS, int FEATURES> struct alignas(16) Shared {
     Real queries[SIDE][SIDE * ROWS + PAD];
@@ -267,9 +267,11 @@ __global__ void __launch_bounds__(SIDE *SIDE, sizeof(T) == 8 ? 1 : 2)
             index % cut.slices * SIDE * FEATURES,
             index / cut.slices % cut.parts};
         block.start();
-        for (int64_t first = block.part * cut.part_keys; first < block.end; first += TILE_KEYS) {
-            block.attend(first);
-            if ((first + TILE_KEYS) % RUN_KEYS == 0)
+        for (int64_t first = block.part * cut.part_keys; first < block.end;) {
+#pragma unroll 1
+            for (int tile = 0; tile < RUN_TILES && first < block.end; tile++, first += TILE_KEYS)
+                block.attend(first);
+            if (first < block.end)
                 EACH (i, ROWS)
                     block.carry_row(i);
         }

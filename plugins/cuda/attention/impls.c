@@ -111,9 +111,9 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
 
 #define IMPL(way, is_available)                                                                    \
     &(const opdock_impl) {                                                                         \
-        .size = sizeof(opdock_impl), .name = #way, .op = "attention", .kind = "cuda",              \
-        .data = &way_##way, .available = (is_available), .priority = priority, .accepts = accepts, \
-        .run = run, .describe = describe                                                           \
+        .size = sizeof(opdock_impl), .revision = 1, .name = #way, .op = "attention",               \
+        .kind = "cuda", .data = &way_##way, .available = (is_available), .priority = priority,     \
+        .accepts = accepts, .run = run, .describe = describe                                       \
     }
 
 const opdock_impl *const attention_impls[] = {

@@ -59,8 +59,7 @@ struct Head {
 DEVICE int64_t valid_keys(const attention_work &work, int64_t batch) {
     if (!work.kv_len)
         return work.plan.keys;
-    return opdock_valid_keys(&work.plan, *reinterpret_cast<const int32_t *>(
-                                             work.kv_len + batch * work.plan.kv_len.batch));
+    return opdock_valid_keys_at(&work.plan, work.kv_len + batch * work.plan.kv_len.batch);
 }
 
 template <class Real>

@@ -37,16 +37,16 @@ struct notices {
 
 /* An inbox has a part for each parity and sender, and a stage one for each parity. */
 struct peers {
+    int32_t rank, ranks;
+    uint32_t others; /* a bit for each */
+    int32_t inbox_vectors;
+    bool alone;                      /* on its GPU */
     struct control *controls[RANKS]; /* each followed by its inbox */
     char *stages[RANKS];
     char *multicast; /* the address of all stages at once, which a struct control comes before */
     struct notices *notices;
     int64_t stage_vectors; /* of a part */
-    int32_t inbox_vectors;
     uint64_t timeout_ns;
-    int32_t rank, ranks;
-    uint32_t others; /* a bit for each */
-    bool alone;      /* on its GPU */
 };
 
 /* Rows, or for all_reduce one row. Strides are in bytes. */
@@ -71,7 +71,7 @@ struct rows {
 };
 
 struct collective_work {
-    /* A kernel needs these first, and here they share a cache line with the first controls. */
+    /* A kernel needs these first, and here they share a cache line with the start of `peers`. */
     int32_t first_block; /* of this launch, where a grid takes several; the herald is -1 */
     int32_t blocks;      /* that work, in the whole grid */
     struct peers peers;

@@ -54,8 +54,9 @@ DEVICE long partial_index(const struct attention_work *all, long head, long row,
 DEVICE long valid_keys(const struct attention_work *all, global const char *kv_len, long head) {
     if (!all->has_lengths)
         return all->keys;
-    return clamp((long)*(global const int *)(kv_len + head_offset(all, KV_LEN, head)), 0L,
-                 all->keys);
+    global const char *at = kv_len + head_offset(all, KV_LEN, head);
+    const long given = all->long_lengths ? *(global const long *)at : *(global const int *)at;
+    return clamp(given, 0L, all->keys);
 }
 
 DEVICE long seen_by(const struct attention_work *all, long valid, long row) {

@@ -83,7 +83,8 @@ static struct attention_work work_of(const opdock_attention_plan *plan,
         .mask_type = plan->mask.arg ? plan->mask.arg->type : OPDOCK_BOOL,
         .has_lengths = plan->kv_len.arg != NULL,
         .causal = plan->causal,
-        .bottom_right = plan->bottom_right};
+        .bottom_right = plan->bottom_right,
+        .long_lengths = plan->long_lengths};
 }
 
 static struct attention attention_of(const opdock_job *job) {
@@ -170,6 +171,7 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
 }
 
 static const opdock_impl impl = {.size = sizeof impl,
+                                 .revision = 1,
                                  .name = "tiled",
                                  .op = "attention",
                                  .kind = "xpu",

@@ -26,7 +26,7 @@ struct attention_work {
     int64_t blocks, slices, parts, part_keys;
     int64_t first;  /* group of this launch */
     uint64_t scale; /* the bits of a REAL */
-    uint32_t has_mask, mask_type, has_lengths, causal, bottom_right, unused;
+    uint32_t has_mask, mask_type, has_lengths, causal, bottom_right, long_lengths;
 };
 
 #endif

@@ -28,6 +28,7 @@ typedef struct opdock_attention_plan {
     int64_t batches, key_heads, queries, keys, depth, value_depth;
     int64_t group; /* query heads to a key head */
     bool causal, bottom_right;
+    bool long_lengths; /* kv_len is i64, as it may be from the op's revision 1 */
     double scale;
 } opdock_attention_plan;
 
@@ -36,6 +37,12 @@ opdock_attention_plan opdock_plan_attention(const opdock_job *job);
 /* How many keys a batch entry has, for its element of kv_len. */
 OPDOCK_ON_BOTH int64_t opdock_valid_keys(const opdock_attention_plan *plan, int64_t given) {
     return given < 0 ? 0 : given < plan->keys ? given : plan->keys;
+}
+
+OPDOCK_ON_BOTH int64_t opdock_valid_keys_at(const opdock_attention_plan *plan,
+                                            const void *element) {
+    return opdock_valid_keys(plan, plan->long_lengths ? *(const int64_t *)element
+                                                      : *(const int32_t *)element);
 }
 
 /* How many of those, from the first on, the query sees before any mask. */

@@ -7,7 +7,7 @@ import argparse
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,16 +16,18 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 
 import opdock.torch
 
-from . import cases, unseen
+from . import cases, models, unseen
 
 Work = Callable[[], Any]
+Works = Iterator[tuple[str, Work]]
 _SWITCHES: dict[str, Callable[[], opdock.torch.Switched]] = {
     "off": opdock.torch.disable,
-    "on": opdock.torch.enable,
-    "shim": partial(opdock.torch.enable, shim=True),
-    "always": partial(opdock.torch.enable, always=True),
+    "on": partial(opdock.torch.enable, shim=True),
+    "always": partial(opdock.torch.enable, shim=True, always=True),
+    "attention": partial(opdock.torch.enable, shim=True, always=True, only="attention"),
+    "python": partial(opdock.torch.enable, shim=False),
 }
-_NEW_TOKENS = 16
+_SPELLINGS = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f32"}
 
 
 def _seconds(work: Work, count: int, device: str) -> float:
@@ -46,9 +48,10 @@ def _graphed(work: Work) -> Work:
     return replay
 
 
-def race(work: Work, modes: list[str], options: argparse.Namespace, graph: bool = False) -> str:
+def race(work: Work, options: argparse.Namespace, graph: bool = False) -> list[float]:
+    """The seconds with it off, and each mode's gain. The first call has the trials."""
     works = {}
-    for mode in ["off", *modes]:
+    for mode in ["off", *options.modes]:
         with _SWITCHES[mode]():
             work()
             works[mode] = _graphed(work) if graph else work
@@ -62,30 +65,16 @@ def race(work: Work, modes: list[str], options: argparse.Namespace, graph: bool 
                     works[mode]()
                 times[mode] = _seconds(works[mode], count, options.device)
         rounds.append(times)
-    ratios = (statistics.median(each["off"] / each[mode] for each in rounds) for mode in modes)
-    off = statistics.median(each["off"] for each in rounds)
-    return f"{off * 1e6:11.1f}" + "".join(f"{ratio:8.3f}" for ratio in ratios)
+    gains = (statistics.median(t["off"] / t[mode] for t in rounds) for mode in options.modes)
+    return [statistics.median(each["off"] for each in rounds), *gains]
 
 
-def _models(device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
-    """distilgpt2's shape, with random weights."""
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    model = GPT2LMHeadModel(GPT2Config(n_layer=6)).to(device, dtype).eval()
-    for batch, length in [(1, 128)] + [(8, 1024)] * (device == "cuda"):
-        tokens = torch.randint(50257, (batch, length), device=device)
-        yield f"forward on [{batch},{length}] tokens", partial(model, tokens)
-    prompt = torch.randint(50257, (1, 32), device=device)
-    generate = partial(
-        model.generate,
-        prompt,
-        attention_mask=torch.ones_like(prompt),
-        min_new_tokens=_NEW_TOKENS,
-        max_new_tokens=_NEW_TOKENS,
-        pad_token_id=0,
-    )
-    yield f"{_NEW_TOKENS} greedy tokens", partial(generate, do_sample=False)
-    yield f"{_NEW_TOKENS} tokens from the top 50", partial(generate, do_sample=True, top_k=50)
+def _models(options: argparse.Namespace, dtype: Any) -> Works:
+    for name in options.models:
+        model = models.load(name, options.device, dtype)
+        for context in options.contexts:
+            title = f"{name}, {options.tokens} tokens after {context}"
+            yield title, models.generation(model, context, options.tokens)
 
 
 def _sample(logits: Any) -> Any:
@@ -97,92 +86,85 @@ def _route(logits: Any) -> Any:
     return weights / weights.sum(-1, keepdim=True), experts
 
 
-def _steps(device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
-    normal = partial(torch.randn, device=device, dtype=dtype)
+def _steps(options: argparse.Namespace, dtype: Any) -> Works:
+    normal = partial(torch.randn, device=options.device, dtype=dtype)
     yield "sampling from [64,131072]", partial(_sample, normal(64, 131072))
     yield "routing [16384,256]", partial(_route, normal(16384, 256))
 
 
-def _calls(x: Any) -> Mapping[str, Work]:
-    y, turned, flat = torch.randn_like(x), torch.randn_like(x.T.contiguous()).T, x.view(1, -1)
-    heads = x.view(1, 4, -1, 64)
-    weights = x.abs()
-    query, short = heads[:, :, :1], heads[:, :, :4096]
-    return {
-        "x < 0.5": lambda: x < 0.5,
-        "x < a row": lambda: x < y[0],
-        "x < a transpose": lambda: x < turned,
-        "lerp by 0.3": lambda: x.lerp(y, 0.3),
-        "lerp by a column": lambda: x.lerp(y, y[:, :1]),
-        "lerp to a transpose": lambda: x.lerp(turned, 0.3),
-        "contiguous, of a transpose": turned.contiguous,
-        "contiguous, of swapped rows": heads.transpose(1, 2).contiguous,
-        "topk 8": lambda: x.topk(8),
-        "topk 50, of one row": lambda: flat.topk(50),
-        "multinomial": lambda: weights.multinomial(1),
-        "multinomial, of one row": lambda: weights.view(1, -1).multinomial(1),
-        "sort": x.sort,
-        "sort, of one row": flat.sort,
-        "sort, of columns": lambda: x.sort(0),
-        "argsort, of one row": flat.argsort,
-        "attention, causal": lambda: attend(short, short, short, is_causal=True),
-        "attention, one query": lambda: attend(query, heads, heads),
-    }
+def _compiled(options: argparse.Namespace, dtype: Any) -> Works:
+    """One graph serves both settings, so it is compiled while opdock is on."""
+    q, k, v = torch.randn(3, 1, 6, 1500, 64, device=options.device, dtype=dtype)
+    work = partial(torch.compile(lambda *heads: attend(*heads)), q, k, v)
+    with _SWITCHES["on"]():
+        work()
+    yield "attention on [1,6,1500,64], compiled by inductor", work
 
 
-def _sizes(powers: list[int], device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
-    xs = [torch.randn(1 << power >> 8, 256, device=device, dtype=dtype) for power in powers]
-    calls = [_calls(x) for x in xs]
-    for name in calls[0]:
-        for power, works in zip(powers, calls, strict=True):
-            yield f"{name}, 2^{power}", works[name]
-
-
-def _unseen(options: argparse.Namespace, device: str, dtype: Any) -> Iterator[tuple[str, Work]]:
-    """Those of the seeded cases that opdock takes."""
-    spelled = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float64: "f64"}.get(dtype, "f32")
-    for case in unseen.cases(options.seed, options.count, spelled, 1 << max(options.powers)):
+def _unseen(options: argparse.Namespace, dtype: Any) -> Works:
+    """The seeded cases of the ops that PyTorch has, whoever runs them."""
+    spelled = unseen.cases(options.seed, 2 * options.count, _SPELLINGS[dtype], options.elements)
+    kept = [case for case in spelled if case.split()[0] in opdock.torch.OPS]
+    for case in kept[: options.count]:
         op, *words = case.split()
-        if op in ("partition", "argpartition", "moe_route"):
-            continue
         values = (word.rpartition("=")[2] for word in words)
-        args = [int(v) if v.isdigit() else cases.argument(v, device, "normal") for v in values]
+        args = [
+            int(v) if v.isdigit() else cases.argument(v, options.device, "normal") for v in values
+        ]
         others = {"copy": torch.Tensor.contiguous, "attention": attend}
-        work = partial(others.get(op) or getattr(torch, op), *args)
-        with opdock.torch.enable():
-            opdock.torch.stats(reset=True)
-            work()
-        if any(each["opdock"] for each in opdock.torch.stats().values()):
-            yield case, work
+        yield case, partial(others.get(op) or getattr(torch, op), *args)
+
+
+_MAKERS = {"models": _models, "steps": _steps, "compiled": _compiled, "unseen": _unseen}
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m peers.dropin", description=__doc__)
+    add = parser.add_argument
+    add("what", choices=list(_MAKERS))
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--dtypes", nargs="+", choices=list(_SPELLINGS.values()), default=["f32", "bf16"])
+    add("--modes", nargs="+", choices=list(_SWITCHES)[1:], default=["on"])
+    add(
+        "--models",
+        nargs="+",
+        default=[models.SMALL],
+        help=f"{', '.join(models.SHAPES)}, or on the hub",
+    )
+    add("--contexts", nargs="+", type=int, default=[128], help="the tokens of a prompt")
+    add("--tokens", type=int, default=64, help="to generate")
+    add("--seed", type=int, default=0, help="for unseen")
+    add("--count", type=int, default=250, help="for unseen, of each dtype")
+    add("--elements", type=int, default=1 << 23, help="for unseen, at most")
+    add("--rounds", type=int, default=15)
+    add("--sample", type=float, default=0.02, help="its length in seconds")
+    options = parser.parse_args()
+    if min(options.rounds, options.tokens, options.count, options.elements, *options.contexts) < 1:
+        parser.error("--rounds, --tokens, --count, --elements and --contexts must be positive")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m peers.dropin", description=__doc__)
-    parser.add_argument("what", choices=["model", "steps", "sizes", "unseen"])
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16"])
-    parser.add_argument("--modes", nargs="+", choices=list(_SWITCHES)[1:], default=["on", "shim"])
-    parser.add_argument(
-        "--powers", nargs="+", type=int, default=range(8, 25, 2), help="of elements"
-    )
-    parser.add_argument("--seed", type=int, default=0, help="for unseen")
-    parser.add_argument("--count", type=int, default=200, help="for unseen")
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--sample", type=float, default=0.02, help="its length in seconds")
-    options = parser.parse_args()
-    if options.rounds < 1 or min(options.powers) < 8:
-        parser.error("--rounds must be positive, and --powers at least 8")
-    makers: dict[str, Callable[[str, Any], Iterator[tuple[str, Work]]]]
-    makers = {"model": _models, "steps": _steps, "sizes": partial(_sizes, options.powers)}
-    makers["unseen"] = partial(_unseen, options)
+    options = _parse()
     graphs = [False] + [True] * (options.device == "cuda" and options.what == "steps")
-    print(f"{'off, us':>11}" + "".join(f"{mode:>8}" for mode in options.modes))
-    with torch.no_grad():
-        for dtype in options.dtypes:
-            for name, work in makers[options.what](options.device, getattr(torch, dtype)):
-                for graph in graphs:
-                    title = f"{dtype} {name}{', in a graph' * graph}"
-                    print(f"{race(work, options.modes, options, graph)}  {title}", flush=True)
+    print(f"{'off, us':>11}" + "".join(f"{mode:>10}" for mode in options.modes) + "  taken")
+    firsts = []
+    torch.set_grad_enabled(False)
+    for dtype in (dtype for dtype, name in _SPELLINGS.items() if name in options.dtypes):
+        for name, work in _MAKERS[options.what](options, dtype):
+            for graph in graphs:
+                off, *gains = race(work, options, graph)
+                with _SWITCHES[options.modes[0]]():
+                    opdock.torch.stats(reset=True)
+                    work()
+                taken = sum(each["opdock"] for each in opdock.torch.stats().values())
+                figures = f"{off * 1e6:11.1f}" + "".join(f"{gain:10.3f}" for gain in gains)
+                title = f"{_SPELLINGS[dtype]} {name}{', in a graph' * graph}"
+                print(f"{figures}{taken:7}  {title}", flush=True)
+                firsts.append((gains[0], taken))
+    if gained := [gain for gain, taken in firsts if taken]:
+        print(f"opdock ran {len(gained)} of {len(firsts)}: median {statistics.median(gained):.2f}")
+    print(f"the least of all is {min(firsts)[0]:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""PyTorch as an array library. Each use of its internals is optional, and only saves time."""
+"""PyTorch as an array library. Where a shortcut into its internals is missing, a call is slower."""
 
 import ctypes
+import functools
 import struct
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,17 +9,46 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from ._library import DTYPE_NAMES, Access, Exported, Library, Memo, first_line
 
 _STABLE_GETTERS = ("dim", "sizes", "strides", "data_ptr", "storage_offset", "dtype", "device_index")
-NO_GRADIENT = "requires a gradient, which opdock cannot give; detach() it, or use torch.no_grad()"
 _IMPL_BYTES = 256  # the farthest to look into a TensorImpl
 
 
-def _export(tensor: Any) -> Exported:
+# While each function gives the value beside it, nothing traces this thread, and no tensor has a
+# tangent. make_fx always sets a torch function mode.
+_EAGER_SIGNS = (
+    (torch._C._is_torch_function_mode_enabled, False),
+    (torch._C._is_tracing, False),
+    (functools.partial(vars(forward_ad).get, "_current_level"), -1),
+)
+
+
+def gradient_fault(tensor: Any) -> str | None:
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise ValueError(NO_GRADIENT)
+        return "requires a gradient, which opdock cannot give; detach() it, or use torch.no_grad()"
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        return "has a forward-mode gradient, which opdock cannot give; detach() it"
+    return None
+
+
+def _is_traced() -> bool:
+    key = torch._C._TorchDispatchModeKey.PROXY
+    modes = torch._C._get_dispatch_mode(key), torch._ops._get_dispatch_mode_pre_dispatch(key)
+    return bool(torch._C._is_tracing() or any(mode is not None for mode in modes))
+
+
+def _export(tensor: Any) -> Exported:
+    if fault := gradient_fault(tensor):
+        raise ValueError(fault)
+    if _is_traced():
+        raise ValueError(
+            "is being traced, and the result would be a constant; use torch.ops.opdock"
+        )
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise ValueError("is under a torch.func transform, and has no memory; use torch.ops.opdock")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(
             f"is no dense tensor: it is {'nested' if tensor.is_nested else tensor.layout}"
@@ -104,6 +134,7 @@ PLAIN = Library(
         getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         _find_shortcut(),
         torch.is_grad_enabled,
+        _EAGER_SIGNS,
     ),
     export=_export,
     allocators=Memo(_allocator),

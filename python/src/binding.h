@@ -48,8 +48,9 @@ struct engine {
     PyObject_HEAD
     opdock_context *context;
     struct device *devices;
-    PyObject *current_flags; /* a callable: this thread's or task's overrides as text, or None */
-    PyObject *scopes;        /* by flags and implementation */
+    PyObject *current_flags;    /* a callable: this thread's or task's overrides as text, or None */
+    PyObject *scopes;           /* by flags and implementation */
+    _Atomic bool has_had_flags; /* in any thread or task; it is read without the GIL */
 };
 
 extern PyType_Spec engine_spec;
@@ -110,7 +111,10 @@ opdock_type ndarray_read(PyObject *object, Py_buffer *view);
 /* ---- torch.c. These set no exception. ---- */
 
 /* NULL unless the capsule holds an exchange API that will do. `shortcut` may be None. */
-struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_enabled);
+struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_enabled,
+                        PyObject *eager_signs);
+/* False if a tracer or a forward-mode gradient may be about, which torch_read does not notice. */
+bool torch_is_eager(const struct torch *torch);
 /* False for a tensor that is unusual in any way. The layout lasts until Python next runs. */
 bool torch_read(struct torch *torch, PyObject *array, bool fresh, opdock_tensor *tensor,
                 void **stream);
@@ -197,9 +201,8 @@ PyObject *call_explain(struct op *op, PyObject *const *given, PyObject *impl);
 
 /* ---- direct.c ---- */
 
-/* It needs no GIL, sets no exception, and fills in the options' scope. See twins.h. */
-bool direct_call(const struct op *op, opdock_place place, const opdock_value *args, uint32_t count,
-                 opdock_options *options);
+/* The addresses in the Links of shim/engine.h. The engine is never freed afterwards. */
+PyObject *direct_lend(PyObject *engine, PyObject *unused);
 
 /* ---- scratch.c: an array library's allocator, lent to a call ---- */
 

@@ -19,6 +19,7 @@ struct call {
     uint32_t held;  /* bit i: operand i is borrowed */
     uint32_t fresh; /* and was made for this call */
     const struct operand *lead;
+    bool eager;  /* PyTorch is known not to be tracing */
     bool settle; /* memory that the lead's stream does not order is in use, so wait at the end */
     PyObject *scope, *comm;
     opdock_options options;
@@ -40,6 +41,16 @@ static bool hold(struct call *call, uint32_t index, PyObject *array, enum borrow
     return true;
 }
 
+/* Under a tracer or forward-mode gradients, the library's `export` judges even a plain tensor. */
+static bool check_eager(struct call *call, const struct operand *operand) {
+    const struct library *library = operand->library;
+    if (call->eager || !library->torch || (call->eager = torch_is_eager(library->torch)))
+        return true;
+    PyObject *exported = PyObject_CallFunctionObjArgs(library->export, operand->array, NULL);
+    Py_XDECREF(exported);
+    return exported != NULL;
+}
+
 static bool read_argument(struct call *call, uint32_t index, PyObject *object) {
     const opdock_param *param = call->op->info->params[index];
     call->args[index] = (opdock_value){0};
@@ -53,7 +64,7 @@ static bool read_argument(struct call *call, uint32_t index, PyObject *object) {
         return comm_borrow(object, &call->comm, &call->args[index]);
     if (is_plain_value(param, object))
         return value_read(param, object, &call->args[index]);
-    if (!hold(call, index, object, FOR_CALL))
+    if (!hold(call, index, object, FOR_CALL) || !check_eager(call, &call->operands[index]))
         return false;
     if (param->role != OPDOCK_OUTPUT || !call->operands[index].read_only)
         return true;
@@ -144,7 +155,7 @@ static bool begin(struct call *call, struct op *op, PyObject *const *given, PyOb
     call->engine = op->engine;
     call->held = call->fresh = 0;
     call->lead = NULL;
-    call->settle = false;
+    call->eager = call->settle = false;
     call->scope = call->comm = NULL;
     call->options = (opdock_options){.size = sizeof call->options};
     for (uint32_t index = 0; index < op->info->param_count; index++) {

@@ -104,6 +104,7 @@ bool engine_scope(struct engine *engine, PyObject *impl, PyObject **holder,
 
 static PyObject *check_flags(PyObject *self, PyObject *flags) {
     PyObject *holder = find_scope((struct engine *)self, flags, Py_None);
+    ((struct engine *)self)->has_had_flags = true;
     Py_XDECREF(holder);
     return holder ? Py_NewRef(Py_None) : NULL;
 }
@@ -206,6 +207,7 @@ static void free_engine(PyObject *self) {
 
 static PyMethodDef methods[] = {{"check_flags", check_flags, METH_O, NULL},
                                 {"op", find_op, METH_O, NULL},
+                                {"lend", direct_lend, METH_NOARGS, NULL},
                                 {"list", list, METH_NOARGS, NULL},
                                 {"counts", counts, METH_NOARGS, NULL},
                                 {"device", open_device, METH_O, NULL},

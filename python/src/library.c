@@ -47,8 +47,10 @@ static bool read_library(struct library *library, PyObject *source) {
     PyObject *capsule = NULL;
     PyObject *shortcut = NULL;
     PyObject *grad_enabled = NULL;
-    bool read = !exchange || PyArg_ParseTuple(exchange, "OOO", &capsule, &shortcut, &grad_enabled);
-    library->torch = exchange && read ? torch_new(capsule, shortcut, grad_enabled) : NULL;
+    PyObject *signs = NULL;
+    bool read =
+        !exchange || PyArg_ParseTuple(exchange, "OOOO", &capsule, &shortcut, &grad_enabled, &signs);
+    library->torch = exchange && read ? torch_new(capsule, shortcut, grad_enabled, signs) : NULL;
     Py_XDECREF(exchange);
     if (library->access == BY_EXCHANGE && !library->torch)
         library->access = BY_CAPSULE;

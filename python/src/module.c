@@ -128,7 +128,6 @@ PyMODINIT_FUNC PyInit__core(void) {
         intern(&globals.impl, "impl") && intern(&globals.dtype, "dtype") &&
         intern(&globals.requires_grad, "requires_grad") && intern(&globals.is_neg, "is_neg") &&
         intern(&globals.storage_offset, "storage_offset") && intern(&globals.handle, "_handle") &&
-        PyModule_AddIntConstant(module, "DIRECT_CALL", (long)(intptr_t)direct_call) == 0 &&
         PyModule_AddStringConstant(module, "VERSION", opdock_version()) == 0)
         return module;
     Py_XDECREF(module);

@@ -24,7 +24,7 @@ struct shortcut {
 
 struct torch {
     const struct dl_exchange *exchange;
-    PyObject *grad_enabled;
+    PyObject *grad_enabled, *eager_signs;
     struct shortcut shortcut; /* all zeros if there is none */
     int key_set_count;
     struct {
@@ -34,7 +34,8 @@ struct torch {
     opdock_dtype dtypes[DTYPE_CODES]; /* by PyTorch's code; with no lanes if not yet seen */
 };
 
-struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_enabled) {
+struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_enabled,
+                        PyObject *eager_signs) {
     const struct dl_exchange *exchange = PyCapsule_IsValid(capsule, EXCHANGE_CAPSULE)
                                              ? PyCapsule_GetPointer(capsule, EXCHANGE_CAPSULE)
                                              : NULL;
@@ -45,6 +46,7 @@ struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_en
         return NULL;
     torch->exchange = exchange;
     torch->grad_enabled = Py_NewRef(grad_enabled);
+    torch->eager_signs = Py_NewRef(eager_signs);
     if (PyBytes_Check(shortcut) && PyBytes_Size(shortcut) == sizeof torch->shortcut)
         memcpy(&torch->shortcut, PyBytes_AsString(shortcut), sizeof torch->shortcut);
     return torch;
@@ -122,6 +124,19 @@ static bool read_by_exchange(struct torch *torch, PyObject *array, opdock_tensor
 static bool needs_no_gradient(const struct torch *torch, PyObject *array) {
     PyObject *requires = PyObject_GetAttr(array, globals.requires_grad);
     return requires && (is_false(requires) || is_false(PyObject_CallNoArgs(torch->grad_enabled)));
+}
+
+bool torch_is_eager(const struct torch *torch) {
+    for (Py_ssize_t i = PyTuple_Size(torch->eager_signs); i-- > 0;) {
+        PyObject *sign = PyTuple_GetItem(torch->eager_signs, i);
+        PyObject *answer = PyObject_CallNoArgs(PyTuple_GetItem(sign, 0));
+        Py_XDECREF(answer);
+        if (answer != PyTuple_GetItem(sign, 1)) {
+            PyErr_Clear();
+            return false;
+        }
+    }
+    return true;
 }
 
 bool torch_read(struct torch *torch, PyObject *array, bool fresh, opdock_tensor *tensor,

@@ -102,24 +102,47 @@ static bool read_integer(const opdock_param *param, PyObject *object, opdock_val
     return read;
 }
 
+static bool read_real(const opdock_param *param, PyObject *object, opdock_value *value) {
+    if (!read_float(object, value))
+        return false;
+    /* NumPy's bool has __float__ and no __index__. */
+    if (!takes(param, OPDOCK_TAG_FLOAT) && takes(param, OPDOCK_TAG_BOOL) &&
+        (value->as.f == 0 || value->as.f == 1))
+        *value = opdock_tagged(OPDOCK_TAG_BOOL, value->as.f == 1);
+    return true;
+}
+
+static bool refuse_value(const opdock_param *param, PyObject *object) {
+    const char *wanted = takes(param, OPDOCK_TAG_FLOAT)  ? "a number"
+                         : takes(param, OPDOCK_TAG_INT)  ? "an integer"
+                         : !param->choices               ? "True or False"
+                         : takes(param, OPDOCK_TAG_BOOL) ? "True, False or a name"
+                                                         : "a name";
+    if (PyUnicode_Check(object))
+        PyErr_Format(PyExc_TypeError, "must be %s, not %R", wanted, object);
+    else if (PyObject_HasAttrString(object, "shape"))
+        PyErr_Format(PyExc_TypeError, "must be %s, not an array", wanted);
+    else if ((object = PyType_GetName(Py_TYPE(object)))) {
+        PyErr_Format(PyExc_TypeError, "must be %s, not an object of type %U", wanted, object);
+        Py_DECREF(object);
+    }
+    return false;
+}
+
 bool value_read(const opdock_param *param, PyObject *object, opdock_value *value) {
     if (PyFloat_CheckExact(object))
         return read_float(object, value);
-    if (PyUnicode_Check(object) && param->choices)
-        return read_choice(param, object, value);
-    if (PyIndex_Check(object))
-        return read_integer(param, object, value);
-    if (PyType_GetSlot(Py_TYPE(object), Py_nb_float) && !PyUnicode_Check(object)) {
-        if (!read_float(object, value))
-            return false;
-        /* NumPy's bool has __float__ and no __index__. */
-        if (!takes(param, OPDOCK_TAG_FLOAT) && takes(param, OPDOCK_TAG_BOOL) &&
-            (value->as.f == 0 || value->as.f == 1))
-            *value = opdock_tagged(OPDOCK_TAG_BOOL, value->as.f == 1);
+    const bool is_text = PyUnicode_Check(object);
+    const bool is_index = !is_text && PyIndex_Check(object);
+    if (!is_index && (is_text || !PyType_GetSlot(Py_TYPE(object), Py_nb_float)))
+        return param->choices ? read_choice(param, object, value) : refuse_value(param, object);
+    if (is_index ? read_integer(param, object, value) : read_real(param, object, value))
         return true;
-    }
-    return param->choices ? read_choice(param, object, value)
-                          : refuse_type("cannot be of type %U", object);
+    /* An array has those methods too, and its library's message would not say what is wanted. */
+    if (!PyErr_ExceptionMatches(PyExc_TypeError))
+        return false;
+    PyErr_Clear();
+    return refuse_value(param, object);
 }
 
 PyObject *value_show(const opdock_param *param, opdock_value value) {

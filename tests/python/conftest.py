@@ -54,3 +54,19 @@ def with_fake(tmp_path):
 def toy(with_fake):
     """See tests/fakes/toy.h."""
     return with_fake("toy", "devices: toy\nprovides: [toy, cpu]")
+
+
+@pytest.fixture
+def unwrapped():
+    """Undoes what `enable(shim=False)` does for good, so that other tests meet plain PyTorch."""
+    import torch
+
+    from opdock.torch import _wrappers
+
+    functions = {name: getattr(torch, name) for name in _wrappers.OPS}
+    yield
+    for name, function in functions.items():
+        setattr(torch, name, function)
+        if name in vars(torch.Tensor):
+            delattr(torch.Tensor, name)
+    _wrappers._install.cache_clear()

@@ -1,16 +1,18 @@
 """Compares a call with opdock.torch on and off."""
 
+import os
+import shutil
+import subprocess
 import sys
 
 import pytest
 import torch
 
 import opdock.torch
+from opdock.torch import _build
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def outcome(call):
@@ -27,29 +29,37 @@ def enabled(call, **options):
         return outcome(call), opdock.torch.stats(reset=True)
 
 
-def by_twin(call, **options):
-    """Its result at a second go with the shim, in which opdock must run it without Python."""
-    entered = []
+def in_a_process(program, *words, **environment):
+    """What it printed. A hang fails too."""
+    ended = subprocess.run(
+        [sys.executable, "-c", program, *words],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert ended.returncode == 0, ended.stderr
+    return ended
 
-    def note(frame, event, argument):
-        if event == "call" and frame.f_code.co_name in ("_topk", "_draw"):
-            entered.append(frame.f_code.co_name)
 
-    with opdock.torch.enable(always=True, shim=True, **options):
-        call()
-        opdock.torch.stats(reset=True)
-        sys.setprofile(note)
-        try:
-            result = call()
-        finally:
-            sys.setprofile(None)
-    assert not entered
-    assert runs(opdock.torch.stats(reset=True)).keys() & {"topk", "multinomial"}
-    return result
+def cache_with_shim(folder):
+    """A new $XDG_CACHE_HOME, which has the shim and no verdicts."""
+    with opdock.torch.enable(shim=True):
+        name = f"torch-shim-{_build.identity()}.so"
+    (folder / "opdock").mkdir(mode=0o700)
+    shutil.copy(_build.cache_folder() / name, folder / "opdock")
+    return folder
 
 
 def runs(stats):
     return {name: each["opdock"] for name, each in stats.items() if each["opdock"]}
+
+
+def versions(results):
+    """What autograd tells a later write by."""
+    if isinstance(results, tuple | list):
+        return [versions(each) for each in results]
+    return None if not torch.is_tensor(results) or results.is_inference() else results._version
 
 
 def assert_alike(got, expected, exact=True, **tolerances):
@@ -65,6 +75,7 @@ def assert_alike(got, expected, exact=True, **tolerances):
     if exact:
         tolerances = {"rtol": 0, "atol": 0}
     torch.testing.assert_close(got, expected, equal_nan=True, check_stride=True, **tolerances)
+    assert versions(got) == versions(expected)
 
 
 def same_on_and_off(call, exact=True, **options):

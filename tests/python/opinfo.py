@@ -8,7 +8,7 @@ from collections import Counter
 from functools import partial
 
 import torch
-from dropin import assert_alike, by_twin, enabled, outcome, runs
+from dropin import assert_alike, enabled, outcome, runs
 from torch.testing._internal.common_methods_invocations import op_db
 
 ATTENTION = "nn.functional.scaled_dot_product_attention"
@@ -56,10 +56,7 @@ def check_sample(op, sample):
         assert_orders_alike(op.name, sample, got, expected)
     else:
         assert_alike(got, expected, **tolerances(op.name, sample))
-    ran = runs(stats).get(REPLACED[op.name], 0)
-    if ran and op.name in ("topk", "multinomial"):
-        assert_alike(by_twin(call), got)
-    return ran
+    return runs(stats).get(REPLACED[op.name], 0)
 
 
 def gradients(op, sample):

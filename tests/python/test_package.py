@@ -113,8 +113,7 @@ def test_a_git_url_installs_the_same(tmp_path, repository):
         "share/bash-completion/completions/opdock",
         "**/opdock-*.dist-info/licenses/LICENSE",
         "**/opdock/share/doc/opdock/libyaml-copyright",
-        "**/opdock/torch/shim.cpp",
-        "**/opdock/torch/twins.h",
+        "**/opdock/torch/shim/shim.cpp",
     ],
 )
 def test_the_wheel_brings(run, pattern):

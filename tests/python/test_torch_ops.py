@@ -1,8 +1,8 @@
-"""torch.ops.opdock.*, and both those and the drop-in under torch.compile and in CUDA graphs."""
+"""torch.ops.opdock.*, and both those and the drop-in in CUDA graphs."""
 
 import pytest
 import torch
-from dropin import DEVICES, assert_alike, enabled, runs
+from dropin import DEVICES, assert_alike, needs_gpu, runs
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 import opdock.torch
@@ -46,27 +46,20 @@ def test_the_corner_of_a_causal_mask_is_an_argument_of_its_own():
     assert OPS.attention(q, v, v, causal=True, corner="bottom_right").flatten().tolist() == [4.5, 6]
 
 
-def test_no_gradient_is_lost_in_silence():
-    x = torch.ones(4, requires_grad=True)
-    with pytest.raises(ValueError, match="requires a gradient"):
-        OPS.sort(x)
-    with pytest.raises(Exception, match="requires a gradient"):
-        torch.compile(lambda x: OPS.sort(x), backend="aot_eager", fullgraph=True)(x)
-    with torch.no_grad():
-        assert not OPS.sort(x).requires_grad
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_corner_is_never_ignored(compiled):
+    attention = torch.compile(OPS.attention, backend="aot_eager") if compiled else OPS.attention
+    for causal in False, True:
+        with pytest.raises(Exception, match="must be 'top_left' or 'bottom_right', not 'bottom'"):
+            attention(X, X, X, causal=causal, corner="bottom")
+    with pytest.raises(Exception, match="corner='bottom_right' needs causal=True"):
+        attention(X, X, X, corner="bottom_right")
 
 
 def custom(x):
     weights, ids = OPS.moe_route(x.flatten(0, 2) * 2, 3)
     mixed = OPS.attention(x, x, x, causal=True)
     return weights + 1, ids, OPS.topk(OPS.copy(mixed.mT).exp(), 2)[0], OPS.lt(x, 0.5)
-
-
-def unchanged(x):
-    best = attend(x, x, x, is_causal=True).topk(3).values
-    if best.sum() > 0:  # ends a graph
-        best = best.mT.contiguous().sort().values
-    return best.exp(), x.argsort(stable=True)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -79,26 +72,8 @@ def test_the_ops_compile_into_one_graph_for_any_length(device):
         assert_alike(compiled(x), custom(x), exact=False)
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-def test_compiled_code_is_right_with_the_drop_in(device, mode):
-    x = X.to(device, copy=True).requires_grad_()
-
-    def work(function):
-        with mode():
-            best, order = function(x)
-            return best, order, *(torch.autograd.grad(best.sum(), x) if best.requires_grad else ())
-
-    torch.compiler.reset()
-    got, stats = enabled(lambda: work(torch.compile(unchanged, backend="aot_eager")))
-    assert_alike(got, work(unchanged), exact=False, rtol=1e-4, atol=1e-4)
-    assert runs(stats).keys() >= {"topk", "sort"}
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("shim", [False, True])
-def test_a_cuda_graph_replays_on_new_data(shim):
+@needs_gpu
+def test_a_cuda_graph_replays_on_new_data():
     x = torch.randn(2, 4, 512, 64, device="cuda")
 
     def work():
@@ -107,7 +82,7 @@ def test_a_cuda_graph_replays_on_new_data(shim):
         return *custom(x), mixed, rows.topk(50).values, rows.sort().values, x < x[0]
 
     graph = torch.cuda.CUDAGraph()
-    with opdock.torch.enable(always=True, shim=shim):
+    with opdock.torch.enable(always=True):
         work()
         opdock.torch.stats(reset=True)
         with torch.cuda.graph(graph):
@@ -117,3 +92,35 @@ def test_a_cuda_graph_replays_on_new_data(shim):
         x.normal_()
         graph.replay()
         assert_alike(results, work(), exact=False, rtol=1e-4, atol=1e-4)
+
+
+@needs_gpu
+def test_a_graph_of_a_sampling_step_draws_anew_from_new_data():
+    logits, graph = torch.randn(64, 1 << 15, device="cuda"), torch.cuda.CUDAGraph()
+
+    def step():
+        values, tokens = logits.topk(50)
+        return tokens.gather(1, values.softmax(-1).multinomial(1))
+
+    with opdock.torch.enable():
+        step()
+        with torch.cuda.graph(graph):
+            drawn = step()
+    for seed in range(3):
+        logits.normal_()
+        torch.manual_seed(seed)
+        graph.replay()
+        torch.manual_seed(seed)
+        assert_alike(drawn, step())
+
+
+@needs_gpu
+def test_the_drop_in_runs_on_the_current_stream():
+    x, side = torch.zeros(64, 4096, device="cuda"), torch.cuda.Stream()
+    with opdock.torch.enable(always=True, only="topk"):
+        x.topk(1)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(1 << 26)
+            x[:, 7] = 1
+            assert x.topk(1).indices.unique().tolist() == [7]

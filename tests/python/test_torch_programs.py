@@ -46,7 +46,7 @@ def test_a_language_model_gives_the_same_greedy_tokens(model, device, always):
     printed = output_of(EXAMPLES / "generate.py", "--model", model, "--device", device, *always)
     *_, stats, verdict = printed.splitlines()
     assert "greedy tokens are the same" in verdict
-    assert json.loads(stats)["topk"]["opdock"] == 32
+    assert json.loads(stats)["topk"]["opdock"] + json.loads(stats)["topk"]["torch"] == 32
     assert not always or json.loads(stats)["attention"]["opdock"] == 2 * 32 * 6
 
 

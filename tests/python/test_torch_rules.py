@@ -1,5 +1,7 @@
 """With opdock.torch on, PyTorch's own promotion, errors, strides and gradients hold."""
 
+import contextlib
+import gc
 import itertools
 import math
 import subprocess
@@ -8,11 +10,13 @@ from functools import partial
 
 import pytest
 import torch
-from dropin import DEVICES, assert_alike, by_twin, enabled, outcome, runs, same_on_and_off
+from dropin import DEVICES, assert_alike, enabled, outcome, runs, same_on_and_off
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attend
+
+import opdock
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
@@ -59,18 +63,21 @@ def test_lerp_mixes_no_more_dtypes_than_pytorch(device):
 
 
 @st.composite
-def views(draw, shape, broadcasts=True):
-    """How to make a permuted, sliced or expanded tensor that broadcasts to the shape."""
+def views(draw, shape, broadcasts=True, features=None):
+    """How to make a permuted, sliced or expanded tensor that broadcasts to the shape. `features`
+    adds a last axis whose elements are adjacent."""
     if broadcasts and draw(st.booleans()):
         shape = [
             draw(st.sampled_from([n, n, 1])) for n in shape[draw(st.integers(0, len(shape))) :]
         ]
-    strides, step = [0] * len(shape), 1
+    strides, step = [0] * len(shape), features or 1
     gaps = draw(st.sampled_from([[1], [1], [1, 1, 2, 0]]))
     for axis in draw(st.permutations(range(len(shape)))):
         strides[axis] = step * draw(st.sampled_from(gaps))
         step = max(step, strides[axis] * shape[axis])
-    return lambda device: torch.randn(step, device=device).as_strided(shape, strides)
+    if features:
+        shape, strides = [*shape, features], [*strides, 1]
+    return lambda *to: torch.randn(step).to(*to).as_strided(shape, strides)
 
 
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 3]), max_size=5)
@@ -81,6 +88,9 @@ SHAPES = st.lists(st.sampled_from([1, 2, 3, 3]), max_size=5)
 def test_pointwise_results_have_pytorchs_strides(device, makers):
     a, b, c = (make(device) for make in makers)
     assert same_on_and_off(lambda: (a < b, a < 0)) == {"lt": 2}
+    wide, narrow = makers[0](device, torch.float64), makers[1](device, torch.float16)
+    if wide.ndim and narrow.ndim and a.ndim:  # or PyTorch would round one
+        assert same_on_and_off(lambda: (wide < narrow, narrow < a)) == {"lt": 2}
     assert same_on_and_off(lambda: (a.lerp(b, c), a.lerp(b, 0.3)), exact=False) == {"lerp": 2}
 
 
@@ -95,6 +105,27 @@ def test_sorts_and_copies_have_pytorchs_strides_and_errors(device, make, dim):
     assert same_on_and_off(x.clone) == {"copy": 1}
     for form in (torch.contiguous_format, torch.channels_last, torch.channels_last_3d):
         same_on_and_off(partial(x.clone, memory_format=form))
+        same_on_and_off(partial(x.to, memory_format=form, copy=True))
+    assert same_on_and_off(lambda: x.to(copy=True)) == {"copy": 1}
+    assert not same_on_and_off(lambda: (x.half(), x * 2, x.to("meta").stride()))
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, *DTYPES[1:5], torch.int16], ids=str)
+@pytest.mark.parametrize("largest", [False, True])
+def test_topk_gives_what_pytorch_does(device, dtype, largest):
+    torch.manual_seed(0)
+    x = (torch.randperm(240, device=device) - 120).to(dtype).view(4, 6, 10)
+    for view, dim in [(x, -1), (x, 0), (x.permute(2, 0, 1)[1:, :, ::2], 1), (x[1, 2], 0)]:
+        assert same_on_and_off(partial(view.topk, 3, dim, largest)) == {"topk": 1}
+
+
+def test_scratch_comes_from_pytorch_and_goes_back(device):
+    x = torch.randn(2, 1 << 20, device=device)
+    assert opdock.explain("topk", x, 1 << 12)["scratch_bytes"]
+    gc.collect()
+    before = torch.cuda.memory_allocated() if x.is_cuda else 0
+    assert same_on_and_off(lambda: x.topk(1 << 12).values) == {"topk": 1}
+    assert not x.is_cuda or torch.cuda.memory_allocated() == before
 
 
 def test_bad_calls_raise_pytorchs_errors(device):
@@ -106,7 +137,11 @@ def test_bad_calls_raise_pytorchs_errors(device):
         lambda: x.flatten()[1:].lerp_(x.flatten()[:-1], 0.5),
         lambda: x.topk(9),
         lambda: x.topk(-1),
+        lambda: x.topk(1, 4),
         lambda: x.bool().topk(1),
+        lambda: x[0, 0].abs().multinomial(9),
+        lambda: x[0, 0].int().multinomial(1),
+        lambda: x.contiguous(memory_format=torch.channels_last_3d),
         lambda: attend(x, x.double(), x),
         lambda: attend(x, x[:, :, :, :4], x),
         lambda: attend(x.repeat(1, 2, 1, 1), x, x),
@@ -124,9 +159,12 @@ def test_unusual_tensors_stay_with_pytorch(device):
         pass
 
     x = torch.randn(4, 4, device=device)
+    zeros = torch._efficientzerotensor(4, 4, device=device)
     tagged, negated, sparse = x.as_subclass(Tagged), x._neg_view(), x.to_sparse()
-    assert not same_on_and_off(lambda: (tagged < 0, tagged.topk(2).values, tagged.T.contiguous()))
-    assert not same_on_and_off(lambda: (negated.T.contiguous(), sparse.clone().to_dense()))
+    assert same_on_and_off(lambda: tagged < 0) == {"lt": 1}  # after its __torch_function__
+    assert not same_on_and_off(lambda: zeros.clone() + 0)
+    assert not same_on_and_off(negated.T.contiguous)
+    same_on_and_off(lambda: sparse.clone().to_dense())
     same_on_and_off(lambda: (negated < 0, x[:0] < 0, x[:0].sort(), x[0, 0].topk(1)))
 
 
@@ -134,6 +172,13 @@ def test_lerp_in_place_is_one_write_to_the_same_tensor(device):
     x, y = torch.zeros(4, device=device), torch.full((4,), 8.0, device=device)
     got, stats = enabled(lambda: x.lerp_(y, 0.25))
     assert (got is x, x.tolist(), x._version, runs(stats)) == (True, [2] * 4, 1, {"lerp": 1})
+
+
+def test_lerp_in_place_leaves_a_lazy_clone_alone(device):
+    x = torch.zeros(4, device=device)
+    shared = x._lazy_clone()
+    assert runs(enabled(lambda: x.lerp_(torch.ones_like(x), 0.5))[1]) == {"lerp": 1}
+    assert (x.tolist(), shared.tolist()) == ([0.5] * 4, [0] * 4)
 
 
 def test_gradients_flow_through_what_opdock_ran(device):
@@ -195,6 +240,32 @@ def test_attention_has_the_strides_of_pytorchs_backend(device, dtype, mode):
         assert runs(stats) == {"attention": 1}
 
 
+def attention_shapes(sizes):
+    batch, heads, queries, keys, wide = sizes
+    shapes = [batch, heads, queries, 8], [batch, heads, keys, 8], [batch, heads, keys, wide]
+    return st.tuples(*(views(shape[:3], broadcasts=False, features=shape[3]) for shape in shapes))
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=200)
+@given(
+    st.tuples(*[st.sampled_from([1, 2, 3])] * 4, st.sampled_from([8, 8, 16])).flatmap(
+        attention_shapes
+    ),
+    st.sampled_from([torch.float32, torch.bfloat16]),
+    st.sampled_from([None, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]),
+)
+def test_attention_on_any_view_has_pytorchs_strides(device, makers, dtype, backend):
+    call = partial(attend, *(make(device, dtype) for make in makers))
+    with sdpa_kernel([backend, SDPBackend.MATH]) if backend else contextlib.nullcontext():
+        got, stats = enabled(call)
+        assert_alike(got, call(), exact=False, rtol=0.03, atol=0.03)
+    assert "attention" in runs(stats) or (device, backend) == (
+        "cpu",
+        SDPBackend.EFFICIENT_ATTENTION,
+    )
+
+
 def test_attention_keeps_to_what_was_asked_for(device):
     x = torch.randn(1, 2, 4, 8, device=device)
     with sdpa_kernel(SDPBackend.MATH):
@@ -220,16 +291,26 @@ def test_multinomial_draws_what_pytorch_does_from_the_same_seed(device, dtype, o
 
     assert same_on_and_off(draws)["multinomial"] == 4
     p.requires_grad_()
-    assert_alike(by_twin(draws), draws())
+    assert same_on_and_off(draws)["multinomial"] == 4
+
+
+def test_multinomial_draws_several_under_autocast(device):
+    p = torch.rand(4, 30, device=device, dtype=torch.bfloat16).float()
+
+    def draws():
+        torch.manual_seed(1)
+        with torch.autocast(device):
+            return p.multinomial(5), p.bfloat16().multinomial(1)
+
+    assert same_on_and_off(draws) == {"multinomial": 2}
 
 
 @pytest.mark.parametrize("row", ["1, -1e-30", "1, torch.inf", "1, torch.nan", "0., 0."])
-@pytest.mark.parametrize("shim", [False, True])
-def test_multinomial_fails_on_what_is_no_distribution(device, row, shim):
+def test_multinomial_fails_on_what_is_no_distribution(device, row):
     """On CUDA, that ends the use of the device."""
     program = f"""
 import opdock.torch, torch
-opdock.torch.enable(always=True, shim={shim})
+opdock.torch.enable(always=True)
 extremes = torch.tensor([[-0.0, 1e-40], [3e38, 0]], device="{device}")
 assert extremes.multinomial(1).tolist() == [[1], [0]]
 print(opdock.torch.stats()["multinomial"]["opdock"], flush=True)

@@ -1,22 +1,21 @@
 """Turning opdock.torch on and off, and what it counts."""
 
+import asyncio
+import contextvars
 import os
-import subprocess
-import sys
-import warnings
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
 import torch
-from dropin import DEVICES, enabled, runs, same_on_and_off
-from torch.nn.functional import scaled_dot_product_attention as attend
+from dropin import enabled, in_a_process, runs
 
 import opdock
-from opdock.torch import OPS, disable, enable, stats
+from opdock.torch import OPS, _switch, disable, enable, stats
 
 X = torch.randn(512, 256)
-SMALL = {"too small to gain": 1}
+take_all = partial(enable, always=True)
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +29,6 @@ def calls_on_opdock():
     """By the engine's count, and not by stats()."""
 
     def total():
-
         return sum(route["calls"] for route in opdock.counts()["routes"])
 
     before = total()
@@ -38,43 +36,84 @@ def calls_on_opdock():
     return total() - before
 
 
-def in_a_process(program, **environment):
-    ended = subprocess.run(
-        [sys.executable, "-c", program],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
-    assert ended.returncode == 0, ended.stderr
-    return ended
-
-
 def test_blocks_nest_and_restore_what_was_before():
-    enable()
+    take_all()
     with disable():
         assert calls_on_opdock() == 0
-        with pytest.raises(KeyError), enable(only="topk"):
+        with pytest.raises(KeyError), take_all(only="topk"):
             assert calls_on_opdock() == 1
             raise KeyError
         assert calls_on_opdock() == 0
+        take_all(only="lt")
     assert calls_on_opdock() == 2
-    enable()
+    take_all()
     disable()
     assert calls_on_opdock() == 0
     assert runs(stats()) == {"topk": 2, "lt": 1}
 
 
-@pytest.mark.parametrize("shim", [False, True])
-def test_disable_gives_pytorch_its_dispatch_tables_back(shim):
-    names = ("lt.Scalar", "clone", "argsort", "scaled_dot_product_attention", "_to_copy")
+def test_blocks_of_two_tasks_may_end_in_the_order_that_they_began():
+    seen = []
 
-    def tables():
-        return [torch._C._dispatch_dump_table(f"aten::{name}") for name in names]
+    async def handler(only, waits):
+        with take_all(only=only):
+            for _ in range(waits):
+                await asyncio.sleep(0)
+            seen.append(calls_on_opdock())
 
-    before = tables()
-    with warnings.catch_warnings(action="error"), enable(shim=shim):
-        assert tables() != before
-    assert tables() == before
+    async def both():
+        await asyncio.gather(handler("lt", 1), handler("lt topk", 3))
+
+    asyncio.run(both())
+    assert (seen, calls_on_opdock()) == ([2, 2], 0)
+
+
+def test_the_end_of_a_block_leaves_what_another_thread_asked_for():
+    with disable():
+        other = threading.Thread(target=take_all)
+        other.start()
+        other.join()
+    assert calls_on_opdock() == 2
+
+
+def test_what_enable_returned_can_open_several_blocks():
+    with (switched := take_all()):
+        pass
+    with switched:
+        assert calls_on_opdock() == 2
+    assert calls_on_opdock() == 0
+
+
+def test_switching_for_good_piles_nothing_up():
+    for _ in range(100):
+        enable(), disable()
+    assert len(_switch._board.requests) < 5
+
+
+def test_threads_may_switch_while_others_run():
+    expected = X.topk(4).values
+
+    def handler(_):
+        for _ in range(50):
+            with take_all():
+                assert X.topk(4).values.equal(expected)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(handler, range(4)))
+    assert runs(stats()) == {"topk": 200}
+    assert calls_on_opdock() == 0
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_each_name_switches_its_own_op(name):
+    def work():
+        x = X[:8, :8].abs().view(1, 1, 8, 8)
+        compared = [getattr(x, op)(1) for op in OPS[:6]]
+        ordered = x.topk(1), x.sort(), x.argsort(), x[0, 0].multinomial(1)
+        attended = torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        return compared, ordered, attended, x.lerp(x, 0.5), x.mT.contiguous()
+
+    assert runs(enabled(work, only=name)[1]).keys() == {name}
 
 
 @pytest.mark.parametrize(
@@ -92,7 +131,7 @@ def test_only_and_exclude_choose_the_ops(options, expected):
 
 
 def test_a_wrong_name_is_refused_and_changes_nothing():
-    enable(only="topk")
+    take_all(only="topk")
     with pytest.raises(ValueError, match=r"only: 'top_k' is no op .* did you mean 'topk'"):
         enable(only=["lt", "top_k"])
     with pytest.raises(ValueError, match=f"exclude: 'matmul' .* {', '.join(OPS)}"):
@@ -100,161 +139,37 @@ def test_a_wrong_name_is_refused_and_changes_nothing():
     for wrong in (3, [torch.topk]):
         with pytest.raises(TypeError, match="only takes names"):
             enable(only=wrong)
+    for argument in ("always", "shim"):
+        with pytest.raises(TypeError, match=f"{argument} must be True or False, not 'no'"):
+            enable(**{argument: "no"})
     assert calls_on_opdock() == 1
 
 
-@pytest.mark.parametrize("shim", [False, True])
-def test_stats_say_what_ran_where_and_why(shim):
-    heads, integers = X.view(1, 4, 512, 64), X.long()
-    with enable(shim=shim, exclude="copy"):
-        X.topk(2), X[0].topk(2), integers.eq(0.5), X[:, :1] < X[0]
-        attend(heads, heads, heads), attend(heads[:, :, :1], heads[:, :, :1], heads[:, :, :1])
+def test_stats_say_what_ran_where_and_why():
+    integers = X.long()
+    with enable():
+        integers.eq(0.5), X[0] < 0, X.clone(), X.T.clone()
+    with take_all():
+        X[0] < 0, X.topk(2)
     assert stats(reset=True) == {
-        "lt": {"opdock": 1, "torch": 0, "why": {}},
+        "lt": {"opdock": 1, "torch": 1, "why": {"too small to gain": 1}},
         "eq": {"opdock": 0, "torch": 1, "why": {"its dtypes or their promotion": 1}},
-        "topk": {"opdock": 1, "torch": 1, "why": SMALL},
-        "attention": {"opdock": 1, "torch": 1, "why": SMALL},
+        "copy": {"opdock": 0, "torch": 2, "why": {"PyTorch is as fast on it": 2}},
+        "topk": {"opdock": 1, "torch": 0, "why": {}},
     }
     assert stats() == {}
 
 
-@pytest.mark.parametrize("shim", [False, True])
-def test_a_copy_that_keeps_its_layout_stays_with_pytorch(shim):
-    _, counted = enabled(
-        lambda: (X.clone(), X.T.clone(), X.T.contiguous()), always=False, shim=shim
-    )
-    assert counted == {"copy": {"opdock": 1, "torch": 2, "why": {"PyTorch is as fast on it": 2}}}
-
-
-def test_the_shim_remembers_a_call_that_does_not_gain_and_no_other():
-    frames = []
-
-    def note(frame, event, argument):
-        if event == "call" and frame.f_code.co_name == "_clone":
-            frames.append(frame.f_locals["x"].stride())
-
-    square = torch.randn(512, 512)
-    with enable(shim=True):
-        sys.setprofile(note)
-        for _ in range(3):
-            square.clone(), square.T.clone(), square.T.contiguous()
-        sys.setprofile(None)
-    assert frames == [(512, 1)] + [(1, 512)] * 4
-    assert stats() == {"copy": {"opdock": 3, "torch": 6, "why": {"PyTorch is as fast on it": 6}}}
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize(
-    ("dtype", "queries", "masked", "taken"),
-    [
-        (torch.float32, 1, False, True),
-        (torch.float32, 512, False, False),
-        (torch.bfloat16, 1, False, False),
-        (torch.bfloat16, 512, True, True),
-    ],
-)
-def test_attention_on_cuda_is_taken_only_where_it_gains(dtype, queries, masked, taken):
-    k = torch.randn(1, 8, 2048, 64, device="cuda", dtype=dtype)
-    mask = torch.rand(queries, 2048, device="cuda") < 0.9 if masked else None
-    _, counted = enabled(partial(attend, k[:, :, :queries], k, k, mask), always=False)
-    assert counted["attention"]["opdock"] == taken
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("shim", [False, True])
-def test_a_small_topk_on_cuda_is_taken_only_where_it_gains(shim):
-    scores, rows = torch.randn(4, 256, device="cuda"), torch.randn(4, 4096, device="cuda")
-    for call, taken in [
-        (partial(scores.topk, 8), shim),
-        (partial(scores.topk, 8, sorted=False), False),
-        (partial(rows.topk, 8), True),
-        (partial(rows.topk, 1), False),
-        (partial(rows.view(-1).topk, 1), True),
-    ]:
-        assert enabled(call, always=False, shim=shim)[1]["topk"]["opdock"] == taken
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_multinomial_is_taken_on_cuda_while_launches_bound_it(device):
-    few, many = torch.rand(64, 50, device=device), torch.rand(1 << 19, device=device)
-    _, counted = enabled(lambda: (few.multinomial(1), many.multinomial(1)), always=False)
-    assert counted["multinomial"]["opdock"] == (device == "cuda")
-
-
-def test_a_transpose_on_the_cpu_is_taken_only_where_it_gains():
-    odd, clashing, large = torch.randn(500, 500), torch.randn(500, 512), torch.randn(1500, 1500)
-    for x, taken in [(odd, False), (odd.half(), True), (clashing, True), (large, True)]:
-        assert enabled(x.T.contiguous, always=False)[1]["copy"]["opdock"] == taken
-
-
-@pytest.mark.parametrize(
-    ("dtype", "heads", "queries", "keys", "taken"),
-    [
-        (torch.float32, 8, 1, 1024, False),
-        (torch.float32, 8, 1, 4096, True),
-        (torch.float32, 32, 1, 1024, True),
-        (torch.float32, 8, 16, 1024, False),
-        (torch.bfloat16, 8, 16, 1024, True),
-        (torch.bfloat16, 8, 1024, 16, False),
-    ],
-)
-def test_attention_on_the_cpu_is_taken_only_where_it_gains(dtype, heads, queries, keys, taken):
-    q, k = torch.randn(1, heads, queries, 64, dtype=dtype), torch.randn(1, 8, keys, 64, dtype=dtype)
-    _, counted = enabled(partial(attend, q, k, k, enable_gqa=True), always=False)
-    assert counted["attention"]["opdock"] == taken
-
-
-def test_lerp_on_the_cpu_is_taken_only_where_it_gains():
-    x, narrow = torch.randn(1024, 512), torch.randn(4, 1 << 17)
-    for start, end, taken in [
-        (x, x, False),
-        (x, x[:, :1].clone(), False),
-        (narrow, narrow.T.contiguous().T, False),
-        (x, x.T.contiguous().T, True),
-        (x.half(), x.half(), True),
-    ]:
-        _, counted = enabled(partial(torch.lerp, start, end, 0.5), always=False)
-        assert counted["lerp"]["opdock"] == taken
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_the_shim_also_takes_to_with_a_memory_format(device):
-    images = torch.randn(2, 3, 4, 5, device=device)
-
-    def work():
-        return images.to(memory_format=torch.channels_last), images.half(), images * 2, images.cpu()
-
-    assert same_on_and_off(work) == {}
-    assert same_on_and_off(work, shim=True) == {"copy": 1}
-
-
-def test_the_shim_without_a_compiler_says_so(tmp_path):
-    program = """
-import opdock
-try:
-    opdock.torch.enable(shim=True)
-except opdock.Error as error:
-    print(error)
-"""
-    ended = in_a_process(program, CXX=str(tmp_path / "absent"), XDG_CACHE_HOME=str(tmp_path))
-    assert "needs a C++20 compiler" in ended.stdout
-
-
-@pytest.mark.parametrize("shim", [False, True])
-def test_every_thread_runs_on_opdock(shim):
-    expected = X.topk(4).values
-    with enable(shim=shim), ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: X.topk(4).values, range(40)))
-    assert all(each.equal(expected) for each in results)
-    assert runs(stats()) == {"topk": 40}
-
-
-@pytest.mark.parametrize("shim", [False, True])
-def test_a_program_may_end_while_enabled_and_prints_nothing(shim):
-    ended = in_a_process(
-        f"import opdock, torch; opdock.torch.enable(shim={shim}); torch.ones(4) < 1"
-    )
-    assert ended.stdout + ended.stderr == ""
+def test_the_flags_of_a_task_hold():
+    """The cpu keeps the workers that a call has asked for."""
+    x, seen = torch.randn(256, 1 << 13), []
+    for threads in 2, 60:
+        with opdock.flags({"cpu.threads": threads}):
+            task = contextvars.copy_context()
+        with take_all():
+            task.run(x.topk, 2)
+        seen.append(set(os.listdir("/proc/self/task")))
+    assert len(seen[1] - seen[0]) > 10
 
 
 def test_without_a_plugin_pytorch_runs_it_and_stats_say_why(tmp_path):

@@ -12,7 +12,8 @@ from ._version import require_torch
 require_torch()
 
 from . import _custom_ops  # noqa: E402
-from ._switch import OPS, Switched, disable, enable, stats  # noqa: E402
+from ._setting import OPS  # noqa: E402
+from ._switch import Switched, disable, enable, stats  # noqa: E402
 
 _custom_ops.define()
 

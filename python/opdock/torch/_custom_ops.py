@@ -1,16 +1,19 @@
 """opdock's ops as torch.ops.opdock.*, with their own rules and with shape functions."""
 
+import ctypes
+import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C import DispatchKey, DispatchKeySet
+from torch._C._dynamo import eval_frame
 
 import opdock
 
-from .._torch import NO_GRADIENT
-from ._kernel import hide_from_compiler
+from .._torch import gradient_fault
 
-_LIBRARY = torch.library.Library("opdock", "DEF")
 _INDEX = "ScalarType? index_dtype=None"
 
 
@@ -52,7 +55,25 @@ def _routed(logits: Any, k: int, *args: Any) -> Any:
     return logits.new_empty(shape, dtype=torch.float32), logits.new_empty(shape, dtype=torch.int32)
 
 
-def _attended(q: Any, k: Any, v: Any, *args: Any, **options: Any) -> Any:
+def _causal(causal: bool, corner: str) -> Any:
+    """A schema has no type for a bool or a name, so `causal` is two arguments."""
+    if corner not in ("top_left", "bottom_right"):
+        raise ValueError(f"attention: corner must be 'top_left' or 'bottom_right', not {corner!r}")
+    if corner != "top_left" and not causal:
+        raise ValueError(f"attention: corner={corner!r} needs causal=True")
+    return causal and corner
+
+
+def _attended(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    causal: bool = False,
+    *args: Any,
+    corner: str = "top_left",
+) -> Any:
+    _causal(causal, corner)
     return q.new_empty((*q.shape[:3], v.shape[3]))
 
 
@@ -65,10 +86,9 @@ def _attention(
     scale: float | None = None,
     kv_len: Any = None,
     *,
-    corner: Any = "top_left",
+    corner: str = "top_left",
 ) -> Any:
-    """A schema has no type for a bool or a name, so `causal` is two arguments."""
-    return opdock.attention(q, k, v, mask, causal and corner, scale, kv_len)
+    return opdock.attention(q, k, v, mask, _causal(causal, corner), scale, kv_len)
 
 
 _SCHEMAS: dict[str, Callable[..., Any]] = {
@@ -93,29 +113,67 @@ _SCHEMAS: dict[str, Callable[..., Any]] = {
 }
 
 
+def lasting_library(namespace: str, kind: str) -> Any:
+    """PyTorch would remove its ops at exit, ahead of handlers and destructors that may use them."""
+    library = torch.library.Library(namespace, kind)
+    for reference in weakref.getweakrefs(library):
+        reference.__callback__.detach()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    return library
+
+
+def _hide_from_compiler(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Between two graphs, torch.compile would trace it as if the model had called it."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(kernel.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return kernel
+
+
 def _kernel(name: str) -> Callable[..., Any]:
+    is_finalizing, outliving = sys.is_finalizing, []
+
     def run(*args: Any, **options: Any) -> Any:
-        return getattr(opdock, name)(*args, **options)
+        results = (_attention if name == "attention" else getattr(opdock, name))(*args, **options)
+        if is_finalizing():  # PyTorch's C++ then holds no Python object, and aborts if one dies
+            outliving.append(results)
+        return results
 
-    return hide_from_compiler(_attention if name == "attention" else run)
+    return _hide_from_compiler(run)
 
 
-def _shape_function(name: str, shapes: Callable[..., Any]) -> Callable[..., Any]:
-    def infer(*args: Any, **options: Any) -> Any:
-        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in args):
-            raise ValueError(f"{name}: an input {NO_GRADIENT}")
-        return shapes(*args, **options)
+def _plain_keys(device: str) -> int:
+    keys = DispatchKeySet(DispatchKey.ADInplaceOrView) | DispatchKeySet(DispatchKey.BackendSelect)
+    bits: int = (
+        keys.add(getattr(DispatchKey, f"Autograd{device}"))
+        .add(getattr(DispatchKey, device))
+        .raw_repr()
+    )
+    return bits
 
-    return infer
+
+def _autograd_kernel(name: str, op: Any, run: Callable[..., Any]) -> Callable[..., Any]:
+    """Refuses a gradient here, where each level of torch.func shows its own."""
+    unusual = ~(_plain_keys("CPU") | _plain_keys("CUDA"))
+
+    def refuse_gradients(keys: Any, *args: Any, **options: Any) -> Any:
+        if not keys.raw_repr() & unusual:  # so the direct call sees all there is to refuse
+            return run(*args, **options)
+        for x in args:
+            if isinstance(x, torch.Tensor) and (fault := gradient_fault(x)):
+                raise ValueError(f"{name}: an input {fault}")
+        with torch._C._AutoDispatchBelowAutograd():
+            return op.redispatch(keys & torch._C._after_autograd_keyset, *args, **options)
+
+    return _hide_from_compiler(refuse_gradients)
 
 
 def define() -> None:
+    library = lasting_library("opdock", "DEF")
     for schema, shapes in _SCHEMAS.items():
-        name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         operator = schema.partition("(")[0]
-        # Autograd stands aside, so that the op sees an input that needs a gradient, and refuses it.
-        _LIBRARY.impl(operator, torch.library.fallthrough_kernel, "Autograd")
-        _LIBRARY.impl(operator, _kernel(name), "CompositeExplicitAutograd")
-        torch.library.register_fake(
-            f"opdock::{operator}", _shape_function(name, shapes), lib=_LIBRARY
-        )
+        op = getattr(getattr(torch.ops.opdock, name), operator.partition(".")[2] or "default")
+        run = _kernel(name)
+        library.impl(operator, _autograd_kernel(name, op, run), "Autograd", with_keyset=True)
+        library.impl(operator, run, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"opdock::{operator}", shapes, lib=library)

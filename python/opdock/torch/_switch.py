@@ -1,127 +1,127 @@
-"""Puts opdock's kernels into PyTorch's dispatcher, and takes them out."""
+"""Switches opdock on and off for the whole process, and counts who ran what."""
 
-import difflib
+import itertools
+import os
 import threading
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-import torch
-
 from .._context import default_context
-from . import _attention, _pointwise, _sampling, _selection, _shim
-from ._hook import RAN, Hook
-from ._kernel import make_kernel
-
-_HOOKS = (*_pointwise.HOOKS, *_selection.HOOKS, *_sampling.HOOKS, *_attention.HOOKS)
-OPS = tuple(dict.fromkeys(hook.name for hook in _HOOKS))
-_ALIASES = {"scaled_dot_product_attention": "attention", "clone": "copy", "contiguous": "copy"}
+from .._errors import Error
+from . import _inductor, _wrappers
+from ._setting import OPS, RAN, Setting, read_names, read_truth
+from ._shim import Shim
 
 
-@dataclass(frozen=True)
-class _Setting:
-    ops: frozenset[str] = frozenset()
-    always: bool = False
-    shim: bool = False
+@dataclass(eq=False)
+class _Request:
+    """One call of enable() or disable(). It cannot know whether a `with` block will follow."""
+
+    setting: Setting
+    handle: "weakref.ref[Switched]"
+    thread: int = field(default_factory=threading.get_ident)
+    in_block: bool = False
+
+    def is_for_good(self) -> bool:
+        return not self.in_block and self.handle() is None
 
 
-class _Dispatcher:
-    """There is one, as PyTorch's is one for the whole process."""
+class _Switchboard:
+    """The latest request holds. The end of a block withdraws its own, wherever that stands by then,
+    so blocks of several threads or tasks may overlap in any way."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.setting = _Setting()
-        self.undo = ExitStack()
-        self.gates: list[tuple[str, _shim.Gate]] = []
-        self.tallies: dict[str, Counter[str]] = {name: Counter() for name in OPS}
+        self.requests: list[_Request] = []
+        self.setting = Setting()
+        self.counts: Counter[tuple[str, str]] = Counter()
+        self.shim: Shim | None = None
+        self.problem: Error | None = None  # that kept the shim from loading
+        self.renew_locks()
+        os.register_at_fork(after_in_child=self.renew_locks)
 
-    def collect(self) -> None:
-        for name, gate in self.gates:
-            self.tallies[name].update(gate.take_counts())
+    def renew_locks(self) -> None:
+        self.lock, self.loading = threading.RLock(), threading.Lock()
 
-    def clear(self) -> None:
-        self.collect()
-        self.gates.clear()
-        self.undo.close()
-        self.setting = _Setting()
-
-    def install(self, hook: Hook, key: str, least: int) -> None:
-        gate = _shim.Gate(hook.operator, key) if self.setting.shim else None
-        library = torch.library.Library("aten", "IMPL")
-        self.undo.callback(library._destroy)
-        choosy = not self.setting.always
-        kernel = make_kernel(hook, key, least, choosy, self.tallies[hook.name], gate)
-        library.impl(hook.operator, kernel, key, with_keyset=True)
-        if gate:
-            self.undo.callback(gate.remove)
-            gate.stand(least)
-            self.gates.append((hook.name, gate))
-
-    def apply(self, setting: _Setting) -> _Setting:
-        """Returns the one that it replaces."""
-        with self.lock, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Warning only once for all operators")
-            before = self.setting
-            self.clear()
-            self.setting = setting
-            hooks = {hook.operator: hook for hook in _HOOKS if setting.shim or not hook.needs_shim}
+    def load_shim(self, required: bool) -> bool:
+        with self.loading:
+            if self.shim or (self.problem and not required):
+                return self.shim is not None
             try:
-                for hook in hooks.values():
-                    if hook.name in setting.ops:
-                        self.install_everywhere(hook)
-            except BaseException:
-                self.clear()
-                raise
-            return before
+                self.shim = Shim()
+            except Error as error:
+                if required:
+                    raise
+                self.problem = error
+                kept = "opdock runs only large calls of topk, sort and argsort"
+                warnings.warn(f"{kept}, since {error}", RuntimeWarning, stacklevel=3)
+                return False
+            _inductor.install(lambda: self.setting.shim and "attention" in self.setting.ops)
+            return True
 
-    def install_everywhere(self, hook: Hook) -> None:
-        for device in ("cpu", "cuda") if torch.version.cuda else ("cpu",):
-            # A composite serves the autograd key only until the device has a kernel of its own.
-            for prefix in ("Autograd", "") if hook.composite else ("",):
-                least = 1 if self.setting.always else hook.least[device]
-                self.install(hook, prefix + device.upper(), least)
+    def add(self, request: _Request) -> None:
+        with self.lock:
+            earlier = self.requests
+            hidden = {
+                each
+                for each, next_one in itertools.pairwise(earlier)
+                if each.is_for_good() and next_one.is_for_good()
+            }
+            self.apply([each for each in earlier if each not in hidden] + [request])
+
+    def withdraw(self, request: _Request) -> None:
+        """With it go the calls that its thread made within the block."""
+        with self.lock:
+            if request in self.requests:
+                place = self.requests.index(request)
+                later = self.requests[place + 1 :]
+                kept = [each for each in later if each.in_block or each.thread != request.thread]
+                self.apply(self.requests[:place] + kept)
+
+    def apply(self, requests: list[_Request]) -> None:
+        self.requests = requests
+        self.setting = setting = requests[-1].setting if requests else Setting()
+        _wrappers.switch(Setting() if setting.shim else setting)
+        if self.shim:
+            self.shim.switch(setting if setting.shim else Setting())
+
+    def count(self, reset: bool) -> Counter[tuple[str, str]]:
+        with self.lock:
+            counts = self.counts + _wrappers.take_counts()
+            if self.shim:
+                counts += self.shim.take_counts()
+            self.counts = Counter() if reset else counts
+            return counts
 
 
-_dispatcher = _Dispatcher()
+_board = _Switchboard()
 
 
 class Switched:
-    """What enable() and disable() return. The end of a `with` block restores what was before."""
+    """What enable() and disable() return. The end of a `with` block undoes that call."""
 
     __module__ = "opdock.torch"
 
-    def __init__(self, before: _Setting) -> None:
-        self._before = before
+    def __init__(self, setting: Setting) -> None:
+        self._request = _Request(setting, weakref.ref(self))
+        _board.add(self._request)
 
     def __enter__(self) -> Self:
+        with _board.lock:
+            self._request.in_block = True
+            if self._request not in _board.requests:  # it is used again
+                _board.add(self._request)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _dispatcher.apply(self._before)
+        _board.withdraw(self._request)
 
     def __repr__(self) -> str:
-        ops = [name for name in OPS if name in _dispatcher.setting.ops]
+        ops = [name for name in OPS if name in _board.setting.ops]
         return f"<opdock.torch runs {', '.join(ops) or 'nothing'}>"
-
-
-def _names(given: str | Iterable[str], argument: str) -> set[str]:
-    if isinstance(given, str):
-        given = given.replace(",", " ").split()
-    elif not isinstance(given, Iterable):
-        raise TypeError(f"{argument} takes names such as ['topk', 'sort'], not {given!r}")
-    names = set()
-    for name in given:
-        if not isinstance(name, str):
-            raise TypeError(f"{argument} takes names such as 'topk', not {name!r}")
-        if name not in OPS and name not in _ALIASES:
-            near = difflib.get_close_matches(name.lower(), [*OPS, *_ALIASES], 1)
-            hint = f"did you mean {near[0]!r}?" if near else f"they are {', '.join(OPS)}"
-            raise ValueError(f"{argument}: {name!r} is no op that opdock replaces; {hint}")
-        names.add(_ALIASES.get(name, name))
-    return names
 
 
 def enable(
@@ -129,40 +129,36 @@ def enable(
     only: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] = (),
     always: bool = False,
-    shim: bool = False,
+    shim: bool | None = None,
 ) -> Switched:
-    """Runs PyTorch's ops on opdock, in every thread, until disable() or the end of a `with` block.
+    """Runs PyTorch's ops on opdock where that is faster, in every thread, until disable() or the
+    end of a `with` block.
 
     only, exclude: names from OPS.
-    always: also where PyTorch is as fast or faster, as on small tensors. For testing.
-    shim: keep small calls out of Python, by a library that is compiled at first use.
-
-    No other thread may be running PyTorch's ops meanwhile.
+    always: also where PyTorch is as fast or faster, so that nothing is measured.
+    shim: whether to use the C++ library that is compiled at first use. By default it is used where
+        it can be built. Without it, opdock runs only large calls of topk, sort and argsort.
     """
-    ops = _names(OPS if only is None else only, "only") - _names(exclude or (), "exclude")
+    ops = read_names(OPS if only is None else only, "only") - read_names(exclude or (), "exclude")
+    always, required = read_truth(always, "always"), read_truth(shim, "shim")
     default_context()  # so that a wrong config is reported here
-    if shim:
-        _shim.load()
-    return Switched(_dispatcher.apply(_Setting(frozenset(ops), bool(always), bool(shim))))
+    loaded = (shim is None or required) and _board.load_shim(required)
+    return Switched(Setting(ops if loaded else ops & _wrappers.OPS, always, loaded))
 
 
 def disable() -> Switched:
-    """Gives PyTorch its own kernels back, for good or for a `with` block."""
-    return Switched(_dispatcher.apply(_Setting()))
+    """Leaves every call to PyTorch, for good or for a `with` block."""
+    return Switched(Setting())
 
 
 def stats(*, reset: bool = False) -> dict[str, dict[str, Any]]:
     """For each op that was called while enabled, who ran it, and why PyTorch did:
 
-    {"topk": {"opdock": 7, "torch": 2, "why": {"too small to gain": 2}}}
+    {"topk": {"opdock": 7, "torch": 2, "why": {"PyTorch is as fast on it": 2}}}
     """
+    counts = _board.count(reset).most_common()
     counted = {}
-    with _dispatcher.lock:
-        _dispatcher.collect()
-        for name, tally in _dispatcher.tallies.items():
-            why = {reason: count for reason, count in tally.copy().most_common() if count}
-            if why:
-                counted[name] = {"opdock": why.pop(RAN, 0), "torch": sum(why.values()), "why": why}
-            if reset:
-                tally.clear()
+    for op in OPS:
+        if why := {reason: count for (name, reason), count in counts if name == op}:
+            counted[op] = {"opdock": why.pop(RAN, 0), "torch": sum(why.values()), "why": why}
     return counted

@@ -256,14 +256,15 @@ def attention_shapes(sizes):
     st.sampled_from([None, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]),
 )
 def test_attention_on_any_view_has_pytorchs_strides(device, makers, dtype, backend):
-    call = partial(attend, *(make(device, dtype) for make in makers))
+    q, k, v = (make(device, dtype) for make in makers)
+    call = partial(attend, q, k, v)
     with sdpa_kernel([backend, SDPBackend.MATH]) if backend else contextlib.nullcontext():
         got, stats = enabled(call)
         assert_alike(got, call(), exact=False, rtol=0.03, atol=0.03)
-    assert "attention" in runs(stats) or (device, backend) == (
-        "cpu",
-        SDPBackend.EFFICIENT_ATTENTION,
-    )
+    if q.is_cpu:
+        assert ("attention" in runs(stats)) == (backend != SDPBackend.EFFICIENT_ATTENTION)
+    else:
+        assert ("attention" in runs(stats)) == (all(q.stride()) or q.size(3) == v.size(3))
 
 
 def test_attention_keeps_to_what_was_asked_for(device):

@@ -43,6 +43,9 @@ struct Attention {
         }
         if (q.is_cuda() && (q.size(FEATURES) | v.size(FEATURES)) % 8)
             return REFUSED; /* PyTorch pads these, and slices its result */
+        if (q.is_cuda() && q.size(FEATURES) != v.size(FEATURES) &&
+            std::ranges::count(q.strides(), 0))
+            return REFUSED; /* its releases lay that result out differently */
         return is_float(q.scalar_type()) ? NONE : DTYPES;
     }
 
@@ -57,13 +60,16 @@ struct Attention {
     Tensor empty_result(SDPBackend backend) const {
         const std::array shape{q.size(BATCH), q.size(HEADS), q.size(LENGTH), v.size(FEATURES)};
         std::array<int64_t, RANK> outer_first{BATCH, HEADS, LENGTH, FEATURES};
-        if (backend == SDPBackend::efficient_attention)
+        if (backend == SDPBackend::efficient_attention) {
             std::swap(outer_first[HEADS], outer_first[LENGTH]);
-        else if (backend != SDPBackend::math && v.size(FEATURES) == q.size(FEATURES))
-            return at::empty_like(q);
-        else if (backend != SDPBackend::math)
-            std::ranges::stable_sort(outer_first, std::greater(),
-                                     [&](int64_t axis) { return q.stride(axis); });
+        } else if (backend == SDPBackend::flash_attention && q.is_cuda()) {
+            return at::empty_like(q.transpose(HEADS, LENGTH)).transpose(HEADS, LENGTH);
+        } else if (backend != SDPBackend::math) {
+            if (v.size(FEATURES) == q.size(FEATURES))
+                return at::empty_like(q);
+            std::ranges::sort(outer_first, std::greater(),
+                              [&](int64_t axis) { return std::pair(q.stride(axis), axis); });
+        }
         return at::empty_permuted(shape, outer_first, q.options());
     }
 

@@ -1,5 +1,6 @@
 """Times unchanged PyTorch code with opdock.torch on and off, in turns. Each figure is the median of
-the rounds' ratios, of the time with it off to the time with it on.
+the rounds' ratios, of the time with it off to the time with it on. The first call's extra time
+includes its trials, if $XDG_CACHE_HOME has no verdicts yet.
 
 On the CPU, MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 keeps page faults out of it."""
 
@@ -49,11 +50,11 @@ def _graphed(work: Work) -> Work:
 
 
 def race(work: Work, options: argparse.Namespace, graph: bool = False) -> list[float]:
-    """The seconds with it off, and each mode's gain. The first call has the trials."""
-    works = {}
+    """The seconds with it off, the first mode's extra ones at first use, and each mode's gain."""
+    works, firsts = {}, {}
     for mode in ["off", *options.modes]:
         with _SWITCHES[mode]():
-            work()
+            firsts[mode] = _seconds(work, 1, options.device)
             works[mode] = _graphed(work) if graph else work
     count = max(1, round(options.sample / _seconds(works["off"], 1, options.device)))
     shuffle, rounds = random.Random(0).sample, []
@@ -66,7 +67,8 @@ def race(work: Work, options: argparse.Namespace, graph: bool = False) -> list[f
                 times[mode] = _seconds(works[mode], count, options.device)
         rounds.append(times)
     gains = (statistics.median(t["off"] / t[mode] for t in rounds) for mode in options.modes)
-    return [statistics.median(each["off"] for each in rounds), *gains]
+    off, on = (statistics.median(t[mode] for t in rounds) for mode in ("off", options.modes[0]))
+    return [off, firsts[options.modes[0]] - on, *gains]
 
 
 def _models(options: argparse.Namespace, dtype: Any) -> Works:
@@ -147,18 +149,24 @@ def _parse() -> argparse.Namespace:
 def main() -> None:
     options = _parse()
     graphs = [False] + [True] * (options.device == "cuda" and options.what == "steps")
-    print(f"{'off, us':>11}" + "".join(f"{mode:>10}" for mode in options.modes) + "  taken")
+    print(
+        f"{'off, us':>11}{'first, ms':>11}"
+        + "".join(f"{mode:>10}" for mode in options.modes)
+        + "  taken"
+    )
     firsts = []
     torch.set_grad_enabled(False)
     for dtype in (dtype for dtype, name in _SPELLINGS.items() if name in options.dtypes):
         for name, work in _MAKERS[options.what](options, dtype):
             for graph in graphs:
-                off, *gains = race(work, options, graph)
+                off, first, *gains = race(work, options, graph)
                 with _SWITCHES[options.modes[0]]():
                     opdock.torch.stats(reset=True)
                     work()
                 taken = sum(each["opdock"] for each in opdock.torch.stats().values())
-                figures = f"{off * 1e6:11.1f}" + "".join(f"{gain:10.3f}" for gain in gains)
+                figures = f"{off * 1e6:11.1f}{first * 1e3:11.2f}" + "".join(
+                    f"{gain:10.3f}" for gain in gains
+                )
                 title = f"{_SPELLINGS[dtype]} {name}{', in a graph' * graph}"
                 print(f"{figures}{taken:7}  {title}", flush=True)
                 firsts.append((gains[0], taken))

@@ -260,7 +260,7 @@ def test_attention_on_any_view_has_pytorchs_strides(device, makers, dtype, backe
     call = partial(attend, q, k, v)
     with sdpa_kernel([backend, SDPBackend.MATH]) if backend else contextlib.nullcontext():
         got, stats = enabled(call)
-        assert_alike(got, call(), exact=False, rtol=0.03, atol=0.03)
+        assert_alike(got, outcome(call), exact=False, rtol=0.03, atol=0.03)
     if q.is_cpu:
         assert ("attention" in runs(stats)) == (backend != SDPBackend.EFFICIENT_ATTENTION)
     else:

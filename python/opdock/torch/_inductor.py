@@ -9,6 +9,7 @@ import importlib.abc
 import importlib.util
 import operator
 import sys
+import warnings
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -111,7 +112,13 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         finally:
             self.searching = False
         execute = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (execute(module), self.then())
+
+        def execute_then(module: Any) -> None:
+            execute(module)
+            if module.__name__ == _COMPILER:  # a loader may serve many
+                self.then()
+
+        spec.loader.exec_module = execute_then
         found: ModuleSpec = spec
         return found
 
@@ -120,7 +127,15 @@ def install(is_on: Callable[[], bool]) -> None:
     """For when the shim has been installed."""
     library = lasting_library("opdock_shim", "FRAGMENT")
     torch.library.register_fake("opdock_shim::attention", _fake_attention, lib=library)
+
+    def add_pass() -> None:
+        try:
+            _add_pass(is_on)
+        except (AttributeError, ImportError) as error:  # they are no public names
+            told = f"opdock cannot run attention in graphs of this PyTorch's inductor: {error}"
+            warnings.warn(told, RuntimeWarning, stacklevel=1)
+
     if _COMPILER in sys.modules:
-        _add_pass(is_on)
+        add_pass()
     else:
-        sys.meta_path.insert(0, _AfterImport(lambda: _add_pass(is_on)))
+        sys.meta_path.insert(0, _AfterImport(add_pass))

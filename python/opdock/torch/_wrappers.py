@@ -18,6 +18,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 
 import opdock
 
+from .._torch import PLAIN_TYPES
 from ._setting import RAN, Setting
 
 _LEAST_ON_CPU = 1 << 15
@@ -82,7 +83,7 @@ class _Wrapper:
             return self._original(*args, **options)
         if has_torch_function(args):
             return handle_torch_function(self, args, *args, **options)
-        if self._name in _setting.ops and args and isinstance(args[0], torch.Tensor):
+        if self._name in _setting.ops and args and type(args[0]) in PLAIN_TYPES:
             reason = self._refusal(args[0])
             result = None if reason else self._run(args, options)
             if result is not None:
@@ -95,8 +96,8 @@ class _Wrapper:
         least = _LEAST_ON_CUDA if x.is_cuda else _LEAST_ON_CPU
         if not _setting.always and (x.numel() < least or (x.is_cuda and self._name != "topk")):
             return "without the shim, a gain is not sure"
-        if x.dtype not in _DTYPES or not x.ndim:
-            return "its dtype or shape"
+        if x.dtype not in _DTYPES or not x.ndim or any(getattr(x, "names", ())):
+            return "its dtype, shape or names"
         if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
             return "a mode or a transform is active"
         if x.requires_grad and torch.is_grad_enabled():

@@ -91,18 +91,13 @@ struct Silence : c10::WarningHandler {
     void process(const c10::Warning &) override {}
 };
 
-} // namespace
-} // namespace shim
-
-/* Call it once. Returns NULL, or what went wrong. */
-EXPORT const char *opdock_shim_install(const shim::Links *links) try {
-    using namespace shim;
-    shim::links = *links;
-    shim::links.verdicts_prefix = strdup(links->verdicts_prefix);
+const char *install(const Links &given) try {
+    links = given;
+    links.verdicts_prefix = strdup(given.verdicts_prefix);
     for (int op = 0; op < OPS; op++)
         if (op != MULTINOMIAL &&
-            links->api->op_find(links->context, OP_NAMES[op], &op_handles[op]) != OPDOCK_OK)
-            return links->api->last_error();
+            links.api->op_find(links.context, OP_NAMES[op], &op_handles[op]) != OPDOCK_OK)
+            return strdup(links.api->last_error());
     Silence silence;
     const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
     install_kernels();
@@ -110,6 +105,15 @@ EXPORT const char *opdock_shim_install(const shim::Links *links) try {
     return nullptr;
 } catch (const c10::Error &error) {
     return strdup(error.what_without_backtrace());
+}
+
+} // namespace
+} // namespace shim
+
+/* Returns NULL, or what went wrong. A second call changes nothing. */
+EXPORT const char *opdock_shim_install(const shim::Links *links) {
+    static const char *const problem = shim::install(*links);
+    return problem;
 }
 
 EXPORT void opdock_shim_switch(uint32_t switches) {

@@ -105,14 +105,14 @@ class Side {
 
 /* A gain must outweigh the noise, and the differences among calls of one signature. */
 inline Outcome judge(c10::Device place, const Side &ours, const Side &theirs) {
-    constexpr double MARGIN = 1.15, LEVEL = 0.98;
+    constexpr double MARGIN = 1.15;
     constexpr double COLD_SECONDS = 1e-6; /* that our code may lose where it has left the caches */
     const double gain = theirs.total() / ours.total();
     const bool steady = ours.steady && theirs.steady;
     if (place.is_cpu())
         return {gain, theirs.host > MARGIN * ours.host + COLD_SECONDS, steady};
     const auto [least, most] = std::minmax({gain, theirs.device / ours.device});
-    return {gain, least > LEVEL && most > MARGIN, steady};
+    return {gain, least > 1 && most > MARGIN, steady};
 }
 
 /* `seconds` are those of the first round, and then of all the others. A first round also loads

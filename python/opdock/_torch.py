@@ -1,7 +1,6 @@
 """PyTorch as an array library. Where a shortcut into its internals is missing, a call is slower."""
 
 import ctypes
-import functools
 import struct
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,16 +13,12 @@ from torch.autograd import forward_ad
 from ._library import DTYPE_NAMES, Access, Exported, Library, Memo, first_line
 
 _STABLE_GETTERS = ("dim", "sizes", "strides", "data_ptr", "storage_offset", "dtype", "device_index")
+_LIBRARIES = Path(torch.__file__).parent / "lib"
 _IMPL_BYTES = 256  # the farthest to look into a TensorImpl
 
 
-# While each function gives the value beside it, nothing traces this thread, and no tensor has a
-# tangent. make_fx always sets a torch function mode.
-_EAGER_SIGNS = (
-    (torch._C._is_torch_function_mode_enabled, False),
-    (torch._C._is_tracing, False),
-    (functools.partial(vars(forward_ad).get, "_current_level"), -1),
-)
+# c10::impl::tls_is_dispatch_key_included. To ask in Python would add a tenth to a small call.
+_THREAD_HAS_KEY = "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"
 
 
 def gradient_fault(tensor: Any) -> str | None:
@@ -114,7 +109,7 @@ def _find_shortcut() -> bytes | None:
         keys = {each._cdata: torch._C._dispatch_keys(each).raw_repr() for each in samples}
         if len(set(keys.values())) < len(samples):
             return None
-        library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
+        library = ctypes.CDLL(str(_LIBRARIES / "libtorch_cpu.so"))
         getters = [library[f"aoti_torch_get_{name}"] for name in _STABLE_GETTERS]
         return struct.pack(
             f"NN{len(getters)}P",
@@ -126,6 +121,19 @@ def _find_shortcut() -> bytes | None:
         return None
 
 
+def _find_tracing_signs() -> tuple[Any, ...] | None:
+    """A function that says whether this thread has a dispatch key, the keys that tracers set, and
+    the globals that hold the level of forward-mode gradients."""
+    try:
+        has_key = ctypes.CDLL(str(_LIBRARIES / "libc10.so"))[_THREAD_HAS_KEY]
+        keys = [
+            int(torch._C._parse_dispatch_key(name)) for name in ("Python", "PreDispatch", "Tracer")
+        ]
+    except (AttributeError, OSError, TypeError):
+        return None
+    return ctypes.cast(has_key, ctypes.c_void_p).value, *keys, vars(forward_ad)
+
+
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 PLAIN = Library(
     Access.BY_EXCHANGE,
@@ -134,7 +142,7 @@ PLAIN = Library(
         getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         _find_shortcut(),
         torch.is_grad_enabled,
-        _EAGER_SIGNS,
+        _find_tracing_signs(),
     ),
     export=_export,
     allocators=Memo(_allocator),

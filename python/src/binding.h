@@ -110,9 +110,10 @@ opdock_type ndarray_read(PyObject *object, Py_buffer *view);
 
 /* ---- torch.c. These set no exception. ---- */
 
-/* NULL unless the capsule holds an exchange API that will do. `shortcut` may be None. */
+/* NULL unless the capsule holds an exchange API that will do. `shortcut` and `signs` may be None.
+ */
 struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_enabled,
-                        PyObject *eager_signs);
+                        PyObject *signs);
 /* False if a tracer or a forward-mode gradient may be about, which torch_read does not notice. */
 bool torch_is_eager(const struct torch *torch);
 /* False for a tensor that is unusual in any way. The layout lasts until Python next runs. */
@@ -202,7 +203,7 @@ PyObject *call_explain(struct op *op, PyObject *const *given, PyObject *impl);
 /* ---- direct.c ---- */
 
 /* The addresses in the Links of shim/engine.h. The engine is never freed afterwards. */
-PyObject *direct_lend(PyObject *engine, PyObject *unused);
+PyObject *direct_lend(PyObject *self, PyObject *unused);
 
 /* ---- scratch.c: an array library's allocator, lent to a call ---- */
 

@@ -22,9 +22,17 @@ struct shortcut {
     int32_t (*device_index)(void *handle, int32_t *index);
 };
 
+/* Of a tracer or of forward-mode gradients. */
+struct signs {
+    bool (*thread_has_key)(uint16_t key);
+    uint16_t keys[3];
+    PyObject *forward_ad, *level_name, *no_level;
+};
+
 struct torch {
     const struct dl_exchange *exchange;
-    PyObject *grad_enabled, *eager_signs;
+    PyObject *grad_enabled;
+    struct signs signs;       /* all zeros if there are none */
     struct shortcut shortcut; /* all zeros if there is none */
     int key_set_count;
     struct {
@@ -34,8 +42,24 @@ struct torch {
     opdock_dtype dtypes[DTYPE_CODES]; /* by PyTorch's code; with no lanes if not yet seen */
 };
 
+static struct signs read_signs(PyObject *given) {
+    struct signs signs = {0};
+    Py_ssize_t address = 0;
+    if (given == Py_None ||
+        !PyArg_ParseTuple(given, "nHHHO!", &address, &signs.keys[0], &signs.keys[1], &signs.keys[2],
+                          &PyDict_Type, &signs.forward_ad) ||
+        !(signs.level_name = PyUnicode_InternFromString("_current_level"))) {
+        PyErr_Clear();
+        return (struct signs){0};
+    }
+    Py_INCREF(signs.forward_ad);
+    signs.no_level = PyLong_FromLong(-1); /* of which there is one */
+    signs.thread_has_key = (bool (*)(uint16_t))address;
+    return signs;
+}
+
 struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_enabled,
-                        PyObject *eager_signs) {
+                        PyObject *signs) {
     const struct dl_exchange *exchange = PyCapsule_IsValid(capsule, EXCHANGE_CAPSULE)
                                              ? PyCapsule_GetPointer(capsule, EXCHANGE_CAPSULE)
                                              : NULL;
@@ -46,7 +70,7 @@ struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_en
         return NULL;
     torch->exchange = exchange;
     torch->grad_enabled = Py_NewRef(grad_enabled);
-    torch->eager_signs = Py_NewRef(eager_signs);
+    torch->signs = read_signs(signs);
     if (PyBytes_Check(shortcut) && PyBytes_Size(shortcut) == sizeof torch->shortcut)
         memcpy(&torch->shortcut, PyBytes_AsString(shortcut), sizeof torch->shortcut);
     return torch;
@@ -127,16 +151,13 @@ static bool needs_no_gradient(const struct torch *torch, PyObject *array) {
 }
 
 bool torch_is_eager(const struct torch *torch) {
-    for (Py_ssize_t i = PyTuple_Size(torch->eager_signs); i-- > 0;) {
-        PyObject *sign = PyTuple_GetItem(torch->eager_signs, i);
-        PyObject *answer = PyObject_CallNoArgs(PyTuple_GetItem(sign, 0));
-        Py_XDECREF(answer);
-        if (answer != PyTuple_GetItem(sign, 1)) {
-            PyErr_Clear();
+    const struct signs *signs = &torch->signs;
+    if (!signs->thread_has_key)
+        return false;
+    for (size_t i = 0; i < sizeof signs->keys / sizeof *signs->keys; i++)
+        if (signs->thread_has_key(signs->keys[i]))
             return false;
-        }
-    }
-    return true;
+    return PyDict_GetItemWithError(signs->forward_ad, signs->level_name) == signs->no_level;
 }
 
 bool torch_read(struct torch *torch, PyObject *array, bool fresh, opdock_tensor *tensor,

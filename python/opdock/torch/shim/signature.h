@@ -34,18 +34,19 @@ class Signature {
         const c10::IntArrayRef sizes = x.sizes();
         const c10::IntArrayRef strides = x.strides();
         const int64_t element = x.element_size();
+        const bool row_major = x.is_contiguous(); /* which spares a short call most of this */
         int64_t offsets = x.storage_offset();
         for (size_t axis = 0; axis < sizes.size(); axis++) {
             const int64_t stride = sizes[axis] == 1 ? 0 : strides[axis];
             uint64_t place = stride < 2 ? stride : 2;
-            for (size_t other = 0; other < sizes.size(); other++)
+            for (size_t other = 0; !row_major && other < sizes.size(); other++)
                 place += sizes[other] > 1 && strides[other] < stride;
             offsets |= stride == 1 ? 0 : stride;
             add(range_of(sizes[axis]) << 9 | place << 1 | !(stride * element & (clash_bytes - 1)));
         }
         const bool aligned = offsets * element % 16 == 0;
-        return add(static_cast<int>(x.scalar_type()) << 2 | x.is_non_overlapping_and_dense() << 1 |
-                   aligned);
+        const int density = row_major ? 2 : x.is_non_overlapping_and_dense();
+        return add(static_cast<int>(x.scalar_type()) << 3 | density << 1 | aligned);
     }
 
     uint64_t value() const {

@@ -43,7 +43,7 @@ add_library(opdock::headers ALIAS opdock_headers)
 set_target_properties(opdock_headers PROPERTIES EXPORT_NAME headers)
 target_include_directories(opdock_headers INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/core/include>
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/ops/include>
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
   $<INSTALL_INTERFACE:include>)
 
 add_subdirectory(sdk)

@@ -7,9 +7,33 @@ elseif(NOT Python_FOUND)
   return()
 endif()
 
+# On PyPI, DLPack's header comes with its maintainers' package apache-tvm-ffi.
+execute_process(OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND
+  ${Python_EXECUTABLE} -c "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations)")
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${tvm_ffi}/include)
+if(DLPACK_INCLUDE_DIR)
+  file(STRINGS ${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h new_enough REGEX dltensor_from_py_object_no_sync)
+endif()
+if(NOT new_enough)
+  unset(DLPACK_INCLUDE_DIR CACHE)
+  set(severity STATUS)
+  if(SKBUILD)
+    set(severity FATAL_ERROR)
+  endif()
+  message(${severity} "opdock: the module needs dlpack.h 1.2 or later: pip install apache-tvm-ffi")
+  return()
+endif()
+
 set(package ${CMAKE_CURRENT_BINARY_DIR}/opdock)
+set(signatures ${PROJECT_BINARY_DIR}/ops/ops.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS write_stubs.py opdock/_signatures.py)
+file(MAKE_DIRECTORY ${package})
+file(COPY_FILE ${signatures} ${package}/ops.json)
+execute_process(COMMAND_ERROR_IS_FATAL ANY OUTPUT_FILE ${package}/_ops.pyi
+  COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py ${signatures})
+
 add_library(opdock_python MODULE
-  src/call.c src/comm.c src/direct.c src/empty.c src/engine.c src/export.c src/library.c
+  src/call.c src/case.c src/comm.c src/direct.c src/empty.c src/engine.c src/export.c src/library.c
   src/module.c src/ndarray.c src/op.c src/operand.c src/scratch.c src/tensor.c src/threads.c
   src/torch.c src/value.c)
 set_target_properties(opdock_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
@@ -17,16 +41,17 @@ set_target_properties(opdock_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFI
 target_compile_definitions(opdock_python PRIVATE Py_LIMITED_API=0x030B0000)
 # Python's tables of slots hold functions as void pointers.
 target_compile_options(opdock_python PRIVATE -Wno-pedantic)
+target_include_directories(opdock_python SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(opdock_python PRIVATE opdock Python::Module)
 
 if(SKBUILD)
   install(TARGETS opdock_python LIBRARY DESTINATION .)
+  install(FILES ${package}/ops.json ${package}/_ops.pyi DESTINATION .)
   return()
 endif()
 
 # So that the build tree runs in place, with build/python on $PYTHONPATH.
 file(GLOB sources CONFIGURE_DEPENDS opdock/*.py opdock/*.pyi)
-file(MAKE_DIRECTORY ${package})
 foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/opdock/torch
     ${PROJECT_BINARY_DIR}/bin ${PROJECT_SOURCE_DIR}/core/include)
   get_filename_component(name ${source} NAME)

@@ -1,7 +1,6 @@
 """The cases that `opdock bench` lists, as random arrays."""
 
 import json
-import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -13,9 +12,11 @@ import numpy
 import torch
 
 import opdock
+from opdock import _core, _signatures
+from opdock._context import default_context
+from opdock._library import DTYPE_NAMES
 
-_DTYPES = {"bool": "bool", "f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
-_TENSOR = re.compile(r"(\w+)\[([\d^,]*)\](?:@([\d,]+))?")
+_DTYPES = dict(zip(_core.TYPES, DTYPE_NAMES, strict=True))
 
 
 def listed(device: str, ops: list[str]) -> list[str]:
@@ -29,10 +30,6 @@ def listed(device: str, ops: list[str]) -> list[str]:
 def torch_dtype(dtype: Any) -> Any:
     """A dtype of PyTorch's, or one as a case spells it."""
     return getattr(torch, _DTYPES[dtype]) if dtype in _DTYPES else dtype
-
-
-def _length(text: str) -> int:
-    return 1 << int(text[2:]) if text.startswith("2^") else int(text)
 
 
 def as_numpy(value: Any) -> Any:
@@ -73,26 +70,31 @@ INPUTS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def argument(word: str, device: str, inputs: str) -> Any:
-    match = _TENSOR.fullmatch(word)
-    if not match or match[1] not in _DTYPES:
-        try:
-            return float(word)
-        except ValueError:
-            raise ValueError(f"{word} is neither a number nor a dense tensor of floats") from None
-    shape = [_length(length) for length in match[2].split(",") if length]
-    order = [int(axis) for axis in match[3].split(",")] if match[3] else list(range(len(shape)))
-    stored = empty(tuple(shape[axis] for axis in order), torch_dtype(match[1]), device)
-    tensor = stored.permute([order.index(axis) for axis in range(len(shape))])
-    return tensor.bernoulli_(0.875) if tensor.dtype == torch.bool else INPUTS[inputs](tensor)
+def _tensor(layout: tuple[Any, ...], device: str, inputs: str) -> Any:
+    dtype, shape, strides, offset = layout
+    if min(strides, default=0) < 0:
+        raise ValueError("PyTorch has no negative strides")
+    last = offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+    memory = empty((last + 1 if all(shape) else 0,), torch_dtype(dtype), device)
+    tensor = memory.as_strided(shape, strides, offset)
+    if tensor.is_floating_point():
+        return INPUTS[inputs](tensor)
+    return tensor.bernoulli_(0.875) if dtype == "bool" else tensor.random_()
 
 
-def _option(word: str, device: str) -> Any:
-    if re.fullmatch(r"-?\d+", word):
-        return int(word)
-    if word in ("true", "false"):
-        return word == "true"
-    return word if word.isidentifier() else argument(word, device, "uniform")
+def arguments(case: str, device: str, inputs: str) -> tuple[list[Any], dict[str, Any]]:
+    """The required arguments in order, and by name the options that differ from their defaults."""
+    parsed = default_context()._engine.parse(case)
+    (op,) = (each for each in _signatures.builtin() if each.name == case.split()[0])
+    required, options = [], {}
+    for param in op.inputs[op.collective :]:
+        value = parsed[param.name]
+        value = _tensor(value, device, inputs) if isinstance(value, tuple) else value
+        if not param.optional:
+            required.append(value)
+        elif torch.is_tensor(value) or value not in (None, param.default):
+            options[param.name] = value
+    return required, options
 
 
 @dataclass(frozen=True)
@@ -124,12 +126,10 @@ class Call:
 
 def make(case: str, device: str, inputs: str | None = None) -> Call:
     """Without `inputs`, they are normal for the ops that rank them, and else uniform."""
-    op, *words = case.split()
-    inputs = inputs or ("uniform" if op in ("lt", "lerp") else "normal")
-    args = [argument(word, device, inputs) for word in words if "=" not in word]
-    named = (word.partition("=") for word in words if "=" in word)
-    options = {name: _option(word, device) for name, _, word in named}
-    args += [options.pop(name) for name in ("k", "kth") if name in options]
+    op = case.split()[0]
+    args, options = arguments(
+        case, device, inputs or ("uniform" if op in ("lt", "lerp") else "normal")
+    )
     results = opdock.call(op, *args, **options)
     out = each_of(lambda result: empty(tuple(result.shape), result.dtype, device), results)
     return Call(op, tuple(args), options, out)

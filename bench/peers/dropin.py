@@ -108,11 +108,9 @@ def _unseen(options: argparse.Namespace, dtype: Any) -> Works:
     spelled = unseen.cases(options.seed, 2 * options.count, _SPELLINGS[dtype], options.elements)
     kept = [case for case in spelled if case.split()[0] in opdock.torch.OPS]
     for case in kept[: options.count]:
-        op, *words = case.split()
-        values = (word.rpartition("=")[2] for word in words)
-        args = [
-            int(v) if v.isdigit() else cases.argument(v, options.device, "normal") for v in values
-        ]
+        op = case.split()[0]
+        args, optional = cases.arguments(case, options.device, "normal")
+        args += optional.values()  # a mask
         others = {"copy": torch.Tensor.contiguous, "attention": attend}
         yield case, partial(others.get(op) or getattr(torch, op), *args)
 

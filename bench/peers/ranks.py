@@ -159,7 +159,7 @@ def _inputs(ranks: Ranks, case: str) -> list[list[list[Any]]]:
     """By rank, set and argument."""
 
     def one_set(device: int) -> list[Any]:
-        return [cases.argument(word, f"cuda:{device}", "normal") for word in case.split()[1:]]
+        return cases.arguments(case, f"cuda:{device}", "normal")[0]
 
     size = sum(each.nbytes for each in one_set(0) if torch.is_tensor(each)) * ranks.devices.count(0)
     cache = torch.cuda.get_device_properties(0).L2_cache_size

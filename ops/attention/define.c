@@ -1,38 +1,14 @@
 /* attention. */
 #include "attention_cases.h"
-#include "builtin.h"
+#include "common/builtin.h"
 #include "fill.h"
 #include "reference.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/text.h>
 
 #include <stdio.h>
-
-#define ABSENT OPDOCK_TAKES(OPDOCK_TAG_ABSENT)
-#define PARAM(variable, ...)                                                                       \
-    static const opdock_param variable = {                                                         \
-        .size = sizeof(opdock_param), .name = #variable, __VA_ARGS__}
-
-static const char *const corners[] = {
-    [OPDOCK_TOP_LEFT] = "top_left", [OPDOCK_BOTTOM_RIGHT] = "bottom_right", NULL};
-
-PARAM(q, .help = "floats, [B,H,Lq,D]", .takes = OPDOCK_TAKES_TENSOR);
-PARAM(k, .help = "[B,Hkv,Lk,D], where Hkv divides H", .takes = OPDOCK_TAKES_TENSOR);
-PARAM(v, .help = "[B,Hkv,Lk,Dv]", .takes = OPDOCK_TAKES_TENSOR);
-PARAM(mask, .help = "broadcasts to [B,H,Lq,Lk]; bool, where true attends, or floats to add",
-      .takes = OPDOCK_TAKES_TENSOR | ABSENT);
-PARAM(causal, .role = OPDOCK_OPTION, .help = "true or top_left, or bottom_right for decoding",
-      .takes = OPDOCK_TAKES(OPDOCK_TAG_BOOL) | OPDOCK_TAKES(OPDOCK_TAG_ENUM) | ABSENT,
-      .preset = {.tag = OPDOCK_TAG_BOOL}, .choices = corners);
-PARAM(scale, .role = OPDOCK_OPTION, .help = "multiplies the scores; by default 1/sqrt(D)",
-      .takes = OPDOCK_TAKES(OPDOCK_TAG_FLOAT) | OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT);
-PARAM(kv_len, .help = "i32 or i64, [B]; how many keys of each batch entry are valid",
-      .takes = OPDOCK_TAKES_TENSOR | ABSENT);
-PARAM(out, .role = OPDOCK_OUTPUT, .help = "[B,H,Lq,Dv]", .takes = OPDOCK_TAKES_TENSOR);
-static const opdock_param *const params[] = {&q,     &k,      &v,   &mask, &causal,
-                                             &scale, &kv_len, &out, NULL};
 
 enum { BATCH, HEADS, LENGTH, FEATURES, RANK };
 enum { MOST_FEATURES = 1 << 24 };
@@ -156,11 +132,8 @@ static void typical(uint32_t class_index, const char *dtype, char *text, size_t 
              dtype, forms[form].keys, class_index >= FORMS ? forms[form].mask : "");
 }
 
-const opdock_op_def op_attention = {.size = sizeof op_attention,
+const opdock_op_def op_attention = {SIGNATURE(attention),
                                     .class_count = CLASSES,
-                                    .name = "attention",
-                                    .help = "softmax(scale * q k' + mask) v, for each head",
-                                    .params = params,
                                     .infer = infer,
                                     .classify = classify,
                                     .typical = typical,

@@ -1,7 +1,7 @@
 /* Inputs for attention. q, k and v are finite, as one NaN would leave a whole head unchecked. */
 #include "fill.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/testing.h>
 

@@ -4,7 +4,7 @@
 
 #include "common/exact.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 
 #include <float.h>
 #include <inttypes.h>

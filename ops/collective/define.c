@@ -1,9 +1,9 @@
 /* all_reduce, all_reduce_rmsnorm and qk_norm. */
-#include "builtin.h"
 #include "collective_cases.h"
+#include "common/builtin.h"
 #include "reference.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/loop.h>
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/testing.h>
@@ -12,48 +12,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-
-#define INPUT(param_name, text)                                                                    \
-    &(const opdock_param) {                                                                        \
-        .size = sizeof(opdock_param), .name = (param_name), .help = (text),                        \
-        .takes = OPDOCK_TAKES_TENSOR                                                               \
-    }
-#define OUTPUT(param_name, text, input)                                                            \
-    &(const opdock_param) {                                                                        \
-        .size = sizeof(opdock_param), .role = OPDOCK_OUTPUT, .name = (param_name), .help = (text), \
-        .takes = OPDOCK_TAKES_TENSOR, .in_place = 1U << (input)                                    \
-    }
-
-static const opdock_param comm = {.size = sizeof comm,
-                                  .name = "comm",
-                                  .help = "the ranks",
-                                  .takes = OPDOCK_TAKES(OPDOCK_TAG_COMM)};
-static const opdock_param eps = {.size = sizeof eps,
-                                 .role = OPDOCK_OPTION,
-                                 .name = "eps",
-                                 .help = "added to the mean square",
-                                 .takes = OPDOCK_TAKES(OPDOCK_TAG_FLOAT)};
-static const opdock_param *const sum_params[] = {
-    &comm, INPUT("x", "this rank's term"), OUTPUT("out", "may be x", OPDOCK_ALL_REDUCE_X), NULL};
-static const opdock_param *const rmsnorm_params[] = {
-    &comm,
-    INPUT("x", "this rank's term, [..., width]"),
-    INPUT("residual", "like x"),
-    INPUT("weight", "[width], of x's dtype or f32"),
-    &eps,
-    OUTPUT("out", "r, normalised and weighted; may be x", OPDOCK_ALL_REDUCE_RMSNORM_X),
-    OUTPUT("r", "the sum plus residual; may be residual", OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL),
-    NULL};
-static const opdock_param *const qk_params[] = {
-    &comm,
-    INPUT("q", "this rank's columns, [tokens, width]"),
-    INPUT("k", "the same, of any width"),
-    INPUT("q_weight", "for this rank's columns, of q's dtype or f32"),
-    INPUT("k_weight", "likewise"),
-    &eps,
-    OUTPUT("q_out", "may be q", OPDOCK_QK_NORM_Q),
-    OUTPUT("k_out", "may be k", OPDOCK_QK_NORM_K),
-    NULL};
 
 /* ---- Validation. An op's data is its parameters. ---- */
 
@@ -206,36 +164,21 @@ static void fill_finite(uint32_t param, opdock_purpose purpose, uint64_t seed, o
     }
 }
 
-#define COLLECTIVE(op_name, table)                                                                 \
-    .size = sizeof(opdock_op_def), .name = (op_name), .params = (table), .data = (table),          \
-    .cases = collective_cases
+#define COLLECTIVE(op) SIGNATURE(op), .data = op##_params, .cases = collective_cases
 
-const opdock_op_def op_all_reduce = {COLLECTIVE("all_reduce", sum_params),
-                                     .help = "the sum of x over the ranks",
-                                     .class_count = GROUPS * SIZES,
-                                     .infer = infer_sum,
-                                     .classify = classify,
-                                     .typical = typical_sum,
-                                     .reference = sum_reference,
-                                     .fill = opdock_fill_numbers,
-                                     .verify = sum_verify,
-                                     .traffic = sum_traffic};
-const opdock_op_def op_all_reduce_rmsnorm = {
-    COLLECTIVE("all_reduce_rmsnorm", rmsnorm_params),
-    .help = "r = all_reduce(x) + residual, and its RMSNorm along the last axis",
-    .class_count = GROUPS * SIZES,
-    .infer = infer_rmsnorm,
-    .classify = classify,
-    .typical = typical_rmsnorm,
-    .reference = rmsnorm_reference,
-    .fill = fill_finite,
-    .verify = rmsnorm_verify,
-    .traffic = rmsnorm_traffic};
-const opdock_op_def op_qk_norm = {
-    COLLECTIVE("qk_norm", qk_params),
-    .help = "RMSNorm of the rows of q and k, whose columns are split evenly over the ranks",
-    .infer = infer_qk,
-    .typical = typical_qk,
-    .reference = qk_reference,
-    .fill = fill_finite,
-    .verify = qk_verify};
+const opdock_op_def op_all_reduce = {
+    COLLECTIVE(all_reduce),      .class_count = GROUPS * SIZES, .infer = infer_sum,
+    .classify = classify,        .typical = typical_sum,        .reference = sum_reference,
+    .fill = opdock_fill_numbers, .verify = sum_verify,          .traffic = sum_traffic};
+const opdock_op_def op_all_reduce_rmsnorm = {COLLECTIVE(all_reduce_rmsnorm),
+                                             .class_count = GROUPS * SIZES,
+                                             .infer = infer_rmsnorm,
+                                             .classify = classify,
+                                             .typical = typical_rmsnorm,
+                                             .reference = rmsnorm_reference,
+                                             .fill = fill_finite,
+                                             .verify = rmsnorm_verify,
+                                             .traffic = rmsnorm_traffic};
+const opdock_op_def op_qk_norm = {COLLECTIVE(qk_norm),   .infer = infer_qk,
+                                  .typical = typical_qk, .reference = qk_reference,
+                                  .fill = fill_finite,   .verify = qk_verify};

@@ -4,7 +4,7 @@
 
 #include "common/exact.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/loop.h>
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/testing.h>

@@ -2,7 +2,7 @@
 
 #include "common/exact.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/pointwise.h>
 #include <opdock/sdk/testing.h>
 

@@ -3,7 +3,7 @@
 
 #include "common/exact.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/testing.h>
 
 #include <float.h>

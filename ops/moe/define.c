@@ -1,9 +1,9 @@
 /* moe_route. */
-#include "builtin.h"
+#include "common/builtin.h"
 #include "moe_cases.h"
 #include "reference.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/testing.h>
 #include <opdock/sdk/text.h>
@@ -11,37 +11,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-
-#define ABSENT OPDOCK_TAKES(OPDOCK_TAG_ABSENT)
-#define PARAM(variable, ...)                                                                       \
-    static const opdock_param variable = {                                                         \
-        .size = sizeof(opdock_param), .name = #variable, __VA_ARGS__}
-
-static const char *const scorings[] = {
-    [OPDOCK_SOFTMAX] = "softmax", [OPDOCK_SIGMOID] = "sigmoid", NULL};
-
-PARAM(logits, .help = "floats, [tokens, experts]", .takes = OPDOCK_TAKES_TENSOR);
-PARAM(k, .role = OPDOCK_OPTION, .help = "experts for each token",
-      .takes = OPDOCK_TAKES(OPDOCK_TAG_INT));
-PARAM(scoring, .role = OPDOCK_OPTION, .help = "softmax or sigmoid",
-      .takes = OPDOCK_TAKES(OPDOCK_TAG_ENUM) | ABSENT, .preset = {.tag = OPDOCK_TAG_ENUM},
-      .choices = scorings);
-PARAM(bias, .help = "floats, [experts]; added to the scores to rank them",
-      .takes = OPDOCK_TAKES_TENSOR | ABSENT);
-PARAM(groups, .role = OPDOCK_OPTION, .help = "how many groups of adjacent experts there are",
-      .takes = OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT, .preset = {OPDOCK_TAG_INT, 0, {1}});
-PARAM(top_groups, .role = OPDOCK_OPTION, .help = "how many of them are eligible",
-      .takes = OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT, .preset = {OPDOCK_TAG_INT, 0, {1}});
-PARAM(renormalize, .role = OPDOCK_OPTION, .help = "divide the weights by their sum",
-      .takes = OPDOCK_TAKES(OPDOCK_TAG_BOOL) | ABSENT, .preset = {OPDOCK_TAG_BOOL, 0, {1}});
-PARAM(scale, .role = OPDOCK_OPTION, .help = "multiplies the weights last",
-      .takes = OPDOCK_TAKES(OPDOCK_TAG_FLOAT) | OPDOCK_TAKES(OPDOCK_TAG_INT) | ABSENT,
-      .preset = {OPDOCK_TAG_FLOAT, 0, {.f = 1}});
-PARAM(weights, .role = OPDOCK_OUTPUT, .help = "f32, [tokens, k]", .takes = OPDOCK_TAKES_TENSOR);
-PARAM(ids, .role = OPDOCK_OUTPUT, .help = "i32, [tokens, k], best first",
-      .takes = OPDOCK_TAKES_TENSOR);
-static const opdock_param *const params[] = {
-    &logits, &k, &scoring, &bias, &groups, &top_groups, &renormalize, &scale, &weights, &ids, NULL};
 
 enum { MOST_EXPERTS = 1 << 30 };
 
@@ -137,13 +106,6 @@ static void fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_t
     }
 }
 
-const opdock_op_def op_moe_route = {.size = sizeof op_moe_route,
-                                    .name = "moe_route",
-                                    .help = "each token's k best experts, and their weights",
-                                    .params = params,
-                                    .infer = infer,
-                                    .typical = typical,
-                                    .cases = moe_cases,
-                                    .reference = moe_reference,
-                                    .fill = fill,
-                                    .verify = moe_verify};
+const opdock_op_def op_moe_route = {
+    SIGNATURE(moe_route),       .infer = infer, .typical = typical,  .cases = moe_cases,
+    .reference = moe_reference, .fill = fill,   .verify = moe_verify};

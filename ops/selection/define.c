@@ -1,59 +1,14 @@
 /* topk, partition, argpartition, sort and argsort. */
-#include "builtin.h"
 #include "classes.h"
+#include "common/builtin.h"
 #include "reference.h"
 #include "selection_cases.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/text.h>
 
 #include <inttypes.h>
 #include <string.h>
-
-#define OPTIONAL(tag) (OPDOCK_TAKES(tag) | OPDOCK_TAKES(OPDOCK_TAG_ABSENT))
-#define OPTION(variable, tag, integer, words)                                                      \
-    static const opdock_param variable = {.size = sizeof(opdock_param),                            \
-                                          .role = OPDOCK_OPTION,                                   \
-                                          .name = #variable,                                       \
-                                          .help = (words),                                         \
-                                          .takes = OPTIONAL(tag),                                  \
-                                          .preset = {tag, 0, {integer}}}
-#define OUTPUT(variable, spelled, words)                                                           \
-    static const opdock_param variable = {.size = sizeof(opdock_param),                            \
-                                          .role = OPDOCK_OUTPUT,                                   \
-                                          .name = (spelled),                                       \
-                                          .help = (words),                                         \
-                                          .takes = OPDOCK_TAKES_TENSOR}
-
-static const opdock_param x = {
-    .size = sizeof x, .name = "x", .help = "of any dtype", .takes = OPDOCK_TAKES_TENSOR};
-static const opdock_param k = {.size = sizeof k,
-                               .role = OPDOCK_OPTION,
-                               .name = "k",
-                               .help = "how many to keep",
-                               .takes = OPDOCK_TAKES(OPDOCK_TAG_INT)};
-static const opdock_param kth = {.size = sizeof kth,
-                                 .role = OPDOCK_OPTION,
-                                 .name = "kth",
-                                 .help = "the place to get right; from the end if negative",
-                                 .takes = OPDOCK_TAKES(OPDOCK_TAG_INT)};
-static const char *const index_dtypes[] = {
-    [OPDOCK_INDEX_I64] = "i64", [OPDOCK_INDEX_I32] = "i32", NULL};
-static const opdock_param index_dtype = {.size = sizeof index_dtype,
-                                         .role = OPDOCK_OPTION,
-                                         .name = "index_dtype",
-                                         .help = "i64 or i32",
-                                         .takes = OPTIONAL(OPDOCK_TAG_ENUM),
-                                         .preset = {OPDOCK_TAG_ENUM, 0, {OPDOCK_INDEX_I64}},
-                                         .choices = index_dtypes};
-OPTION(axis, OPDOCK_TAG_INT, -1, "along which to select; from the end if negative");
-OPTION(largest, OPDOCK_TAG_BOOL, 1, "keep the largest, or else the smallest");
-OPTION(sorted, OPDOCK_TAG_BOOL, 1, "best first, or else in any order");
-OPTION(descending, OPDOCK_TAG_BOOL, 0, "largest first; equals still keep their order");
-OUTPUT(values, "values", "like x, with k along the axis");
-OUTPUT(indices, "indices", "where along the axis each value is");
-OUTPUT(out_values, "out", "of the shape and dtype of x");
-OUTPUT(out_indices, "out", "indices along the axis, of the shape of x");
 
 static opdock_status check_ranges(const opdock_job *job, opdock_selection_args where,
                                   int64_t length) {
@@ -111,33 +66,23 @@ static uint32_t classify(const opdock_job *job) {
     return selection_class(job, selection_op(job));
 }
 
-#define DEFINE(op_name, code, classes, words, ...)                                                 \
-    static void typical_##op_name(uint32_t index, const char *dtype, char *text, size_t room) {    \
-        selection_typical(code, index, dtype, text, room);                                         \
+#define DEFINE(op, code, classes)                                                                  \
+    static void typical_##op(uint32_t index, const char *dtype, char *text, size_t capacity) {     \
+        selection_typical(code, index, dtype, text, capacity);                                     \
     }                                                                                              \
-    const opdock_op_def op_##op_name = {.size = sizeof(opdock_op_def),                             \
-                                        .class_count = (classes),                                  \
-                                        .name = #op_name,                                          \
-                                        .help = (words),                                           \
-                                        .params =                                                  \
-                                            (const opdock_param *const[]){__VA_ARGS__, NULL},      \
-                                        .data = &(const opdock_selection_op){code},                \
-                                        .infer = infer,                                            \
-                                        .classify = classify,                                      \
-                                        .typical = typical_##op_name,                              \
-                                        .cases = selection_cases,                                  \
-                                        .reference = selection_reference,                          \
-                                        .fill = selection_fill,                                    \
-                                        .verify = selection_verify}
+    const opdock_op_def op_##op = {SIGNATURE(op),                                                  \
+                                   .class_count = (classes),                                       \
+                                   .data = &(const opdock_selection_op){code},                     \
+                                   .infer = infer,                                                 \
+                                   .classify = classify,                                           \
+                                   .typical = typical_##op,                                        \
+                                   .cases = selection_cases,                                       \
+                                   .reference = selection_reference,                               \
+                                   .fill = selection_fill,                                         \
+                                   .verify = selection_verify}
 
-DEFINE(topk, OPDOCK_TOPK, TOPK_CLASSES, "the first k of the stable sort, and their indices", &x, &k,
-       &axis, &largest, &sorted, &index_dtype, &values, &indices);
-DEFINE(partition, OPDOCK_PARTITION, SORT_CLASSES,
-       "the kth element in its sorted place, with none greater before it and none less after", &x,
-       &kth, &axis, &out_values);
-DEFINE(argpartition, OPDOCK_ARGPARTITION, SORT_CLASSES, "the indices that partition x", &x, &kth,
-       &axis, &index_dtype, &out_indices);
-DEFINE(sort, OPDOCK_SORT, SORT_CLASSES, "a stable sort, in which NaN is the greatest", &x, &axis,
-       &descending, &out_values);
-DEFINE(argsort, OPDOCK_ARGSORT, SORT_CLASSES, "the indices that sort x, stably", &x, &axis,
-       &descending, &index_dtype, &out_indices);
+DEFINE(topk, OPDOCK_TOPK, TOPK_CLASSES);
+DEFINE(partition, OPDOCK_PARTITION, SORT_CLASSES);
+DEFINE(argpartition, OPDOCK_ARGPARTITION, SORT_CLASSES);
+DEFINE(sort, OPDOCK_SORT, SORT_CLASSES);
+DEFINE(argsort, OPDOCK_ARGSORT, SORT_CLASSES);

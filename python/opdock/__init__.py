@@ -11,7 +11,7 @@ import copyreg
 import importlib
 from typing import Any
 
-from . import _core
+from . import _core, _signatures
 from ._array import Array
 from ._comm import Comm
 from ._context import Context, default_context
@@ -22,23 +22,7 @@ _core.link(Array, library_of)
 
 __version__ = _core.VERSION
 _OF_CONTEXT = ("asarray", "call", "counts", "explain", "flags", "list")
-_OPS = (
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "lerp",
-    "copy",
-    "topk",
-    "partition",
-    "argpartition",
-    "sort",
-    "argsort",
-    "moe_route",
-    "attention",
-)
+_OPS = tuple(op.name for op in _signatures.builtin() if not op.collective)
 __all__ = ["Array", "Comm", "Context", "Error", "SettingError"]
 __all__ += [name for name in _OF_CONTEXT + _OPS if name != "list"]  # which would hide the built-in
 

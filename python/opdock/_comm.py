@@ -1,16 +1,13 @@
 """The ranks of a collective."""
 
-import functools
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self
 
-from . import _core
+from . import _core, _signatures
 from ._context import Context, default_context
 
-_A = TypeVar("_A")
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 AllGather = Callable[[bytes], Sequence[bytes]]
 
 
@@ -29,21 +26,29 @@ def _joining(all_gather: AllGather, size: int) -> Callable[[bytes], bytes]:
     return gather
 
 
-def _collective(method: _Method) -> _Method:
-    """A call that does not fit the method's signature is a refused call too."""
+def _method(op: _signatures.Signature) -> Callable[..., Any]:
+    name = op.name
 
-    @functools.wraps(method)
-    def call(self: "Comm", /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(self, *args, **kwargs)
-        except TypeError:
-            self._refuse()
-            raise
+    def method(self: "Comm", /, *args: Any, **kwargs: Any) -> Any:
+        return self._functions[name](self, *args, **kwargs)
 
-    return cast(_Method, call)
+    method.__name__, method.__qualname__ = name, f"Comm.{name}"
+    arguments = ", ".join(param.name for param in op.inputs[1:])
+    params = (f"{param.name}: {param.help}" for param in op.params[1:])
+    method.__doc__ = "\n".join(
+        [f"{name}({arguments}, *, out=None, impl=None)\n", op.help, "", *params]
+    )
+    return method
 
 
-class Comm:
+_METHODS = {op.name: _method(op) for op in _signatures.builtin() if op.collective}
+if TYPE_CHECKING:
+    from ._ops import Collectives
+else:
+    Collectives = type("Collectives", (), _METHODS)
+
+
+class Comm(Collectives):
     """One of `size` ranks. All create theirs together, and then make the same calls in turn.
 
     `all_gather(mine)` returns every rank's bytes in rank order, and is used here only. A call waits
@@ -75,9 +80,7 @@ class Comm:
             raise ValueError(f"timeout and workspace must be above 0, not {timeout}, {workspace}")
         context = context or default_context()
         self.device: str = context._engine.device(str(device))
-        self._all_reduce = context.all_reduce
-        self._all_reduce_rmsnorm = context.all_reduce_rmsnorm
-        self._qk_norm = context.qk_norm
+        self._functions = {name: getattr(context, name) for name in _METHODS}
         gather = _joining(all_gather, self.size)
         self._handle: object = context._engine.comm(
             self.device, self.rank, self.size, gather, timeout, workspace, open_all
@@ -117,47 +120,6 @@ class Comm:
             return parts
 
         return cls(ranks.get_rank(group), size, all_gather, device, timeout, **options)
-
-    @_collective
-    def all_reduce(self, x: _A, *, out: _A | None = None, impl: str | None = None) -> _A:
-        """The sum of x over the ranks. `out=x` is the in-place form."""
-        result: _A = self._all_reduce(self, x, out=out, impl=impl)
-        return result
-
-    @_collective
-    def all_reduce_rmsnorm(
-        self,
-        x: _A,
-        residual: Any,
-        weight: Any,
-        eps: float,
-        *,
-        out: tuple[_A | None, _A | None] | None = None,
-        impl: str | None = None,
-    ) -> tuple[_A, _A]:
-        """The RMSNorm of `r = all_reduce(x) + residual`, and r. `out=(x, residual)` is in place."""
-        results: tuple[_A, _A] = self._all_reduce_rmsnorm(
-            self, x, residual, weight, eps, out=out, impl=impl
-        )
-        return results
-
-    @_collective
-    def qk_norm(
-        self,
-        q: _A,
-        k: _A,
-        q_weight: Any,
-        k_weight: Any,
-        eps: float,
-        *,
-        out: tuple[_A | None, _A | None] | None = None,
-        impl: str | None = None,
-    ) -> tuple[_A, _A]:
-        """The RMSNorms of rows whose columns are split over the ranks. `out=(q, k)` is in place."""
-        results: tuple[_A, _A] = self._qk_norm(
-            self, q, k, q_weight, k_weight, eps, out=out, impl=impl
-        )
-        return results
 
     def check(self) -> None:
         """Raises the first failure, if any. It does not wait: synchronise a GPU first."""

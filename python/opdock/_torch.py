@@ -1,7 +1,6 @@
 """PyTorch as an array library. Where a shortcut into its internals is missing, a call is slower."""
 
 import ctypes
-import struct
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +10,6 @@ import torch
 from torch.autograd import forward_ad
 
 from ._library import DTYPE_NAMES, Access, Exported, Library, Memo, first_line
-
-_STABLE_GETTERS = ("dim", "sizes", "strides", "data_ptr", "storage_offset", "dtype", "device_index")
-_LIBRARIES = Path(torch.__file__).parent / "lib"
-_IMPL_BYTES = 256  # the farthest to look into a TensorImpl
-
 
 # c10::impl::tls_is_dispatch_key_included. To ask in Python would add a tenth to a small call.
 _THREAD_HAS_KEY = "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"
@@ -93,39 +87,13 @@ def _version_bumper() -> Callable[[tuple[Any, ...]], Any]:
     return quick
 
 
-def _offset_of(words: dict[int, int], limit: int) -> int:
-    """The first offset at which each address holds its word."""
-    for offset in range(0, limit, 8):
-        if all(ctypes.c_uint64.from_address(at + offset).value == words[at] for at in words):
-            return offset
-    raise LookupError
-
-
-def _find_shortcut() -> bytes | None:
-    """Finds where a tensor keeps its TensorImpl, and that its dispatch keys, by trying samples."""
-    try:
-        plain = torch.empty(1, device="cpu")
-        samples = [plain, plain._neg_view(), torch.empty(1, device="meta")]
-        keys = {each._cdata: torch._C._dispatch_keys(each).raw_repr() for each in samples}
-        if len(set(keys.values())) < len(samples):
-            return None
-        library = ctypes.CDLL(str(_LIBRARIES / "libtorch_cpu.so"))
-        getters = [library[f"aoti_torch_get_{name}"] for name in _STABLE_GETTERS]
-        return struct.pack(
-            f"NN{len(getters)}P",
-            _offset_of({id(each): each._cdata for each in samples}, torch.Tensor.__basicsize__),
-            _offset_of(keys, _IMPL_BYTES),
-            *(ctypes.cast(getter, ctypes.c_void_p).value for getter in getters),
-        )
-    except (AttributeError, LookupError, OSError, RuntimeError):
-        return None
-
-
 def _find_tracing_signs() -> tuple[Any, ...] | None:
     """A function that says whether this thread has a dispatch key, the keys that tracers set, and
     the globals that hold the level of forward-mode gradients."""
     try:
-        has_key = ctypes.CDLL(str(_LIBRARIES / "libc10.so"))[_THREAD_HAS_KEY]
+        has_key = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))[
+            _THREAD_HAS_KEY
+        ]
         keys = [
             int(torch._C._parse_dispatch_key(name)) for name in ("Python", "PreDispatch", "Tracer")
         ]
@@ -140,8 +108,8 @@ PLAIN = Library(
     dtypes=Memo(lambda index: getattr(torch, DTYPE_NAMES[index])),
     exchange=(
         getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
-        _find_shortcut(),
         torch.is_grad_enabled,
+        torch.Tensor.is_neg,
         _find_tracing_signs(),
     ),
     export=_export,

@@ -8,9 +8,14 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "dlpack.h"
-
+#include <dlpack/dlpack.h>
 #include <opdock/opdock.h>
+
+/* ---- DLPack ---- */
+
+#define LEGACY_CAPSULE "dltensor"
+#define VERSIONED_CAPSULE "dltensor_versioned"
+#define EXCHANGE_CAPSULE "dlpack_exchange_api"
 
 /* ---- module.c ---- */
 
@@ -20,7 +25,7 @@ extern struct globals {
     PyTypeObject *array_type;
     PyObject *library_of, *error, *setting_error;
     /* Interned names. */
-    PyObject *out, *impl, *dtype, *requires_grad, *is_neg, *storage_offset, *handle;
+    PyObject *out, *impl, *dtype, *requires_grad, *storage_offset, *handle;
 } globals;
 
 /* Raises the thread's last message. Returns NULL. */
@@ -60,6 +65,12 @@ const struct device *engine_device_at(struct engine *engine, opdock_place place)
 /* `*holder` keeps `*scope` alive. Both stay NULL where nothing is overridden. */
 bool engine_scope(struct engine *engine, PyObject *impl, PyObject **holder,
                   const opdock_scope **scope);
+
+/* ---- case.c ---- */
+
+/* A dict of every argument, outputs included. A tensor is a tuple of its dtype, shape, strides and
+ * offset in elements. */
+PyObject *case_parse(PyObject *self, PyObject *text);
 
 /* ---- comm.c ---- */
 
@@ -110,14 +121,13 @@ opdock_type ndarray_read(PyObject *object, Py_buffer *view);
 
 /* ---- torch.c. These set no exception. ---- */
 
-/* NULL unless the capsule holds an exchange API that will do. `shortcut` and `signs` may be None.
+/* From the `exchange` of _library.py. NULL unless its capsule holds an exchange API that will do.
  */
-struct torch *torch_new(PyObject *capsule, PyObject *shortcut, PyObject *grad_enabled,
-                        PyObject *signs);
+struct torch *torch_new(PyObject *exchange);
 /* False if a tracer or a forward-mode gradient may be about, which torch_read does not notice. */
 bool torch_is_eager(const struct torch *torch);
 /* False for a tensor that is unusual in any way. The layout lasts until Python next runs. */
-bool torch_read(struct torch *torch, PyObject *array, bool fresh, opdock_tensor *tensor,
+bool torch_read(const struct torch *torch, PyObject *array, bool fresh, DLTensor *tensor,
                 void **stream);
 
 /* ---- threads.c ---- */

@@ -29,9 +29,9 @@ const struct device *engine_device(struct engine *engine, const char *name) {
 }
 
 const struct device *engine_device_at(struct engine *engine, opdock_place place) {
-    if (place.type == OPDOCK_DL_CPU || place.type == DL_CUDA_HOST)
+    if (place.type == OPDOCK_DL_CPU || place.type == kDLCUDAHost)
         place = (opdock_place){OPDOCK_DL_CPU, 0};
-    else if (place.type == OPDOCK_DL_CUDA || place.type == DL_CUDA_MANAGED)
+    else if (place.type == OPDOCK_DL_CUDA || place.type == kDLCUDAManaged)
         place.type = OPDOCK_DL_CUDA;
     else
         return (void *)PyErr_Format(PyExc_ValueError,
@@ -208,6 +208,7 @@ static void free_engine(PyObject *self) {
 static PyMethodDef methods[] = {{"check_flags", check_flags, METH_O, NULL},
                                 {"op", find_op, METH_O, NULL},
                                 {"lend", direct_lend, METH_NOARGS, NULL},
+                                {"parse", case_parse, METH_O, NULL},
                                 {"list", list, METH_NOARGS, NULL},
                                 {"counts", counts, METH_NOARGS, NULL},
                                 {"device", open_device, METH_O, NULL},

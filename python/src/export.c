@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A consumer may let go on any thread, and after the interpreter has ended. */
 static void let_go(void *array) {
@@ -12,13 +13,13 @@ static void let_go(void *array) {
     PyGILState_Release(held);
 }
 
-static void delete_legacy(struct dl_legacy *managed) {
-    let_go(managed->manager);
+static void delete_legacy(DLManagedTensor *managed) {
+    let_go(managed->manager_ctx);
     free(managed);
 }
 
-static void delete_versioned(struct dl_versioned *managed) {
-    let_go(managed->manager);
+static void delete_versioned(DLManagedTensorVersioned *managed) {
+    let_go(managed->manager_ctx);
     free(managed);
 }
 
@@ -44,17 +45,20 @@ PyObject *export_capsule(PyObject *self, PyObject *args) {
         return PyErr_Format(PyExc_BufferError,
                             "the array is read-only, which only DLPack 1 and later can say");
     union {
-        struct dl_legacy legacy;
-        struct dl_versioned versioned;
+        DLManagedTensor legacy;
+        DLManagedTensorVersioned versioned;
     } *managed = malloc(sizeof *managed);
     if (!managed)
         return PyErr_NoMemory();
-    const uint64_t flags = (own->read_only ? DL_READ_ONLY : 0) | (copied ? DL_IS_COPY : 0);
+    const uint64_t flags = (own->read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
+                           (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
+    DLTensor tensor;
+    memcpy(&tensor, &own->tensor, sizeof tensor);
     if (versioned)
-        managed->versioned =
-            (struct dl_versioned){DL_MAJOR, 0, self, delete_versioned, flags, own->tensor};
+        managed->versioned = (DLManagedTensorVersioned){
+            {DLPACK_MAJOR_VERSION, 0}, self, delete_versioned, flags, tensor};
     else
-        managed->legacy = (struct dl_legacy){own->tensor, self, delete_legacy};
+        managed->legacy = (DLManagedTensor){tensor, self, delete_legacy};
     PyObject *capsule =
         PyCapsule_New(managed, versioned ? VERSIONED_CAPSULE : LEGACY_CAPSULE, drop_if_unused);
     if (capsule)

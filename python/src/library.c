@@ -44,17 +44,11 @@ static bool read_library(struct library *library, PyObject *source) {
     library->source = Py_NewRef(source);
     library->access = (enum access)access;
     library->wants_strides = wants_strides;
-    PyObject *capsule = NULL;
-    PyObject *shortcut = NULL;
-    PyObject *grad_enabled = NULL;
-    PyObject *signs = NULL;
-    bool read =
-        !exchange || PyArg_ParseTuple(exchange, "OOOO", &capsule, &shortcut, &grad_enabled, &signs);
-    library->torch = exchange && read ? torch_new(capsule, shortcut, grad_enabled, signs) : NULL;
+    library->torch = exchange ? torch_new(exchange) : NULL;
     Py_XDECREF(exchange);
     if (library->access == BY_EXCHANGE && !library->torch)
         library->access = BY_CAPSULE;
-    return read;
+    return true;
 }
 
 static struct library *adopt_library(PyObject *source) {

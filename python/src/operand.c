@@ -105,21 +105,29 @@ static bool borrow_by_struct(struct operand *operand) {
 
 /* ---- DLPack ---- */
 
+static bool copy_dltensor(struct operand *operand, const DLTensor *theirs) {
+    opdock_tensor ours;
+    _Static_assert(sizeof ours == sizeof *theirs, "the two have one layout");
+    memcpy(&ours, theirs, sizeof ours);
+    return copy_layout(operand, &ours);
+}
+
 static bool read_capsule(struct operand *operand) {
     if (PyCapsule_IsValid(operand->capsule, LEGACY_CAPSULE)) {
-        const struct dl_legacy *legacy = PyCapsule_GetPointer(operand->capsule, LEGACY_CAPSULE);
-        return copy_layout(operand, &legacy->tensor);
+        const DLManagedTensor *legacy = PyCapsule_GetPointer(operand->capsule, LEGACY_CAPSULE);
+        return copy_dltensor(operand, &legacy->dl_tensor);
     }
-    const struct dl_versioned *managed =
+    const DLManagedTensorVersioned *managed =
         PyCapsule_IsValid(operand->capsule, VERSIONED_CAPSULE)
             ? PyCapsule_GetPointer(operand->capsule, VERSIONED_CAPSULE)
             : NULL;
-    if (!managed || managed->major != DL_MAJOR) {
+    if (!managed || managed->version.major != DLPACK_MAJOR_VERSION) {
         PyErr_SetString(PyExc_TypeError, "gave no unused capsule of DLPack 1 from its __dlpack__");
         return false;
     }
-    operand->read_only |= (managed->flags & (DL_READ_ONLY | DL_IS_COPY)) != 0;
-    return copy_layout(operand, &managed->tensor);
+    operand->read_only |=
+        (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
+    return copy_dltensor(operand, &managed->dl_tensor);
 }
 
 /* DLPack gives managed memory the id 0, whichever GPU it belongs to. */
@@ -153,15 +161,15 @@ static bool borrow_by_capsule(struct operand *operand) {
     for (int32_t axis = 0; size && axis < operand->tensor.ndim; axis++)
         operand->strides[axis] =
             (int64_t)((uint64_t)operand->strides[axis] * (uint64_t)size) / size;
-    return operand->tensor.device.type != DL_CUDA_MANAGED || find_managing_gpu(operand);
+    return operand->tensor.device.type != kDLCUDAManaged || find_managing_gpu(operand);
 }
 
 /* A tensor that is not plain is left to the library's `export`, to take or to refuse. */
 static bool borrow_by_exchange(struct operand *operand, enum borrowing how) {
-    opdock_tensor tensor;
+    DLTensor tensor;
     if (how != LASTING && torch_read(operand->library->torch, operand->array, how == FRESH, &tensor,
                                      &operand->stream))
-        return copy_layout(operand, &tensor);
+        return copy_dltensor(operand, &tensor);
     return borrow_by_capsule(operand);
 }
 

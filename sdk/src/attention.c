@@ -1,6 +1,6 @@
 #include <opdock/sdk/integers.h>
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/attention.h>
 
 #include <math.h>

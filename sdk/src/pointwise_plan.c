@@ -1,5 +1,5 @@
 /* The contract's rules for mixed types and for numbers, applied once for every plugin. */
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/pointwise.h>
 
 /* A relation as the set of outcomes for which it is true. */

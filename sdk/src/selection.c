@@ -1,4 +1,4 @@
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/selection.h>
 
 #include <string.h>

@@ -12,7 +12,7 @@ command -v abidiff >/dev/null && [[ $(uname -m) == x86_64 ]] || exit 77
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/include"
-cp -r "$root"/{core,ops,sdk}/include/opdock "$work/include"
+cp -r "$root"/{core,sdk}/include/opdock "$build/include/opdock" "$work/include"
 cp "$here/surface.c" "$work"
 
 describe_types() (
@@ -30,7 +30,7 @@ describe_constants() (
         echo '#include <stdio.h>'
         echo 'int main(void) {'
         cat include/opdock/*.h | grep -oE '\bOPDOCK_[A-Z0-9_]+\b' | sort -u |
-            grep -vE '_(H|DEFAULTS|NAMES)?$|^OPDOCK_(EXPORT|TAKES|ABI_VERSION|WORDS|COMPARISON|CONFIG|FLAGS)$' |
+            grep -vE '_(H|DEFAULTS|NAMES)?$|^OPDOCK_(EXPORT|TAKES|ABI_VERSION|WORDS|CONFIG|FLAGS)$' |
             sed 's/.*/printf("& %lld\\n", (long long)(&));/'
         echo '}'
     } | cc -Iinclude -x c - -o constants

@@ -104,17 +104,17 @@ def test_a_subclass_of_tensor():
     assert opdock.lt(torch.arange(3).as_subclass(Tagged)[1:], 2).tolist() == [True, False]
 
 
-def test_this_pytorch_has_the_shortcut():
+def test_this_pytorch_has_the_fast_path():
     from opdock import _torch
 
-    assert _torch.PLAIN.exchange[1] is not None, "calls on tensors are right, but twice as slow"
+    assert None not in _torch.PLAIN.exchange, "calls on tensors are right, but much slower"
 
 
 @pytest.mark.parametrize(
     "removed",
     [
         "torch.Tensor.__dlpack_c_exchange_api__",
-        "torch._C._dispatch_keys",
+        "torch._C._parse_dispatch_key",
         "torch._C._dynamo.guards._empty_strided_cpu",
     ],
 )

@@ -50,7 +50,7 @@ def test_the_corner_of_a_causal_mask_is_an_argument_of_its_own():
 def test_a_corner_is_never_ignored(compiled):
     attention = torch.compile(OPS.attention, backend="aot_eager") if compiled else OPS.attention
     for causal in False, True:
-        with pytest.raises(Exception, match="must be 'top_left' or 'bottom_right', not 'bottom'"):
+        with pytest.raises(Exception, match=r"corner must be one of .*, not 'bottom'"):
             attention(X, X, X, causal=causal, corner="bottom")
     with pytest.raises(Exception, match="corner='bottom_right' needs causal=True"):
         attention(X, X, X, corner="bottom_right")

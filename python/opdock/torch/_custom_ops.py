@@ -1,9 +1,9 @@
-"""opdock's ops as torch.ops.opdock.*, with their own rules and with shape functions."""
+"""opdock's ops as torch.ops.opdock.*, with schemas and shape functions from their signatures."""
 
 import ctypes
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,105 +12,72 @@ from torch._C._dynamo import eval_frame
 
 import opdock
 
+from .._signatures import Param, Signature, builtin
 from .._torch import gradient_fault
-
-_INDEX = "ScalarType? index_dtype=None"
-
-
-def _broadcast_empty(dtype: Any, *operands: Any) -> Any:
-    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
-    lead = next((x for x in tensors if x.ndim or not x.is_cpu), tensors[0])
-    return lead.new_empty(torch.broadcast_shapes(*(x.shape for x in tensors)), dtype=dtype)
+from . import _shapes
 
 
-def _compared(a: Any, b: Any) -> Any:
-    return _broadcast_empty(torch.bool, a, b)
+def _is_bool_or_choice(param: Param) -> bool:
+    """A schema has no such type, so it is a bool, and a keyword that says which choice is meant."""
+    return {"bool", "enum"} <= set(param.takes)
 
 
-def _blended(start: Any, end: Any, weight: Any) -> Any:
-    return _broadcast_empty(torch.promote_types(start.dtype, end.dtype), start, end, weight)
+def _declaration(param: Param, or_number: str) -> str:
+    if "tensor" in param.takes:
+        kind = or_number if "float" in param.takes else "Tensor"
+    else:
+        kind = next((tag for tag in ("float", "int", "bool") if tag in param.takes), "str")
+    if not param.optional:
+        return f"{'SymInt' if kind == 'int' else kind} {param.name}"
+    return f"{kind}{'?' * (param.default is None)} {param.name}={param.default!r}"
 
 
-def _copied(src: Any, dtype: Any = None) -> Any:
-    return src.new_empty(src.shape, dtype=dtype)
+def schemas(op: Signature) -> Iterator[str]:
+    """Where the last input may be a number, there is an overload for each form."""
+    plain = [param for param in op.inputs if not param.names_dtype]
+    last = next((p for p in reversed(plain) if {"tensor", "float"} <= set(p.takes)), None)
+    keywords = [f"ScalarType? {param.name}=None" for param in op.inputs if param.names_dtype]
+    keywords += [f"str {p.choice_name}={p.choices[0]!r}" for p in plain if _is_bool_or_choice(p)]
+    results = ", ".join(["Tensor"] * len(op.outputs))
+    for overload in ("Tensor", "Scalar") if last else ("",):
+        arguments = [_declaration(p, overload if p is last else "Tensor") for p in plain]
+        arguments += ["*", *keywords] if keywords else []
+        name = f"{op.name}.{overload}" if last else op.name
+        yield f"{name}({', '.join(arguments)}) -> {f'({results})' if op.outputs[1:] else results}"
 
 
-def _reordered(x: Any, *args: Any, **options: Any) -> Any:
-    return x.new_empty(x.shape)
+def _binder(op: Signature) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
+    """From a schema's arguments to the op's, by name."""
+    names = [param.name for param in op.inputs if not param.names_dtype]
+    split = [param for param in op.inputs if _is_bool_or_choice(param)]
+
+    def bind(args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        given = dict(zip(names, args, strict=False), **keywords)
+        for param in split:
+            keyword, choices = param.choice_name, param.choices
+            choice = given.pop(keyword, choices[0])
+            if choice not in choices:
+                raise ValueError(f"{op.name}: {keyword} must be one of {choices}, not {choice!r}")
+            if given.get(param.name):
+                given[param.name] = choice
+            elif choice != choices[0]:
+                raise ValueError(f"{op.name}: {keyword}={choice!r} needs {param.name}=True")
+        return given
+
+    return bind
 
 
-def _indices(x: Any, *args: Any, index_dtype: Any = None) -> Any:
-    return x.new_empty(x.shape, dtype=index_dtype or torch.int64)
+def _shape_function(op: Signature) -> Callable[..., Any]:
+    bind = _binder(op)
 
+    def empty_results(*args: Any, **keywords: Any) -> Any:
+        tensors = [x for x in args if isinstance(x, torch.Tensor)]
+        lead = next((x for x in tensors if x.ndim or not x.is_cpu), tensors[0])
+        outputs = _shapes.infer(op, bind(args, keywords))
+        results = tuple(lead.new_empty(shape, dtype=dtype) for dtype, shape in outputs)
+        return results if results[1:] else results[0]
 
-def _top(x: Any, k: int, axis: int = -1, *args: Any, index_dtype: Any = None) -> Any:
-    shape = list(x.shape)
-    if shape:
-        shape[axis] = k
-    return x.new_empty(shape), x.new_empty(shape, dtype=index_dtype or torch.int64)
-
-
-def _routed(logits: Any, k: int, *args: Any) -> Any:
-    shape = (logits.shape[0], k)
-    return logits.new_empty(shape, dtype=torch.float32), logits.new_empty(shape, dtype=torch.int32)
-
-
-def _causal(causal: bool, corner: str) -> Any:
-    """A schema has no type for a bool or a name, so `causal` is two arguments."""
-    if corner not in ("top_left", "bottom_right"):
-        raise ValueError(f"attention: corner must be 'top_left' or 'bottom_right', not {corner!r}")
-    if corner != "top_left" and not causal:
-        raise ValueError(f"attention: corner={corner!r} needs causal=True")
-    return causal and corner
-
-
-def _attended(
-    q: Any,
-    k: Any,
-    v: Any,
-    mask: Any = None,
-    causal: bool = False,
-    *args: Any,
-    corner: str = "top_left",
-) -> Any:
-    _causal(causal, corner)
-    return q.new_empty((*q.shape[:3], v.shape[3]))
-
-
-def _attention(
-    q: Any,
-    k: Any,
-    v: Any,
-    mask: Any = None,
-    causal: bool = False,
-    scale: float | None = None,
-    kv_len: Any = None,
-    *,
-    corner: str = "top_left",
-) -> Any:
-    return opdock.attention(q, k, v, mask, _causal(causal, corner), scale, kv_len)
-
-
-_SCHEMAS: dict[str, Callable[..., Any]] = {
-    **{
-        f"{name}.{other}(Tensor a, {other} b) -> Tensor": _compared
-        for name in ("lt", "le", "gt", "ge", "eq", "ne")
-        for other in ("Tensor", "Scalar")
-    },
-    "lerp.Tensor(Tensor start, Tensor end, Tensor weight) -> Tensor": _blended,
-    "lerp.Scalar(Tensor start, Tensor end, Scalar weight) -> Tensor": _blended,
-    "copy(Tensor src, *, ScalarType? dtype=None) -> Tensor": _copied,
-    "topk(Tensor x, SymInt k, int axis=-1, bool largest=True, bool sorted=True, "
-    f"*, {_INDEX}) -> (Tensor, Tensor)": _top,
-    "partition(Tensor x, SymInt kth, int axis=-1) -> Tensor": _reordered,
-    f"argpartition(Tensor x, SymInt kth, int axis=-1, *, {_INDEX}) -> Tensor": _indices,
-    "sort(Tensor x, int axis=-1, bool descending=False) -> Tensor": _reordered,
-    f"argsort(Tensor x, int axis=-1, bool descending=False, *, {_INDEX}) -> Tensor": _indices,
-    "moe_route(Tensor logits, SymInt k, str scoring='softmax', Tensor? bias=None, int groups=1, "
-    "int top_groups=1, bool renormalize=True, float scale=1.0) -> (Tensor, Tensor)": _routed,
-    "attention(Tensor q, Tensor k, Tensor v, Tensor? mask=None, bool causal=False, "
-    "float? scale=None, Tensor? kv_len=None, *, str corner='top_left') -> Tensor": _attended,
-}
+    return empty_results
 
 
 def lasting_library(namespace: str, kind: str) -> Any:
@@ -129,11 +96,13 @@ def _hide_from_compiler(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
-def _kernel(name: str) -> Callable[..., Any]:
-    is_finalizing, outliving = sys.is_finalizing, []
+def _kernel(op: Signature) -> Callable[..., Any]:
+    name, is_finalizing, outliving = op.name, sys.is_finalizing, []
+    bind = _binder(op) if any(map(_is_bool_or_choice, op.inputs)) else None
 
     def run(*args: Any, **options: Any) -> Any:
-        results = (_attention if name == "attention" else getattr(opdock, name))(*args, **options)
+        function = getattr(opdock, name)
+        results = function(**bind(args, options)) if bind else function(*args, **options)
         if is_finalizing():  # PyTorch's C++ then holds no Python object, and aborts if one dies
             outliving.append(results)
         return results
@@ -169,11 +138,16 @@ def _autograd_kernel(name: str, op: Any, run: Callable[..., Any]) -> Callable[..
 
 def define() -> None:
     library = lasting_library("opdock", "DEF")
-    for schema, shapes in _SCHEMAS.items():
-        name = library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        operator = schema.partition("(")[0]
-        op = getattr(getattr(torch.ops.opdock, name), operator.partition(".")[2] or "default")
-        run = _kernel(name)
-        library.impl(operator, _autograd_kernel(name, op, run), "Autograd", with_keyset=True)
-        library.impl(operator, run, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"opdock::{operator}", shapes, lib=library)
+    for op in (each for each in builtin() if not each.collective):
+        run, shapes = _kernel(op), _shape_function(op)
+        for schema in schemas(op):
+            library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+            name = schema.partition("(")[0]
+            overload = getattr(
+                getattr(torch.ops.opdock, op.name), name.partition(".")[2] or "default"
+            )
+            library.impl(
+                name, _autograd_kernel(op.name, overload, run), "Autograd", with_keyset=True
+            )
+            library.impl(name, run, "CompositeExplicitAutograd")
+            torch.library.register_fake(f"opdock::{name}", shapes, lib=library)

@@ -1,0 +1,39 @@
+/* Reads a call that is written as text, by the engine's own parser. */
+#include "binding.h"
+
+static PyObject *describe_tensor(const opdock_tensor *tensor) {
+    int64_t row_major[OPDOCK_MAX_RANK];
+    opdock_shape shape = {.type = opdock_type_of(tensor->dtype), .ndim = tensor->ndim};
+    for (int32_t axis = 0; axis < tensor->ndim; axis++)
+        shape.shape[axis] = tensor->shape[axis];
+    row_major_strides(&shape, row_major);
+    return Py_BuildValue(
+        "sNNK", opdock_type_name(shape.type), tuple_of(shape.shape, shape.ndim),
+        tuple_of(tensor->strides ? tensor->strides : row_major, shape.ndim),
+        (unsigned long long)(tensor->byte_offset / (uint64_t)opdock_type_size(shape.type)));
+}
+
+PyObject *case_parse(PyObject *self, PyObject *text) {
+    const char *words = text_of(text);
+    if (!words)
+        return NULL;
+    opdock_case *parsed = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const opdock_status status =
+        opdock_case_parse(((struct engine *)self)->context, words, &parsed);
+    PyEval_RestoreThread(thread);
+    if (status != OPDOCK_OK)
+        return raise_status(status);
+    const opdock_param *const *params = opdock_op_describe(parsed->op)->params;
+    PyObject *arguments = PyDict_New();
+    for (uint32_t i = 0; arguments && i < parsed->count; i++) {
+        const opdock_value value = parsed->args[i];
+        PyObject *shown = value.tag == OPDOCK_TAG_TENSOR ? describe_tensor(value.as.tensor)
+                                                         : value_show(params[i], value);
+        if (!shown || PyDict_SetItemString(arguments, params[i]->name, shown) != 0)
+            Py_CLEAR(arguments);
+        Py_XDECREF(shown);
+    }
+    opdock_case_free(parsed);
+    return arguments;
+}

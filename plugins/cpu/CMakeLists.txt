@@ -1,12 +1,14 @@
 opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
   device.c isa.c plugin.c
-  attention/impls.c attention/work.c
-  collective/board.c collective/impls.c collective/mpi.c collective/shared.c
-  collective/steps.c collective/view.c collective/wait.c
-  pointwise/crossed.c pointwise/direct.c pointwise/impls.c pointwise/move.c pointwise/staged.c
-  pointwise/cast.c pointwise/stages.c pointwise/sweep.c pointwise/tiled.c pointwise/tiles.c
-  selection/best.c selection/impls.c selection/long_partition.c selection/long_sort.c
-  selection/moe.c selection/orders.c selection/rows.c selection/short_rows.c selection/wording.c
+  attention/impls.c attention/schedule.c
+  collective/shm_slots.c collective/impls.c collective/mpi.c collective/shared.c
+  collective/ops.c collective/view.c collective/shm_wait.c
+  pointwise/transposed.c pointwise/direct.c pointwise/impls.c pointwise/strided_copy.c
+  pointwise/staged.c pointwise/cast.c pointwise/staging.c pointwise/iteration.c
+  pointwise/tiles_run.c pointwise/tiles_plan.c
+  selection/topk.c selection/impls.c selection/long_partition.c selection/long_sort.c
+  selection/moe.c selection/compress_tables.c selection/rows.c selection/short_rows.c
+  selection/sort_keys.c
   threads/cores.c threads/fork.c threads/openmp.c threads/parallel.c threads/pool.c)
 target_include_directories(opdock_cpu PRIVATE .)
 target_link_libraries(opdock_cpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
@@ -25,18 +27,19 @@ endif()
 set_source_files_properties(collective/mpi.c PROPERTIES
   COMPILE_DEFINITIONS MPI_LIBRARY="${mpi_library}")
 
-# One source, compiled once for each instruction set.
+# Each kernel file is compiled once for each instruction set.
 set(isas portable)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   list(APPEND isas avx2 avx512)
 endif()
 set(avx2_options -mavx2 -mfma -mf16c -mbmi2)
 set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-# No trap is ever on, so the compiler may compute both sides of a choice, and vectorise it.
-set_source_files_properties(pointwise/convert.c attention/few.c attention/many.c
+# Floating-point traps are never on, so the compiler may compute both sides of a conditional, and
+# vectorise it.
+set_source_files_properties(pointwise/convert.c attention/decode.c attention/prefill.c
   PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
-# Where their loops happened to lie moved a large transpose's time by up to a third.
-set_source_files_properties(pointwise/put.c pointwise/tiled.c pointwise/turn.c
+# Without a fixed alignment, code placement changes a large transpose's time by up to a third.
+set_source_files_properties(pointwise/store.c pointwise/tiles_run.c pointwise/transpose.c
   PROPERTIES COMPILE_OPTIONS "-falign-functions=64;-falign-loops=64")
 function(add_kernels name isa)
   add_library(${name} OBJECT ${ARGN})
@@ -49,24 +52,24 @@ endfunction()
 foreach(isa IN LISTS isas)
   add_kernels(opdock_cpu_${isa} ${isa} ceiling.c collective/kernels.c
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
-    pointwise/put.c pointwise/turn.c)
-  add_kernels(opdock_cpu_${isa}_score ${isa} selection/moe_batch.c selection/score.c)
-  foreach(bits 32 64) # and selection and attention once for each width of word
+    pointwise/store.c pointwise/transpose.c)
+  add_kernels(opdock_cpu_${isa}_score ${isa} selection/moe_batch.c selection/moe_score.c)
+  foreach(bits 32 64) # selection and attention are also compiled for each word width
     add_kernels(opdock_cpu_${isa}_${bits} ${isa}
-      selection/convert.c selection/network.c selection/quick.c selection/scan.c)
+      selection/convert.c selection/sorting_network.c selection/quicksort.c selection/scan.c)
     target_compile_definitions(opdock_cpu_${isa}_${bits} PRIVATE
       WORD_BITS=${bits} LANES_HEADER="lanes_${isa}.h")
-    add_kernels(opdock_cpu_${isa}_f${bits} ${isa} attention/few.c attention/many.c)
+    add_kernels(opdock_cpu_${isa}_f${bits} ${isa} attention/decode.c attention/prefill.c)
     target_compile_definitions(opdock_cpu_${isa}_f${bits} PRIVATE
-      KERNEL=f${bits} REAL_BITS=${bits} WORDS_HEADER="words_plain.h")
+      KERNEL=f${bits} REAL_BITS=${bits} MATMUL_HEADER="matmul_fma.h")
   endforeach()
 endforeach()
 if(avx512 IN_LIST isas)
-  foreach(words pairs amx)
-    add_kernels(opdock_cpu_avx512_${words} avx512 attention/many.c)
-    target_compile_definitions(opdock_cpu_avx512_${words} PRIVATE
-      KERNEL=${words} REAL_BITS=32 WORDS_HEADER="words_${words}.h")
-    target_compile_options(opdock_cpu_avx512_${words} PRIVATE -mavx512bf16)
+  foreach(matmul bf16 amx)
+    add_kernels(opdock_cpu_avx512_${matmul} avx512 attention/prefill.c)
+    target_compile_definitions(opdock_cpu_avx512_${matmul} PRIVATE
+      KERNEL=${matmul} REAL_BITS=32 MATMUL_HEADER="matmul_${matmul}.h")
+    target_compile_options(opdock_cpu_avx512_${matmul} PRIVATE -mavx512bf16)
   endforeach()
   target_compile_options(opdock_cpu_avx512_amx PRIVATE -mamx-tile -mamx-bf16)
 endif()

@@ -1,5 +1,5 @@
-/* The bare loop that pointwise kernels are measured against: it reads and writes cache lines in a
- * given proportion, and computes next to nothing. */
+/* Measures the memory bandwidth that pointwise kernels are compared with. The loop reads and writes
+ * cache lines in a given ratio, and computes next to nothing. */
 #include "plugin.h"
 #include "simd/vec.h"
 
@@ -18,13 +18,13 @@ INLINE void move_lines(const struct ceiling *loop, int streams, int64_t ahead) {
     char *to = loop->to;
     const bool stream_stores = loop->stream;
     vec sum = {0};
-    int64_t owed = 0; /* paces the reads against the writes, as in drawing a line on a grid */
+    int64_t reads_due = 0; /* spreads the reads evenly among the writes */
     for (int64_t left = writes; left > 0; left--, to += LINE_BYTES) {
-        for (owed += reads; owed >= writes; owed -= writes, from += LINE_BYTES)
+        for (reads_due += reads; reads_due >= writes; reads_due -= writes, from += LINE_BYTES)
             for (int stream = 0; stream < streams; stream++)
                 sum = read_line(sum, from + stream * reads * LINE_BYTES, ahead);
         for (int at = 0; at < LINE_BYTES; at += VEC_BYTES)
-            vec_put(to + at, sum, stream_stores);
+            vec_store(to + at, sum, stream_stores);
     }
     for (int64_t line = 0; !writes && line < loop->read; line++)
         sum = read_line(sum, from + line * LINE_BYTES, ahead);

@@ -27,15 +27,15 @@ static void identify(struct device *device) {
     bool f16c = __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]) && (words[2] & bit_F16C);
     if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
         __builtin_cpu_supports("bmi2")) {
-        device->native.lent.features = OPDOCK_CPU_AVX2;
+        device->native.exported.features = OPDOCK_CPU_AVX2;
         device->ceiling = ceiling_avx2;
     }
-    if (device->native.lent.features && __builtin_cpu_supports("avx512f") &&
+    if (device->native.exported.features && __builtin_cpu_supports("avx512f") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl")) {
-        device->native.lent.features |= OPDOCK_CPU_AVX512;
+        device->native.exported.features |= OPDOCK_CPU_AVX512;
         if (__builtin_cpu_supports("avx512bf16"))
-            device->native.lent.features |=
+            device->native.exported.features |=
                 OPDOCK_CPU_AVX512_BF16 | (amx_present() ? OPDOCK_CPU_AMX_BF16 : 0);
         device->ceiling = ceiling_avx512;
     }
@@ -48,8 +48,9 @@ static void identify(struct device *device) {
     int length = (int)strlen(brand);
     while (length && brand[length - 1] == ' ')
         length--;
-    /* Virtual machines give several generations one brand, and a profile goes by the model. */
-    const uint32_t features = device->native.lent.features;
+    /* Virtual machines give several generations one brand string, and profiles are matched by
+     * model, so the name includes the instruction set. */
+    const uint32_t features = device->native.exported.features;
     snprintf(device->model, sizeof device->model, "%.*s%s", length, brand,
              features & OPDOCK_CPU_AMX_BF16      ? " (avx512, amx)"
              : features & OPDOCK_CPU_AVX512_BF16 ? " (avx512bf16)"
@@ -71,7 +72,7 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     if (!device)
         return host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     device->host = host;
-    device->native.lent = (opdock_cpu){
+    device->native.exported = (opdock_cpu){
         .size = sizeof(opdock_cpu), .threads = parallel_threads, .parallel_for = parallel_for};
     device->native.limits = parallel_limits();
     identify(device);
@@ -118,14 +119,14 @@ static const char *const ceilings[] = {BY_STREAMS("cached stores"), BY_STREAMS("
                                        BY_STREAMS("streaming stores, prefetch"), NULL};
 enum { STREAM_CHOICES = 4, CEILING_PREFETCH_BYTES = 1024 };
 
-struct shared_ceiling {
+struct parallel_ceiling {
     ceiling_loop *run;
     struct ceiling whole;
     int64_t tasks;
 };
 
 static void run_ceiling_part(void *argument, int64_t index) {
-    const struct shared_ceiling *shared = argument;
+    const struct parallel_ceiling *shared = argument;
     struct ceiling part = shared->whole;
     part.read /= shared->tasks;
     part.written /= shared->tasks;
@@ -139,7 +140,7 @@ static opdock_status ceiling(const opdock_job *job, uint32_t which, void *memory
     const struct device *device = job->state;
     if (!read && !written)
         return OPDOCK_OK;
-    struct shared_ceiling shared = {
+    struct parallel_ceiling shared = {
         .run = device->ceiling,
         .whole = {.from = memory,
                   .to = (char *)memory + read / LINE_BYTES * LINE_BYTES,

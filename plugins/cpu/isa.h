@@ -1,4 +1,4 @@
-/* The instruction sets, each of which gives every op an implementation. */
+/* The instruction sets. Each one gives every op an implementation. */
 #ifndef OPDOCK_CPU_ISA_H
 #define OPDOCK_CPU_ISA_H
 
@@ -7,10 +7,10 @@
 
 struct isa {
     uint32_t feature;
-    const char *lack;
+    const char *missing_reason;
     converter *convert;
-    turner *turn;
-    putter *put;
+    transpose_kernel *transpose;
+    store_kernel *store_bytes;
     const struct selection_kernels *selection;
     const struct collective_kernels *collective;
 };
@@ -25,7 +25,7 @@ enum { PRIORITY_avx512bf16 = 70, PRIORITY_amx = 80 };
 #define EACH_ISA(F, ...) F(portable, __VA_ARGS__)
 #endif
 
-/* An implementation's data starts with its instruction set. */
+/* Every implementation's `data` starts with a pointer to its instruction set. */
 static inline const struct isa *isa_of(const opdock_job *job) {
     return *(const struct isa *const *)job->data;
 }
@@ -34,8 +34,9 @@ const char *isa_available(const opdock_job *job);
 
 #ifdef __x86_64__
 bool amx_present(void);
-/* Asks Linux, which from then on refuses this process signal stacks too small for AMX's registers.
- * So it is for a call that is about to use them. False if a thread already has such a stack. */
+/* Asks Linux for permission to use AMX. From then on Linux refuses this process signal stacks too
+ * small for AMX's registers, so ask only just before using them. Returns false if a thread already
+ * has such a stack. */
 bool amx_permitted(void);
 #endif
 

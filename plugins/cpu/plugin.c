@@ -1,4 +1,4 @@
-/* The cpu plugin's tables. */
+/* The cpu plugin's entry point, flags and tables. */
 #include "plugin.h"
 
 #include <opdock/sdk/tables.h>

@@ -1,11 +1,11 @@
-/* The parts of the cpu plugin. */
+/* Declarations that all of the cpu plugin shares: flags, tables and threads. */
 #ifndef OPDOCK_CPU_PLUGIN_H
 #define OPDOCK_CPU_PLUGIN_H
 
 #include <opdock/cpu.h>
 #include <opdock/sdk/integers.h>
 
-enum { MAX_PARTS = 16 }; /* of its range that a thread reads in turn */
+enum { MAX_PARTS = 16 }; /* the most parts of its range that a thread reads interleaved */
 enum { MAX_THREADS = 4096 };
 enum {
     FLAG_THREADS,
@@ -23,25 +23,25 @@ extern const opdock_impl *const attention_impls[], *const collective_impls[];
 /* ---- threads/fork.c ---- */
 
 void fork_watch(void);
-/* One more in a child than in its parent. */
+/* A count that is one higher in a forked child than in its parent. */
 uint32_t fork_generation(void);
 
 /* ---- threads/parallel.c ---- */
 
-/* What decides a call's threads where neither a flag nor a lent pool does. */
+/* These decide a call's thread count when neither the flag nor the host's pool does. */
 struct thread_limits {
-    int32_t usual; /* in a process without OpenMP */
-    int32_t quota;
+    int32_t default_count; /* the default in a process without OpenMP */
+    int32_t quota;         /* the cores' worth of time that the cgroups allow */
 };
 
 /* What a job's `native` points to. */
 struct cpu_native {
-    opdock_cpu lent;
+    opdock_cpu exported;
     struct thread_limits limits;
 };
 
 struct thread_limits parallel_limits(void);
-/* The functions of opdock_cpu. */
+/* These two implement opdock_cpu's `threads` and `parallel_for`. */
 int32_t parallel_threads(const opdock_job *job);
 void parallel_for(const opdock_job *job, int64_t count, opdock_task *task, void *argument);
 
@@ -49,27 +49,27 @@ static inline bool is_worth_threads(const opdock_job *job, int64_t bytes) {
     return bytes >= 2 * job->flags[FLAG_THREAD_BYTES];
 }
 
-/* How many tasks to cut work into that moves so many bytes. */
+/* The number of tasks for work that reads and writes `bytes` in total. */
 static inline int64_t tasks_for(const opdock_job *job, int64_t bytes) {
-    int64_t least = job->flags[FLAG_THREAD_BYTES];
+    int64_t min_bytes = job->flags[FLAG_THREAD_BYTES];
     if (!is_worth_threads(job, bytes))
         return 1;
     int64_t threads = opdock_cpu_of(job)->threads(job);
-    return bytes / least < threads ? bytes / least : threads;
+    return bytes / min_bytes < threads ? bytes / min_bytes : threads;
 }
 
 /* ---- ceiling.c, once for each instruction set ---- */
 
 enum { LINE_BYTES = 64 };
 
-/* A bare loop over cache lines. */
+/* The arguments of the loop that measures memory bandwidth. */
 struct ceiling {
     const char *from;
     char *to;
-    int64_t read, written; /* lines */
-    int streams;           /* how many places it reads from at once: 1, 2, 4 or 8 */
-    int64_t ahead;         /* bytes to prefetch by, or 0 */
-    bool stream;           /* stores pass the caches */
+    int64_t read, written; /* in cache lines */
+    int streams;           /* concurrent read streams: 1, 2, 4 or 8 */
+    int64_t ahead;         /* the prefetch distance in bytes, or 0 */
+    bool stream;           /* use non-temporal stores */
 };
 
 typedef void ceiling_loop(const struct ceiling *loop);

@@ -1,8 +1,9 @@
+/* The processor's hint for spin-wait loops. */
 #ifndef OPDOCK_CPU_RELAX_H
 #define OPDOCK_CPU_RELAX_H
 
-/* For each turn of a loop that spins: it tells the processor so. */
-static inline void relax(void) {
+/* Call this once in each iteration of a spin-wait loop. */
+static inline void cpu_relax(void) {
 #ifdef __x86_64__
     __builtin_ia32_pause();
 #else

@@ -15,12 +15,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_TASKS = 64, PATIENCE_SECONDS = 120 };
+enum { MAX_TASKS = 64, PATIENCE_SECONDS = 120 };
 
 /* Who ran each task, and how often. */
 struct record {
-    _Atomic int runs[MOST_TASKS];
-    pid_t threads[MOST_TASKS];
+    _Atomic int runs[MAX_TASKS];
+    pid_t threads[MAX_TASKS];
 };
 
 static void note(void *argument, int64_t index) {
@@ -30,7 +30,7 @@ static void note(void *argument, int64_t index) {
 }
 
 static bool ran_once_each(const struct record *record, int count) {
-    for (int index = 0; index < MOST_TASKS; index++)
+    for (int index = 0; index < MAX_TASKS; index++)
         if (record->runs[index] != (index < count))
             return false;
     return true;
@@ -38,9 +38,9 @@ static bool ran_once_each(const struct record *record, int count) {
 
 static void assert_the_caller_runs_all(int threads) {
     struct record record = {0};
-    pool_run(&(struct parallel_loop){note, &record, MOST_TASKS, threads});
-    ck_assert(ran_once_each(&record, MOST_TASKS));
-    for (int index = 0; index < MOST_TASKS; index++)
+    pool_run(&(struct parallel_loop){note, &record, MAX_TASKS, threads});
+    ck_assert(ran_once_each(&record, MAX_TASKS));
+    for (int index = 0; index < MAX_TASKS; index++)
         ck_assert_int_eq(record.threads[index], gettid());
 }
 
@@ -104,7 +104,7 @@ START_TEST(workers_take_part_whether_they_spin_or_sleep) {
 static void *run_loops(void *seed) {
     for (int round = 0; round < 3000; round++) {
         struct record record = {0};
-        const int count = 2 + rand_r(seed) % (MOST_TASKS - 2);
+        const int count = 2 + rand_r(seed) % (MAX_TASKS - 2);
         pool_run(&(struct parallel_loop){note, &record, count, 2 + rand_r(seed) % 7});
         if (!ran_once_each(&record, count))
             return NULL;
@@ -189,11 +189,11 @@ static int32_t threads_under(struct thread_limits limits, int64_t flag) {
 }
 
 START_TEST(the_quota_bounds_the_default_and_not_the_flag) {
-    ck_assert_int_eq(threads_under((struct thread_limits){.usual = 64, .quota = 3}, 0), 3);
-    ck_assert_int_eq(threads_under((struct thread_limits){.usual = 2, .quota = 3}, 0), 2);
-    ck_assert_int_eq(threads_under((struct thread_limits){.usual = 64, .quota = 3}, 8), 8);
+    ck_assert_int_eq(threads_under((struct thread_limits){.default_count = 64, .quota = 3}, 0), 3);
+    ck_assert_int_eq(threads_under((struct thread_limits){.default_count = 2, .quota = 3}, 0), 2);
+    ck_assert_int_eq(threads_under((struct thread_limits){.default_count = 64, .quota = 3}, 8), 8);
     setenv("OMP_NUM_THREADS", "5,2", 1);
-    ck_assert_int_eq(parallel_limits().usual, 5);
+    ck_assert_int_eq(parallel_limits().default_count, 5);
 }
 
 /* ---- Beside OpenMP ---- */
@@ -240,8 +240,8 @@ static int thread_count(void) {
 
 START_TEST(the_hosts_count_applies_within_the_quota) {
     load_openmp(7, "passive");
-    ck_assert_int_eq(threads_under((struct thread_limits){.usual = 2, .quota = 64}, 0), 7);
-    ck_assert_int_eq(threads_under((struct thread_limits){.usual = 2, .quota = 3}, 0), 3);
+    ck_assert_int_eq(threads_under((struct thread_limits){.default_count = 2, .quota = 64}, 0), 7);
+    ck_assert_int_eq(threads_under((struct thread_limits){.default_count = 2, .quota = 3}, 0), 3);
 }
 
 START_TEST(a_team_is_borrowed_while_it_runs_and_no_longer) {
@@ -290,7 +290,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_loop_runs_where_no_thread_can_start);
     tcase_add_test(tests, the_hosts_count_applies_within_the_quota);
     tcase_add_loop_test(tests, no_team_is_left_where_the_host_had_none, 0, 2);
-    if (parallel_limits().usual > 1)
+    if (parallel_limits().default_count > 1)
         tcase_add_test(tests, a_team_is_borrowed_while_it_runs_and_no_longer);
     else
         puts("skipped: a team can be seen running only with two cores");

@@ -1,4 +1,5 @@
-/* The attention implementations: one for each instruction set, and two for pairs of bf16. */
+/* The attention implementations: one for each instruction set, and two for bf16 dot-product
+ * instructions. */
 #include "isa.h"
 #include "kernels.h"
 
@@ -36,20 +37,20 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     snprintf(text, capacity,
              "%" PRId64 " key heads with %" PRId64 " rows each; %s to a head: %" PRId64
              "; tasks: %" PRId64,
-             call.heads, call.rows, has_few_rows(&call) ? "chunks of keys" : "blocks of rows",
+             call.heads, call.rows, is_decode(&call) ? "chunks of keys" : "blocks of rows",
              call.parts, call.tasks);
 }
 
 #define DECLARE(isa)                                                                               \
-    extern const struct few_kernel few_##isa##_f32, few_##isa##_f64;                               \
-    extern const struct many_kernel many_##isa##_f32, many_##isa##_f64
-#define KERNELS(isa, real, paired)                                                                 \
-    { &few_##isa##_##real, &many_##isa##_##real, paired }
-#define IMPL(isa, impl_name, paired, ...)                                                          \
+    extern const struct decode_kernel decode_##isa##_f32, decode_##isa##_f64;                      \
+    extern const struct prefill_kernel prefill_##isa##_f32, prefill_##isa##_f64
+#define KERNELS(isa, real, prefill_bf16)                                                           \
+    { &decode_##isa##_##real, &prefill_##isa##_##real, prefill_bf16 }
+#define IMPL(isa, impl_name, prefill_bf16, ...)                                                    \
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .revision = 1, .name = (impl_name), .op = "attention",        \
         .kind = "cpu",                                                                             \
-        .data = &(const struct variant){&isa_##isa, KERNELS(isa, f32, paired),                     \
+        .data = &(const struct variant){&isa_##isa, KERNELS(isa, f32, prefill_bf16),               \
                                         KERNELS(isa, f64, NULL)},                                  \
         .describe = describe, __VA_ARGS__                                                          \
     }
@@ -60,15 +61,15 @@ DECLARE(portable);
 #ifdef __x86_64__
 DECLARE(avx2);
 DECLARE(avx512);
-extern const struct many_kernel many_avx512_pairs, many_avx512_amx;
+extern const struct prefill_kernel prefill_avx512_bf16, prefill_avx512_amx;
 
-static const char *available_paired(const opdock_job *job) {
+static const char *available_bf16(const opdock_job *job) {
     return opdock_cpu_of(job)->features & OPDOCK_CPU_AVX512_BF16
                ? NULL
                : "the processor lacks AVX-512 BF16";
 }
 
-static const char *accepts_paired(const opdock_job *job, size_t *scratch_bytes) {
+static const char *accepts_bf16(const opdock_job *job, size_t *scratch_bytes) {
     return job->args->type == OPDOCK_BF16 ? accepts(job, scratch_bytes) : "it is for bf16";
 }
 
@@ -80,8 +81,8 @@ static const char *available_amx(const opdock_job *job) {
 static opdock_status run_amx(const opdock_job *job) {
     struct attention call;
     make_plan(job, &call);
-    if (!has_few_rows(&call) && !amx_permitted())
-        call.kernels.paired = NULL;
+    if (!is_decode(&call) && !amx_permitted())
+        call.kernels.prefill_bf16 = NULL;
     attention_run(&call);
     return OPDOCK_OK;
 }
@@ -89,9 +90,9 @@ static opdock_status run_amx(const opdock_job *job) {
 
 const opdock_impl *const attention_impls[] = {
 #ifdef __x86_64__
-    IMPL(avx512, "amx", &many_avx512_amx, .available = available_amx, .run = run_amx,
-         .fixed_priority = PRIORITY_amx, .accepts = accepts_paired),
-    IMPL(avx512, "avx512bf16", &many_avx512_pairs, .available = available_paired, .run = run,
-         .fixed_priority = PRIORITY_avx512bf16, .accepts = accepts_paired),
+    IMPL(avx512, "amx", &prefill_avx512_amx, .available = available_amx, .run = run_amx,
+         .fixed_priority = PRIORITY_amx, .accepts = accepts_bf16),
+    IMPL(avx512, "avx512bf16", &prefill_avx512_bf16, .available = available_bf16, .run = run,
+         .fixed_priority = PRIORITY_avx512bf16, .accepts = accepts_bf16),
 #endif
     EACH_ISA(PLAIN, .available = isa_available, .accepts = accepts), NULL};

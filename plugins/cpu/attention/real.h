@@ -6,29 +6,30 @@
 
 #include <math.h>
 
-/* LEAST_POWER is of a weight that counts. It keeps subnormals, which are slow, out of the sums. */
+/* A weight below 2^MIN_EXPONENT becomes 0. That keeps subnormals, which are slow, out of the
+ * sums. */
 #if REAL_BITS == 64
 typedef double real;
 typedef vf64 vreal;
 typedef vu64 vbits;
 #define REAL_TYPE OPDOCK_F64
 #define vec_fma vec_fma_f64
-enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023, LEAST_POWER = -512 };
+enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023, MIN_EXPONENT = -512 };
 #else
 typedef float real;
 typedef vf32 vreal;
 typedef vu32 vbits;
 #define REAL_TYPE OPDOCK_F32
 #define vec_fma vec_fma_f32
-enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127, LEAST_POWER = -64 };
+enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127, MIN_EXPONENT = -64 };
 #endif
 
 enum { REAL_BYTES = sizeof(real), LANES = VEC_BYTES / REAL_BYTES };
 
 #define FOR_KERNEL(name) JOIN_EXPANDED(FOR_ISA(name), KERNEL)
-/* For a constant count: what the loop indexes then stays in registers. */
+/* An unrolled loop for a constant count, so that the arrays it indexes stay in registers. */
 #define EACH(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; i < (count); i++)
-#define HIDDEN ((real)-INFINITY) /* the score of a key that is not attended to */
+#define MASKED ((real)-INFINITY) /* the score of a key that is not attended to */
 
 INLINE vreal splat(real value) {
     return value - (vreal){0};
@@ -39,10 +40,10 @@ INLINE vreal load(const real *from) {
 }
 
 INLINE void store(real *to, vreal value) {
-    vec_put((char *)to, (vec)value, false);
+    vec_store((char *)to, (vec)value, false);
 }
 
-/* Up to a vector of adjacent elements, and zeros after them. */
+/* Loads up to a vector of contiguous elements, padded with zeros. */
 INLINE vreal load_as_reals(opdock_type type, const char *from, int64_t count) {
     return type == REAL_TYPE ? (vreal)vec_load(from, count * REAL_BYTES)
                              : (vreal)vec_load_widened(type, from, 2 * count);
@@ -50,11 +51,11 @@ INLINE vreal load_as_reals(opdock_type type, const char *from, int64_t count) {
 
 /* `yes` where the relation holds between a and b, and else `no`. */
 INLINE vreal where(vreal a, opdock_pointwise_op relation, vreal b, vreal yes, vreal no) {
-    return (vreal)mask_select(REAL_BYTES, vec_relate(REAL_TYPE, relation, (vec)a, (vec)b), (vec)yes,
-                              (vec)no);
+    return (vreal)mask_select(REAL_BYTES, vec_compare(REAL_TYPE, relation, (vec)a, (vec)b),
+                              (vec)yes, (vec)no);
 }
 
-INLINE vreal greater_of(vreal a, vreal b) {
+INLINE vreal max_of(vreal a, vreal b) {
 #if REAL_BITS == 64
     return where(b, OPDOCK_LT, a, a, b);
 #else
@@ -69,19 +70,20 @@ INLINE bool any_nonzero(vreal value) {
     return any;
 }
 
-/* What a row's scores are measured from. While all are hidden, their weights must still be 0. */
-INLINE vreal origin_for(vreal most) {
-    return where(most, OPDOCK_EQ, splat(HIDDEN), splat(0), most);
+/* Returns what to subtract from a row's scores: its maximum, or 0 while all are masked, so that
+ * their weights are still 0. */
+INLINE vreal softmax_offset(vreal max) {
+    return where(max, OPDOCK_EQ, splat(MASKED), splat(0), max);
 }
 
-/* A hidden score stays hidden, even if the key is not finite. */
+/* Adds the mask's bias. A masked score stays masked, even if the key is not finite. */
 INLINE vreal biased(vreal score, vreal bias) {
-    return where(bias, OPDOCK_EQ, splat(HIDDEN), bias, score + bias);
+    return where(bias, OPDOCK_EQ, splat(MASKED), bias, score + bias);
 }
 
-/* 2^x for x of at most 0: exactly 1 at 0, and NaN for NaN. The nearest integer goes to the exponent
- * and the rest through a polynomial, whose relative error is about the type's epsilon, or if
- * `coarse` 1e-4. */
+/* Computes 2^x for x <= 0: exactly 1 at 0, and NaN for NaN. The nearest integer goes into the
+ * exponent, and the rest through a polynomial. The relative error is about the type's epsilon, or
+ * 1e-4 if `coarse`. */
 INLINE vreal power_of_two(vreal x, bool coarse) {
 #if REAL_BITS == 64
     static const real fine[] = {
@@ -103,7 +105,7 @@ INLINE vreal power_of_two(vreal x, bool coarse) {
     EACH (i, terms - 1)
         sum = vec_fma(sum, rest, splat(series[i + 1]));
     const vreal power = vec_fma(sum, rest, splat(1)) * (vreal)((vbits)shifted << FRACTION_BITS);
-    return where(x, OPDOCK_LT, splat(LEAST_POWER), splat(0), power);
+    return where(x, OPDOCK_LT, splat(MIN_EXPONENT), splat(0), power);
 }
 
 #endif

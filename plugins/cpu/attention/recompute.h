@@ -1,8 +1,8 @@
 /* The slow path for results that came out infinite or NaN.
  *
- * The kernels divide their sums last, which keeps the smallest V but can overflow on the largest,
- * and they multiply a hidden key's V by 0. So what is not finite is computed again: in f64, with
- * weights that add up to less than 1, and without the hidden keys. */
+ * The kernels divide their sums last, which preserves the smallest V but can overflow on the
+ * largest, and they multiply a masked key's V by 0. So a result that is not finite is computed
+ * again: in f64, with weights that sum to less than 1, and without the masked keys. */
 #ifndef OPDOCK_CPU_ATTENTION_RECOMPUTE_H
 #define OPDOCK_CPU_ATTENTION_RECOMPUTE_H
 
@@ -19,7 +19,7 @@ static double score_in_f64(const struct block *block, int32_t row, int64_t key) 
     if (block->mask)
         read_biases(&bias, plan->mask.arg->type,
                     block->mask + block->mask_offsets[row] + key * plan->mask.column, 1);
-    if (bias == HIDDEN)
+    if (bias == MASKED)
         return bias;
     for (int64_t first = 0; first < plan->depth; first += SLICE) {
         const int64_t count = least_of(SLICE, plan->depth - first);
@@ -32,27 +32,27 @@ static double score_in_f64(const struct block *block, int32_t row, int64_t key) 
     return dot * plan->scale + bias;
 }
 
-/* `results` are those of `count` features from `first` on. */
+/* `results` holds `count` features from `first` on. Only those that are not finite are replaced. */
 static void recompute_slice(const struct block *block, int32_t row, int64_t first, int64_t count,
                             real *results) {
     const opdock_heads v = block->plan->v;
-    const double shrink = ldexp(1, -1 - opdock_ceil_log2(block->seen[row]));
+    const double shrink = ldexp(1, -1 - opdock_ceil_log2(block->visible[row]));
     double sums[SLICE] = {0};
-    double most = -INFINITY;
+    double max = -INFINITY;
     double total = 0;
-    for (int64_t key = 0; key < block->seen[row] && !isnan(total); key++) {
+    for (int64_t key = 0; key < block->visible[row] && !isnan(total); key++) {
         const double score = score_in_f64(block, row, key);
         real values[SLICE];
         if (score == -INFINITY)
             continue;
-        const double kept = score > most ? exp(most - score) : 1;
-        most = score > most ? score : most;
-        const double weight = exp(score - most) * shrink;
+        const double rescale = score > max ? exp(max - score) : 1;
+        max = score > max ? score : max;
+        const double weight = exp(score - max) * shrink;
         read_reals(values, block->plan->type, block->v + key * v.row + first * v.column, v.column,
                    count);
-        total = total * kept + weight;
+        total = total * rescale + weight;
         for (int64_t d = 0; d < count; d++)
-            sums[d] = sums[d] * kept + weight * values[d];
+            sums[d] = sums[d] * rescale + weight * values[d];
     }
     for (int64_t d = 0; d < count; d++) {
         const double result = total == 0 ? 0 : sums[d] / total;

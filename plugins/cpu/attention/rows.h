@@ -8,12 +8,12 @@
 
 #include <float.h>
 
-enum { MOST, TOTAL, SUMS }; /* in a row's partial result */
+enum { ROW_MAX, TOTAL, SUMS }; /* the layout of a row's partial result */
 
-/* One side of a product, in a tensor or in scratch. Steps are in bytes. */
+/* One operand of a matrix product, in a tensor or in scratch. The steps are strides in bytes. */
 struct matrix {
     const char *at;
-    int64_t rows, depth; /* the product sums over the depth */
+    int64_t rows, depth; /* depth is the axis that the product sums over */
     int64_t row_step, step;
 };
 
@@ -28,74 +28,76 @@ INLINE struct matrix values_of(const struct block *block, int64_t first, int64_t
                            v.row};
 }
 
-/* Hands out a task's scratch. From 0, it counts the bytes. Each array has a line to spare. */
-INLINE real *take_reals(uintptr_t *room, int64_t count) {
-    const uintptr_t start = *room;
-    *room += (uintptr_t)(round_up(count * REAL_BYTES, LINE_BYTES) + LINE_BYTES);
+/* A bump allocator for a task's scratch. Starting from 0, it measures the size. Each array is
+ * followed by a spare cache line. */
+INLINE real *alloc_reals(uintptr_t *scratch, int64_t count) {
+    const uintptr_t start = *scratch;
+    *scratch += (uintptr_t)(round_up(count * REAL_BYTES, LINE_BYTES) + LINE_BYTES);
     return (real *)start;
 }
 
-INLINE double *take_doubles(uintptr_t *room, int64_t count) {
-    return (double *)take_reals(room, count * (int64_t)sizeof(double) / REAL_BYTES);
+INLINE double *alloc_doubles(uintptr_t *scratch, int64_t count) {
+    return (double *)alloc_reals(scratch, count * (int64_t)sizeof(double) / REAL_BYTES);
 }
 
-INLINE void move_sized(char *to, int64_t to_step, const char *from, int64_t step, int64_t count,
+INLINE void copy_sized(char *to, int64_t to_step, const char *from, int64_t step, int64_t count,
                        size_t size) {
     for (int64_t i = 0; i < count; i++)
         memcpy(to + i * to_step, from + i * step, size);
 }
 
-static inline void move_elements(void *to, int64_t to_step, const void *from, int64_t step,
+static inline void copy_elements(void *to, int64_t to_step, const void *from, int64_t step,
                                  int64_t count, int size) {
     if (to_step == size && step == size) {
         memcpy(to, from, (size_t)(count * size));
         return;
     }
     switch (size) {
-    case 1: move_sized(to, to_step, from, step, count, 1); return;
-    case 2: move_sized(to, to_step, from, step, count, 2); return;
-    case 4: move_sized(to, to_step, from, step, count, 4); return;
-    default: move_sized(to, to_step, from, step, count, 8);
+    case 1: copy_sized(to, to_step, from, step, count, 1); return;
+    case 2: copy_sized(to, to_step, from, step, count, 2); return;
+    case 4: copy_sized(to, to_step, from, step, count, 4); return;
+    default: copy_sized(to, to_step, from, step, count, 8);
     }
 }
 
-/* Fills the last vector up with zeros. */
+/* Reads strided elements as reals, and pads the last vector with zeros. */
 INLINE void read_reals(real *to, opdock_type type, const char *from, int64_t step, int64_t count) {
     const int size = type == REAL_TYPE ? REAL_BYTES : 2;
     for (int64_t i = 0; i < count; i += LANES) {
         real gathered[LANES];
         if (step != size)
-            move_elements(gathered, size, from + i * step, step, least_of(count - i, LANES), size);
+            copy_elements(gathered, size, from + i * step, step, least_of(count - i, LANES), size);
         store(to + i,
               load_as_reals(type, step == size ? from + i * step : (char *)gathered, count - i));
     }
 }
 
-/* `spare` has room for the row. */
+/* Writes one row of the output. `spare` must have room for the row. */
 static inline void write_row(const struct block *block, int32_t row, const real *from,
                              real *spare) {
     const opdock_attention_plan *plan = block->plan;
     const int size = opdock_type_size(plan->type);
     if (plan->type != REAL_TYPE) {
-        const bool adjacent = plan->out.column == size;
+        const bool contiguous = plan->out.column == size;
         FOR_ISA(convert)
-        (adjacent ? block->out[row] : (char *)spare, plan->type, from, REAL_TYPE,
+        (contiguous ? block->out[row] : (char *)spare, plan->type, from, REAL_TYPE,
          plan->value_depth);
-        if (adjacent)
+        if (contiguous)
             return;
         from = spare;
     }
-    move_elements(block->out[row], plan->out.column, from, size, plan->value_depth, size);
+    copy_elements(block->out[row], plan->out.column, from, size, plan->value_depth, size);
 }
 
-/* From adjacent elements of a mask to what is added to the scores. A finite one stays finite. */
+/* Converts contiguous mask elements to the biases that are added to scores. A finite bias stays
+ * finite. */
 static inline void read_biases(real *to, opdock_type type, const void *from, int64_t count) {
     if (type == REAL_TYPE) {
         memcpy(to, from, (size_t)count * sizeof *to);
     } else if (type == OPDOCK_BOOL) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
-            to[i] = ((const uint8_t *)from)[i] ? 0 : HIDDEN;
+            to[i] = ((const uint8_t *)from)[i] ? 0 : MASKED;
     } else if (type == OPDOCK_F64) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) {

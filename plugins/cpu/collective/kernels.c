@@ -1,4 +1,5 @@
-/* Sums and norms. Halves widen to two vectors of f32, and are rounded once. */
+/* The collectives' kernels: sums, sums of squares and scaling. Halves widen to two vectors of f32,
+ * and are rounded once. */
 #include "kernels.h"
 
 #include "plugin.h"
@@ -42,7 +43,7 @@ INLINE void add_as(opdock_type type, char *to, const struct terms *terms, int co
     if (at)
         vec_store_part(to, sum_at(type, terms, count, 0, at), (size_t)at);
     for (; at + VEC_BYTES <= bytes; at += VEC_BYTES)
-        vec_put(to + at, sum_at(type, terms, count, at, VEC_BYTES), stream);
+        vec_store(to + at, sum_at(type, terms, count, at, VEC_BYTES), stream);
     if (at < bytes)
         vec_store_part(to + at, sum_at(type, terms, count, at, bytes - at), (size_t)(bytes - at));
 }
@@ -65,7 +66,7 @@ static void add(opdock_type type, char *to, const struct terms *terms, int64_t b
     }
 }
 
-/* Up to a vector of the `left` elements from `index` on, and zeros after them. */
+/* Loads up to a vector of the `left` elements from `index` on as f32, padded with zeros. */
 INLINE vf32 floats_at(opdock_type type, const char *from, int64_t index, int64_t left) {
     return type == OPDOCK_F32 ? (vf32)vec_load(from + 4 * index, 4 * left)
                               : vec_load_widened(type, from + 2 * index, 2 * left);
@@ -114,7 +115,7 @@ static double squares(opdock_type type, const char *from, int64_t count) {
     }
 }
 
-/* A vector of the output. */
+/* Computes one vector of the output. */
 INLINE vec scaled_at(opdock_type type, const char *from, float factor, opdock_type weight_type,
                      const char *weights, int64_t at, int64_t left) {
     const vf32 lower =
@@ -132,8 +133,8 @@ INLINE void scale_as(opdock_type type, char *to, const char *from, float factor,
     const int64_t step = VEC_BYTES / size;
     int64_t at = 0;
     for (; at + step <= count; at += step)
-        vec_put(to + at * size, scaled_at(type, from, factor, weight_type, weights, at, step),
-                false);
+        vec_store(to + at * size, scaled_at(type, from, factor, weight_type, weights, at, step),
+                  false);
     if (at < count)
         vec_store_part(to + at * size,
                        scaled_at(type, from, factor, weight_type, weights, at, count - at),

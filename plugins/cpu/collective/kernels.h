@@ -1,4 +1,4 @@
-/* The collectives' arithmetic on adjacent elements, which exists once for each instruction set. */
+/* The collectives' arithmetic on contiguous elements, compiled once for each instruction set. */
 #ifndef OPDOCK_CPU_COLLECTIVE_KERNELS_H
 #define OPDOCK_CPU_COLLECTIVE_KERNELS_H
 
@@ -10,10 +10,11 @@ struct terms {
 };
 
 struct collective_kernels {
-    /* Adds in order, halves in f32. `to` may be a term. With `stream`, it passes the caches. */
+    /* Adds the terms in order, and halves in f32. `to` may be a term. `stream` selects non-temporal
+     * stores. */
     void (*add)(opdock_type type, char *to, const struct terms *terms, int64_t bytes, bool stream);
     double (*squares)(opdock_type type, const char *from, int64_t count);
-    /* from * factor * weight */
+    /* Computes to = from * factor * weights. */
     void (*scale)(opdock_type type, char *to, const char *from, double factor,
                   opdock_type weight_type, const char *weights, int64_t count);
 };

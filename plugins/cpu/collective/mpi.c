@@ -1,6 +1,6 @@
-/* Sums a piece through the host's MPI. The bridge to it is loaded only into a process that has that
- * MPI already. Requests work on memory of our own, since one that times out cannot be called back.
- */
+/* The transport that sums a piece through the host's MPI. The bridge is loaded only into a process
+ * that already has that MPI. Requests use our own buffers, since one that times out cannot be
+ * cancelled. */
 #include "collective.h"
 #include "mpi_bridge.h"
 
@@ -16,8 +16,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WIDEST = 4, LARGEST_PIECE_BYTES = 8 << 20 }; /* a byte travels as four */
-static const double spin_seconds = 20e-6, listen_seconds = 1e-3;
+/* Narrower elements are widened to WIDEST bytes. */
+enum { WIDEST = 4, LARGEST_PIECE_BYTES = 8 << 20 };
+static const double spin_seconds = 20e-6, poll_seconds = 1e-3;
 
 struct link {
     struct channel channel;
@@ -26,11 +27,12 @@ struct link {
     const struct bridge *bridge;
     struct bridge_comm *comm;
     _Atomic uint64_t fault;
-    _Atomic pthread_t caller; /* of the last call: the one thread known to be allowed MPI */
-    atomic_bool told;         /* the others know of the fault */
+    /* Of the last call: the only thread known to be allowed to use MPI. */
+    _Atomic pthread_t caller;
+    atomic_bool notified; /* the other ranks know of the fault */
     uint32_t generation;
     uint64_t *signatures;
-    char *travelling;
+    char *buffer;
 };
 
 static opdock_status check(void *state) {
@@ -40,18 +42,19 @@ static opdock_status check(void *state) {
     return opdock_fault_status(link->host, link->fault);
 }
 
-static void keep_first(struct link *link, uint64_t fault) {
+static void record_fault(struct link *link, uint64_t fault) {
     uint64_t none = 0;
     atomic_compare_exchange_strong(&link->fault, &none, fault);
 }
 
-/* Releases the ranks that wait for this one. */
-static void tell_others(struct link *link) {
-    if (link->fault && !atomic_exchange(&link->told, true))
-        link->bridge->tell(link->comm, link->fault);
+/* Sends the fault, which releases the ranks that wait for this one. */
+static void notify_others(struct link *link) {
+    if (link->fault && !atomic_exchange(&link->notified, true))
+        link->bridge->notify(link->comm, link->fault);
 }
 
-static opdock_status finish(struct link *link, const opdock_job *job, opdock_status status) {
+static opdock_status wait_for_request(struct link *link, const opdock_job *job,
+                                      opdock_status status) {
     const double start = opdock_now();
     double yielded = 0;
     for (bool done = false; status == OPDOCK_OK;) {
@@ -62,34 +65,36 @@ static opdock_status finish(struct link *link, const opdock_job *job, opdock_sta
         if (waited > spin_seconds)
             sched_yield();
         yield_to_host(job, waited, &yielded);
-        const uint64_t heard = waited > listen_seconds ? link->bridge->hear(link->comm) : 0;
-        if (heard)
-            link->told = true;
-        if (heard || waited > link->group->timeout)
-            keep_first(link, heard
-                                 ? heard
-                                 : OPDOCK_FAULT(OPDOCK_LATE, OPDOCK_SOME_RANK, link->group->rank));
+        const uint64_t received =
+            waited > poll_seconds ? link->bridge->poll_notification(link->comm) : 0;
+        if (received)
+            link->notified = true;
+        if (received || waited > link->group->timeout)
+            record_fault(link,
+                         received ? received
+                                  : OPDOCK_FAULT(OPDOCK_LATE, OPDOCK_SOME_RANK, link->group->rank));
         status = check(link);
     }
-    tell_others(link);
+    notify_others(link);
     return status;
 }
 
-static opdock_status agree(struct link *link, const struct piece *piece) {
+static opdock_status compare_signatures(struct link *link, const struct piece *piece) {
     link->signatures[link->group->rank] = piece->signature;
     const opdock_status status =
-        finish(link, piece->job, link->bridge->gather(link->comm, link->signatures));
+        wait_for_request(link, piece->job, link->bridge->gather(link->comm, link->signatures));
     for (int32_t rank = 0; rank < link->group->ranks && status == OPDOCK_OK; rank++) {
         if (link->signatures[rank] != piece->signature) {
-            keep_first(link, OPDOCK_FAULT(OPDOCK_DIFFERENT, rank, link->group->rank));
-            link->told = true; /* each sees it for itself */
+            record_fault(link, OPDOCK_FAULT(OPDOCK_DIFFERENT, rank, link->group->rank));
+            link->notified = true; /* every rank sees the mismatch itself */
             return check(link);
         }
     }
     return status;
 }
 
-/* MPI has no halves, and some versions saturate sums of short integers. */
+/* Widens narrow types, since MPI has no halves and some versions saturate sums of short
+ * integers. */
 static opdock_status sum(struct channel *channel, const struct piece *piece) {
     struct link *link = (struct link *)channel;
     converter *convert = isa_of(piece->job)->convert;
@@ -98,19 +103,19 @@ static opdock_status sum(struct channel *channel, const struct piece *piece) {
                              : opdock_is_half(piece->type)           ? OPDOCK_F32
                                                                      : OPDOCK_U32;
     atomic_store_explicit(&link->caller, pthread_self(), memory_order_relaxed);
-    opdock_status status = piece->first ? agree(link, piece) : OPDOCK_OK;
+    opdock_status status = piece->first ? compare_signatures(link, piece) : OPDOCK_OK;
     if (status != OPDOCK_OK || !bytes)
         return status;
     if (wide == piece->type)
-        memcpy(link->travelling, piece->in, bytes);
+        memcpy(link->buffer, piece->in, bytes);
     else
-        convert(link->travelling, wide, piece->in, piece->type, piece->count);
-    status = finish(link, piece->job,
-                    link->bridge->sum(link->comm, wide, link->travelling, (int)piece->count));
+        convert(link->buffer, wide, piece->in, piece->type, piece->count);
+    status = wait_for_request(link, piece->job,
+                              link->bridge->sum(link->comm, wide, link->buffer, (int)piece->count));
     if (status == OPDOCK_OK && wide == piece->type)
-        memcpy(piece->out, link->travelling, bytes);
+        memcpy(piece->out, link->buffer, bytes);
     else if (status == OPDOCK_OK)
-        convert(piece->out, piece->type, link->travelling, wide, piece->count);
+        convert(piece->out, piece->type, link->buffer, wide, piece->count);
     return status;
 }
 
@@ -119,7 +124,7 @@ const char *mpi_available(const opdock_job *job) {
     return *MPI_LIBRARY ? NULL : "the plugin was built without MPI";
 }
 
-/* The bridge lies beside this plugin. */
+/* The bridge is installed in this plugin's folder. */
 static opdock_status load_bridge(struct link *link) {
     Dl_info own;
     char path[PATH_MAX];
@@ -143,10 +148,10 @@ static void close_mpi(void *state) {
     struct link *link = state;
     const bool open = link->comm && link->generation == fork_generation();
     if (open)
-        tell_others(link);
+        notify_others(link);
     if (!open || link->bridge->close(link->comm)) {
         free(link->signatures);
-        free(link->travelling);
+        free(link->buffer);
     }
     free(link->channel.stages[0]);
     free(link);
@@ -154,21 +159,21 @@ static void close_mpi(void *state) {
 
 static opdock_status open_mpi(const opdock_job *job, const opdock_setup *setup, void **state) {
     const int64_t fitting = (int64_t)job->group->workspace_bytes / (2 + WIDEST);
-    const int64_t most = least_of(fitting / LINE_BYTES * LINE_BYTES, LARGEST_PIECE_BYTES);
+    const int64_t max_bytes = least_of(fitting / LINE_BYTES * LINE_BYTES, LARGEST_PIECE_BYTES);
     struct link *link = aligned_alloc(LINE_BYTES, sizeof *link);
     if (!link)
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
-    char *stages = malloc(2 * (size_t)most);
+    char *stages = malloc(2 * (size_t)max_bytes);
     *link = (struct link){.channel = {.sum = sum,
-                                      .most_bytes = most,
-                                      .stages = {stages, stages ? stages + most : NULL}},
+                                      .max_bytes = max_bytes,
+                                      .stages = {stages, stages ? stages + max_bytes : NULL}},
                           .caller = pthread_self(),
                           .generation = fork_generation(),
                           .host = job->host,
                           .group = job->group,
                           .signatures = calloc((size_t)job->group->ranks, sizeof(uint64_t)),
-                          .travelling = malloc(WIDEST * (size_t)most)};
-    opdock_status status = stages && link->signatures && link->travelling
+                          .buffer = malloc(WIDEST * (size_t)max_bytes)};
+    opdock_status status = stages && link->signatures && link->buffer
                                ? load_bridge(link)
                                : job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     if (status == OPDOCK_OK && link->bridge)
@@ -180,13 +185,13 @@ static opdock_status open_mpi(const opdock_job *job, const opdock_setup *setup, 
     return status;
 }
 
-/* On another thread than the caller's, it leaves the telling to the call that waits, or to close.
- */
+/* On a thread that may not use MPI, this leaves the notification to the waiting call or to
+ * close. */
 static void abort_mpi(void *state) {
     struct link *link = state;
-    keep_first(link, OPDOCK_FAULT(OPDOCK_ABORTED, link->group->rank, link->group->rank));
+    record_fault(link, OPDOCK_FAULT(OPDOCK_ABORTED, link->group->rank, link->group->rank));
     if (pthread_equal(link->caller, pthread_self()) && link->generation == fork_generation())
-        tell_others(link);
+        notify_others(link);
 }
 
 const opdock_transport mpi_transport = {.size = sizeof mpi_transport,

@@ -1,7 +1,7 @@
-/* Writes a run of a copy's output in another dtype than the source's.
+/* Copies a contiguous run of elements to another dtype.
  *
- * To stream, it converts into a stage that ends with a line of the output. The stage is short, so
- * that memory reads and writes at once. */
+ * For non-temporal stores, it converts into a staging buffer whose end falls on a cache line
+ * boundary of the output. The buffer is small, so that memory reads and writes overlap. */
 #include "cast.h"
 
 #include <stdalign.h>
@@ -23,7 +23,7 @@ void cast_run(const struct isa *isa, const opdock_type *types, char *to, const c
         for (int64_t at = 0; ahead && at < part << source_log2; at += LINE_BYTES)
             __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)(at + ahead)), 0, 2);
         isa->convert(stage, types[0], from, types[1], part);
-        isa->put(to, stage, part << out_log2, true);
+        isa->store_bytes(to, stage, part << out_log2, true);
         to += part << out_log2;
         from += part << source_log2;
         count -= part;

@@ -1,5 +1,5 @@
-/* Converts adjacent elements between any two dtypes, by copy's rules. The compiler vectorises the
- * plain loops. Halves come and go as f32, a batch at a time. */
+/* Converts contiguous elements between any two dtypes, by copy's rules. The compiler vectorises the
+ * plain loops. f16 and bf16 go through f32, a batch at a time. */
 #include "kernels.h"
 #include "simd/vec.h"
 
@@ -22,7 +22,8 @@ INLINE int64_t integer_at(const void *from, opdock_type type, int64_t i) {
     }
 }
 
-/* Before AVX-512 only signed lanes convert, so the others are moved into their range and back. */
+/* Before AVX-512 only signed lanes convert, so unsigned values are shifted into that range and
+ * back. */
 INLINE double f64_at(const void *from, opdock_type type, int64_t i) {
     switch (type) {
     case OPDOCK_F32: return ((const float *)from)[i];
@@ -55,9 +56,9 @@ INLINE uint64_t rounded_to_odd(uint64_t bits, int low_bits) {
     return (bits | ((bits & low) + low)) & ~low;
 }
 
-/* Rounded to odd, with two more digits than any half has. To round that to a half is to round the
- * value once, and so few digits fit in f32 even where it is subnormal. A large integer first goes
- * to f64 in the same way. */
+/* Returns the element rounded to odd, with two more significand bits than any half has. Rounding
+ * that to a half equals rounding the original once, and so few bits fit even in a subnormal f32. A
+ * large integer is first rounded to f64 in the same way. */
 INLINE float odd_f32_at(const void *from, opdock_type type, int64_t i) {
     enum { KEPT_DIGITS = 11 + 2 };
     double value = f64_at(from, type, i);
@@ -76,21 +77,21 @@ INLINE float odd_f32_at(const void *from, opdock_type type, int64_t i) {
 #define DEFINE_SATURATED(name, real)                                                               \
     INLINE int64_t name(real value, opdock_type type) {                                            \
         const int digits = 8 * opdock_type_size(type) - opdock_is_signed(type);                    \
-        const uint64_t most = UINT64_MAX >> (64 - digits);                                         \
-        const real past = 2 * (real)((most >> 1) + 1);                                             \
-        const real least = opdock_is_signed(type) ? -past : 0;                                     \
-        const real raised = value < least ? least : value;                                         \
+        const uint64_t max = UINT64_MAX >> (64 - digits);                                          \
+        const real past = 2 * (real)((max >> 1) + 1);                                              \
+        const real min = opdock_is_signed(type) ? -past : 0;                                       \
+        const real raised = value < min ? min : value;                                             \
         const real inside = raised < past ? raised : 0;                                            \
         if (digits < 32)                                                                           \
-            return value >= past ? (int32_t)most : (int32_t)inside;                                \
-        return (int64_t)(value >= past ? most                                                      \
+            return value >= past ? (int32_t)max : (int32_t)inside;                                 \
+        return (int64_t)(value >= past ? max                                                       \
                          : digits < 64 ? (uint64_t)(int64_t)inside                                 \
                                        : (uint64_t)inside);                                        \
     }
 DEFINE_SATURATED(saturated_f32, float)
 DEFINE_SATURATED(saturated_f64, double)
 
-INLINE int64_t whole_at(const void *from, opdock_type type, int64_t i, opdock_type to_type) {
+INLINE int64_t as_integer_at(const void *from, opdock_type type, int64_t i, opdock_type to_type) {
     if (type == OPDOCK_F32)
         return to_type == OPDOCK_BOOL ? f32_at(from, type, i) != 0
                                       : saturated_f32(f32_at(from, type, i), to_type);
@@ -100,7 +101,7 @@ INLINE int64_t whole_at(const void *from, opdock_type type, int64_t i, opdock_ty
     return to_type == OPDOCK_BOOL ? integer_at(from, type, i) != 0 : integer_at(from, type, i);
 }
 
-/* To a half means to the f32 that is to be rounded to one. */
+/* Where `to_type` is a half, this writes the f32 that is then rounded to it. */
 INLINE void convert_pair(void *restrict to, opdock_type to_type, const void *restrict from,
                          opdock_type type, int64_t count) {
     const int size = opdock_type_size(to_type);
@@ -112,13 +113,13 @@ INLINE void convert_pair(void *restrict to, opdock_type to_type, const void *res
         else if (to_type == OPDOCK_F16)
             ((float *)to)[i] = odd_f32_at(from, type, i);
         else if (size == 1)
-            ((uint8_t *)to)[i] = (uint8_t)whole_at(from, type, i, to_type);
+            ((uint8_t *)to)[i] = (uint8_t)as_integer_at(from, type, i, to_type);
         else if (size == 2)
-            ((uint16_t *)to)[i] = (uint16_t)whole_at(from, type, i, to_type);
+            ((uint16_t *)to)[i] = (uint16_t)as_integer_at(from, type, i, to_type);
         else if (size == 4)
-            ((uint32_t *)to)[i] = (uint32_t)whole_at(from, type, i, to_type);
+            ((uint32_t *)to)[i] = (uint32_t)as_integer_at(from, type, i, to_type);
         else
-            ((int64_t *)to)[i] = whole_at(from, type, i, to_type);
+            ((int64_t *)to)[i] = as_integer_at(from, type, i, to_type);
     }
 }
 
@@ -148,7 +149,7 @@ static void convert_plain(void *to, opdock_type to_type, const void *from, opdoc
 
 INLINE void widen(char *to, const char *from, opdock_type half, int64_t count) {
     for (; count >= LANES; count -= LANES, from += VEC_BYTES / 2, to += VEC_BYTES)
-        vec_put(to, (vec)vec_load_widened(half, from, VEC_BYTES / 2), false);
+        vec_store(to, (vec)vec_load_widened(half, from, VEC_BYTES / 2), false);
     if (count)
         vec_store_part(to, (vec)vec_load_widened(half, from, 2 * count), 4 * (size_t)count);
 }
@@ -162,7 +163,7 @@ INLINE vec narrowed(const char *from, opdock_type half, int64_t count) {
 INLINE void narrow(char *to, const char *from, opdock_type half, int64_t count) {
     const int64_t both = VEC_BYTES / 2;
     for (; count >= both; count -= both, from += 4 * both, to += VEC_BYTES)
-        vec_put(to, narrowed(from, half, both), false);
+        vec_store(to, narrowed(from, half, both), false);
     if (count)
         vec_store_part(to, narrowed(from, half, count), 2 * (size_t)count);
 }
@@ -171,7 +172,7 @@ static bool is_half(opdock_type type) {
     return type == OPDOCK_F16 || type == OPDOCK_BF16;
 }
 
-/* One step, to or from f32 if the other is a half. */
+/* Converts in one step. If either type is a half, the other is taken to be f32. */
 static void convert_once(void *to, opdock_type to_type, const void *from, opdock_type type,
                          int64_t count) {
     if (type == OPDOCK_F16)
@@ -193,12 +194,12 @@ void FOR_ISA(convert)(void *to, opdock_type to_type, const void *from, opdock_ty
         convert_once(to, to_type, from, from_type, count);
         return;
     }
-    alignas(VEC_BYTES) float between[BATCH];
+    alignas(VEC_BYTES) float floats[BATCH];
     for (int64_t done = 0; done < count; done += BATCH) {
         const int64_t batch = count - done < BATCH ? count - done : BATCH;
-        convert_once(between, to_type, (const char *)from + done * opdock_type_size(from_type),
+        convert_once(floats, to_type, (const char *)from + done * opdock_type_size(from_type),
                      from_type, batch);
-        convert_once((char *)to + done * opdock_type_size(to_type), to_type, between, OPDOCK_F32,
+        convert_once((char *)to + done * opdock_type_size(to_type), to_type, floats, OPDOCK_F32,
                      batch);
     }
 }

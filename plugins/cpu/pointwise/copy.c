@@ -1,14 +1,14 @@
-/* copy: only the size of an element matters. */
+/* The copy kernels. Only the size of an element matters. */
 #include "row.h"
 
-INLINE vec copy_vec(const struct source *in, struct form form, int64_t count) {
-    (void)form;
+INLINE vec copy_vec(const struct source *in, struct spec spec, int64_t count) {
+    (void)spec;
     return source_load(in, 0, count);
 }
 
 #define KERNEL(t)                                                                                  \
     static void copy_##t(const struct row *row) {                                                  \
-        run_row(row, (struct form){.inputs = 1, .types = {OPDOCK_##t, OPDOCK_##t}}, copy_vec);     \
+        run_row(row, (struct spec){.inputs = 1, .types = {OPDOCK_##t, OPDOCK_##t}}, copy_vec);     \
     }
 KERNEL(U8)
 KERNEL(U16)

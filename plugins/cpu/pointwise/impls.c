@@ -1,11 +1,11 @@
 /* The pointwise implementations: one for each op and instruction set. */
 #include "isa.h"
-#include "sweep.h"
+#include "iteration.h"
 #include "tiles.h"
 
 struct variant {
     const struct isa *isa;
-    row_chooser *choose;
+    kernel_chooser *choose;
     opdock_pointwise_op op;
 };
 
@@ -15,26 +15,28 @@ static inline row_kernel *make_plan(const opdock_job *job, opdock_pointwise *pla
     return variant->choose(plan);
 }
 
-/* A few elements are moved sooner than tiles are planned. */
+/* A copy of few elements takes less time than planning its tiles. */
 static inline bool may_reorder(const opdock_pointwise *plan) {
-    enum { LEAST_COUNT = 512 };
+    enum { MIN_COUNT = 512 };
     const opdock_arg *out = plan->arg[OUT];
     const opdock_arg *source = plan->arg[SOURCE];
-    return plan->op == OPDOCK_COPY && out->count >= LEAST_COUNT &&
+    return plan->op == OPDOCK_COPY && out->count >= MIN_COUNT &&
            !(out->dense && source->dense && out->count == source->count);
 }
 
-/* Not inlined, so that other calls have no such frame. */
+/* Not inlined, so that other calls do not pay for its large stack frame. */
 static __attribute__((noinline)) opdock_status
 run_reordering(const opdock_job *job, const opdock_pointwise *plan, row_kernel *kernel) {
     struct tiles tiles;
-    return tiles_plan(&tiles, job, plan) ? tiles_run(&tiles, job) : sweep_run(job, plan, kernel);
+    return tiles_plan(&tiles, job, plan) ? tiles_run(&tiles, job)
+                                         : iteration_run(job, plan, kernel);
 }
 
 static opdock_status run(const opdock_job *job) {
     opdock_pointwise plan;
     row_kernel *kernel = make_plan(job, &plan);
-    return may_reorder(&plan) ? run_reordering(job, &plan, kernel) : sweep_run(job, &plan, kernel);
+    return may_reorder(&plan) ? run_reordering(job, &plan, kernel)
+                              : iteration_run(job, &plan, kernel);
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {
@@ -44,7 +46,7 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     if (may_reorder(&plan) && tiles_plan(&tiles, job, &plan))
         tiles_describe(&tiles, text, capacity);
     else
-        sweep_describe(job, &plan, text, capacity);
+        iteration_describe(job, &plan, text, capacity);
 }
 
 #define IMPL(isa, op_name, op_code, family)                                                        \

@@ -1,33 +1,34 @@
-/* Between elements and words. A strided row is first gathered, a piece at a time. The stores are
- * plain loops, which the compiler vectorises for each width. */
+/* Converts between elements and words. A strided row is first gathered, a piece at a time. The
+ * stores are plain loops, which the compiler vectorises for each width. */
 #include "lanes.h"
 
 enum { PIECE = 256 };
 enum form { KEYS, VALUES, ENTRIES };
 
-/* Values put the negative NaNs after the positive ones, by turning the whole range round. */
-INLINE word turn_of(const struct source *source) {
-    return (word)(source->sign ? source->sign - 1 - source->most : 0);
+/* Values put the negative NaNs after the positive ones, by rotating the whole range by this
+ * much. */
+INLINE word rotation_of(const struct source *source) {
+    return (word)(source->sign ? source->sign - 1 - source->max_magnitude : 0);
 }
 
-/* What the values' loop remembers. */
-struct seen {
-    lanes most_magnitude, least_from_sign;
+/* Running extremes, which show whether any value was a NaN, a -0 or a true bool. */
+struct extremes {
+    lanes max_magnitude, min_from_sign;
 };
 
 INLINE lanes words_of(lanes bits, const struct source *source, const enum form form,
-                      struct seen *seen) {
+                      struct extremes *seen) {
     const lanes sign = lanes_splat((word)source->sign);
     const lanes ones = lanes_splat((word)source->ones);
     const lanes magnitude = bits & ~sign;
     if (form == VALUES) {
-        seen->most_magnitude = lanes_most(seen->most_magnitude, magnitude);
-        seen->least_from_sign = lanes_least(seen->least_from_sign, bits ^ sign);
+        seen->max_magnitude = lanes_max(seen->max_magnitude, magnitude);
+        seen->min_from_sign = lanes_min(seen->min_from_sign, bits ^ sign);
         const lanes offset = lanes_where_below(magnitude, bits, ~bits, bits + sign);
-        return ((offset - turn_of(source)) & ones) ^ (word)source->flip;
+        return ((offset - rotation_of(source)) & ones) ^ (word)source->flip;
     }
     const lanes offset = lanes_where_below(magnitude, bits, sign - magnitude, sign + magnitude);
-    return lanes_where_below(lanes_splat((word)source->most), magnitude, ones, offset) ^
+    return lanes_where_below(lanes_splat((word)source->max_magnitude), magnitude, ones, offset) ^
            (word)source->flip;
 }
 
@@ -37,11 +38,11 @@ INLINE lanes packed(lanes keys, struct packing packing, int64_t first, const enu
     return (keys - (word)packing.base) >> packing.dropped << packing.index_bits | lanes_from(first);
 }
 
-/* The source comes by value, so that no store can change it. */
-INLINE bool load_adjacent(word *to, const char *from, int64_t count, struct source source,
-                          struct packing packing, int64_t first, const enum form form,
-                          const int width) {
-    struct seen seen = {lanes_splat(0), lanes_splat(LAST_WORD)};
+/* The source is passed by value, so that no store can alias it. */
+INLINE bool load_contiguous(word *to, const char *from, int64_t count, struct source source,
+                            struct packing packing, int64_t first, const enum form form,
+                            const int width) {
+    struct extremes seen = {lanes_splat(0), lanes_splat(WORD_MAX)};
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES) {
         const lanes words =
@@ -53,8 +54,9 @@ INLINE bool load_adjacent(word *to, const char *from, int64_t count, struct sour
             words_of(lanes_widen(from + i * width, width, count - i), &source, form, &seen);
         lanes_store_part(to + i, packed(words, packing, first + i, form), count - i);
     }
-    return form == VALUES && (lanes_below(lanes_splat((word)source.most), seen.most_magnitude) ||
-                              (source.sign && lanes_below(seen.least_from_sign, lanes_splat(1))));
+    return form == VALUES &&
+           (lanes_below(lanes_splat((word)source.max_magnitude), seen.max_magnitude) ||
+            (source.sign && lanes_below(seen.min_from_sign, lanes_splat(1))));
 }
 
 INLINE bool load_width(word *to, const struct source *source, int64_t first, int64_t count,
@@ -70,7 +72,8 @@ INLINE bool load_width(word *to, const struct source *source, int64_t first, int
                 memcpy((char *)gathered + i * width, from + i * source->step, (size_t)width);
             from = (const char *)gathered;
         }
-        shared |= load_adjacent(to + done, from, size, *source, packing, first + done, form, width);
+        shared |=
+            load_contiguous(to + done, from, size, *source, packing, first + done, form, width);
     }
     return shared;
 }
@@ -98,32 +101,32 @@ void FOR_WORD(load_entries)(void *words, const struct source *from, int64_t firs
     load(words, from, first, count, *packing, ENTRIES);
 }
 
-/* With no sign, this keeps the bits of `ones` and changes nothing else. */
-struct undoing {
-    word flip, turn, ones, sign;
+/* How to turn a word back into an element. With only `ones` set, that just masks the word. */
+struct decoding {
+    word flip, rotation, ones, sign;
 };
 
-INLINE word undone(word value, struct undoing how) {
-    const word offset = ((value ^ how.flip) + how.turn) & how.ones;
+INLINE word decode(word value, struct decoding how) {
+    const word offset = ((value ^ how.flip) + how.rotation) & how.ones;
     return offset < how.sign ? ~offset : offset - how.sign;
 }
 
 INLINE void store_width(char *to, int64_t step, const word *words, int64_t count,
-                        struct undoing how, const int width) {
+                        struct decoding how, const int width) {
     if (step != width) {
         for (int64_t i = 0; i < count; i++)
-            write_bits(to + i * step, width, undone(words[i], how));
+            write_bits(to + i * step, width, decode(words[i], how));
         return;
     }
 #pragma omp simd
     for (int64_t i = 0; i < count; i++)
-        write_bits(to + i * width, width, undone(words[i], how));
+        write_bits(to + i * width, width, decode(words[i], how));
 }
 
 void FOR_WORD(store_values)(char *to, int64_t step, const struct source *like, const void *words,
                             int64_t count) {
-    const struct undoing how = {(word)like->flip, turn_of(like), (word)like->ones,
-                                (word)like->sign};
+    const struct decoding how = {(word)like->flip, rotation_of(like), (word)like->ones,
+                                 (word)like->sign};
     switch (like->width) {
     case 1: store_width(to, step, words, count, how, 1); break;
     case 2: store_width(to, step, words, count, how, 2); break;
@@ -134,7 +137,7 @@ void FOR_WORD(store_values)(char *to, int64_t step, const struct source *like, c
 
 void FOR_WORD(store_positions)(char *to, int64_t step, int width, int index_bits, const void *words,
                                int64_t count) {
-    const struct undoing how = {.ones = ((word)1 << index_bits) - 1};
+    const struct decoding how = {.ones = ((word)1 << index_bits) - 1};
     if (width == 4)
         store_width(to, step, words, count, how, 4);
     else

@@ -1,9 +1,9 @@
-/* The selection kernels, which exist for each instruction set and for words of 32 and of 64 bits.
+/* The selection kernels, compiled for each instruction set and for words of 32 and of 64 bits.
  *
- * Selection runs on arrays of unsigned words, least first. A word is one of:
+ * Selection sorts arrays of unsigned words in ascending order. A word is one of:
  *
- *   a key     the op's order, in which the two zeros are one, as are all NaNs
- *   a value   an order that tells those apart too, so that the element can be had back
+ *   a key     an element in the op's order, where both zeros are equal, as are all NaNs
+ *   a value   like a key, but it tells those apart, so that the element can be recovered
  *   an entry  a key, or as many of its top bits as fit, above the element's position */
 #ifndef OPDOCK_CPU_SELECTION_KERNELS_H
 #define OPDOCK_CPU_SELECTION_KERNELS_H
@@ -12,17 +12,18 @@
 
 #include <string.h>
 
-enum { SLACK_BYTES = 64 }; /* that `deal` and `sift` may write past what they keep */
-enum { BATCH_ROWS = 16, LONGEST_BATCHED = 16 }; /* see short_rows.c */
+enum { SLACK_BYTES = 64 }; /* `split3` and `filter` may write this far past what they keep */
+enum { BATCH_ROWS = 16, MAX_BATCHED_LENGTH = 16 }; /* see short_rows.c */
 
-/* A row, and how to read it. Its sign and magnitude become an offset from `sign`. */
+/* A row of elements, and how to turn them into keys. An element's sign and magnitude become an
+ * offset from `sign`. */
 struct source {
     const char *at;
     int64_t step;
     int width;
-    uint64_t ones; /* of that width */
-    uint64_t sign; /* 0 for an integer */
-    uint64_t most; /* any greater magnitude has the last key: a NaN's, or that of true */
+    uint64_t ones;          /* all ones, at the element's width */
+    uint64_t sign;          /* a float's sign bit, or 0 for an integer */
+    uint64_t max_magnitude; /* any greater magnitude has the last key: that of NaN, or of true */
     uint64_t flip;
 };
 
@@ -39,7 +40,8 @@ struct bounds {
 struct word_kernels {
     int bytes; /* of a word */
 
-    /* convert.c. Loading values tells whether it met any that shares its key with another. */
+    /* convert.c. `load_values` returns whether it met a value that shares its key with other bit
+     * patterns, such as -0 or NaN. */
     void (*load_keys)(void *words, const struct source *from, int64_t first, int64_t count);
     bool (*load_values)(void *words, const struct source *from, int64_t first, int64_t count);
     void (*load_entries)(void *words, const struct source *from, int64_t first, int64_t count,
@@ -50,43 +52,48 @@ struct word_kernels {
     void (*store_positions)(char *to, int64_t step, int width, int index_bits, const void *words,
                             int64_t count);
 
-    /* quick.c. `split` moves the words below the pivot to the front, and counts them. */
+    /* quicksort.c. `split` moves the words below the pivot to the front, and returns their
+     * count. */
     void (*sort)(void *words, int64_t count);
     void (*select)(void *words, int64_t count, int64_t kth);
     int64_t (*split)(void *words, int64_t count, uint64_t pivot);
 
     /* scan.c */
     struct bounds (*range)(const void *words, int64_t count);
-    /* The first word from `first` on that agrees with the next above its index bits, or `count`. */
+    /* Returns the index of the first word from `first` on that equals the next word above its index
+     * bits, or `count`. */
     int64_t (*next_tie)(const void *words, int64_t first, int64_t count, int index_bits);
-    /* Counts the words below, within and above the bounds. `deal` copies them too, in order. */
-    void (*tally)(const void *words, int64_t count, struct bounds bounds, int64_t counts[3]);
-    void (*deal)(const void *words, int64_t count, struct bounds bounds, int64_t counts[3],
-                 void *const to[3]);
-    /* Copies the keys up to `bound`, and their positions, which start at `first`. Counts them. */
-    int64_t (*sift)(const void *keys, int64_t count, uint64_t bound, int64_t first, void *kept,
-                    void *positions);
-    /* A key that k of these are within, found cheaply. `spare` has room for them all. */
+    /* Both count the words below, within and above the bounds. `split3` also copies them, in
+     * order. */
+    void (*count3)(const void *words, int64_t count, struct bounds bounds, int64_t counts[3]);
+    void (*split3)(const void *words, int64_t count, struct bounds bounds, int64_t counts[3],
+                   void *const to[3]);
+    /* Copies the keys that are at most `bound`, and their positions, which start at `first`.
+     * Returns their count. */
+    int64_t (*filter)(const void *keys, int64_t count, uint64_t bound, int64_t first, void *kept,
+                      void *positions);
+    /* Cheaply finds a bound that at least k of the keys do not exceed. `spare` must hold `count`
+     * keys. */
     uint64_t (*rough_bound)(const void *keys, int64_t count, int64_t k, void *spare);
-    /* Replaces each key by its place in the stable sort of its row. The rows are BATCH_ROWS
-     * columns. */
-    void (*count_places)(void *keys, int64_t length);
+    /* Replaces each key by its rank in the stable sort of its row. The BATCH_ROWS rows are stored
+     * transposed, one to a column. */
+    void (*count_ranks)(void *keys, int64_t length);
 };
 
-/* moe_route's arithmetic, on arrays with room for whole vectors: logits become scores in place, and
- * the ranks are those plus the bias. */
+/* Computes moe_route's scores in place from the logits, and the ranks, which are the scores plus
+ * the bias. The arrays must be padded to whole vectors. */
 typedef void expert_scorer(float *scores, float *ranks, const float *bias, int64_t count,
                            bool sigmoid);
 
-/* Tokens side by side, one to each lane: all but `bias` are arrays of vectors. */
+/* A batch of tokens, one to each lane. All fields but `bias` are arrays of vectors. */
 struct token_batch {
-    float *scores;              /* which start as logits */
+    float *scores;              /* the logits on entry */
     const float *bias;          /* of each expert, or zeros */
-    int32_t *ids;               /* the k that are chosen, best first; room for top_groups too */
-    int32_t *keys, *group_keys; /* scratch, with room for whole heats */
+    int32_t *ids;               /* the k chosen experts, best first; also holds top_groups ids */
+    int32_t *keys, *group_keys; /* scratch, padded to a multiple of ARGMAX_KEYS */
 };
 
-enum { HEAT = 4 }; /* keys that meet each other before they meet the best so far */
+enum { ARGMAX_KEYS = 4 }; /* keys that are compared with each other before the running maximum */
 
 typedef void batch_router(const opdock_routing *plan, const struct token_batch *batch);
 batch_router route_batch_portable, route_batch_avx2, route_batch_avx512;
@@ -94,7 +101,7 @@ batch_router route_batch_portable, route_batch_avx2, route_batch_avx512;
 struct selection_kernels {
     const struct word_kernels *narrow, *wide;
     expert_scorer *score;
-    int lanes; /* of floats */
+    int lanes; /* floats in a vector */
     batch_router *route_batch;
 };
 

@@ -1,17 +1,17 @@
 /* Words of WORD_BITS bits, and vectors of them in the instruction set that is being compiled for.
  *
- *   lanes_least, lanes_most    lane by lane
- *   lanes_below                a bit for each lane where a < b
- *   lanes_where_below          one of two values, as a < b or not
- *   lanes_widen                so many elements of a width, as words; the rest are zeros
- *   lanes_load_part            the first so many lanes; the rest are all ones
- *   lanes_store_part           the first so many lanes
- *   lanes_keep                 the lanes of a mask, moved to the front
- *   lanes_store_apart          the lanes of a mask from `left` up, and the others up to `right`, in
- *                              order; either store may fill a whole vector's room
- *   lanes_swap                 each lane from the one whose number differs by an exclusive or
- *   lanes_blend                b where a lane's number has the bit, else a
- *   lanes_zip                  the lower or upper halves of two vectors, in turns
+ *   lanes_min, lanes_max   the minimum and the maximum of each lane
+ *   lanes_below            returns a bit for each lane where a < b
+ *   lanes_where_below      a < b ? then : otherwise
+ *   lanes_widen            loads `count` elements of `width` bytes as words, padded with zeros
+ *   lanes_load_part        loads the first `count` lanes, padded with all ones
+ *   lanes_store_part       stores the first `count` lanes
+ *   lanes_compress         moves the lanes of a mask to the front
+ *   lanes_store_split      stores the lanes of a mask from `left` on, and the others ending at
+ *                          `right`, in order; either store may overwrite a whole vector
+ *   lanes_swap             gives lane i the value of lane i ^ by
+ *   lanes_blend            takes b where a lane's number has the bit, and a elsewhere
+ *   lanes_zip              interleaves the lower or the upper halves of two vectors
  *
  * The portable vector has one lane, and so needs none of the last three. */
 #ifndef OPDOCK_CPU_SELECTION_LANES_H
@@ -28,7 +28,7 @@ typedef uint64_t word;
 #define BY_WORD(narrow, wide) wide
 #endif
 #define FOR_WORD(name) JOIN_EXPANDED(FOR_ISA(name), WORD_BITS)
-#define LAST_WORD ((word)-1)
+#define WORD_MAX ((word)-1)
 
 /* A sanitizer's checks keep GCC from unrolling, and it would say so. */
 #ifdef OPDOCK_SANITIZED
@@ -56,13 +56,13 @@ INLINE lanes lanes_splat(word value) {
     return (lanes){0} + value;
 }
 
-/* Counts up from `first`. */
+/* Returns first, first + 1, first + 2 and so on. */
 INLINE lanes lanes_from(int64_t first) {
     static const word numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return lanes_load(numbers) + (word)first;
 }
 
-/* A mask of the first so many lanes, where `count` is not negative. */
+/* Returns a mask of the first `count` lanes. `count` must not be negative. */
 INLINE unsigned lanes_first(int64_t count) {
     return count < LANES ? (1U << count) - 1 : ALL_LANES;
 }
@@ -82,7 +82,7 @@ DECLARE(select);
 DECLARE(split);
 #undef DECLARE
 
-/* network.c: sorts up to NETWORK_WORDS. */
+/* sorting_network.c: sorts up to NETWORK_WORDS words. */
 void FOR_WORD(sort_few)(word *words, int64_t count);
 
 #endif

@@ -1,5 +1,5 @@
-/* AVX2: see lanes.h. Shuffles count in 32-bit parts, so that one serves both widths. */
-#include "orders.h"
+/* AVX2: see lanes.h. Shuffles work on 32-bit parts, so that one serves both word widths. */
+#include "compress_tables.h"
 
 #define HAS_SHUFFLES
 typedef word lanes VECTOR;
@@ -15,11 +15,11 @@ INLINE lanes lanes_where_below(lanes a, lanes b, lanes then, lanes otherwise) {
                           _mm256_blendv_pd((__m256d)otherwise, (__m256d)then, (__m256d)(a < b)));
 }
 
-INLINE lanes lanes_least(lanes a, lanes b) {
+INLINE lanes lanes_min(lanes a, lanes b) {
     return BY_WORD((lanes)_mm256_min_epu32((__m256i)a, (__m256i)b), lanes_where_below(a, b, a, b));
 }
 
-INLINE lanes lanes_most(lanes a, lanes b) {
+INLINE lanes lanes_max(lanes a, lanes b) {
     return BY_WORD((lanes)_mm256_max_epu32((__m256i)a, (__m256i)b), lanes_where_below(a, b, b, a));
 }
 
@@ -46,7 +46,7 @@ INLINE lanes lanes_load_part(const word *from, int64_t count) {
     return (lanes)(_mm256_maskload_epi32((const int *)from, mask) | ~mask);
 }
 
-/* A masked store is slow on some processors, so whole vectors go without. */
+/* A masked store is slow on some processors, so a whole vector uses a plain one. */
 INLINE void lanes_store_part(word *to, lanes value, int64_t count) {
     if (count >= 8 / PARTS)
         _mm256_storeu_si256((void *)to, (__m256i)value);
@@ -54,15 +54,15 @@ INLINE void lanes_store_part(word *to, lanes value, int64_t count) {
         _mm256_maskstore_epi32((int *)to, mask_of_first(count), (__m256i)value);
 }
 
-/* The other lanes follow, in order. */
-INLINE lanes lanes_keep(lanes value, unsigned mask) {
-    const uint8_t *order = BY_WORD(orders_of_8, orders_of_4)[mask];
+/* The lanes outside the mask follow the others, in order. */
+INLINE lanes lanes_compress(lanes value, unsigned mask) {
+    const uint8_t *order = BY_WORD(compress_table_8, compress_table_4)[mask];
     return (lanes)_mm256_permutevar8x32_epi32(
         (__m256i)value, _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)order)));
 }
 
-INLINE void lanes_store_apart(word *left, word *right, lanes value, unsigned mask) {
-    const __m256i apart = (__m256i)lanes_keep(value, mask);
+INLINE void lanes_store_split(word *left, word *right, lanes value, unsigned mask) {
+    const __m256i apart = (__m256i)lanes_compress(value, mask);
     _mm256_storeu_si256((void *)left, apart);
     _mm256_storeu_si256((void *)(right - 8 / PARTS), apart);
 }

@@ -1,4 +1,4 @@
-/* AVX-512: see lanes.h. Shuffles count in 32-bit parts, so that one serves both widths. */
+/* AVX-512: see lanes.h. Shuffles work on 32-bit parts, so that one serves both word widths. */
 #define HAS_SHUFFLES
 #define OF_WORDS(name) BY_WORD(_mm512_##name##32, _mm512_##name##64)
 typedef word lanes VECTOR;
@@ -9,11 +9,11 @@ INLINE lane_mask mask_of_first(int64_t count) {
     return (lane_mask)_bzhi_u32(0xffff, (unsigned)(count < 0 ? 0 : count > 16 ? 16 : count));
 }
 
-INLINE lanes lanes_least(lanes a, lanes b) {
+INLINE lanes lanes_min(lanes a, lanes b) {
     return (lanes)OF_WORDS(min_epu)((__m512i)a, (__m512i)b);
 }
 
-INLINE lanes lanes_most(lanes a, lanes b) {
+INLINE lanes lanes_max(lanes a, lanes b) {
     return (lanes)OF_WORDS(max_epu)((__m512i)a, (__m512i)b);
 }
 
@@ -45,17 +45,17 @@ INLINE void lanes_store_part(word *to, lanes value, int64_t count) {
     OF_WORDS(mask_storeu_epi)(to, mask_of_first(count), (__m512i)value);
 }
 
-/* Merging, as the zeroing form waits for its destination on some processors. */
-INLINE lanes lanes_keep(lanes value, unsigned mask) {
+/* Uses the merging form, as the zeroing form has a false dependency on some processors. */
+INLINE lanes lanes_compress(lanes value, unsigned mask) {
     return (lanes)OF_WORDS(mask_compress_epi)((__m512i)value, (lane_mask)mask, (__m512i)value);
 }
 
-/* Not by a compressing store, which some processors run as microcode. */
-INLINE void lanes_store_apart(word *left, word *right, lanes value, unsigned mask) {
+/* Avoids the compressing store, which some processors run as microcode. */
+INLINE void lanes_store_split(word *left, word *right, lanes value, unsigned mask) {
     const unsigned others = 16 / PARTS - (unsigned)__builtin_popcount(mask);
-    _mm512_storeu_si512(left, (__m512i)lanes_keep(value, mask));
+    _mm512_storeu_si512(left, (__m512i)lanes_compress(value, mask));
     OF_WORDS(mask_storeu_epi)
-    (right - others, (lane_mask)_bzhi_u32(0xffff, others), (__m512i)lanes_keep(value, ~mask));
+    (right - others, (lane_mask)_bzhi_u32(0xffff, others), (__m512i)lanes_compress(value, ~mask));
 }
 
 static const vu32 part_numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -1,11 +1,11 @@
 /* One word at a time, without branches: see lanes.h. */
 typedef word lanes;
 
-INLINE lanes lanes_least(lanes a, lanes b) {
+INLINE lanes lanes_min(lanes a, lanes b) {
     return b < a ? b : a;
 }
 
-INLINE lanes lanes_most(lanes a, lanes b) {
+INLINE lanes lanes_max(lanes a, lanes b) {
     return b < a ? a : b;
 }
 
@@ -23,7 +23,7 @@ INLINE lanes lanes_widen(const char *from, int width, int64_t count) {
 }
 
 INLINE lanes lanes_load_part(const word *from, int64_t count) {
-    return count > 0 ? *from : LAST_WORD;
+    return count > 0 ? *from : WORD_MAX;
 }
 
 INLINE void lanes_store_part(word *to, lanes value, int64_t count) {
@@ -31,12 +31,12 @@ INLINE void lanes_store_part(word *to, lanes value, int64_t count) {
         *to = value;
 }
 
-INLINE lanes lanes_keep(lanes value, unsigned mask) {
+INLINE lanes lanes_compress(lanes value, unsigned mask) {
     (void)mask;
     return value;
 }
 
-INLINE void lanes_store_apart(word *left, word *right, lanes value, unsigned mask) {
+INLINE void lanes_store_split(word *left, word *right, lanes value, unsigned mask) {
     (void)mask;
     *left = right[-1] = value;
 }

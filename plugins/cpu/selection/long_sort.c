@@ -1,35 +1,35 @@
-/* Sorts one row on several tasks. Rounds of splits, each on twice the tasks of the last, leave
- * every task a segment of its own. */
+/* Sorts one row on several tasks. Rounds of quicksort splits, each with twice as many segments as
+ * the last, leave every task one segment to sort. */
 #include "selection.h"
 
 enum { SAMPLES = 1024 };
 
-/* It is at the index of the first of its tasks. */
+/* A range of the row and how many tasks share it. It is stored at the index of its first task. */
 struct segment {
     int64_t first, count, tasks;
 };
 
 struct sorting {
     const struct call *call;
-    const struct wording *wording;
+    const struct sort_keys *encoding;
     char *const *row;
     void *words;
-    bool unstable[MOST_TASKS];
-    struct segment segments[MOST_TASKS], halves[MOST_TASKS];
+    bool unstable[MAX_TASKS];
+    struct segment segments[MAX_TASKS], halves[MAX_TASKS];
 };
 
 static void load_share(void *argument, int64_t task) {
     struct sorting *sorting = argument;
     const struct call *call = sorting->call;
     const int64_t first = share_start(call->plan.length, call->tasks, task);
-    sorting->unstable[task] =
-        wording_load(sorting->wording, word_at(sorting->wording->kernels, sorting->words, first),
-                     first, share_start(call->plan.length, call->tasks, task + 1) - first);
+    sorting->unstable[task] = sort_keys_load(
+        sorting->encoding, word_at(sorting->encoding->kernels, sorting->words, first), first,
+        share_start(call->plan.length, call->tasks, task + 1) - first);
 }
 
 static void split_segment(void *argument, int64_t task) {
     struct sorting *sorting = argument;
-    const struct word_kernels *kernels = sorting->wording->kernels;
+    const struct word_kernels *kernels = sorting->encoding->kernels;
     const struct segment whole = sorting->segments[task];
     if (whole.tasks < 2)
         return;
@@ -43,9 +43,9 @@ static void split_segment(void *argument, int64_t task) {
             write_bits(word_at(kernels, samples, i), kernels->bytes,
                        word_of(kernels, words, sample_position(whole.count, SAMPLES, i)));
         kernels->select(samples, SAMPLES, place);
-        /* Entries that look alike must stay together. */
+        /* Entries whose truncated keys tie must stay in one segment. */
         const uint64_t ignored =
-            sorting->wording->packing.dropped ? position_mask(sorting->wording) : 0;
+            sorting->encoding->packing.dropped ? position_mask(sorting->encoding) : 0;
         below = kernels->split(words, whole.count, word_of(kernels, samples, place) & ~ignored);
     }
     sorting->halves[task] = (struct segment){whole.first, below, lower_tasks};
@@ -56,15 +56,15 @@ static void split_segment(void *argument, int64_t task) {
 static void sort_segment(void *argument, int64_t task) {
     const struct sorting *sorting = argument;
     const struct segment own = sorting->segments[task];
-    char *words = word_at(sorting->wording->kernels, sorting->words, own.first);
-    wording_sort(sorting->wording, words, own.count, own.count);
-    call_store(sorting->call, sorting->wording, sorting->row, own.first, words, own.count);
+    char *words = word_at(sorting->encoding->kernels, sorting->words, own.first);
+    sort_keys_sort(sorting->encoding, words, own.count, own.count);
+    call_store(sorting->call, sorting->encoding, sorting->row, own.first, words, own.count);
 }
 
-bool long_sort(const struct call *call, const struct wording *wording, char *const *row,
+bool long_sort(const struct call *call, const struct sort_keys *encoding, char *const *row,
                void *words) {
     const opdock_cpu *cpu = opdock_cpu_of(call->job);
-    struct sorting sorting = {call, wording, row, words,
+    struct sorting sorting = {call, encoding, row, words,
                               .segments = {{0, call->plan.length, call->tasks}}};
     cpu->parallel_for(call->job, call->tasks, load_share, &sorting);
     for (int64_t segments = 1; segments < call->tasks; segments *= 2) {

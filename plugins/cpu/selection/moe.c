@@ -1,82 +1,85 @@
-/* moe_route, a token at a time: scores in vectors, and then topk over the groups and the experts.
- * Where there is little to choose from, tokens go in batches instead: see moe_batch.c. */
+/* Runs moe_route a token at a time: it computes the scores in vectors, and then runs topk over the
+ * groups and the experts. With few experts and a small k, tokens go in batches instead: see
+ * moe_batch.c. */
 #include "selection.h"
 
 #include <float.h>
 #include <math.h>
 
-enum { TOKEN_WORK = 16 }; /* times that of reading the logits */
-enum { MOST_LANES = 16 };
+enum { TOKEN_WORK = 16 }; /* a token's cost, relative to reading its logits */
+enum { MAX_LANES = 16 };
 
 struct router {
     const opdock_job *job;
     const struct isa *isa;
     opdock_routing plan;
-    int64_t batch, batches; /* tokens at a time, and times */
+    int64_t batch, batches; /* tokens per batch, and the number of batches */
     int64_t tasks, task_bytes;
 };
 
-/* A task's arrays. */
-struct desk {
+/* A task's arrays in scratch. */
+struct workspace {
     float *scores, *ranks, *bias, *group_ranks;
     char *gathered;
-    int64_t *eligible; /* the groups, in order */
-    struct shortlist groups, experts;
+    int64_t *eligible; /* the chosen groups, in ascending order */
+    struct candidates groups, experts;
     struct token_batch batch;
 };
 
-static int64_t place_batch(const struct router *router, struct desk *desk, char *room) {
-    const int64_t each = in_lines(round_up(router->plan.experts, HEAT) * 4 * router->batch);
-    if (room)
-        *desk = (struct desk){.bias = (float *)room,
-                              .gathered = room + each, /* two, for f64 */
-                              .batch = {.bias = (float *)room,
-                                        .scores = (float *)(room + 3 * each),
-                                        .ids = (int32_t *)(room + 4 * each),
-                                        .keys = (int32_t *)(room + 5 * each),
-                                        .group_keys = (int32_t *)(room + 6 * each)}};
+static int64_t place_batch(const struct router *router, struct workspace *ws, char *scratch) {
+    const int64_t each =
+        round_to_lines(round_up(router->plan.experts, ARGMAX_KEYS) * 4 * router->batch);
+    if (scratch)
+        *ws = (struct workspace){.bias = (float *)scratch,
+                                 .gathered = scratch + each, /* twice the size, for f64 */
+                                 .batch = {.bias = (float *)scratch,
+                                           .scores = (float *)(scratch + 3 * each),
+                                           .ids = (int32_t *)(scratch + 4 * each),
+                                           .keys = (int32_t *)(scratch + 5 * each),
+                                           .group_keys = (int32_t *)(scratch + 6 * each)}};
     return 7 * each;
 }
 
-static int64_t place_desk(const struct router *router, struct desk *desk, char *room) {
+static int64_t place_workspace(const struct router *router, struct workspace *ws, char *scratch) {
     const opdock_routing *plan = &router->plan;
     if (router->batch > 1)
-        return place_batch(router, desk, room);
-    const int64_t floats = in_lines((int64_t)plan->experts * 4);
-    const int64_t eligible = in_lines((int64_t)plan->groups * 8);
+        return place_batch(router, ws, scratch);
+    const int64_t floats = round_to_lines((int64_t)plan->experts * 4);
+    const int64_t eligible = round_to_lines((int64_t)plan->groups * 8);
     int64_t used = 6 * floats + eligible;
-    if (room)
-        *desk = (struct desk){.scores = (float *)room,
-                              .ranks = (float *)(room + floats),
-                              .bias = (float *)(room + 2 * floats),
-                              .group_ranks = (float *)(room + 3 * floats),
-                              .gathered = room + 4 * floats,
-                              .eligible = (int64_t *)(room + 6 * floats)};
-    used += shortlist_place(&desk->groups, router->isa->selection, 4, plan->groups,
-                            plan->top_groups, room ? room + used : NULL);
-    return used + shortlist_place(&desk->experts, router->isa->selection, 4,
+    if (scratch)
+        *ws = (struct workspace){.scores = (float *)scratch,
+                                 .ranks = (float *)(scratch + floats),
+                                 .bias = (float *)(scratch + 2 * floats),
+                                 .group_ranks = (float *)(scratch + 3 * floats),
+                                 .gathered = scratch + 4 * floats,
+                                 .eligible = (int64_t *)(scratch + 6 * floats)};
+    used += candidates_init(&ws->groups, router->isa->selection, 4, plan->groups, plan->top_groups,
+                            scratch ? scratch + used : NULL);
+    return used + candidates_init(&ws->experts, router->isa->selection, 4,
                                   (int64_t)plan->top_groups * plan->group_size, plan->k,
-                                  room ? room + used : NULL);
+                                  scratch ? scratch + used : NULL);
 }
 
-/* A batch makes a pass over the experts for each choice, and costs the same when it is not full. */
+/* A batch makes one pass over the experts for each choice, and costs the same when it is not
+ * full. */
 static bool suits_batches(const opdock_routing *plan, int64_t lanes) {
-    enum { MOST_EXPERTS = 512, MOST_PASSES = 16, MOST_VISITS = 2048 };
-    return plan->experts <= MOST_EXPERTS && plan->k <= MOST_PASSES &&
-           plan->top_groups <= MOST_PASSES && plan->experts * plan->k <= MOST_VISITS &&
+    enum { MAX_EXPERTS = 512, MAX_PASSES = 16, MAX_VISITS = 2048 };
+    return plan->experts <= MAX_EXPERTS && plan->k <= MAX_PASSES &&
+           plan->top_groups <= MAX_PASSES && plan->experts * plan->k <= MAX_VISITS &&
            plan->tokens >= least_of(lanes, plan->experts / 8 + 2);
 }
 
 static struct router router_of(const opdock_job *job, const struct isa *isa) {
     struct router router = {.job = job, .isa = isa, .plan = opdock_plan_routing(job)};
     const opdock_routing *plan = &router.plan;
-    struct desk desk;
+    struct workspace ws;
     router.batch = suits_batches(plan, isa->selection->lanes) ? isa->selection->lanes : 1;
-    /* Not by divide_up: an empty call may have INT64_MAX tokens. */
+    /* divide_up could overflow here: an empty call may have INT64_MAX tokens. */
     router.batches = plan->tokens / router.batch + (plan->tokens % router.batch != 0);
     const int64_t bytes = least_of(plan->tokens, 1 << 20) * plan->experts * 4;
     router.tasks = least_of(tasks_for(job, bytes * TOKEN_WORK), router.batches);
-    router.task_bytes = place_desk(&router, &desk, NULL) + TASK_GAP;
+    router.task_bytes = place_workspace(&router, &ws, NULL) + TASK_GAP;
     return router;
 }
 
@@ -85,17 +88,16 @@ static const char *logits_of(const opdock_routing *plan, int64_t token) {
            token * plan->logits->strides[0] * opdock_type_size(plan->logits->type);
 }
 
-/* The last axis of `arg`, from `at`. */
-static void read_floats(const struct router *router, const struct desk *desk, const opdock_arg *arg,
-                        const char *at, float *to) {
+/* Reads one row of `arg`, which starts at `at`, as contiguous f32. */
+static void read_floats(const struct router *router, const struct workspace *ws,
+                        const opdock_arg *arg, const char *at, float *to) {
     const int64_t count = router->plan.experts;
     const int64_t stride = arg->strides[arg->ndim - 1];
     const int width = opdock_type_size(arg->type);
     if (stride != 1) {
         for (int64_t i = 0; i < count; i++)
-            write_bits(desk->gathered + i * width, width,
-                       read_bits(at + i * stride * width, width));
-        at = desk->gathered;
+            write_bits(ws->gathered + i * width, width, read_bits(at + i * stride * width, width));
+        at = ws->gathered;
     }
     if (arg->type == OPDOCK_F32)
         memcpy(to, at, (size_t)count * sizeof *to);
@@ -103,34 +105,34 @@ static void read_floats(const struct router *router, const struct desk *desk, co
         router->isa->convert(to, OPDOCK_F32, at, arg->type, count);
 }
 
-static const int64_t *best_floats(struct shortlist *list, struct source like, const float *ranks,
+static const int64_t *topk_floats(struct candidates *list, struct source like, const float *ranks,
                                   int64_t count) {
     like.at = (const char *)ranks;
-    return best_of_row(list, &like, count);
+    return topk_of_row(list, &like, count);
 }
 
 typedef float quad __attribute__((vector_size(16)));
 
-/* Each gives `b` where either is NaN, as SSE's do. GCC does not find those by itself. */
+/* Both return `b` where either is NaN, like SSE's instructions, which GCC does not pick itself. */
 #ifdef __SSE__
-#define greater __builtin_ia32_maxps
-#define lesser __builtin_ia32_minps
+#define quad_max __builtin_ia32_maxps
+#define quad_min __builtin_ia32_minps
 #else
-static inline quad greater(quad a, quad b) {
+static inline quad quad_max(quad a, quad b) {
     for (int i = 0; i < 4; i++)
         b[i] = a[i] > b[i] ? a[i] : b[i];
     return b;
 }
 
-static inline quad lesser(quad a, quad b) {
-    return -greater(-a, -b);
+static inline quad quad_min(quad a, quad b) {
+    return -quad_max(-a, -b);
 }
 #endif
 
-/* Keeps each lane's greatest two, and passes over a NaN. */
-static inline void admit(quad *first, quad *second, quad rank) {
-    *second = greater(lesser(*first, rank), *second);
-    *first = greater(rank, *first);
+/* Updates each lane's two greatest ranks, and ignores NaN. */
+static inline void update_top2(quad *first, quad *second, quad rank) {
+    *second = quad_max(quad_min(*first, rank), *second);
+    *first = quad_max(rank, *first);
 }
 
 static float rank_group(const float *ranks, int64_t size, bool by_two) {
@@ -140,35 +142,35 @@ static float rank_group(const float *ranks, int64_t size, bool by_two) {
     int64_t done = 0;
     for (quad some; done + 4 <= size; done += 4) {
         memcpy(&some, ranks + done, sizeof some);
-        admit(&first, &second, some);
+        update_top2(&first, &second, some);
     }
     for (; done < size; done++)
-        admit(&first, &second, (quad){ranks[done], -INFINITY, -INFINITY, -INFINITY});
-    for (int apart = 2; apart; apart /= 2) { /* lane 0 takes in the others */
+        update_top2(&first, &second, (quad){ranks[done], -INFINITY, -INFINITY, -INFINITY});
+    for (int apart = 2; apart; apart /= 2) { /* reduces the lanes into lane 0 */
         const quad others = {second[apart], second[apart + 1]};
-        admit(&first, &second, (quad){first[apart], first[apart + 1]});
-        second = greater(others, second);
+        update_top2(&first, &second, (quad){first[apart], first[apart + 1]});
+        second = quad_max(others, second);
     }
     return by_two ? first[0] + second[0] : first[0];
 }
 
 /* Moves the eligible groups' ranks to the front. */
-static void choose_groups(const opdock_routing *plan, struct desk *desk, struct source like) {
+static void choose_groups(const opdock_routing *plan, struct workspace *ws, struct source like) {
     const int64_t size = plan->group_size;
     for (int64_t group = 0; group < plan->groups; group++) {
-        desk->group_ranks[group] = rank_group(desk->ranks + group * size, size, plan->bias);
-        desk->eligible[group] = 0;
+        ws->group_ranks[group] = rank_group(ws->ranks + group * size, size, plan->bias);
+        ws->eligible[group] = 0;
     }
-    const int64_t *best = best_floats(&desk->groups, like, desk->group_ranks, plan->groups);
+    const int64_t *best = topk_floats(&ws->groups, like, ws->group_ranks, plan->groups);
     for (int64_t i = 0; i < plan->top_groups; i++)
-        desk->eligible[best[i]] = 1;
+        ws->eligible[best[i]] = 1;
     for (int64_t group = 0, kept = 0; group < plan->groups; group++) {
-        const int64_t chosen = desk->eligible[group];
-        desk->eligible[kept] = group;
+        const int64_t chosen = ws->eligible[group];
+        ws->eligible[kept] = group;
         kept += chosen;
     }
     for (int64_t i = 0; i < plan->top_groups; i++)
-        memmove(desk->ranks + i * size, desk->ranks + desk->eligible[i] * size,
+        memmove(ws->ranks + i * size, ws->ranks + ws->eligible[i] * size,
                 (size_t)size * sizeof(float));
 }
 
@@ -184,33 +186,34 @@ static double logit_of(const struct router *router, int64_t token, int64_t exper
     return logit;
 }
 
-/* So large that it would show what a score lost by underflow. */
+/* Whether the factor is large enough to reveal the precision that a score lost by underflow. */
 static bool is_large(double factor) {
     return fabs(factor) > 0x1p20;
 }
 
-/* Makes the weights of such scores in f64. */
+/* Recomputes in f64 the weights whose scores underflowed in f32. */
 __attribute__((noinline)) static void redo_small_weights(const struct router *router, int64_t token,
                                                          double factor) {
     const opdock_routing *plan = &router->plan;
     const int32_t *ids = (int32_t *)plan->ids->first + token * plan->ids->strides[0];
     float *weights = (float *)plan->weights->first + token * plan->weights->strides[0];
-    double most = plan->sigmoid ? 0 : -INFINITY;
+    double max = plan->sigmoid ? 0 : -INFINITY;
     double total = plan->sigmoid ? 1 : 0;
     for (int64_t expert = 0; expert < plan->experts && !plan->sigmoid; expert++)
-        most = fmax(most, logit_of(router, token, expert));
+        max = fmax(max, logit_of(router, token, expert));
     for (int64_t expert = 0; expert < plan->experts && !plan->sigmoid; expert++)
-        total += exp(logit_of(router, token, expert) - most);
+        total += exp(logit_of(router, token, expert) - max);
     for (int64_t i = 0; i < plan->k; i++) {
-        /* A small sigmoid is that exponential too. */
+        /* A sigmoid this small equals the exponential too. */
         const double score =
-            exp(logit_of(router, token, ids[i * plan->ids->strides[1]]) - most) / total;
+            exp(logit_of(router, token, ids[i * plan->ids->strides[1]]) - max) / total;
         if (score < FLT_MIN)
             weights[i * plan->weights->strides[1]] = (float)(score * factor);
     }
 }
 
-/* Reads every `pitch`th of the ids and of the scores. Returns the factor from scores to weights. */
+/* Writes a token's ids and weights, from `ids` and `scores` of stride `pitch`. Returns the factor
+ * from scores to weights. */
 static inline double write_token(const opdock_routing *plan, int64_t token, const int32_t *ids,
                                  const float *scores, int64_t pitch) {
     int32_t *to_ids = (int32_t *)plan->ids->first + token * plan->ids->strides[0];
@@ -228,53 +231,53 @@ static inline double write_token(const opdock_routing *plan, int64_t token, cons
     return factor;
 }
 
-static void route_token(const struct router *router, struct desk *desk, struct source like,
+static void route_token(const struct router *router, struct workspace *ws, struct source like,
                         int64_t token) {
     const opdock_routing *plan = &router->plan;
     const uint32_t size = (uint32_t)plan->group_size;
-    read_floats(router, desk, plan->logits, logits_of(plan, token), desk->scores);
-    router->isa->selection->score(desk->scores, desk->ranks, desk->bias, plan->experts,
-                                  plan->sigmoid);
+    read_floats(router, ws, plan->logits, logits_of(plan, token), ws->scores);
+    router->isa->selection->score(ws->scores, ws->ranks, ws->bias, plan->experts, plan->sigmoid);
     if (plan->groups > 1)
-        choose_groups(plan, desk, like);
+        choose_groups(plan, ws, like);
     const int64_t *best =
-        best_floats(&desk->experts, like, desk->ranks, (int64_t)plan->top_groups * size);
-    int32_t *ids = (int32_t *)desk->gathered;
+        topk_floats(&ws->experts, like, ws->ranks, (int64_t)plan->top_groups * size);
+    int32_t *ids = (int32_t *)ws->gathered;
     for (int64_t i = 0; i < plan->k; i++) {
         const uint32_t id = (uint32_t)best[i];
-        ids[i] = (int32_t)(plan->groups > 1 ? (uint32_t)desk->eligible[id / size] * size + id % size
-                                            : id);
+        ids[i] =
+            (int32_t)(plan->groups > 1 ? (uint32_t)ws->eligible[id / size] * size + id % size : id);
     }
-    const double factor = write_token(plan, token, ids, desk->scores, 1);
+    const double factor = write_token(plan, token, ids, ws->scores, 1);
     if (is_large(factor))
         redo_small_weights(router, token, factor);
 }
 
 /* Spare lanes repeat the last token. */
-static void route_batch(const struct router *router, const struct desk *desk, int64_t first) {
+static void route_batch(const struct router *router, const struct workspace *ws, int64_t first) {
     const opdock_routing *plan = &router->plan;
     const opdock_arg *logits = plan->logits;
-    const struct token_batch *batch = &desk->batch;
+    const struct token_batch *batch = &ws->batch;
     const int64_t lanes = router->batch;
     const int64_t count = least_of(lanes, plan->tokens - first);
     const int64_t width = opdock_type_size(logits->type);
     const bool converts = logits->type != OPDOCK_F32;
-    int64_t offsets[MOST_LANES];
+    int64_t offsets[MAX_LANES];
     for (int64_t lane = 0; lane < lanes; lane++)
         offsets[lane] = least_of(lane, count - 1) * logits->strides[0] * width;
-    router->isa->turn(&(struct turn){.to = converts ? desk->gathered : (char *)batch->scores,
-                                     .pitch = lanes * width,
-                                     .from = logits_of(plan, first),
-                                     .offsets = offsets,
-                                     .row_stride = logits->strides[1] * width,
-                                     .unit = width,
-                                     .rows = plan->experts,
-                                     .columns = lanes});
+    router->isa->transpose(
+        &(struct transpose_args){.to = converts ? ws->gathered : (char *)batch->scores,
+                                 .pitch = lanes * width,
+                                 .from = logits_of(plan, first),
+                                 .offsets = offsets,
+                                 .row_stride = logits->strides[1] * width,
+                                 .unit = width,
+                                 .rows = plan->experts,
+                                 .columns = lanes});
     if (converts)
-        router->isa->convert(batch->scores, OPDOCK_F32, desk->gathered, logits->type,
+        router->isa->convert(batch->scores, OPDOCK_F32, ws->gathered, logits->type,
                              plan->experts * lanes);
     router->isa->selection->route_batch(plan, batch);
-    double factors[MOST_LANES];
+    double factors[MAX_LANES];
     bool any_large = false;
     for (int64_t lane = 0; lane < count; lane++) {
         factors[lane] =
@@ -290,18 +293,18 @@ static void route_share(void *argument, int64_t task) {
     const struct router *router = argument;
     const opdock_routing *plan = &router->plan;
     const struct source like = source_of(OPDOCK_F32, true, sizeof(float));
-    struct desk desk;
-    place_desk(router, &desk, (char *)router->job->scratch + task * router->task_bytes);
+    struct workspace ws;
+    place_workspace(router, &ws, (char *)router->job->scratch + task * router->task_bytes);
     /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): scratch is never NULL */
-    memset(desk.bias, 0, (size_t)in_lines((int64_t)plan->experts * 4));
+    memset(ws.bias, 0, (size_t)round_to_lines((int64_t)plan->experts * 4));
     if (plan->bias)
-        read_floats(router, &desk, plan->bias, plan->bias->first, desk.bias);
+        read_floats(router, &ws, plan->bias, plan->bias->first, ws.bias);
     const int64_t end = share_start(router->batches, router->tasks, task + 1);
     for (int64_t i = share_start(router->batches, router->tasks, task); i < end; i++)
         if (router->batch > 1)
-            route_batch(router, &desk, i * router->batch);
+            route_batch(router, &ws, i * router->batch);
         else
-            route_token(router, &desk, like, i);
+            route_token(router, &ws, like, i);
 }
 
 int64_t moe_scratch_bytes(const opdock_job *job, const struct isa *isa) {

@@ -1,40 +1,40 @@
-/* moe_route with a token to each lane, so that nothing crosses lanes and none is idle.
+/* Runs moe_route with one token in each lane, so that nothing crosses lanes and no lane is idle.
  *
- * Each choice is one pass over the experts. The arithmetic is that of a token by itself, in the
- * same order, so a token's result does not depend on how many come with it. */
-#include "floats.h"
+ * Each choice is one argmax pass over the experts. The arithmetic is that of a single token, in the
+ * same order, so a token's result does not depend on the batch size. */
 #include "kernels.h"
+#include "moe_math.h"
 
 typedef double doubles __attribute__((vector_size(2 * VEC_BYTES)));
 
-static const int32_t ruled_out = INT32_MIN; /* below every key */
+static const int32_t excluded = INT32_MIN; /* below every key */
 
 INLINE vi32 load_keys(const int32_t *from) {
     return (vi32)vec_load((const char *)from, VEC_BYTES);
 }
 
-INLINE void put_keys(int32_t *to, vi32 keys) {
-    vec_put((char *)to, (vec)keys, false);
+INLINE void store_keys(int32_t *to, vi32 keys) {
+    vec_store((char *)to, (vec)keys, false);
 }
 
-/* In topk's order, with NaNs on top. A rank is never -0. */
+/* Makes keys that sort as in topk, with NaNs greatest. A rank is never -0. */
 INLINE vi32 keys_of(vf32 ranks) {
     const vi32 bits = (vi32)ranks;
     const vi32 nan = (bits & INT32_MAX) > 0x7f800000;
     return (nan & INT32_MAX) | (~nan & (bits ^ (bits >> 31 & INT32_MAX)));
 }
 
-/* Leaves the exponentials, and returns what to multiply them by. */
+/* Replaces the logits by their exponentials, and returns the reciprocal of their sum. */
 static vf32 softmax(float *scores, int64_t count) {
-    vf32 most = splat(-INFINITY);
+    vf32 max = splat(-INFINITY);
     for (int64_t i = 0; i < count; i++)
-        most = vec_max_f32(load_floats(scores + i * FLOATS), most);
+        max = vec_max_f32(load_floats(scores + i * FLOATS), max);
     doubles total = {0};
     for (int64_t first = 0; first < FLOATS && first < count; first++) {
         vf32 sum = {0};
         for (int64_t i = first; i < count; i += FLOATS) {
-            const vf32 power = exponential(load_floats(scores + i * FLOATS) - most);
-            put_floats(scores + i * FLOATS, power);
+            const vf32 power = exponential(load_floats(scores + i * FLOATS) - max);
+            store_floats(scores + i * FLOATS, power);
             sum += power;
         }
         total += __builtin_convertvector(sum, doubles);
@@ -43,54 +43,55 @@ static vf32 softmax(float *scores, int64_t count) {
 }
 
 static void score(const opdock_routing *plan, const struct token_batch *batch) {
-    const vf32 share = plan->sigmoid ? splat(1) : softmax(batch->scores, plan->experts);
+    const vf32 inverse_sum = plan->sigmoid ? splat(1) : softmax(batch->scores, plan->experts);
     const int64_t size = plan->group_size;
     for (int64_t group = 0; group < plan->groups; group++) {
         vf32 first = splat(-INFINITY);
         vf32 second = first;
         for (int64_t i = group * size; i < (group + 1) * size; i++) {
             vf32 own = load_floats(batch->scores + i * FLOATS);
-            own = plan->sigmoid ? sigmoid_of(own) : own * share;
+            own = plan->sigmoid ? sigmoid_of(own) : own * inverse_sum;
             const vf32 rank = own + batch->bias[i];
-            put_floats(batch->scores + i * FLOATS, own);
-            put_keys(batch->keys + i * FLOATS, keys_of(rank));
+            store_floats(batch->scores + i * FLOATS, own);
+            store_keys(batch->keys + i * FLOATS, keys_of(rank));
             second = vec_max_f32(choose(first < rank, first, rank), second);
             first = vec_max_f32(rank, first);
         }
-        put_keys(batch->group_keys + group * FLOATS, keys_of(plan->bias ? first + second : first));
+        store_keys(batch->group_keys + group * FLOATS,
+                   keys_of(plan->bias ? first + second : first));
     }
 }
 
-struct contender {
+struct candidate {
     vi32 key, id;
 };
 
-INLINE struct contender contender_at(const int32_t *keys, int64_t heat, int32_t seat) {
-    return (struct contender){load_keys(keys + (heat + seat) * FLOATS), (vi32){0} + seat};
+INLINE struct candidate candidate_at(const int32_t *keys, int64_t base, int32_t offset) {
+    return (struct candidate){load_keys(keys + (base + offset) * FLOATS), (vi32){0} + offset};
 }
 
-INLINE struct contender winner(struct contender earlier, struct contender later) {
-    const vmask passed = vec_relate(OPDOCK_I32, OPDOCK_LT, (vec)earlier.key, (vec)later.key);
-    return (struct contender){(vi32)mask_select(4, passed, (vec)later.key, (vec)earlier.key),
-                              (vi32)mask_select(4, passed, (vec)later.id, (vec)earlier.id)};
+INLINE struct candidate max_candidate(struct candidate earlier, struct candidate later) {
+    const vmask is_greater = vec_compare(OPDOCK_I32, OPDOCK_LT, (vec)earlier.key, (vec)later.key);
+    return (struct candidate){(vi32)mask_select(4, is_greater, (vec)later.key, (vec)earlier.key),
+                              (vi32)mask_select(4, is_greater, (vec)later.id, (vec)earlier.id)};
 }
 
-/* Lists the k greatest, and rules each out as it goes. */
-static void pick(int32_t *keys, int64_t count, int64_t k, int32_t *ids) {
-    for (int64_t i = count; i % HEAT; i++)
-        put_keys(keys + i * FLOATS, (vi32){0} + ruled_out);
+/* Writes the ids of the k greatest keys, and overwrites each of those keys with `excluded`. */
+static void pick_topk(int32_t *keys, int64_t count, int64_t k, int32_t *ids) {
+    for (int64_t i = count; i % ARGMAX_KEYS; i++)
+        store_keys(keys + i * FLOATS, (vi32){0} + excluded);
     for (; k--; ids += FLOATS) {
-        struct contender best = contender_at(keys, 0, 0);
-        for (int64_t heat = 0; heat < count; heat += HEAT) {
-            struct contender next =
-                winner(winner(contender_at(keys, heat, 0), contender_at(keys, heat, 1)),
-                       winner(contender_at(keys, heat, 2), contender_at(keys, heat, 3)));
-            next.id += (int32_t)heat;
-            best = winner(best, next);
+        struct candidate best = candidate_at(keys, 0, 0);
+        for (int64_t base = 0; base < count; base += ARGMAX_KEYS) {
+            struct candidate next = max_candidate(
+                max_candidate(candidate_at(keys, base, 0), candidate_at(keys, base, 1)),
+                max_candidate(candidate_at(keys, base, 2), candidate_at(keys, base, 3)));
+            next.id += (int32_t)base;
+            best = max_candidate(best, next);
         }
-        put_keys(ids, best.id);
+        store_keys(ids, best.id);
         for (int64_t lane = 0; lane < FLOATS; lane++)
-            keys[(int64_t)ids[lane] * FLOATS + lane] = ruled_out;
+            keys[(int64_t)ids[lane] * FLOATS + lane] = excluded;
     }
 }
 
@@ -98,13 +99,13 @@ void FOR_ISA(route_batch)(const opdock_routing *plan, const struct token_batch *
     score(plan, batch);
     if (plan->groups > 1) {
         const int64_t size = plan->group_size;
-        pick(batch->group_keys, plan->groups, plan->top_groups, batch->ids);
+        pick_topk(batch->group_keys, plan->groups, plan->top_groups, batch->ids);
         for (int64_t group = 0; group < plan->groups; group++) {
-            const vi32 picked = load_keys(batch->group_keys + group * FLOATS) == ruled_out;
+            const vi32 picked = load_keys(batch->group_keys + group * FLOATS) == excluded;
             for (int32_t *at = batch->keys + group * size * FLOATS;
                  at < batch->keys + (group + 1) * size * FLOATS; at += FLOATS)
-                put_keys(at, (picked & load_keys(at)) | (~picked & ruled_out));
+                store_keys(at, (picked & load_keys(at)) | (~picked & excluded));
         }
     }
-    pick(batch->keys, plan->experts, plan->k, batch->ids);
+    pick_topk(batch->keys, plan->experts, plan->k, batch->ids);
 }

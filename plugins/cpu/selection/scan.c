@@ -1,12 +1,13 @@
-/* Single passes over words, and the table of all the kernels on them. */
+/* Single-pass kernels on words, and the table of all word kernels. */
 #include "lanes.h"
 #include "plugin.h"
 
-enum { SKIPPED = 4, SKIPPED_WORDS = SKIPPED * LANES }; /* vectors that `sift` rules out at once */
+/* Vectors that `filter` skips with one test. */
+enum { SKIPPED = 4, SKIPPED_WORDS = SKIPPED * LANES };
 
 static struct bounds range(const void *all, int64_t count) {
     const word *words = all;
-    word low = LAST_WORD;
+    word low = WORD_MAX;
     word high = 0;
     for (int64_t i = 0; i < count; i++) {
         low = words[i] < low ? words[i] : low;
@@ -29,8 +30,8 @@ static int64_t next_tie(const void *all, int64_t first, int64_t count, int index
     return count;
 }
 
-/* The counts are of a piece, so a word holds them. */
-static void tally(const void *all, int64_t count, struct bounds bounds, int64_t counts[3]) {
+/* Callers pass one piece at a time, so the counts fit in a word. */
+static void count3(const void *all, int64_t count, struct bounds bounds, int64_t counts[3]) {
     const word *words = all;
     word below = 0;
     word above = 0;
@@ -43,87 +44,88 @@ static void tally(const void *all, int64_t count, struct bounds bounds, int64_t 
     counts[2] = (int64_t)above;
 }
 
-INLINE word *keep(word *to, lanes value, unsigned mask) {
-    lanes_store(to, lanes_keep(value, mask));
+INLINE word *compress_store(word *to, lanes value, unsigned mask) {
+    lanes_store(to, lanes_compress(value, mask));
     return to + lanes_count(mask);
 }
 
-INLINE void deal_vector(word **to, lanes value, unsigned valid, struct bounds bounds) {
+INLINE void split3_vector(word **to, lanes value, unsigned valid, struct bounds bounds) {
     const unsigned below = lanes_below(value, lanes_splat((word)bounds.low)) & valid;
     const unsigned above = lanes_below(lanes_splat((word)bounds.high), value) & valid;
-    to[0] = keep(to[0], value, below);
-    to[1] = keep(to[1], value, valid ^ below ^ above);
-    to[2] = keep(to[2], value, above);
+    to[0] = compress_store(to[0], value, below);
+    to[1] = compress_store(to[1], value, valid ^ below ^ above);
+    to[2] = compress_store(to[2], value, above);
 }
 
-static void deal(const void *all, int64_t count, struct bounds bounds, int64_t counts[3],
-                 void *const to[3]) {
+static void split3(const void *all, int64_t count, struct bounds bounds, int64_t counts[3],
+                   void *const to[3]) {
     const word *words = all;
     word *next[3] = {to[0], to[1], to[2]};
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        deal_vector(next, lanes_load(words + i), ALL_LANES, bounds);
-    deal_vector(next, lanes_load_part(words + i, count - i), lanes_first(count - i), bounds);
+        split3_vector(next, lanes_load(words + i), ALL_LANES, bounds);
+    split3_vector(next, lanes_load_part(words + i, count - i), lanes_first(count - i), bounds);
     for (int side = 0; side < 3; side++)
         counts[side] = next[side] - (word *)to[side];
 }
 
-struct sieve {
+struct filter_state {
     word *kept, *positions;
     lanes bound;
 };
 
-INLINE void sift_vector(struct sieve *sieve, lanes keys, unsigned valid, int64_t position) {
-    const unsigned within = ~lanes_below(sieve->bound, keys) & valid;
-    sieve->kept = keep(sieve->kept, keys, within);
-    sieve->positions = keep(sieve->positions, lanes_from(position), within);
+INLINE void filter_vector(struct filter_state *state, lanes keys, unsigned valid,
+                          int64_t position) {
+    const unsigned within = ~lanes_below(state->bound, keys) & valid;
+    state->kept = compress_store(state->kept, keys, within);
+    state->positions = compress_store(state->positions, lanes_from(position), within);
 }
 
-static int64_t sift(const void *all, int64_t count, uint64_t bound, int64_t first, void *kept,
-                    void *positions) {
+static int64_t filter(const void *all, int64_t count, uint64_t bound, int64_t first, void *kept,
+                      void *positions) {
     const word *keys = all;
-    struct sieve sieve = {kept, positions, lanes_splat((word)bound)};
+    struct filter_state state = {kept, positions, lanes_splat((word)bound)};
     int64_t i = 0;
     for (; i + SKIPPED_WORDS <= count; i += SKIPPED_WORDS) {
-        lanes least = lanes_load(keys + i);
+        lanes min = lanes_load(keys + i);
         for (int64_t v = 1; v < SKIPPED; v++)
-            least = lanes_least(least, lanes_load(keys + i + v * LANES));
-        if (lanes_below(sieve.bound, least) == ALL_LANES)
+            min = lanes_min(min, lanes_load(keys + i + v * LANES));
+        if (lanes_below(state.bound, min) == ALL_LANES)
             continue;
         for (int64_t at = i; at < i + SKIPPED_WORDS; at += LANES)
-            sift_vector(&sieve, lanes_load(keys + at), ALL_LANES, first + at);
+            filter_vector(&state, lanes_load(keys + at), ALL_LANES, first + at);
     }
     for (; i < count; i += LANES)
-        sift_vector(&sieve, lanes_load_part(keys + i, count - i), lanes_first(count - i),
-                    first + i);
-    return sieve.kept - (word *)kept;
+        filter_vector(&state, lanes_load_part(keys + i, count - i), lanes_first(count - i),
+                      first + i);
+    return state.kept - (word *)kept;
 }
 
-/* The keys are folded into about 2k columns, and the kth of the columns' least is a bound. */
+/* Folds the keys into about 2k columns. The kth smallest of the columns' minima is a bound. */
 static uint64_t rough_bound(const void *all, int64_t count, int64_t k, void *spare) {
     const word *keys = all;
     const int64_t columns = least_of(round_up(2 * k, LANES), count / 2 / LANES * LANES);
     if (columns < k + k / 4)
-        return LAST_WORD;
+        return WORD_MAX;
     for (int64_t column = 0; column < columns; column += LANES) {
-        lanes least = lanes_load(keys + column);
+        lanes min = lanes_load(keys + column);
         for (int64_t i = column + columns; i + LANES <= count; i += columns)
-            least = lanes_least(least, lanes_load(keys + i));
-        lanes_store((word *)spare + column, least);
+            min = lanes_min(min, lanes_load(keys + i));
+        lanes_store((word *)spare + column, min);
     }
     FOR_WORD(select)(spare, columns, k - 1);
     return ((word *)spare)[k - 1];
 }
 
-/* A key starts at its position, and swaps a place with each one that it is out of order with. The
- * keys are made signed, since more instruction sets can compare those. */
-static void count_places(void *all, int64_t length) {
+/* A key's rank starts as its position, and moves by one for each key that it is out of order with.
+ * The keys are made signed, since more instruction sets can compare those. */
+static void count_ranks(void *all, int64_t length) {
     typedef BY_WORD(int32_t, int64_t) number;
     typedef number numbers VECTOR;
     enum { ACROSS = sizeof(numbers) / sizeof(number), VECTORS = BATCH_ROWS / ACROSS };
     word *words = all;
-    numbers keys[LONGEST_BATCHED][VECTORS];
-    numbers moves[LONGEST_BATCHED][VECTORS];
+    numbers keys[MAX_BATCHED_LENGTH][VECTORS];
+    numbers moves[MAX_BATCHED_LENGTH][VECTORS];
     for (int64_t i = 0; i < length; i++) {
         UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
             numbers key;
@@ -133,17 +135,17 @@ static void count_places(void *all, int64_t length) {
         }
     }
     for (int64_t i = 0; i < length; i++) {
-        numbers place[VECTORS];
-        UNROLLED for (int64_t v = 0; v < VECTORS; v++) place[v] = moves[i][v];
+        numbers rank[VECTORS];
+        UNROLLED for (int64_t v = 0; v < VECTORS; v++) rank[v] = moves[i][v];
         for (int64_t later = i + 1; later < length; later++) {
             UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
-                const numbers passes = keys[later][v] < keys[i][v]; /* as -1 */
-                place[v] -= passes;
+                const numbers passes = keys[later][v] < keys[i][v]; /* -1 where true */
+                rank[v] -= passes;
                 moves[later][v] += passes;
             }
         }
         UNROLLED for (int64_t v = 0; v < VECTORS; v++)
-            memcpy(words + i * BATCH_ROWS + v * ACROSS, &place[v], sizeof(numbers));
+            memcpy(words + i * BATCH_ROWS + v * ACROSS, &rank[v], sizeof(numbers));
     }
 }
 
@@ -158,8 +160,8 @@ const struct word_kernels FOR_WORD(word_kernels) = {.bytes = sizeof(word),
                                                     .split = FOR_WORD(split),
                                                     .range = range,
                                                     .next_tie = next_tie,
-                                                    .tally = tally,
-                                                    .deal = deal,
-                                                    .sift = sift,
+                                                    .count3 = count3,
+                                                    .split3 = split3,
+                                                    .filter = filter,
                                                     .rough_bound = rough_bound,
-                                                    .count_places = count_places};
+                                                    .count_ranks = count_ranks};

@@ -5,22 +5,22 @@
 #include "isa.h"
 #include "kernels.h"
 
-enum { PIECE_BYTES = 8192 }; /* of words, which stay in L1 between two passes */
-enum { MOST_TASKS = 128 };   /* in one row; each has a record on the stack */
-/* After each task's scratch. A masked vector or a prefetcher would otherwise take the next task's
- * cache lines from it. */
+enum { PIECE_BYTES = 8192 }; /* of words at a time, which stay in L1 between two passes */
+enum { MAX_TASKS = 128 };    /* that share one row; each has a record on the stack */
+/* Padding after each task's scratch. Without it, a masked vector access or a prefetcher would take
+ * cache lines away from the next task. */
 enum { TASK_GAP = 1024 };
 
-static inline int64_t in_lines(int64_t bytes) {
+static inline int64_t round_to_lines(int64_t bytes) {
     return round_up(bytes, LINE_BYTES);
 }
 
-/* Where the `index`th of `parts` even shares starts. */
+/* Returns the start of the `index`th of `parts` even shares of `count`. */
 static inline int64_t share_start(int64_t count, int64_t parts, int64_t index) {
     return count / parts * index + least_of(index, count % parts);
 }
 
-/* The `index`th of `samples` positions: one in each even share, and scattered within it. */
+/* Returns the `index`th of `samples` positions: one in each even share, pseudo-random within it. */
 static inline int64_t sample_position(int64_t count, int64_t samples, int64_t index) {
     const uint64_t scattered = (uint64_t)index * 0x9e3779b97f4a7c15U >> 24;
     if (count < samples)
@@ -28,12 +28,12 @@ static inline int64_t sample_position(int64_t count, int64_t samples, int64_t in
     return share_start(count, samples, index) + (int64_t)(scattered % (uint64_t)(count / samples));
 }
 
-/* ---- wording.c: a row's words, on one thread ---- */
+/* ---- sort_keys.c: a row's words, on one thread ---- */
 
 struct source source_of(opdock_type type, bool descending, int64_t step);
 
-/* A row and the form of its words: entries if `indexed`, and else values. */
-struct wording {
+/* A row and how it is encoded as words: as entries if `indexed`, and otherwise as values. */
+struct sort_keys {
     const struct word_kernels *kernels;
     struct source source;
     bool indexed;
@@ -42,16 +42,16 @@ struct wording {
 
 enum purpose { TO_SORT, TO_SELECT };
 
-const struct word_kernels *kernels_for_entries(const struct selection_kernels *all, int width,
-                                               int64_t length, enum purpose purpose);
-/* Sets the packing, which may depend on the row's keys. */
-void wording_fit(struct wording *wording, int64_t length);
-/* Returns what load_values does. */
-bool wording_load(const struct wording *wording, void *words, int64_t first, int64_t count);
-/* Only the first `needed` are sure to be right. */
-void wording_sort(const struct wording *wording, void *words, int64_t count, int64_t needed);
-void wording_select(const struct wording *wording, void *words, int64_t count, int64_t kth);
-/* Puts the zeros, NaNs and truths of a sorted row of values back in the order that they came in. */
+const struct word_kernels *kernels_for_entries(const struct selection_kernels *isa_kernels,
+                                               int width, int64_t length, enum purpose purpose);
+/* Chooses the packing, which may depend on the range of the row's keys. */
+void sort_keys_fit(struct sort_keys *encoding, int64_t length);
+/* Returns load_values' result, or false for entries. */
+bool sort_keys_load(const struct sort_keys *encoding, void *words, int64_t first, int64_t count);
+/* Only the first `needed` words are sure to end up in order. */
+void sort_keys_sort(const struct sort_keys *encoding, void *words, int64_t count, int64_t needed);
+void sort_keys_select(const struct sort_keys *encoding, void *words, int64_t count, int64_t kth);
+/* Puts the zeros, NaNs and true bools of a sorted row of values back in their input order. */
 void restore_stability(const struct source *source, int64_t length, char *sorted, int64_t step);
 
 static inline char *word_at(const struct word_kernels *kernels, void *words, int64_t index) {
@@ -64,68 +64,68 @@ static inline uint64_t word_of(const struct word_kernels *kernels, const void *w
                                : ((const uint64_t *)words)[index];
 }
 
-static inline uint64_t last_word(const struct word_kernels *kernels) {
+static inline uint64_t word_max(const struct word_kernels *kernels) {
     return UINT64_MAX >> (64 - 8 * kernels->bytes);
 }
 
-static inline uint64_t position_mask(const struct wording *wording) {
-    return ((uint64_t)1 << wording->packing.index_bits) - 1;
+static inline uint64_t position_mask(const struct sort_keys *encoding) {
+    return ((uint64_t)1 << encoding->packing.index_bits) - 1;
 }
 
-/* ---- best.c: the best k of a row ---- */
+/* ---- topk.c: the best k of a row ---- */
 
-/* What may be among the best, in the order of the row. */
-struct shortlist {
-    const struct selection_kernels *all;
+/* The elements that may still be among the best k, in the order of the row. */
+struct candidates {
+    const struct selection_kernels *isa_kernels;
     const struct word_kernels *kernels; /* of the keys and the positions */
     int64_t k, count, full;
     char *keys, *positions, *piece, *spare;
 };
 
-/* Returns the bytes that it takes. With NULL `room` that is all it does. */
-int64_t shortlist_place(struct shortlist *list, const struct selection_kernels *all, int width,
-                        int64_t length, int64_t k, char *room);
-/* Starts afresh, on a stretch of the row. */
-void shortlist_fill(struct shortlist *list, const struct source *source, int64_t first,
-                    int64_t end);
-/* Takes over the list of a later stretch. */
-void shortlist_join(struct shortlist *list, struct shortlist *later);
-/* The best k positions, best first, which last until the list is next used. */
-const int64_t *shortlist_rank(struct shortlist *list);
-/* Both steps, for a whole row. */
-const int64_t *best_of_row(struct shortlist *list, const struct source *source, int64_t length);
+/* Lays the list out in `scratch`, and returns the bytes that it takes. NULL only measures it. */
+int64_t candidates_init(struct candidates *list, const struct selection_kernels *isa_kernels,
+                        int width, int64_t length, int64_t k, char *scratch);
+/* Empties the list, and fills it from the row's elements from `first` to before `end`. */
+void candidates_fill(struct candidates *list, const struct source *source, int64_t first,
+                     int64_t end);
+/* Appends the list of a later range of the row. */
+void candidates_merge(struct candidates *list, struct candidates *later);
+/* Returns the best k positions, best first. They are valid until the list is next used. */
+const int64_t *candidates_rank(struct candidates *list);
+/* Fills and ranks the list, for a whole row. */
+const int64_t *topk_of_row(struct candidates *list, const struct source *source, int64_t length);
 
 /* ---- rows.c: a call ---- */
 
 struct call {
     const opdock_job *job;
-    const struct selection_kernels *all;
+    const struct selection_kernels *isa_kernels;
     opdock_selection plan;
-    struct wording wording; /* without the row's address */
+    struct sort_keys encoding; /* without the row's address */
     int64_t tasks;
-    bool within_rows; /* the tasks share each row in turn */
+    bool within_rows; /* all tasks work on one row at a time */
     bool batched;     /* the rows are short, and many */
-    bool in_output;   /* the words need no scratch */
+    bool in_output;   /* the words are ordered in the output, and need no scratch */
     int64_t task_bytes, scratch_bytes;
 };
 
-void call_plan(struct call *call, const opdock_job *job, const struct selection_kernels *all,
-               opdock_selection_op op);
+void call_plan(struct call *call, const opdock_job *job,
+               const struct selection_kernels *isa_kernels, opdock_selection_op op);
 void call_run(const struct call *call);
-/* Writes words to a row's one output, from `place` on. */
-void call_store(const struct call *call, const struct wording *wording, char *const *row,
+/* Writes words to a row of the op's only output, from index `place` on. */
+void call_store(const struct call *call, const struct sort_keys *encoding, char *const *row,
                 int64_t place, const void *words, int64_t count);
 
 /* ---- short_rows.c ---- */
 
 void short_rows(const struct call *call, int64_t first, int64_t end);
 
-/* ---- long_sort.c, long_partition.c: one row on all the tasks. `words` has room for it. ---- */
+/* ---- long_sort.c, long_partition.c: one row on all the tasks. `words` must hold the row. ---- */
 
-/* Returns what load_values does. */
-bool long_sort(const struct call *call, const struct wording *wording, char *const *row,
+/* Returns load_values' result, for the whole row. */
+bool long_sort(const struct call *call, const struct sort_keys *encoding, char *const *row,
                void *words);
-void long_partition(const struct call *call, const struct wording *wording, char *const *row,
+void long_partition(const struct call *call, const struct sort_keys *encoding, char *const *row,
                     void *words);
 
 /* ---- moe.c ---- */

@@ -1,13 +1,12 @@
-/* Short rows, a batch at a time, with a row to each lane.
+/* Selection on short rows, a batch at a time, with one row in each lane.
  *
- * A vector would be mostly empty within such a row. So a batch is turned on its side, and each
- * element's place is counted by comparing whole columns. That is a stable sort, and so serves every
- * op. */
+ * Such a row would leave a vector mostly empty. So a batch is transposed, and each element's rank
+ * is counted by comparing whole columns. That is a stable sort, and so serves every op. */
 #include "selection.h"
 
 #define SIZED static inline __attribute__((always_inline))
 
-enum { BATCH_WORDS = BATCH_ROWS * LONGEST_BATCHED };
+enum { BATCH_WORDS = BATCH_ROWS * MAX_BATCHED_LENGTH };
 
 struct batch {
     int64_t count;
@@ -16,7 +15,7 @@ struct batch {
     union {
         uint32_t narrow[BATCH_WORDS];
         uint64_t wide[BATCH_WORDS];
-    } words; /* keys, and then places */
+    } words; /* keys, and then ranks */
 };
 
 static void find_rows(struct batch *batch, const opdock_selection *plan, int64_t first) {
@@ -46,8 +45,8 @@ SIZED void gather(struct batch *batch, const opdock_selection *plan, const int w
     }
 }
 
-SIZED void put_positions(char *to, int64_t step, const uint8_t *order, int64_t kept,
-                         const int width) {
+SIZED void write_positions(char *to, int64_t step, const uint8_t *order, int64_t kept,
+                           const int width) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < kept; i++)
         write_bits(to + i * step, width, order[i]);
@@ -58,7 +57,7 @@ SIZED void scatter(const struct batch *batch, const opdock_selection *plan, cons
     const int64_t kept = plan->kept;
     const int64_t value_step = plan->step[OPDOCK_ROW_VALUES];
     const int64_t index_step = plan->step[OPDOCK_ROW_INDICES];
-    uint8_t orders[BATCH_ROWS][LONGEST_BATCHED] = {0};
+    uint8_t orders[BATCH_ROWS][MAX_BATCHED_LENGTH] = {0};
     for (int64_t i = 0; i < length; i++)
 #pragma GCC unroll 16
         for (int64_t row = 0; row < BATCH_ROWS; row++) {
@@ -76,20 +75,21 @@ SIZED void scatter(const struct batch *batch, const opdock_selection *plan, cons
                        (size_t)width);
         }
         if (indices && plan->index_bytes == 4)
-            put_positions(indices, index_step, orders[row], kept, 4);
+            write_positions(indices, index_step, orders[row], kept, 4);
         else if (indices)
-            put_positions(indices, index_step, orders[row], kept, 8);
+            write_positions(indices, index_step, orders[row], kept, 8);
     }
 }
 
 SIZED void run_batch(const struct call *call, struct batch *batch, const int width) {
-    const struct word_kernels *kernels = width == 8 ? call->all->wide : call->all->narrow;
-    struct source source = call->wording.source;
+    const struct word_kernels *kernels =
+        width == 8 ? call->isa_kernels->wide : call->isa_kernels->narrow;
+    struct source source = call->encoding.source;
     source.at = batch->elements;
     source.step = width;
     gather(batch, &call->plan, width);
     kernels->load_keys(&batch->words, &source, 0, call->plan.length * BATCH_ROWS);
-    kernels->count_places(&batch->words, call->plan.length);
+    kernels->count_ranks(&batch->words, call->plan.length);
     scatter(batch, &call->plan, width);
 }
 
@@ -98,7 +98,7 @@ void short_rows(const struct call *call, int64_t first, int64_t end) {
     for (; first < end; first += BATCH_ROWS) {
         batch.count = least_of(BATCH_ROWS, end - first);
         find_rows(&batch, &call->plan, first);
-        switch (call->wording.source.width) {
+        switch (call->encoding.source.width) {
         case 1: run_batch(call, &batch, 1); break;
         case 2: run_batch(call, &batch, 2); break;
         case 4: run_batch(call, &batch, 4); break;

@@ -1,7 +1,7 @@
 /* AVX2 with FMA and F16C: see vec.h. */
 #include <immintrin.h>
 
-/* It needs the intrinsics. */
+/* This include comes second because it uses the intrinsics. */
 #include "unmasked.h"
 
 INLINE vec vec_load_half(const char *from) {
@@ -33,7 +33,7 @@ INLINE void vec_stream(char *to, vec value) {
     _mm256_stream_si256((void *)to, (__m256i)value);
 }
 
-/* A pack works within 128-bit lanes. */
+/* AVX2 packs within 128-bit lanes, so this restores the order of the elements. */
 INLINE vec in_order(__m256i packed) {
     return (vec)_mm256_permute4x64_epi64(packed, _MM_SHUFFLE(3, 1, 2, 0));
 }

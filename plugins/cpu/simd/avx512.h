@@ -42,24 +42,25 @@ INLINE vec vec_interleave(int size, bool upper, vec a, vec b) {
     }
 }
 
-#define RELATE(suffix, type, lt, le, eq)                                                           \
+#define COMPARE(suffix, type, lt, le, eq)                                                          \
     (relation == OPDOCK_LT   ? _mm512_cmp_##suffix##_mask((type)a, (type)b, lt)                    \
      : relation == OPDOCK_LE ? _mm512_cmp_##suffix##_mask((type)a, (type)b, le)                    \
                              : _mm512_cmp_##suffix##_mask((type)a, (type)b, eq))
-#define RELATE_INTEGERS(suffix) RELATE(suffix, __m512i, _MM_CMPINT_LT, _MM_CMPINT_LE, _MM_CMPINT_EQ)
+#define COMPARE_INTEGERS(suffix)                                                                   \
+    COMPARE(suffix, __m512i, _MM_CMPINT_LT, _MM_CMPINT_LE, _MM_CMPINT_EQ)
 
-INLINE vmask vec_relate(opdock_type lane, opdock_pointwise_op relation, vec a, vec b) {
+INLINE vmask vec_compare(opdock_type lane, opdock_pointwise_op relation, vec a, vec b) {
     switch (lane) {
-    case OPDOCK_I8: return RELATE_INTEGERS(epi8);
-    case OPDOCK_I16: return RELATE_INTEGERS(epi16);
-    case OPDOCK_I32: return RELATE_INTEGERS(epi32);
-    case OPDOCK_I64: return RELATE_INTEGERS(epi64);
-    case OPDOCK_U8: return RELATE_INTEGERS(epu8);
-    case OPDOCK_U16: return RELATE_INTEGERS(epu16);
-    case OPDOCK_U32: return RELATE_INTEGERS(epu32);
-    case OPDOCK_U64: return RELATE_INTEGERS(epu64);
-    case OPDOCK_F32: return RELATE(ps, __m512, _CMP_LT_OQ, _CMP_LE_OQ, _CMP_EQ_OQ);
-    default: return RELATE(pd, __m512d, _CMP_LT_OQ, _CMP_LE_OQ, _CMP_EQ_OQ);
+    case OPDOCK_I8: return COMPARE_INTEGERS(epi8);
+    case OPDOCK_I16: return COMPARE_INTEGERS(epi16);
+    case OPDOCK_I32: return COMPARE_INTEGERS(epi32);
+    case OPDOCK_I64: return COMPARE_INTEGERS(epi64);
+    case OPDOCK_U8: return COMPARE_INTEGERS(epu8);
+    case OPDOCK_U16: return COMPARE_INTEGERS(epu16);
+    case OPDOCK_U32: return COMPARE_INTEGERS(epu32);
+    case OPDOCK_U64: return COMPARE_INTEGERS(epu64);
+    case OPDOCK_F32: return COMPARE(ps, __m512, _CMP_LT_OQ, _CMP_LE_OQ, _CMP_EQ_OQ);
+    default: return COMPARE(pd, __m512d, _CMP_LT_OQ, _CMP_LE_OQ, _CMP_EQ_OQ);
     }
 }
 
@@ -114,7 +115,8 @@ INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
     return (vec)_mm512_permutex2var_epi16((__m512i)lower, (__m512i)odd, (__m512i)upper);
 }
 
-/* Gathers the upper and the lower halves first, so that one rounding serves both vectors. */
+/* Gathers the upper and the lower 16 bits of both vectors first, so that one rounding serves
+ * both. */
 INLINE vec vec_narrow_bf16_alternate(vf32 even, vf32 odd) {
     enum { A_OR_B_AND_C = 0xf8 };
     const __mmask64 lower_bytes = 0x3333333333333333;

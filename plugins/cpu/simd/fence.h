@@ -1,7 +1,8 @@
+/* The fence that follows non-temporal stores. */
 #ifndef OPDOCK_CPU_FENCE_H
 #define OPDOCK_CPU_FENCE_H
 
-/* Streaming stores are weakly ordered: a thread calls this before it says that it is done. */
+/* Non-temporal stores are weakly ordered, so a thread calls this before it reports completion. */
 static inline void stream_fence(void) {
 #ifdef __x86_64__
     __builtin_ia32_sfence();

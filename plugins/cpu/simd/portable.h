@@ -1,4 +1,4 @@
-/* Any processor, through the compiler's vector types alone: see vec.h. */
+/* The fallback for any processor, written with the compiler's vector types alone: see vec.h. */
 #include "unmasked.h"
 
 /* Picks lanes from `a` followed by `b`. */
@@ -62,8 +62,8 @@ INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
     return (vec)SHUFFLE(vu16, lower, upper, 1, 3, 5, 7, 9, 11, 13, 15);
 }
 
-/* Moves the exponent from a bias of 15 to one of 127. A subnormal is given a hidden bit, which a
- * subtraction then takes away, so that no f32 subnormal slows the processor down. */
+/* Changes the exponent's bias from 15 to 127. A subnormal is given a hidden bit, which a
+ * subtraction then removes, so that no slow f32 subnormal arises. */
 INLINE vf32 vec_widen_f16(vec value) {
     const uint32_t rebias = (127U - 15) << 23;
     vu32 bits = vec_widen_u16(value);
@@ -74,7 +74,8 @@ INLINE vf32 vec_widen_f16(vec value) {
     return (vf32)((vu32)magnitude | (bits & 0x8000) << 16);
 }
 
-/* To nearest even, in the upper 16 bits. Adding 0.5 rounds to the step of f16's subnormals. */
+/* Rounds to the nearest even f16, in the upper 16 bits. Adding 0.5 rounds to the spacing of f16's
+ * subnormals. */
 INLINE vu32 round_f16(vf32 value) {
     const vu32 zeros = {0};
     vu32 size = (vu32)value & 0x7fffffff;

@@ -1,22 +1,23 @@
-/* Vectors of the instruction set that this file is being compiled for.
+/* SIMD vectors of the instruction set that this file is being compiled for.
  *
  * Kernels compute with the compiler's vector types. The instruction set's own header supplies what
- * those cannot say:
+ * those cannot express:
  *
- *   vec_load_part, vec_store_part   the first so many bytes; a load fills the rest with zeros
- *   vec_load_half                   the lower half of a vector
- *   vec_load_lane, vec_store_lane   16 bytes: into the lowest such part, and from any
- *   vec_interleave                  in each such part, the lower or upper elements of two in turn
- *   vec_stream                      an aligned store that passes the caches
- *   vmask, vec_relate               one truth value for each lane, and <, <= or == to get one
- *   mask_select, mask_join          a choice by lane; two masks as one of half-width lanes
- *   mask_where_below                a mask of i16 lanes, kept where a < b
- *   mask_bools                      a mask of byte lanes, as zeros and ones
- *   vec_widen_f16, vec_widen_u16    a vector's lower half, in 32-bit lanes
- *   vec_narrow_f16, vec_high_halves two vectors of 32-bit lanes, as one of 16-bit lanes
- *   vec_narrow_bf16_alternate       two vectors of f32, as the even and the odd lanes of one
- *   vec_half_keys                   16-bit signs and magnitudes as two's complement
- *   vec_max_f32                     a where it is greater, and else b
+ *   vec_load_part, vec_store_part   access the first `bytes`; a load fills the rest with zeros
+ *   vec_load_half                   loads the lower half of a vector
+ *   vec_load_lane, vec_store_lane   load the lowest 128-bit lane, and store any such lane
+ *   vec_interleave                  unpacks two vectors' lower or upper elements, per 128-bit lane
+ *   vec_stream                      an aligned non-temporal store, which bypasses the caches
+ *   vmask, vec_compare              one bool for each lane, and <, <= or == to compute them
+ *   mask_select                     blends two vectors by a mask
+ *   mask_join                       packs two masks into one of half-width lanes
+ *   mask_where_below                ANDs a mask of i16 lanes with a < b
+ *   mask_bools                      turns a mask of byte lanes into zeros and ones
+ *   vec_widen_f16, vec_widen_u16    widen a vector's lower half to 32-bit lanes
+ *   vec_narrow_f16, vec_high_halves narrow two vectors of 32-bit lanes to one of 16-bit lanes
+ *   vec_narrow_bf16_alternate       rounds two vectors of f32 to the even and odd lanes of one
+ *   vec_half_keys                   turns 16-bit sign and magnitude into two's complement
+ *   vec_max_f32                     a > b ? a : b
  *   vec_fma_f32, vec_fma_f64        a * b + c, fused where the instruction set can */
 #ifndef OPDOCK_CPU_VEC_H
 #define OPDOCK_CPU_VEC_H
@@ -52,14 +53,14 @@ typedef int64_t vi64 VECTOR;
 typedef float vf32 VECTOR;
 typedef double vf64 VECTOR;
 
-/* To nearest even, in the upper 16 bits. A NaN must have none of its lower 16 set. */
+/* Rounds to the nearest even bf16, in the upper 16 bits. A NaN's lower 16 bits must be clear. */
 INLINE vu32 vec_round_bf16(vf32 value) {
     return (vu32)value + 0x7fff + ((vu32)value >> 16 & 1);
 }
 
 #include ISA_HEADER
 
-/* `bytes` may be anything: past a whole vector it means one, and below zero none. */
+/* Loads the first `bytes` of a vector and zeros the rest. `bytes` is clamped to [0, VEC_BYTES]. */
 INLINE vec vec_load(const char *from, int64_t bytes) {
     if (bytes < VEC_BYTES)
         return bytes > 0 ? vec_load_part(from, (size_t)bytes) : (vec){0};
@@ -71,7 +72,7 @@ INLINE vec vec_load(const char *from, int64_t bytes) {
     return value;
 }
 
-INLINE void vec_put(char *to, vec value, bool stream) {
+INLINE void vec_store(char *to, vec value, bool stream) {
     if (stream)
         vec_stream(to, value);
     else
@@ -89,12 +90,12 @@ INLINE vec vec_splat(const char *element, int size) {
     }
 }
 
-/* Asks L2 for a line that a stream will reach later. */
+/* Prefetches into L2 the cache line `ahead` bytes past `now`. */
 INLINE void vec_prefetch(const char *now, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead), 0, 2);
 }
 
-/* A vector of f32 from half as many bytes of f16 or bf16. */
+/* Loads f16 or bf16 elements, and widens them to a vector of f32. */
 INLINE vf32 vec_load_widened(opdock_type half, const char *from, int64_t bytes) {
     vec value = bytes < VEC_BYTES / 2 ? vec_load(from, bytes) : vec_load_half(from);
     return half == OPDOCK_F16 ? vec_widen_f16(value) : (vf32)(vec_widen_u16(value) << 16);
@@ -106,7 +107,7 @@ INLINE vu32 vec_round_any_bf16(vf32 value) {
     return (nan & ((vu32)value | QUIET)) | (~nan & vec_round_bf16(value));
 }
 
-/* Two vectors of f32 as one of f16 or bf16. */
+/* Rounds two vectors of f32 to one vector of f16 or bf16. */
 INLINE vec vec_narrow(opdock_type half, vf32 lower, vf32 upper) {
     return half == OPDOCK_F16
                ? vec_narrow_f16(lower, upper)

@@ -1,4 +1,4 @@
-/* How many cores the process may use: by its affinity, and by its cgroups' quotas of time. */
+/* Finds how many cores the process may use, from its affinity and its cgroups' CPU quotas. */
 #include "threads.h"
 
 #include <stdio.h>
@@ -6,15 +6,17 @@
 #include <string.h>
 #include <unistd.h>
 
-/* That is the first thread's affinity, as a host may pin each of its others to one core. OpenMP may
- * pin the first too. */
+/* Reads the main thread's affinity, since a host may pin each other thread to one core. OpenMP may
+ * pin the main thread too, so its places are added. */
 void cores_allowed(cpu_set_t *cores) {
     if (sched_getaffinity(getpid(), sizeof *cores, cores) != 0)
-        memset(cores, 0xff, sizeof *cores); /* the machine has more than a set holds */
+        /* The machine has more cores than a cpu_set_t holds. */
+        memset(cores, 0xff, sizeof *cores);
     openmp_add_places(cores);
 }
 
-/* The file's first or second number. It is not positive if there is none, as for "max". */
+/* Returns the file's first or second number. The result is not positive if there is none, as for
+ * "max". */
 static long long read_number(const char *folder, const char *name, int position) {
     char *path = NULL;
     if (asprintf(&path, "%s/%s", folder, name) < 0)
@@ -32,9 +34,9 @@ static long long read_number(const char *folder, const char *name, int position)
     return number;
 }
 
-/* The least quota of a group and those above it. A container mounts its own group as the top, so
- * the folders of the lower levels may be missing. */
-static int64_t quota_along(const char *root, const char *group, bool version_2) {
+/* Returns the smallest quota of a cgroup and its ancestors. A container mounts its own cgroup as
+ * the root, so the folders of the lower levels may be missing. */
+static int64_t min_quota(const char *root, const char *group, bool version_2) {
     const char *mount = version_2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
     int64_t cores = INT32_MAX;
     char *folder = NULL;
@@ -75,7 +77,7 @@ int32_t cores_in_quota(const char *root) {
         char *controllers = strsep(&group, ":");
         const bool version_2 = group && !*controllers;
         if (version_2 || (group && lists_cpu(controllers)))
-            cores = least_of(cores, quota_along(root, group, version_2));
+            cores = least_of(cores, min_quota(root, group, version_2));
     }
     if (file)
         fclose(file);

@@ -1,5 +1,5 @@
-/* Notices a fork, which no thread but its caller comes through. It is a fact about the process, so
- * it is not kept per device. */
+/* Detects a fork, which only the forking thread survives. This state belongs to the process, so it
+ * is not kept per device. */
 #include "threads.h"
 
 #include <pthread.h>
@@ -32,7 +32,7 @@ static void note_fork(void) {
     pool_forget();
 }
 
-/* The fork may have come before this plugin loaded, in a parent that ran PyTorch. */
+/* The fork may have happened before this plugin loaded, in a parent that ran PyTorch. */
 static void start_watching(void) {
     forked = is_forked_child();
     pthread_atfork(NULL, NULL, note_fork);
@@ -43,7 +43,7 @@ void fork_watch(void) {
     pthread_once(&once, start_watching);
 }
 
-/* The thread that forked is the child's first. */
+/* The thread that forked is the child's main thread. */
 bool fork_lost_team(void) {
     return forked && gettid() == getpid();
 }

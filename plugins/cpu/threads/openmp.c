@@ -1,11 +1,10 @@
-/* Shares the cores with a host that uses OpenMP, as PyTorch does. The plugin links no runtime, and
- * uses one only if the process has it.
+/* Shares the cores with a host that uses OpenMP, as PyTorch does. The plugin links no OpenMP
+ * runtime, and uses one only if the process has loaded it.
  *
- * After each of the host's parallel regions, its team spins for some milliseconds, and our own
- * workers would have to fight it for the cores. So a loop runs on that team while it spins. But a
- * region waits for every member, and libgomp exits if it cannot start one. So the team is borrowed
- * only if all its members are on a core at that moment, which their CPU clocks show by advancing.
- */
+ * After each of the host's parallel regions, its team spins for some milliseconds, and would
+ * compete with our workers for the cores. So a loop runs on that team while it spins. But a region
+ * waits for every member, and libgomp exits if it cannot start one. So the team is borrowed only if
+ * all its members are on a core at that moment, which is when their CPU clocks advance. */
 #include "threads.h"
 
 #include <opdock/sdk/clock.h>
@@ -17,8 +16,9 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_MEMBERS = 512, PAUSE_SOFT = 1 };
-/* A look at the process holds for so many times what it cost, within this limit. */
+enum { MAX_MEMBERS = 512, PAUSE_SOFT = 1 };
+/* A check of the process's threads stays valid for HOLD_FACTOR times as long as it took, and at
+ * most HOLD_SECONDS. */
 static const double HOLD_FACTOR = 200, HOLD_SECONDS = 0.01;
 
 struct runtime {
@@ -33,17 +33,17 @@ struct runtime {
 static _Thread_local struct team {
     struct runtime runtime;
     bool found, running;
-    double next_look, next_census;
-    double retry_seconds; /* after other threads were mistaken for a team */
+    double next_check, next_scan;
+    double retry_seconds; /* the back-off after other threads were mistaken for a team */
     int32_t size;         /* 0 until its members are known */
-    pid_t members[MOST_MEMBERS];
+    pid_t members[MAX_MEMBERS];
 } this_thread;
 
 #define FIND(member, name) (*(void **)&team->runtime.member = dlsym(RTLD_DEFAULT, name))
 
 void openmp_find(void) {
     struct team *team = &this_thread;
-    if (team->found || opdock_now() < team->next_look)
+    if (team->found || opdock_now() < team->next_check)
         return;
     team->found =
         FIND(parallel, "GOMP_parallel") && FIND(max_threads, "omp_get_max_threads") &&
@@ -51,8 +51,8 @@ void openmp_find(void) {
         FIND(num_threads, "omp_get_num_threads") && FIND(num_places, "omp_get_num_places") &&
         FIND(place_num_procs, "omp_get_place_num_procs") &&
         FIND(place_proc_ids, "omp_get_place_proc_ids") && FIND(pause_all, "omp_pause_resource_all");
-    dlerror(); /* or the host would find our message there */
-    team->next_look = opdock_now() + HOLD_SECONDS;
+    dlerror(); /* clears the error, which the host would otherwise see */
+    team->next_check = opdock_now() + HOLD_SECONDS;
 }
 
 bool openmp_in_region(void) {
@@ -76,12 +76,13 @@ void openmp_add_places(cpu_set_t *cores) {
     }
 }
 
-/* ---- Who is running ---- */
+/* ---- Which threads are running ---- */
 
 enum activity { ENDED, WAITING, RUNNING };
 
 static enum activity activity_of(pid_t thread) {
-    const clockid_t clock = (clockid_t)(~(unsigned)thread << 3 | 6); /* Linux's, for a thread */
+    /* Linux's id of a thread's CPU clock. */
+    const clockid_t clock = (clockid_t)(~(unsigned)thread << 3 | 6);
     struct timespec first;
     struct timespec second;
     if (clock_gettime(clock, &first) != 0 || clock_gettime(clock, &second) != 0)
@@ -101,41 +102,39 @@ static bool members_are_running(struct team *team) {
 }
 
 /* The host's threads, apart from this one. */
-struct census {
+struct thread_list {
     pid_t *threads;
     int32_t count, running;
 };
 
-static struct census take_census(void) {
-    struct census census = {0};
+static struct thread_list list_host_threads(void) {
+    struct thread_list list = {0};
     const pid_t self = gettid();
     DIR *folder = opendir("/proc/self/task");
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         const pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
         if (!thread || thread == self || pool_owns(thread))
             continue;
-        pid_t *longer = reallocarray(census.threads, (size_t)census.count + 1, sizeof thread);
+        pid_t *longer = reallocarray(list.threads, (size_t)list.count + 1, sizeof thread);
         if (!longer)
             break;
-        census.threads = longer;
-        census.threads[census.count++] = thread;
-        census.running += activity_of(thread) == RUNNING;
+        list.threads = longer;
+        list.threads[list.count++] = thread;
+        list.running += activity_of(thread) == RUNNING;
     }
     if (folder)
         closedir(folder);
-    return census;
+    return list;
 }
 
-static bool was_counted(const struct census *census, pid_t thread) {
-    for (int32_t i = 0; i < census->count; i++)
-        if (census->threads[i] == thread)
+static bool is_listed(const struct thread_list *list, pid_t thread) {
+    for (int32_t i = 0; i < list->count; i++)
+        if (list->threads[i] == thread)
             return true;
     return false;
 }
 
-/* ---- Learning the members. OpenMP tells them only within a region, which would start a team if
- * this thread had none. So one is entered only when as many of the host's threads are running. ----
- */
+/* ---- Finding the team's members ---- */
 
 static void *pass_gate(void *gate) {
     pthread_mutex_lock(gate);
@@ -145,7 +144,7 @@ static void *pass_gate(void *gate) {
 
 static bool can_start_threads(int32_t count) {
     pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
-    pthread_t threads[MOST_MEMBERS];
+    pthread_t threads[MAX_MEMBERS];
     int32_t started = 0;
     pthread_mutex_lock(&gate);
     while (started < count && pthread_create(&threads[started], NULL, pass_gate, &gate) == 0)
@@ -156,7 +155,7 @@ static bool can_start_threads(int32_t count) {
     return started == count;
 }
 
-static void enrol(void *argument) {
+static void record_member(void *argument) {
     struct team *team = argument;
     const int member = team->runtime.thread_num();
     team->members[member] = gettid();
@@ -164,35 +163,37 @@ static void enrol(void *argument) {
         team->size = team->runtime.num_threads();
 }
 
-static void learn_members(struct team *team, int32_t size) {
-    const struct census census = take_census();
+/* OpenMP identifies a team's members only within a region, and entering one starts a team if this
+ * thread has none. So a region is entered only when enough of the host's threads are running. */
+static void find_members(struct team *team, int32_t size) {
+    const struct thread_list list = list_host_threads();
     team->size = 0;
-    if (census.running >= size - 1 && can_start_threads(size - 1)) {
-        team->runtime.parallel(enrol, team, (unsigned)size, 0);
-        /* A team that only we started would hang the child of a fork, so it is ended again. */
-        const bool ours = team->size > 1 && !was_counted(&census, team->members[1]);
+    if (list.running >= size - 1 && can_start_threads(size - 1)) {
+        team->runtime.parallel(record_member, team, (unsigned)size, 0);
+        /* A team that we started ourselves would hang the child of a fork, so it is shut down. */
+        const bool ours = team->size > 1 && !is_listed(&list, team->members[1]);
         if (ours)
             team->runtime.pause_all(PAUSE_SOFT);
         if (ours || team->size != size) {
             team->size = 0;
             team->retry_seconds = 2 * team->retry_seconds + 1;
-            team->next_census = opdock_now() + team->retry_seconds;
+            team->next_scan = opdock_now() + team->retry_seconds;
         }
     }
-    free(census.threads);
+    free(list.threads);
 }
 
 /* ---- Running a loop ---- */
 
 static bool can_borrow(struct team *team, int32_t size) {
     const double start = opdock_now();
-    if (start < team->next_look)
+    if (start < team->next_check)
         return team->running && team->size == size;
-    if (team->size != size && start >= team->next_census)
-        learn_members(team, size);
+    if (team->size != size && start >= team->next_scan)
+        find_members(team, size);
     team->running = team->size == size && members_are_running(team);
     const double hold = HOLD_FACTOR * (opdock_now() - start);
-    team->next_look = start + (hold < HOLD_SECONDS ? hold : HOLD_SECONDS);
+    team->next_check = start + (hold < HOLD_SECONDS ? hold : HOLD_SECONDS);
     return team->running;
 }
 
@@ -213,9 +214,9 @@ static void run_share(void *argument) {
 bool openmp_try(const struct parallel_loop *loop) {
     struct team *team = &this_thread;
     const int32_t size = openmp_threads();
-    if (size < loop->threads || size > MOST_MEMBERS || fork_lost_team() || !can_borrow(team, size))
+    if (size < loop->threads || size > MAX_MEMBERS || fork_lost_team() || !can_borrow(team, size))
         return false;
-    /* The whole team, even for fewer tasks: libgomp ends the members that a region leaves out. */
+    /* Uses the whole team even for fewer tasks: libgomp ends the members that a region omits. */
     team->runtime.parallel(run_share, &(struct region){&team->runtime, loop}, (unsigned)size, 0);
     return true;
 }

@@ -1,4 +1,5 @@
-/* The parallel-for that the cpu device lends to every plugin. */
+/* The parallel-for that the cpu device provides to every plugin. Tasks run in the default
+ * floating-point mode. */
 #include "threads.h"
 
 #include <stdlib.h>
@@ -41,7 +42,7 @@ struct thread_limits parallel_limits(void) {
     const char *variable = secure_getenv("OMP_NUM_THREADS");
     const long asked = variable ? strtol(variable, NULL, 10) : 0;
     const int64_t cores = least_of(CPU_COUNT(&allowed), get_nprocs());
-    return (struct thread_limits){.usual =
+    return (struct thread_limits){.default_count =
                                       (int32_t)least_of(asked > 0 ? asked : cores, MAX_THREADS),
                                   .quota = (int32_t)least_of(cores_in_quota(""), MAX_THREADS)};
 }
@@ -49,16 +50,17 @@ struct thread_limits parallel_limits(void) {
 int32_t parallel_threads(const opdock_job *job) {
     const int32_t wanted = (int32_t)job->driver_flags[FLAG_THREADS];
     if (job->parallel) {
-        int32_t lent = job->parallel->threads > 1 ? job->parallel->threads : 1;
-        return wanted && wanted < lent ? wanted : lent;
+        int32_t pool_threads = job->parallel->threads > 1 ? job->parallel->threads : 1;
+        return wanted && wanted < pool_threads ? wanted : pool_threads;
     }
-    if (!job->scratch) /* which is sized by the count, so the count must hold from then on */
+    /* Scratch is sized by the thread count, so the count must not change after that. */
+    if (!job->scratch)
         openmp_find();
     if (wanted)
         return openmp_in_region() ? 1 : wanted;
     const struct thread_limits *limits = &((const struct cpu_native *)job->native)->limits;
-    const int32_t hosts = openmp_threads();
-    return (int32_t)least_of(hosts ? hosts : limits->usual, limits->quota);
+    const int32_t openmp_count = openmp_threads();
+    return (int32_t)least_of(openmp_count ? openmp_count : limits->default_count, limits->quota);
 }
 
 static inline void run_in_default_mode(opdock_task *task, void *argument, int64_t index) {

@@ -1,12 +1,12 @@
-/* The plugin's own workers, which all contexts and calling threads share.
+/* The plugin's own thread pool, which all contexts and calling threads share.
  *
- * A caller offers one task to each idle worker, runs task 0, and then takes back the offers that
- * are still open. So it waits only for tasks that have begun: a worker that has no core costs it
- * nothing, and neither does one that could not be started. On quiet cores a worker gets the same
- * index in every loop, and finds that part of the data in its cache.
+ * A caller offers one task to each idle worker, runs task 0, and then takes back the offers that no
+ * worker has accepted. So it waits only for tasks that have begun, and never for a worker that has
+ * no core or could not be started. On an idle machine a worker gets the same index in every loop,
+ * and finds that part of the data in its cache.
  *
- * An idle worker spins for a while, since to wake it takes as long as a small call. It yields as it
- * spins, and sleeps as soon as another thread has wanted its core. */
+ * An idle worker spins for a while, since waking it takes as long as a small call. It yields as it
+ * spins, and sleeps as soon as another thread has needed its core. */
 #include "relax.h"
 #include "threads.h"
 
@@ -22,19 +22,21 @@
 #include <unistd.h>
 
 static const double SPIN_SECONDS = 4e-3;         /* the longest spin */
-static const double YIELD_AFTER_SECONDS = 20e-6; /* of spinning */
-static const double SLOW_YIELD_SECONDS = 200e-6; /* so another thread had the core */
+static const double YIELD_AFTER_SECONDS = 20e-6; /* spin this long before yielding */
+/* A slower yield means that another thread ran. */
+static const double SLOW_YIELD_SECONDS = 200e-6;
 
-/* A loop in progress. It lies on the caller's stack, which lasts while `unfinished` counts any. */
+/* A loop in progress. It lives on the stack of the caller, which waits until `unfinished` is 0. */
 struct batch {
     _Alignas(LINE_BYTES) struct parallel_loop loop;
-    _Atomic int64_t last_offered; /* tasks above it go to whoever comes first, from the top */
+    _Atomic int64_t last_offered; /* any thread may claim the tasks above it, highest first */
     _Atomic int64_t last_unclaimed;
-    _Atomic uint32_t unfinished; /* offers, with the bit CALLER_SLEEPS */
+    _Atomic uint32_t unfinished; /* the number of unfinished offers, and the bit CALLER_SLEEPS */
 };
 enum { CALLER_SLEEPS = 1 << 30 };
 
-/* A worker's mailbox holds one of these, or an offer: a batch's address above a task's index. */
+/* A worker's mailbox holds one of these states, or an offer: a batch's address in the high bits and
+ * a task's index in the low bits. */
 enum { IDLE, WORKING };
 enum { INDEX_BITS = 12, ADDRESS_SHIFT = INDEX_BITS - 6 };
 _Static_assert(MAX_THREADS <= 1 << INDEX_BITS && LINE_BYTES == 1 << 6, "an offer holds both");
@@ -48,7 +50,8 @@ struct worker {
 static struct worker workers[MAX_THREADS];
 static _Atomic int32_t worker_count;
 static atomic_bool starting;
-static _Atomic uint32_t wake_count; /* the futex that workers sleep on, each under one of 32 bits */
+/* The futex that workers sleep on; bit_of gives each one's bit. */
+static _Atomic uint32_t wake_count;
 
 static struct batch *batch_of(uintptr_t offer) {
     return (struct batch *)(offer >> INDEX_BITS << (INDEX_BITS - ADDRESS_SHIFT));
@@ -80,8 +83,8 @@ static void run_unclaimed(struct batch *batch) {
     }
 }
 
-/* Runs the batch's task that the worker has not taken, if there is one. */
-static bool run_instead(struct batch *batch, struct worker *worker) {
+/* Takes back this batch's offer to the worker, if it is still open, and runs its task. */
+static bool steal_offer(struct batch *batch, struct worker *worker) {
     uintptr_t offer = worker->mailbox;
     if (batch_of(offer) != batch || !atomic_compare_exchange_strong(&worker->mailbox, &offer, IDLE))
         return false;
@@ -91,12 +94,12 @@ static bool run_instead(struct batch *batch, struct worker *worker) {
 
 /* ---- A worker ---- */
 
-enum { POLLS = 32 }; /* between two looks at the clock */
+enum { POLLS = 32 }; /* between two reads of the clock */
 
 static bool spin_for_offer(const struct worker *worker) {
     const double start = opdock_now();
     for (double now = start; now - start < SPIN_SECONDS;) {
-        for (int poll = 0; poll < POLLS; poll++, relax())
+        for (int poll = 0; poll < POLLS; poll++, cpu_relax())
             if (worker->mailbox != IDLE)
                 return true;
         if (now - start > YIELD_AFTER_SECONDS)
@@ -126,18 +129,18 @@ static void take_offer(struct worker *worker) {
     run_unclaimed(batch);
     uint32_t finished = 1;
     if (index_of(offer) < batch->last_offered)
-        for (struct worker *next = worker + 1; run_instead(batch, next); next++)
+        for (struct worker *next = worker + 1; steal_offer(batch, next); next++)
             finished++;
     worker->mailbox = IDLE;
     if (atomic_fetch_sub(&batch->unfinished, finished) == (CALLER_SLEEPS | finished))
         futex_wake(&batch->unfinished, FUTEX_BITSET_MATCH_ANY);
 }
 
-static void *work(void *argument) {
+static void *worker_main(void *argument) {
     struct worker *worker = argument;
     worker->thread = gettid();
     pthread_setname_np(pthread_self(), "opdock-cpu");
-    /* When it wakes, it should take a free core, and not preempt its caller or another thread. */
+    /* A waking worker should take a free core, and not preempt its caller or another thread. */
     if (sched_getscheduler(0) == SCHED_OTHER)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     for (;;) {
@@ -148,31 +151,34 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* Starts as many as the system allows. They get none of the host's signals but their own faults. */
+/* Starts up to `wanted` workers, as the system allows. They block all signals but their own
+ * faults. */
 static void start_workers(int32_t wanted) {
     if (atomic_exchange(&starting, true))
         return;
     cpu_set_t cores;
     cores_allowed(&cores);
     sigset_t blocked;
-    sigset_t callers;
+    sigset_t saved_mask;
     sigfillset(&blocked);
     for (const int *fault = (const int[]){SIGSEGV, SIGBUS, SIGILL, SIGFPE, 0}; *fault; fault++)
         sigdelset(&blocked, *fault);
-    pthread_sigmask(SIG_SETMASK, &blocked, &callers);
+    pthread_sigmask(SIG_SETMASK, &blocked, &saved_mask);
     pthread_t thread;
-    while (worker_count < wanted && !pthread_create(&thread, NULL, work, &workers[worker_count])) {
+    while (worker_count < wanted &&
+           !pthread_create(&thread, NULL, worker_main, &workers[worker_count])) {
         pthread_setaffinity_np(thread, sizeof cores, &cores);
         pthread_detach(thread);
         worker_count++;
     }
-    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    pthread_sigmask(SIG_SETMASK, &saved_mask, NULL);
     starting = false;
 }
 
 /* ---- A caller ---- */
 
-/* Offers the tasks from 1 on, and returns how many. `*end` is past the last worker that has one. */
+/* Offers the tasks from 1 on, and returns how many. Sets `*end` past the last worker with an
+ * offer. */
 static int32_t make_offers(struct batch *batch, int32_t wanted, struct worker **end) {
     int32_t offered = 0;
     uint32_t sleepers = 0;
@@ -194,13 +200,14 @@ static int32_t make_offers(struct batch *batch, int32_t wanted, struct worker **
     return offered;
 }
 
-/* A task that takes far longer than the caller's has lost its core, so the caller frees its own. */
+/* A worker whose task takes far longer than the caller's has lost its core, so the caller then
+ * sleeps to free one. */
 static void await_workers(struct batch *batch, double started) {
     const double now = opdock_now();
-    const double patience = now - started + YIELD_AFTER_SECONDS;
-    const double deadline = now + (patience < SPIN_SECONDS ? patience : SPIN_SECONDS);
+    const double spin_seconds = now - started + YIELD_AFTER_SECONDS;
+    const double deadline = now + (spin_seconds < SPIN_SECONDS ? spin_seconds : SPIN_SECONDS);
     do {
-        for (int poll = 0; poll < POLLS; poll++, relax())
+        for (int poll = 0; poll < POLLS; poll++, cpu_relax())
             if (!batch->unfinished)
                 return;
     } while (opdock_now() < deadline);
@@ -223,7 +230,7 @@ void pool_run(const struct parallel_loop *loop) {
     run_unclaimed(&batch);
     uint32_t finished = (uint32_t)(wanted - offered);
     while (end > workers && batch.unfinished > finished)
-        finished += run_instead(&batch, --end);
+        finished += steal_offer(&batch, --end);
     if (finished)
         batch.unfinished -= finished;
     if (batch.unfinished)

@@ -1,7 +1,7 @@
-/* Filled as the plugin loads, so this file must run on any processor. */
-#include "orders.h"
+/* Fills the compress tables when the plugin loads, so this file must run on any processor. */
+#include "compress_tables.h"
 
-uint8_t orders_of_8[1 << 8][8], orders_of_4[1 << 4][8];
+uint8_t compress_table_8[1 << 8][8], compress_table_4[1 << 4][8];
 
 static void fill(uint8_t (*orders)[8], int lanes) {
     for (int mask = 0; mask < 1 << lanes; mask++) {
@@ -13,7 +13,7 @@ static void fill(uint8_t (*orders)[8], int lanes) {
     }
 }
 
-__attribute__((constructor)) static void fill_orders(void) {
-    fill(orders_of_8, 8);
-    fill(orders_of_4, 4);
+__attribute__((constructor)) static void fill_tables(void) {
+    fill(compress_table_8, 8);
+    fill(compress_table_4, 4);
 }

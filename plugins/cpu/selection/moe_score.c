@@ -1,27 +1,27 @@
 /* The scores of moe_route, and the table of an instruction set's selection kernels. */
-#include "floats.h"
 #include "kernels.h"
+#include "moe_math.h"
 
 #include <opdock/sdk/integers.h>
 
-/* Experts that are summed in f32, before that moves to f64. A batch has no more, and so adds in
- * the same order. */
+/* This many exponentials are summed in f32 before the sum moves to f64. moe_batch.c never has more
+ * experts, and so adds in the same order. */
 enum { RUN = 512 };
 
-/* Leaves the exponentials, and returns what to multiply them by. */
+/* Replaces the logits by their exponentials, and returns the reciprocal of their sum. */
 static float softmax(float *scores, int64_t count) {
-    vf32 mosts = splat(-INFINITY);
+    vf32 lane_max = splat(-INFINITY);
     for (int64_t i = 0; i < count; i += FLOATS)
-        mosts = choose(load_floats(scores + i) > mosts, load_floats(scores + i), mosts);
-    float most = mosts[0];
+        lane_max = choose(load_floats(scores + i) > lane_max, load_floats(scores + i), lane_max);
+    float max = lane_max[0];
     for (int lane = 1; lane < FLOATS; lane++)
-        most = mosts[lane] > most ? mosts[lane] : most;
+        max = lane_max[lane] > max ? lane_max[lane] : max;
     double sum = 0;
     for (int64_t first = 0; first < count; first += RUN) {
         vf32 sums = {0};
         for (int64_t i = first; i < least_of(first + RUN, count); i += FLOATS) {
-            const vf32 power = exponential(load_floats(scores + i) - most);
-            put_floats(scores + i, power);
+            const vf32 power = exponential(load_floats(scores + i) - max);
+            store_floats(scores + i, power);
             sums += power;
         }
         for (int lane = 0; lane < FLOATS; lane++)
@@ -33,12 +33,12 @@ static float softmax(float *scores, int64_t count) {
 static void score(float *scores, float *ranks, const float *bias, int64_t count, bool sigmoid) {
     for (int64_t i = count; i % FLOATS; i++)
         scores[i] = -INFINITY;
-    const float share = sigmoid ? 1 : softmax(scores, count);
+    const float inverse_sum = sigmoid ? 1 : softmax(scores, count);
     for (int64_t i = 0; i < count; i += FLOATS) {
         vf32 own = load_floats(scores + i);
-        own = sigmoid ? sigmoid_of(own) : own * share;
-        put_floats(scores + i, own);
-        put_floats(ranks + i, own + load_floats(bias + i));
+        own = sigmoid ? sigmoid_of(own) : own * inverse_sum;
+        store_floats(scores + i, own);
+        store_floats(ranks + i, own + load_floats(bias + i));
     }
 }
 

@@ -1,4 +1,4 @@
-/* Cuts a copy into tiles: see tiles.h. */
+/* Plans the tiles of a copy: see tiles.h. */
 #include "tiles.h"
 
 #include <inttypes.h>
@@ -7,9 +7,10 @@
 #include <string.h>
 
 enum {
-    LONGEST_UNIT = 1024, /* bytes of output; a longer row is a run by itself */
-    SMALLEST_TILE =
-        96 /* units, or an eighth of the stage; below this, columns take the rows' axes too */
+    MAX_UNIT = 1024, /* bytes of output; a longer row needs no tiling */
+    /* A tile with fewer units than this, and than an eighth of the staging buffer, is planned again
+     * with the rows' axes as columns too. */
+    MIN_TILE = 96
 };
 
 static int64_t out_unit(const struct tiles *tiles) {
@@ -37,11 +38,12 @@ static bool take_axes(struct tiles *tiles, const opdock_loop *loop) {
                                             .side = NEITHER};
     }
     return loop->axes[0].stride[OUT] == opdock_type_size(plan->stored[OUT]) &&
-           out_unit(tiles) < LONGEST_UNIT && tiles->axes[0].stride[OUT] == out_unit(tiles);
+           out_unit(tiles) < MAX_UNIT && tiles->axes[0].stride[OUT] == out_unit(tiles);
 }
 
-/* The axis that is nearest in the source, if that is not the output's first; or -1. */
-static int32_t first_of_rows(const struct tiles *tiles) {
+/* Returns the axis with the smallest source stride, or -1 if that is the output's innermost axis or
+ * strides a cache line or more past a unit. */
+static int32_t first_row_axis(const struct tiles *tiles) {
     int32_t nearest = -1;
     int64_t shortest = least_of(llabs(tiles->axes[0].stride[SOURCE]), tiles->unit + LINE_BYTES);
     for (int32_t i = 1; i < tiles->ndim; i++) {
@@ -52,7 +54,7 @@ static int32_t first_of_rows(const struct tiles *tiles) {
     return nearest;
 }
 
-/* Rows go upward in the source. */
+/* Flips an axis of the rows where needed, so that rows ascend in the source. */
 static void add_axis(struct tiles *tiles, int index, int32_t number) {
     struct tile_side *side = &tiles->sides[index];
     struct tile_axis *axis = &tiles->axes[number];
@@ -65,7 +67,8 @@ static void add_axis(struct tiles *tiles, int index, int32_t number) {
     side->whole = side->count;
 }
 
-/* Whether the side's last axis has more to give, or another continues its run. */
+/* Whether the side's last axis has more to take, or another axis continues it. That axis is
+ * added. */
 static bool can_grow(struct tiles *tiles, int side) {
     if (!tiles->sides[side].axes)
         return false;
@@ -83,21 +86,21 @@ static bool can_grow(struct tiles *tiles, int side) {
     return false;
 }
 
-/* Doubles the side, or takes what is left of its axis, or returns false. */
-static bool grow(struct tiles *tiles, int index, int64_t room) {
+/* Doubles the side, or takes the rest of its axis. Returns false if it cannot grow. */
+static bool grow(struct tiles *tiles, int index, int64_t capacity_units) {
     struct tile_side *side = &tiles->sides[index];
-    const int64_t most = least_of(LONGEST_SIDE, room / tiles->sides[!index].count);
-    if (side->count >= most || !can_grow(tiles, index))
+    const int64_t max_count = least_of(MAX_SIDE, capacity_units / tiles->sides[!index].count);
+    if (side->count >= max_count || !can_grow(tiles, index))
         return false;
     struct tile_axis *axis = last_axis(tiles, index);
-    const int64_t step = least_of(least_of(2 * axis->step, axis->length), most / side->whole);
+    const int64_t step = least_of(least_of(2 * axis->step, axis->length), max_count / side->whole);
     const bool grew = step > axis->step;
     axis->step = step;
     side->count = side->whole * step;
     return grew;
 }
 
-static void cut(struct tiles *tiles, int32_t first_row, int64_t room) {
+static void choose_tile_shape(struct tiles *tiles, int32_t first_row, int64_t capacity_units) {
     for (int side = COLUMNS; side <= ROWS; side++) {
         tiles->sides[side].count = tiles->sides[side].whole = 1;
         tiles->sides[side].axes = 0;
@@ -112,25 +115,27 @@ static void cut(struct tiles *tiles, int32_t first_row, int64_t room) {
     for (bool grew = true; grew;) {
         const int shorter =
             2 * tiles->sides[ROWS].count < tiles->sides[COLUMNS].count ? ROWS : COLUMNS;
-        grew = grow(tiles, shorter, room) || grow(tiles, !shorter, room);
+        grew = grow(tiles, shorter, capacity_units) || grow(tiles, !shorter, capacity_units);
     }
 }
 
-/* Where every run of a side lies alike in its cache lines, tiles meet at the start of one. */
+/* Where all runs of a side have the same alignment, shifts the tiles to meet at cache line
+ * boundaries. */
 static void align_side(struct tiles *tiles, int side, int in) {
     if (tiles->sides[side].axes != 1)
         return;
     struct tile_axis *axis = last_axis(tiles, side);
-    const int64_t late = (int64_t)((uintptr_t)tiles->at[in] % LINE_BYTES);
+    const int64_t misalignment = (int64_t)((uintptr_t)tiles->at[in] % LINE_BYTES);
     int64_t starts = axis->step * axis->stride[in];
     for (const struct tile_axis *other = tiles->axes; other < tiles->axes + tiles->ndim; other++)
         starts |= other == axis ? 0 : other->stride[in];
-    if (axis->step < axis->length && starts % LINE_BYTES == 0 && late % axis->stride[in] == 0)
-        axis->early = late / axis->stride[in];
+    if (axis->step < axis->length && starts % LINE_BYTES == 0 &&
+        misalignment % axis->stride[in] == 0)
+        axis->early = misalignment / axis->stride[in];
 }
 
-/* A part of a line costs memory more than several whole ones. So where the output's runs start
- * anywhere in their lines, tiles overlap by one, and each run ends with the line that it is in. */
+/* Writing part of a cache line costs more than several whole ones. So where the output's runs are
+ * not aligned, tiles overlap by one line, and each run ends at a line boundary. */
 static void overlap_columns(struct tiles *tiles) {
     struct tile_axis *axis = last_axis(tiles, COLUMNS);
     const int64_t overlap = (LINE_BYTES - 1) / axis->stride[OUT] + 1;
@@ -145,8 +150,8 @@ static void overlap_columns(struct tiles *tiles) {
     axis->step -= overlap;
 }
 
-/* Rows that follow each other in the output do so in the stage. Others get an odd number of lines,
- * which spreads them over the cache. */
+/* Rows that are contiguous in the output are contiguous in the staging buffer too. Other rows get
+ * an odd number of cache lines, which spreads them over the cache sets. */
 static void lay_out_stage(struct tiles *tiles) {
     const struct tile_side *rows = &tiles->sides[ROWS];
     const int64_t columns = tiles->sides[COLUMNS].count;
@@ -163,7 +168,7 @@ static void lay_out_stage(struct tiles *tiles) {
         tiles->pitch += LINE_BYTES;
 }
 
-/* Tiles go in the source's order, so that each continues the runs of the last. */
+/* Orders the tiles as the source lies in memory, so that each continues the runs of the last. */
 static void order_tiles(struct tiles *tiles) {
     tiles->count = 1;
     for (int32_t i = 0; i < tiles->ndim; i++) {
@@ -179,7 +184,7 @@ static void order_tiles(struct tiles *tiles) {
     }
 }
 
-/* Past an element of a source with no gaps lie only its own, up to its end. */
+/* In a source with no gaps, a load may run past an element as long as it ends within the tensor. */
 static const char *find_read_limit(const struct tiles *tiles) {
     int64_t bytes = tiles->unit;
     for (int32_t i = 0; i < tiles->ndim; i++) {
@@ -191,10 +196,10 @@ static const char *find_read_limit(const struct tiles *tiles) {
     return bytes < LANE_BYTES ? NULL : tiles->at[SOURCE] + bytes - LANE_BYTES;
 }
 
-/* Threads that store into the same rows prefetch each other's lines, and must win them back. So the
- * output's outermost axis that is cut goes last and threads part along it, if it has enough tiles
- * to share out evenly. */
-static void part_by_output(struct tiles *tiles) {
+/* Threads that store into the same rows prefetch each other's cache lines, which then bounce
+ * between cores. So the output's outermost tiled axis becomes the slowest, and threads split along
+ * it, if it has enough tiles to share out evenly. */
+static void split_tasks_by_output(struct tiles *tiles) {
     int32_t outermost = tiles->ndim - 1;
     while (tiles->axes[outermost].tiles == 1)
         outermost--;
@@ -212,16 +217,16 @@ bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwi
     tiles->isa = isa_of(job);
     if (loop.ndim == 1 || !take_axes(tiles, &loop))
         return false;
-    const int32_t first_row = first_of_rows(tiles);
+    const int32_t first_row = first_row_axis(tiles);
     if (first_row < 0 && tiles->elements == 1 &&
-        tiles->axes[0].length * out_unit(tiles) >= LONGEST_UNIT)
+        tiles->axes[0].length * out_unit(tiles) >= MAX_UNIT)
         return false;
-    const int64_t room = TILE_STAGE_BYTES / tiles->unit;
-    cut(tiles, first_row, room);
+    const int64_t capacity_units = TILE_STAGE_BYTES / tiles->unit;
+    choose_tile_shape(tiles, first_row, capacity_units);
     if (tiles->sides[COLUMNS].count * tiles->sides[ROWS].count <
-        least_of(SMALLEST_TILE, room / 8)) {
+        least_of(MIN_TILE, capacity_units / 8)) {
         take_axes(tiles, &loop);
-        cut(tiles, -1, room);
+        choose_tile_shape(tiles, -1, capacity_units);
     }
     tiles->row_stride = tiles->sides[ROWS].axes ? tiles->axes[first_row].stride[SOURCE] : 0;
     align_side(tiles, COLUMNS, OUT);
@@ -235,7 +240,7 @@ bool tiles_plan(struct tiles *tiles, const opdock_job *job, const opdock_pointwi
     tiles->read_below = find_read_limit(tiles);
     tiles->tasks = least_of(tasks_for(job, bytes), tiles->count);
     if (tiles->tasks > 1 && !tiles->stream)
-        part_by_output(tiles);
+        split_tasks_by_output(tiles);
     return true;
 }
 

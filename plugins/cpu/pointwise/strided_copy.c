@@ -1,10 +1,11 @@
-/* Gathers and scatters: the only code that meets a stride that is neither 0 nor 1. */
-#include "move.h"
+/* Gathers and scatters, one element at a time, for operands that are neither contiguous nor
+ * broadcast. */
+#include "strided_copy.h"
 
 #include <string.h>
 
 static inline __attribute__((always_inline)) void
-move_sized(struct grid to, struct grid from, size_t size, int64_t rows, int64_t columns) {
+copy_sized(struct grid to, struct grid from, size_t size, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row++) {
         char *out = to.at + row * to.row_stride;
         const char *in = from.at + row * from.row_stride;
@@ -18,7 +19,7 @@ static struct grid transposed(struct grid grid) {
     return (struct grid){grid.at, grid.column_stride, grid.row_stride};
 }
 
-void move_grid(struct grid to, struct grid from, int size, int64_t rows, int64_t columns) {
+void copy_strided(struct grid to, struct grid from, int size, int64_t rows, int64_t columns) {
     if (rows > columns) { /* the longer loop goes inside */
         int64_t longer = rows;
         rows = columns;
@@ -27,9 +28,9 @@ void move_grid(struct grid to, struct grid from, int size, int64_t rows, int64_t
         from = transposed(from);
     }
     switch (size) {
-    case 1: move_sized(to, from, 1, rows, columns); break;
-    case 2: move_sized(to, from, 2, rows, columns); break;
-    case 4: move_sized(to, from, 4, rows, columns); break;
-    default: move_sized(to, from, 8, rows, columns);
+    case 1: copy_sized(to, from, 1, rows, columns); break;
+    case 2: copy_sized(to, from, 2, rows, columns); break;
+    case 4: copy_sized(to, from, 4, rows, columns); break;
+    default: copy_sized(to, from, 8, rows, columns);
     }
 }

@@ -1,25 +1,27 @@
-/* For many.c: products in vector registers, by `multiply_add` with each word of the left side. */
+/* For prefill.c: a matrix product in vector registers. `multiply_add` broadcasts each word of the
+ * left matrix. */
 
-/* A product keeps PRODUCT_ROWS times a panel's vectors in registers. */
-enum { PRODUCT_ROWS = 4, MOST_VECTORS = VEC_BYTES == 64 ? 4 : VEC_BYTES == 32 ? 3 : 2 };
+/* A product keeps PRODUCT_ROWS times a panel's vectors of sums in registers. */
+enum { PRODUCT_ROWS = 4, MAX_VECTORS = VEC_BYTES == 64 ? 4 : VEC_BYTES == 32 ? 3 : 2 };
 enum { PANELS = 2, TILE_KEYS = 64 };
 
 INLINE void start_products(void) {}
 INLINE void end_products(void) {}
 
-/* to = a b, plus `kept` times what it held unless that is NULL. Rows past the last repeat it. */
-INLINE void multiply(real *to, struct matrix a, const real *b, const vreal *kept, int vectors) {
+/* Computes to = a b + rescale * to, or just a b if `rescale` is NULL. Rows past a's last repeat
+ * it. */
+INLINE void multiply(real *to, struct matrix a, const real *b, const vreal *rescale, int vectors) {
     const int64_t width = (int64_t)vectors * LANES;
     for (int64_t row = 0; row < a.rows; row += PRODUCT_ROWS) {
         const char *at[PRODUCT_ROWS];
-        vreal sums[PRODUCT_ROWS][MOST_VECTORS];
+        vreal sums[PRODUCT_ROWS][MAX_VECTORS];
         EACH (i, PRODUCT_ROWS) {
             at[i] = a.at + least_of(row + i, a.rows - 1) * a.row_step;
             EACH (j, vectors)
                 sums[i][j] = splat(0);
         }
         for (int64_t d = 0; d < a.depth; d++) {
-            vreal words[MOST_VECTORS];
+            vreal words[MAX_VECTORS];
             EACH (j, vectors)
                 words[j] = load(b + d * width + j * LANES);
             EACH (i, PRODUCT_ROWS)
@@ -30,7 +32,8 @@ INLINE void multiply(real *to, struct matrix a, const real *b, const vreal *kept
             real *line = to + (row + i) * width;
             EACH (j, vectors)
                 store(line + j * LANES,
-                      kept ? vec_fma(load(line + j * LANES), kept[j], sums[i][j]) : sums[i][j]);
+                      rescale ? vec_fma(load(line + j * LANES), rescale[j], sums[i][j])
+                              : sums[i][j]);
         }
     }
 }

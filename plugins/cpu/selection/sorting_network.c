@@ -1,14 +1,14 @@
-/* Sorts up to 16 vectors in registers.
+/* A sorting network for up to 16 vectors, in registers.
  *
- * The words are thought of as running down the columns: a lane of all the vectors, and then the
- * next lane. So sorting each column, and the last steps of every bitonic merge, compare whole
- * vectors and need no shuffle. One transposition at the end gives the order of memory. */
+ * The words are ordered down the columns: one lane of all the vectors, and then the next lane. So
+ * sorting each column, and the last steps of every bitonic merge, compare whole vectors and need no
+ * shuffle. One transpose at the end gives the order of memory. */
 #include "lanes.h"
 
-INLINE void put_in_order(lanes *first, lanes *second) {
-    const lanes least = lanes_least(*first, *second);
-    *second = lanes_most(*first, *second);
-    *first = least;
+INLINE void compare_exchange(lanes *first, lanes *second) {
+    const lanes min = lanes_min(*first, *second);
+    *second = lanes_max(*first, *second);
+    *first = min;
 }
 
 /* Batcher's odd-even merge sort. */
@@ -19,35 +19,35 @@ INLINE void sort_columns(lanes *all, const int count_log2) {
             const int start = gap_log2 < run_log2 ? gap : 0;
             UNROLLED for (int i = start; i + gap < 1 << count_log2; i++) {
                 if (!((i - start) & gap) && (i ^ (i + gap)) < 2 << run_log2)
-                    put_in_order(&all[i], &all[i + gap]);
+                    compare_exchange(&all[i], &all[i + gap]);
             }
         }
     }
 }
 
 #ifdef HAS_SHUFFLES
-/* Merges each two adjacent runs of so many columns. */
+/* Merges each pair of neighbouring runs of 2^run_log2 columns. */
 INLINE void merge_columns(lanes *all, const int count_log2, const int run_log2) {
     const int count = 1 << count_log2;
     const unsigned run = 1U << run_log2;
     UNROLLED for (int i = 0; i < (count + 1) / 2; i++) {
         const lanes mirrored = lanes_swap(all[count - 1 - i], 2 * run - 1);
-        const lanes least = lanes_least(all[i], mirrored);
-        const lanes most = lanes_most(all[i], mirrored);
-        all[count - 1 - i] = lanes_swap(lanes_blend(most, least, run), 2 * run - 1);
-        all[i] = lanes_blend(least, most, run);
+        const lanes min = lanes_min(all[i], mirrored);
+        const lanes max = lanes_max(all[i], mirrored);
+        all[count - 1 - i] = lanes_swap(lanes_blend(max, min, run), 2 * run - 1);
+        all[i] = lanes_blend(min, max, run);
     }
     UNROLLED for (int gap_log2 = run_log2 - 1; gap_log2 >= 0; gap_log2--) {
         UNROLLED for (int i = 0; i < count; i++) {
             const lanes other = lanes_swap(all[i], 1U << gap_log2);
             all[i] =
-                lanes_blend(lanes_least(all[i], other), lanes_most(all[i], other), 1U << gap_log2);
+                lanes_blend(lanes_min(all[i], other), lanes_max(all[i], other), 1U << gap_log2);
         }
     }
     UNROLLED for (int gap_log2 = count_log2 - 1; gap_log2 >= 0; gap_log2--) {
         UNROLLED for (int i = 0; i < count; i++) {
             if (!(i >> gap_log2 & 1))
-                put_in_order(&all[i], &all[i + (1 << gap_log2)]);
+                compare_exchange(&all[i], &all[i + (1 << gap_log2)]);
         }
     }
 }
@@ -63,7 +63,7 @@ INLINE void transpose(lanes *all, const int count_log2) {
 }
 #endif
 
-/* The first half of the vectors is full. */
+/* The words must fill at least the first half of the vectors. */
 INLINE void sort_vectors(word *words, int64_t length, const int count_log2) {
     const int64_t count = 1 << count_log2;
     lanes all[NETWORK_VECTORS];

@@ -1,15 +1,16 @@
-/* Attention for a few rows, as in decoding, where the time goes to reading K and V once.
+/* Attention for a few query rows, as in decoding, where reading K and V once takes most of the
+ * time.
  *
- * Lanes lie along whichever axis of K or V is adjacent, and halves are widened in registers. Where
- * that is the axis summed over, a product is many dot products; where it is the other, it adds up
- * multiples of lines. A chunk's scores fit in a cache, so its softmax is a plain one. */
+ * Lanes lie along whichever axis of K or V is contiguous, and halves are widened in registers. If
+ * that is the axis summed over, a product is many dot products. Otherwise it is a sum of scaled
+ * vectors (axpy). A chunk's scores fit in the cache, so its softmax need not be online. */
 #include "recompute.h"
 
-enum { MOST_TOGETHER = VEC_BYTES == 64 ? 4 : 2 }; /* rows that share each load */
+enum { ROWS_PER_LOAD = VEC_BYTES == 64 ? 4 : 2 }; /* query rows that share each load of K or V */
 enum { SIDE = LANE_BYTES / REAL_BYTES, SPAN = 4, RUN = 16 };
 
-/* to = a b', for a's rows. Those are filled up with zeros to whole vectors, and `to` has room for
- * SPAN whole vectors past its own. */
+/* The product to = a b^T. The rows of `a` are padded with zeros to whole vectors, and `to` has room
+ * for SPAN whole vectors past its end. */
 struct product {
     real *to;
     const real *a;
@@ -17,35 +18,36 @@ struct product {
     struct matrix b;
 };
 
-struct desk {
+struct workspace {
     real *queries, *scores, *sums, *biases, *spare;
-    double *joined;
+    double *combined;
     int64_t query_pitch, sum_pitch;
 };
 
 enum { SCORE_PITCH = CHUNK_KEYS + LINE_BYTES / REAL_BYTES };
 
-static uintptr_t place_desk(struct desk *desk, const opdock_attention_plan *plan, uintptr_t room) {
-    desk->query_pitch = round_up(plan->depth, LANES);
-    desk->sum_pitch = round_up(plan->value_depth, (int64_t)SPAN * LANES);
-    desk->queries = take_reals(&room, FEW_ROWS * desk->query_pitch);
-    desk->scores = take_reals(&room, (int64_t)FEW_ROWS * SCORE_PITCH);
-    desk->sums = take_reals(&room, FEW_ROWS * desk->sum_pitch);
-    desk->joined = take_doubles(&room, desk->sum_pitch);
-    desk->biases = take_reals(&room, CHUNK_KEYS);
-    desk->spare = take_reals(&room, SIDE * (CHUNK_KEYS + desk->query_pitch) + desk->sum_pitch);
-    return room;
+static uintptr_t place_workspace(struct workspace *ws, const opdock_attention_plan *plan,
+                                 uintptr_t scratch) {
+    ws->query_pitch = round_up(plan->depth, LANES);
+    ws->sum_pitch = round_up(plan->value_depth, (int64_t)SPAN * LANES);
+    ws->queries = alloc_reals(&scratch, MAX_DECODE_ROWS * ws->query_pitch);
+    ws->scores = alloc_reals(&scratch, (int64_t)MAX_DECODE_ROWS * SCORE_PITCH);
+    ws->sums = alloc_reals(&scratch, MAX_DECODE_ROWS * ws->sum_pitch);
+    ws->combined = alloc_doubles(&scratch, ws->sum_pitch);
+    ws->biases = alloc_reals(&scratch, CHUNK_KEYS);
+    ws->spare = alloc_reals(&scratch, SIDE * (CHUNK_KEYS + ws->query_pitch) + ws->sum_pitch);
+    return scratch;
 }
 
-static int64_t room_bytes(const opdock_attention_plan *plan) {
-    struct desk desk;
-    return (int64_t)place_desk(&desk, plan, 0);
+static int64_t workspace_bytes(const opdock_attention_plan *plan) {
+    struct workspace ws;
+    return (int64_t)place_workspace(&ws, plan, 0);
 }
 
-/* Stores the sum of each of SIDE vectors' lanes. */
+/* Stores the horizontal sum of each of SIDE vectors. */
 INLINE void store_sums(real *to, vreal *sums) {
     typedef real part __attribute__((vector_size(LANE_BYTES)));
-    EACH (round, SIDE / 2) { /* its logarithm, as it is 2 or 4 */
+    EACH (round, SIDE / 2) { /* SIDE / 2 is log2(SIDE), as SIDE is 2 or 4 */
         const int count = SIDE >> round;
         EACH (i, count / 2) {
             const vec a = (vec)sums[i];
@@ -66,7 +68,7 @@ INLINE void store_sums(real *to, vreal *sums) {
 INLINE void add_dots(vreal (*sums)[SIDE], const struct product *all, const char *const *lines,
                      int64_t at, int64_t count, opdock_type type, int rows) {
     const int size = type == REAL_TYPE ? REAL_BYTES : 2;
-    vreal own[MOST_TOGETHER];
+    vreal own[ROWS_PER_LOAD];
     EACH (i, rows)
         own[i] = load(all->a + i * all->a_pitch + at);
     EACH (j, SIDE) {
@@ -77,11 +79,11 @@ INLINE void add_dots(vreal (*sums)[SIDE], const struct product *all, const char 
     }
 }
 
-INLINE void by_dots(const struct product all, opdock_type type, int rows) {
+INLINE void multiply_by_dots(const struct product all, opdock_type type, int rows) {
     const struct matrix b = all.b;
     for (int64_t first = 0; first < b.rows; first += SIDE) {
         const char *lines[SIDE];
-        vreal sums[MOST_TOGETHER][SIDE];
+        vreal sums[ROWS_PER_LOAD][SIDE];
         EACH (j, SIDE) {
             lines[j] = b.at + least_of(first + j, b.rows - 1) * b.row_step;
             EACH (i, rows)
@@ -97,12 +99,13 @@ INLINE void by_dots(const struct product all, opdock_type type, int rows) {
     }
 }
 
-/* For `count` of b's rows from `first`, in so many vectors, and a run of its depth from `start`. */
-INLINE void add_multiples(const struct product *all, int64_t first, int64_t count, int64_t start,
-                          opdock_type type, int rows, int vectors) {
+/* Accumulates `count` of b's rows from `first` on, in `vectors` vectors, over RUN steps of its
+ * depth from `start` on. */
+INLINE void add_axpy(const struct product *all, int64_t first, int64_t count, int64_t start,
+                     opdock_type type, int rows, int vectors) {
     const int64_t size = type == REAL_TYPE ? REAL_BYTES : 2;
     const int64_t end = least_of(start + RUN, all->b.depth);
-    vreal sums[MOST_TOGETHER][SPAN];
+    vreal sums[ROWS_PER_LOAD][SPAN];
     EACH (i, rows)
         EACH (j, vectors)
             sums[i][j] = splat(0);
@@ -123,26 +126,26 @@ INLINE void add_multiples(const struct product *all, int64_t first, int64_t coun
     }
 }
 
-INLINE void by_multiples(const struct product all, opdock_type type, int rows) {
+INLINE void multiply_by_axpy(const struct product all, opdock_type type, int rows) {
     const int64_t span = (int64_t)SPAN * LANES;
     for (int64_t start = 0; start < all.b.depth; start += RUN) {
         int64_t first = 0;
         for (; first + span <= all.b.rows; first += span)
-            add_multiples(&all, first, span, start, type, rows, SPAN);
+            add_axpy(&all, first, span, start, type, rows, SPAN);
         if (first + span / 2 <= all.b.rows) {
-            add_multiples(&all, first, span / 2, start, type, rows, SPAN / 2);
+            add_axpy(&all, first, span / 2, start, type, rows, SPAN / 2);
             first += span / 2;
         }
         if (first < all.b.rows)
-            add_multiples(&all, first, all.b.rows - first, start, type, rows, SPAN / 2);
+            add_axpy(&all, first, all.b.rows - first, start, type, rows, SPAN / 2);
     }
 }
 
 INLINE void multiply_sized(const struct product *all, opdock_type type, bool dots, int rows) {
     if (dots)
-        by_dots(*all, type, rows);
+        multiply_by_dots(*all, type, rows);
     else
-        by_multiples(*all, type, rows);
+        multiply_by_axpy(*all, type, rows);
 }
 
 INLINE void multiply_typed(struct product all, opdock_type type, bool dots, int rows) {
@@ -150,14 +153,14 @@ INLINE void multiply_typed(struct product all, opdock_type type, bool dots, int 
         multiply_sized(&all, type, dots, 1);
         return;
     }
-    if (rows == 2 && MOST_TOGETHER > 2) {
+    if (rows == 2 && ROWS_PER_LOAD > 2) {
         multiply_sized(&all, type, dots, 2);
         return;
     }
-    for (int done = 0; done < rows; done += MOST_TOGETHER) {
-        multiply_sized(&all, type, dots, MOST_TOGETHER);
-        all.a += MOST_TOGETHER * all.a_pitch;
-        all.to += MOST_TOGETHER * all.to_pitch;
+    for (int done = 0; done < rows; done += ROWS_PER_LOAD) {
+        multiply_sized(&all, type, dots, ROWS_PER_LOAD);
+        all.a += ROWS_PER_LOAD * all.a_pitch;
+        all.to += ROWS_PER_LOAD * all.to_pitch;
     }
 }
 
@@ -178,47 +181,47 @@ static void multiply(struct product all, opdock_type type, int rows, real *stage
         all.b = (struct matrix){(char *)stage, least_of(SIDE, b.rows - first), b.depth,
                                 b.depth * size, size};
         for (int64_t i = 0; i < all.b.rows; i++)
-            move_elements((char *)stage + i * all.b.row_step, size, b.at + (first + i) * b.row_step,
+            copy_elements((char *)stage + i * all.b.row_step, size, b.at + (first + i) * b.row_step,
                           b.step, b.depth, size);
         multiply(all, type, rows, NULL);
     }
 }
 
-static void mask_row(const struct block *block, const struct desk *desk, int32_t row, int64_t first,
-                     int64_t count) {
+static void mask_row(const struct block *block, const struct workspace *ws, int32_t row,
+                     int64_t first, int64_t count) {
     const opdock_heads mask = block->plan->mask;
-    real *scores = desk->scores + (int64_t)row * SCORE_PITCH;
-    const int64_t seen = least_of(count, block->seen[row] < first ? 0 : block->seen[row] - first);
+    real *scores = ws->scores + (int64_t)row * SCORE_PITCH;
+    const int64_t visible =
+        least_of(count, block->visible[row] < first ? 0 : block->visible[row] - first);
     if (block->mask) {
         const int size = opdock_type_size(mask.arg->type);
-        move_elements(desk->spare, size,
-                      block->mask + block->mask_offsets[row] + first * mask.column, mask.column,
-                      seen, size);
-        read_biases(desk->biases, mask.arg->type, desk->spare, seen);
+        copy_elements(ws->spare, size, block->mask + block->mask_offsets[row] + first * mask.column,
+                      mask.column, visible, size);
+        read_biases(ws->biases, mask.arg->type, ws->spare, visible);
     }
-    for (int64_t i = 0; i < seen && (block->mask || block->before != 1); i += LANES) {
-        const vreal scaled = load(scores + i) * (real)block->before;
-        store(scores + i, block->mask ? biased(scaled, load(desk->biases + i)) : scaled);
+    for (int64_t i = 0; i < visible && (block->mask || block->score_scale != 1); i += LANES) {
+        const vreal scaled = load(scores + i) * (real)block->score_scale;
+        store(scores + i, block->mask ? biased(scaled, load(ws->biases + i)) : scaled);
     }
-    for (int64_t i = seen; i < round_up(count, LANES); i++)
-        scores[i] = HIDDEN;
+    for (int64_t i = visible; i < round_up(count, LANES); i++)
+        scores[i] = MASKED;
 }
 
-static void weigh_row(real *scores, int64_t count, real after, real *partial) {
-    vreal mosts = splat(HIDDEN);
+static void softmax_row(real *scores, int64_t count, real exp2_scale, real *partial) {
+    vreal maxima = splat(MASKED);
     vreal totals = splat(0);
     for (int64_t i = 0; i < count; i += LANES)
-        mosts = greater_of(load(scores + i), mosts);
-    real most = HIDDEN;
+        maxima = max_of(load(scores + i), maxima);
+    real max = MASKED;
     for (int lane = 0; lane < LANES; lane++)
-        most = mosts[lane] > most ? mosts[lane] : most;
-    const vreal origin = origin_for(splat(most));
+        max = maxima[lane] > max ? maxima[lane] : max;
+    const vreal offset = softmax_offset(splat(max));
     for (int64_t i = 0; i < count; i += LANES) {
-        const vreal weights = power_of_two((load(scores + i) - origin) * after, false);
+        const vreal weights = power_of_two((load(scores + i) - offset) * exp2_scale, false);
         store(scores + i, weights);
         totals += weights;
     }
-    partial[MOST] = most;
+    partial[ROW_MAX] = max;
     partial[TOTAL] = 0;
     for (int lane = 0; lane < LANES; lane++)
         partial[TOTAL] += totals[lane];
@@ -226,54 +229,54 @@ static void weigh_row(real *scores, int64_t count, real after, real *partial) {
 
 static void run(const struct block *block, int64_t first, void *partial) {
     const opdock_attention_plan *plan = block->plan;
-    const int64_t count = least_of(CHUNK_KEYS, block->seen[block->count - 1] - first);
-    const int rows = block->count <= 2 ? block->count : (int)round_up(block->count, MOST_TOGETHER);
-    real heads[FEW_ROWS][SUMS];
-    struct desk desk;
-    place_desk(&desk, plan, (uintptr_t)block->room);
+    const int64_t count = least_of(CHUNK_KEYS, block->visible[block->count - 1] - first);
+    const int rows = block->count <= 2 ? block->count : (int)round_up(block->count, ROWS_PER_LOAD);
+    real heads[MAX_DECODE_ROWS][SUMS];
+    struct workspace ws;
+    place_workspace(&ws, plan, (uintptr_t)block->scratch);
     for (int32_t i = 0; i < rows; i++)
-        read_reals(desk.queries + i * desk.query_pitch, plan->type, block->q[i], plan->q.column,
+        read_reals(ws.queries + i * ws.query_pitch, plan->type, block->q[i], plan->q.column,
                    plan->depth);
-    multiply((struct product){desk.scores, desk.queries, SCORE_PITCH, desk.query_pitch,
+    multiply((struct product){ws.scores, ws.queries, SCORE_PITCH, ws.query_pitch,
                               keys_of(block, first, count)},
-             plan->type, rows, desk.spare);
+             plan->type, rows, ws.spare);
     for (int32_t i = 0; i < rows; i++) {
-        mask_row(block, &desk, i, first, count);
-        weigh_row(desk.scores + (int64_t)i * SCORE_PITCH, count, (real)block->after, heads[i]);
+        mask_row(block, &ws, i, first, count);
+        softmax_row(ws.scores + (int64_t)i * SCORE_PITCH, count, (real)block->exp2_scale, heads[i]);
     }
-    multiply((struct product){desk.sums, desk.scores, desk.sum_pitch, SCORE_PITCH,
+    multiply((struct product){ws.sums, ws.scores, ws.sum_pitch, SCORE_PITCH,
                               values_of(block, first, count)},
-             plan->type, rows, desk.spare);
+             plan->type, rows, ws.spare);
     for (int32_t i = 0; i < block->count; i++) {
         real *own = (real *)partial + i * (SUMS + plan->value_depth);
         memcpy(own, heads[i], sizeof heads[i]);
-        memcpy(own + SUMS, desk.sums + i * desk.sum_pitch, (size_t)plan->value_depth * sizeof *own);
+        memcpy(own + SUMS, ws.sums + i * ws.sum_pitch, (size_t)plan->value_depth * sizeof *own);
     }
 }
 
-/* In f64, so that rounding does not grow with the chunks. */
-static void join_row(const struct block *block, const struct desk *desk, int32_t row,
-                     const real *partials) {
+/* Combines a row's chunks in f64, so that rounding error does not grow with their number. */
+static void combine_row(const struct block *block, const struct workspace *ws, int32_t row,
+                        const real *partials) {
     const int64_t depth = block->plan->value_depth;
     const int64_t pitch = block->count * (SUMS + depth);
-    const int64_t chunks = (block->seen[row] + CHUNK_KEYS - 1) / CHUNK_KEYS;
-    double *sums = desk->joined;
-    real most = HIDDEN;
+    const int64_t chunks = (block->visible[row] + CHUNK_KEYS - 1) / CHUNK_KEYS;
+    double *sums = ws->combined;
+    real max = MASKED;
     double total = 0;
     for (int64_t chunk = 0; chunk < chunks; chunk++)
-        most = partials[chunk * pitch + MOST] > most ? partials[chunk * pitch + MOST] : most;
+        max = partials[chunk * pitch + ROW_MAX] > max ? partials[chunk * pitch + ROW_MAX] : max;
     memset(sums, 0, (size_t)depth * sizeof *sums);
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
         const real *own = partials + chunk * pitch;
-        const double kept =
-            power_of_two((own[MOST] - origin_for(splat(most))) * (real)block->after, false)[0];
-        total += kept * own[TOTAL];
+        const double rescale = power_of_two(
+            (own[ROW_MAX] - softmax_offset(splat(max))) * (real)block->exp2_scale, false)[0];
+        total += rescale * own[TOTAL];
 #pragma omp simd
         for (int64_t d = 0; d < depth; d++)
-            sums[d] += kept * own[SUMS + d];
+            sums[d] += rescale * own[SUMS + d];
     }
-    real *results = desk->sums;
-    real zero = 0; /* unless a result is not finite */
+    real *results = ws->sums;
+    real zero = 0; /* becomes NaN if a result is not finite */
 #pragma omp simd reduction(+ : zero)
     for (int64_t d = 0; d < depth; d++) {
         results[d] = (real)(total != 0 ? sums[d] / total : 0);
@@ -281,14 +284,14 @@ static void join_row(const struct block *block, const struct desk *desk, int32_t
     }
     if (zero != 0)
         recompute_row(block, row, results);
-    write_row(block, row, results, desk->spare);
+    write_row(block, row, results, ws->spare);
 }
 
-static void join(const struct block *block, const void *partials) {
-    struct desk desk;
-    place_desk(&desk, block->plan, (uintptr_t)block->room);
+static void combine(const struct block *block, const void *partials) {
+    struct workspace ws;
+    place_workspace(&ws, block->plan, (uintptr_t)block->scratch);
     for (int32_t i = 0; i < block->count; i++)
-        join_row(block, &desk, i, (const real *)partials + i * (SUMS + block->plan->value_depth));
+        combine_row(block, &ws, i, (const real *)partials + i * (SUMS + block->plan->value_depth));
 }
 
-const struct few_kernel FOR_KERNEL(few) = {room_bytes, run, join};
+const struct decode_kernel FOR_KERNEL(decode) = {workspace_bytes, run, combine};

@@ -1,27 +1,29 @@
-/* Quicksort and quickselect, in place.
+/* Vectorised quicksort and quickselect, in place.
  *
  * A split holds a few vectors from each end in registers, which leaves room to write. It then reads
- * from whichever end has less room, and sends each vector's lanes to the two ends.
+ * from whichever end has less room, and stores each vector's lanes at the two ends.
  *
- * Each range knows the bounds of its words from the pivots above it. That ends a run of equal
- * words, and where samples keep failing, halving the bounds ends any range in 64 more splits. */
+ * Each range knows the bounds of its words from the pivots above it. Those bounds stop the
+ * recursion on equal words. If sampled pivots keep failing, bisecting the bounds finishes any range
+ * in 64 more splits. */
 #include "lanes.h"
 
-enum { HELD = 4, HELD_WORDS = HELD * LANES, MOST_SAMPLES = 64 };
+enum { HELD = 4, HELD_WORDS = HELD * LANES, MAX_SAMPLES = 64 };
 
 struct ends {
     word *left, *right;
 };
 
-/* Lanes past the `valid` first go nowhere. */
-INLINE void send(struct ends *to, lanes value, lanes pivot, int64_t valid) {
+/* Stores the lanes below the pivot on the left, and the rest on the right. Only the first `valid`
+ * lanes count. */
+INLINE void split_vector(struct ends *to, lanes value, lanes pivot, int64_t valid) {
     const unsigned left = lanes_below(value, pivot) | (ALL_LANES ^ lanes_first(valid));
-    lanes_store_apart(to->left, to->right, value, left);
+    lanes_store_split(to->left, to->right, value, left);
     to->left += lanes_count(left) - (LANES - valid);
     to->right -= LANES - lanes_count(left);
 }
 
-INLINE void send_next(struct ends *from, struct ends *to, lanes pivot, const int64_t vectors) {
+INLINE void split_next(struct ends *from, struct ends *to, lanes pivot, const int64_t vectors) {
     const word *next = from->left;
     if (from->left - to->left <= to->right - from->right) {
         from->left += vectors * LANES;
@@ -31,7 +33,7 @@ INLINE void send_next(struct ends *from, struct ends *to, lanes pivot, const int
     }
     lanes loaded[HELD];
     UNROLLED for (int64_t i = 0; i < vectors; i++) loaded[i] = lanes_load(next + i * LANES);
-    UNROLLED for (int64_t i = 0; i < vectors; i++) send(to, loaded[i], pivot, LANES);
+    UNROLLED for (int64_t i = 0; i < vectors; i++) split_vector(to, loaded[i], pivot, LANES);
 }
 
 static int64_t split_few(word *words, int64_t count, word pivot) {
@@ -58,14 +60,14 @@ int64_t FOR_WORD(split)(void *all, int64_t count, uint64_t pivot) {
         held[HELD + i] = lanes_load(from.right + i * LANES);
     }
     if (LANES > 1) {
-        send(&to, lanes_load(from.left), pivots, count % LANES);
+        split_vector(&to, lanes_load(from.left), pivots, count % LANES);
         from.left += count % LANES;
     }
     while ((from.right - from.left) % HELD_WORDS)
-        send_next(&from, &to, pivots, 1);
+        split_next(&from, &to, pivots, 1);
     while (from.left < from.right)
-        send_next(&from, &to, pivots, HELD);
-    UNROLLED for (int i = 0; i < 2 * HELD; i++) send(&to, held[i], pivots, LANES);
+        split_next(&from, &to, pivots, HELD);
+    UNROLLED for (int i = 0; i < 2 * HELD; i++) split_vector(&to, held[i], pivots, LANES);
     return to.left - words;
 }
 
@@ -73,34 +75,36 @@ struct range {
     word *words;
     int64_t count;
     word low, high;
-    int tries; /* left for samples */
+    int tries; /* sampled pivots that are left before bisecting */
 };
 
 static struct range whole(void *words, int64_t count) {
-    return (struct range){words, count, 0, LAST_WORD,
+    return (struct range){words, count, 0, WORD_MAX,
                           2 * (64 - __builtin_clzll((uint64_t)count | 1))};
 }
 
-static inline word middle_of(word a, word b, word c) {
-    const word least = a < b ? a : b;
-    const word most = a < b ? b : a;
-    return c < least ? least : c < most ? c : most;
+static inline word median_of_three(word a, word b, word c) {
+    const word min = a < b ? a : b;
+    const word max = a < b ? b : a;
+    return c < min ? min : c < max ? c : max;
 }
 
-static inline word middle_of_nine(const word *words, int64_t count) {
+static inline word median_of_nine(const word *words, int64_t count) {
     const int64_t gap = count / 9;
     const word *at = words + gap / 2;
-    return middle_of(middle_of(at[0], at[3 * gap], at[6 * gap]),
-                     middle_of(at[gap], at[4 * gap], at[7 * gap]),
-                     middle_of(at[2 * gap], at[5 * gap], at[8 * gap]));
+    return median_of_three(median_of_three(at[0], at[3 * gap], at[6 * gap]),
+                           median_of_three(at[gap], at[4 * gap], at[7 * gap]),
+                           median_of_three(at[2 * gap], at[5 * gap], at[8 * gap]));
 }
 
-/* Near the kth, but toward the middle, so that the kth likely lands on the smaller side. */
+/* Picks a pivot near the kth but toward the middle, so that the kth likely lands on the smaller
+ * side. */
 static word sampled_pivot(const struct range *range, int64_t kth) {
     const int64_t few = range->count > 16 ? 16 : 8;
-    const int64_t count = range->count >= 16384 && LANES > 1 ? MOST_SAMPLES : few;
-    const int64_t gap = (range->count / count - 1) | 1; /* odd, against periodic data */
-    word samples[MOST_SAMPLES];
+    const int64_t count = range->count >= 16384 && LANES > 1 ? MAX_SAMPLES : few;
+    /* Odd, so as not to match periodic data. */
+    const int64_t gap = (range->count / count - 1) | 1;
+    word samples[MAX_SAMPLES];
     for (int64_t i = 0; i < count; i++)
         samples[i] = range->words[gap / 2 + i * gap];
     FOR_WORD(sort_few)(samples, count);
@@ -126,7 +130,7 @@ INLINE struct range split_range(struct range *range, word pivot) {
 
 static void sort_range(struct range range) {
     while (range.count > NETWORK_WORDS && range.low < range.high) {
-        const word pivot = range.count < 4096 ? middle_of_nine(range.words, range.count)
+        const word pivot = range.count < 4096 ? median_of_nine(range.words, range.count)
                                               : sampled_pivot(&range, range.count / 2);
         const struct range upper = split_range(&range, pivot);
         sort_range(range.count < upper.count ? range : upper);

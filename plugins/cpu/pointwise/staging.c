@@ -1,6 +1,7 @@
-/* A buffer is a mapping of its own, so that each task's thread is the first to touch its pages.
- * With the heap's, a large transpose took up to half as long again on two cores of an EPYC. */
-#include "stages.h"
+/* Allocates the staging buffers. Each is its own mapping, so that each task's thread is the first
+ * to touch its pages. With heap memory, a large transpose took up to 50% longer on two cores of an
+ * EPYC. */
+#include "staging.h"
 
 #include <pthread.h>
 #include <stdalign.h>
@@ -11,7 +12,7 @@ struct buffer {
     alignas(STAGE_ALIGNMENT) char stages[];
 };
 
-static pthread_key_t kept;
+static pthread_key_t cache_key;
 static bool has_key;
 
 static void unmap(void *buffer) {
@@ -20,16 +21,17 @@ static void unmap(void *buffer) {
 }
 
 static void create_key(void) {
-    has_key = pthread_key_create(&kept, unmap) == 0;
+    has_key = pthread_key_create(&cache_key, unmap) == 0;
 }
 
-/* The thread's slot is empty meanwhile, since a lent pool may run another call on this thread. */
-opdock_status stages_take(const opdock_job *job, size_t bytes, void **stages) {
+/* Empties the thread's slot during the call, since the host's pool may run another call on this
+ * thread. */
+opdock_status staging_acquire(const opdock_job *job, size_t bytes, void **stages) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_key);
-    struct buffer *buffer = has_key ? pthread_getspecific(kept) : NULL;
+    struct buffer *buffer = has_key ? pthread_getspecific(cache_key) : NULL;
     if (buffer)
-        pthread_setspecific(kept, NULL);
+        pthread_setspecific(cache_key, NULL);
     if (!buffer || buffer->bytes < bytes) {
         unmap(buffer);
         buffer = mmap(NULL, sizeof *buffer + bytes, PROT_READ | PROT_WRITE,
@@ -43,8 +45,8 @@ opdock_status stages_take(const opdock_job *job, size_t bytes, void **stages) {
     return OPDOCK_OK;
 }
 
-void stages_return(void *stages) {
+void staging_release(void *stages) {
     struct buffer *buffer = (struct buffer *)stages - 1;
-    if (!has_key || pthread_getspecific(kept) || pthread_setspecific(kept, buffer) != 0)
+    if (!has_key || pthread_getspecific(cache_key) || pthread_setspecific(cache_key, buffer) != 0)
         unmap(buffer);
 }

@@ -1,13 +1,13 @@
-/* Cuts attention into parts, which tasks take as they come free: a causal block costs as much as it
- * has keys. */
+/* Splits attention into parts and schedules them. Tasks take parts dynamically, since the cost of a
+ * causal block grows with its keys. */
 #include "kernels.h"
 
 #include <math.h>
 
 static int64_t tasks_worth(const struct attention *call) {
-    enum { PRODUCTS_TO_BYTE = 4 }; /* as many take as long as a byte does to move */
+    enum { PRODUCTS_TO_BYTE = 4 }; /* this many products take as long as moving one byte */
     const opdock_attention_plan *plan = &call->plan;
-    const double products = (double)call->heads * (double)(call->rows + FEW_ROWS) *
+    const double products = (double)call->heads * (double)(call->rows + MAX_DECODE_ROWS) *
                             (double)plan->keys * (double)(plan->depth + plan->value_depth);
     const double bytes = products / PRODUCTS_TO_BYTE;
     return tasks_for(call->job, bytes < 0x1p60 ? (int64_t)bytes : (int64_t)1 << 60);
@@ -21,16 +21,16 @@ const char *attention_plan(struct attention *call, const opdock_job *job,
         return NULL;
     call->heads = plan->batches * plan->key_heads;
     call->rows = plan->group * plan->queries;
-    if (has_few_rows(call)) {
+    if (is_decode(call)) {
         call->parts = plan->keys ? divide_up(plan->keys, CHUNK_KEYS) : 1;
-        call->task_bytes = kernels.few->room_bytes(plan);
+        call->task_bytes = kernels.decode->workspace_bytes(plan);
         call->partial_bytes =
             call->rows * (plan->value_depth + 2) * (plan->type == OPDOCK_F64 ? 8 : 4);
     } else {
-        call->parts = divide_up(call->rows, kernels.many->block_rows);
-        call->task_bytes = kernels.many->room_bytes(plan);
-        if (kernels.paired && kernels.paired->room_bytes(plan) > call->task_bytes)
-            call->task_bytes = kernels.paired->room_bytes(plan);
+        call->parts = divide_up(call->rows, kernels.prefill->block_rows);
+        call->task_bytes = kernels.prefill->workspace_bytes(plan);
+        if (kernels.prefill_bf16 && kernels.prefill_bf16->workspace_bytes(plan) > call->task_bytes)
+            call->task_bytes = kernels.prefill_bf16->workspace_bytes(plan);
     }
     if ((double)call->heads * (double)call->parts * (double)(call->partial_bytes + 1) > 0x1p62)
         return "its scratch would be too large to address";
@@ -40,42 +40,43 @@ const char *attention_plan(struct attention *call, const opdock_job *job,
     return NULL;
 }
 
-static char *place_in(opdock_heads tensor, int64_t batch, int64_t head, int64_t row) {
+static char *address_of(opdock_heads tensor, int64_t batch, int64_t head, int64_t row) {
     return (char *)((uintptr_t)tensor.arg->first +
                     (uintptr_t)(batch * tensor.batch + head * tensor.head + row * tensor.row));
 }
 
-/* The scale rides on the exponent's factor for free, if it is ordinary and nothing is added. */
+/* The scale is folded into the exponent's factor at no cost, unless it is extreme, not positive, or
+ * a mask is added to the scores. */
 static void start_block(struct block *block, const struct attention *call, int64_t task) {
     const opdock_attention_plan *plan = &call->plan;
-    const bool rides = plan->scale > 0x1p-60 && plan->scale < 0x1p60 &&
+    const bool folds = plan->scale > 0x1p-60 && plan->scale < 0x1p60 &&
                        (!plan->mask.arg || plan->mask.arg->type == OPDOCK_BOOL);
     block->plan = plan;
-    block->before = rides ? 1 : plan->scale;
-    block->after = rides ? plan->scale * M_LOG2E : M_LOG2E;
-    block->room = (char *)call->job->scratch + task * call->task_bytes;
+    block->score_scale = folds ? 1 : plan->scale;
+    block->exp2_scale = folds ? plan->scale * M_LOG2E : M_LOG2E;
+    block->scratch = (char *)call->job->scratch + task * call->task_bytes;
 }
 
 static void find_rows(struct block *block, const struct attention *call, int64_t head,
-                      int64_t first, int32_t most) {
+                      int64_t first, int32_t max_rows) {
     const opdock_attention_plan *plan = &call->plan;
     const int64_t batch = head / plan->key_heads;
     const int64_t key_head = head % plan->key_heads;
-    block->k = place_in(plan->k, batch, key_head, 0);
-    block->v = place_in(plan->v, batch, key_head, 0);
-    block->mask = plan->mask.arg ? place_in(plan->mask, batch, 0, 0) : NULL;
+    block->k = address_of(plan->k, batch, key_head, 0);
+    block->v = address_of(plan->v, batch, key_head, 0);
+    block->mask = plan->mask.arg ? address_of(plan->mask, batch, 0, 0) : NULL;
     block->valid = plan->kv_len.arg
-                       ? opdock_valid_keys_at(plan, place_in(plan->kv_len, batch, 0, 0))
+                       ? opdock_valid_keys_at(plan, address_of(plan->kv_len, batch, 0, 0))
                        : plan->keys;
-    block->count = (int32_t)least_of(most, call->rows - first);
+    block->count = (int32_t)least_of(max_rows, call->rows - first);
     int64_t query = first / plan->group;
     int64_t member = first % plan->group;
-    for (int32_t i = 0; i < most; i++) {
+    for (int32_t i = 0; i < max_rows; i++) {
         const int64_t query_head = key_head * plan->group + member;
-        block->q[i] = place_in(plan->q, batch, query_head, query);
-        block->out[i] = place_in(plan->out, batch, query_head, query);
+        block->q[i] = address_of(plan->q, batch, query_head, query);
+        block->out[i] = address_of(plan->out, batch, query_head, query);
         block->mask_offsets[i] = query_head * plan->mask.head + query * plan->mask.row;
-        block->seen[i] = opdock_seen_keys(plan, block->valid, query);
+        block->visible[i] = opdock_seen_keys(plan, block->valid, query);
         if (i + 1 < block->count && ++member == plan->group) {
             member = 0;
             query++;
@@ -83,22 +84,22 @@ static void find_rows(struct block *block, const struct attention *call, int64_t
     }
 }
 
-static int64_t take(struct attention *call) {
+static int64_t next_part(struct attention *call) {
     return __atomic_fetch_add(&call->next, 1, __ATOMIC_RELAXED);
 }
 
-/* A head's last blocks go first, so that the short ones are left to even out the tasks. */
+/* A head's last blocks go first, so that the short ones are left to balance the load. */
 static void run_blocks(void *argument, int64_t task) {
     struct attention *call = argument;
     const struct attention_kernels *kernels = &call->kernels;
-    const int32_t rows = kernels->many->block_rows;
+    const int32_t rows = kernels->prefill->block_rows;
     struct block block;
     start_block(&block, call, task);
-    for (int64_t part = take(call); part < call->heads * call->parts; part = take(call)) {
+    for (int64_t part = next_part(call); part < call->heads * call->parts; part = next_part(call)) {
         find_rows(&block, call, part / call->parts, (call->parts - 1 - part % call->parts) * rows,
                   rows);
-        if (!kernels->paired || !kernels->paired->run(&block))
-            kernels->many->run(&block);
+        if (!kernels->prefill_bf16 || !kernels->prefill_bf16->run(&block))
+            kernels->prefill->run(&block);
     }
 }
 
@@ -110,30 +111,30 @@ static void run_chunks(void *argument, int64_t task) {
     struct attention *call = argument;
     struct block block;
     start_block(&block, call, task);
-    for (int64_t part = take(call); part < call->heads * call->parts; part = take(call)) {
+    for (int64_t part = next_part(call); part < call->heads * call->parts; part = next_part(call)) {
         const int64_t first_key = part % call->parts * CHUNK_KEYS;
-        find_rows(&block, call, part / call->parts, 0, FEW_ROWS);
-        if (first_key < block.seen[block.count - 1])
-            call->kernels.few->run(&block, first_key, partial_of(call, part));
+        find_rows(&block, call, part / call->parts, 0, MAX_DECODE_ROWS);
+        if (first_key < block.visible[block.count - 1])
+            call->kernels.decode->run(&block, first_key, partial_of(call, part));
         if (call->parts == 1)
-            call->kernels.few->join(&block, partial_of(call, part));
+            call->kernels.decode->combine(&block, partial_of(call, part));
     }
 }
 
-static void join_chunks(void *argument, int64_t task) {
+static void combine_chunks(void *argument, int64_t task) {
     struct attention *call = argument;
     struct block block;
     start_block(&block, call, task);
-    for (int64_t head = take(call); head < call->heads; head = take(call)) {
-        find_rows(&block, call, head, 0, FEW_ROWS);
-        call->kernels.few->join(&block, partial_of(call, head * call->parts));
+    for (int64_t head = next_part(call); head < call->heads; head = next_part(call)) {
+        find_rows(&block, call, head, 0, MAX_DECODE_ROWS);
+        call->kernels.decode->combine(&block, partial_of(call, head * call->parts));
     }
 }
 
 void attention_run(struct attention *call) {
     const opdock_cpu *cpu = opdock_cpu_of(call->job);
-    cpu->parallel_for(call->job, call->tasks, has_few_rows(call) ? run_chunks : run_blocks, call);
+    cpu->parallel_for(call->job, call->tasks, is_decode(call) ? run_chunks : run_blocks, call);
     call->next = 0;
-    if (has_few_rows(call) && call->parts > 1)
-        cpu->parallel_for(call->job, least_of(call->tasks, call->heads), join_chunks, call);
+    if (is_decode(call) && call->parts > 1)
+        cpu->parallel_for(call->job, least_of(call->tasks, call->heads), combine_chunks, call);
 }

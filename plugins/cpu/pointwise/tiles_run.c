@@ -3,15 +3,15 @@
 
 #include "cast.h"
 #include "simd/fence.h"
-#include "stages.h"
+#include "staging.h"
 
 #include <stdalign.h>
 
 struct tile_memory {
-    /* Of each column in the source, and of each row in the output. */
-    int64_t offsets[2][LONGEST_SIDE];
+    /* The offsets of a tile's columns in the source, and of its rows in the output. */
+    int64_t offsets[2][MAX_SIDE];
     struct {
-        /* A row of two lines may be padded to three. */
+        /* A row of two cache lines may be padded to three. */
         alignas(STAGE_ALIGNMENT) char stage[TILE_STAGE_BYTES + TILE_STAGE_BYTES / 2 + LANE_BYTES];
         char gap[2 * TILE_STAGE_BYTES]; /* never touched */
     } tasks[];
@@ -20,8 +20,8 @@ struct tile_memory {
 struct tile {
     char *at[2];
     int64_t counts[2];  /* of columns and of rows */
-    bool starts_shared; /* the tile before writes each run's first line */
-    int64_t own_bytes;  /* if not 0, the next one writes the lines that start from there on */
+    bool starts_shared; /* the previous tile writes each run's first cache line */
+    int64_t own_bytes;  /* if not 0, the next tile writes the lines that start from here on */
 };
 
 static struct tile tile_at(const struct tiles *tiles, const int64_t *index) {
@@ -51,37 +51,39 @@ static void advance(const struct tiles *tiles, int64_t *index) {
     }
 }
 
-/* Fetches a tile's source a little at a time, so that memory reads while it writes. */
-struct fetch {
+/* The state of prefetching a tile's source in small steps, so that memory reads overlap the
+ * writes. */
+struct prefetch {
     const char *from;
     const int64_t *column, *end;
-    int64_t at, bytes; /* of a column */
+    int64_t at, bytes; /* within a column */
 };
 
-/* Columns that have less than a line between them count as one. */
-static struct fetch fetch_of(const struct tiles *tiles, const struct tile *tile) {
+/* Columns with less than a cache line between them are prefetched as one. */
+static struct prefetch prefetch_of(const struct tiles *tiles, const struct tile *tile) {
     const int64_t *columns = tiles->memory->offsets[COLUMNS];
     const int64_t count = tile->counts[COLUMNS];
     const int64_t bytes = (tile->counts[ROWS] - 1) * tiles->row_stride + tiles->unit;
     const bool close = columns[count - 1] >= 0 && columns[count - 1] < count * (bytes + LINE_BYTES);
-    return (struct fetch){tile->at[SOURCE], columns,
-                          columns + (!tiles->stream ? 0
-                                     : close        ? 1
-                                                    : count),
-                          0, close ? columns[count - 1] + bytes : bytes};
+    return (struct prefetch){tile->at[SOURCE], columns,
+                             columns + (!tiles->stream ? 0
+                                        : close        ? 1
+                                                       : count),
+                             0, close ? columns[count - 1] + bytes : bytes};
 }
 
-static inline void fetch_some(struct fetch *fetch, int64_t bytes) {
-    while (bytes > 0 && fetch->column < fetch->end) {
-        const char *from = fetch->from + *fetch->column;
-        for (; bytes > 0 && fetch->at < fetch->bytes; bytes -= LINE_BYTES, fetch->at += LINE_BYTES)
-            __builtin_prefetch(from + fetch->at, 0, 2);
-        if (fetch->at < fetch->bytes)
+static inline void prefetch_some(struct prefetch *prefetch, int64_t bytes) {
+    while (bytes > 0 && prefetch->column < prefetch->end) {
+        const char *from = prefetch->from + *prefetch->column;
+        for (; bytes > 0 && prefetch->at < prefetch->bytes;
+             bytes -= LINE_BYTES, prefetch->at += LINE_BYTES)
+            __builtin_prefetch(from + prefetch->at, 0, 2);
+        if (prefetch->at < prefetch->bytes)
             return;
-        if ((int64_t)((uintptr_t)from % LINE_BYTES) + fetch->bytes > fetch->at)
-            __builtin_prefetch(from + fetch->at, 0, 2);
-        fetch->at = 0;
-        fetch->column++;
+        if ((int64_t)((uintptr_t)from % LINE_BYTES) + prefetch->bytes > prefetch->at)
+            __builtin_prefetch(from + prefetch->at, 0, 2);
+        prefetch->at = 0;
+        prefetch->column++;
     }
 }
 
@@ -89,8 +91,8 @@ static int64_t to_next_line(const char *at) {
     return (int64_t)(-(uintptr_t)at % LINE_BYTES);
 }
 
-static void put_tile(const struct tiles *tiles, const struct tile *tile, const char *stage,
-                     struct fetch next) {
+static void store_tile(const struct tiles *tiles, const struct tile *tile, const char *stage,
+                       struct prefetch next) {
     const opdock_type *types = tiles->plan->stored;
     const int out_log2 = __builtin_ctz((unsigned)opdock_type_size(types[OUT]));
     const int source_log2 = __builtin_ctz((unsigned)opdock_type_size(types[SOURCE]));
@@ -105,13 +107,13 @@ static void put_tile(const struct tiles *tiles, const struct tile *tile, const c
         const int64_t start = tile->starts_shared ? to_next_line(to) : 0;
         const int64_t count = (end - start) >> out_log2;
         const char *from = stage + row * tiles->pitch + (start >> out_log2 << source_log2);
-        fetch_some(&next, count << source_log2);
+        prefetch_some(&next, count << source_log2);
         if (types[OUT] == types[SOURCE])
-            tiles->isa->put(to + start, from, end - start, tiles->stream);
+            tiles->isa->store_bytes(to + start, from, end - start, tiles->stream);
         else
             cast_run(tiles->isa, types, to + start, from, count, tiles->stream, 0);
     }
-    fetch_some(&next, INT64_MAX);
+    prefetch_some(&next, INT64_MAX);
 }
 
 static void run_task(void *argument, int64_t task) {
@@ -131,17 +133,17 @@ static void run_task(void *argument, int64_t task) {
         advance(tiles, index);
         next = tile_at(tiles, index);
         const char *highest = tile.at[SOURCE] + columns[tile.counts[COLUMNS] - 1];
-        tiles->isa->turn(
-            &(struct turn){.to = stage,
-                           .pitch = tiles->pitch,
-                           .from = tile.at[SOURCE],
-                           .offsets = columns,
-                           .row_stride = tiles->row_stride,
-                           .unit = tiles->unit,
-                           .rows = tile.counts[ROWS],
-                           .columns = tile.counts[COLUMNS],
-                           .may_overread = (uintptr_t)highest < (uintptr_t)tiles->read_below});
-        put_tile(tiles, &tile, stage, fetch_of(tiles, &next));
+        tiles->isa->transpose(&(struct transpose_args){
+            .to = stage,
+            .pitch = tiles->pitch,
+            .from = tile.at[SOURCE],
+            .offsets = columns,
+            .row_stride = tiles->row_stride,
+            .unit = tiles->unit,
+            .rows = tile.counts[ROWS],
+            .columns = tile.counts[COLUMNS],
+            .may_overread = (uintptr_t)highest < (uintptr_t)tiles->read_below});
+        store_tile(tiles, &tile, stage, prefetch_of(tiles, &next));
     }
     if (tiles->stream)
         stream_fence();
@@ -163,7 +165,7 @@ static void list_offsets(const struct tiles *tiles, int index, int in) {
 
 opdock_status tiles_run(struct tiles *tiles, const opdock_job *job) {
     void *memory = NULL;
-    const opdock_status status = stages_take(
+    const opdock_status status = staging_acquire(
         job, sizeof *tiles->memory + (size_t)tiles->tasks * sizeof *tiles->memory->tasks, &memory);
     if (status != OPDOCK_OK)
         return status;
@@ -171,6 +173,6 @@ opdock_status tiles_run(struct tiles *tiles, const opdock_job *job) {
     list_offsets(tiles, COLUMNS, SOURCE);
     list_offsets(tiles, ROWS, OUT);
     opdock_cpu_of(job)->parallel_for(job, tiles->tasks, run_task, tiles);
-    stages_return(memory);
+    staging_release(memory);
     return OPDOCK_OK;
 }

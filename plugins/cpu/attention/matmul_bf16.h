@@ -1,13 +1,13 @@
-/* For many.c: pairs of bf16, multiplied by AVX-512 BF16. */
-#include "pairs.h"
+/* For prefill.c: a matrix product of bf16 pairs with AVX-512 BF16. */
+#include "bf16_pairs.h"
 
 INLINE vreal multiply_add(const char *word, vreal words, vreal sum) {
     return multiply_pairs((vu32)vec_splat(word, 4), words, sum);
 }
 
-#include "broadcasts.h"
+#include "matmul_broadcast.h"
 
-/* Two lines of adjacent rows become one line of pairs. */
+/* Interleaves each two columns of a column-major matrix into one column of pairs. */
 static void interleave(real *stage, int64_t pitch, struct matrix given) {
     const vu16 lower = {0, 32, 1, 33, 2,  34, 3,  35, 4,  36, 5,  37, 6,  38, 7,  39,
                         8, 40, 9, 41, 10, 42, 11, 43, 12, 44, 13, 45, 14, 46, 15, 47};

@@ -1,5 +1,6 @@
-/* The three ops, on any transport. The cut into pieces goes by dtype and shape alone, so ranks
- * whose tensors lie differently still agree on it. A call with no elements has one empty piece. */
+/* all_reduce, all_reduce_rmsnorm and qk_norm, on any transport. The split into pieces depends on
+ * dtype and shape alone, so ranks with different strides still agree on it. A call with no elements
+ * has one empty piece. */
 #include "collective.h"
 #include "simd/fence.h"
 
@@ -12,11 +13,12 @@ enum op { ALL_REDUCE = 1, RMSNORM, QK_NORM };
 static int64_t piece_length(const opdock_job *job) {
     const struct channel *channel = job->link;
     const int64_t wanted = channel->cached ? job->flags[FLAG_PIECE_BYTES] : INT64_MAX;
-    return least_of(wanted, channel->most_bytes) >>
+    return least_of(wanted, channel->max_bytes) >>
            __builtin_ctz((unsigned)opdock_type_size(job->args[OPDOCK_ALL_REDUCE_X].type));
 }
 
-/* x says all there is to agree on in an all_reduce, whose smallest calls feel each word. */
+/* An all_reduce signs only x: ranks need agree on nothing else, and each word hashed slows its
+ * smallest calls. */
 static inline struct piece first_piece(const opdock_job *job, enum op op) {
     const opdock_arg *x = &job->args[OPDOCK_ALL_REDUCE_X];
     const uint64_t cut = opdock_sign(0, &(int64_t){piece_length(job) << 2 | op}, 1);
@@ -39,18 +41,18 @@ static opdock_status all_reduce(const opdock_job *job) {
     struct piece piece = first_piece(job, ALL_REDUCE);
     struct view x;
     struct view out;
-    view_start(&x, &args[OPDOCK_ALL_REDUCE_X]);
-    view_start(&out, &args[OPDOCK_ALL_REDUCE_OUT]);
+    view_init(&x, &args[OPDOCK_ALL_REDUCE_X]);
+    view_init(&out, &args[OPDOCK_ALL_REDUCE_OUT]);
     piece.stream = args[OPDOCK_ALL_REDUCE_OUT].dense && x.first != out.first &&
                    2 * count * x.size * job->group->ranks >= job->flags[FLAG_STREAM_BYTES];
     opdock_status status = OPDOCK_OK;
     int64_t done = 0;
     do {
         piece.count = least_of(length, count - done);
-        piece.in = view_fetch(&x, done, piece.count, channel->stages[0]);
-        piece.out = view_place(&out, done, piece.count, channel->stages[0]);
+        piece.in = view_load(&x, done, piece.count, channel->stages[0]);
+        piece.out = view_address(&out, done, piece.count, channel->stages[0]);
         status = sum(channel, &piece);
-        view_settle(&out, done, piece.count, piece.out);
+        view_store(&out, done, piece.count, piece.out);
         done += piece.count;
     } while (done < count && status == OPDOCK_OK);
     if (piece.stream)
@@ -66,74 +68,74 @@ struct norm {
     int64_t width;
     double eps;
     struct view in, weight, out;
-    char (*stages)[STRETCH * sizeof(double)];
+    char (*stages)[NORM_CHUNK * sizeof(double)];
 };
 
-static void norm_start(struct norm *norm, const opdock_job *job, int in, int weight, int eps,
-                       int out) {
+static void norm_init(struct norm *norm, const opdock_job *job, int in, int weight, int eps,
+                      int out) {
     norm->kernels = isa_of(job)->collective;
-    norm->stages = ((struct channel *)job->link)->stretches;
+    norm->stages = ((struct channel *)job->link)->norm_stages;
     norm->type = job->args[in].type;
     norm->weight_type = job->args[weight].type;
     norm->width = job->args[weight].count;
     norm->eps = job->args[eps].value.as.f;
-    view_start(&norm->in, &job->args[in]);
-    view_start(&norm->weight, &job->args[weight]);
-    view_start(&norm->out, &job->args[out]);
+    view_init(&norm->in, &job->args[in]);
+    view_init(&norm->weight, &job->args[weight]);
+    view_init(&norm->out, &job->args[out]);
 }
 
 static double row_squares(const struct norm *norm, int64_t row) {
     double total = 0;
-    for (int64_t at = 0; at < norm->width; at += STRETCH) {
-        const int64_t count = least_of(STRETCH, norm->width - at);
+    for (int64_t at = 0; at < norm->width; at += NORM_CHUNK) {
+        const int64_t count = least_of(NORM_CHUNK, norm->width - at);
         total += norm->kernels->squares(
-            norm->type, view_fetch(&norm->in, row * norm->width + at, count, norm->stages[0]),
+            norm->type, view_load(&norm->in, row * norm->width + at, count, norm->stages[0]),
             count);
     }
     return total;
 }
 
-/* `squares` is of `shards` such rows. */
+/* `squares` is the sum of squares over all `shards` shards of the row. */
 static void scale_row(const struct norm *norm, int64_t row, double squares, int32_t shards) {
     const double mean = squares / ((double)norm->width * shards) + norm->eps;
     const double factor = mean == 0 ? 0 : 1 / sqrt(mean);
-    for (int64_t at = 0; at < norm->width; at += STRETCH) {
-        const int64_t count = least_of(STRETCH, norm->width - at);
+    for (int64_t at = 0; at < norm->width; at += NORM_CHUNK) {
+        const int64_t count = least_of(NORM_CHUNK, norm->width - at);
         const int64_t index = row * norm->width + at;
-        char *to = view_place(&norm->out, index, count, norm->stages[0]);
-        norm->kernels->scale(norm->type, to, view_fetch(&norm->in, index, count, norm->stages[0]),
+        char *to = view_address(&norm->out, index, count, norm->stages[0]);
+        norm->kernels->scale(norm->type, to, view_load(&norm->in, index, count, norm->stages[0]),
                              factor, norm->weight_type,
-                             view_fetch(&norm->weight, at, count, norm->stages[1]), count);
-        view_settle(&norm->out, index, count, to);
+                             view_load(&norm->weight, at, count, norm->stages[1]), count);
+        view_store(&norm->out, index, count, to);
     }
 }
 
-/* A row is normalised as soon as the pieces have passed its end. */
+/* A row is normalised as soon as all its elements have been reduced. */
 static opdock_status rmsnorm(const opdock_job *job) {
     struct channel *channel = job->link;
     const int64_t count = job->args[OPDOCK_ALL_REDUCE_RMSNORM_X].count;
     struct norm norm;
     struct view x;
     struct view residual;
-    norm_start(&norm, job, OPDOCK_ALL_REDUCE_RMSNORM_R, OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT,
-               OPDOCK_ALL_REDUCE_RMSNORM_EPS, OPDOCK_ALL_REDUCE_RMSNORM_OUT);
-    view_start(&x, &job->args[OPDOCK_ALL_REDUCE_RMSNORM_X]);
-    view_start(&residual, &job->args[OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL]);
+    norm_init(&norm, job, OPDOCK_ALL_REDUCE_RMSNORM_R, OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT,
+              OPDOCK_ALL_REDUCE_RMSNORM_EPS, OPDOCK_ALL_REDUCE_RMSNORM_OUT);
+    view_init(&x, &job->args[OPDOCK_ALL_REDUCE_RMSNORM_X]);
+    view_init(&residual, &job->args[OPDOCK_ALL_REDUCE_RMSNORM_RESIDUAL]);
     struct piece piece = first_piece(job, RMSNORM);
     int64_t done = 0;
     int64_t row = 0;
     do {
         piece.count = least_of(piece_length(job), count - done);
-        piece.in = view_fetch(&x, done, piece.count, channel->stages[0]);
+        piece.in = view_load(&x, done, piece.count, channel->stages[0]);
         piece.out = channel->stages[0];
         const opdock_status status = sum(channel, &piece);
         if (status != OPDOCK_OK)
             return status;
         const struct terms terms = {
-            {piece.out, view_fetch(&residual, done, piece.count, channel->stages[1])}, 2};
-        char *r = view_place(&norm.in, done, piece.count, piece.out);
+            {piece.out, view_load(&residual, done, piece.count, channel->stages[1])}, 2};
+        char *r = view_address(&norm.in, done, piece.count, piece.out);
         norm.kernels->add(piece.type, r, &terms, piece.count * x.size, false);
-        view_settle(&norm.in, done, piece.count, r);
+        view_store(&norm.in, done, piece.count, r);
         done += piece.count;
         for (; count && (row + 1) * norm.width <= done; row++)
             scale_row(&norm, row, row_squares(&norm, row), 1);
@@ -141,13 +143,13 @@ static opdock_status rmsnorm(const opdock_job *job) {
     return OPDOCK_OK;
 }
 
-/* A piece is the sums of as many tokens as would fill one. */
+/* Each piece carries the sums of squares of about as many tokens as would fill a piece. */
 static opdock_status qk_norm(const opdock_job *job) {
     struct channel *channel = job->link;
     struct norm norms[2];
     for (int i = 0; i < 2; i++)
-        norm_start(&norms[i], job, OPDOCK_QK_NORM_Q + i, OPDOCK_QK_NORM_Q_WEIGHT + i,
-                   OPDOCK_QK_NORM_EPS, OPDOCK_QK_NORM_Q_OUT + i);
+        norm_init(&norms[i], job, OPDOCK_QK_NORM_Q + i, OPDOCK_QK_NORM_Q_WEIGHT + i,
+                  OPDOCK_QK_NORM_EPS, OPDOCK_QK_NORM_Q_OUT + i);
     const int64_t width = norms[0].width + norms[1].width;
     const int64_t tokens =
         width ? (job->args[OPDOCK_QK_NORM_Q].count + job->args[OPDOCK_QK_NORM_K].count) / width : 0;
@@ -178,7 +180,7 @@ static opdock_status qk_norm(const opdock_job *job) {
     return OPDOCK_OK;
 }
 
-/* ---- As a task, which keeps subnormals; on this thread, which MPI may demand ---- */
+/* ---- Each op runs as one task, which keeps subnormals, on this thread, as MPI may require ---- */
 
 struct task {
     opdock_status (*op)(const opdock_job *job);
@@ -186,14 +188,14 @@ struct task {
     opdock_status status;
 };
 
-static void perform(void *argument, int64_t index) {
+static void run_task(void *argument, int64_t index) {
     (void)index;
     struct task *task = argument;
     task->status = task->op(task->job);
 }
 
 static opdock_status run(struct task task) {
-    parallel_for(task.job, 1, perform, &task);
+    parallel_for(task.job, 1, run_task, &task);
     return task.status;
 }
 

@@ -1,12 +1,13 @@
-/* For many.c: pairs of bf16, multiplied by AMX.
+/* For prefill.c: a matrix product of bf16 pairs with AMX.
  *
- * Its registers are squares of 16 words, and a panel's arrays are laid out as it wants the right
- * side and the result. The left side must be whole squares, with adjacent words and zeros past its
- * depth. Registers 0 to 3 hold sums, 4 and 5 the left side, and 6 and 7 the right. */
-#include "pairs.h"
+ * A tile register is a square of 16 x 16 words, and a panel's arrays are already laid out as AMX
+ * needs the right operand and the result. The left operand must be whole squares, with contiguous
+ * words and zeros past its depth. Registers 0 to 3 hold sums, 4 and 5 the left operand, and 6 and 7
+ * the right. */
+#include "bf16_pairs.h"
 
 enum { SQUARE = LANES, PRODUCT_ROWS = SQUARE };
-enum { MOST_VECTORS = 2, PANELS = 4, TILE_KEYS = 128 };
+enum { MAX_VECTORS = 2, PANELS = 4, TILE_KEYS = 128 };
 
 INLINE void start_products(void) {
     static const struct {
@@ -24,7 +25,7 @@ INLINE void end_products(void) {
 }
 
 /* GCC does not know which memory the intrinsics read and write. */
-INLINE void settle_memory(void) {
+INLINE void compiler_barrier(void) {
     __asm__ volatile("" ::: "memory");
 }
 
@@ -43,7 +44,7 @@ INLINE void settle_memory(void) {
 #define ADD_PRODUCT(sum, left, right, at) _tile_dpbf16ps(sum, left, right)
 #define STORE_SUM(sum, left, right, at) _tile_stored(sum, at, pitch)
 
-/* One square of the result, or two each way. */
+/* Computes up to 2 x 2 squares of the result. */
 INLINE void multiply_squares(real *to, struct matrix a, const real *b, int64_t width, bool adds,
                              bool wide) {
     const int64_t pitch = width * REAL_BYTES;
@@ -64,28 +65,28 @@ INLINE void multiply_squares(real *to, struct matrix a, const real *b, int64_t w
     EACH_SUM(STORE_SUM);
 }
 
-/* to = a b, plus `kept` times what it held unless that is NULL. It fills b up with zeros. */
-INLINE void multiply(real *to, struct matrix a, real *b, const vreal *kept, int vectors) {
+/* Computes to = a b + rescale * to, or just a b if `rescale` is NULL. It pads b with zeros. */
+INLINE void multiply(real *to, struct matrix a, real *b, const vreal *rescale, int vectors) {
     const int64_t width = (int64_t)vectors * LANES;
     for (int64_t at = a.depth * width; at < round_up(a.depth, SQUARE) * width; at += LANES)
         store(b + at, splat(0));
     EACH (j, vectors)
-        if (kept && _mm512_cmpneq_ps_mask((__m512)kept[j], (__m512)splat(1)))
+        if (rescale && _mm512_cmpneq_ps_mask((__m512)rescale[j], (__m512)splat(1)))
             for (real *line = to + j * LANES; line < to + a.rows * width; line += width)
-                store(line, load(line) * kept[j]);
-    settle_memory();
+                store(line, load(line) * rescale[j]);
+    compiler_barrier();
     for (; a.rows > 0; a.rows -= (int64_t)2 * SQUARE) {
         EACH (j, (vectors + 1) / 2)
-            multiply_squares(to + 2 * j * LANES, a, b + 2 * j * LANES, width, kept,
+            multiply_squares(to + 2 * j * LANES, a, b + 2 * j * LANES, width, rescale,
                              2 * j + 1 < vectors);
         to += 2 * width * SQUARE;
         a.at += 2 * a.row_step * SQUARE;
     }
-    settle_memory();
+    compiler_barrier();
 }
 
 /* Transposes a square of words: each round interleaves its first half with its second. */
-INLINE void turn_square(__m512i *lines) {
+INLINE void transpose_square(__m512i *lines) {
     const vu32 lower = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
     EACH (round, 4) {
         __m512i next[SQUARE];
@@ -98,9 +99,9 @@ INLINE void turn_square(__m512i *lines) {
     }
 }
 
-/* Of a matrix whose rows are adjacent, stages one square's depth of a vector of rows. Halves are
- * interleaved within each 16 bytes, so a square holds four of every eight rows. */
-INLINE void stage_across(char *to, int64_t pitch, struct matrix from, bool upper) {
+/* Stages one square's depth of a vector of rows, from a column-major matrix. Halves are interleaved
+ * within each 16 bytes, so a square holds four of every eight rows. */
+INLINE void stage_column_major(char *to, int64_t pitch, struct matrix from, bool upper) {
     __m512i lines[SQUARE];
     EACH (i, SQUARE) {
         vec pair[2];
@@ -112,9 +113,9 @@ INLINE void stage_across(char *to, int64_t pitch, struct matrix from, bool upper
         }
         lines[i] = (__m512i)vec_interleave(2, upper, pair[0], pair[1]);
     }
-    turn_square(lines);
+    transpose_square(lines);
     EACH (i, SQUARE)
-        vec_put(to + (i / 4 * 8 + i % 4 + (upper ? 4 : 0)) * pitch, (vec)lines[i], false);
+        vec_store(to + (i / 4 * 8 + i % 4 + (upper ? 4 : 0)) * pitch, (vec)lines[i], false);
 }
 
 static struct matrix as_words(real *stage, opdock_type type, struct matrix given) {
@@ -126,21 +127,21 @@ static struct matrix as_words(real *stage, opdock_type type, struct matrix given
     /* A square that straddles cache lines loads three times as slowly. */
     if (whole && ((uintptr_t)given.at | (uintptr_t)given.row_step) % LINE_BYTES == 0)
         return (struct matrix){given.at, given.rows, words, given.row_step, REAL_BYTES};
-    const bool across = given.row_step == 2 && given.step != 2;
-    for (int64_t row = 0; row < given.rows; row += across ? HALVES : 1) {
+    const bool column_major = given.row_step == 2 && given.step != 2;
+    for (int64_t row = 0; row < given.rows; row += column_major ? HALVES : 1) {
         for (int64_t d = 0; d < given.depth; d += HALVES) {
             char *to = (char *)stage + row * pitch + 2 * d;
             const struct matrix part = {given.at + row * given.row_step + d * given.step,
                                         given.rows - row, least_of(HALVES, given.depth - d),
                                         given.row_step, given.step};
-            if (across) {
-                stage_across(to, pitch, part, false);
-                stage_across(to, pitch, part, true);
+            if (column_major) {
+                stage_column_major(to, pitch, part, false);
+                stage_column_major(to, pitch, part, true);
             } else if (given.step == 2) {
-                vec_put(to, vec_load(part.at, 2 * part.depth), false);
+                vec_store(to, vec_load(part.at, 2 * part.depth), false);
             } else {
-                vec_put(to, (vec){0}, false);
-                move_elements(to, 2, part.at, part.step, part.depth, 2);
+                vec_store(to, (vec){0}, false);
+                copy_elements(to, 2, part.at, part.step, part.depth, 2);
             }
         }
     }

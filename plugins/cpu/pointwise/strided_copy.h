@@ -1,5 +1,6 @@
-#ifndef OPDOCK_CPU_MOVE_H
-#define OPDOCK_CPU_MOVE_H
+/* Copies between strided matrices. */
+#ifndef OPDOCK_CPU_STRIDED_COPY_H
+#define OPDOCK_CPU_STRIDED_COPY_H
 
 #include <stdint.h>
 
@@ -10,6 +11,6 @@ struct grid {
 };
 
 /* Copies elements of 1, 2, 4 or 8 bytes, one by one. */
-void move_grid(struct grid to, struct grid from, int size, int64_t rows, int64_t columns);
+void copy_strided(struct grid to, struct grid from, int size, int64_t rows, int64_t columns);
 
 #endif

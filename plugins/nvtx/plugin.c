@@ -1,5 +1,5 @@
-/* `trace: nvtx`: an NVTX range around each call, on any device. NVTX is all in its headers, and
- * does nothing unless a profiler has injected itself. */
+/* Implements `trace: nvtx`: an NVTX range around each call, on any device. NVTX is header-only, and
+ * does nothing unless a profiler is attached. */
 #include <opdock/plugin.h>
 
 #include <nvtx3/nvToolsExt.h>

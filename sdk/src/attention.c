@@ -1,3 +1,4 @@
+/* Reads an attention call's arguments, and splits its work among thread groups. */
 #include <opdock/sdk/integers.h>
 
 #include <opdock/ops.h>
@@ -5,7 +6,7 @@
 
 #include <math.h>
 
-/* `rank` is what the tensor's axes are aligned to at their end. */
+/* Aligns the tensor's last axis with axis `rank` - 1 of (batch, head, row, column). */
 static opdock_heads heads_of(const opdock_arg *arg, int32_t rank) {
     int64_t steps[4] = {0};
     if (arg->value.tag != OPDOCK_TAG_TENSOR)
@@ -51,7 +52,7 @@ opdock_attention_plan opdock_plan_attention(const opdock_job *job) {
 opdock_attention_cut opdock_cut_attention(const opdock_attention_plan *plan, int64_t block_rows,
                                           int64_t slice_features, int64_t tile_keys,
                                           int64_t wanted) {
-    enum { FEWEST_TILES = 4 }; /* that are worth a part */
+    enum { FEWEST_TILES = 4 }; /* fewer tiles are not worth a part of their own */
     const int64_t heads = plan->batches * plan->key_heads;
     const int64_t rows = plan->group * plan->queries;
     const int64_t tiles = plan->keys ? divide_up(plan->keys, tile_keys) : 1;

@@ -1,9 +1,10 @@
+/* Checks a device's description, and counts shared-memory bank conflicts. */
 #include <opdock/sdk/banks.h>
 
 #include <string.h>
 
-static bool is_power_within(int32_t value, int32_t most) {
-    return value > 0 && value <= most && !(value & (value - 1));
+static bool is_power_within(int32_t value, int32_t max) {
+    return value > 0 && value <= max && !(value & (value - 1));
 }
 
 const char *opdock_simt_refusal(const opdock_simt *device, int32_t element_bytes) {
@@ -21,9 +22,11 @@ const char *opdock_simt_refusal(const opdock_simt *device, int32_t element_bytes
     return NULL;
 }
 
-/* A bank is as wide as the access here, since aligned vectors share all their banks or none. */
-static int32_t degree_of_turn(const int32_t *offsets, int32_t lanes, int word_log2, int32_t banks) {
-    uint8_t newest[OPDOCK_MAX_BANKS]; /* each bank's chain of lanes, counted from 1 */
+/* Treats a bank as being as wide as the access, since aligned vectors share all their banks or
+ * none. */
+static int32_t degree_of_phase(const int32_t *offsets, int32_t lanes, int word_log2,
+                               int32_t banks) {
+    uint8_t newest[OPDOCK_MAX_BANKS]; /* the head of each bank's list of lanes, counted from 1 */
     uint8_t earlier[OPDOCK_MAX_SUBGROUP];
     int32_t degree = 1;
     memset(newest, 0, sizeof newest);
@@ -47,11 +50,11 @@ int32_t opdock_conflict_degree(const opdock_simt *device, const int32_t *offsets
                                int32_t width) {
     const int word_log2 =
         __builtin_ctz((unsigned)(width > device->bank_bytes ? width : device->bank_bytes));
-    const int32_t turn = device->banks * device->bank_bytes >> word_log2;
+    const int32_t phase = device->banks * device->bank_bytes >> word_log2;
     int32_t degree = 1;
-    for (int32_t first = 0; first < lanes; first += turn) {
-        const int32_t own = degree_of_turn(
-            offsets + first, lanes - first < turn ? lanes - first : turn, word_log2, turn);
+    for (int32_t first = 0; first < lanes; first += phase) {
+        const int32_t own = degree_of_phase(
+            offsets + first, lanes - first < phase ? lanes - first : phase, word_log2, phase);
         degree = own > degree ? own : degree;
     }
     return degree;

@@ -1,6 +1,6 @@
-/* An entry is a file named by its key's hash. It holds a header, the whole key and the value, so
- * neither a collision nor damage can pass for a hit. It is written under a longer name and renamed;
- * a power cut may leave it torn, which the checksum then shows. */
+/* The disk cache. An entry is a file named by its key's hash. It holds a header, the whole key and
+ * the value, so neither a collision nor damage can pass for a hit. It is written under a temporary
+ * name and renamed. A power cut may leave it torn, which the checksum then shows. */
 #include <opdock/sdk/cache.h>
 #include <opdock/sdk/hash.h>
 
@@ -49,19 +49,19 @@ char *opdock_cache_folder(const char *name) {
     return folder;
 }
 
-/* Opens what only this user can have written. */
-static int open_private(int within, const char *path, int flags, struct stat *about) {
-    const int file = openat(within, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | flags);
-    if (file < 0 || (fstat(file, about) == 0 && about->st_uid == geteuid() &&
-                     !(about->st_mode & (S_IWGRP | S_IWOTH))))
+/* Opens a path only if no other user can have written it. */
+static int open_private(int directory, const char *path, int flags, struct stat *metadata) {
+    const int file = openat(directory, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | flags);
+    if (file < 0 || (fstat(file, metadata) == 0 && metadata->st_uid == geteuid() &&
+                     !(metadata->st_mode & (S_IWGRP | S_IWOTH))))
         return file;
     close(file);
     return -1;
 }
 
 static int open_folder(const char *folder) {
-    struct stat about;
-    return folder ? open_private(AT_FDCWD, folder, O_DIRECTORY, &about) : -1;
+    struct stat metadata;
+    return folder ? open_private(AT_FDCWD, folder, O_DIRECTORY, &metadata) : -1;
 }
 
 /* Returns the value, moved to the start of the entry's memory. */
@@ -82,33 +82,34 @@ static void *read_entry(int file, size_t size, const char *key, size_t *bytes) {
 
 void *opdock_cache_load(const char *folder, const char *key, size_t *bytes) {
     char name[NAME_BYTES];
-    struct stat about;
-    const int within = open_folder(folder);
-    if (within < 0)
+    struct stat metadata;
+    const int directory = open_folder(folder);
+    if (directory < 0)
         return NULL;
     name_entry(name, key);
-    const int file = open_private(within, name, O_NOFOLLOW, &about);
-    close(within);
+    const int file = open_private(directory, name, O_NOFOLLOW, &metadata);
+    close(directory);
     if (file < 0)
         return NULL;
-    void *value = read_entry(file, (size_t)about.st_size, key, bytes);
+    void *value = read_entry(file, (size_t)metadata.st_size, key, bytes);
     if (value)
         futimens(file, NULL);
     close(file);
     return value;
 }
 
-/* Not within another user's folder, as under sudo, where that user could not use or remove it. */
+/* Creates nothing inside another user's folder, as under sudo: that user could not use or remove
+ * it. */
 static void create_folder(const char *folder) {
     char *path = strdup(folder);
     bool within_own = false;
     for (char *end = path; end;) {
-        struct stat about;
+        struct stat metadata;
         end = strchr(end + 1, '/');
         if (end)
             *end = '\0';
-        if (stat(path, &about) == 0)
-            within_own = about.st_uid == geteuid() || (about.st_mode & S_ISVTX);
+        if (stat(path, &metadata) == 0)
+            within_own = metadata.st_uid == geteuid() || (metadata.st_mode & S_ISVTX);
         else if (within_own)
             mkdir(path, S_IRWXU);
         if (end)
@@ -121,25 +122,25 @@ static bool write_all(int file, const void *bytes, size_t count) {
     return write(file, bytes, count) == (ssize_t)count;
 }
 
-static void write_entry(int within, const char *key, const void *value, size_t bytes) {
+static void write_entry(int directory, const char *key, const void *value, size_t bytes) {
     const struct header header = header_of(key, value, bytes);
     char name[NAME_BYTES];
-    char draft[2 * NAME_BYTES];
+    char temporary[2 * NAME_BYTES];
     uint64_t unique = 0;
     if (getrandom(&unique, sizeof unique, GRND_NONBLOCK) != sizeof unique)
         return;
     name_entry(name, key);
-    snprintf(draft, sizeof draft, "%s.%016" PRIx64, name, unique);
-    const int file = openat(within, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    snprintf(temporary, sizeof temporary, "%s.%016" PRIx64, name, unique);
+    const int file = openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0)
         return;
     const bool whole = write_all(file, &header, sizeof header) &&
                        write_all(file, key, header.key_bytes) && write_all(file, value, bytes);
-    if (close(file) != 0 || !whole || renameat(within, draft, within, name) != 0)
-        unlinkat(within, draft, 0);
+    if (close(file) != 0 || !whole || renameat(directory, temporary, directory, name) != 0)
+        unlinkat(directory, temporary, 0);
 }
 
-/* Drafts count too, since a writer that was killed leaves one. */
+/* Temporary files count too, since a writer that was killed leaves one. */
 static int is_entry(const struct dirent *found) {
     return strspn(found->d_name, "0123456789abcdef") == HASH_DIGITS &&
            strncmp(found->d_name + HASH_DIGITS, SUFFIX, strlen(SUFFIX)) == 0;
@@ -159,14 +160,14 @@ static int newest_first(const void *left, const void *right) {
     return (a->tv_nsec < b->tv_nsec) - (a->tv_nsec > b->tv_nsec);
 }
 
-static void trim(int within, uint64_t limit) {
+static void trim(int directory, uint64_t limit) {
     struct dirent **found = NULL;
-    const int count = scandirat(within, ".", &found, is_entry, NULL);
+    const int count = scandirat(directory, ".", &found, is_entry, NULL);
     struct stored *all = count > 0 ? calloc((size_t)count, sizeof *all) : NULL;
     for (int i = 0; all && i < count; i++) {
-        struct stat about = {0};
-        fstatat(within, found[i]->d_name, &about, AT_SYMLINK_NOFOLLOW);
-        all[i] = (struct stored){found[i], about.st_mtim, (uint64_t)about.st_size};
+        struct stat metadata = {0};
+        fstatat(directory, found[i]->d_name, &metadata, AT_SYMLINK_NOFOLLOW);
+        all[i] = (struct stored){found[i], metadata.st_mtim, (uint64_t)metadata.st_size};
     }
     if (all)
         qsort(all, (size_t)count, sizeof *all, newest_first);
@@ -174,7 +175,7 @@ static void trim(int within, uint64_t limit) {
     for (int i = 0; all && i < count; i++) {
         total += all[i].bytes;
         if (total > limit)
-            unlinkat(within, all[i].found->d_name, 0);
+            unlinkat(directory, all[i].found->d_name, 0);
     }
     for (int i = 0; i < count; i++)
         free(found[i]);
@@ -188,10 +189,10 @@ void opdock_cache_store(const char *folder, const char *key, const void *value, 
     if (!folder || size > limit || size > LARGEST_ENTRY)
         return;
     create_folder(folder);
-    const int within = open_folder(folder);
-    if (within < 0)
+    const int directory = open_folder(folder);
+    if (directory < 0)
         return;
-    write_entry(within, key, value, bytes);
-    trim(within, limit);
-    close(within);
+    write_entry(directory, key, value, bytes);
+    trim(directory, limit);
+    close(directory);
 }

@@ -1,3 +1,4 @@
+/* The monotonic clock. */
 #include <opdock/sdk/clock.h>
 
 #include <time.h>

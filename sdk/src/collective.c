@@ -1,3 +1,4 @@
+/* Faults, call signatures, the one-node check and row-major runs, for transports. */
 #include <opdock/sdk/collective.h>
 
 #include <errno.h>
@@ -26,7 +27,7 @@ opdock_status opdock_fault_status(const opdock_host *host, uint64_t fault) {
     }
 }
 
-/* Each argument is signed apart, so that the processor overlaps them. */
+/* Each argument is hashed independently, so that the processor can overlap them. */
 uint64_t opdock_sign_args(uint64_t signature, const opdock_job *job) {
     uint64_t sum = 0;
     for (uint64_t i = 0; i < job->arg_count; i++) {

@@ -1,3 +1,4 @@
+/* Refuses to use a runtime in a forked child. */
 #include <opdock/sdk/fork.h>
 
 #include <pthread.h>

@@ -1,7 +1,9 @@
-/* A vector in shared memory is a few digits of size 2. It is one access for whoever has all of them
- * in registers. So the planner picks those digits, brings them to the front of both sides'
- * registers, and lays the memory out so that the wider side runs straight through it. The swizzle
- * then serves the other side. */
+/* Plans a layout conversion through shared memory.
+ *
+ * A vector in shared memory is a few digits of size 2. A thread that has all of them in registers
+ * moves it in one access. So the planner picks those digits, brings them to the front of both
+ * sides' registers, and lays the memory out so that the side with the wider accesses runs straight
+ * through it. The swizzle then removes the other side's bank conflicts. */
 #include "nested.h"
 
 int32_t opdock_layout_element(const opdock_layout *layout, int32_t slot) {
@@ -21,10 +23,10 @@ int32_t opdock_layout_slot(const opdock_layout *layout, int32_t element) {
 
 int32_t opdock_shared_offset(const opdock_conversion *plan, int32_t element) {
     const int32_t plain = opdock_layout_slot(&plan->shared, element);
-    int32_t place = plain;
+    int32_t swizzled = plain;
     for (int bit = 0; plain >> bit; bit++)
-        place ^= plain >> bit & 1 ? plan->swizzle[bit] : 0;
-    return place * plan->element_bytes;
+        swizzled ^= plain >> bit & 1 ? plan->swizzle[bit] : 0;
+    return swizzled * plan->element_bytes;
 }
 
 int32_t opdock_register_to_write(const opdock_conversion *plan, int32_t index) {
@@ -35,13 +37,15 @@ int32_t opdock_register_to_keep(const opdock_conversion *plan, int32_t index) {
     return opdock_layout_slot(&plan->exchanged, opdock_layout_element(&plan->destination, index));
 }
 
-/* Positions among a layout's digits. Both layouts have the same, as they have as many registers. */
+/* Positions among a layout's digits. They are the same in both layouts, which have equally many
+ * registers. */
 struct positions {
-    int32_t placed; /* the vector has these first digits so far */
+    int32_t placed; /* how many of the vector's digits have been chosen so far */
     int32_t vector, lanes, subgroups;
 };
 
-/* Where the layout has this digit, if it is of size 2 and from `first` to before `end`; or -1. */
+/* Returns the position of this digit from `first` to before `end`, or -1. Only digits of size 2
+ * match. */
 static int32_t find(const opdock_layout *layout, opdock_digit digit, int32_t first, int32_t end) {
     for (int32_t at = first; at < end && digit.size == 2; at++)
         if (layout->digits[at].size == 2 && layout->digits[at].step == digit.step)
@@ -71,8 +75,8 @@ static int32_t gather_twos(opdock_layout *layout, int32_t registers_end) {
     return twos;
 }
 
-/* Digits that both sides have in registers cost nothing. A straight read leaves the source's order
- * as it is, so it ends at the first digit that it lacks. */
+/* Adds to the vector the digits that both sides have in registers, which cost nothing. A straight
+ * read keeps the source's order, so it stops at the first digit that it lacks. */
 static void share_registers(opdock_conversion *plan, struct positions *at, bool straight) {
     for (int32_t own = 0; own < at->lanes && at->placed < at->vector; own++) {
         const int32_t other =
@@ -86,8 +90,8 @@ static void share_registers(opdock_conversion *plan, struct positions *at, bool 
     }
 }
 
-/* A digit that the destination has across lanes is read into registers, in place of one of theirs,
- * and an exchange puts both back. */
+/* Adds digits that the destination has across lanes. Each is read into registers in place of a
+ * register digit, and an exchange swaps the two back. */
 static void borrow_from_lanes(opdock_conversion *plan, struct positions *at) {
     for (int32_t own = at->placed; own < at->lanes && at->placed < at->vector; own++) {
         const int32_t other =
@@ -100,8 +104,8 @@ static void borrow_from_lanes(opdock_conversion *plan, struct positions *at) {
     }
 }
 
-/* The rest of the vector is wide for the read alone. Digits that the source's first lanes have go
- * first, since those lanes then fill a vector together, where no swizzle could part them. */
+/* The vector's remaining digits widen only the read. Those that the source has in its first lanes
+ * go first, since those lanes then fill a vector together, where no swizzle could separate them. */
 static void widen_read(opdock_conversion *plan, struct positions *at) {
     for (int32_t own = at->lanes; own < at->subgroups && at->placed < at->vector; own++) {
         const int32_t other =
@@ -111,7 +115,7 @@ static void widen_read(opdock_conversion *plan, struct positions *at) {
     }
 }
 
-/* Returns the sum of the degrees of all the side's accesses. */
+/* Sets the side's worst conflict degree, and returns the sum of the degrees of all its accesses. */
 static int64_t count_conflicts(const opdock_conversion *plan, opdock_access *access) {
     const int32_t lanes = plan->device.subgroup_size;
     int32_t offsets[OPDOCK_MAX_SUBGROUP];
@@ -132,20 +136,20 @@ static int64_t count_conflicts(const opdock_conversion *plan, opdock_access *acc
     return sum;
 }
 
-/* A row is one word of each bank. Each bit of the row's number flips the bit of the vector's place
- * in the row that spares the most conflicts, or none. */
+/* A row is one word of each bank. For each bit of the row's number, this picks the bit of the
+ * vector's position in the row whose flip saves the most conflicts, or none. */
 static void choose_swizzle(opdock_conversion *plan, opdock_access *other, int32_t width) {
     const int32_t row = plan->device.banks * plan->device.bank_bytes / plan->element_bytes;
     const int32_t elements = plan->threads * plan->registers;
     const int64_t accesses = elements / plan->device.subgroup_size / other->width;
-    int64_t least = count_conflicts(plan, other);
-    for (int bit = __builtin_ctz((unsigned)row); 1 << bit < elements && least > accesses; bit++) {
+    int64_t min_sum = count_conflicts(plan, other);
+    for (int bit = __builtin_ctz((unsigned)row); 1 << bit < elements && min_sum > accesses; bit++) {
         int32_t best = 0;
         for (int32_t flip = width; flip < row; flip *= 2) {
             plan->swizzle[bit] = flip;
             const int64_t sum = count_conflicts(plan, other);
-            best = sum < least ? flip : best;
-            least = sum < least ? sum : least;
+            best = sum < min_sum ? flip : best;
+            min_sum = sum < min_sum ? sum : min_sum;
         }
         plan->swizzle[bit] = best;
     }

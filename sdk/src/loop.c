@@ -1,3 +1,4 @@
+/* Sorts and fuses the axes of strided operands into a loop nest. */
 #include <opdock/sdk/loop.h>
 
 static opdock_axis axis_from_end(const opdock_arg *const *operands, int count, int32_t back) {

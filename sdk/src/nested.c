@@ -1,4 +1,4 @@
-/* Checks nested layouts, and takes them apart into digits. */
+/* Checks nested layouts, and factors them into digits. */
 #include "nested.h"
 
 #include <stdarg.h>
@@ -6,7 +6,7 @@
 
 enum part { ELEMENT, THREAD, OUTER, BATCH, SUBGROUP, PARTS }; /* of an axis, innermost first */
 
-struct reading {
+struct reader {
     opdock_conversion *plan;
     const opdock_conversion_request *request;
     const char *name;
@@ -28,72 +28,72 @@ static int32_t size_of(const opdock_nested_axis *axis, enum part part) {
     return sizes[part];
 }
 
-static bool covers_axis(const struct reading *reading, int32_t index) {
-    const opdock_nested_axis *axis = &reading->axes[index];
-    const int32_t length = reading->request->shape[index];
+static bool covers_axis(const struct reader *reader, int32_t index) {
+    const opdock_nested_axis *axis = &reader->axes[index];
+    const int32_t length = reader->request->shape[index];
     int64_t covered = 1;
     for (enum part part = ELEMENT; part < PARTS && covered <= length; part++)
         covered *= size_of(axis, part) > 0 ? size_of(axis, part) : 0;
     return covered == length ||
-           refuse(reading->plan,
+           refuse(reader->plan,
                   "the %s layout does not cover axis %d exactly: %d x %d x %d x %d x %d is not %d",
-                  reading->name, index, axis->subgroup, axis->batch, axis->outer, axis->thread,
+                  reader->name, index, axis->subgroup, axis->batch, axis->outer, axis->thread,
                   axis->element, length);
 }
 
-static void add_digits(const struct reading *reading, int32_t index, enum part part) {
+static void add_digits(const struct reader *reader, int32_t index, enum part part) {
     int32_t step = 1;
-    for (int32_t later = index + 1; later < reading->request->ndim; later++)
-        step *= reading->request->shape[later];
+    for (int32_t later = index + 1; later < reader->request->ndim; later++)
+        step *= reader->request->shape[later];
     for (enum part inner = ELEMENT; inner < part; inner++)
-        step *= size_of(&reading->axes[index], inner);
-    int32_t left = size_of(&reading->axes[index], part);
+        step *= size_of(&reader->axes[index], inner);
+    int32_t left = size_of(&reader->axes[index], part);
     for (int32_t prime = 2; left > 1; prime++)
         for (; left % prime == 0; left /= prime, step *= prime)
-            reading->layout->digits[reading->layout->count++] = (opdock_digit){prime, step};
+            reader->layout->digits[reader->layout->count++] = (opdock_digit){prime, step};
 }
 
-/* Adds the axes in the order of their strides, each of which must be the count of all before it.
- * Returns how many lanes or subgroups that makes, or 0. */
-static int32_t add_holders(const struct reading *reading, enum part part) {
+/* Adds the axes in the order of their strides, each of which must be the product of the sizes
+ * before it. Returns how many lanes or subgroups that makes, or 0. */
+static int32_t add_thread_digits(const struct reader *reader, enum part part) {
     int32_t wanted = 1;
-    int32_t holders = 1;
-    for (int32_t index = 0; index < reading->request->ndim; index++)
-        wanted *= size_of(&reading->axes[index], part);
-    for (int32_t index = 0; index < reading->request->ndim; index++) {
-        const opdock_nested_axis *axis = &reading->axes[index];
+    int32_t count = 1;
+    for (int32_t index = 0; index < reader->request->ndim; index++)
+        wanted *= size_of(&reader->axes[index], part);
+    for (int32_t index = 0; index < reader->request->ndim; index++) {
+        const opdock_nested_axis *axis = &reader->axes[index];
         const int32_t stride = part == THREAD ? axis->thread_stride : axis->subgroup_stride;
-        if (size_of(axis, part) == 1 || stride != holders)
+        if (size_of(axis, part) == 1 || stride != count)
             continue;
-        add_digits(reading, index, part);
-        holders *= size_of(axis, part);
+        add_digits(reader, index, part);
+        count *= size_of(axis, part);
         index = -1;
     }
-    if (holders == wanted)
-        return holders;
-    refuse(reading->plan,
+    if (count == wanted)
+        return count;
+    refuse(reader->plan,
            "the %s layout does not give each element to exactly one thread: no axis has a %s "
            "stride of %d",
-           reading->name, part == THREAD ? "thread" : "subgroup", holders);
+           reader->name, part == THREAD ? "thread" : "subgroup", count);
     return 0;
 }
 
 /* Returns the number of threads, or 0. */
-static int32_t read_layout(const struct reading *reading) {
+static int32_t read_layout(const struct reader *reader) {
     static const enum part in_registers[] = {ELEMENT, OUTER, BATCH};
-    const int32_t subgroup_size = reading->request->device.subgroup_size;
-    for (int32_t index = 0; index < reading->request->ndim; index++)
-        if (!covers_axis(reading, index))
+    const int32_t subgroup_size = reader->request->device.subgroup_size;
+    for (int32_t index = 0; index < reader->request->ndim; index++)
+        if (!covers_axis(reader, index))
             return 0;
     for (size_t i = 0; i < sizeof in_registers / sizeof *in_registers; i++)
-        for (int32_t index = reading->request->ndim - 1; index >= 0; index--)
-            add_digits(reading, index, in_registers[i]);
-    const int32_t lanes = add_holders(reading, THREAD);
+        for (int32_t index = reader->request->ndim - 1; index >= 0; index--)
+            add_digits(reader, index, in_registers[i]);
+    const int32_t lanes = add_thread_digits(reader, THREAD);
     if (lanes == subgroup_size)
-        return lanes * add_holders(reading, SUBGROUP);
+        return lanes * add_thread_digits(reader, SUBGROUP);
     if (lanes)
-        refuse(reading->plan, "the %s layout has %d threads to a subgroup, and the device has %d",
-               reading->name, lanes, subgroup_size);
+        refuse(reader->plan, "the %s layout has %d threads to a subgroup, and the device has %d",
+               reader->name, lanes, subgroup_size);
     return 0;
 }
 
@@ -110,12 +110,12 @@ bool opdock_read_nested(opdock_conversion *plan, const opdock_conversion_request
             return refuse(plan, "a tile has 1 to 2^%d elements", OPDOCK_TILE_BITS);
     }
     plan->threads =
-        read_layout(&(struct reading){plan, request, "source", request->source, &plan->source});
+        read_layout(&(struct reader){plan, request, "source", request->source, &plan->source});
     if (!plan->threads)
         return false;
     plan->registers = (int32_t)elements / plan->threads;
     const int32_t readers = read_layout(
-        &(struct reading){plan, request, "destination", request->destination, &plan->destination});
+        &(struct reader){plan, request, "destination", request->destination, &plan->destination});
     if (readers && readers != plan->threads)
         return refuse(plan, "the source layout has %d threads, and the destination layout %d",
                       plan->threads, readers);

@@ -1,8 +1,9 @@
+/* Rounds and splits scalars with integer arithmetic. */
 #include <opdock/sdk/number.h>
 
 enum { F64_FRACTION_BITS = 52, F64_TOP_EXPONENT = 0x7ff, F64_BIAS = 1023 };
 
-/* A finite one is significand * 2^exponent. */
+/* A finite number is significand * 2^exponent. */
 struct parts {
     bool negative, infinite, nan;
     uint64_t significand;
@@ -29,7 +30,7 @@ static inline struct parts parts_of(opdock_value number) {
 static uint64_t shift_to_nearest_even(uint64_t value, int shift) {
     if (shift <= 0)
         return value << -shift;
-    if (shift >= 64) /* only an f64 comes this far, and its 53 bits are all gone */
+    if (shift >= 64) /* only an f64 needs such a shift, which drops all its 53 bits */
         return 0;
     uint64_t kept = value >> shift;
     uint64_t dropped = value << (64 - shift);
@@ -40,7 +41,7 @@ uint64_t opdock_round_number(opdock_value number, opdock_type type) {
     static const int fraction_widths[] = {10, 7, 23, 52};
     int fraction_bits = fraction_widths[type - OPDOCK_F16];
     int sign_bit = 8 * opdock_type_size(type) - 1;
-    int least_exponent = 2 - (1 << (sign_bit - fraction_bits - 1));
+    int min_exponent = 2 - (1 << (sign_bit - fraction_bits - 1));
     uint64_t infinity = ((uint64_t)1 << sign_bit) - ((uint64_t)1 << fraction_bits);
 
     struct parts parts = parts_of(number);
@@ -50,10 +51,10 @@ uint64_t opdock_round_number(opdock_value number, opdock_type type) {
     if (!parts.significand)
         return sign;
     int exponent = 63 - __builtin_clzll(parts.significand) + parts.exponent;
-    exponent = exponent < least_exponent ? least_exponent : exponent;
-    /* The hidden bit, and a carry out of the fraction, add themselves to the exponent's field. */
+    exponent = exponent < min_exponent ? min_exponent : exponent;
+    /* The hidden bit, and any carry out of the fraction, add into the exponent field. */
     uint64_t bits =
-        ((uint64_t)(exponent - least_exponent) << fraction_bits) +
+        ((uint64_t)(exponent - min_exponent) << fraction_bits) +
         shift_to_nearest_even(parts.significand, exponent - fraction_bits - parts.exponent);
     return sign | (bits < infinity ? bits : infinity);
 }

@@ -1,3 +1,4 @@
+/* Draws the panels of a picture as SVG. */
 #include "panels.h"
 
 #include <opdock/sdk/text.h>
@@ -5,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CELL = 14, MARGIN = 14, LINE = 28, LEAST_WIDTH = 30 * CELL };
+enum { CELL = 14, MARGIN = 14, LINE = 28, MIN_WIDTH = 30 * CELL };
 
 struct patch {
     int32_t row, column, rows, columns, number;
@@ -18,7 +19,7 @@ static int32_t number_at(const struct picture *picture, const struct panel *pane
     return panel->number(picture->subject, row * picture->columns + column);
 }
 
-/* Whether that row has the patch's number in its columns, and not beside them. */
+/* Whether the row has the patch's number in exactly the patch's columns, and not beside them. */
 static bool continues(const struct picture *picture, const struct panel *panel,
                       const struct patch *patch, int32_t row) {
     for (int32_t at = -1; at <= patch->columns; at++)
@@ -28,7 +29,8 @@ static bool continues(const struct picture *picture, const struct panel *panel,
     return true;
 }
 
-/* Gives one digit of a colour. `sixths` goes round the hues, 16 steps to a sixth. */
+/* Returns one hex digit of an RGB colour. `sixths` is the hue, in 16 steps to a sixth of the
+ * circle. */
 static int channel(int32_t sixths, int32_t lightness) {
     const int32_t distance = abs(sixths % 96 - 48);
     const int32_t strength = distance < 16 ? 0 : distance < 32 ? distance - 16 : 16;
@@ -48,7 +50,7 @@ static void draw_patch(opdock_text *svg, const struct panel *panel, const struct
                     patch->row * CELL + patch->rows * CELL / 2 + 2, patch->number);
 }
 
-/* Neighbours with one number make one patch. */
+/* Neighbouring cells with the same number are drawn as one patch. */
 static void draw_cells(opdock_text *svg, const struct picture *picture, const struct panel *panel) {
     for (int32_t row = 0; row < picture->rows; row++) {
         for (int32_t column = 0; column < picture->columns;) {
@@ -65,7 +67,7 @@ static void draw_cells(opdock_text *svg, const struct picture *picture, const st
     }
 }
 
-static void draw_words(opdock_text *svg, int32_t x, int32_t y, int size, const char *words) {
+static void draw_text(opdock_text *svg, int32_t x, int32_t y, int size, const char *words) {
     opdock_text_add(svg, "<text x=\"%d\" y=\"%d\" font-size=\"%d\">", x, y, size);
     opdock_xml_text(svg, words);
     opdock_text_add(svg, "</text>\n");
@@ -74,9 +76,9 @@ static void draw_words(opdock_text *svg, int32_t x, int32_t y, int size, const c
 /* Wide panels go one below another, and the others side by side. */
 size_t opdock_draw_panels(const struct picture *picture, char *svg, size_t capacity) {
     const int32_t cells_width = picture->columns * CELL;
-    const int32_t width = (cells_width > LEAST_WIDTH ? cells_width : LEAST_WIDTH) + MARGIN;
+    const int32_t width = (cells_width > MIN_WIDTH ? cells_width : MIN_WIDTH) + MARGIN;
     const int32_t height = LINE + picture->rows * CELL + MARGIN;
-    const bool stacked = picture->columns > 2 * picture->rows && cells_width > 2 * LEAST_WIDTH;
+    const bool stacked = picture->columns > 2 * picture->rows && cells_width > 2 * MIN_WIDTH;
     opdock_text text = {0};
     opdock_text_add(&text,
                     "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 %d %d\" "
@@ -84,11 +86,11 @@ size_t opdock_draw_panels(const struct picture *picture, char *svg, size_t capac
                     "<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
                     MARGIN + width * (stacked ? 1 : PANEL_COUNT),
                     LINE + height * (stacked ? PANEL_COUNT : 1));
-    draw_words(&text, MARGIN, LINE - 6, 17, picture->title);
+    draw_text(&text, MARGIN, LINE - 6, 17, picture->title);
     for (int32_t i = 0; i < PANEL_COUNT; i++) {
         const int32_t x = MARGIN + (stacked ? 0 : i * width);
         const int32_t y = 2 * LINE + (stacked ? i * height : 0);
-        draw_words(&text, x, y - 8, 15, picture->panels[i].caption);
+        draw_text(&text, x, y - 8, 15, picture->panels[i].caption);
         opdock_text_add(
             &text, "<g transform=\"translate(%d %d)\" font-size=\"7\" text-anchor=\"middle\">\n", x,
             y);

@@ -1,3 +1,4 @@
+/* Describes and draws layout conversions and boxes. */
 #include <opdock/sdk/picture.h>
 
 #include "panels.h"
@@ -10,14 +11,14 @@ enum { OUT };
 
 typedef int32_t numbering(const void *subject, int32_t cell);
 
-/* A subgroup has a hue. */
+/* The threads of a subgroup share a hue. */
 static struct panel threads_panel(const char *caption, numbering *thread, const opdock_simt *device,
                                   int32_t threads) {
     return (struct panel){caption, thread, (threads - 1) / device->subgroup_size + 1,
                           device->subgroup_size};
 }
 
-/* So have the banks of a vector. */
+/* The banks that one vector covers share a hue. */
 static struct panel banks_panel(const char *caption, numbering *bank, const opdock_simt *device) {
     const int32_t together = (device->vector_bytes - 1) / device->bank_bytes + 1;
     return (struct panel){caption, bank, (device->banks - 1) / together + 1, together};
@@ -39,7 +40,7 @@ size_t opdock_describe_conversion(const opdock_conversion *plan, char *text, siz
                             plan->write.conflicts, plan->read.conflicts);
 }
 
-static int32_t first_holder(const void *subject, int32_t element) {
+static int32_t source_thread(const void *subject, int32_t element) {
     const opdock_conversion *plan = subject;
     return opdock_layout_slot(&plan->source, element) / plan->registers;
 }
@@ -49,7 +50,7 @@ static int32_t shared_bank(const void *subject, int32_t element) {
     return opdock_bank_of(&plan->device, opdock_shared_offset(plan, element));
 }
 
-static int32_t last_holder(const void *subject, int32_t element) {
+static int32_t destination_thread(const void *subject, int32_t element) {
     const opdock_conversion *plan = subject;
     return opdock_layout_slot(&plan->destination, element) / plan->registers;
 }
@@ -62,10 +63,10 @@ size_t opdock_draw_conversion(const opdock_conversion *plan, int32_t columns, co
         plan,
         plan->threads * plan->registers / columns,
         columns,
-        {threads_panel("The thread that has each element first", first_holder, device,
+        {threads_panel("The thread that has each element first", source_thread, device,
                        plan->threads),
          banks_panel("The bank that it lands in", shared_bank, device),
-         threads_panel("The thread that has it last", last_holder, device, plan->threads)}};
+         threads_panel("The thread that has it last", destination_thread, device, plan->threads)}};
     return opdock_draw_panels(&picture, svg, capacity);
 }
 
@@ -87,11 +88,11 @@ size_t opdock_describe_box(const opdock_box *box, const opdock_box_request *requ
 struct drawn_box {
     const opdock_box *box;
     const opdock_box_request *request;
-    int32_t *turners; /* for each byte of the output's stage */
+    int32_t *transposers; /* the thread that transposes each byte of the output's staging buffer */
 };
 
 /* The box's axes are in the output's order. */
-static int32_t place_along(const opdock_box *box, int32_t axis, int32_t element) {
+static int32_t index_along(const opdock_box *box, int32_t axis, int32_t element) {
     for (int32_t inner = 0; inner < axis; inner++)
         element /= box->axes[inner].extent;
     return element % box->axes[axis].extent;
@@ -100,7 +101,7 @@ static int32_t place_along(const opdock_box *box, int32_t axis, int32_t element)
 static int32_t stage_offset(const opdock_box *box, int index, int32_t element) {
     int32_t offset = 0;
     for (int32_t axis = 0; axis < box->ndim; axis++)
-        offset += place_along(box, axis, element) * box->axes[axis].stage_stride[index];
+        offset += index_along(box, axis, element) * box->axes[axis].stage_stride[index];
     return offset;
 }
 
@@ -108,8 +109,8 @@ static int32_t stage_bank(const struct drawn_box *drawn, int index, int32_t elem
     const opdock_box_side *side = &drawn->box->sides[index];
     const opdock_simt *device = &drawn->request->device;
     const uint64_t lowest = drawn->request->address[index] - (uint64_t)side->lead;
-    const int32_t late = (int32_t)(lowest % (uint64_t)device->vector_bytes);
-    return opdock_bank_of(device, side->origin + late + side->lead +
+    const int32_t misalignment = (int32_t)(lowest % (uint64_t)device->vector_bytes);
+    return opdock_bank_of(device, side->origin + misalignment + side->lead +
                                       stage_offset(drawn->box, index, element));
 }
 
@@ -122,27 +123,27 @@ static int32_t out_bank(const void *subject, int32_t element) {
     return stage_bank(subject, OUT, element);
 }
 
-static int32_t turner(const void *subject, int32_t element) {
+static int32_t transposer(const void *subject, int32_t element) {
     const struct drawn_box *drawn = subject;
-    return drawn->turners[stage_offset(drawn->box, OUT, element)];
+    return drawn->transposers[stage_offset(drawn->box, OUT, element)];
 }
 
-static int32_t *list_turners(const opdock_box *box) {
+static int32_t *list_transposers(const opdock_box *box) {
     const opdock_box_walk *turn = &box->turn;
-    int32_t *turners = calloc((size_t)box->shared_bytes, sizeof *turners);
-    for (int32_t item = turn->items - 1; turners && item >= 0; item--) {
+    int32_t *transposers = calloc((size_t)box->shared_bytes, sizeof *transposers);
+    for (int32_t item = turn->items - 1; transposers && item >= 0; item--) {
         int64_t offset = 0;
         for (int32_t at = 0, rest = item; rest; rest /= turn->digit[at++].length)
             offset += rest % turn->digit[at].length * turn->digit[at].stride.in[OUT];
         for (int32_t i = 0; i < turn->batch; i++)
-            turners[offset + turn->offsets[i].in[OUT]] = item;
+            transposers[offset + turn->offsets[i].in[OUT]] = item;
     }
-    return turners;
+    return transposers;
 }
 
 size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request, const char *title,
                        char *svg, size_t capacity) {
-    const struct drawn_box drawn = {box, request, list_turners(box)};
+    const struct drawn_box drawn = {box, request, list_transposers(box)};
     const opdock_simt *device = &request->device;
     int32_t columns = 1;
     for (int32_t axis = 0; axis < box->ndim && 4 * columns < box->elements / columns; axis++)
@@ -153,9 +154,9 @@ size_t opdock_draw_box(const opdock_box *box, const opdock_box_request *request,
         box->elements / columns,
         columns,
         {banks_panel("The bank that each element is loaded into", source_bank, device),
-         threads_panel("The thread that turns it", turner, device, box->threads),
+         threads_panel("The thread that turns it", transposer, device, box->threads),
          banks_panel("The bank that it is stored from", out_bank, device)}};
-    const size_t length = drawn.turners ? opdock_draw_panels(&picture, svg, capacity) : 0;
-    free(drawn.turners);
+    const size_t length = drawn.transposers ? opdock_draw_panels(&picture, svg, capacity) : 0;
+    free(drawn.transposers);
     return length;
 }

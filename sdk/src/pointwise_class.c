@@ -1,15 +1,21 @@
-/* The classes of pointwise calls, which are cut where the fastest kernel changes. */
+/* Classifies pointwise calls. Class boundaries lie where the fastest kernel changes. */
 #include <opdock/sdk/pointwise.h>
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { ROUND_BYTES = 128, SHORT_ROW = 32, SHORT_CROSSED_ROW = 16, NEAR_STEP = 8, NEAR_REUSE = 512 };
+enum {
+    ROUND_BYTES = 128,
+    SHORT_ROW = 32,
+    SHORT_TRANSPOSED_ROW = 16,
+    NEAR_STEP = 8,
+    NEAR_REUSE = 512
+};
 
-/* Each has a class for so many of the first layouts. */
+/* The ranges of sizes. Each has one class for each of the first `layouts` layout classes. */
 static const struct size {
-    int64_t least, typical;
+    int64_t min_count, typical;
     uint32_t layouts;
     int length; /* of the typical case's rows */
 } sizes[] = {{0, 1 << 10, 3, 32},         {1 << 14, 1 << 16, 3, 256},  {1 << 18, 3 << 17, 6, 1024},
@@ -17,7 +23,7 @@ static const struct size {
              {1 << 22, 3 << 21, 6, 2048}, {1 << 23, 1 << 24, 8, 4096}};
 enum { SIZES = sizeof sizes / sizeof *sizes };
 
-/* The axis on which the operand has that stride, or NULL. */
+/* Returns the axis on which the operand has this stride, or NULL. */
 static const opdock_axis *axis_with(const opdock_loop *loop, uint32_t operand, int64_t stride) {
     for (const opdock_axis *axis = loop->axes; axis < loop->axes + loop->ndim; axis++)
         if (axis->stride[operand] == stride)
@@ -25,10 +31,10 @@ static const opdock_axis *axis_with(const opdock_loop *loop, uint32_t operand, i
     return NULL;
 }
 
-/* An operand's adjacent axis, and the one that continues it. */
+/* An operand's contiguous axis, and the axis that continues it. */
 struct row {
     const opdock_axis *first, *next;
-    int64_t bytes; /* of the first */
+    int64_t bytes; /* the size of the first axis */
 };
 
 static struct row row_of(const opdock_loop *loop, uint32_t operand, int64_t size) {
@@ -37,17 +43,18 @@ static struct row row_of(const opdock_loop *loop, uint32_t operand, int64_t size
     return (struct row){first, first ? axis_with(loop, operand, bytes) : NULL, bytes};
 }
 
-/* In a transpose, a side of a tile goes on along the next axis, unless the other side needs it. */
+/* Whether the row reaches a multiple of ROUND_BYTES with its next axis. In a transpose, a side of a
+ * tile continues along that axis unless the other side needs it. */
 static bool continues_to_round(const struct row *rows, uint32_t count, struct row own) {
-    bool crossed = false;
+    bool transposed = false;
     for (const struct row *other = rows; other < rows + count; other++) {
         if (!other->first || other->first == own.first)
             continue;
         if (other->first == own.next || (other->next == own.next && other->bytes % ROUND_BYTES))
             return false;
-        crossed = true;
+        transposed = true;
     }
-    return crossed && own.next && own.bytes * own.next->length % ROUND_BYTES == 0;
+    return transposed && own.next && own.bytes * own.next->length % ROUND_BYTES == 0;
 }
 
 static bool is_ragged(const opdock_loop *loop, const opdock_arg *const *operands, uint32_t count) {
@@ -62,7 +69,8 @@ static bool is_ragged(const opdock_loop *loop, const opdock_arg *const *operands
     return ragged && whole > 1 && loop->ndim > 1;
 }
 
-/* Whether it reads a new cache line nearly each time, and much else before it returns to one. */
+/* Whether the operand reads a new cache line for nearly every element, and much else before it
+ * reuses one. */
 static bool is_far(const opdock_loop *loop, uint32_t operand, int64_t size) {
     const opdock_axis *adjacent = axis_with(loop, operand, size);
     int64_t between = 1;
@@ -71,7 +79,7 @@ static bool is_far(const opdock_loop *loop, uint32_t operand, int64_t size) {
     return llabs(loop->axes->stride[operand]) > NEAR_STEP * size && between > NEAR_REUSE;
 }
 
-/* A small call has no time to plan a loop. */
+/* Classifies by the last axis alone, since a small call has no time to plan a loop. */
 static opdock_layout_class rough_layout(const opdock_job *job, uint32_t inputs) {
     opdock_layout_class layout = OPDOCK_LAYOUT_FLAT;
     for (const opdock_arg *arg = job->args; arg <= job->args + inputs; arg++) {
@@ -95,26 +103,28 @@ static opdock_layout_class layout_at(const struct size *size, const opdock_job *
     for (uint32_t i = 0; i < inputs; i++)
         operands[i + 1] = &job->args[i];
     opdock_loop_plan(&loop, operands, (int)inputs + 1);
-    bool crossed = false;
+    bool transposed = false;
     bool far = false;
     for (uint32_t i = 0; i <= inputs; i++) {
         const int64_t step = loop.axes->stride[i];
         const int64_t bytes = step ? opdock_type_size(operands[i]->type) : 0;
-        crossed |= step != bytes;
+        transposed |= step != bytes;
         far |= step != bytes && is_far(&loop, i, bytes);
     }
-    if (!crossed && loop.ndim == 1)
+    if (!transposed && loop.ndim == 1)
         return OPDOCK_LAYOUT_FLAT;
-    if (loop.axes->length <= (crossed ? SHORT_CROSSED_ROW : SHORT_ROW))
-        return crossed ? OPDOCK_LAYOUT_SHORT_CROSSED : OPDOCK_LAYOUT_SHORT_ROWS;
+    if (loop.axes->length <= (transposed ? SHORT_TRANSPOSED_ROW : SHORT_ROW))
+        return transposed ? OPDOCK_LAYOUT_SHORT_CROSSED : OPDOCK_LAYOUT_SHORT_ROWS;
     if (size->layouts > OPDOCK_LAYOUT_RAGGED_ROWS && is_ragged(&loop, operands, inputs + 1))
-        return crossed ? OPDOCK_LAYOUT_RAGGED_CROSSED : OPDOCK_LAYOUT_RAGGED_ROWS;
-    return far ? OPDOCK_LAYOUT_FAR_CROSSED : crossed ? OPDOCK_LAYOUT_CROSSED : OPDOCK_LAYOUT_ROWS;
+        return transposed ? OPDOCK_LAYOUT_RAGGED_CROSSED : OPDOCK_LAYOUT_RAGGED_ROWS;
+    return far          ? OPDOCK_LAYOUT_FAR_CROSSED
+           : transposed ? OPDOCK_LAYOUT_CROSSED
+                        : OPDOCK_LAYOUT_ROWS;
 }
 
 static const struct size *size_of(int64_t count, uint32_t *first_class) {
     const struct size *size = sizes;
-    for (*first_class = 0; size + 1 < sizes + SIZES && count >= size[1].least; size++)
+    for (*first_class = 0; size + 1 < sizes + SIZES && count >= size[1].min_count; size++)
         *first_class += size->layouts;
     return size;
 }

@@ -1,4 +1,4 @@
-/* The contract's rules for mixed types and for numbers, applied once for every plugin. */
+/* The ops' rules for mixed dtypes and for scalars, applied once for every plugin. */
 #include <opdock/ops.h>
 #include <opdock/sdk/pointwise.h>
 
@@ -24,21 +24,21 @@ static unsigned mirrored(unsigned outcomes) {
 /* Restates "integer against any number" as a comparison with a value of the integer's own type. */
 static unsigned against_own_type(opdock_type type, opdock_value number, unsigned outcomes,
                                  uint64_t *bits) {
-    uint64_t most = type == OPDOCK_BOOL ? 1 : UINT64_MAX >> (64 - 8 * opdock_type_size(type));
-    most >>= opdock_is_signed(type);
-    uint64_t most_negative = opdock_is_signed(type) ? most + 1 : 0;
+    uint64_t max = type == OPDOCK_BOOL ? 1 : UINT64_MAX >> (64 - 8 * opdock_type_size(type));
+    max >>= opdock_is_signed(type);
+    uint64_t min_magnitude = opdock_is_signed(type) ? max + 1 : 0;
     opdock_split split = opdock_split_number(number);
     uint64_t floor_size = split.whole + (split.negative && split.fraction);
 
-    unsigned only = 0; /* the outcome of every element, where they all have the same */
+    unsigned only = 0; /* the outcome, if it is the same for every element */
     if (split.nan)
         only = UNORDERED;
-    else if (split.huge || floor_size > (split.negative ? most_negative : most))
+    else if (split.huge || floor_size > (split.negative ? min_magnitude : max))
         only = split.negative ? ABOVE : BELOW;
     else if (split.fraction && !(outcomes & BELOW) == !(outcomes & ABOVE))
         only = BELOW;
-    if (only) { /* nothing is below the least value */
-        *bits = 0 - most_negative;
+    if (only) { /* compare with the type's minimum, which no element is below */
+        *bits = 0 - min_magnitude;
         return outcomes & only ? EQUAL | ABOVE : BELOW;
     }
     *bits = split.negative ? 0 - floor_size : floor_size;

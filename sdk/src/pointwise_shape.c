@@ -1,4 +1,4 @@
-/* The shapes of pointwise calls. */
+/* Broadcasts the shapes of a pointwise call. */
 #include <opdock/sdk/pointwise.h>
 #include <opdock/sdk/text.h>
 

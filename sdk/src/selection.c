@@ -1,3 +1,4 @@
+/* Reads the arguments of the selection ops and of moe_route into plans. */
 #include <opdock/ops.h>
 #include <opdock/sdk/selection.h>
 
@@ -28,14 +29,14 @@ opdock_selection_args opdock_selection_args_of(opdock_selection_op op) {
     return all[op];
 }
 
-/* -1 for a 0-d tensor, which is one row of one element. */
+/* Returns -1 for a 0-d tensor, which is one row of one element. */
 static int32_t axis_of(const opdock_job *job, opdock_selection_args where) {
     const int32_t ndim = job->args->ndim;
     const int32_t axis = (int32_t)job->args[where.axis].value.as.i;
     return !ndim ? -1 : axis < 0 ? axis + ndim : axis;
 }
 
-/* The loop over the first elements of the rows. */
+/* Plans the loop over the first elements of the rows. */
 static void plan_rows(opdock_selection *plan, int32_t axis) {
     const opdock_arg *x = plan->arg[OPDOCK_ROW_X];
     int64_t shape[OPDOCK_MAX_RANK];

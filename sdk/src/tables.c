@@ -1,3 +1,4 @@
+/* Joins implementation tables once, from any thread. */
 #include <opdock/sdk/tables.h>
 
 #include <sched.h>

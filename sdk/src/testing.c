@@ -1,3 +1,4 @@
+/* Generates test inputs, and reports mismatches. */
 #include <opdock/sdk/pointwise.h>
 #include <opdock/sdk/testing.h>
 #include <opdock/sdk/text.h>
@@ -21,14 +22,14 @@ static double fraction_of(uint64_t random) {
     return (double)(random >> 11) * 0x1p-53;
 }
 
-/* Within 1 of a power of two at which some type runs out of range or of digits. */
+/* Returns a value within 1 of a power of two at which some type runs out of range or precision. */
 static int64_t near_a_limit(uint64_t random) {
     static const int powers[] = {7, 8, 11, 15, 16, 24, 31, 32, 53, 63};
     uint64_t size = ((uint64_t)1 << powers[(random >> 8) % 10]) + (random >> 32) % 3 - 1;
     return (int64_t)(random & 1 ? 0 - size : size);
 }
 
-static uint64_t hard_element(opdock_type type, uint64_t *state) {
+static uint64_t edge_case_element(opdock_type type, uint64_t *state) {
     static const double specials[] = {NAN, -NAN, INFINITY, -INFINITY, -0.0, 0.5, -0.5, 0.3};
     uint64_t kind = opdock_random(state) % 16;
     uint64_t random = opdock_random(state);
@@ -51,7 +52,7 @@ void opdock_fill_numbers(uint32_t param, opdock_purpose purpose, uint64_t seed, 
     uint64_t state = opdock_random(&seed) + param;
     for (size_t i = 0; i < (size_t)count; i++) {
         uint64_t bits =
-            purpose == OPDOCK_FOR_CHECK ? hard_element(type, &state) : opdock_random(&state);
+            purpose == OPDOCK_FOR_CHECK ? edge_case_element(type, &state) : opdock_random(&state);
         if (type == OPDOCK_BOOL)
             bits &= 1;
         else if (purpose == OPDOCK_FOR_BENCH && opdock_is_float(type))
@@ -68,28 +69,30 @@ static uint64_t bits_at(const opdock_arg *tensor, const opdock_arg *frame, int64
 
 opdock_status opdock_fail_element(const opdock_job *expected, uint32_t param, const opdock_arg *got,
                                   int64_t index, uint32_t inputs) {
-    const opdock_arg *right = &expected->args[param];
+    const opdock_arg *reference = &expected->args[param];
     opdock_text text = {0};
     for (const opdock_arg *arg = expected->args; arg < expected->args + inputs; arg++)
         if (opdock_is_tensor(arg))
             opdock_text_add(&text, "%s %s 0x%" PRIx64, text.length ? "," : ", for",
-                            opdock_type_name(arg->type), bits_at(arg, right, index));
+                            opdock_type_name(arg->type), bits_at(arg, reference, index));
     char *sources = opdock_text_take(&text);
     opdock_status status = expected->host->fail(
         OPDOCK_ERROR_MISMATCH, "element %" PRId64 " is 0x%" PRIx64 " and should be 0x%" PRIx64 "%s",
-        index, bits_at(got, right, index), bits_at(right, right, index), sources ? sources : "");
+        index, bits_at(got, reference, index), bits_at(reference, reference, index),
+        sources ? sources : "");
     free(sources);
     return status;
 }
 
 opdock_status opdock_verify_exact(const opdock_job *expected, uint32_t param,
                                   const opdock_arg *got) {
-    const opdock_arg *right = &expected->args[param];
-    if (right->dense && got->dense &&
-        !memcmp(right->first, got->first, (size_t)(right->count * opdock_type_size(right->type))))
+    const opdock_arg *reference = &expected->args[param];
+    if (reference->dense && got->dense &&
+        !memcmp(reference->first, got->first,
+                (size_t)(reference->count * opdock_type_size(reference->type))))
         return OPDOCK_OK;
-    for (int64_t i = 0; i < right->count; i++)
-        if (bits_at(got, right, i) != bits_at(right, right, i))
+    for (int64_t i = 0; i < reference->count; i++)
+        if (bits_at(got, reference, i) != bits_at(reference, reference, i))
             return opdock_fail_element(expected, param, got, i, 0);
     return OPDOCK_OK;
 }

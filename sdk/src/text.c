@@ -1,3 +1,4 @@
+/* The growable string, and its JSON and XML writers. */
 #include <opdock/sdk/text.h>
 
 #include <inttypes.h>
@@ -48,9 +49,9 @@ char *opdock_text_take(opdock_text *text) {
     return bytes;
 }
 
-/* The length of the UTF-8 sequence at `at`, or 0 if it is malformed. */
+/* Returns the length of the UTF-8 sequence at `at`, or 0 if it is malformed. */
 static int decode(const unsigned char *at, uint32_t *point) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    static const uint32_t min_point[] = {0, 0, 0x80, 0x800, 0x10000};
     int length = __builtin_clz(~((uint32_t)*at << 24));
     *point = *at & (0x7fU >> length);
     if (length == 0)
@@ -63,7 +64,7 @@ static int decode(const unsigned char *at, uint32_t *point) {
         *point = *point << 6 | (at[i] & 0x3fU);
     }
     bool surrogate = *point >= 0xd800 && *point <= 0xdfff;
-    return *point < least[length] || *point > 0x10ffff || surrogate ? 0 : length;
+    return *point < min_point[length] || *point > 0x10ffff || surrogate ? 0 : length;
 }
 
 /* Escapes more than JSON demands, so that a YAML parser reads the result too. */

@@ -1,5 +1,5 @@
-/* What every implementation of attention needs: the call's sizes, its tensors with steps in bytes,
- * and which keys a query sees. */
+/* What every implementation of attention needs: the call's sizes, its tensors with strides in
+ * bytes, and which keys a query sees. */
 #ifndef OPDOCK_SDK_ATTENTION_H
 #define OPDOCK_SDK_ATTENTION_H
 
@@ -15,7 +15,7 @@
 extern "C" {
 #endif
 
-/* A step is 0 along an axis that broadcasts, or has one element. */
+/* A tensor's strides in bytes. A stride is 0 along an axis that broadcasts, or has one element. */
 typedef struct opdock_heads {
     const opdock_arg *arg; /* NULL if the call has none */
     int64_t batch, head, row, column;
@@ -24,9 +24,10 @@ typedef struct opdock_heads {
 typedef struct opdock_attention_plan {
     opdock_type type;
     opdock_heads q, k, v, out, mask; /* a mask's rows are queries, and its columns keys */
-    opdock_heads kv_len;             /* has only a batch step */
+    opdock_heads kv_len;             /* has only a batch stride */
+    /* `depth` is the head dimension of q and k, and `value_depth` that of v and the output. */
     int64_t batches, key_heads, queries, keys, depth, value_depth;
-    int64_t group; /* query heads to a key head */
+    int64_t group; /* query heads per key head */
     bool causal, bottom_right;
     bool long_lengths; /* kv_len is i64, as it may be from the op's revision 1 */
     double scale;
@@ -34,7 +35,7 @@ typedef struct opdock_attention_plan {
 
 opdock_attention_plan opdock_plan_attention(const opdock_job *job);
 
-/* How many keys a batch entry has, for its element of kv_len. */
+/* Returns how many keys a batch entry has, given its element of kv_len. */
 OPDOCK_ON_BOTH int64_t opdock_valid_keys(const opdock_attention_plan *plan, int64_t given) {
     return given < 0 ? 0 : given < plan->keys ? given : plan->keys;
 }
@@ -45,24 +46,26 @@ OPDOCK_ON_BOTH int64_t opdock_valid_keys_at(const opdock_attention_plan *plan,
                                                       : *(const int32_t *)element);
 }
 
-/* How many of those, from the first on, the query sees before any mask. */
+/* Returns how many of the first `valid` keys the query sees, before any mask is applied. */
 OPDOCK_ON_BOTH int64_t opdock_seen_keys(const opdock_attention_plan *plan, int64_t valid,
                                         int64_t query) {
     const int64_t seen = query + 1 + (plan->bottom_right ? valid - plan->queries : 0);
     return !plan->causal || seen > valid ? valid : seen < 0 ? 0 : seen;
 }
 
-/* How a device's groups of threads share a call whose output is not empty. The query heads of a key
- * head are its rows, by position and then by head. A group takes a block of those, a slice of the
- * output's features, and a part of the keys. */
+/* How a device's thread groups share a call whose output is not empty. The query heads of a key
+ * head form its rows, ordered by position and then by head. A group takes a block of those rows, a
+ * slice of the output's features, and a part of the keys. */
 typedef struct opdock_attention_cut {
     int64_t blocks, slices, parts;
     int64_t part_keys, groups;
-    /* With several parts, each leaves `value_depth` + 2 numbers for each row. This counts them. */
+    /* The size of all partial results. With several parts, each leaves `value_depth` + 2 numbers
+     * for each row. */
     int64_t partial_numbers;
 } opdock_attention_cut;
 
-/* The keys are cut, into whole tiles, only where there would be fewer than `wanted` groups. */
+/* Splits the keys, into whole tiles, only where there would otherwise be fewer than `wanted`
+ * groups. */
 opdock_attention_cut opdock_cut_attention(const opdock_attention_plan *plan, int64_t block_rows,
                                           int64_t slice_features, int64_t tile_keys,
                                           int64_t wanted);

@@ -1,4 +1,4 @@
-/* A device's subgroups and shared memory, as the planners need to know them. */
+/* Describes a device's subgroups (warps) and shared-memory banks to the layout planners. */
 #ifndef OPDOCK_SDK_BANKS_H
 #define OPDOCK_SDK_BANKS_H
 
@@ -16,15 +16,15 @@ typedef struct opdock_simt {
     int32_t subgroup_size; /* lanes */
     int32_t vector_bytes;  /* the widest access of one lane */
     int32_t banks, bank_bytes;
-    bool shuffles; /* lanes can trade registers */
+    bool shuffles; /* lanes can exchange registers */
 } opdock_simt;
 
-/* NULL, or why no plan can be made for elements of this size on such a device. */
+/* Returns NULL, or the reason why no plan can be made for elements of this size on this device. */
 const char *opdock_simt_refusal(const opdock_simt *device, int32_t element_bytes);
 
-/* The conflict degree of one access, in which each of `lanes` lanes takes `width` bytes at its
- * offset. Lanes are served in turns of as many as would fill every bank once, and the degree is the
- * most distinct words that a turn needs from one bank: 1 is no conflict. */
+/* Returns the bank conflict degree of one access, in which each of `lanes` lanes takes `width`
+ * bytes at its offset. Lanes are served in phases of as many as would fill every bank once. The
+ * degree is the most distinct words that a phase needs from one bank, so 1 means no conflict. */
 int32_t opdock_conflict_degree(const opdock_simt *device, const int32_t *offsets, int32_t lanes,
                                int32_t width);
 

@@ -11,16 +11,16 @@
 extern "C" {
 #endif
 
-/* opdock/NAME in $XDG_CACHE_HOME, or else in ~/.cache, to be freed with free(). NULL if there is no
- * such place, as for a privileged process. Nothing is created. */
+/* Returns the path opdock/NAME in $XDG_CACHE_HOME, or else in ~/.cache, to be freed with free().
+ * Returns NULL if there is no such place, as for a privileged process. Nothing is created. */
 char *opdock_cache_folder(const char *name);
 
-/* What was stored under exactly this key, to be freed with free(); or NULL. It is trusted only if
- * the folder and the file are this user's, and no one else may write to them. */
+/* Returns the value stored under exactly this key, to be freed with free(), or NULL. An entry is
+ * trusted only if this user owns the folder and the file, and no one else may write to them. */
 void *opdock_cache_load(const char *folder, const char *key, size_t *bytes);
 
-/* Creates the folder, for this user alone. The entry appears whole or not at all, and those used
- * least recently go until the folder holds at most `limit` bytes of them. */
+/* Stores an entry atomically, and creates the folder, private to this user, if needed. Then evicts
+ * the least recently used entries until they total at most `limit` bytes. */
 void opdock_cache_store(const char *folder, const char *key, const void *value, size_t bytes,
                         uint64_t limit);
 

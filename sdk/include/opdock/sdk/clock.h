@@ -6,7 +6,7 @@
 extern "C" {
 #endif
 
-/* In seconds. It never goes back. */
+/* Returns monotonic time in seconds. */
 double opdock_now(void);
 
 #ifdef __cplusplus

@@ -1,5 +1,5 @@
 /* What transports need: why a communicator failed, whether its ranks share a node, and a tensor's
- * elements in the one order that all ranks know, which is row-major. */
+ * elements in row-major order, which is the same on all ranks. */
 #ifndef OPDOCK_SDK_COLLECTIVE_H
 #define OPDOCK_SDK_COLLECTIVE_H
 
@@ -9,19 +9,20 @@
 extern "C" {
 #endif
 
-/* ---- A fault: one word, which ranks and kernels can pass on. 0 is none. ---- */
+/* ---- Faults: an error in one word, which ranks and kernels can pass on. 0 is none. ---- */
 
 enum { OPDOCK_LATE = 1, OPDOCK_GONE, OPDOCK_DIFFERENT, OPDOCK_ABORTED };
 enum { OPDOCK_SOME_RANK = 0xffffff };
 
-/* `culprit` may be OPDOCK_SOME_RANK. */
+/* `culprit` is the rank at fault, or OPDOCK_SOME_RANK. `witness` is the rank that noticed. */
 #define OPDOCK_FAULT(cause, culprit, witness)                                                      \
     ((uint64_t)(cause) | (uint64_t)(culprit) << 8 | (uint64_t)(witness) << 32)
 
-/* OPDOCK_OK for 0; else fails with the fault in words. */
+/* Returns OPDOCK_OK for 0, and otherwise fails with a message that describes the fault. */
 opdock_status opdock_fault_status(const opdock_host *host, uint64_t fault);
 
-/* Adds words to a call's signature, which ranks compare to know that they make the same call. */
+/* Hashes words into a call's signature, which ranks compare to check that they make the same
+ * call. */
 static inline uint64_t opdock_sign(uint64_t signature, const int64_t *words, size_t count) {
     for (size_t i = 0; i < count; i++) {
         signature = (signature ^ (uint64_t)words[i]) * 0x9e3779b97f4a7c15U;
@@ -43,13 +44,14 @@ uint64_t opdock_sign_args(uint64_t signature, const opdock_job *job);
 
 enum { OPDOCK_NODE_RANKS = 8 };
 
-/* One gather. Fails unless there are at most OPDOCK_NODE_RANKS ranks, under one running kernel. */
+/* Fails unless there are at most OPDOCK_NODE_RANKS ranks, all under one running Linux kernel. It
+ * makes one all-gather. */
 opdock_status opdock_demand_one_node(const opdock_job *job, const opdock_setup *setup);
 
 /* ---- Elements in row-major order ---- */
 
 typedef struct opdock_run {
-    int64_t length, stride; /* in bytes */
+    int64_t length, stride; /* the stride is in bytes */
 } opdock_run;
 
 /* Writes the tensor's axes, innermost first and fused where they can be. Returns how many: at least

@@ -1,5 +1,5 @@
-/* For a driver whose runtime does not survive a fork. That is a fact about the process, so it is
- * kept once for the plugin, and not per device. */
+/* Detects a fork, for a driver whose runtime does not survive one. This state belongs to the
+ * process, so it is kept once for the plugin, and not per device. */
 #ifndef OPDOCK_SDK_FORK_H
 #define OPDOCK_SDK_FORK_H
 

@@ -18,15 +18,15 @@ typedef struct opdock_axis {
 typedef struct opdock_loop {
     int32_t ndim; /* at least 1 */
     int64_t count;
-    /* In bytes from each operand's first element, as axes are flipped to walk the output upward. */
+    /* In bytes from each operand's first element. Axes are flipped so that the output ascends. */
     int64_t offset[OPDOCK_LOOP_OPERANDS];
     opdock_axis axes[OPDOCK_MAX_RANK]; /* innermost first */
 } opdock_loop;
 
-/* Operand 0 is the output, which the others broadcast to. A number has strides of 0. */
+/* Operand 0 is the output, which the others broadcast to. A scalar has strides of 0. */
 void opdock_loop_plan(opdock_loop *loop, const opdock_arg *const *operands, int count);
 
-/* Whether the argument can be walked in one line beside a dense output of `count` elements. */
+/* Whether one flat loop can walk the argument beside a dense output of `count` elements. */
 static inline bool opdock_is_flat(const opdock_arg *arg, int64_t count) {
     return arg->count <= 1 || (arg->dense && arg->count == count);
 }
@@ -35,8 +35,8 @@ static inline int opdock_ceil_log2(int64_t value) {
     return value <= 1 ? 0 : 64 - __builtin_clzll((uint64_t)value - 1);
 }
 
-/* For a kernel to take an index below 2^31 apart: index / length is
- * (the high word of index * multiplier + index) >> shift. */
+/* Fast division by a constant, for a kernel that splits an index below 2^31: index / length is (the
+ * high word of index * multiplier + index) >> shift. */
 typedef struct opdock_divisor {
     uint32_t length, multiplier, shift;
 } opdock_divisor;
@@ -49,7 +49,7 @@ static inline opdock_divisor opdock_divisor_of(int64_t length) {
     return divisor;
 }
 
-/* The address of the element that lands on the `index`th, in row-major order, of `frame`. */
+/* Returns the address of the element that broadcasts to `frame`'s `index`th, in row-major order. */
 char *opdock_element(const opdock_arg *tensor, const opdock_arg *frame, int64_t index);
 
 #ifdef __cplusplus

@@ -1,5 +1,5 @@
-/* Numbers as the bits of an element. All of it is integer arithmetic, so neither flush-to-zero nor
- * the rounding mode can change a result. */
+/* Converts scalars to the bits of an element. It uses only integer arithmetic, so neither
+ * flush-to-zero nor the rounding mode can change a result. */
 #ifndef OPDOCK_SDK_NUMBER_H
 #define OPDOCK_SDK_NUMBER_H
 
@@ -35,7 +35,7 @@ uint64_t opdock_round_number(opdock_value number, opdock_type type);
 typedef struct opdock_split {
     bool nan;
     bool negative; /* below zero */
-    bool huge;     /* 2^64 or more in size, or an integer outside all 64-bit types */
+    bool huge;     /* its magnitude is 2^64 or more, or it is an integer outside all 64-bit types */
     bool fraction;
     uint64_t whole;
 } opdock_split;

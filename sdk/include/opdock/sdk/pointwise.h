@@ -14,23 +14,24 @@ extern "C" {
 /* Broadcasts the tensors among the first `count` arguments, as NumPy does. Sets no type. */
 opdock_status opdock_broadcast(const opdock_job *job, uint32_t count, opdock_shape *out);
 
-/* How a call's tensors lie. Under 2^18 elements there are only the first three. */
+/* The memory layout of a call's tensors. Under 2^18 elements only the first three are used. */
 typedef enum opdock_layout_class {
-    OPDOCK_LAYOUT_FLAT,          /* each in one run, or a single element */
-    OPDOCK_LAYOUT_ROWS,          /* along the output's rows, each is adjacent or constant */
-    OPDOCK_LAYOUT_CROSSED,       /* one is not, as in a transpose */
-    OPDOCK_LAYOUT_SHORT_ROWS,    /* of up to 32 elements */
-    OPDOCK_LAYOUT_SHORT_CROSSED, /* with the output's rows of up to 16 */
-    OPDOCK_LAYOUT_FAR_CROSSED,   /* by steps of over 8, and its neighbours go over 512 apart in the
-                                    output */
-    /* From 2^23 elements, in runs that are not short and are no whole number of cache lines, and so
-     * fill no aligned tile. In a transpose, a run may span two axes. */
+    OPDOCK_LAYOUT_FLAT,          /* each is dense, or a single element */
+    OPDOCK_LAYOUT_ROWS,          /* each is contiguous or broadcast along the output's rows */
+    OPDOCK_LAYOUT_CROSSED,       /* one is neither, as in a transpose */
+    OPDOCK_LAYOUT_SHORT_ROWS,    /* rows of up to 32 elements */
+    OPDOCK_LAYOUT_SHORT_CROSSED, /* crossed, with output rows of up to 16 elements */
+    /* Crossed at a stride over 8, and neighbouring elements land over 512 apart in the output. */
+    OPDOCK_LAYOUT_FAR_CROSSED,
+    /* From 2^23 elements: rows that are neither short nor a whole number of cache lines, and so
+     * fill no aligned tile. In a transpose, a row may span two axes. */
     OPDOCK_LAYOUT_RAGGED_ROWS,
     OPDOCK_LAYOUT_RAGGED_CROSSED
 } opdock_layout_class;
 
-/* These are for an op whose `inputs` first arguments are followed by its output. Classes go by the
- * layout, and by sizes that are cut at 2^14 elements, and at each doubling from 2^18 to 2^23. */
+/* These are for an op whose first `inputs` arguments are followed by its output. A class is a
+ * layout and a range of sizes. Ranges split at 2^14 elements, and at each doubling from 2^18 to
+ * 2^23. */
 #define OPDOCK_POINTWISE_CLASSES 44
 opdock_layout_class opdock_pointwise_layout(const opdock_job *job, uint32_t inputs);
 uint32_t opdock_pointwise_class(const opdock_job *job, uint32_t inputs);
@@ -50,7 +51,7 @@ typedef enum opdock_pointwise_op {
     OPDOCK_COPY
 } opdock_pointwise_op;
 
-/* X(name, code, family) for each, to make a plugin's table from. */
+/* Expands X(name, code, family) for each op, to build a plugin's table. */
 #define OPDOCK_POINTWISE_OPS(X)                                                                    \
     X("lt", OPDOCK_LT, compare)                                                                    \
     X("le", OPDOCK_LE, compare)                                                                    \
@@ -61,13 +62,13 @@ typedef enum opdock_pointwise_op {
     X("lerp", OPDOCK_LERP, lerp)                                                                   \
     X("copy", OPDOCK_COPY, copy)
 
-/* Operand 0 is the output. A number has become one element of `stored`, in `bits`. */
+/* Operand 0 is the output. A scalar is held in `bits`, as one element of its `stored` type. */
 typedef struct opdock_pointwise {
     int operands;
     opdock_pointwise_op op; /* never GT or GE: the sides are swapped instead */
     const opdock_arg *arg[OPDOCK_LOOP_OPERANDS];
     opdock_type stored[OPDOCK_LOOP_OPERANDS];
-    opdock_type as[OPDOCK_LOOP_OPERANDS]; /* what to convert it to before the op */
+    opdock_type as[OPDOCK_LOOP_OPERANDS]; /* the type to convert each operand to before the op */
     uint64_t bits[OPDOCK_LOOP_OPERANDS];
 } opdock_pointwise;
 
@@ -81,7 +82,8 @@ static inline bool opdock_is_tensor(const opdock_arg *arg) {
  * weight is `as` the type to compute in. In a copy, the source is `as` the output. */
 void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op);
 
-/* Whether the operand's packs of so many elements, along that axis of the loop, are all aligned. */
+/* Whether all the operand's packs, of `pack` elements along the loop's axis `along`, are
+ * aligned. */
 static inline bool opdock_packs_are_aligned(const opdock_pointwise *plan, const opdock_loop *loop,
                                             int operand, int32_t along, int32_t pack) {
     uintptr_t starts = (uintptr_t)plan->arg[operand]->first + (uintptr_t)loop->offset[operand];
@@ -90,7 +92,8 @@ static inline bool opdock_packs_are_aligned(const opdock_pointwise *plan, const 
     return !(starts & (uintptr_t)(pack * opdock_type_size(plan->stored[operand]) - 1));
 }
 
-/* NULL, or why some operand neither repeats along the output's rows nor lies in aligned packs. */
+/* Returns NULL if every operand is broadcast along the output's rows or lies in aligned packs, and
+ * otherwise the reason. */
 const char *opdock_packing_refusal(const opdock_pointwise *plan, const opdock_loop *loop,
                                    int32_t pack);
 

@@ -1,4 +1,4 @@
-/* For a plugin whose op families each have a table of implementations. */
+/* Joins the implementation tables of a plugin's op families into one. */
 #ifndef OPDOCK_SDK_TABLES_H
 #define OPDOCK_SDK_TABLES_H
 
@@ -14,8 +14,8 @@ typedef struct opdock_joined_impls {
     const opdock_impl *all[512];
 } opdock_joined_impls;
 
-/* Makes one table of `tables`, which ends in NULL, at the first call from any thread. Fails if they
- * do not fit. */
+/* Joins `tables`, a list that ends in NULL, on the first call from any thread. Fails if they do not
+ * fit. */
 opdock_status opdock_join_impls(const opdock_host *host, opdock_joined_impls *joined,
                                 const opdock_impl *const *const *tables);
 

@@ -1,4 +1,4 @@
-/* Text that grows, and JSON or XML written into it. */
+/* A growable string, and functions that write JSON or XML into it. */
 #ifndef OPDOCK_SDK_TEXT_H
 #define OPDOCK_SDK_TEXT_H
 
@@ -20,20 +20,22 @@ void opdock_text_add(opdock_text *text, const char *format, ...)
 /* Hands over the string, to be freed with free(), and leaves `text` empty. */
 char *opdock_text_take(opdock_text *text);
 
-/* Each writes one member, or with a NULL key one element of an array, and minds the commas. */
+/* Each writes one member, or with a NULL key one element of an array, and adds commas as needed. */
 void opdock_json_open(opdock_text *text, const char *key, char bracket);
 void opdock_json_close(opdock_text *text, char bracket);
-/* NULL is null. Bytes that are not UTF-8 become U+FFFD. */
+/* NULL is written as null. Bytes that are not UTF-8 become U+FFFD. */
 void opdock_json_string(opdock_text *text, const char *key, const char *value);
 void opdock_json_int(opdock_text *text, const char *key, int64_t value);
 void opdock_json_bool(opdock_text *text, const char *key, bool value);
-/* Null unless finite. */
+/* A value that is not finite is written as null. */
 void opdock_json_number(opdock_text *text, const char *key, double value);
 
-/* As the content of an element. What is not UTF-8, or not allowed in XML, becomes U+FFFD. */
+/* Escapes `value` as an element's content. What is not UTF-8, or not allowed in XML, becomes
+ * U+FFFD. */
 void opdock_xml_text(opdock_text *text, const char *value);
 
-/* "f32[2,3]", for messages. Returned by value, so `opdock_spell(...).text` needs no buffer. */
+/* A dtype and shape as text, such as "f32[2,3]", for messages. It is returned by value, so
+ * `opdock_spell(...).text` needs no buffer. */
 typedef struct opdock_spelling {
     char text[160];
 } opdock_spelling;

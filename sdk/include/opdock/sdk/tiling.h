@@ -1,9 +1,9 @@
-/* Lays a pointwise call with a transposed input out over tiles, and asks opdock/sdk/layout.h for
- * the conversion that turns one.
+/* Splits a pointwise call with a transposed input into tiles, and builds the request to
+ * opdock/sdk/layout.h for the conversion that transposes one.
  *
- * A tile's sides are its columns, which are adjacent in the output, and its rows, which are
- * adjacent in a transposed input. Each may be several of the loop's axes. Threads move packs: so
- * many elements as make a vector of the widest operand. */
+ * A tile's sides are its columns, which are contiguous in the output, and its rows, which are
+ * contiguous in a transposed input. Each may span several of the loop's axes. Threads move packs:
+ * as many elements as make a vector of the widest operand. */
 #ifndef OPDOCK_SDK_TILING_H
 #define OPDOCK_SDK_TILING_H
 
@@ -16,18 +16,18 @@ extern "C" {
 
 enum { OPDOCK_COLUMNS, OPDOCK_ROWS };
 #define OPDOCK_SIDE_AXES 3
-#define OPDOCK_MOST_TILE_PACKS 4 /* to a thread; but no more than a pack has elements */
+#define OPDOCK_MOST_TILE_PACKS 4 /* per thread, and no more than a pack has elements */
 
 typedef struct opdock_tiling {
-    uint32_t crossed; /* bit i: operand i is adjacent along the rows */
-    int32_t source;   /* the first of those */
+    uint32_t crossed; /* bit i: operand i is transposed, and so contiguous along the rows */
+    int32_t source;   /* the first transposed operand */
     int32_t side_axes[2];
     uint8_t sides[2][OPDOCK_SIDE_AXES];
     int64_t lengths[2];
-    uint64_t taken; /* bit a: axis a is of a side */
+    uint64_t taken; /* bit a: axis a belongs to a side */
 } opdock_tiling;
 
-/* NULL, or why the call cannot go in tiles of aligned packs. */
+/* Returns NULL, or the reason why the call cannot run in tiles of aligned packs. */
 const char *opdock_plan_tiling(opdock_tiling *tiling, const opdock_pointwise *plan,
                                const opdock_loop *loop, int32_t pack);
 
@@ -38,17 +38,18 @@ static inline int64_t opdock_tiles_along(int64_t length, int32_t side_log2) {
 typedef struct opdock_tile {
     int32_t element_bytes, pack;
     int32_t subgroups_log2, columns_log2;
-    /* A thread's packs lie side by side, so that the two layouts have a vector's worth of digits in
-     * common. In a plain transpose they lie a subgroup's width apart. */
+    /* Normally a thread's packs are neighbours, so that the two layouts have a vector's worth of
+     * digits in common. In a plain transpose they are a subgroup's width apart. */
     bool plain;
 } opdock_tile;
 
-/* Of its elements. */
+/* Returns log2 of the number of elements in the tile. */
 int32_t opdock_tile_log2(const opdock_simt *device, opdock_tile tile);
-/* The `columns_log2` that takes the fewest tiles, with a liking for squares. */
+/* Returns the `columns_log2` that needs the fewest tiles, with a preference for square ones. */
 int32_t opdock_choose_columns(const opdock_tiling *tiling, const opdock_simt *device,
                               opdock_tile tile);
-/* From the layout in which a transposed input is loaded, to that in which the output is stored. */
+/* Returns the conversion from the layout in which a transposed input is loaded to the layout in
+ * which the output is stored. */
 opdock_conversion_request opdock_tile_request(const opdock_simt *device, opdock_tile tile);
 
 #ifdef __cplusplus

@@ -1,10 +1,10 @@
 /* Lays a box out in shared memory, and shares its work among threads. */
-#include "box_parts.h"
+#include "box_internal.h"
 
 #include <string.h>
 
 /* With fewer boxes, a search for padding takes longer than the conflicts would. */
-enum { BOXES_WORTH_A_SEARCH = 1024, LEAST_SUBGROUPS = 4 };
+enum { MIN_BOXES_FOR_SEARCH = 1024, MIN_SUBGROUPS = 4 };
 
 static void add_digit(opdock_box_walk *walk, int32_t length, opdock_box_offset stride) {
     if (length > 1)
@@ -12,7 +12,7 @@ static void add_digit(opdock_box_walk *walk, int32_t length, opdock_box_offset s
     walk->items *= length;
 }
 
-/* Repeats the first `count` of the batch at that place of a digit. */
+/* Appends a copy of the batch's first `count` offsets, moved by `place` steps of `stride`. */
 static void add_to_batch(opdock_box_walk *walk, int32_t count, int32_t place,
                          opdock_box_offset stride, int32_t first_item) {
     for (int32_t old = 0; old < count; old++, walk->batch++) {
@@ -22,14 +22,15 @@ static void add_to_batch(opdock_box_walk *walk, int32_t count, int32_t place,
     }
 }
 
-/* The length of the slices that a batch should take of a digit, after which come `inner` items. To
- * leave room for slices of those as well may need fewer threads. */
-static int32_t slice_of(int32_t length, int32_t inner, int32_t room, int32_t lanes) {
-    enum { MOST_LEFT = 4 };
-    int32_t best = (int32_t)divide_up(length, room);
-    int64_t fewest = (int64_t)best * divide_up(inner, room / divide_up(length, best));
-    for (int32_t left = 2; left <= least(MOST_LEFT, least(room, inner / lanes)); left++) {
-        const int32_t slice = (int32_t)divide_up(length, room / left);
+/* Returns the length of the slices into which a batch cuts a digit, whose less significant digits
+ * make `inner` items. Leaving room in the batch to slice those digits too may need fewer
+ * threads. */
+static int32_t slice_of(int32_t length, int32_t inner, int32_t max_batch, int32_t lanes) {
+    enum { MAX_LEFT = 4 };
+    int32_t best = (int32_t)divide_up(length, max_batch);
+    int64_t fewest = (int64_t)best * divide_up(inner, max_batch / divide_up(length, best));
+    for (int32_t left = 2; left <= min_i32(MAX_LEFT, min_i32(max_batch, inner / lanes)); left++) {
+        const int32_t slice = (int32_t)divide_up(length, max_batch / left);
         const int64_t items = slice * divide_up(inner, left);
         if (items * 9 < fewest * 8) {
             best = slice;
@@ -39,23 +40,24 @@ static int32_t slice_of(int32_t length, int32_t inner, int32_t room, int32_t lan
     return best;
 }
 
-/* The batch takes equal slices of the last digits. A digit's last slice moves back to fit. Outside
- * the turn only the last digit that is left has slices, so what repeats is the lowest items. */
-static void take_batch(opdock_box_walk *walk, const opdock_box_request *request, int32_t room,
+/* Moves work from the items into the batch, as equal slices of the most significant digits. A
+ * digit's last slice moves back to fit. Outside the turn only the last remaining digit has slices,
+ * so the items that would repeat a move are the lowest, and `first_items` can skip them. */
+static void take_batch(opdock_box_walk *walk, const opdock_box_request *request, int32_t max_batch,
                        int32_t kept_digits, bool turn) {
     int32_t inner = walk->items;
     walk->batch = 1;
     walk->offsets[0] = (opdock_box_offset){{0}};
     walk->first_items[0] = 0;
-    for (int32_t at = walk->digits - 1; at >= kept_digits && 2 * walk->batch <= room; at--) {
+    for (int32_t at = walk->digits - 1; at >= kept_digits && 2 * walk->batch <= max_batch; at--) {
         opdock_box_digit *digit = &walk->digit[at];
         const int32_t count = walk->batch;
         inner /= digit->length;
         const int32_t slice =
-            slice_of(digit->length, inner, room / count,
+            slice_of(digit->length, inner, max_batch / count,
                      turn && at > kept_digits ? request->device.subgroup_size : INT32_MAX);
         for (int32_t place = slice; place < digit->length; place += slice) {
-            const int32_t fitted = least(place, digit->length - slice);
+            const int32_t fitted = min_i32(place, digit->length - slice);
             add_to_batch(walk, count, fitted, digit->stride, turn ? 0 : (place - fitted) * inner);
         }
         walk->items = walk->items / digit->length * slice;
@@ -65,7 +67,7 @@ static void take_batch(opdock_box_walk *walk, const opdock_box_request *request,
     }
 }
 
-/* A run's `places` are `bytes` apart. */
+/* Makes a walk over the side's runs, which visits `places` positions in each, `bytes` apart. */
 static void list_runs(opdock_box_walk *walk, opdock_box *box, int index, int32_t places,
                       int32_t bytes) {
     walk->items = 1;
@@ -79,15 +81,15 @@ static void list_runs(opdock_box_walk *walk, opdock_box *box, int index, int32_t
     }
 }
 
-/* How the turn's lanes lie: along one side's order, after `across` of them along the source's first
- * axis. Where runs are whole vectors apart, a column of the source lies in few banks, and only
- * lanes in such a rectangle reach them all. */
+/* How the turn assigns lanes to elements: `across` lanes go along the source's first axis, and the
+ * rest follow the axis order of side `along`. Where runs are whole vectors apart, a column of the
+ * source lies in few banks, and only such a rectangle of lanes reaches all the banks. */
 struct lanes {
     int along;
     int32_t across;
 };
 
-/* The `at`th digit of the turn is a part of an axis, in steps of so many elements. */
+/* A digit of the turn: `length` positions along an axis, `step` elements apart. */
 struct part {
     const opdock_box_axis *axis;
     int32_t length, step;
@@ -114,10 +116,11 @@ static void list_elements(opdock_box *box, struct lanes lanes) {
     }
 }
 
-/* Runs follow each other in the lanes' order, the first with `padding` more between them. An
- * input's must not share a vector, since they are written whole. Returns the stage's size. */
-static int32_t lay_out(opdock_box *box, const opdock_box_request *request, int index,
-                       struct lanes lanes, int32_t padding) {
+/* Sets the side's stage strides, and returns the stage's size. Runs follow each other in the lanes'
+ * order, with `padding` more bytes between those along the first axis. An input's runs must not
+ * share a vector, since vectors are written whole. */
+static int32_t lay_out_stage(opdock_box *box, const opdock_box_request *request, int index,
+                             struct lanes lanes, int32_t padding) {
     const int lanes_along = lanes.across > 1 && index != box->source ? box->source : lanes.along;
     const opdock_box_side *side = &box->sides[index];
     const int32_t vector = request->device.vector_bytes;
@@ -159,35 +162,35 @@ static int32_t first_conflicts(opdock_box *box, const opdock_box_request *reques
 }
 
 /* Finds the padding that has the fewest conflicts, and returns the stage's size. */
-static int32_t pad(opdock_box *box, const opdock_box_request *request, int index,
-                   struct lanes lanes) {
+static int32_t choose_padding(opdock_box *box, const opdock_box_request *request, int index,
+                              struct lanes lanes) {
     const opdock_simt *device = &request->device;
     opdock_box_side *side = &box->sides[index];
-    const int32_t most =
-        least(box->boxes < BOXES_WORTH_A_SEARCH ? 2 * device->vector_bytes
-                                                : device->banks * device->bank_bytes,
-              side->run_bytes / 4 + device->vector_bytes);
+    const int32_t max_padding =
+        min_i32(box->boxes < MIN_BOXES_FOR_SEARCH ? 2 * device->vector_bytes
+                                                  : device->banks * device->bank_bytes,
+                side->run_bytes / 4 + device->vector_bytes);
     int32_t best = 0;
     side->conflicts = INT32_MAX;
-    for (int32_t padding = 0; padding < most && side->conflicts > 1;
+    for (int32_t padding = 0; padding < max_padding && side->conflicts > 1;
          padding += device->vector_bytes) {
-        lay_out(box, request, index, lanes, padding);
+        lay_out_stage(box, request, index, lanes, padding);
         const int32_t conflicts = first_conflicts(box, request, index, lanes);
         best = conflicts < side->conflicts ? padding : best;
-        side->conflicts = least(conflicts, side->conflicts);
+        side->conflicts = min_i32(conflicts, side->conflicts);
     }
-    return lay_out(box, request, index, lanes, best);
+    return lay_out_stage(box, request, index, lanes, best);
 }
 
-/* Returns what the stages cost beyond the least: one for a conflict, and one for each quarter more
- * memory than was aimed at, since that is taken from a cache. */
+/* Lays out the stages for these lanes, and returns the cost: one for each bank conflict, and one
+ * for each quarter of shared memory over the target, since that memory is taken from the cache. */
 static int32_t try_lanes(opdock_box *box, const opdock_box_request *request, struct lanes lanes) {
-    const int32_t out_bytes = pad(box, request, OUT, lanes);
+    const int32_t out_bytes = choose_padding(box, request, OUT, lanes);
     int32_t conflicts = box->sides[OUT].conflicts - 1;
     int32_t bytes = box->sides[OUT].origin = 0;
     for (int side = 1; side < request->sides; side++) {
         box->sides[side].origin = bytes;
-        bytes += pad(box, request, side, lanes);
+        bytes += choose_padding(box, request, side, lanes);
         conflicts += box->sides[side].conflicts - 1;
     }
     box->shared_bytes = bytes > out_bytes ? bytes : out_bytes;
@@ -195,7 +198,7 @@ static int32_t try_lanes(opdock_box *box, const opdock_box_request *request, str
     return conflicts + (quarters > 0 ? quarters : 0);
 }
 
-/* Leaves the stages laid out for the cheapest. */
+/* Returns the cheapest assignment of lanes, and leaves the stages laid out for it. */
 static struct lanes choose_lanes(opdock_box *box, const opdock_box_request *request) {
     const int32_t size = request->element_bytes[box->source];
     const int32_t word = size > request->device.bank_bytes ? size : request->device.bank_bytes;
@@ -209,7 +212,7 @@ static struct lanes choose_lanes(opdock_box *box, const opdock_box_request *requ
     for (; tried < (splits ? 3 : 2) && cheapest; tried++) {
         const int32_t cost = try_lanes(box, request, choices[tried]);
         best = cost < cheapest ? tried : best;
-        cheapest = least(cost, cheapest);
+        cheapest = min_i32(cost, cheapest);
     }
     if (best != tried - 1)
         try_lanes(box, request, choices[best]);
@@ -220,8 +223,8 @@ void opdock_box_stage(opdock_box *box, const opdock_box_request *request) {
     const int32_t lanes = request->device.subgroup_size;
     const int32_t size = request->element_bytes[OUT];
     list_elements(box, choose_lanes(box, request));
-    const int64_t share = divide_up(box->elements, (int64_t)LEAST_SUBGROUPS * lanes);
-    take_batch(&box->turn, request, least(request->element_batch, share), 0, true);
+    const int64_t per_thread = divide_up(box->elements, (int64_t)MIN_SUBGROUPS * lanes);
+    take_batch(&box->turn, request, min_i32(request->element_batch, per_thread), 0, true);
     box->threads = (int32_t)divide_up(box->turn.items, lanes) * lanes;
 
     for (int index = 0; index < request->sides; index++) {

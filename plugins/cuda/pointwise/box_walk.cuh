@@ -1,13 +1,14 @@
-/* Where a thread of the boxed kernel finds its work.
+/* Index arithmetic for the boxed kernel.
  *
- * Index arithmetic would bound that kernel. So a thread takes a number apart only once for a whole
- * batch, whose offsets are the same in every thread and cost no instruction in a shared access. */
+ * That arithmetic would limit the kernel's throughput, so a thread splits an index into digits only
+ * once for a whole batch. The batch's offsets are the same in every thread, and cost no instruction
+ * in an access to shared memory. */
 #pragma once
 
 #include "kernel.cuh"
 
-template <int SIDES> struct BoxWork {
-    box_work box;
+template <int SIDES> struct BoxArgs {
+    box_args box;
     box_side sides[SIDES];
 };
 
@@ -35,19 +36,19 @@ template <class Step> DEVICE void take_apart(const box_walk &walk, uint32_t item
     });
 }
 
-/* Of this block's box: the lowest address of each side's first run, and which ends of the output's
- * runs are edges. */
+/* The position of this block's box: the lowest address of each side's first run, and which ends of
+ * the output's runs are edges. */
 template <int SIDES> struct Corner {
     uint64_t at[SIDES];
     bool first = true, last = true;
 
-    DEVICE explicit Corner(const BoxWork<SIDES> &all) {
+    DEVICE explicit Corner(const BoxArgs<SIDES> &all) {
         uint32_t box = blockIdx.x;
 #pragma unroll
         for (int side = 0; side < SIDES; side++)
-            at[side] = reinterpret_cast<uint64_t>(all.box.work.at[side]);
-        for_each_digit(all.box.work.ndim, [&](int i) {
-            const box_axis &axis = all.box.axes[i];
+            at[side] = reinterpret_cast<uint64_t>(all.box.common.at[side]);
+        for_each_digit(all.box.common.ndim, [&](int i) {
+            const opdock_box_grid_axis &axis = all.box.axes[i];
             const uint32_t index = take_digit(box, axis.boxes);
             const bool ends = index == axis.boxes.length - 1;
             const uint64_t place = uint64_t{index} * axis.step - (ends ? axis.back : 0U);

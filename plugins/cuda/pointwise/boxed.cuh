@@ -17,8 +17,9 @@ template <class T> DEVICE T &in_memory(uint64_t address) {
     return *static_cast<T *>(__cvta_global_to_generic(address));
 }
 
-/* What lies before a tensor in its first vector is of the same allocation, but that may end within
- * the last one. Through L1, a sector that two vectors share is fetched once. */
+/* The bytes before a tensor in its first vector belong to the same allocation, but the allocation
+ * may end within the last vector, so CAREFUL loads stop at the run's end. Loads go through L1, so a
+ * sector that two vectors share is fetched once. */
 template <bool CAREFUL> DEVICE void load_runs(const box_side &side, Spot start) {
     walk_runs(side.vectors, start, [&](Spot spot, bool own) {
         const int32_t late = spot.stage % VECTOR;
@@ -43,7 +44,7 @@ DEVICE void load_input(const box_side &side, Spot start, uint64_t number) {
     if (!start.memory) {
         if (threadIdx.x == 0)
             in_stage<uint64_t>(start.stage) = number;
-    } else if (start.memory >= side.careful_from) {
+    } else if (start.memory >= side.no_prefetch_from) {
         load_runs<true>(side, start);
     } else {
         load_runs<false>(side, start);
@@ -99,7 +100,7 @@ template <class T, int N> DEVICE auto read_values(uint32_t stage, const int32_t 
 /* A batch goes in quarters. The offsets past its end are 0, and spare threads repeat an item, so
  * some places are written twice with one value. */
 template <class Op, int BATCH, class... In, int SIDES, size_t... I>
-DEVICE void turn_box(const BoxWork<SIDES> &all, const Spot *starts, std::index_sequence<I...>) {
+DEVICE void turn_box(const BoxArgs<SIDES> &all, const Spot *starts, std::index_sequence<I...>) {
     constexpr int PARTS = 4;
     constexpr int PART = BATCH / PARTS;
     const box_walk &turn = all.box.turn;
@@ -115,7 +116,7 @@ DEVICE void turn_box(const BoxWork<SIDES> &all, const Spot *starts, std::index_s
 #pragma unroll
     for (int part = 0; part < PARTS; part++) {
         results[part].set(Op::apply(
-            all.box.work,
+            all.box.common,
             read_values<In, PART>(at[I + 1], all.sides[I + 1].turn_offsets + part * PART)...));
         if ((part + 1) * PART >= turn.batch)
             break;
@@ -139,7 +140,7 @@ DEVICE int32_t sector_of(const Spot &spot) {
 }
 
 template <class Out, int SIDES>
-DEVICE void store_box(const BoxWork<SIDES> &all, const Corner<SIDES> &corner, Spot start) {
+DEVICE void store_box(const BoxArgs<SIDES> &all, const Corner<SIDES> &corner, Spot start) {
     const int32_t bytes = all.sides[0].run_bytes;
     const int32_t sectors_end = corner.last ? max(bytes - SECTOR_BYTES + 1, 0) : all.box.step_bytes;
     walk_runs(all.sides[0].vectors, start, [&](Spot spot, bool own) {
@@ -159,10 +160,10 @@ DEVICE void store_box(const BoxWork<SIDES> &all, const Corner<SIDES> &corner, Sp
     });
 }
 
-/* With one input, so few registers let a multiprocessor hold as many threads as it can. */
+/* With one input, the limit of 32 registers allows full occupancy. */
 template <class Op, int BATCH, class... In>
 __global__ void __maxnreg__(sizeof...(In) == 1 ? 32 : 40)
-    boxed(const __grid_constant__ BoxWork<1 + sizeof...(In)> all) {
+    boxed(const __grid_constant__ BoxArgs<1 + sizeof...(In)> all) {
     constexpr int SIDES = 1 + sizeof...(In);
     extern __shared__ uint4 stages[];
     const auto shared = static_cast<uint32_t>(__cvta_generic_to_shared(stages));
@@ -176,7 +177,7 @@ __global__ void __maxnreg__(sizeof...(In) == 1 ? 32 : 40)
     await_previous_kernel();
 #pragma unroll
     for (int side = 1; side < SIDES; side++)
-        load_input(all.sides[side], starts[side], all.box.work.bits[side]);
+        load_input(all.sides[side], starts[side], all.box.common.bits[side]);
     turn_box<Op, BATCH, In...>(all, starts, std::index_sequence_for<In...>());
     store_box<typename Op::Out>(all, corner, starts[0]);
 }

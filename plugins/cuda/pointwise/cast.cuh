@@ -11,7 +11,8 @@ template <class Word> struct Copy {
     using Out = Word;
     static constexpr int PACKS = 2;
 
-    template <int N> static DEVICE Pack<Out, N> apply(const work &, const Pack<In, N> &source) {
+    template <int N>
+    static DEVICE Pack<Out, N> apply(const pointwise_args &, const Pack<In, N> &source) {
         return source;
     }
 };
@@ -85,9 +86,10 @@ template <class From, class To> struct Cast {
     using Out = To;
     static constexpr int PACKS = 2;
 
-    template <int N> static DEVICE Pack<Out, N> apply(const work &work, const Pack<In, N> &source) {
-        return with_type<In>(work.types[1], [&](auto from) {
-            return with_type<Out>(work.types[0], [&](auto to) {
+    template <int N>
+    static DEVICE Pack<Out, N> apply(const pointwise_args &common, const Pack<In, N> &source) {
+        return with_type<In>(common.types[1], [&](auto from) {
+            return with_type<Out>(common.types[0], [&](auto to) {
                 Pack<Out, N> out = {};
 #pragma unroll
                 for (int i = 0; i < N; i++) {

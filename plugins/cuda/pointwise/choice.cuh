@@ -10,21 +10,21 @@ template <class Op, class... Values> kernels general_kernels() {
     return {{},
             {},
             {},
-            kernel_of<near_work, Op, 1, PACKS, Any<Values>...>(),
-            kernel_of<far_work, Op, 1, PACKS, Any<Values>...>()};
+            kernel_of<row_args32, Op, 1, PACKS, Any<Values>...>(),
+            kernel_of<row_args64, Op, 1, PACKS, Any<Values>...>()};
 }
 
 /* Puts the kernels with these readers in place of general ones. */
 template <class Op, class... In> kernels specialised(kernels general) {
     constexpr int WIDEST = std::max({sizeof(typename Op::Out), In::width...});
-    general.packed = kernel_of<near_work, Op, 16 / WIDEST, Op::PACKS, In...>();
+    general.packed = kernel_of<row_args32, Op, 16 / WIDEST, Op::PACKS, In...>();
     general.tiled = tiled_kernel<Op, READ_WIDE, In...>();
     general.boxed = boxed_kernel<Op, typename In::Element...>();
-    general.strided = kernel_of < near_work, Op, 1, WIDEST < 8 ? 8 : 4, In... > ();
+    general.strided = kernel_of < row_args32, Op, 1, WIDEST < 8 ? 8 : 4, In... > ();
     return general;
 }
 
 template <class Op> kernels unary_kernels() {
     using In = Typed<typename Op::In>;
-    return specialised<Op, In>({{}, {}, {}, {}, kernel_of<far_work, Op, 1, 4, In>()});
+    return specialised<Op, In>({{}, {}, {}, {}, kernel_of<row_args64, Op, 1, 4, In>()});
 }

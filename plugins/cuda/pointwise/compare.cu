@@ -17,8 +17,9 @@ struct Compare {
     }
 
     template <class T, int N>
-    static DEVICE Pack<Out, N> apply(const work &work, const Pack<T, N> &a, const Pack<T, N> &b) {
-        switch (work.relation) {
+    static DEVICE Pack<Out, N> apply(const pointwise_args &common, const Pack<T, N> &a,
+                                     const Pack<T, N> &b) {
+        switch (common.relation) {
         case OPDOCK_LT: return each(a, b, [](T x, T y) { return x < y; });
         case OPDOCK_LE: return each(a, b, [](T x, T y) { return x <= y; });
         case OPDOCK_EQ: return each(a, b, [](T x, T y) { return x == y; });

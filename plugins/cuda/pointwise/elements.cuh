@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common.cuh"
-#include "work.h"
+#include "kernel_args.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -82,9 +82,9 @@ template <class T> struct Lone {
     template <int PACK, int PACKS> struct Loaded {
         Registers<sizeof(T)> only;
 
-        DEVICE Loaded(const work &work, int operand, Place place) {
-            only.set(work.bits[operand]);
-            if (work.at[operand] && !place.step)
+        DEVICE Loaded(const pointwise_args &common, int operand, Place place) {
+            only.set(common.bits[operand]);
+            if (common.at[operand] && !place.step)
                 only.load(place.at);
         }
 
@@ -116,8 +116,8 @@ template <class T> struct Typed {
         Registers<PACK * sizeof(T)> packs[PACKS];
         bool repeats;
 
-        DEVICE Loaded(const work &work, int operand, Place place)
-            : lone(work, operand, place), packs{}, repeats(!place.step) {
+        DEVICE Loaded(const pointwise_args &common, int operand, Place place)
+            : lone(common, operand, place), packs{}, repeats(!place.step) {
 #pragma unroll
             for (int p = 0; p < PACKS; p++)
                 if (!repeats && (p == 0 || p < place.valid))
@@ -157,11 +157,12 @@ template <class Value> struct Any {
                     bits[p] = *reinterpret_cast<Word *>(place.at + p * place.step);
         }
 
-        DEVICE Loaded(const work &work, int operand, Place place) : type(work.types[operand]) {
+        DEVICE Loaded(const pointwise_args &common, int operand, Place place)
+            : type(common.types[operand]) {
 #pragma unroll
             for (uint64_t &word : bits)
-                word = work.bits[operand];
-            if (!work.at[operand])
+                word = common.bits[operand];
+            if (!common.at[operand])
                 return;
             switch (type) {
             case OPDOCK_BOOL:

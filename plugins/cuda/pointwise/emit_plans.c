@@ -1,6 +1,6 @@
 /* A program that the build runs: plans the tiled kernel's conversions for the device that its
- * arguments describe, and writes them as a header. All their sizes are powers of two, so each map
- * is given by what it makes of each bit. */
+ * arguments describe, and writes them as a header. All sizes are powers of two, so each index map
+ * is written as the image of each bit of the index. */
 #include "tile_plans.h"
 
 #include <stdio.h>
@@ -30,17 +30,17 @@ static int32_t plan_kind(opdock_conversion *plan, const opdock_simt *device,
     return request.shape[ROWS];
 }
 
-/* The kernel numbers registers pack by pack. The source layout does too; the destination's has the
- * packs' digits first, unless they are its batch. */
+/* The kernel numbers registers pack by pack, as the source layout does. With READ_WIDE, the
+ * destination layout numbers them across the packs first. */
 static int32_t destination_register(const opdock_conversion *plan, struct tile_kind kind,
                                     int32_t index) {
     const int32_t packs = plan->registers / kind.pack;
     return kind.read == READ_WIDE ? index % kind.pack * packs + index / kind.pack : index;
 }
 
-/* The arguments of a Moves in moves.cuh. Each hexadecimal digit of an order says where a bit of the
- * register's number goes. */
-static void spell_moves(char *text, const opdock_conversion *plan, struct tile_kind kind) {
+/* Formats the template arguments of Moves in moves.cuh. Each hexadecimal digit of an order says
+ * where one bit of the register's index goes. */
+static void format_moves(char *text, const opdock_conversion *plan, struct tile_kind kind) {
     unsigned write = 0;
     unsigned keep = 0;
     unsigned exchanges = 0;
@@ -84,12 +84,12 @@ static void write_vectors(FILE *file, const opdock_conversion *plan, const opdoc
 /* One kernel serves all the shapes of a kind, so they must move registers alike. */
 static void write_plan(FILE *file, const opdock_simt *device, struct tile_kind kind, char *moves) {
     opdock_conversion plan;
-    char own[MOVES_TEXT];
+    char shape_moves[MOVES_TEXT];
     const int32_t rows = plan_kind(&plan, device, kind);
-    spell_moves(own, &plan, kind);
-    if (*moves && strcmp(own, moves) != 0)
+    format_moves(shape_moves, &plan, kind);
+    if (*moves && strcmp(shape_moves, moves) != 0)
         fail(kind, "it moves registers unlike the other shapes");
-    memcpy(moves, own, MOVES_TEXT);
+    memcpy(moves, shape_moves, MOVES_TEXT);
 
     fprintf(file, "    {{%d, %d, %d, %d, %d}, %d, %d, {", kind.size, kind.pack, kind.read,
             kind.columns_log2, kind.warps_log2, log2_of(rows), plan.shared_bytes);
@@ -106,8 +106,8 @@ static void write_plan(FILE *file, const opdock_simt *device, struct tile_kind k
     fputs("}}, \\\n", file);
 }
 
-/* The wide read comes in every shape that is a pack or more both ways; the others in a large
- * square. */
+/* READ_WIDE gets every tile shape with at least a pack along each side. The other reads get one
+ * large square. */
 static void write_shapes(FILE *file, const opdock_simt *device, struct tile_kind kind,
                          char *moves) {
     static const int warps_log2[] = {LARGE_TILE_WARPS_LOG2, SMALL_TILE_WARPS_LOG2};
@@ -122,7 +122,8 @@ static void write_shapes(FILE *file, const opdock_simt *device, struct tile_kind
     }
 }
 
-/* A pack is a vector of the widest operand. The reads for comparison are for plain copies alone. */
+/* A pack is a vector of the widest operand. The reads other than READ_WIDE serve only copies
+ * without a cast. */
 static void write_header(FILE *file, const opdock_simt *device) {
     char moves[32][MOVES_TEXT] = {""};
     int kinds = 0;

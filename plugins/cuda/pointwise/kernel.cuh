@@ -18,7 +18,7 @@ DEVICE uint32_t take_digit(uint32_t &index, const opdock_divisor &by) {
     return whole - index * by.length;
 }
 
-DEVICE uint32_t take_digit(uint32_t &index, const near_axis &axis) {
+DEVICE uint32_t take_digit(uint32_t &index, const axis32 &axis) {
     return take_digit(index, axis.by);
 }
 
@@ -38,14 +38,14 @@ DEVICE void step_along(char *(&at)[OPERANDS], Index index, const Axis &axis) {
 }
 
 /* Moves to the start of the team's row, and returns which span of it the team has. */
-template <int OPERANDS, class Index, class Work>
-DEVICE Index find_row(char *(&at)[OPERANDS], Index team, const Work &all) {
-    if (all.work.ndim == 1)
+template <int OPERANDS, class Index, class Args>
+DEVICE Index find_row(char *(&at)[OPERANDS], Index team, const Args &all) {
+    if (all.common.ndim == 1)
         return team;
     const Index span = take_digit(team, all.axes[0]);
     int axis = 1;
 #pragma unroll 1
-    for (; axis < all.work.ndim - 1; axis++)
+    for (; axis < all.common.ndim - 1; axis++)
         step_along(at, take_digit(team, all.axes[axis]), all.axes[axis]);
     step_along(at, team, all.axes[axis]);
     return span;
@@ -55,9 +55,9 @@ DEVICE Index find_row(char *(&at)[OPERANDS], Index team, const Work &all) {
  * how many 16-byte packs a thread takes: the fewer are in flight, the better the memory's pages are
  * used, until a block's start and end no longer hide behind them. */
 template <class Op, int PACK, int PACKS, class... Loaded>
-DEVICE void finish(const work &work, Place out, const Loaded &...inputs) {
+DEVICE void finish(const pointwise_args &common, Place out, const Loaded &...inputs) {
     using Out = Pack<typename Op::Out, PACK>;
-    const auto results = Op::apply(work, inputs.values()...);
+    const auto results = Op::apply(common, inputs.values()...);
 #pragma unroll
     for (int p = 0; p < PACKS; p++) {
         Out pack;
@@ -70,31 +70,32 @@ DEVICE void finish(const work &work, Place out, const Loaded &...inputs) {
 }
 
 template <class Op, int PACK, int PACKS, class... In, size_t... I>
-DEVICE void compute(const work &work, const Place *places, std::index_sequence<I...>) {
+DEVICE void compute(const pointwise_args &common, const Place *places, std::index_sequence<I...>) {
     finish<Op, PACK, PACKS>(
-        work, places[0], typename In::template Loaded<PACK, PACKS>(work, I + 1, places[I + 1])...);
+        common, places[0],
+        typename In::template Loaded<PACK, PACKS>(common, I + 1, places[I + 1])...);
 }
 
-template <class Work, class Op, int PACK, int PACKS, class... In>
-__global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ Work all) {
+template <class Args, class Op, int PACK, int PACKS, class... In>
+__global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ Args all) {
     using Index = decltype(all.threads);
     constexpr int OPERANDS = 1 + sizeof...(In);
     constexpr auto inputs = std::index_sequence_for<In...>();
-    const work &work = all.work;
+    const pointwise_args &common = all.common;
     const Index thread = Index{blockIdx.x} * blockDim.x + threadIdx.x;
     Place places[OPERANDS];
     await_previous_kernel();
 
     if (thread >= all.threads) {
         if constexpr (PACK > 1) { /* the threads after the last take the tail, an element each */
-            if (thread - all.threads >= work.tail)
+            if (thread - all.threads >= common.tail)
                 return;
             int64_t element = int64_t{all.row_packs} * PACK + (thread - all.threads);
 #pragma unroll
             for (int i = 0; i < OPERANDS; i++)
-                places[i] = {work.at[i] + element * (all.axes[0].stride[i] / PACK),
+                places[i] = {common.at[i] + element * (all.axes[0].stride[i] / PACK),
                              all.axes[0].stride[i], 1};
-            compute<Op, 1, 1, In...>(work, places, inputs);
+            compute<Op, 1, 1, In...>(common, places, inputs);
         }
         return;
     }
@@ -102,21 +103,21 @@ __global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ W
     char *at[OPERANDS];
 #pragma unroll
     for (int i = 0; i < OPERANDS; i++)
-        at[i] = work.at[i];
-    const uint32_t team_size = 1U << work.team_log2;
-    const Index span = find_row(at, static_cast<Index>(thread >> work.team_log2), all);
+        at[i] = common.at[i];
+    const uint32_t team_size = 1U << common.team_log2;
+    const Index span = find_row(at, static_cast<Index>(thread >> common.team_log2), all);
     const Index column = span * team_size * PACKS + (thread & (team_size - 1));
     if (column >= all.row_packs)
         return;
     step_along(at, column, all.axes[0]);
-    const Index later = (all.row_packs - 1 - column) >> work.team_log2;
+    const Index later = (all.row_packs - 1 - column) >> common.team_log2;
 #pragma unroll
     for (int i = 0; i < OPERANDS; i++)
         places[i] = {at[i], int64_t{all.axes[0].stride[i]} * team_size,
                      later < PACKS ? static_cast<int>(later) + 1 : PACKS};
-    compute<Op, PACK, PACKS, In...>(work, places, inputs);
+    compute<Op, PACK, PACKS, In...>(common, places, inputs);
 }
 
-template <class Work, class Op, int PACK, int PACKS, class... In> kernel kernel_of() {
-    return {reinterpret_cast<const void *>(&pointwise<Work, Op, PACK, PACKS, In...>), PACK, PACKS};
+template <class Args, class Op, int PACK, int PACKS, class... In> kernel kernel_of() {
+    return {reinterpret_cast<const void *>(&pointwise<Args, Op, PACK, PACKS, In...>), PACK, PACKS};
 }

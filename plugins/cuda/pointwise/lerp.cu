@@ -9,8 +9,8 @@ template <class Result> struct Lerp {
     static constexpr int PACKS = 1;
 
     template <class T, int N>
-    static DEVICE Pack<Out, N> apply(const work &, const Pack<T, N> &start, const Pack<T, N> &end,
-                                     const Pack<T, N> &weight) {
+    static DEVICE Pack<Out, N> apply(const pointwise_args &, const Pack<T, N> &start,
+                                     const Pack<T, N> &end, const Pack<T, N> &weight) {
         Pack<Out, N> out;
 #pragma unroll
         for (int i = 0; i < N; i++) {

@@ -15,7 +15,7 @@ template <int OPERANDS, int PACKS> struct Spots {
     char *at[PACKS][OPERANDS];
     bool inside[PACKS];
 
-    DEVICE void find(int pack, const tiled_work &all, char *const *corner, const uint32_t *first,
+    DEVICE void find(int pack, const tiled_args &all, char *const *corner, const uint32_t *first,
                      uint32_t place) {
         uint32_t index[] = {first[COLUMNS] + (place & 0xffff), first[ROWS] + (place >> 16)};
         inside[pack] = index[COLUMNS] < all.lengths[COLUMNS] && index[ROWS] < all.lengths[ROWS];
@@ -24,7 +24,7 @@ template <int OPERANDS, int PACKS> struct Spots {
             at[pack][i] = corner[i];
 #pragma unroll
         for (int side = 0; side < 2; side++) {
-            const near_axis *axes = all.sides[side];
+            const axis32 *axes = all.sides[side];
 #pragma unroll
             for (int axis = 0; axis < SIDE_AXES; axis++) {
                 step_along(at[pack], take_digit(index[side], axes[axis]), axes[axis]);
@@ -36,7 +36,7 @@ template <int OPERANDS, int PACKS> struct Spots {
 
     /* Packs that lie side by side do so within the first axis of side `across`. */
     template <bool SIDE_BY_SIDE>
-    DEVICE void find_all(const tiled_work &all, char *const *corner, const uint32_t *first,
+    DEVICE void find_all(const tiled_args &all, char *const *corner, const uint32_t *first,
                          uint32_t place, uint32_t step, int across) {
         find(0, all, corner, first, place);
 #pragma unroll
@@ -60,10 +60,10 @@ template <class T, int PACK, int PACKS, int READ> struct Share<Lone<T>, PACK, PA
     typename Lone<T>::template Loaded<PACK, 1> lone;
 
     template <class Spots>
-    DEVICE Share(const tiled_work &all, int operand, bool, const Spots &, const Spots &straight)
-        : lone(all.work, operand, {straight.at[0][operand], !straight.inside[0], 1}) {}
-    DEVICE void write(const tiled_work &, char *) {}
-    DEVICE void read(const tiled_work &, char *) {}
+    DEVICE Share(const tiled_args &all, int operand, bool, const Spots &, const Spots &straight)
+        : lone(all.common, operand, {straight.at[0][operand], !straight.inside[0], 1}) {}
+    DEVICE void write(const tiled_args &, char *) {}
+    DEVICE void read(const tiled_args &, char *) {}
     DEVICE auto values(int) const {
         return lone.values();
     }
@@ -77,11 +77,11 @@ template <class T, int PACK, int PACKS, int READ> struct Share<Typed<T>, PACK, P
     Held<sizeof(T), PACK *PACKS> held = {};
 
     template <class Spots>
-    DEVICE Share(const tiled_work &all, int operand, bool only, const Spots &across,
+    DEVICE Share(const tiled_args &all, int operand, bool only, const Spots &across,
                  const Spots &straight)
         : operand(operand), crossed(only || (all.crossed >> operand & 1)),
           repeats(!crossed && !all.sides[COLUMNS][0].stride[operand]),
-          lone(all.work, operand, {straight.at[0][operand], !repeats || !straight.inside[0], 1}) {
+          lone(all.common, operand, {straight.at[0][operand], !repeats || !straight.inside[0], 1}) {
 #pragma unroll
         for (int pack = 0; pack < PACKS; pack++)
             if (!repeats && (crossed ? across.inside[pack] : straight.inside[pack]))
@@ -89,12 +89,12 @@ template <class T, int PACK, int PACKS, int READ> struct Share<Typed<T>, PACK, P
                                                        : straight.at[pack][operand]);
     }
 
-    DEVICE void write(const tiled_work &all, char *shared) {
+    DEVICE void write(const tiled_args &all, char *shared) {
         if (crossed)
             held.template write<Plan>(shared + all.stages[operand - 1], all.offsets[operand - 1]);
     }
 
-    DEVICE void read(const tiled_work &all, char *shared) {
+    DEVICE void read(const tiled_args &all, char *shared) {
         if (crossed)
             held.template read<Plan>(shared + all.stages[operand - 1], all.offsets[operand - 1]);
 #pragma unroll
@@ -114,7 +114,7 @@ template <class T, int PACK, int PACKS, int READ> struct Share<Typed<T>, PACK, P
 };
 
 template <class Op, int PACK, int PACKS, class Spots, class... Shares>
-DEVICE void finish_tile(const tiled_work &all, const Spots &out, Shares... inputs) {
+DEVICE void finish_tile(const tiled_args &all, const Spots &out, Shares... inputs) {
     extern __shared__ uint4 stages[];
     char *shared = reinterpret_cast<char *>(stages);
     (inputs.write(all, shared), ...);
@@ -124,23 +124,23 @@ DEVICE void finish_tile(const tiled_work &all, const Spots &out, Shares... input
     for (int pack = 0; pack < PACKS; pack++)
         if (out.inside[pack])
             *reinterpret_cast<Pack<typename Op::Out, PACK> *>(out.at[pack][0]) =
-                Op::apply(all.work, inputs.values(pack)...);
+                Op::apply(all.common, inputs.values(pack)...);
 }
 
 template <class Op, int PACK, int READ, class... In, size_t... I>
-DEVICE void run_tile(const tiled_work &all, std::index_sequence<I...>) {
+DEVICE void run_tile(const tiled_args &all, std::index_sequence<I...>) {
     constexpr int OPERANDS = 1 + sizeof...(In);
-    constexpr int PACKS = PACK < MOST_TILE_PACKS ? PACK : MOST_TILE_PACKS;
+    constexpr int PACKS = PACK < MAX_TILE_PACKS ? PACK : MAX_TILE_PACKS;
     char *corner[OPERANDS];
 #pragma unroll
     for (int i = 0; i < OPERANDS; i++)
-        corner[i] = all.work.at[i];
+        corner[i] = all.common.at[i];
     uint32_t tile = blockIdx.x;
     uint32_t first[2];
     first[COLUMNS] = take_digit(tile, all.tiles[COLUMNS]) << all.sides_log2[COLUMNS];
     first[ROWS] = take_digit(tile, all.tiles[ROWS]) << all.sides_log2[ROWS];
 #pragma unroll 1
-    for (int axis = 0; axis < all.work.ndim; axis++)
+    for (int axis = 0; axis < all.common.ndim; axis++)
         step_along(corner, take_digit(tile, all.others[axis]), all.others[axis]);
 
     const tile_places &places = all.places;
@@ -159,7 +159,7 @@ DEVICE void run_tile(const tiled_work &all, std::index_sequence<I...>) {
 
 template <class Op, int PACK, int READ, class... In>
 __global__ void __launch_bounds__(1 << TILE_THREAD_BITS)
-    tiled(const __grid_constant__ tiled_work all) {
+    tiled(const __grid_constant__ tiled_args all) {
     run_tile<Op, PACK, READ, In...>(all, std::index_sequence_for<In...>());
 }
 

@@ -1,6 +1,6 @@
-/* Lays a call with a transposed input out over tiles: see tiled.cuh. */
+/* Plans and launches the tiled kernel, for calls with a transposed input: see tiled.cuh. */
+#include "launch.h"
 #include "planned.h"
-#include "ways.h"
 
 #include <opdock/sdk/picture.h>
 
@@ -9,11 +9,11 @@
 
 static const struct tile_plan plans[] = {PLANNED_TILES};
 
-static int size_of(const struct launch *launch, int operand) {
+static int element_size(const struct launch *launch, int operand) {
     return opdock_type_size(launch->plan.stored[operand]);
 }
 
-/* The plans of a kind follow each other, with the fewest columns first. */
+/* Plans that differ only in shape are consecutive, with the fewest columns first. */
 static const struct tile_plan *first_plan(struct tile_kind kind) {
     const struct tile_plan *plan = plans;
     while (plan->kind.size != kind.size || plan->kind.pack != kind.pack ||
@@ -27,14 +27,14 @@ static const struct tile_plan *plan_of(struct tile_kind kind) {
     return first + (kind.columns_log2 - first->kind.columns_log2);
 }
 
-/* The reads for comparison have one shape. */
+/* Only READ_WIDE has a choice of tile shapes. The other reads exist to be measured against it. */
 static const struct tile_plan *choose_plan(const struct launch *launch, const opdock_job *job,
                                            enum tile_read read) {
-    enum { LARGE_FROM_PACKS = 16 }; /* for each thread of a tile on each multiprocessor */
+    enum { LARGE_FROM_PACKS = 16 }; /* per thread of a large tile, per multiprocessor */
     const opdock_simt device = simt_of(job);
     const int64_t large_tile = (int64_t)device.subgroup_size << LARGE_TILE_WARPS_LOG2;
-    struct tile_kind kind = {size_of(launch, launch->tiling.source), launch->kernel.pack, read, 0,
-                             LARGE_TILE_WARPS_LOG2};
+    struct tile_kind kind = {element_size(launch, launch->tiling.source), launch->kernel.pack, read,
+                             0, LARGE_TILE_WARPS_LOG2};
     if (read != READ_WIDE)
         return first_plan(kind);
     if (launch->loop.count / kind.pack <
@@ -56,64 +56,65 @@ const char *launch_plan_tiled(struct launch *launch, const opdock_job *job,
     const char *refusal = opdock_plan_tiling(tiling, plan, loop, launch->kernel.pack);
     if (refusal)
         return refusal;
-    if (has_far_strides(launch) || loop->ndim - __builtin_popcountll(tiling->taken) > NEAR_AXES ||
+    if (has_64bit_strides(launch) ||
+        loop->ndim - __builtin_popcountll(tiling->taken) > MAX_AXES32 ||
         (tiling->lengths[COLUMNS] | tiling->lengths[ROWS]) > INT32_MAX / 2 ||
         loop->count / launch->kernel.pack / launch->kernel.pack > INT32_MAX)
         return "it needs 64-bit indices or more axes";
     const bool keeps_bits = plan->op == OPDOCK_COPY && plan->stored[0] == plan->stored[1];
     const enum tile_read read = keeps_bits ? (enum tile_read)job->flags[FLAG_TILE_READ] : READ_WIDE;
     if (read != READ_WIDE)
-        launch->kernel = tiled_copy_kernel(size_of(launch, 0), read);
+        launch->kernel = tiled_copy_kernel(element_size(launch, 0), read);
     launch->tile = choose_plan(launch, job, read);
     return NULL;
 }
 
-static struct near_axis near_axis_of(const struct launch *launch, int32_t axis) {
-    struct near_axis near = {.by = opdock_divisor_of(launch->loop.axes[axis].length)};
+static struct axis32 axis32_of(const struct launch *launch, int32_t axis) {
+    struct axis32 narrow = {.by = opdock_divisor_of(launch->loop.axes[axis].length)};
     for (int i = 0; i < launch->plan.operands; i++)
-        near.stride[i] = (int32_t)launch->loop.axes[axis].stride[i];
-    return near;
+        narrow.stride[i] = (int32_t)launch->loop.axes[axis].stride[i];
+    return narrow;
 }
 
 opdock_status launch_run_tiled(const struct launch *launch, const opdock_job *job) {
     const opdock_tiling *tiling = &launch->tiling;
     const struct tile_plan *plan = launch->tile;
-    struct tiled_work all = {
-        .work = launch_work(launch),
+    struct tiled_args args = {
+        .common = common_args(launch),
         .crossed = tiling->crossed,
         .sides_log2 = {(uint32_t)plan->kind.columns_log2, (uint32_t)plan->rows_log2},
         .places = plan->places};
     struct grid grid = {1, opdock_cuda_of(job)->warp_size << plan->kind.warps_log2, 0};
     for (int side = 0; side < 2; side++) {
-        all.lengths[side] = (uint32_t)tiling->lengths[side];
-        all.tiles[side] =
-            opdock_divisor_of(opdock_tiles_along(tiling->lengths[side], (int)all.sides_log2[side]));
-        all.side_axes[side] = (uint32_t)tiling->side_axes[side];
+        args.lengths[side] = (uint32_t)tiling->lengths[side];
+        args.tiles[side] = opdock_divisor_of(
+            opdock_tiles_along(tiling->lengths[side], (int)args.sides_log2[side]));
+        args.side_axes[side] = (uint32_t)tiling->side_axes[side];
         for (int32_t i = 0; i < tiling->side_axes[side]; i++)
-            all.sides[side][i] = near_axis_of(launch, tiling->sides[side][i]);
-        grid.blocks *= all.tiles[side].length;
+            args.sides[side][i] = axis32_of(launch, tiling->sides[side][i]);
+        grid.blocks *= args.tiles[side].length;
     }
-    all.work.ndim = 0;
+    args.common.ndim = 0;
     for (int32_t axis = 0; axis < launch->loop.ndim; axis++) {
         if (tiling->taken >> axis & 1)
             continue;
-        all.others[all.work.ndim++] = near_axis_of(launch, axis);
+        args.others[args.common.ndim++] = axis32_of(launch, axis);
         grid.blocks *= launch->loop.axes[axis].length;
     }
     for (int i = 1; i < launch->plan.operands; i++) {
         if (!(tiling->crossed >> i & 1))
             continue;
         struct tile_kind kind = plan->kind;
-        kind.size = size_of(launch, i);
-        const struct tile_plan *own = plan_of(kind);
-        all.offsets[i - 1] = own->offsets;
-        all.stages[i - 1] = (uint32_t)grid.shared_bytes;
-        grid.shared_bytes += own->shared_bytes;
+        kind.size = element_size(launch, i);
+        const struct tile_plan *input_plan = plan_of(kind);
+        args.offsets[i - 1] = input_plan->offsets;
+        args.stages[i - 1] = (uint32_t)grid.shared_bytes;
+        grid.shared_bytes += input_plan->shared_bytes;
     }
-    return start_kernel(job, launch->kernel.function, &all, grid);
+    return start_kernel(job, launch->kernel.function, &args, grid);
 }
 
-/* The build's plan again, with all that the kernel has no need of. */
+/* Repeats the build's planning, for the details that planned.h leaves out. */
 static opdock_conversion conversion_of(const struct launch *launch, const opdock_job *job) {
     const opdock_simt device = simt_of(job);
     const opdock_conversion_request request = tile_request(&device, launch->tile->kind);

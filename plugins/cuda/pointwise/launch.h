@@ -1,9 +1,9 @@
-/* Lays a pointwise call out over a grid. */
-#ifndef OPDOCK_CUDA_POINTWISE_WAYS_H
-#define OPDOCK_CUDA_POINTWISE_WAYS_H
+/* The host's side of the pointwise kernels: plans a call's grid, and launches it. */
+#ifndef OPDOCK_CUDA_POINTWISE_LAUNCH_H
+#define OPDOCK_CUDA_POINTWISE_LAUNCH_H
 
+#include "kernel_args.h"
 #include "plugin.h"
-#include "work.h"
 
 struct launch {
     opdock_pointwise plan;
@@ -11,7 +11,7 @@ struct launch {
     struct kernel kernel;
     int team_log2;
     int64_t row_packs, spans, threads;
-    bool far;
+    bool index64; /* whether the call needs the strided64 kernel */
     opdock_tiling tiling;
     const struct tile_plan *tile;
     opdock_box_request box;
@@ -19,16 +19,17 @@ struct launch {
 
 /* ---- launch.c ---- */
 
-/* Whether the loop has longer strides than a near_axis can hold. */
-bool has_far_strides(const struct launch *launch);
-struct work launch_work(const struct launch *launch);
+/* Whether a stride of the loop is too long for an axis32. */
+bool has_64bit_strides(const struct launch *launch);
+struct pointwise_args common_args(const struct launch *launch);
 
-/* For a launch whose `plan` is set. NULL, or why the packed kernel cannot take it. */
+/* Each launch_plan_* needs `launch->plan` set. Those that return a string give NULL, or why the
+ * kernel cannot take the call. */
 const char *launch_plan_packed(struct launch *launch, const struct kernels *kernels);
 void launch_plan_strided(struct launch *launch, const struct kernels *kernels);
 opdock_status launch_run(const struct launch *launch, const opdock_job *job);
 
-/* ---- tiles.c: the same for the tiled kernel ---- */
+/* ---- tiles.c ---- */
 
 const char *launch_plan_tiled(struct launch *launch, const opdock_job *job,
                               const struct kernels *kernels);
@@ -39,7 +40,7 @@ size_t launch_draw_tiled(const struct launch *launch, const opdock_job *job, cha
                          size_t capacity);
 const char *tiled_available(const opdock_job *job);
 
-/* ---- boxes.c: and for the boxed one ---- */
+/* ---- boxes.c ---- */
 
 const char *launch_plan_boxed(struct launch *launch, const opdock_job *job,
                               const struct kernels *kernels);

@@ -11,10 +11,12 @@ target_link_libraries(opdock_xpu PRIVATE PkgConfig::OPENCL Threads::Threads)
 foreach(file
     carry.cl ceiling.cl common.cl axis.h
     attention/elements.cl attention/join.cl attention/recompute.cl attention/tiled.cl
-    attention/work.h
+    attention/kernel_args.h
     pointwise/boxed.cl pointwise/compare.cl pointwise/copy.cl pointwise/elements.cl
-    pointwise/lerp.cl pointwise/rows.cl pointwise/tiled.cl pointwise/values.cl pointwise/work.h
-    selection/entries.cl selection/merge.cl selection/moe.cl selection/network.cl selection/work.h)
+    pointwise/lerp.cl pointwise/rows.cl pointwise/tiled.cl pointwise/values.cl
+    pointwise/kernel_args.h
+    selection/entries.cl selection/merge.cl selection/moe.cl selection/network.cl
+    selection/kernel_args.h)
   string(MAKE_C_IDENTIFIER ${file} name)
   opdock_embed_text(opdock_xpu ${name} ${file})
 endforeach()

@@ -1,5 +1,5 @@
-/* An axis of a loop, as a kernel gets it. The host and the kernels both read this file, and those
- * named work.h. Their structs leave no gaps, so that both lay them out alike. */
+/* An axis of a loop, as a kernel gets it. Both the host and the kernels compile this file and each
+ * kernel_args.h. Their structs have no implicit padding, so that both lay them out alike. */
 #ifndef OPDOCK_XPU_AXIS_H
 #define OPDOCK_XPU_AXIS_H
 
@@ -7,12 +7,12 @@
 #include <opdock/sdk/loop.h>
 #endif
 
-/* A device need not take over 1,024 bytes of arguments, which hold the most. */
-enum { FEW_AXES = 4, MOST_AXES = 16 };
+/* MAX_AXES axes fit in 1,024 bytes of arguments, which is all that OpenCL guarantees. */
+enum { FEW_AXES = 4, MAX_AXES = 16 };
 
-/* A kernel's setting: it is passed no more than so many. */
+/* In a kernel, AXES is a setting: the number of axes that the host passes. */
 #ifndef AXES
-#define AXES MOST_AXES
+#define AXES MAX_AXES
 #endif
 
 struct axis {

@@ -1,5 +1,5 @@
-/* Moves `low` to `high`, but for what rounding would lose. A long sum that is added to `low`, and
- * carried like this now and then, is as accurate as a short one. */
+/* Compensated summation: adds `low` to `high`, and leaves the rounding error in `low`. A long sum
+ * that is added to `low`, and carried like this now and then, is as accurate as a short one. */
 #define CARRY(type, high, low)                                                                     \
     do {                                                                                           \
         const type before = (high), after = before + (low);                                        \

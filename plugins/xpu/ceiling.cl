@@ -8,7 +8,7 @@ KERNEL ceiling(global uint4 *data, ulong count) {
     const ulong first = get_group_id(0) * GROUP * READS + get_local_id(0);
     uint4 sum = 0;
     UNROLL for (int i = 0; i < READS; i++) sum += data[min(first + i * GROUP, count - 1)];
-    if (sum.x + sum.y + sum.z + sum.w == 0x9e3779b9) /* all but never, and keeps the loads */
+    if (sum.x + sum.y + sum.z + sum.w == 0x9e3779b9) /* almost never true; keeps the loads */
         *data = sum;
 #endif
 }

@@ -1,4 +1,4 @@
-/* What every kernel uses, and as much of the host's headers as work.h needs. */
+/* What every kernel uses, and as much of the host's headers as kernel_args.h needs. */
 #if DOUBLES
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
@@ -7,8 +7,8 @@
 #endif
 #pragma OPENCL FP_CONTRACT OFF
 
-/* With these two, every index into a private array or the work is a constant, and they stay in
- * registers. So loops have constant bounds, and skip within. */
+/* With DEVICE and UNROLL, every index into a private array or the arguments is a constant, so they
+ * stay in registers. Loops therefore have constant bounds, and skip iterations inside. */
 #define DEVICE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* Scratch that a call has given back. It is free for later work on that queue alone. */
+/* A scratch buffer that a call has released. Only later work on the same queue may reuse it. */
 struct spare {
     cl_command_queue queue;
     cl_mem buffer;
@@ -17,9 +17,9 @@ struct device {
     opdock_opencl native;
     const opdock_host *host;
     char *model;
-    uint64_t largest_buffer;
-    struct kernels *ceilings;
-    pthread_mutex_t lock; /* over `spare` */
+    uint64_t max_buffer_bytes;
+    struct kernel_cache *ceilings;
+    pthread_mutex_t lock; /* guards `spare` */
     struct spare spare;
 };
 
@@ -31,7 +31,7 @@ static cl_command_queue queue_of(void *state, void *stream) {
     return stream ? stream : ((const struct device *)state)->native.queue;
 }
 
-cl_int keep_order(cl_command_queue queue) {
+cl_int enforce_queue_order(cl_command_queue queue) {
     cl_command_queue_properties properties = 0;
     const cl_int error =
         clGetCommandQueueInfo(queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL);
@@ -72,7 +72,7 @@ static void close_device(void *state) {
             clReleaseCommandQueue(device->native.queue);
         }
         drop_spare(device->spare);
-        kernels_destroy(device->ceilings);
+        kernel_cache_destroy(device->ceilings);
         if (device->native.context)
             clReleaseContext(device->native.context);
     }
@@ -88,7 +88,7 @@ static opdock_status stream_create(void *state, void **stream) {
     return status_of(state, error, "making a queue");
 }
 
-static opdock_status start(struct device *device) {
+static opdock_status create_context(struct device *device) {
     opdock_opencl *native = &device->native;
     const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
                                                 (cl_context_properties)native->platform, 0};
@@ -97,22 +97,22 @@ static opdock_status start(struct device *device) {
     void *queue = NULL;
     add_device_text(&model, native->device, CL_DEVICE_NAME);
     device->model = opdock_text_take(&model);
-    device->largest_buffer = device_number(native->device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    device->max_buffer_bytes = device_number(native->device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     native->context = clCreateContext(properties, 1, &native->device, NULL, NULL, &error);
     opdock_status status = status_of(device, error, "making a context");
     if (status == OPDOCK_OK)
         status = stream_create(device, &queue);
     native->queue = queue;
-    return status == OPDOCK_OK ? kernels_create(device->host, &device->ceilings) : status;
+    return status == OPDOCK_OK ? kernel_cache_create(device->host, &device->ceilings) : status;
 }
 
-/* Drivers of GPUs give the size of their first caches, so the last is taken to be a large one. */
+/* GPU drivers report the size of a first-level cache, so assume a large last-level cache. */
 static uint64_t cache_bytes_of(cl_device_id device) {
     enum { LARGE_CACHE = 64 << 20 };
-    const uint64_t said = device_number(device, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
+    const uint64_t reported = device_number(device, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
     if (device_number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU)
         return 0;
-    return said > LARGE_CACHE ? said : LARGE_CACHE;
+    return reported > LARGE_CACHE ? reported : LARGE_CACHE;
 }
 
 static opdock_status open_device(const opdock_host *host, int32_t index, opdock_opened *opened) {
@@ -123,7 +123,7 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     pthread_mutex_init(&device->lock, NULL);
     opdock_status status = find_device(host, index, &device->native);
     if (status == OPDOCK_OK)
-        status = start(device);
+        status = create_context(device);
     if (status != OPDOCK_OK) {
         close_device(device);
         return status;
@@ -136,11 +136,11 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
 static opdock_status allocate_in(struct device *device, cl_context context, size_t bytes,
                                  void **memory) {
     cl_int error = CL_SUCCESS;
-    if (bytes > device->largest_buffer)
+    if (bytes > device->max_buffer_bytes)
         return device->host->fail(OPDOCK_ERROR_MEMORY,
                                   "cannot allocate %zu bytes: the device's limit for one buffer is "
                                   "%" PRIu64,
-                                  bytes, device->largest_buffer);
+                                  bytes, device->max_buffer_bytes);
     *memory = clCreateBuffer(context, CL_MEM_READ_WRITE, bytes, NULL, &error);
     return status_of(device, error, "allocating");
 }
@@ -149,12 +149,12 @@ static opdock_status allocate(void *state, size_t bytes, void **memory) {
     return allocate_in(state, ((struct device *)state)->native.context, bytes, memory);
 }
 
-/* OpenCL keeps it for the work that is queued. */
+/* OpenCL keeps the buffer until the queued work that uses it has run. */
 static opdock_status release(void *state, void *memory) {
     return status_of(state, clReleaseMemObject(memory), "freeing");
 }
 
-/* Buffers over the host's own memory share one space. */
+/* Finds where a buffer or sub-buffer lies. Buffers over host memory share one address space. */
 static bool find_span(cl_mem buffer, opdock_span *span) {
     cl_mem parent = NULL;
     cl_mem_flags flags = 0;
@@ -164,16 +164,15 @@ static bool find_span(cl_mem buffer, opdock_span *span) {
         return false;
     if (parent)
         clGetMemObjectInfo(buffer, CL_MEM_OFFSET, sizeof origin, &origin, NULL);
-    cl_mem whole = parent ? parent : buffer;
-    clGetMemObjectInfo(whole, CL_MEM_FLAGS, sizeof flags, &flags, NULL);
+    cl_mem root = parent ? parent : buffer;
+    clGetMemObjectInfo(root, CL_MEM_FLAGS, sizeof flags, &flags, NULL);
     if (flags & CL_MEM_USE_HOST_PTR)
-        clGetMemObjectInfo(whole, CL_MEM_HOST_PTR, sizeof on_host, &on_host, NULL);
-    *span =
-        (opdock_span){on_host ? NULL : whole, (uintptr_t)on_host + origin, buffer_bytes(buffer)};
+        clGetMemObjectInfo(root, CL_MEM_HOST_PTR, sizeof on_host, &on_host, NULL);
+    *span = (opdock_span){on_host ? NULL : root, (uintptr_t)on_host + origin, buffer_bytes(buffer)};
     return true;
 }
 
-bool start_together(const opdock_arg *a, const opdock_arg *b) {
+bool same_first_element(const opdock_arg *a, const opdock_arg *b) {
     opdock_span spans[2];
     return buffer_of(a) && buffer_of(b) && a->count && b->count && a->first == b->first &&
            find_span(buffer_of(a), &spans[0]) && find_span(buffer_of(b), &spans[1]) &&
@@ -196,12 +195,12 @@ static opdock_status transfer(void *state, opdock_direction direction, void *mem
         return ((struct device *)state)
             ->host->fail(OPDOCK_ERROR_VALUE, "cannot copy %zu bytes at %zu in a buffer of %zu",
                          bytes, offset, size);
-    cl_int error = keep_order(queue);
+    cl_int error = enforce_queue_order(queue);
     if (error == CL_SUCCESS && direction == OPDOCK_TO_HOST)
         error = clEnqueueReadBuffer(queue, memory, CL_TRUE, offset, bytes, host, 0, NULL, NULL);
     if (error == CL_SUCCESS && direction == OPDOCK_TO_DEVICE) {
-        /* To block would only wait until `host` has been read, which other queues cannot count on.
-         */
+        /* A blocking write only waits until `host` has been read, and other queues need the data to
+         * have arrived. */
         error = clEnqueueWriteBuffer(queue, memory, CL_FALSE, offset, bytes, host, 0, NULL, NULL);
         error = error == CL_SUCCESS ? clFinish(queue) : error;
     }
@@ -216,15 +215,15 @@ static opdock_status stream_destroy(void *state, void *stream) {
     return status_of(state, clReleaseCommandQueue(stream), "destroying a queue");
 }
 
-/* Another queue may wait for it only once this one has been flushed. */
+/* Flushes the queue, since another queue may wait for the event only after that. */
 static opdock_status event_record(void *state, void *stream, void **event) {
-    cl_event made = NULL;
-    cl_int error = clEnqueueMarkerWithWaitList(queue_of(state, stream), 0, NULL, &made);
+    cl_event marker = NULL;
+    cl_int error = clEnqueueMarkerWithWaitList(queue_of(state, stream), 0, NULL, &marker);
     if (error == CL_SUCCESS)
         error = clFlush(queue_of(state, stream));
-    if (error != CL_SUCCESS && made)
-        clReleaseEvent(made);
-    *event = made;
+    if (error != CL_SUCCESS && marker)
+        clReleaseEvent(marker);
+    *event = marker;
     return status_of(state, error, "recording an event");
 }
 
@@ -242,7 +241,7 @@ static opdock_status event_destroy(void *state, void *event) {
     return status_of(state, clReleaseEvent(event), "destroying an event");
 }
 
-static struct spare trade_spare(struct device *device, struct spare given) {
+static struct spare swap_spare(struct device *device, struct spare given) {
     pthread_mutex_lock(&device->lock);
     const struct spare taken = device->spare;
     device->spare = given;
@@ -252,7 +251,7 @@ static struct spare trade_spare(struct device *device, struct spare given) {
 
 static opdock_status scratch_acquire(void *state, size_t bytes, void *stream, void **memory) {
     cl_command_queue queue = queue_of(state, stream);
-    const struct spare spare = trade_spare(state, (struct spare){0});
+    const struct spare spare = swap_spare(state, (struct spare){0});
     if (spare.queue == queue && buffer_bytes(spare.buffer) >= bytes) {
         clReleaseCommandQueue(queue);
         *memory = spare.buffer;
@@ -269,7 +268,7 @@ static opdock_status scratch_acquire(void *state, size_t bytes, void *stream, vo
 static opdock_status scratch_release(void *state, void *memory, void *stream) {
     cl_command_queue queue = queue_of(state, stream);
     clRetainCommandQueue(queue);
-    drop_spare(trade_spare(state, (struct spare){queue, memory}));
+    drop_spare(swap_spare(state, (struct spare){queue, memory}));
     return OPDOCK_OK;
 }
 

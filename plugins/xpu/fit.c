@@ -1,20 +1,21 @@
-/* Fits a call to its kernels. One may allow smaller groups than the device does, or need more local
- * memory than it declares, and only the built kernel tells. The call is then planned again, as for
- * a smaller device. Nothing is remembered but the kernels, so a call always runs the same way. */
+/* Keeps a call within its kernels' limits. A kernel may allow smaller work-groups than the device
+ * does, or need more local memory than it declares, which is known only once it is built. The call
+ * is then planned again, as for a smaller device. Only the kernels are cached, not the lowered
+ * limits, so a call always runs the same way. */
 #include "plugin.h"
 
 struct attempt {
-    opdock_job job;       /* first, so that a job leads to its attempt */
-    opdock_opencl device; /* that the job names */
+    opdock_job job;       /* first, so that a job pointer converts to its attempt */
+    opdock_opencl device; /* what job.native points to */
     int32_t real_local_bytes;
-    bool shrunk; /* the device, since the job was last run */
+    bool shrunk; /* whether `device` has shrunk since the job last ran */
 };
 
-opdock_status check_fit(const opdock_job *job, const struct launch *launch,
-                        struct kernel_limits limits) {
+opdock_status check_limits(const opdock_job *job, const struct launch *launch,
+                           struct kernel_limits limits) {
     struct attempt *attempt = (struct attempt *)job;
     opdock_opencl *device = &attempt->device;
-    const char *name = launch->variant.recipe->kernel;
+    const char *name = launch->variant.def->kernel;
     const size_t group = (size_t)launch->variant.group_size;
     if (group > limits.group_size) {
         do
@@ -53,8 +54,8 @@ static opdock_status run_with_own_scratch(struct attempt *attempt, size_t bytes,
     return status;
 }
 
-opdock_status run_fitted(const opdock_job *job, scratch_sizer *scratch_for, call_runner *run,
-                         const void *user) {
+opdock_status run_within_limits(const opdock_job *job, scratch_sizer *scratch_for, call_runner *run,
+                                const void *user) {
     const opdock_opencl *device = opdock_opencl_of(job);
     struct attempt attempt = {*job, *device, device->local_bytes, false};
     attempt.job.native = &attempt.device;

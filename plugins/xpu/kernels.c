@@ -1,8 +1,8 @@
-/* Keeps the kernels that have been built, and launches them.
+/* Caches the built kernels in memory, and launches them.
  *
- * A cl_kernel holds its arguments, so a thread locks its entry from setting them until the launch.
- * The first also builds it under that lock, and so holds up only those that want the same kernel.
- */
+ * A cl_kernel holds its arguments, so a thread locks the kernel's entry from setting them until the
+ * launch. The first thread also builds the kernel under that lock, and so blocks only the threads
+ * that want the same kernel. */
 #include "plugin.h"
 
 #include <opdock/sdk/cache.h>
@@ -12,44 +12,44 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The bound also lets go, in time, of contexts that their host has released. */
-enum { BUCKETS = 256, MOST_KERNELS = 1024 };
+/* Evicting past MAX_KERNELS also frees, in time, the contexts that their host has released. */
+enum { BUCKETS = 256, MAX_KERNELS = 1024 };
 
-/* An entry keeps its context, so no other can come to have that address. */
+/* An entry retains its context, so no other context can reuse that address. */
 struct entry {
     struct entry *next;
     cl_context context;
     struct variant variant;
-    uint64_t used; /* when */
+    uint64_t last_used; /* by the cache's clock */
     int32_t users;
-    pthread_mutex_t lock; /* over the rest */
+    pthread_mutex_t lock; /* guards the fields below */
     cl_kernel kernel;
     struct kernel_limits limits;
 };
 
-struct kernels {
+struct kernel_cache {
     const opdock_host *host;
     char *folder;
-    pthread_mutex_t lock; /* over the rest */
+    pthread_mutex_t lock; /* guards the fields below */
     uint64_t clock;
     int32_t count;
     struct entry *buckets[BUCKETS];
 };
 
-opdock_status kernels_create(const opdock_host *host, struct kernels **kernels) {
-    *kernels = calloc(1, sizeof **kernels);
-    if (!*kernels)
+opdock_status kernel_cache_create(const opdock_host *host, struct kernel_cache **cache) {
+    *cache = calloc(1, sizeof **cache);
+    if (!*cache)
         return host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
-    (*kernels)->host = host;
-    (*kernels)->folder = opdock_cache_folder("xpu");
-    pthread_mutex_init(&(*kernels)->lock, NULL);
+    (*cache)->host = host;
+    (*cache)->folder = opdock_cache_folder("xpu");
+    pthread_mutex_init(&(*cache)->lock, NULL);
     return OPDOCK_OK;
 }
 
-static void remove_entry(struct kernels *kernels, struct entry **link) {
+static void remove_entry(struct kernel_cache *cache, struct entry **link) {
     struct entry *entry = *link;
     *link = entry->next;
-    kernels->count--;
+    cache->count--;
     if (entry->kernel)
         clReleaseKernel(entry->kernel);
     clReleaseContext(entry->context);
@@ -57,76 +57,78 @@ static void remove_entry(struct kernels *kernels, struct entry **link) {
     free(entry);
 }
 
-/* A forked child must not call the driver, and so leaves them be. */
-void kernels_destroy(struct kernels *kernels) {
-    if (!kernels || opdock_refuse_forked(kernels->host, "OpenCL") != OPDOCK_OK)
+/* A forked child must not call the driver, so it frees nothing. */
+void kernel_cache_destroy(struct kernel_cache *cache) {
+    if (!cache || opdock_refuse_forked(cache->host, "OpenCL") != OPDOCK_OK)
         return;
-    for (struct entry **bucket = kernels->buckets; bucket < kernels->buckets + BUCKETS; bucket++)
+    for (struct entry **bucket = cache->buckets; bucket < cache->buckets + BUCKETS; bucket++)
         while (*bucket)
-            remove_entry(kernels, bucket);
-    pthread_mutex_destroy(&kernels->lock);
-    free(kernels->folder);
-    free(kernels);
+            remove_entry(cache, bucket);
+    pthread_mutex_destroy(&cache->lock);
+    free(cache->folder);
+    free(cache);
 }
 
-static void remove_oldest(struct kernels *kernels) {
+static void evict_oldest(struct kernel_cache *cache) {
     struct entry **oldest = NULL;
-    for (struct entry **bucket = kernels->buckets; bucket < kernels->buckets + BUCKETS; bucket++)
+    for (struct entry **bucket = cache->buckets; bucket < cache->buckets + BUCKETS; bucket++)
         for (struct entry **link = bucket; *link; link = &(*link)->next)
-            if (!(*link)->users && (!oldest || (*link)->used < (*oldest)->used))
+            if (!(*link)->users && (!oldest || (*link)->last_used < (*oldest)->last_used))
                 oldest = link;
     if (oldest)
-        remove_entry(kernels, oldest);
+        remove_entry(cache, oldest);
 }
 
-static struct entry **bucket_of(struct kernels *kernels, const struct variant *variant) {
-    uint64_t hash = (uintptr_t)variant->recipe;
-    for (int i = 0; i < MOST_SETTINGS; i++)
+static struct entry **bucket_of(struct kernel_cache *cache, const struct variant *variant) {
+    uint64_t hash = (uintptr_t)variant->def;
+    for (int i = 0; i < MAX_SETTINGS; i++)
         hash = (hash + (uint32_t)variant->settings[i]) * 0x9e3779b97f4a7c15U;
-    return &kernels->buckets[(hash >> 32) % BUCKETS];
+    return &cache->buckets[(hash >> 32) % BUCKETS];
 }
 
-static bool is_for(const struct entry *entry, cl_context context, const struct variant *variant) {
-    return entry->context == context && entry->variant.recipe == variant->recipe &&
+static bool entry_matches(const struct entry *entry, cl_context context,
+                          const struct variant *variant) {
+    return entry->context == context && entry->variant.def == variant->def &&
            entry->variant.group_size == variant->group_size &&
            memcmp(entry->variant.settings, variant->settings, sizeof variant->settings) == 0;
 }
 
-/* NULL if memory ran out. */
-static struct entry *hold(struct kernels *kernels, cl_context context,
-                          const struct variant *variant) {
-    struct entry **bucket = bucket_of(kernels, variant);
-    pthread_mutex_lock(&kernels->lock);
+/* Finds or adds the variant's entry, and returns it locked. Returns NULL if memory ran out. */
+static struct entry *acquire_entry(struct kernel_cache *cache, cl_context context,
+                                   const struct variant *variant) {
+    struct entry **bucket = bucket_of(cache, variant);
+    pthread_mutex_lock(&cache->lock);
     struct entry *entry = *bucket;
-    while (entry && !is_for(entry, context, variant))
+    while (entry && !entry_matches(entry, context, variant))
         entry = entry->next;
     if (!entry && (entry = malloc(sizeof *entry))) {
-        if (kernels->count >= MOST_KERNELS)
-            remove_oldest(kernels);
+        if (cache->count >= MAX_KERNELS)
+            evict_oldest(cache);
         *entry = (struct entry){.next = *bucket, .context = context, .variant = *variant};
         pthread_mutex_init(&entry->lock, NULL);
         clRetainContext(context);
         *bucket = entry;
-        kernels->count++;
+        cache->count++;
     }
     if (entry) {
         entry->users++;
-        entry->used = ++kernels->clock;
+        entry->last_used = ++cache->clock;
     }
-    pthread_mutex_unlock(&kernels->lock);
+    pthread_mutex_unlock(&cache->lock);
     if (entry)
         pthread_mutex_lock(&entry->lock);
     return entry;
 }
 
-static void let_go(struct kernels *kernels, struct entry *entry) {
+static void release_entry(struct kernel_cache *cache, struct entry *entry) {
     pthread_mutex_unlock(&entry->lock);
-    pthread_mutex_lock(&kernels->lock);
+    pthread_mutex_lock(&cache->lock);
     entry->users--;
-    pthread_mutex_unlock(&kernels->lock);
+    pthread_mutex_unlock(&cache->lock);
 }
 
-/* A host's queue brings its context. Drivers do not all refuse what does not belong there. */
+/* Finds the context of the job's queue, and checks the queue and the buffers against it, since not
+ * every driver refuses those of another context or device. */
 static opdock_status find_context(const opdock_job *job, const struct launch *launch,
                                   cl_context *context) {
     const opdock_opencl *native = opdock_opencl_of(job);
@@ -138,13 +140,14 @@ static opdock_status find_context(const opdock_job *job, const struct launch *la
          device != native->device))
         return job->host->fail(OPDOCK_ERROR_VALUE, "the stream is no queue of this device");
     for (int32_t i = 0; i < launch->buffer_count; i++) {
-        cl_context own = NULL;
+        cl_context buffer_context = NULL;
         cl_mem_flags flags = 0;
         if (!launch->buffers[i])
             continue;
-        clGetMemObjectInfo(launch->buffers[i], CL_MEM_CONTEXT, sizeof(cl_context), &own, NULL);
+        clGetMemObjectInfo(launch->buffers[i], CL_MEM_CONTEXT, sizeof(cl_context), &buffer_context,
+                           NULL);
         clGetMemObjectInfo(launch->buffers[i], CL_MEM_FLAGS, sizeof flags, &flags, NULL);
-        if (own != *context)
+        if (buffer_context != *context)
             return job->host->fail(OPDOCK_ERROR_VALUE,
                                    "a buffer is of another OpenCL context than the queue; pass a "
                                    "queue of the buffers' context as the stream");
@@ -163,26 +166,26 @@ static cl_int enqueue(const opdock_job *job, const struct entry *entry,
     const size_t items = (size_t)launch->groups * group;
     cl_uint index = 0;
     cl_int error = CL_SUCCESS;
-    cl_mem work = launch->work_in_buffer
+    cl_mem args = launch->args_in_buffer
                       ? clCreateBuffer(entry->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
-                                       launch->work_bytes, (void *)launch->work, &error)
+                                       launch->args_bytes, (void *)launch->args, &error)
                       : NULL;
     for (; index < (cl_uint)launch->buffer_count && error == CL_SUCCESS; index++)
         error = clSetKernelArg(entry->kernel, index, sizeof(cl_mem), &launch->buffers[index]);
     if (error == CL_SUCCESS)
-        error = work ? clSetKernelArg(entry->kernel, index, sizeof(cl_mem), &work)
-                     : clSetKernelArg(entry->kernel, index, launch->work_bytes, launch->work);
+        error = args ? clSetKernelArg(entry->kernel, index, sizeof(cl_mem), &args)
+                     : clSetKernelArg(entry->kernel, index, launch->args_bytes, launch->args);
     if (error == CL_SUCCESS && launch->local_bytes)
         error = clSetKernelArg(entry->kernel, index + 1, launch->local_bytes, NULL);
     if (error == CL_SUCCESS && job->stream)
-        error = keep_order(queue);
+        error = enforce_queue_order(queue);
     if (error == CL_SUCCESS)
         error =
             clEnqueueNDRangeKernel(queue, entry->kernel, 1, NULL, &items, &group, 0, NULL, NULL);
     if (error == CL_SUCCESS && job->stream)
-        error = keep_order(queue);
-    if (work)
-        clReleaseMemObject(work);
+        error = enforce_queue_order(queue);
+    if (args)
+        clReleaseMemObject(args);
     return error;
 }
 
@@ -206,21 +209,21 @@ static opdock_status build_entry(const opdock_job *job, const char *folder, stru
     return opencl_status(job->host, error, "asking a kernel for its limits");
 }
 
-opdock_status launch_kernel(const opdock_job *job, struct kernels *kernels,
+opdock_status launch_kernel(const opdock_job *job, struct kernel_cache *cache,
                             const struct launch *launch) {
     cl_context context = NULL;
     opdock_status status = find_context(job, launch, &context);
     if (status != OPDOCK_OK)
         return status;
-    struct entry *entry = hold(kernels, context, &launch->variant);
+    struct entry *entry = acquire_entry(cache, context, &launch->variant);
     if (!entry)
         return job->host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     if (!entry->kernel)
-        status = build_entry(job, kernels->folder, entry);
+        status = build_entry(job, cache->folder, entry);
     if (status == OPDOCK_OK)
-        status = check_fit(job, launch, entry->limits);
+        status = check_limits(job, launch, entry->limits);
     if (status == OPDOCK_OK && launch->groups)
         status = opencl_status(job->host, enqueue(job, entry, launch), "launching");
-    let_go(kernels, entry);
+    release_entry(cache, entry);
     return status;
 }

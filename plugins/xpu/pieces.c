@@ -2,27 +2,27 @@
 #include "plugin.h"
 
 struct axis axis_of(const opdock_axis *axis) {
-    struct axis own = {.by = opdock_divisor_of(axis->length)};
+    struct axis result = {.by = opdock_divisor_of(axis->length)};
     for (int i = 0; i < OPDOCK_LOOP_OPERANDS; i++)
-        own.stride[i] = axis->stride[i];
-    return own;
+        result.stride[i] = axis->stride[i];
+    return result;
 }
 
-/* A piece is whole along its inner axes, has a part of the next, and one place on the others. */
-opdock_status run_in_pieces(const opdock_loop *loop, int64_t most, piece_runner *run,
+/* A piece spans its inner axes, part of the next axis, and one index of each outer axis. */
+opdock_status run_in_pieces(const opdock_loop *loop, int64_t limit, piece_runner *run,
                             const void *user) {
-    if (loop->ndim <= MOST_AXES && loop->count <= most)
+    if (loop->ndim <= MAX_AXES && loop->count <= limit)
         return run(loop, user);
     int32_t cut = 0;
     int64_t inner = 1;
-    for (; cut < MOST_AXES - 1 && inner * loop->axes[cut].length <= most; cut++)
+    for (; cut < MAX_AXES - 1 && inner * loop->axes[cut].length <= limit; cut++)
         inner *= loop->axes[cut].length;
     const int64_t length = loop->axes[cut].length;
     opdock_loop piece = *loop;
     opdock_status status = OPDOCK_OK;
     piece.ndim = cut + 1;
     for (int64_t done = 0; done < loop->count && status == OPDOCK_OK; done += piece.count) {
-        piece.axes[cut].length = least(most / inner, length - done / inner % length);
+        piece.axes[cut].length = least_of(limit / inner, length - done / inner % length);
         piece.count = inner * piece.axes[cut].length;
         for (int i = 0; i < OPDOCK_LOOP_OPERANDS; i++) {
             int64_t rest = done / inner;

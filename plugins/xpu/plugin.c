@@ -1,4 +1,4 @@
-/* The xpu plugin's tables. */
+/* The xpu plugin's entry point, and its tables of flags and implementations. */
 #include "plugin.h"
 
 #include <opdock/sdk/tables.h>
@@ -66,14 +66,14 @@ static const opdock_flag *const flags[] = {
 static opdock_status attach(const opdock_host *host, const char *kind, const void *native,
                             void **state) {
     (void)kind, (void)native;
-    struct kernels *kernels = NULL;
-    const opdock_status status = kernels_create(host, &kernels);
-    *state = kernels;
+    struct kernel_cache *cache = NULL;
+    const opdock_status status = kernel_cache_create(host, &cache);
+    *state = cache;
     return status;
 }
 
 static void detach(void *state) {
-    kernels_destroy(state);
+    kernel_cache_destroy(state);
 }
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {

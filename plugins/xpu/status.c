@@ -1,4 +1,4 @@
-/* OpenCL's errors in words. */
+/* Turns OpenCL's error codes into statuses and messages. */
 #include "plugin.h"
 
 #define NAMED(error)                                                                               \

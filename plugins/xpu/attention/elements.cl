@@ -33,7 +33,7 @@ DEVICE bool put_number(global char *at, REAL number) {
 }
 
 /* In bytes, to the start of a row of q, the mask or out. */
-DEVICE long row_offset(const struct attention_work *all, int operand, long head, long row) {
+DEVICE long row_offset(const struct attention_args *all, int operand, long head, long row) {
     const struct heads steps = all->tensors[operand];
     return steps.offset + head / all->key_heads * steps.batch +
            (head % all->key_heads * all->group + row % all->group) * steps.head +
@@ -41,17 +41,17 @@ DEVICE long row_offset(const struct attention_work *all, int operand, long head,
 }
 
 /* The same for a head of k or v, or for its batch entry in kv_len. */
-DEVICE long head_offset(const struct attention_work *all, int operand, long head) {
+DEVICE long head_offset(const struct attention_args *all, int operand, long head) {
     const struct heads steps = all->tensors[operand];
     return steps.offset + head / all->key_heads * steps.batch + head % all->key_heads * steps.head;
 }
 
-DEVICE long partial_index(const struct attention_work *all, long head, long row, long part) {
+DEVICE long partial_index(const struct attention_args *all, long head, long row, long part) {
     return ((head * all->group * all->queries + row) * all->parts + part) *
-           (SUMS + all->value_depth);
+           (SUMS + all->value_head_dim);
 }
 
-DEVICE long valid_keys(const struct attention_work *all, global const char *kv_len, long head) {
+DEVICE long valid_keys(const struct attention_args *all, global const char *kv_len, long head) {
     if (!all->has_lengths)
         return all->keys;
     global const char *at = kv_len + head_offset(all, KV_LEN, head);
@@ -59,12 +59,12 @@ DEVICE long valid_keys(const struct attention_work *all, global const char *kv_l
     return clamp(given, 0L, all->keys);
 }
 
-DEVICE long seen_by(const struct attention_work *all, long valid, long row) {
+DEVICE long seen_by(const struct attention_args *all, long valid, long row) {
     const long seen = row / all->group + 1 + (all->bottom_right ? valid - all->queries : 0);
     return all->causal ? clamp(seen, 0L, valid) : valid;
 }
 
-DEVICE REAL masked(const struct attention_work *all, global const char *at, REAL score) {
+DEVICE REAL masked(const struct attention_args *all, global const char *at, REAL score) {
     if (all->mask_type == BOOL)
         return *at ? score : HIDDEN;
     const REAL bias = number_at(at, all->mask_type);

@@ -1,13 +1,13 @@
-/* attention: see tiled.cl. A call with too few rows to fill the device has its keys cut into parts
- * too, which join.cl adds up. */
+/* Plans and launches attention: see tiled.cl. A call with too few rows to fill the device also
+ * splits its keys into parts, whose results join.cl combines. */
+#include "kernel_args.h"
 #include "plugin.h"
-#include "work.h"
 
 #include "attention_elements_cl.h"
 #include "attention_join_cl.h"
+#include "attention_kernel_args_h.h"
 #include "attention_recompute_cl.h"
 #include "attention_tiled_cl.h"
-#include "attention_work_h.h"
 #include "carry_cl.h"
 
 #include <opdock/sdk/attention.h>
@@ -16,42 +16,50 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { SET_TYPE, SET_SIDE, SET_ROWS_EACH, SET_FEATURES_EACH };
+enum { SET_TYPE, SET_SIDE, SET_ROWS_PER_ITEM, SET_FEATURES_PER_ITEM };
 
-static const char *const tiled_settings[] = {"TYPE", "SIDE", "ROWS_EACH", "FEATURES_EACH", NULL};
+static const char *const tiled_settings[] = {"TYPE", "SIDE", "ROWS_PER_ITEM", "FEATURES_PER_ITEM",
+                                             NULL};
 static const char *const join_settings[] = {"TYPE", NULL};
-static const char *const tiled_texts[] = {
-    carry_cl, attention_work_h, attention_elements_cl, attention_recompute_cl, attention_tiled_cl,
-    NULL};
-static const char *const join_texts[] = {
-    carry_cl, attention_work_h, attention_elements_cl, attention_recompute_cl, attention_join_cl,
-    NULL};
-static const struct recipe tiled = {"tiled", tiled_settings, tiled_texts, NULL};
-static const struct recipe join = {"join", join_settings, join_texts, NULL};
+static const char *const tiled_sources[] = {carry_cl,
+                                            attention_kernel_args_h,
+                                            attention_elements_cl,
+                                            attention_recompute_cl,
+                                            attention_tiled_cl,
+                                            NULL};
+static const char *const join_sources[] = {carry_cl,
+                                           attention_kernel_args_h,
+                                           attention_elements_cl,
+                                           attention_recompute_cl,
+                                           attention_join_cl,
+                                           NULL};
+static const struct kernel_def tiled = {"tiled", tiled_settings, tiled_sources, NULL};
+static const struct kernel_def join = {"join", join_settings, join_sources, NULL};
 
 struct attention {
     opdock_attention_plan plan;
     struct variant variant;
-    struct attention_work all;
+    struct attention_args args;
     int64_t groups, scratch_bytes;
 };
 
-static opdock_type real_for(opdock_type type) {
+static opdock_type compute_type(opdock_type type) {
     return type == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32;
 }
 
-/* The largest square of work-items that the device has room for. */
+/* Chooses the largest square work-group that fits the device's limits. */
 static struct variant variant_for(const opdock_job *job, const opdock_attention_plan *plan) {
-    enum { LONGEST_SIDE = 16, MANY_ROWS = 4, FEW_FEATURES = 4, MANY_FEATURES = 8 };
+    enum { MAX_SIDE = 16, MANY_ROWS = 4, FEW_FEATURES = 4, MANY_FEATURES = 8 };
     const opdock_opencl *device = opdock_opencl_of(job);
-    for (int32_t side = LONGEST_SIDE;; side /= 2) {
+    for (int32_t side = MAX_SIDE;; side /= 2) {
         const int32_t rows = plan->group * plan->queries > (int64_t)2 * side ? MANY_ROWS : 1;
         const int32_t features =
             plan->value_depth > (int64_t)FEW_FEATURES * side ? MANY_FEATURES : FEW_FEATURES;
         const int32_t numbers =
-            side * (side * features + PAD + (KEYS_EACH + 2) * (side * rows + PAD));
-        if (side == 1 || (side * side <= device->group_size &&
-                          numbers * opdock_type_size(real_for(plan->type)) <= device->local_bytes))
+            side * (side * features + PAD + (KEYS_PER_ITEM + 2) * (side * rows + PAD));
+        if (side == 1 ||
+            (side * side <= device->group_size &&
+             numbers * opdock_type_size(compute_type(plan->type)) <= device->local_bytes))
             return (struct variant){
                 &tiled, side * side, {(int32_t)plan->type, side, rows, features}};
     }
@@ -62,9 +70,9 @@ static struct heads heads_of(opdock_heads tensor) {
                           tensor.column};
 }
 
-static struct attention_work work_of(const opdock_attention_plan *plan,
+static struct attention_args args_of(const opdock_attention_plan *plan,
                                      const opdock_attention_cut *cut) {
-    return (struct attention_work){
+    return (struct attention_args){
         .tensors = {heads_of(plan->q), heads_of(plan->k), heads_of(plan->v), heads_of(plan->mask),
                     heads_of(plan->kv_len), heads_of(plan->out)},
         .heads = plan->batches * plan->key_heads,
@@ -72,13 +80,13 @@ static struct attention_work work_of(const opdock_attention_plan *plan,
         .group = plan->group,
         .queries = plan->queries,
         .keys = plan->keys,
-        .depth = plan->depth,
-        .value_depth = plan->value_depth,
+        .head_dim = plan->depth,
+        .value_head_dim = plan->value_depth,
         .blocks = cut->blocks,
         .slices = cut->slices,
         .parts = cut->parts,
         .part_keys = cut->part_keys,
-        .scale = opdock_round_number(opdock_float_value(plan->scale), real_for(plan->type)),
+        .scale = opdock_round_number(opdock_float_value(plan->scale), compute_type(plan->type)),
         .has_mask = plan->mask.arg != NULL,
         .mask_type = plan->mask.arg ? plan->mask.arg->type : OPDOCK_BOOL,
         .has_lengths = plan->kv_len.arg != NULL,
@@ -88,7 +96,7 @@ static struct attention_work work_of(const opdock_attention_plan *plan,
 }
 
 static struct attention attention_of(const opdock_job *job) {
-    enum { GROUPS_TO_UNIT = 4 }; /* to fill the device */
+    enum { GROUPS_PER_COMPUTE_UNIT = 4 }; /* to fill the device */
     struct attention call = {.plan = opdock_plan_attention(job)};
     const opdock_attention_plan *plan = &call.plan;
     call.variant = variant_for(job, plan);
@@ -97,11 +105,12 @@ static struct attention attention_of(const opdock_job *job) {
     const int32_t *set = call.variant.settings;
     const int64_t side = set[SET_SIDE];
     const opdock_attention_cut cut = opdock_cut_attention(
-        plan, side * set[SET_ROWS_EACH], side * set[SET_FEATURES_EACH], side * KEYS_EACH,
-        (int64_t)opdock_opencl_of(job)->compute_units * GROUPS_TO_UNIT);
-    call.all = work_of(plan, &cut);
+        plan, side * set[SET_ROWS_PER_ITEM], side * set[SET_FEATURES_PER_ITEM],
+        side * KEYS_PER_ITEM,
+        (int64_t)opdock_opencl_of(job)->compute_units * GROUPS_PER_COMPUTE_UNIT);
+    call.args = args_of(plan, &cut);
     call.groups = cut.groups;
-    call.scratch_bytes = cut.partial_numbers * opdock_type_size(real_for(plan->type));
+    call.scratch_bytes = cut.partial_numbers * opdock_type_size(compute_type(plan->type));
     return call;
 }
 
@@ -109,7 +118,7 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     const struct attention call = attention_of(job);
     const opdock_type type = call.plan.type;
     *scratch_bytes = (size_t)call.scratch_bytes;
-    if ((type == OPDOCK_F64 || call.all.mask_type == OPDOCK_F64) &&
+    if ((type == OPDOCK_F64 || call.args.mask_type == OPDOCK_F64) &&
         !has_feature(job, OPDOCK_OPENCL_F64))
         return NO_F64;
     const bool reaches_subnormals = type == OPDOCK_F32 || type == OPDOCK_BF16;
@@ -119,7 +128,7 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
 
 static opdock_status launch_groups(const opdock_job *job, struct attention *call,
                                    struct variant variant, int64_t groups) {
-    enum { MOST_GROUPS = 1 << 22 };
+    enum { MAX_GROUPS = 1 << 22 };
     const opdock_attention_plan *plan = &call->plan;
     struct launch launch = {.variant = variant,
                             .buffer_count = ATTENTION_OPERANDS + 1,
@@ -128,12 +137,12 @@ static opdock_status launch_groups(const opdock_job *job, struct attention *call
                                         buffer_of(plan->v.arg), buffer_of(plan->mask.arg),
                                         buffer_of(plan->kv_len.arg), buffer_of(plan->out.arg),
                                         job->scratch},
-                            .work = &call->all,
-                            .work_bytes = sizeof call->all};
+                            .args = &call->args,
+                            .args_bytes = sizeof call->args};
     opdock_status status = OPDOCK_OK;
-    for (call->all.first = 0; call->all.first < groups && status == OPDOCK_OK;
-         call->all.first += launch.groups) {
-        launch.groups = least(MOST_GROUPS, groups - call->all.first);
+    for (call->args.first = 0; call->args.first < groups && status == OPDOCK_OK;
+         call->args.first += launch.groups) {
+        launch.groups = least_of(MAX_GROUPS, groups - call->args.first);
         status = launch_kernel(job, job->state, &launch);
     }
     return status;
@@ -141,18 +150,18 @@ static opdock_status launch_groups(const opdock_job *job, struct attention *call
 
 static opdock_status run_kernels(const opdock_job *job, bool shrunk, const void *user) {
     struct attention call = attention_of(job);
-    const struct variant joining = {&join, call.variant.group_size, {(int32_t)call.plan.type}};
+    const struct variant join_variant = {&join, call.variant.group_size, {(int32_t)call.plan.type}};
     opdock_status status = OPDOCK_OK;
     (void)shrunk;
     (void)user;
-    if (call.all.parts > 1) /* or the tiles might run in vain */
-        status = launch_kernel(job, job->state, &(struct launch){.variant = joining});
+    if (call.args.parts > 1) /* check the join's limits before anything runs */
+        status = launch_kernel(job, job->state, &(struct launch){.variant = join_variant});
     if (status == OPDOCK_OK)
         status = launch_groups(job, &call, call.variant, call.groups);
-    if (status != OPDOCK_OK || call.all.parts == 1)
+    if (status != OPDOCK_OK || call.args.parts == 1)
         return status;
-    return launch_groups(job, &call, joining,
-                         divide_up(call.plan.out.arg->count, joining.group_size));
+    return launch_groups(job, &call, join_variant,
+                         divide_up(call.plan.out.arg->count, join_variant.group_size));
 }
 
 static size_t scratch_for(const opdock_job *job) {
@@ -160,14 +169,15 @@ static size_t scratch_for(const opdock_job *job) {
 }
 
 static opdock_status run(const opdock_job *job) {
-    return run_fitted(job, scratch_for, run_kernels, NULL);
+    return run_within_limits(job, scratch_for, run_kernels, NULL);
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {
     const struct attention call = attention_of(job);
     const int32_t *set = call.variant.settings;
     snprintf(text, capacity, "tiles of %d rows by %d keys; parts of the keys: %" PRId64,
-             set[SET_SIDE] * set[SET_ROWS_EACH], set[SET_SIDE] * KEYS_EACH, call.all.parts);
+             set[SET_SIDE] * set[SET_ROWS_PER_ITEM], set[SET_SIDE] * KEYS_PER_ITEM,
+             call.args.parts);
 }
 
 static const opdock_impl impl = {.size = sizeof impl,

@@ -13,17 +13,17 @@ struct inputs {
     global const char *q, *k, *v, *mask, *kv_len;
 };
 
-DEVICE WIDE score_again(struct inputs in, const struct attention_work *all, long key) {
+DEVICE WIDE score_again(struct inputs in, const struct attention_args *all, long key) {
     const struct heads k = all->tensors[K];
     WIDE dot = 0;
     const REAL bias = all->has_mask ? masked(all, in.mask + key * all->tensors[MASK].column, 0) : 0;
-    for (long d = 0; d < all->depth && bias != HIDDEN; d++)
+    for (long d = 0; d < all->head_dim && bias != HIDDEN; d++)
         dot = fma((WIDE)number_at(in.q + d * all->tensors[Q].column, TYPE),
                   (WIDE)number_at(in.k + key * k.row + d * k.column, TYPE), dot);
     return dot * SCALE(all) + bias;
 }
 
-DEVICE REAL recompute(struct inputs in, const struct attention_work *all, long head, long row,
+DEVICE REAL recompute(struct inputs in, const struct attention_args *all, long head, long row,
                       long feature) {
     const long seen = seen_by(all, valid_keys(all, in.kv_len, head), row);
     const WIDE shrink = ldexp((WIDE)1, (int)clz(seen) - 65);
@@ -59,7 +59,7 @@ DEVICE REAL recompute(struct inputs in, const struct attention_work *all, long h
 
 /* For an element of the output that this work-item has written. */
 DEVICE void recompute_unless_finite(struct inputs in, global char *out,
-                                    const struct attention_work *all, long head, long row,
+                                    const struct attention_args *all, long head, long row,
                                     long feature) {
     global char *at = out + row_offset(all, OUT, head, row) + feature * all->tensors[OUT].column;
     if (!isfinite(number_at(at, TYPE)))

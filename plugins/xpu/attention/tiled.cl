@@ -1,19 +1,19 @@
 /* Attention with an online softmax over tiles of keys.
  *
  * A group is a square of SIDE work-items each way, and takes a block of rows. A work-item keeps
- * ROWS_EACH of them: their scores for KEYS_EACH keys of the tile, and their sums for FEATURES_EACH
- * features. Both products pass through local memory SIDE of their depth at a time, so that D may
- * be anything, and each operand is loaded along its adjacent axis. More features than a group's
- * sums hold go to further groups, which compute the scores again.
+ * ROWS_PER_ITEM of them: their scores for KEYS_PER_ITEM keys of the tile, and their sums for
+ * FEATURES_PER_ITEM features. Both products pass through local memory SIDE of their depth at a
+ * time, so that D may be anything, and each operand is loaded along its adjacent axis. More
+ * features than a group's sums hold go to further groups, which compute the scores again.
  *
  * So that rounding does not grow with the keys, sums are carried every few tiles, and are rescaled
  * only when a score passes the row's `most` by more than 1. */
-#define BLOCK_ROWS (SIDE * ROWS_EACH)
-#define TILE_KEYS (SIDE * KEYS_EACH)
+#define BLOCK_ROWS (SIDE * ROWS_PER_ITEM)
+#define TILE_KEYS (SIDE * KEYS_PER_ITEM)
 #define RUN_KEYS 256 /* between two carries */
-#define SLICE (SIDE * FEATURES_EACH)
+#define SLICE (SIDE * FEATURES_PER_ITEM)
 #define ROW_PITCH (BLOCK_ROWS + PAD)
-#define STAGE_PITCH ((FEATURES_EACH > KEYS_EACH ? SLICE : TILE_KEYS) + PAD)
+#define STAGE_PITCH ((FEATURES_PER_ITEM > KEYS_PER_ITEM ? SLICE : TILE_KEYS) + PAD)
 #define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
 
 /* A work-item loads one `depth` of a step, for the lines from `line` on that are SIDE apart. */
@@ -46,20 +46,20 @@ struct block {
     local REAL *stage, *queries, *weights, *votes;
     long head, first_row, last_row, first_feature, part, end;
     int x, own_row;
-    long loaded_rows[ROWS_EACH], mask_rows[ROWS_EACH], seen[ROWS_EACH];
-    REAL most[ROWS_EACH], total[ROWS_EACH], sums[ROWS_EACH][FEATURES_EACH];
+    long loaded_rows[ROWS_PER_ITEM], mask_rows[ROWS_PER_ITEM], seen[ROWS_PER_ITEM];
+    REAL most[ROWS_PER_ITEM], total[ROWS_PER_ITEM], sums[ROWS_PER_ITEM][FEATURES_PER_ITEM];
 };
 
-/* What the runs of keys before gave for a row, by MOST, TOTAL and SUMS. It is volatile, to keep it
- * out of registers. */
-typedef volatile REAL carried_row[SUMS + FEATURES_EACH];
+/* What the runs of keys before gave for a row, by MAX_SCORE, TOTAL and SUMS. It is volatile, to
+ * keep it out of registers. */
+typedef volatile REAL carried_row[SUMS + FEATURES_PER_ITEM];
 
 /* A head's last blocks go first, as under a causal mask they take longest. */
-DEVICE void start(struct block *own, const struct attention_work *all, global const char *kv_len) {
+DEVICE void start(struct block *own, const struct attention_args *all, global const char *kv_len) {
     const long index = all->first + get_group_id(0);
     const long rows = index / all->slices / all->parts;
     own->x = get_local_id(0) % SIDE;
-    own->own_row = get_local_id(0) / SIDE * ROWS_EACH;
+    own->own_row = get_local_id(0) / SIDE * ROWS_PER_ITEM;
     own->first_feature = index % all->slices * SLICE;
     own->part = index / all->slices % all->parts;
     own->first_row = (all->blocks - 1 - rows % all->blocks) * BLOCK_ROWS;
@@ -72,7 +72,7 @@ DEVICE void start(struct block *own, const struct attention_work *all, global co
     own->end = min(seen_by(all, valid, own->last_row), (own->part + 1) * all->part_keys);
     const long loaded =
         own->first_row + loader_for(all->tensors[Q].column, all->tensors[Q].row).line;
-    EACH (i, ROWS_EACH) {
+    EACH (i, ROWS_PER_ITEM) {
         const long row = min(own->first_row + own->own_row + i, own->last_row);
         own->loaded_rows[i] = row_offset(all, Q, own->head, min(loaded + i * SIDE, own->last_row));
         own->mask_rows[i] = row_offset(all, MASK, own->head, row);
@@ -81,37 +81,37 @@ DEVICE void start(struct block *own, const struct attention_work *all, global co
     }
 }
 
-DEVICE void score(REAL (*scores)[KEYS_EACH], const struct block *own,
-                  const struct attention_work *all, long first) {
+DEVICE void score(REAL (*scores)[KEYS_PER_ITEM], const struct block *own,
+                  const struct attention_args *all, long first) {
     const struct heads q = all->tensors[Q];
     const struct heads k = all->tensors[K];
     const struct loader of_q = loader_for(q.column, q.row);
-    for (long done = 0; done < all->depth; done += SIDE) {
+    for (long done = 0; done < all->head_dim; done += SIDE) {
         global const char *at = own->q + (done + of_q.depth) * q.column;
-        EACH (i, ROWS_EACH)
+        EACH (i, ROWS_PER_ITEM)
             own->queries[of_q.depth * ROW_PITCH + of_q.line + i * SIDE] =
-                done + of_q.depth < all->depth ? number_at(at + own->loaded_rows[i], TYPE) : 0;
+                done + of_q.depth < all->head_dim ? number_at(at + own->loaded_rows[i], TYPE) : 0;
         load_lines(own->stage, own->k + first * k.row + done * k.column, k.column, k.row,
-                   all->depth - done, own->end - first, KEYS_EACH);
+                   all->head_dim - done, own->end - first, KEYS_PER_ITEM);
         barrier(CLK_LOCAL_MEM_FENCE);
         for (int d = 0; d < SIDE; d++)
-            EACH (i, ROWS_EACH)
-                EACH (j, KEYS_EACH)
+            EACH (i, ROWS_PER_ITEM)
+                EACH (j, KEYS_PER_ITEM)
                     scores[i][j] =
                         fma(own->queries[d * ROW_PITCH + own->own_row + i],
-                            own->stage[d * STAGE_PITCH + own->x * KEYS_EACH + j], scores[i][j]);
+                            own->stage[d * STAGE_PITCH + own->x * KEYS_PER_ITEM + j], scores[i][j]);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 }
 
 /* Scales and masks the scores, and puts up each row's greatest. */
-DEVICE void vote(REAL (*scores)[KEYS_EACH], const struct block *own,
-                 const struct attention_work *all, long first) {
-    EACH (i, ROWS_EACH) {
+DEVICE void vote(REAL (*scores)[KEYS_PER_ITEM], const struct block *own,
+                 const struct attention_args *all, long first) {
+    EACH (i, ROWS_PER_ITEM) {
         global const char *mask = own->mask + own->mask_rows[i];
         REAL most = HIDDEN;
-        EACH (j, KEYS_EACH) {
-            const long key = first + own->x * KEYS_EACH + j;
+        EACH (j, KEYS_PER_ITEM) {
+            const long key = first + own->x * KEYS_PER_ITEM + j;
             scores[i][j] = key < own->seen[i] ? scores[i][j] * SCALE(all) : HIDDEN;
             if (all->has_mask && key < own->seen[i])
                 scores[i][j] = masked(all, mask + key * all->tensors[MASK].column, scores[i][j]);
@@ -122,8 +122,8 @@ DEVICE void vote(REAL (*scores)[KEYS_EACH], const struct block *own,
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-DEVICE void weigh(REAL (*scores)[KEYS_EACH], struct block *own) {
-    EACH (i, ROWS_EACH) {
+DEVICE void weigh(REAL (*scores)[KEYS_PER_ITEM], struct block *own) {
+    EACH (i, ROWS_PER_ITEM) {
         REAL top = HIDDEN;
         for (int other = 0; other < SIDE; other++)
             top = fmax(top, own->votes[other * ROW_PITCH + own->own_row + i]);
@@ -131,66 +131,68 @@ DEVICE void weigh(REAL (*scores)[KEYS_EACH], struct block *own) {
         const REAL kept = exp(own->most[i] - origin_for(top));
         own->most[i] = top;
         own->total[i] *= kept;
-        EACH (j, FEATURES_EACH)
+        EACH (j, FEATURES_PER_ITEM)
             own->sums[i][j] *= kept;
-        EACH (j, KEYS_EACH) {
+        EACH (j, KEYS_PER_ITEM) {
             const REAL weight = exp(scores[i][j] - origin_for(own->most[i]));
-            own->weights[(own->x * KEYS_EACH + j) * ROW_PITCH + own->own_row + i] = weight;
+            own->weights[(own->x * KEYS_PER_ITEM + j) * ROW_PITCH + own->own_row + i] = weight;
             own->total[i] += weight;
         }
     }
 }
 
-DEVICE void add_values(struct block *own, const struct attention_work *all, long first) {
+DEVICE void add_values(struct block *own, const struct attention_args *all, long first) {
     const struct heads v = all->tensors[V];
     for (int done = 0; done < TILE_KEYS; done += SIDE) {
         load_lines(own->stage, own->v + (first + done) * v.row, v.row, v.column,
-                   own->end - first - done, all->value_depth - own->first_feature, FEATURES_EACH);
+                   own->end - first - done, all->value_head_dim - own->first_feature,
+                   FEATURES_PER_ITEM);
         barrier(CLK_LOCAL_MEM_FENCE);
         for (int d = 0; d < SIDE; d++)
-            EACH (i, ROWS_EACH)
-                EACH (j, FEATURES_EACH)
-                    own->sums[i][j] = fma(own->weights[(done + d) * ROW_PITCH + own->own_row + i],
-                                          own->stage[d * STAGE_PITCH + own->x * FEATURES_EACH + j],
-                                          own->sums[i][j]);
+            EACH (i, ROWS_PER_ITEM)
+                EACH (j, FEATURES_PER_ITEM)
+                    own->sums[i][j] =
+                        fma(own->weights[(done + d) * ROW_PITCH + own->own_row + i],
+                            own->stage[d * STAGE_PITCH + own->x * FEATURES_PER_ITEM + j],
+                            own->sums[i][j]);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 }
 
 /* Reads a row's carried total and sums, as measured from its present `most`. */
 DEVICE void read_carried(REAL *high, const struct block *own, carried_row *carried, int i) {
-    EACH (j, SUMS + FEATURES_EACH)
+    EACH (j, SUMS + FEATURES_PER_ITEM)
         high[j] = carried[i][j];
-    const REAL kept = exp(high[MOST] - origin_for(own->most[i]));
-    EACH (j, SUMS + FEATURES_EACH)
-        high[j] = j == MOST ? own->most[i] : high[j] * kept;
+    const REAL kept = exp(high[MAX_SCORE] - origin_for(own->most[i]));
+    EACH (j, SUMS + FEATURES_PER_ITEM)
+        high[j] = j == MAX_SCORE ? own->most[i] : high[j] * kept;
 }
 
 DEVICE void carry_all(struct block *own, carried_row *carried) {
-    EACH (i, ROWS_EACH) {
-        REAL high[SUMS + FEATURES_EACH];
+    EACH (i, ROWS_PER_ITEM) {
+        REAL high[SUMS + FEATURES_PER_ITEM];
         read_carried(high, own, carried, i);
         CARRY(REAL, high[TOTAL], own->total[i]);
-        EACH (j, FEATURES_EACH)
+        EACH (j, FEATURES_PER_ITEM)
             CARRY(REAL, high[SUMS + j], own->sums[i][j]);
-        EACH (j, SUMS + FEATURES_EACH)
+        EACH (j, SUMS + FEATURES_PER_ITEM)
             carried[i][j] = high[j];
     }
 }
 
 /* False if it wrote a result that is not finite. */
-DEVICE bool finish(struct block *own, carried_row *carried, const struct attention_work *all,
+DEVICE bool finish(struct block *own, carried_row *carried, const struct attention_args *all,
                    global char *out, global REAL *partials) {
     bool finite = true;
-    EACH (i, ROWS_EACH) {
-        REAL high[SUMS + FEATURES_EACH];
+    EACH (i, ROWS_PER_ITEM) {
+        REAL high[SUMS + FEATURES_PER_ITEM];
         read_carried(high, own, carried, i);
-        EACH (j, FEATURES_EACH)
+        EACH (j, FEATURES_PER_ITEM)
             own->sums[i][j] += high[SUMS + j];
         own->votes[own->x * ROW_PITCH + own->own_row + i] = own->total[i] + high[TOTAL];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    EACH (i, ROWS_EACH) {
+    EACH (i, ROWS_PER_ITEM) {
         const long row = own->first_row + own->own_row + i;
         const long partial = partial_index(all, own->head, row, own->part);
         const long result = row_offset(all, OUT, own->head, row);
@@ -198,12 +200,12 @@ DEVICE bool finish(struct block *own, carried_row *carried, const struct attenti
         for (int other = 0; other < SIDE; other++)
             total += own->votes[other * ROW_PITCH + own->own_row + i];
         if (all->parts > 1 && row <= own->last_row && own->first_feature + own->x == 0) {
-            partials[partial + MOST] = own->most[i];
+            partials[partial + MAX_SCORE] = own->most[i];
             partials[partial + TOTAL] = total;
         }
-        EACH (j, FEATURES_EACH) {
-            const long feature = own->first_feature + own->x * FEATURES_EACH + j;
-            if (row > own->last_row || feature >= all->value_depth)
+        EACH (j, FEATURES_PER_ITEM) {
+            const long feature = own->first_feature + own->x * FEATURES_PER_ITEM + j;
+            if (row > own->last_row || feature >= all->value_head_dim)
                 continue;
             if (all->parts > 1)
                 partials[partial + SUMS + feature] = own->sums[i][j];
@@ -215,32 +217,32 @@ DEVICE bool finish(struct block *own, carried_row *carried, const struct attenti
     return finite;
 }
 
-DEVICE void recompute_results(const struct block *own, const struct attention_work *all,
+DEVICE void recompute_results(const struct block *own, const struct attention_args *all,
                               struct inputs in, global char *out) {
     const long first_row = own->first_row + own->own_row;
-    const long first = own->first_feature + own->x * FEATURES_EACH;
-    for (long row = first_row; row < min(first_row + ROWS_EACH, own->last_row + 1); row++)
-        for (long feature = first; feature < min(first + FEATURES_EACH, all->value_depth);
+    const long first = own->first_feature + own->x * FEATURES_PER_ITEM;
+    for (long row = first_row; row < min(first_row + ROWS_PER_ITEM, own->last_row + 1); row++)
+        for (long feature = first; feature < min(first + FEATURES_PER_ITEM, all->value_head_dim);
              feature++)
             recompute_unless_finite(in, out, all, own->head, row, feature);
 }
 
 KERNEL tiled(global const char *q, global const char *k, global const char *v,
              global const char *mask, global const char *kv_len, global char *out,
-             global REAL *partials, const struct attention_work all) {
+             global REAL *partials, const struct attention_args all) {
     local REAL stage[SIDE * STAGE_PITCH] __attribute__((aligned(16))); /* of K, and then of V */
     local REAL queries[SIDE * ROW_PITCH] __attribute__((aligned(16)));
     local REAL weights[TILE_KEYS * ROW_PITCH] __attribute__((aligned(16)));
     local REAL votes[SIDE * ROW_PITCH] __attribute__((aligned(16)));
     struct block own = {q, k, v, mask, stage, queries, weights, votes};
-    carried_row carried[ROWS_EACH];
-    EACH (i, ROWS_EACH)
-        EACH (j, SUMS + FEATURES_EACH)
-            carried[i][j] = j == MOST ? HIDDEN : 0;
+    carried_row carried[ROWS_PER_ITEM];
+    EACH (i, ROWS_PER_ITEM)
+        EACH (j, SUMS + FEATURES_PER_ITEM)
+            carried[i][j] = j == MAX_SCORE ? HIDDEN : 0;
     start(&own, &all, kv_len);
     for (long first = own.part * all.part_keys; first < own.end;) {
         for (const long stop = min(own.end, first + RUN_KEYS); first < stop; first += TILE_KEYS) {
-            REAL scores[ROWS_EACH][KEYS_EACH] = {{0}};
+            REAL scores[ROWS_PER_ITEM][KEYS_PER_ITEM] = {{0}};
             score(scores, &own, &all, first);
             vote(scores, &own, &all, first);
             weigh(scores, &own);

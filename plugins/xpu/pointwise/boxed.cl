@@ -1,8 +1,9 @@
 /* The kernel for any sizes and alignment: see opdock/sdk/box.h.
  *
- * A group takes a box. It stages the inputs' runs as the aligned vectors that hold them, applies
- * the op in the turn, and stores whole sectors as vectors. A thread takes a number apart only once
- * for a batch, whose offsets are the same in every thread. Only numbers are in REPEATS. */
+ * A work-group takes a box. It stages the inputs' runs as the aligned vectors that hold them,
+ * applies the op in the turn, and stores whole sectors as vectors. A work-item splits an index into
+ * digits only once for a batch, whose offsets are the same in every work-item. Only scalars are in
+ * REPEATS. */
 #if IN_BUFFER
 #define PLAN constant
 #else
@@ -17,15 +18,15 @@ DEVICE int next_digit(uint *item, PLAN struct box_walk *walk, int i) {
     return whole - *item * walk->lengths[i];
 }
 
-DEVICE struct spot moved(struct spot spot, struct spot by, int times) {
+DEVICE struct run_offset moved(struct run_offset spot, struct run_offset by, int times) {
     spot.stage += by.stage * times;
     spot.run += by.run * times;
     spot.memory += by.memory * times;
     return spot;
 }
 
-DEVICE struct spot spot_of(PLAN struct box_runs *runs, uint item, int stage) {
-    struct spot spot = {stage, 0, 0};
+DEVICE struct run_offset spot_of(PLAN struct box_runs *runs, uint item, int stage) {
+    struct run_offset spot = {stage, 0, 0};
     UNROLL for (int i = 0; i < BOX_DIGITS; i++) {
         spot = moved(spot, runs->strides[i], next_digit(&item, &runs->walk, i));
         if (i + 1 >= runs->walk.digits)
@@ -53,11 +54,11 @@ DEVICE void load_runs(local char *stages, PLAN struct box_side *side, global con
         last = last_vector((global const uchar *)buffer, side->buffer_bytes);
     buffer += corner;
     for (uint item = get_local_id(0); item < side->vectors.walk.items; item += GROUP) {
-        const struct spot first = spot_of(&side->vectors, item, stage);
+        const struct run_offset first = spot_of(&side->vectors, item, stage);
         uint4 vectors[BOX_VECTORS];
         int to[BOX_VECTORS];
         UNROLL for (int i = 0; i < BOX_VECTORS; i++) {
-            const struct spot spot = moved(first, side->vectors.offsets[i], i > 0);
+            const struct run_offset spot = moved(first, side->vectors.offsets[i], i > 0);
             const int late = spot.stage & (VECTOR - 1);
             const bool own =
                 item >= side->vectors.first_items[i] && spot.run - late < side->run_bytes;
@@ -80,8 +81,8 @@ DEVICE uint4 read_pack(local const char *at, PLAN int *offsets, int size) {
 
 /* A batch goes in packs. The offsets past its end are 0, and spare threads repeat an item, so some
  * places are written twice with one value. As no thread branches alone, an offset is an operand. */
-DEVICE void turn(local char *stages, PLAN struct box_work *all, const int *starts) {
-    const struct work work = all->work;
+DEVICE void turn(local char *stages, PLAN struct box_args *all, const int *starts) {
+    const struct pointwise_args common = all->common;
     uint item = min((uint)get_local_id(0), all->turn.items - 1);
     local char *at[OPERANDS];
     EACH_OPERAND (side)
@@ -102,9 +103,9 @@ DEVICE void turn(local char *stages, PLAN struct box_work *all, const int *start
         EACH_INPUT (side)
             packs[side] =
                 repeats(side)
-                    ? low_bytes(work.bits[side])
+                    ? low_bytes(common.bits[side])
                     : read_pack(at[side], &all->sides[side].turn_offsets[p * PACK], size_of(side));
-        results[p] = apply(&work, packs);
+        results[p] = apply(&common, packs);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLL for (int p = 0; p < PACKS; p++) {
@@ -126,16 +127,16 @@ struct outlet {
 };
 
 /* Where the spot's sector starts, in bytes from the run's start. */
-DEVICE int sector_of(const struct outlet *out, struct spot spot) {
+DEVICE int sector_of(const struct outlet *out, struct run_offset spot) {
     return spot.run - ((out->in_sector + spot.memory) & (SECTOR_BYTES - 1));
 }
 
 DEVICE void store_sectors(local const char *stages, PLAN struct box_runs *runs,
                           const struct outlet *out) {
     for (uint item = get_local_id(0); item < runs->walk.items; item += GROUP) {
-        const struct spot first = spot_of(runs, item, out->stage);
+        const struct run_offset first = spot_of(runs, item, out->stage);
         UNROLL for (int i = 0; i < BOX_VECTORS; i++) {
-            const struct spot spot = moved(first, runs->offsets[i], i > 0);
+            const struct run_offset spot = moved(first, runs->offsets[i], i > 0);
             const int late = spot.stage & (VECTOR - 1);
             if (item >= runs->first_items[i] && (uint)sector_of(out, spot) < (uint)out->sectors_end)
                 *(global uint4 *)(out->corner + (spot.memory - late)) =
@@ -146,13 +147,14 @@ DEVICE void store_sectors(local const char *stages, PLAN struct box_runs *runs,
 
 DEVICE void store_edges(local const char *stages, PLAN struct box_runs *runs,
                         const struct outlet *out) {
-    const struct spot byte = {1, 1, 1};
+    const struct run_offset byte = {1, 1, 1};
     for (uint item = get_local_id(0); item < runs->walk.items; item += GROUP) {
-        const struct spot place = spot_of(runs, item, out->stage);
+        const struct run_offset place = spot_of(runs, item, out->stage);
         const bool head = place.run < SECTOR_BYTES;
-        const struct spot first = moved(place, byte, head ? 0 : out->run_bytes - 2 * SECTOR_BYTES);
+        const struct run_offset first =
+            moved(place, byte, head ? 0 : out->run_bytes - 2 * SECTOR_BYTES);
         UNROLL for (int i = 0; i < BOX_VECTORS; i++) {
-            const struct spot spot = moved(first, runs->offsets[i], i > 0);
+            const struct run_offset spot = moved(first, runs->offsets[i], i > 0);
             const int sector = sector_of(out, spot);
             if (item >= runs->first_items[i] && spot.run < out->run_bytes &&
                 (head ? out->first && sector < 0 : out->last && sector >= out->sectors_end))
@@ -163,10 +165,10 @@ DEVICE void store_edges(local const char *stages, PLAN struct box_runs *runs,
 }
 
 #if IN_BUFFER
-KERNEL boxed(BUFFERS, constant struct box_work *all, local uint4 *vectors) {
+KERNEL boxed(BUFFERS, constant struct box_args *all, local uint4 *vectors) {
 #else
-KERNEL boxed(BUFFERS, const struct box_work given, local uint4 *vectors) {
-    const struct box_work *all = &given;
+KERNEL boxed(BUFFERS, const struct box_args given, local uint4 *vectors) {
+    const struct box_args *all = &given;
 #endif
     global char *buffers[] = {b0, b1, b2, b3};
     local char *stages = (local char *)vectors;
@@ -175,9 +177,9 @@ KERNEL boxed(BUFFERS, const struct box_work given, local uint4 *vectors) {
     int starts[OPERANDS];
     uint box = get_group_id(0);
     EACH_OPERAND (side)
-        corners[side] = all->work.offset[side];
+        corners[side] = all->common.offset[side];
     UNROLL for (int i = 0; i < BOX_AXES; i++) {
-        if (i == all->work.ndim)
+        if (i == all->common.ndim)
             break;
         const uint index = take_digit(&box, all->axes[i].boxes);
         const bool ends = index == all->axes[i].boxes.length - 1;

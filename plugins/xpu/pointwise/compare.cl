@@ -52,13 +52,13 @@ DEVICE uint4 halves_in(const uint4 *packs, int operand) {
     return repeats(operand) ? (uint4)((packs[operand].x & 0xffff) * 0x10001) : packs[operand];
 }
 
-DEVICE uint4 apply(const struct work *work, const uint4 *packs) {
+DEVICE uint4 apply(const struct pointwise_args *common, const uint4 *packs) {
     const uint4 a = halves_in(packs, 1);
     const uint4 b = halves_in(packs, 2);
 #if AS_HALVES
-    const uint4 signs = as_uint4(HOLDS(work->relation, as_half8(a), as_half8(b)));
+    const uint4 signs = as_uint4(HOLDS(common->relation, as_half8(a), as_half8(b)));
 #else
-    const uint4 signs = holds_by_bits(work->relation, a, b);
+    const uint4 signs = holds_by_bits(common->relation, a, b);
 #endif
     const uint4 truths = signs >> 15 & 0x10001;
     const uint4 pairs = truths | truths >> 8;
@@ -66,40 +66,40 @@ DEVICE uint4 apply(const struct work *work, const uint4 *packs) {
 }
 
 #elif FAST
-DEVICE uint4 apply(const struct work *work, const uint4 *packs) {
+DEVICE uint4 apply(const struct pointwise_args *common, const uint4 *packs) {
     const union spread a = {unpack(packs[1], 1)};
     const union spread b = {unpack(packs[2], 2)};
     union spread truths;
     UNROLL for (int i = 0; i < PACK; i++) truths.at[i] =
-        holds_by_bits(work->relation, a.at[i], b.at[i]) >> 15 & 1;
+        holds_by_bits(common->relation, a.at[i], b.at[i]) >> 15 & 1;
     return pack_of(truths.all, 0);
 }
 
 #else
-DEVICE uint4 apply(const struct work *work, const uint4 *packs) {
+DEVICE uint4 apply(const struct pointwise_args *common, const uint4 *packs) {
     union {
         values all;
         NUMBER at[PACK];
-    } a = {values_of(work, packs, 1)}, b = {values_of(work, packs, 2)};
+    } a = {values_of(common, packs, 1)}, b = {values_of(common, packs, 2)};
 #if VALUE == U64
     /* A negative side is below any u64, as 0 is below 1. */
-    const values a_below = is_signed(type_of(work, 1)) ? a.all >> 63 : (values)0;
-    const values b_below = is_signed(type_of(work, 2)) ? b.all >> 63 : (values)0;
+    const values a_below = is_signed(type_of(common, 1)) ? a.all >> 63 : (values)0;
+    const values b_below = is_signed(type_of(common, 2)) ? b.all >> 63 : (values)0;
     a.all = (a_below | b_below) != 0 ? b_below : a.all;
     b.all = (a_below | b_below) != 0 ? a_below : b.all;
 #endif
 #if FUSED && BY_BITS
-    return pack_of(to_words(holds_by_bits(work->relation, AS(uint, a.all), AS(uint, b.all)) >> 31),
-                   0);
+    return pack_of(
+        to_words(holds_by_bits(common->relation, AS(uint, a.all), AS(uint, b.all)) >> 31), 0);
 #elif FUSED
-    return pack_of(to_words(HOLDS(work->relation, a.all, b.all)) & 1, 0);
+    return pack_of(to_words(HOLDS(common->relation, a.all, b.all)) & 1, 0);
 #else
     union spread truths;
     UNROLL for (int i = 0; i < PACK; i++)
 #if BY_BITS
-        truths.at[i] = holds_by_bits(work->relation, as_uint(a.at[i]), as_uint(b.at[i])) >> 31;
+        truths.at[i] = holds_by_bits(common->relation, as_uint(a.at[i]), as_uint(b.at[i])) >> 31;
 #else
-        truths.at[i] = HOLDS(work->relation, a.at[i], b.at[i]);
+        truths.at[i] = HOLDS(common->relation, a.at[i], b.at[i]);
 #endif
     return pack_of(truths.all, 0);
 #endif

@@ -1,10 +1,10 @@
 /* copy. Each op's `apply` maps its inputs' packs, from index 1 on, to the output's. */
 #if FAMILY == MOVE
-DEVICE uint4 apply(const struct work *work, const uint4 *packs) {
+DEVICE uint4 apply(const struct pointwise_args *common, const uint4 *packs) {
     return repeats(1) ? pack_of(unpack(packs[1], 1), 0) : packs[1];
 }
 #elif FAMILY == CAST
-DEVICE uint4 apply(const struct work *work, const uint4 *packs) {
-    return output_of(work, values_of(work, packs, 1));
+DEVICE uint4 apply(const struct pointwise_args *common, const uint4 *packs) {
+    return output_of(common, values_of(common, packs, 1));
 }
 #endif

@@ -6,7 +6,7 @@
 #define size_of(operand) (SIZES >> 4 * (operand)&15)
 #define repeats(operand) (REPEATS >> (operand)&1)
 /* Rare mixes of dtypes share a kernel for their sizes, and choose as they run. */
-#define type_of(work, operand) ((TYPES < 0 ? (work)->types : TYPES) >> 4 * (operand)&15)
+#define type_of(common, operand) ((TYPES < 0 ? (common)->types : TYPES) >> 4 * (operand)&15)
 
 #define BUFFERS global char *b0, global char *b1, global char *b2, global char *b3
 #define EACH_OPERAND(i) UNROLL for (int i = 0; i < OPERANDS; i++)
@@ -113,25 +113,25 @@ DEVICE uint4 with_element(uint4 pack, int index, int size, ulong bits) {
      : (bytes) == 8 ? (void)(*(space uint2 *)(at) = (vector).xy)                                   \
                     : STORE_ELEMENT(space, at, bytes, (vector).x))
 
-DEVICE bool is_number(const struct work *work, int operand) {
-    return work->numbers >> operand & 1;
+DEVICE bool is_number(const struct pointwise_args *common, int operand) {
+    return common->numbers >> operand & 1;
 }
 
-DEVICE uint4 load_pack(const struct work *work, int operand, global const char *at) {
+DEVICE uint4 load_pack(const struct pointwise_args *common, int operand, global const char *at) {
     if (!repeats(operand))
         return LOAD_VECTOR(global, at, PACK * size_of(operand));
-    return low_bytes(is_number(work, operand) ? work->bits[operand]
-                                              : LOAD_ELEMENT(global, at, size_of(operand)));
+    return low_bytes(is_number(common, operand) ? common->bits[operand]
+                                                : LOAD_ELEMENT(global, at, size_of(operand)));
 }
 
 /* The first `valid` elements, which lie `step` bytes apart. */
-DEVICE uint4 gather(const struct work *work, int operand, global const char *at, long step,
-                    int valid) {
+DEVICE uint4 gather(const struct pointwise_args *common, int operand, global const char *at,
+                    long step, int valid) {
     uint4 pack = 0;
     if (repeats(operand))
-        return load_pack(work, operand, at);
-    if (is_number(work, operand))
-        return pack_of((words)((WORD)work->bits[operand]), operand);
+        return load_pack(common, operand, at);
+    if (is_number(common, operand))
+        return pack_of((words)((WORD)common->bits[operand]), operand);
     UNROLL for (int i = 0; i < PACK; i++) pack =
         with_element(pack, i, size_of(operand),
                      i < valid ? LOAD_ELEMENT(global, at + i * step, size_of(operand)) : 0);

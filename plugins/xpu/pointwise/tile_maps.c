@@ -1,13 +1,13 @@
-/* Runs the layout planner for a tiled kernel, and writes its plans as OpenCL C.
+/* Runs the layout planner for a tiled kernel, and writes its index maps as OpenCL C.
  *
- * All their sizes are powers of two, so each map is known by what it makes of each bit. The bits
- * that move equally far make one term of its expression. */
-#include "ways.h"
+ * All sizes are powers of two, so a map is given by the image of each bit of the index. Bits that
+ * shift by the same distance make one term of the map's expression. */
+#include "launch.h"
 
 const char *plan_conversion(opdock_conversion *conversion, const struct variant *variant,
                             const opdock_job *job, int operand) {
     const opdock_simt device = simt_of(job);
-    const opdock_tile tile = {.element_bytes = size_of(variant, operand),
+    const opdock_tile tile = {.element_bytes = element_size(variant, operand),
                               .pack = variant->settings[SET_PACK],
                               .subgroups_log2 =
                                   opdock_ceil_log2(variant->group_size / device.subgroup_size),
@@ -23,7 +23,7 @@ struct planned {
 
 typedef int32_t map(const struct planned *plan, int32_t number);
 
-/* column | row << 16 */
+/* A slot's position in the tile, as column | row << 16. */
 static int32_t place_of(const struct planned *plan, const opdock_layout *layout, int32_t slot) {
     const int32_t element = opdock_layout_element(layout, slot);
     const int32_t rows = 1 << plan->variant->settings[SET_ROWS_LOG2];
@@ -39,27 +39,28 @@ static int32_t destination_place(const struct planned *plan, int32_t slot) {
 }
 
 static int32_t write_offset(const struct planned *plan, int32_t slot) {
-    const opdock_conversion *own = &plan->conversion;
-    return opdock_shared_offset(own, opdock_layout_element(&own->write.layout, slot));
+    const opdock_conversion *conversion = &plan->conversion;
+    return opdock_shared_offset(conversion, opdock_layout_element(&conversion->write.layout, slot));
 }
 
 static int32_t read_offset(const struct planned *plan, int32_t slot) {
-    const opdock_conversion *own = &plan->conversion;
-    return opdock_shared_offset(own, opdock_layout_element(&own->read.layout, slot));
+    const opdock_conversion *conversion = &plan->conversion;
+    return opdock_shared_offset(conversion, opdock_layout_element(&conversion->read.layout, slot));
 }
 
 static int32_t register_to_write(const struct planned *plan, int32_t index) {
     return opdock_register_to_write(&plan->conversion, index);
 }
 
-/* The kernel numbers registers pack by pack, and the destination has the packs' digits first. */
+/* The kernel numbers registers pack by pack, but the destination layout numbers them across the
+ * packs first. */
 static int32_t register_to_keep(const struct planned *plan, int32_t index) {
     const int32_t *set = plan->variant->settings;
     return opdock_register_to_keep(&plan->conversion, index % set[SET_PACK] * set[SET_TILE_PACKS] +
                                                           index / set[SET_PACK]);
 }
 
-/* An expression in `n`, for the numbers below `count`. */
+/* Writes the map as an expression in `n`, valid for n below `count`. */
 static void add_expression(opdock_text *source, const struct planned *plan, map *function,
                            int32_t count) {
     enum { BITS = 31 };
@@ -81,16 +82,17 @@ static void add_place(opdock_text *source, const char *name, const struct planne
     opdock_text_add(source, "; }\n");
 }
 
-/* `plans` is indexed by operand, and has a variant for those that are crossed. */
+/* `plans` is indexed by operand. Only those of transposed inputs have a variant. */
 static void add_map(opdock_text *source, const char *name, const struct planned *plans,
                     map *function, bool of_slots) {
     opdock_text_add(source, "DEVICE uint %s(int operand, uint n) { return ", name);
     for (int i = 1; i < OPDOCK_LOOP_OPERANDS; i++) {
-        const opdock_conversion *own = &plans[i].conversion;
+        const opdock_conversion *conversion = &plans[i].conversion;
         if (!plans[i].variant)
             continue;
         opdock_text_add(source, "operand == %d ? ", i);
-        add_expression(source, &plans[i], function, own->registers * (of_slots ? own->threads : 1));
+        add_expression(source, &plans[i], function,
+                       conversion->registers * (of_slots ? conversion->threads : 1));
         opdock_text_add(source, " : ");
     }
     opdock_text_add(source, "0; }\n");
@@ -123,10 +125,10 @@ const char *add_tile_maps(opdock_text *source, const struct variant *variant,
         staged += conversion->shared_bytes;
         write_widths[i] = conversion->write.width;
         read_widths[i] = conversion->read.width;
-        narrowest = least(narrowest, least(write_widths[i], read_widths[i]));
+        narrowest = least_of(narrowest, least_of(write_widths[i], read_widths[i]));
     }
-    add_pointwise_texts(source, variant, job);
-    opdock_text_add(source, "#define MOST_VECTORS %d\n",
+    add_pointwise_sources(source, variant, job);
+    opdock_text_add(source, "#define MAX_VECTORS %d\n",
                     (int)divide_up(any->conversion.registers, narrowest));
     add_numbers(source, "stage_of", stages);
     add_numbers(source, "write_width", write_widths);

@@ -9,7 +9,7 @@ enum { COLUMNS, ROWS };
 
 /* Finds the thread's first pack in one of the two layouts, and whether it is within the tensors.
  * The others lie beside it, within the first axis of the other side. */
-DEVICE bool find_packs(global char **at, const struct tiled_work *all, global char *const *corner,
+DEVICE bool find_packs(global char **at, const struct tiled_args *all, global char *const *corner,
                        const uint *first, uint place) {
     uint index[] = {first[COLUMNS] + (place & 0xffff), first[ROWS] + (place >> 16)};
     const bool inside = index[COLUMNS] < all->lengths[COLUMNS] && index[ROWS] < all->lengths[ROWS];
@@ -49,7 +49,7 @@ DEVICE uint4 regrouped(const uint4 *from, int from_width, int index, int width, 
 DEVICE void write_stage(local char *stage, const uint4 *packs, int operand) {
     const int width = write_width(operand);
     const uint own = write_offset(operand, (uint)get_local_id(0) * REGISTERS);
-    UNROLL for (int i = 0; i < MOST_VECTORS; i++) {
+    UNROLL for (int i = 0; i < MAX_VECTORS; i++) {
         if (i * width >= REGISTERS)
             continue;
         const uint4 vector = regrouped(packs, PACK, i, width, operand, true);
@@ -61,25 +61,25 @@ DEVICE void write_stage(local char *stage, const uint4 *packs, int operand) {
 DEVICE void read_stage(local const char *stage, uint4 *packs, int operand) {
     const int width = read_width(operand);
     const uint own = read_offset(operand, (uint)get_local_id(0) * REGISTERS);
-    uint4 vectors[MOST_VECTORS];
-    UNROLL for (int i = 0; i < MOST_VECTORS; i++) if (i * width < REGISTERS) vectors[i] =
+    uint4 vectors[MAX_VECTORS];
+    UNROLL for (int i = 0; i < MAX_VECTORS; i++) if (i * width < REGISTERS) vectors[i] =
         LOAD_VECTOR(local, stage + (own ^ read_offset(operand, i * width)),
                     width * size_of(operand));
     UNROLL for (int p = 0; p < PACKS; p++) packs[p] =
         regrouped(vectors, width, p, PACK, operand, false);
 }
 
-KERNEL tiled(BUFFERS, const struct tiled_work all) {
+KERNEL tiled(BUFFERS, const struct tiled_args all) {
     local uint4 stages[LOCAL_BYTES / sizeof(uint4)];
     global char *corner[] = {b0, b1, b2, b3};
     EACH_OPERAND (i)
-        corner[i] += all.work.offset[i];
+        corner[i] += all.common.offset[i];
     uint tile = get_group_id(0);
     uint first[2];
     first[COLUMNS] = take_digit(&tile, all.tiles[COLUMNS]) << COLUMNS_LOG2;
     first[ROWS] = take_digit(&tile, all.tiles[ROWS]) << ROWS_LOG2;
     UNROLL for (int axis = 0; axis < OTHER_AXES; axis++) {
-        if (axis == all.work.ndim)
+        if (axis == all.common.ndim)
             break;
         step_along(corner, take_digit(&tile, all.others[axis].by), &all.others[axis]);
     }
@@ -96,7 +96,7 @@ KERNEL tiled(BUFFERS, const struct tiled_work all) {
         UNROLL for (int p = 0; p < PACKS; p++) held[i][p] = 0;
         if (is_crossed(i) ? loads : stores)
             UNROLL for (int p = 0; p < PACKS; p++) held[i][p] =
-                p && repeats(i) ? held[i][0] : load_pack(&all.work, i, at + p * step);
+                p && repeats(i) ? held[i][0] : load_pack(&all.common, i, at + p * step);
     }
     EACH_INPUT (i)
         if (is_crossed(i))
@@ -111,6 +111,6 @@ KERNEL tiled(BUFFERS, const struct tiled_work all) {
         uint4 packs[OPERANDS];
         EACH_INPUT (i)
             packs[i] = held[i][p];
-        store_pack(apply(&all.work, packs), straight[0] + p * all.sides[ROWS][0].stride[0]);
+        store_pack(apply(&all.common, packs), straight[0] + p * all.sides[ROWS][0].stride[0]);
     }
 }

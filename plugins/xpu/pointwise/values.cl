@@ -24,9 +24,9 @@ DEVICE bool is_signed(int type) {
     return type >= I8 && type <= I64;
 }
 
-DEVICE values values_of(const struct work *work, const uint4 *packs, int operand) {
+DEVICE values values_of(const struct pointwise_args *common, const uint4 *packs, int operand) {
     const words bits = unpack(packs[operand], operand);
-    const int type = type_of(work, operand);
+    const int type = type_of(common, operand);
     if (size_of(operand) == 1) {
         const PACKED(uchar) own = CONVERT(uchar, bits);
         return type == I8 ? to_values(AS(char, own))
@@ -103,8 +103,8 @@ DEVICE words integers_of(values all, int type) {
 }
 
 /* As the output's dtype. */
-DEVICE uint4 output_of(const struct work *work, values all) {
-    const int type = type_of(work, 0);
+DEVICE uint4 output_of(const struct pointwise_args *common, values all) {
+    const int type = type_of(common, 0);
     if (size_of(0) == 1 && type == BOOL)
         return pack_of(to_words(all != (values)0) & 1, 0);
     if (FAMILY == CAST && (size_of(0) == 1 || type < F16))

@@ -1,23 +1,24 @@
-/* Chooses the code of a pointwise kernel: its op, dtypes and flags. */
-#include "ways.h"
+/* Chooses a pointwise kernel's variant from the op, dtypes and flags, and fills in the arguments
+ * that all the kernels share. */
+#include "launch.h"
 
 #include "pointwise_compare_cl.h"
 #include "pointwise_copy_cl.h"
 #include "pointwise_elements_cl.h"
+#include "pointwise_kernel_args_h.h"
 #include "pointwise_lerp_cl.h"
 #include "pointwise_values_cl.h"
-#include "pointwise_work_h.h"
 
 enum { WEIGHT = 3 };
 
-const char *add_pointwise_texts(opdock_text *source, const struct variant *variant,
-                                const opdock_job *job) {
+const char *add_pointwise_sources(opdock_text *source, const struct variant *variant,
+                                  const opdock_job *job) {
     static const char *const ops[] = {[COMPARE] = pointwise_compare_cl,
                                       [LERP] = pointwise_lerp_cl,
                                       [CAST] = pointwise_copy_cl,
                                       [MOVE] = pointwise_copy_cl};
     (void)job;
-    opdock_text_add(source, "%s%s%s%s", pointwise_work_h, pointwise_elements_cl,
+    opdock_text_add(source, "%s%s%s%s", pointwise_kernel_args_h, pointwise_elements_cl,
                     pointwise_values_cl, ops[variant->settings[SET_FAMILY]]);
     return NULL;
 }
@@ -28,7 +29,7 @@ static int32_t family_of(const opdock_pointwise *plan) {
     return plan->op == OPDOCK_LERP ? LERP : COMPARE;
 }
 
-/* Of the six types that kernels compute in. */
+/* The type that the kernel computes in: a 32-bit or 64-bit integer or float. */
 static opdock_type value_type_of(const opdock_pointwise *plan) {
     const int32_t family = family_of(plan);
     const opdock_type type = family == CAST ? plan->stored[1] : plan->as[1];
@@ -61,21 +62,21 @@ const char *arithmetic_refusal(const struct call *call) {
     return exact || has_feature(call->job, OPDOCK_OPENCL_F32_SUBNORMALS) ? NULL : NO_SUBNORMALS;
 }
 
-uint32_t repeating_along(const struct call *call, int32_t axis) {
+uint32_t broadcast_along(const struct call *call, int32_t axis) {
     uint32_t repeats = 0;
     for (int i = 1; i < call->plan.operands; i++)
         repeats |= (uint32_t)!call->loop.axes[axis].stride[i] << i;
     return repeats;
 }
 
-uint32_t numbers_of(const struct call *call) {
+uint32_t scalar_operands(const struct call *call) {
     uint32_t numbers = 0;
     for (int i = 1; i < call->plan.operands; i++)
         numbers |= (uint32_t)!opdock_is_tensor(call->plan.arg[i]) << i;
     return numbers;
 }
 
-static int32_t digits_of_types(const opdock_pointwise *plan) {
+static int32_t packed_types(const opdock_pointwise *plan) {
     int32_t digits = 0;
     for (int i = 0; i < plan->operands; i++)
         digits |= (int32_t)plan->stored[i] << 4 * i;
@@ -90,8 +91,9 @@ static bool is_common_mix(const opdock_pointwise *plan) {
            (!(types & (types - 1)) || others == 1U << OPDOCK_F16 || others == 1U << OPDOCK_BF16);
 }
 
-/* One f32 weight for a whole pack of halves does not shorten it. */
-struct variant variant_of(const struct call *call, const struct recipe *recipe, uint32_t repeats) {
+/* A pack is a vector of the widest operand. A broadcast lerp weight does not count, so an f32
+ * weight does not shorten a pack of halves. */
+struct variant variant_of(const struct call *call, const struct kernel_def *def, uint32_t repeats) {
     const opdock_pointwise *plan = &call->plan;
     const bool compares = family_of(plan) == COMPARE;
     int32_t sizes = 0;
@@ -102,11 +104,11 @@ struct variant variant_of(const struct call *call, const struct recipe *recipe, 
         widest = size > widest && !(i == WEIGHT && repeats >> i) ? size : widest;
     }
     return (struct variant){
-        .recipe = recipe,
+        .def = def,
         .settings = {[SET_FAMILY] = family_of(plan),
                      [SET_OPERANDS] = plan->operands,
                      [SET_SIZES] = sizes,
-                     [SET_TYPES] = is_common_mix(plan) ? digits_of_types(plan) : -1,
+                     [SET_TYPES] = is_common_mix(plan) ? packed_types(plan) : -1,
                      [SET_VALUE] = (int32_t)value_type_of(plan),
                      [SET_REPEATS] = (int32_t)repeats,
                      [SET_PACK] = VECTOR_BYTES / widest,
@@ -124,17 +126,17 @@ bool buffers_are_aligned(const struct call *call) {
     return starts % VECTOR_BYTES == 0;
 }
 
-struct work work_of(const struct call *call, const opdock_loop *piece) {
+struct pointwise_args common_args(const struct call *call, const opdock_loop *piece) {
     const opdock_pointwise *plan = &call->plan;
-    struct work work = {.numbers = numbers_of(call),
-                        .types = (uint32_t)digits_of_types(plan),
-                        .relation = plan->op,
-                        .ndim = (uint32_t)piece->ndim};
+    struct pointwise_args common = {.numbers = scalar_operands(call),
+                                    .types = (uint32_t)packed_types(plan),
+                                    .relation = plan->op,
+                                    .ndim = (uint32_t)piece->ndim};
     for (int i = 0; i < plan->operands; i++) {
-        work.offset[i] = offset_of(plan->arg[i]) + piece->offset[i];
-        work.bits[i] = work.numbers >> i & 1 ? plan->bits[i] : 0;
+        common.offset[i] = offset_of(plan->arg[i]) + piece->offset[i];
+        common.bits[i] = common.numbers >> i & 1 ? plan->bits[i] : 0;
     }
-    return work;
+    return common;
 }
 
 struct launch launch_of(const struct call *call, struct variant variant) {

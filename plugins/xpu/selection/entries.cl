@@ -58,7 +58,7 @@ DEVICE key key_of(key bits, const struct order *order) {
 #define SORT_BUFFERS                                                                               \
     global char *x, global char *values, global char *indices, global entry *scratch
 
-DEVICE void find_row(global char **row, const struct sort_work *all, uint index) {
+DEVICE void find_row(global char **row, const struct sort_args *all, uint index) {
     UNROLL for (int i = 0; i < ROW_OPERANDS; i++) row[i] += all->offset[i];
     UNROLL for (int axis = 0; axis < AXES; axis++) {
         const uint digit = take_digit(&index, all->axes[axis].by);
@@ -68,12 +68,12 @@ DEVICE void find_row(global char **row, const struct sort_work *all, uint index)
     }
 }
 
-DEVICE key element_at(global char *const *row, const struct sort_work *all, long position) {
+DEVICE key element_at(global char *const *row, const struct sort_args *all, long position) {
     return LOAD_ELEMENT(global, row[X] + position * all->step[X], WIDTH);
 }
 
 /* A value is read again, since its key has lost the bits of a NaN or a zero. */
-DEVICE void emit(global char *const *row, const struct sort_work *all, long place, entry own) {
+DEVICE void emit(global char *const *row, const struct sort_args *all, long place, entry own) {
     const long position = position_of(own);
     global char *index = row[INDICES] + place * all->step[INDICES];
     if (all->has_values)
@@ -86,7 +86,7 @@ DEVICE void emit(global char *const *row, const struct sort_work *all, long plac
 }
 
 /* How many entries a row's `index`th run has; none past the last. */
-DEVICE long count_of(const struct runs *runs, const struct sort_work *all, long index) {
+DEVICE long count_of(const struct runs *runs, const struct sort_args *all, long index) {
     return clamp(all->length - index * runs->span, 0L, runs->capacity);
 }
 

@@ -1,15 +1,15 @@
 /* The selection implementations: "local" for rows that fit in local memory, and "merge" for any. */
-#include "ways.h"
+#include "launch.h"
 
 static int32_t priority(const opdock_job *job) {
     enum { MERGE = 10, LOCAL = 50 };
-    return ((const struct offer *)job->data)->merges ? MERGE : LOCAL;
+    return ((const struct impl_data *)job->data)->merges ? MERGE : LOCAL;
 }
 
 #define SORT(impl_name, merges, op_name, op_code)                                                  \
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = (impl_name), .op = (op_name), .kind = "xpu",          \
-        .data = &(const struct offer){op_code, merges}, .priority = priority,                      \
+        .data = &(const struct impl_data){op_code, merges}, .priority = priority,                  \
         .accepts = sort_accepts, .run = sort_run, .describe = sort_describe                        \
     }
 #define SORTS(...) SORT("local", false, __VA_ARGS__), SORT("merge", true, __VA_ARGS__)

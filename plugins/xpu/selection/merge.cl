@@ -2,13 +2,13 @@
  *
  * A work-item makes eight entries of a result. It finds by bisection how many of those before them
  * come from the first run, and merges from there. */
-KERNEL merge(SORT_BUFFERS, const struct sort_work all) {
+KERNEL merge(SORT_BUFFERS, const struct sort_args all) {
     uint row_index = get_group_id(0) * GROUP + get_local_id(0);
-    const long first = (long)take_digit(&row_index, all.shares_in_run) * SHARE;
+    const long first = (long)take_digit(&row_index, all.items_per_run) * ITEM_ENTRIES;
     if (row_index >= all.tasks)
         return;
-    const long run = take_digit(&row_index, all.runs_in_row);
-    const long end = min(count_of(&all.to, &all, run), first + SHARE);
+    const long run = take_digit(&row_index, all.runs_per_row);
+    const long end = min(count_of(&all.to, &all, run), first + ITEM_ENTRIES);
     if (first >= end)
         return;
     global const entry *a = run_in(scratch, &all.from, row_index, 2 * run);
@@ -29,8 +29,8 @@ KERNEL merge(SORT_BUFFERS, const struct sort_work all) {
     find_row(row, &all, row_index);
     entry next_a = i < a_count ? a[i] : LAST_ENTRY;
     entry next_b = j < b_count ? b[j] : LAST_ENTRY;
-    entry merged[SHARE];
-    UNROLL for (int place = 0; place < SHARE; place++) {
+    entry merged[ITEM_ENTRIES];
+    UNROLL for (int place = 0; place < ITEM_ENTRIES; place++) {
         const bool from_b = comes_before(next_b, next_a);
         merged[place] = from_b ? next_b : next_a;
         i += !from_b;
@@ -41,7 +41,7 @@ KERNEL merge(SORT_BUFFERS, const struct sort_work all) {
         next_a = from_b ? next_a : next;
         next_b = from_b ? next : next_b;
     }
-    UNROLL for (int place = 0; place < SHARE; place++) {
+    UNROLL for (int place = 0; place < ITEM_ENTRIES; place++) {
         if (first + place >= end)
             break;
         if (all.to.pitch)

@@ -1,41 +1,44 @@
-/* moe_route: see moe.cl. */
-#include "ways.h"
+/* Plans and launches the moe_route kernel: see moe.cl. */
+#include "launch.h"
 
 #include "carry_cl.h"
+#include "selection_kernel_args_h.h"
 #include "selection_moe_cl.h"
-#include "selection_work_h.h"
 
 #include <stdio.h>
 
-enum { LARGEST_GROUP = 128, PIECE_KEYS = 1 << 24 };
+enum { MAX_GROUP_SIZE = 128, PIECE_KEYS = 1 << 24 };
 
 static const char *const settings[] = {"IN_SCRATCH", NULL};
-static const char *const texts[] = {carry_cl, selection_work_h, selection_moe_cl, NULL};
-static const struct recipe recipe = {"moe", settings, texts, NULL};
+static const char *const sources[] = {carry_cl, selection_kernel_args_h, selection_moe_cl, NULL};
+static const struct kernel_def def = {"moe", settings, sources, NULL};
 
 struct teams {
     int32_t group, lanes_log2;
-    int64_t token_bytes;  /* of its keys */
-    int64_t piece_tokens; /* that one launch takes: whole groups of them */
+    int64_t token_bytes;  /* for one token's keys */
+    int64_t piece_tokens; /* tokens in one launch: a whole number of work-groups */
     bool in_scratch;
 };
 
-/* A vote costs each lane as much as a team has lanes, and a search as much as it has keys. */
+/* A team of work-items takes a token. A reduction across the team costs each lane a step per lane,
+ * and a search costs it a step per key that it owns, so a team has about sqrt(experts) lanes. */
 static struct teams teams_for(const opdock_job *job, const opdock_routing *plan) {
-    const int32_t group = (int32_t)least(group_size_by(job, FLAG_SORT_GROUP), LARGEST_GROUP);
+    const int32_t group =
+        (int32_t)least_of(group_size_from_flag(job, FLAG_SORT_GROUP), MAX_GROUP_SIZE);
     const int64_t keys = ((int64_t)plan->experts + plan->groups) | 1;
-    const int64_t room =
+    const int64_t free_bytes =
         opdock_opencl_of(job)->local_bytes - (2 * group + 2) * (int64_t)sizeof(uint64_t);
-    struct teams teams = {
-        .group = group,
-        .lanes_log2 = (int32_t)least(opdock_ceil_log2(plan->experts) / 2, opdock_ceil_log2(group)),
-        .token_bytes = keys * (int64_t)sizeof(uint32_t)};
-    while (group >> teams.lanes_log2 > 1 && (group >> teams.lanes_log2) * teams.token_bytes > room)
+    struct teams teams = {.group = group,
+                          .lanes_log2 = (int32_t)least_of(opdock_ceil_log2(plan->experts) / 2,
+                                                          opdock_ceil_log2(group)),
+                          .token_bytes = keys * (int64_t)sizeof(uint32_t)};
+    while (group >> teams.lanes_log2 > 1 &&
+           (group >> teams.lanes_log2) * teams.token_bytes > free_bytes)
         teams.lanes_log2++;
-    const int64_t together = group >> teams.lanes_log2;
-    teams.in_scratch = together * teams.token_bytes > room;
+    const int64_t group_tokens = group >> teams.lanes_log2;
+    teams.in_scratch = group_tokens * teams.token_bytes > free_bytes;
     teams.piece_tokens =
-        divide_up(least(plan->tokens, divide_up(PIECE_KEYS, keys)), together) * together;
+        divide_up(least_of(plan->tokens, divide_up(PIECE_KEYS, keys)), group_tokens) * group_tokens;
     return teams;
 }
 
@@ -53,7 +56,7 @@ const char *moe_accepts(const opdock_job *job, size_t *scratch_bytes) {
     return doubles && !has_feature(job, OPDOCK_OPENCL_F64) ? NO_F64 : NULL;
 }
 
-static int64_t step_of(const opdock_arg *arg, int32_t from_end) {
+static int64_t byte_stride(const opdock_arg *arg, int32_t from_end) {
     const int32_t axis = arg->ndim - from_end;
     return axis < 0 || arg->shape[axis] < 2 ? 0 : arg->strides[axis] * opdock_type_size(arg->type);
 }
@@ -63,45 +66,45 @@ static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
     (void)user;
     const opdock_routing plan = opdock_plan_routing(job);
     const struct teams teams = teams_for(job, &plan);
-    const opdock_arg *args[] = {plan.logits, plan.bias, plan.weights, plan.ids};
-    struct moe_work all = {.types = {plan.logits->type, plan.bias ? plan.bias->type : OPDOCK_F32},
-                           .experts = (uint32_t)plan.experts,
-                           .k = (uint32_t)plan.k,
-                           .groups = (uint32_t)plan.groups,
-                           .top_groups = (uint32_t)plan.top_groups,
-                           .has_bias = plan.bias != NULL,
-                           .sigmoid = plan.sigmoid,
-                           .renormalize = plan.renormalize,
-                           .lanes_log2 = (uint32_t)teams.lanes_log2,
-                           .scale = plan.scale};
-    const int64_t together = teams.group >> teams.lanes_log2;
-    struct launch launch = {.variant = {&recipe, teams.group, {teams.in_scratch}},
+    const opdock_arg *tensors[] = {plan.logits, plan.bias, plan.weights, plan.ids};
+    struct moe_args args = {.types = {plan.logits->type, plan.bias ? plan.bias->type : OPDOCK_F32},
+                            .experts = (uint32_t)plan.experts,
+                            .k = (uint32_t)plan.k,
+                            .groups = (uint32_t)plan.groups,
+                            .top_groups = (uint32_t)plan.top_groups,
+                            .has_bias = plan.bias != NULL,
+                            .sigmoid = plan.sigmoid,
+                            .renormalize = plan.renormalize,
+                            .lanes_log2 = (uint32_t)teams.lanes_log2,
+                            .scale = plan.scale};
+    const int64_t group_tokens = teams.group >> teams.lanes_log2;
+    struct launch launch = {.variant = {&def, teams.group, {teams.in_scratch}},
                             .buffer_count = MOE_OPERANDS + 1,
                             .written = ~(1U << LOGITS | 1U << BIAS),
                             .buffers = {[MOE_OPERANDS] = job->scratch},
-                            .work = &all,
-                            .work_bytes = sizeof all,
+                            .args = &args,
+                            .args_bytes = sizeof args,
                             .local_bytes = teams.in_scratch
                                                ? sizeof(uint32_t)
-                                               : (size_t)(together * teams.token_bytes)};
+                                               : (size_t)(group_tokens * teams.token_bytes)};
     for (int i = 0; i < MOE_OPERANDS; i++) {
-        launch.buffers[i] = buffer_of(args[i]);
-        all.token_step[i] = args[i] ? step_of(args[i], 2) : 0;
-        all.step[i] = args[i] ? step_of(args[i], 1) : 0;
+        launch.buffers[i] = buffer_of(tensors[i]);
+        args.token_step[i] = tensors[i] ? byte_stride(tensors[i], 2) : 0;
+        args.step[i] = tensors[i] ? byte_stride(tensors[i], 1) : 0;
     }
     opdock_status status = OPDOCK_OK;
-    for (int64_t done = 0; done < plan.tokens && status == OPDOCK_OK; done += all.tokens) {
-        all.tokens = (uint32_t)least(teams.piece_tokens, plan.tokens - done);
+    for (int64_t done = 0; done < plan.tokens && status == OPDOCK_OK; done += args.tokens) {
+        args.tokens = (uint32_t)least_of(teams.piece_tokens, plan.tokens - done);
         for (int i = 0; i < MOE_OPERANDS; i++)
-            all.offset[i] = offset_of(args[i]) + done * all.token_step[i];
-        launch.groups = divide_up(all.tokens, together);
+            args.offset[i] = offset_of(tensors[i]) + done * args.token_step[i];
+        launch.groups = divide_up(args.tokens, group_tokens);
         status = launch_kernel(job, job->state, &launch);
     }
     return status;
 }
 
 opdock_status moe_run(const opdock_job *job) {
-    return run_fitted(job, scratch_for, run, NULL);
+    return run_within_limits(job, scratch_for, run, NULL);
 }
 
 void moe_describe(const opdock_job *job, char *text, size_t capacity) {

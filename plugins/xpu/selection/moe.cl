@@ -1,9 +1,8 @@
 /* moe_route. A team of work-items takes a token.
  *
- * It keeps a key for each expert and for each group, in local memory or else in scratch. A lane
- * owns every so many of them. In each round the lanes put up their least, and the winner's is
- * struck out.
- */
+ * The team keeps a key for each expert and for each group, in local memory or else in scratch. The
+ * lanes own the keys in turn. In each round the team finds the minimum of its lanes' least keys,
+ * and strikes that key out. */
 #if IN_SCRATCH
 #define KEYS global
 #define FENCE (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
@@ -66,7 +65,7 @@ DEVICE uint take_best(struct team *team, KEYS uint *keys, uint count) {
     return best;
 }
 
-DEVICE float number_at(global char *const *token, const struct moe_work *all, int operand, uint i) {
+DEVICE float number_at(global char *const *token, const struct moe_args *all, int operand, uint i) {
     global const char *at = token[operand] + i * all->step[operand];
     const uint type = all->types[operand];
 #if DOUBLES
@@ -77,21 +76,21 @@ DEVICE float number_at(global char *const *token, const struct moe_work *all, in
 }
 
 /* `softmax` has the greatest logit, and the sum of the exponentials below it. */
-DEVICE float score_of(float logit, const struct moe_work *all, float2 softmax) {
+DEVICE float score_of(float logit, const struct moe_args *all, float2 softmax) {
     const float power = exp(all->sigmoid ? -fabs(logit) : logit - softmax.x);
     return all->sigmoid ? (logit < 0 ? power : 1) / (1 + power) : power / softmax.y;
 }
 
 /* For a score that has underflowed, and may still give a normal weight. That is made from the
  * score's fourth root, in an order that keeps each product in range. */
-DEVICE float small_weight(float logit, const struct moe_work *all, float2 softmax, float divisor) {
+DEVICE float small_weight(float logit, const struct moe_args *all, float2 softmax, float divisor) {
     const float root = exp((all->sigmoid ? logit : logit - softmax.x) / 4);
     const float share = root / divisor / (all->sigmoid ? 1 : softmax.y);
     return root * all->scale * root * share * root;
 }
 
 DEVICE float2 rank_experts(struct team *team, KEYS uint *keys, global char *const *token,
-                           const struct moe_work *all) {
+                           const struct moe_args *all) {
     float most = -INFINITY;
     float sum = 0, low = 0;
     for (uint e = team->lane; e < all->experts; e += team->lanes) {
@@ -113,7 +112,7 @@ DEVICE float2 rank_experts(struct team *team, KEYS uint *keys, global char *cons
 }
 
 /* Strikes out the experts of all but the best groups. */
-DEVICE void choose_groups(struct team *team, KEYS uint *keys, const struct moe_work *all) {
+DEVICE void choose_groups(struct team *team, KEYS uint *keys, const struct moe_args *all) {
     const uint groups = all->groups > 1 ? all->groups : 0;
     const uint size = all->experts / all->groups;
     KEYS uint *group_keys = keys + all->experts;
@@ -135,7 +134,7 @@ DEVICE void choose_groups(struct team *team, KEYS uint *keys, const struct moe_w
 }
 
 KERNEL moe(global char *logits, global char *bias, global char *weights, global char *ids,
-           global uint *scratch, const struct moe_work all, local uint *near) {
+           global uint *scratch, const struct moe_args all, local uint *near) {
     local ulong votes[2 * GROUP];
     const uint lanes = 1U << all.lanes_log2;
     const uint lane = get_local_id(0) & (lanes - 1);

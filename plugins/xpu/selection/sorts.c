@@ -1,14 +1,14 @@
-/* topk, the sorts and the partitions: network.cl sorts each row, or each part of it, and merge.cl
- * joins the parts. A partition is a whole sort.
+/* Plans and launches topk, the sorts and the partitions. network.cl sorts each row, or each part of
+ * it, and merge.cl merges the parts. A partition runs as a full sort.
  *
- * To keep topk's scratch small, a very long row goes a segment at a time. Each leaves one run, and
- * those are merged last. */
-#include "ways.h"
+ * To keep topk's scratch small, a very long row is sorted a segment at a time. Each segment leaves
+ * one run, and those runs are merged last. */
+#include "launch.h"
 
 #include "selection_entries_cl.h"
+#include "selection_kernel_args_h.h"
 #include "selection_merge_cl.h"
 #include "selection_network_cl.h"
-#include "selection_work_h.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,39 +16,39 @@
 enum { SET_WIDTH, SET_ENTRY, SET_AXES };
 /* Bytes of scratch to aim at. topk may also have an eighth of its input. */
 enum { SORT_SCRATCH = 192 << 20, TOPK_SCRATCH = 8 << 20 };
-static const int64_t longest_row = (int64_t)1 << 33;
+static const int64_t max_row_length = (int64_t)1 << 33;
 
 static const char *const settings[] = {"WIDTH", "ENTRY", "AXES", NULL};
-static const char *const network_texts[] = {selection_work_h, selection_entries_cl,
-                                            selection_network_cl, NULL};
-static const char *const merge_texts[] = {selection_work_h, selection_entries_cl,
-                                          selection_merge_cl, NULL};
-static const struct recipe network = {"network", settings, network_texts, NULL};
-static const struct recipe merge = {"merge", settings, merge_texts, NULL};
+static const char *const network_sources[] = {selection_kernel_args_h, selection_entries_cl,
+                                              selection_network_cl, NULL};
+static const char *const merge_sources[] = {selection_kernel_args_h, selection_entries_cl,
+                                            selection_merge_cl, NULL};
+static const struct kernel_def network = {"network", settings, network_sources, NULL};
+static const struct kernel_def merge = {"merge", settings, merge_sources, NULL};
 
 struct sort {
     const opdock_job *job;
     opdock_selection plan;
     struct variant variant;
-    int64_t part, segment; /* elements: what the network takes, and what is merged at once */
+    int64_t part, segment; /* elements that the network sorts, and that are merged at once */
     int64_t piece_rows;
 };
 
-/* What is kept of each `span` among `length` elements. */
+/* The runs that hold the kept entries of each `span` of `length` elements. */
 static struct runs runs_of(const struct sort *sort, int64_t length, int64_t span, int64_t start) {
-    const int64_t capacity = least(span, sort->plan.kept);
+    const int64_t capacity = least_of(span, sort->plan.kept);
     const int64_t whole = (length - 1) / span;
-    const int64_t pitch = whole * capacity + least(length - whole * span, capacity);
+    const int64_t pitch = whole * capacity + least_of(length - whole * span, capacity);
     return (struct runs){start, whole ? pitch : 0, span, capacity};
 }
 
-/* Merges go back and forth between two areas. The last writes elsewhere. */
+/* Merges alternate between two areas of scratch. The last merge writes outside them. */
 static int64_t entries_to_merge(const struct sort *sort, int64_t length, int64_t span) {
     return runs_of(sort, length, span, 0).pitch + runs_of(sort, length, 2 * span, 0).pitch;
 }
 
 static int64_t entries_for_segment(const struct sort *sort) {
-    return entries_to_merge(sort, least(sort->segment, sort->plan.length), sort->part);
+    return entries_to_merge(sort, least_of(sort->segment, sort->plan.length), sort->part);
 }
 
 static int64_t entries_for_row(const struct sort *sort) {
@@ -63,29 +63,31 @@ static int32_t entry_bytes_of(const opdock_selection *plan) {
 }
 
 static void plan_sort(struct sort *sort, const opdock_job *job) {
-    enum { LEAST_SHRINK = 16 }; /* from a segment to its run, for it to be worth halving */
+    enum { MIN_SHRINK = 16 }; /* halve a segment only while it is this many times its run */
     const opdock_selection *plan = &sort->plan;
     sort->job = job;
-    opdock_plan_selection(&sort->plan, job, ((const struct offer *)job->data)->op);
+    opdock_plan_selection(&sort->plan, job, ((const struct impl_data *)job->data)->op);
     const int32_t entry = entry_bytes_of(plan);
-    int32_t group = group_size_by(job, FLAG_SORT_GROUP);
-    while (group > 1 && group * (SHARE + 1) * entry > opdock_opencl_of(job)->local_bytes)
+    int32_t group = group_size_from_flag(job, FLAG_SORT_GROUP);
+    while (group > 1 && group * (ITEM_ENTRIES + 1) * entry > opdock_opencl_of(job)->local_bytes)
         group /= 2;
     sort->variant = (struct variant){
         &network, group, {[SET_WIDTH] = opdock_type_size(plan->type), [SET_ENTRY] = entry}};
-    sort->part = (int64_t)SHARE << opdock_ceil_log2(least(divide_up(plan->length, SHARE), group));
+    sort->part = (int64_t)ITEM_ENTRIES
+                 << opdock_ceil_log2(least_of(divide_up(plan->length, ITEM_ENTRIES), group));
 
     const int64_t input = plan->arg[X]->count * opdock_type_size(plan->type);
-    const int64_t room =
+    const int64_t max_entries =
         (plan->kept < plan->length ? TOPK_SCRATCH + input / 8 : SORT_SCRATCH) / entry;
     sort->segment = sort->part << opdock_ceil_log2(divide_up(plan->length, sort->part));
-    while (entries_for_segment(sort) > room && sort->segment / LEAST_SHRINK >= plan->kept)
+    while (entries_for_segment(sort) > max_entries && sort->segment / MIN_SHRINK >= plan->kept)
         sort->segment /= 2;
-    const int64_t threads = divide_up(plan->length + 1, sort->part) * sort->part / SHARE;
+    const int64_t threads = divide_up(plan->length + 1, sort->part) * sort->part / ITEM_ENTRIES;
     const int64_t entries = entries_for_row(sort);
-    sort->piece_rows = least(plan->rows.count, divide_up(INT32_MAX / 4, threads));
+    sort->piece_rows = least_of(plan->rows.count, divide_up(INT32_MAX / 4, threads));
     if (entries)
-        sort->piece_rows = least(sort->piece_rows, entries < room ? room / entries : 1);
+        sort->piece_rows =
+            least_of(sort->piece_rows, entries < max_entries ? max_entries / entries : 1);
 }
 
 static size_t scratch_of(const struct sort *sort) {
@@ -103,110 +105,111 @@ const char *sort_accepts(const opdock_job *job, size_t *scratch_bytes) {
     if (job->args->type == OPDOCK_F64 && !has_feature(job, OPDOCK_OPENCL_F64))
         return NO_F64;
     plan_sort(&sort, job);
-    if (sort.plan.length > longest_row)
+    if (sort.plan.length > max_row_length)
         return "a row has more than 2^33 elements";
-    if (sort.plan.length > sort.part && !((const struct offer *)job->data)->merges)
+    if (sort.plan.length > sort.part && !((const struct impl_data *)job->data)->merges)
         return "a row does not fit in a group's local memory";
     *scratch_bytes = scratch_of(&sort);
     return NULL;
 }
 
-static struct sort_work work_of(const struct sort *sort, const opdock_loop *piece) {
+static struct sort_args args_of(const struct sort *sort, const opdock_loop *piece) {
     const opdock_selection *plan = &sort->plan;
     const opdock_order order = opdock_order_of(plan->type, plan->descending);
-    const int64_t kept_shares = divide_up(least(plan->kept, sort->part), SHARE);
-    struct sort_work all = {.kept = plan->kept,
-                            .order = {order.sign, order.infinity, order.flip, order.truth},
-                            .has_values = plan->arg[OPDOCK_ROW_VALUES] != NULL,
-                            .index_bytes = (uint32_t)plan->index_bytes,
-                            .ndim = (uint32_t)piece->ndim,
-                            .slots_log2 = (uint32_t)opdock_ceil_log2(sort->part),
-                            .kept_log2 = (uint32_t)(SHARE_LOG2 + opdock_ceil_log2(kept_shares))};
+    const int64_t kept_items = divide_up(least_of(plan->kept, sort->part), ITEM_ENTRIES);
+    struct sort_args args = {.kept = plan->kept,
+                             .order = {order.sign, order.infinity, order.flip, order.truth},
+                             .has_values = plan->arg[OPDOCK_ROW_VALUES] != NULL,
+                             .index_bytes = (uint32_t)plan->index_bytes,
+                             .ndim = (uint32_t)piece->ndim,
+                             .slots_log2 = (uint32_t)opdock_ceil_log2(sort->part),
+                             .kept_log2 =
+                                 (uint32_t)(ITEM_ENTRIES_LOG2 + opdock_ceil_log2(kept_items))};
     for (int i = 0; i < ROW_OPERANDS; i++) {
-        all.offset[i] = offset_of(plan->arg[i]) + piece->offset[i];
-        all.step[i] = plan->step[i];
+        args.offset[i] = offset_of(plan->arg[i]) + piece->offset[i];
+        args.step[i] = plan->step[i];
     }
     for (int32_t axis = 0; axis < piece->ndim; axis++)
-        all.axes[axis] = axis_of(&piece->axes[axis]);
-    return all;
+        args.axes[axis] = axis_of(&piece->axes[axis]);
+    return args;
 }
 
 struct passes {
     const struct sort *sort;
     int64_t rows;
-    struct sort_work all;
+    struct sort_args args;
     struct launch launch;
 };
 
-/* Makes runs of `span` elements at `start`; or if one covers them all, puts that where `end` says.
- */
-static opdock_status pass(struct passes *passes, const struct recipe *recipe, int64_t span,
-                          int64_t start, struct runs end) {
-    struct sort_work *all = &passes->all;
-    all->from = all->to;
-    all->to = runs_of(passes->sort, all->length, span, start);
-    if (span >= all->length) {
-        all->to.start = end.start;
-        all->to.pitch = end.pitch;
+/* Launches one pass, which writes runs of `span` elements at `start`. If one run covers the whole
+ * segment, it goes where `end` says instead. */
+static opdock_status launch_pass(struct passes *passes, const struct kernel_def *def, int64_t span,
+                                 int64_t start, struct runs end) {
+    struct sort_args *args = &passes->args;
+    args->from = args->to;
+    args->to = runs_of(passes->sort, args->length, span, start);
+    if (span >= args->length) {
+        args->to.start = end.start;
+        args->to.pitch = end.pitch;
     }
-    const int64_t shares = divide_up(recipe == &merge ? all->to.capacity : span, SHARE);
-    all->runs_in_row = opdock_divisor_of(divide_up(all->length, span));
-    all->shares_in_run = opdock_divisor_of(shares);
-    all->tasks = (uint32_t)(passes->rows * all->runs_in_row.length);
-    passes->launch.variant.recipe = recipe;
-    passes->launch.groups = divide_up(all->tasks * shares, passes->launch.variant.group_size);
+    const int64_t items = divide_up(def == &merge ? args->to.capacity : span, ITEM_ENTRIES);
+    args->runs_per_row = opdock_divisor_of(divide_up(args->length, span));
+    args->items_per_run = opdock_divisor_of(items);
+    args->tasks = (uint32_t)(passes->rows * args->runs_per_row.length);
+    passes->launch.variant.def = def;
+    passes->launch.groups = divide_up(args->tasks * items, passes->launch.variant.group_size);
     return launch_kernel(passes->sort->job, passes->sort->job->state, &passes->launch);
 }
 
-/* From the runs that were made last, with the second area straight after those. */
+/* Merges the last pass's runs down to one. The second area of scratch directly follows them. */
 static opdock_status merge_all(struct passes *passes, struct runs end) {
-    const struct sort_work *all = &passes->all;
-    int64_t other = all->to.start + passes->rows * all->to.pitch;
+    const struct sort_args *args = &passes->args;
+    int64_t other = args->to.start + passes->rows * args->to.pitch;
     opdock_status status = OPDOCK_OK;
-    while (status == OPDOCK_OK && all->to.span < all->length) {
-        status = pass(passes, &merge, 2 * all->to.span, other, end);
-        other = all->from.start;
+    while (status == OPDOCK_OK && args->to.span < args->length) {
+        status = launch_pass(passes, &merge, 2 * args->to.span, other, end);
+        other = args->from.start;
     }
     return status;
 }
 
 static opdock_status run_piece(const opdock_loop *piece, const void *user) {
     const struct sort *sort = user;
-    const opdock_arg *const *args = sort->plan.arg;
+    const opdock_arg *const *tensors = sort->plan.arg;
     const int64_t length = sort->plan.length;
-    struct passes passes = {.sort = sort, .rows = piece->count, .all = work_of(sort, piece)};
-    struct sort_work *all = &passes.all;
+    struct passes passes = {.sort = sort, .rows = piece->count, .args = args_of(sort, piece)};
+    struct sort_args *args = &passes.args;
     passes.launch = (struct launch){.variant = sort->variant,
                                     .buffer_count = ROW_OPERANDS + 1,
                                     .written = ~(1U << X),
-                                    .buffers = {buffer_of(args[X]), buffer_of(args[VALUES]),
-                                                buffer_of(args[INDICES]), sort->job->scratch},
-                                    .work = all,
-                                    .work_bytes = offsetof(struct sort_work, axes) +
-                                                  (size_t)axes_for(piece) * sizeof *all->axes};
+                                    .buffers = {buffer_of(tensors[X]), buffer_of(tensors[VALUES]),
+                                                buffer_of(tensors[INDICES]), sort->job->scratch},
+                                    .args = args,
+                                    .args_bytes = offsetof(struct sort_args, axes) +
+                                                  (size_t)axes_for(piece) * sizeof *args->axes};
     passes.launch.variant.settings[SET_AXES] = axes_for(piece);
 
     const struct runs segments =
         runs_of(sort, length, sort->segment, piece->count * entries_for_segment(sort));
     opdock_status status = OPDOCK_OK;
-    if (length > sort->part) { /* or the network might run in vain */
-        passes.launch.variant.recipe = &merge;
+    if (length > sort->part) { /* check the merge's limits before anything runs */
+        passes.launch.variant.def = &merge;
         status = launch_kernel(sort->job, sort->job->state, &passes.launch);
     }
-    for (struct runs end = segments; all->base < length && status == OPDOCK_OK;
+    for (struct runs end = segments; args->base < length && status == OPDOCK_OK;
          end.start += end.capacity) {
-        all->length = least(sort->segment, length - all->base);
-        status = pass(&passes, &network, sort->part, 0, end);
+        args->length = least_of(sort->segment, length - args->base);
+        status = launch_pass(&passes, &network, sort->part, 0, end);
         if (status == OPDOCK_OK)
             status = merge_all(&passes, end);
-        all->base += sort->segment;
+        args->base += sort->segment;
     }
-    all->length = length;
-    all->to = segments;
+    args->length = length;
+    args->to = segments;
     return status == OPDOCK_OK ? merge_all(&passes, (struct runs){0}) : status;
 }
 
-/* In smaller groups, "local" too may have to merge. */
+/* With lowered limits, "local" too may have to merge. */
 static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
     struct sort sort;
     (void)shrunk;
@@ -216,7 +219,7 @@ static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
 }
 
 opdock_status sort_run(const opdock_job *job) {
-    return run_fitted(job, scratch_for, run, NULL);
+    return run_within_limits(job, scratch_for, run, NULL);
 }
 
 void sort_describe(const opdock_job *job, char *text, size_t capacity) {
@@ -224,6 +227,6 @@ void sort_describe(const opdock_job *job, char *text, size_t capacity) {
     plan_sort(&sort, job);
     snprintf(text, capacity,
              "the first %" PRId64 " of each %" PRId64 " elements in local memory, then %d merges",
-             least(sort.part, sort.plan.kept), least(sort.part, sort.plan.length),
+             least_of(sort.part, sort.plan.kept), least_of(sort.part, sort.plan.length),
              opdock_ceil_log2(divide_up(sort.plan.length, sort.part)));
 }

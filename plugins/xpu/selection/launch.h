@@ -1,16 +1,16 @@
-/* The ways to run a selection, as an opdock_impl's functions. */
-#ifndef OPDOCK_XPU_SELECTION_WAYS_H
-#define OPDOCK_XPU_SELECTION_WAYS_H
+/* The host's side of the selection kernels: the functions of their opdock_impls. */
+#ifndef OPDOCK_XPU_SELECTION_LAUNCH_H
+#define OPDOCK_XPU_SELECTION_LAUNCH_H
 
+#include "kernel_args.h"
 #include "plugin.h"
-#include "work.h"
 
 #include <opdock/sdk/selection.h>
 
 /* An implementation's `data`. */
-struct offer {
+struct impl_data {
     opdock_selection_op op;
-    bool merges; /* and so takes rows of any length */
+    bool merges; /* whether it may merge, and so takes rows of any length */
 };
 
 /* ---- sorts.c ---- */

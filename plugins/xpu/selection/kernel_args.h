@@ -1,43 +1,43 @@
-/* What the host tells a selection kernel. */
-#ifndef OPDOCK_XPU_SELECTION_WORK_H
-#define OPDOCK_XPU_SELECTION_WORK_H
+/* The arguments of the selection kernels. */
+#ifndef OPDOCK_XPU_SELECTION_KERNEL_ARGS_H
+#define OPDOCK_XPU_SELECTION_KERNEL_ARGS_H
 
 #ifndef __OPENCL_VERSION__
 #include "axis.h"
 #endif
 
 enum { X, VALUES, INDICES, ROW_OPERANDS };
-enum { SHARE_LOG2 = 3, SHARE = 1 << SHARE_LOG2 }; /* entries to a work-item */
+enum { ITEM_ENTRIES_LOG2 = 3, ITEM_ENTRIES = 1 << ITEM_ENTRIES_LOG2 }; /* per work-item */
 
-/* As opdock_order. */
+/* The kernels' copy of opdock_order. */
 struct order {
     uint64_t sign, infinity, flip, truth;
 };
 
-/* In scratch, each row has sorted runs of entries, one after another. A run is the first `capacity`
- * of `span` elements, and the last may be shorter. */
+/* Where sorted runs lie in scratch. A row's runs are consecutive. Each holds the first `capacity`
+ * entries of `span` sorted elements, and the last run may be shorter. */
 struct runs {
     int64_t start, pitch; /* in entries, to the first row and from row to row */
     int64_t span, capacity;
 };
 
-struct sort_work {
+struct sort_args {
     int64_t offset[ROW_OPERANDS], step[ROW_OPERANDS];
     int64_t base, length; /* of the segment of each row that is being sorted */
     int64_t kept;
     struct order order;
-    struct runs from, to; /* where `to` has no pitch, results go to the outputs */
+    struct runs from, to; /* if to.pitch is 0, results go to the outputs */
     uint32_t has_values, index_bytes, ndim;
     uint32_t tasks;                 /* runs to make, in all rows */
-    opdock_divisor runs_in_row;     /* of those */
-    opdock_divisor shares_in_run;   /* of a merge */
-    uint32_t slots_log2, kept_log2; /* of the network, for each run */
+    opdock_divisor runs_per_row;    /* of those runs */
+    opdock_divisor items_per_run;   /* work-items, in a merge */
+    uint32_t slots_log2, kept_log2; /* the network's inputs and outputs for each run */
     struct axis axes[AXES];
 };
 
 enum { LOGITS, BIAS, WEIGHTS, IDS, MOE_OPERANDS };
 
-struct moe_work {
+struct moe_args {
     int64_t offset[MOE_OPERANDS];
     int64_t token_step[MOE_OPERANDS], step[MOE_OPERANDS];
     uint32_t types[2]; /* of the logits and the bias */

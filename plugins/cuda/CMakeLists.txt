@@ -10,18 +10,18 @@ add_custom_command(OUTPUT planned/planned.h
   DEPENDS opdock_emit_plans)
 
 opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
-  ceiling.cu device.c measure.c plugin.c start.c
+  ceiling.cu device.c launch.c measure.c plugin.c
   attention/decode.cu attention/general.cu attention/hopper.cu attention/join.cu attention/mma.cu
-  attention/hopper_launch.c attention/impls.c attention/work.c
-  collective/engine.cu collective/norm.cu collective/sum.cu
-  collective/descriptors.c collective/driver.c collective/grids.c collective/impls.c
-  collective/launch.c collective/multicast.c collective/nccl.c collective/nccl_link.c
-  collective/peer_checks.c collective/peers.c collective/residency.c
+  attention/hopper_launch.c attention/impls.c attention/kernel_args.c
+  collective/nccl_kernels.cu collective/norm.cu collective/sum.cu
+  collective/driver.c collective/fd_passing.c collective/grids.c collective/impls.c
+  collective/launch.c collective/multicast.c collective/nccl.c collective/nccl_transport.c
+  collective/occupancy.c collective/peer_checks.c collective/peers.c
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
   pointwise/boxes.c pointwise/cast.cu pointwise/tiles.c
   ${CMAKE_CURRENT_BINARY_DIR}/planned/planned.h
   selection/block.cu selection/moe.cu selection/partition.cu selection/scatter.cu
-  selection/seek.cu selection/warp.cu
+  selection/radix_select.cu selection/warp.cu
   selection/block_launch.c selection/moe_launch.c selection/radix_launch.c selection/warp_launch.c
   selection/impls.c selection/priorities.c)
 target_include_directories(opdock_cuda PRIVATE .)

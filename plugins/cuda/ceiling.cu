@@ -1,5 +1,5 @@
-/* The plain copies and reads that kernels are measured against. Each moves as many bytes in all as
- * the op does, 16 to a thread's access. */
+/* Plain copy and read kernels, whose throughput is the ceiling that ops are measured against. Each
+ * moves as many bytes as the op does, in 16-byte accesses. */
 #include "loaded.h"
 
 namespace {
@@ -8,12 +8,12 @@ constexpr unsigned BLOCK = 256;
 constexpr unsigned READS = 4; /* in flight in each thread */
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define NOTHING_THREADS PROBE_THREADS_IN_SM_90A
+#define EMPTY_THREADS PROBE_THREADS_IN_SM_90A
 #else
-#define NOTHING_THREADS PROBE_THREADS
+#define EMPTY_THREADS PROBE_THREADS
 #endif
 
-__global__ void __launch_bounds__(NOTHING_THREADS) nothing() {}
+__global__ void __launch_bounds__(EMPTY_THREADS) empty_kernel() {}
 
 __global__ void copy(uint4 *to, const uint4 *from, size_t count) {
     size_t at = size_t{blockIdx.x} * BLOCK + threadIdx.x;
@@ -21,7 +21,7 @@ __global__ void copy(uint4 *to, const uint4 *from, size_t count) {
         to[at] = from[at];
 }
 
-/* The store all but never happens; it keeps the compiler from dropping the loads. */
+/* The store almost never happens; it keeps the compiler from dropping the loads. */
 __global__ void read(uint4 *data, size_t count) {
     size_t first = size_t{blockIdx.x} * BLOCK * READS + threadIdx.x;
     uint4 values[READS];
@@ -43,7 +43,7 @@ enum { COPY_KERNEL, READ_KERNEL, MEMCPY };
 } // namespace
 
 const void *probe_kernel() {
-    return reinterpret_cast<const void *>(&nothing);
+    return reinterpret_cast<const void *>(&empty_kernel);
 }
 
 const char *const ceiling_names[] = {"a copy kernel", "a read kernel", "cudaMemcpyAsync", nullptr};
@@ -55,7 +55,7 @@ opdock_status ceiling_launch(const opdock_job *job, uint32_t which, void *memory
     size_t count = (bytes_read + bytes_written) / sizeof *data;
     size_t half = count / 2 / 32 * 32; /* so that the destination starts on a sector */
     if (!half)
-        nothing<<<1, PROBE_THREADS, 0, stream>>>();
+        empty_kernel<<<1, PROBE_THREADS, 0, stream>>>();
     else if (which == COPY_KERNEL)
         copy<<<blocks_for(half), BLOCK, 0, stream>>>(data + half, data, half);
     else if (which == READ_KERNEL)

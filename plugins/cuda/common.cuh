@@ -13,7 +13,7 @@ DEVICE void await_previous_kernel() {
 #endif
 }
 
-/* Once every block has said so, the next kernel may take its place and wait there. */
+/* Once every block has called this, the next kernel may launch, up to its await_previous_kernel. */
 DEVICE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

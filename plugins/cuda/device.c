@@ -13,8 +13,8 @@ struct device {
     const opdock_host *host;
     struct cudaDeviceProp properties;
     cudaMemPool_t pool;
-    /* The driver's own calls, since the runtime cannot go back to "no context": asked to, it would
-     * make one on GPU 0. */
+    /* These come from the driver API because the runtime API cannot restore "no current context":
+     * it would create one on GPU 0. */
     __typeof__(cuCtxGetCurrent) *get_context;
     __typeof__(cuCtxSetCurrent) *set_context;
     CUcontext context;
@@ -40,15 +40,15 @@ static opdock_status enter(void *state, intptr_t *previous) {
     return OPDOCK_OK;
 }
 
-/* To the runtime, no context means GPU 0's, so that one may stay and save the next call a switch.
- */
+/* Restores the previous context. If there was none and this is GPU 0, our context stays current:
+ * the runtime would use it anyway, and the next call saves a switch. */
 static void leave(void *state, intptr_t previous) {
     const struct device *device = state;
     if (previous != (intptr_t)device->context && (previous || device->native.ordinal))
         device->set_context((CUcontext)previous);
 }
 
-static bool find_context_calls(struct device *device) {
+static bool load_context_functions(struct device *device) {
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
     void *get = driver ? dlsym(driver, "cuCtxGetCurrent") : NULL;
     void *set = driver ? dlsym(driver, "cuCtxSetCurrent") : NULL;
@@ -57,23 +57,24 @@ static bool find_context_calls(struct device *device) {
     return get && set;
 }
 
-/* A host may open or close a device while it captures a graph, and CUDA then lets a pool be made or
- * destroyed only in the relaxed mode. Returns the thread's mode before. */
+/* Sets the thread's capture mode and returns the previous one. A host may open or close a device
+ * during graph capture, when only the relaxed mode allows creating or destroying a pool. */
 static enum cudaStreamCaptureMode set_capture_mode(enum cudaStreamCaptureMode mode) {
     cudaThreadExchangeStreamCaptureMode(&mode);
     return mode;
 }
 
-/* A pool that keeps its memory, where the default one gives it back at each wait. */
+/* Creates a pool that keeps freed memory. The default pool releases it at each synchronization. */
 static cudaError_t create_pool(struct device *device) {
     struct cudaMemPoolProps properties = {
         .allocType = cudaMemAllocationTypePinned,
         .location = {.type = cudaMemLocationTypeDevice, .id = device->native.ordinal}};
-    uint64_t keep = UINT64_MAX;
+    uint64_t release_threshold = UINT64_MAX;
     cudaError_t error = cudaMemPoolCreate(&device->pool, &properties);
     if (error != cudaSuccess)
         return error;
-    return cudaMemPoolSetAttribute(device->pool, cudaMemPoolAttrReleaseThreshold, &keep);
+    return cudaMemPoolSetAttribute(device->pool, cudaMemPoolAttrReleaseThreshold,
+                                   &release_threshold);
 }
 
 static void close_device(void *state) {
@@ -88,7 +89,7 @@ static void close_device(void *state) {
     free(device);
 }
 
-static cudaError_t start(struct device *device) {
+static cudaError_t create_context(struct device *device) {
     CUcontext previous = NULL;
     device->get_context(&previous);
     cudaError_t error = cudaGetDeviceProperties(&device->properties, device->native.ordinal);
@@ -113,8 +114,8 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
         return host->fail(OPDOCK_ERROR_MEMORY, "out of memory");
     device->host = host;
     device->native = (opdock_cuda){.size = sizeof device->native, .ordinal = index};
-    opdock_status status = find_context_calls(device)
-                               ? cuda_status(host, start(device), "making a context")
+    opdock_status status = load_context_functions(device)
+                               ? cuda_status(host, create_context(device), "making a context")
                                : host->fail(OPDOCK_ERROR_DEVICE, "libcuda.so.1 is not usable");
     if (status != OPDOCK_OK) {
         close_device(device);
@@ -124,8 +125,8 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     device->native.multiprocessors = device->properties.multiProcessorCount;
     device->native.shared_bytes = (int32_t)device->properties.sharedMemPerMultiprocessor;
     device->native.warp_size = device->properties.warpSize;
-    /* CUDA has no query for these. Its programming guide gives them for each compute capability,
-     * and they are alike from 5.0 on: a bank for each lane, a register wide. */
+    /* CUDA has no query for these. Its programming guide gives the same values for every compute
+     * capability from 5.0 on: one 32-bit bank for each lane. */
     device->native.banks = device->properties.warpSize;
     device->native.bank_bytes = sizeof(uint32_t);
     device->native.vector_bytes = sizeof(uint4);
@@ -136,8 +137,8 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     return OPDOCK_OK;
 }
 
-static opdock_status status_of(void *state, cudaError_t error, const char *doing) {
-    return cuda_status(((const struct device *)state)->host, error, doing);
+static opdock_status status_of(void *state, cudaError_t error, const char *action) {
+    return cuda_status(((const struct device *)state)->host, error, action);
 }
 
 static opdock_status allocate(void *state, size_t bytes, void **memory) {
@@ -159,17 +160,18 @@ static opdock_status synchronize(void *state, void *stream) {
 
 static opdock_status transfer(void *state, opdock_direction direction, void *memory, size_t offset,
                               void *host, size_t bytes, void *stream) {
-    char *there = (char *)memory + offset;
-    cudaError_t error = direction == OPDOCK_TO_DEVICE
-                            ? cudaMemcpyAsync(there, host, bytes, cudaMemcpyHostToDevice, stream)
-                            : cudaMemcpyAsync(host, there, bytes, cudaMemcpyDeviceToHost, stream);
+    char *on_device = (char *)memory + offset;
+    cudaError_t error =
+        direction == OPDOCK_TO_DEVICE
+            ? cudaMemcpyAsync(on_device, host, bytes, cudaMemcpyHostToDevice, stream)
+            : cudaMemcpyAsync(host, on_device, bytes, cudaMemcpyDeviceToHost, stream);
     return error == cudaSuccess ? synchronize(state, stream) : status_of(state, error, "copying");
 }
 
 static opdock_status stream_create(void *state, void **stream) {
-    cudaStream_t made = NULL;
-    cudaError_t error = cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking);
-    *stream = made;
+    cudaStream_t created = NULL;
+    cudaError_t error = cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking);
+    *stream = created;
     return status_of(state, error, "making a stream");
 }
 
@@ -178,13 +180,13 @@ static opdock_status stream_destroy(void *state, void *stream) {
 }
 
 static opdock_status event_record(void *state, void *stream, void **event) {
-    cudaEvent_t made = NULL;
-    cudaError_t error = cudaEventCreateWithFlags(&made, cudaEventDisableTiming);
+    cudaEvent_t created = NULL;
+    cudaError_t error = cudaEventCreateWithFlags(&created, cudaEventDisableTiming);
     if (error == cudaSuccess)
-        error = cudaEventRecord(made, stream);
-    if (error != cudaSuccess && made)
-        cudaEventDestroy(made);
-    *event = made;
+        error = cudaEventRecord(created, stream);
+    if (error != cudaSuccess && created)
+        cudaEventDestroy(created);
+    *event = created;
     return status_of(state, error, "recording an event");
 }
 

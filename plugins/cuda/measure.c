@@ -1,7 +1,7 @@
-/* Times work as a graph, so that the host's launches stay out of the figure.
+/* Times work as a CUDA graph, which leaves the host's launch overhead out.
  *
- * To make a graph ready may wait for the whole GPU, where another rank's graph would be waiting for
- * this one. So none is launched while another thread is still preparing its own. */
+ * Preparing a graph may wait for the whole GPU, and would deadlock with another rank's running
+ * graph that waits for this rank. So no thread launches while another is still preparing. */
 #include "plugin.h"
 
 #include <pthread.h>
@@ -9,7 +9,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t all_prepared = PTHREAD_COND_INITIALIZER;
 static int preparing;
-static uint64_t rounds;
+static uint64_t generation;
 
 static void begin_preparing(void) {
     pthread_mutex_lock(&lock);
@@ -19,78 +19,77 @@ static void begin_preparing(void) {
 
 static void await_all_prepared(void) {
     pthread_mutex_lock(&lock);
-    const uint64_t own = rounds;
+    const uint64_t own_generation = generation;
     if (--preparing == 0) {
-        rounds++;
+        generation++;
         pthread_cond_broadcast(&all_prepared);
     }
-    while (rounds == own)
+    while (generation == own_generation)
         pthread_cond_wait(&all_prepared, &lock);
     pthread_mutex_unlock(&lock);
 }
 
-struct replay {
+struct timed_graph {
     cudaStream_t stream;
-    cudaGraphExec_t runnable;
-    cudaEvent_t ends[2]; /* of the run that warms up, and of the one that counts */
+    cudaGraphExec_t exec;
+    cudaEvent_t ends[2]; /* of the warm-up run and of the timed run */
 };
 
-static cudaError_t prepare(struct replay *replay, cudaGraph_t graph) {
-    cudaError_t error = cudaGraphInstantiate(&replay->runnable, graph, 0);
+static cudaError_t prepare(struct timed_graph *timed, cudaGraph_t graph) {
+    cudaError_t error = cudaGraphInstantiate(&timed->exec, graph, 0);
     if (error == cudaSuccess)
-        error = cudaGraphUpload(replay->runnable, replay->stream);
+        error = cudaGraphUpload(timed->exec, timed->stream);
     for (int run = 0; run < 2 && error == cudaSuccess; run++) {
-        error = cudaEventCreate(&replay->ends[run]);
-        if (error == cudaSuccess) /* its first record may allocate */
-            error = cudaEventRecord(replay->ends[run], replay->stream);
+        error = cudaEventCreate(&timed->ends[run]);
+        if (error == cudaSuccess) /* an event's first record may allocate */
+            error = cudaEventRecord(timed->ends[run], timed->stream);
     }
-    return error == cudaSuccess ? cudaStreamSynchronize(replay->stream) : error;
+    return error == cudaSuccess ? cudaStreamSynchronize(timed->stream) : error;
 }
 
-static cudaError_t run_twice(const struct replay *replay, float *milliseconds) {
+static cudaError_t run_twice(const struct timed_graph *timed, float *milliseconds) {
     cudaError_t error = cudaSuccess;
     for (int run = 0; run < 2 && error == cudaSuccess; run++) {
-        error = cudaGraphLaunch(replay->runnable, replay->stream);
+        error = cudaGraphLaunch(timed->exec, timed->stream);
         if (error == cudaSuccess)
-            error = cudaEventRecord(replay->ends[run], replay->stream);
+            error = cudaEventRecord(timed->ends[run], timed->stream);
     }
     if (error == cudaSuccess)
-        error = cudaStreamSynchronize(replay->stream);
-    return error == cudaSuccess
-               ? cudaEventElapsedTime(milliseconds, replay->ends[0], replay->ends[1])
-               : error;
+        error = cudaStreamSynchronize(timed->stream);
+    return error == cudaSuccess ? cudaEventElapsedTime(milliseconds, timed->ends[0], timed->ends[1])
+                                : error;
 }
 
-static void release(const struct replay *replay) {
+static void release(const struct timed_graph *timed) {
     for (int run = 0; run < 2; run++)
-        if (replay->ends[run])
-            cudaEventDestroy(replay->ends[run]);
-    if (replay->runnable)
-        cudaGraphExecDestroy(replay->runnable);
-    if (replay->stream)
-        cudaStreamDestroy(replay->stream);
+        if (timed->ends[run])
+            cudaEventDestroy(timed->ends[run]);
+    if (timed->exec)
+        cudaGraphExecDestroy(timed->exec);
+    if (timed->stream)
+        cudaStreamDestroy(timed->stream);
 }
 
 opdock_status measure_graph(const opdock_host *host, opdock_work *work, void *user,
                             double *seconds) {
-    struct replay replay = {0};
+    struct timed_graph timed = {0};
     cudaGraph_t graph = NULL;
     float milliseconds = 0;
     opdock_status status = OPDOCK_OK;
     begin_preparing();
-    cudaError_t error = cudaStreamCreateWithFlags(&replay.stream, cudaStreamNonBlocking);
+    cudaError_t error = cudaStreamCreateWithFlags(&timed.stream, cudaStreamNonBlocking);
     if (error == cudaSuccess)
-        error = cudaStreamBeginCapture(replay.stream, cudaStreamCaptureModeThreadLocal);
+        error = cudaStreamBeginCapture(timed.stream, cudaStreamCaptureModeThreadLocal);
     if (error == cudaSuccess) {
-        status = work(user, replay.stream);
-        error = cudaStreamEndCapture(replay.stream, &graph);
+        status = work(user, timed.stream);
+        error = cudaStreamEndCapture(timed.stream, &graph);
     }
     if (error == cudaSuccess && status == OPDOCK_OK)
-        error = prepare(&replay, graph);
+        error = prepare(&timed, graph);
     await_all_prepared();
     if (error == cudaSuccess && status == OPDOCK_OK)
-        error = run_twice(&replay, &milliseconds);
-    release(&replay);
+        error = run_twice(&timed, &milliseconds);
+    release(&timed);
     if (graph)
         cudaGraphDestroy(graph);
     if (error == cudaSuccess && status == OPDOCK_OK)

@@ -1,4 +1,4 @@
-/* The cuda plugin's tables. */
+/* The cuda plugin's entry point and tuning flags. */
 #include "loaded.h"
 
 #include <opdock/sdk/tables.h>
@@ -78,13 +78,13 @@ static const opdock_flag box_bytes = {
     .max = 48 << 10,
     .tries = OPDOCK_WORDS("13312", "26624", "39936"),
     .readers = OPDOCK_WORDS("boxed")};
-static const char *const reads[] = {"wide", "exchanged", "straight", NULL};
+static const char *const tile_read_choices[] = {"wide", "exchanged", "straight", NULL};
 static const opdock_flag tile_read = {
     .size = sizeof tile_read,
     .type = OPDOCK_FLAG_ENUM,
     .name = "tile_read",
     .help = "how a tiled copy with no cast reads shared memory; the last two are for comparison",
-    .choices = reads,
+    .choices = tile_read_choices,
     .tries = untuned};
 static const opdock_flag section_bytes = {
     .size = sizeof section_bytes,

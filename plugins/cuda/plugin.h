@@ -1,4 +1,4 @@
-/* The parts of the cuda plugin. */
+/* Declarations that all of the cuda plugin's op families share. */
 #ifndef OPDOCK_CUDA_PLUGIN_H
 #define OPDOCK_CUDA_PLUGIN_H
 
@@ -13,6 +13,7 @@
 extern "C" {
 #endif
 
+/* Indices into opdock_job.flags. plugin.c defines the flags. */
 enum {
     FLAG_BLOCK_WARPS,
     FLAG_OVERLAP_LAUNCH,
@@ -42,30 +43,31 @@ static inline opdock_simt simt_of(const opdock_job *job) {
     return simt;
 }
 
-/* OPDOCK_OK for cudaSuccess; else fails with what was being done and CUDA's words. */
+/* Turns a CUDA error into a status. `action` opens the message, as in "launching". */
 static inline opdock_status cuda_status(const opdock_host *host, cudaError_t error,
-                                        const char *doing) {
+                                        const char *action) {
     if (error == cudaSuccess)
         return OPDOCK_OK;
     (void)cudaGetLastError();
     return host->fail(error == cudaErrorMemoryAllocation ? OPDOCK_ERROR_MEMORY
                                                          : OPDOCK_ERROR_DEVICE,
-                      "%s: %s", doing, cudaGetErrorString(error));
+                      "%s: %s", action, cudaGetErrorString(error));
 }
 
-/* ---- start.c ---- */
+/* ---- launch.c ---- */
 
 struct grid {
     int64_t blocks, threads, shared_bytes;
 };
 
-/* For a kernel with one argument, which begins with await_previous_kernel. */
+/* Launches a kernel on the job's stream. The kernel must take one argument, and must call
+ * await_previous_kernel before it touches memory, since launches may overlap. */
 opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
                            struct grid grid);
-/* An implementation's `available`. */
+/* Returns why this GPU cannot run the plugin's kernels, or NULL. It fits opdock_impl.available. */
 const char *kernels_available(const opdock_job *job);
 
-/* What the system keeps of a multiprocessor's shared memory for each block. */
+/* CUDA reserves this much of an SM's shared memory for each block. */
 enum { BLOCK_RESERVED_BYTES = 1024 };
 
 static inline int64_t block_shared_limit(const opdock_job *job) {

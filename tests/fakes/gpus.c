@@ -1,7 +1,7 @@
-/* The plugin. Of its kernels, those that copy and mark do their work, and the rest are logged. */
+/* The plugin. Of its kernels, those that copy or report progress run; the rest are logged. */
 #include "gpus.h"
 
-#include "collective/ways.h"
+#include "collective/launch.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -28,7 +28,7 @@ void gpus_log(const char *format, ...) {
 
 /* ---- Kernels ---- */
 
-static const char kernels[KERNELS];
+static const char kernels[KERNEL_COUNT];
 
 const void *find_sum_kernel(enum kernel kernel, opdock_type type, bool strided) {
     (void)type, (void)strided;
@@ -39,7 +39,7 @@ const void *find_norm_kernel(enum kernel kernel, opdock_type type, bool strided)
     return find_sum_kernel(kernel, type, strided);
 }
 
-const void *find_engine_kernel(enum kernel kernel, opdock_type type, bool strided) {
+const void *find_nccl_kernel(enum kernel kernel, opdock_type type, bool strided) {
     return find_sum_kernel(kernel, type, strided);
 }
 
@@ -50,18 +50,18 @@ const char *kernels_available(const opdock_job *job) {
 
 opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
                            struct grid grid) {
-    const struct collective_work *work = argument;
-    const size_t bytes = (size_t)work->count * VECTOR_BYTES;
+    const struct collective_args *args = argument;
+    const size_t bytes = (size_t)args->count * VECTOR_BYTES;
     (void)job;
-    if (kernel == &kernels[RESTAGE] && work->phase == BEFORE)
-        memcpy(work->peers.stages[0], work->tensors[X].first, bytes);
-    else if (kernel == &kernels[RESTAGE])
-        memcpy(work->tensors[OUT].first, work->peers.stages[0], bytes);
-    else if (kernel == &kernels[MARK] && work->phase != BETWEEN)
-        __atomic_fetch_add(&work->peers.notices->marks, 1, __ATOMIC_RELAXED);
-    else if (kernel != &kernels[MARK])
-        gpus_log("launch %d %d %d %d %d", work->first_block, (int)grid.blocks, work->blocks,
-                 work->parts, work->peers.alone);
+    if (kernel == &kernels[STAGE_COPY] && args->phase == BEFORE_NCCL)
+        memcpy(args->peers.stages[0], args->tensors[X].first, bytes);
+    else if (kernel == &kernels[STAGE_COPY])
+        memcpy(args->tensors[OUT].first, args->peers.stages[0], bytes);
+    else if (kernel == &kernels[PROGRESS] && args->phase != AFTER_GATHER)
+        __atomic_fetch_add(&args->peers.host_status->progress, 1, __ATOMIC_RELAXED);
+    else if (kernel != &kernels[PROGRESS])
+        gpus_log("launch %d %d %d %d %d", args->first_block, (int)grid.blocks, args->blocks,
+                 args->parts, args->peers.alone);
     return OPDOCK_OK;
 }
 

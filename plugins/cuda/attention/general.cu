@@ -6,7 +6,7 @@
  * operand is loaded along its adjacent axis, one step before it is needed.
  *
  * So that rounding does not grow with the keys, sums are carried to local memory every few tiles,
- * and are rescaled only when a score passes the row's `most` by more than 1. */
+ * and are rescaled only when a score passes the row's `row_max` by more than 1. */
 #include "carry.cuh"
 #include "recompute.cuh"
 
@@ -26,7 +26,7 @@ template <class Real, int ROWS, int FEATURES> struct alignas(16) Shared {
 
 /* What the runs of keys before gave for a row. */
 template <class Real, int FEATURES> struct alignas(16) Carried {
-    Real sums[FEATURES], total, most;
+    Real sums[FEATURES], total, row_max;
 };
 
 /* A thread loads one `depth` of a step, for the lines from `line` on that are SIDE apart. */
@@ -86,14 +86,14 @@ template <class Real, class Join> DEVICE Real across_row(Real own, Join join) {
 template <class T, int ROWS, int FEATURES> struct Block {
     using Real = RealFor<T>;
 
-    const attention_work &work;
+    const attention_args &args;
     Shared<Real, ROWS, FEATURES> &shared;
     Carried<Real, FEATURES> *carried; /* for each row */
     const Head head;
     const int64_t first_row, first_feature, part;
     int64_t end = 0; /* of its keys */
     int64_t loaded_rows[ROWS] = {}, mask_rows[ROWS] = {}, seen[ROWS] = {};
-    Real most[ROWS] = {}, total[ROWS] = {}, sums[ROWS][FEATURES] = {};
+    Real row_max[ROWS] = {}, total[ROWS] = {}, sums[ROWS][FEATURES] = {};
 
     DEVICE int64_t own_row(int i) const {
         return first_row + threadIdx.x / SIDE * ROWS + i;
@@ -101,8 +101,8 @@ template <class T, int ROWS, int FEATURES> struct Block {
 
     DEVICE void carry_row(int i) {
         Carried<Real, FEATURES> high = carried[i];
-        const Real kept = weight_of(high.most, most[i]);
-        high.most = most[i];
+        const Real kept = weight_of(high.row_max, row_max[i]);
+        high.row_max = row_max[i];
         carry(high.total *= kept, total[i]);
         EACH (j, FEATURES)
             carry(high.sums[j] *= kept, sums[i][j]);
@@ -110,12 +110,12 @@ template <class T, int ROWS, int FEATURES> struct Block {
     }
 
     DEVICE void start() {
-        const opdock_attention_plan &plan = work.plan;
-        const int64_t valid = valid_keys(work, head.batch);
+        const opdock_attention_plan &plan = args.plan;
+        const int64_t valid = valid_keys(args, head.batch);
         const int64_t last_row = min(first_row + SIDE * ROWS, head.rows()) - 1;
         const Loader of_q(plan.q.column, plan.q.row);
         end = min(opdock_seen_keys(&plan, valid, last_row / plan.group),
-                  (part + 1) * work.cut.part_keys);
+                  (part + 1) * args.cut.part_keys);
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
             const int64_t row = min(own_row(i), last_row);
@@ -123,20 +123,20 @@ template <class T, int ROWS, int FEATURES> struct Block {
                 head.row_start(plan.q, min(first_row + of_q.line + i * SIDE, last_row));
             mask_rows[i] = head.row_start(plan.mask, row);
             seen[i] = opdock_seen_keys(&plan, valid, row / plan.group);
-            most[i] = HIDDEN;
+            row_max[i] = HIDDEN;
             carried[i] = {{}, 0, HIDDEN};
         }
     }
 
     DEVICE void score(Real (&scores)[ROWS][KEYS], int64_t first) {
-        const opdock_attention_plan &plan = work.plan;
+        const opdock_attention_plan &plan = args.plan;
         const Loader of_q(plan.q.column, plan.q.row);
         const Loader of_k(plan.k.column, plan.k.row);
-        const char *tile = work.k + head.start(plan.k) + first * plan.k.row;
+        const char *tile = args.k + head.start(plan.k) + first * plan.k.row;
         T queries[ROWS];
         T keys[KEYS];
         const auto load = [&](int64_t done) {
-            const char *at = work.q + (done + of_q.depth) * plan.q.column;
+            const char *at = args.q + (done + of_q.depth) * plan.q.column;
 #pragma unroll
             for (int i = 0; i < ROWS; i++)
                 queries[i] = done + of_q.depth < plan.depth
@@ -161,38 +161,38 @@ template <class T, int ROWS, int FEATURES> struct Block {
 #pragma unroll
         for (int j = 0; j < KEYS; j++) {
             const int64_t key = first + column_of(j);
-            scores[j] = key < seen[i] ? scores[j] * static_cast<Real>(work.plan.scale) : HIDDEN;
-            if (work.mask && key < seen[i])
+            scores[j] = key < seen[i] ? scores[j] * static_cast<Real>(args.plan.scale) : HIDDEN;
+            if (args.mask && key < seen[i])
                 scores[j] =
-                    masked(scores[j], work.mask + mask_rows[i] + key * work.plan.mask.column,
-                           work.mask_type);
+                    masked(scores[j], args.mask + mask_rows[i] + key * args.plan.mask.column,
+                           args.mask_type);
             top = fmax(top, scores[j]);
         }
         top = across_row(top, [](Real a, Real b) { return fmax(a, b); });
-        top = top - most[i] > 1 ? top : most[i];
-        const Real kept = weight_of(most[i], top);
-        most[i] = top;
+        top = top - row_max[i] > 1 ? top : row_max[i];
+        const Real kept = weight_of(row_max[i], top);
+        row_max[i] = top;
         total[i] *= kept;
         EACH (j, FEATURES)
             sums[i][j] *= kept;
 #pragma unroll
         for (int j = 0; j < KEYS; j++) {
-            const Real weight = weight_of(scores[j], most[i]);
+            const Real weight = weight_of(scores[j], row_max[i]);
             shared.weights[column_of(j)][threadIdx.x / SIDE * ROWS + i] = weight;
             total[i] += weight;
         }
     }
 
     DEVICE void attend(int64_t first) {
-        const opdock_heads &v = work.plan.v;
+        const opdock_heads &v = args.plan.v;
         const Loader of_v(v.row, v.column);
-        const char *slice = work.v + head.start(v) + first_feature * v.column;
+        const char *slice = args.v + head.start(v) + first_feature * v.column;
         Real scores[ROWS][KEYS] = {};
         T values[FEATURES];
         const auto load = [&](int done) {
             of_v.load(values, slice + (first + done) * v.row, v.row, v.column,
                       min(end - first, int64_t{TILE_KEYS}) - done,
-                      work.plan.value_depth - first_feature);
+                      args.plan.value_depth - first_feature);
         };
         score(scores, first);
         load(0);
@@ -213,26 +213,26 @@ template <class T, int ROWS, int FEATURES> struct Block {
     DEVICE bool finish(int i) {
         bool finite = true;
         const Carried<Real, FEATURES> high = carried[i];
-        const Real kept = weight_of(high.most, most[i]);
+        const Real kept = weight_of(high.row_max, row_max[i]);
         total[i] += high.total * kept;
         EACH (j, FEATURES)
             sums[i][j] += high.sums[j] * kept;
         const Real whole = across_row(total[i], [](Real a, Real b) { return a + b; });
         if (own_row(i) >= head.rows())
             return true;
-        const int64_t row_start = head.row_start(work.plan.out, own_row(i));
-        Real *partial = work.partials ? partial_of<Real>(work, head, own_row(i), part) : nullptr;
+        const int64_t row_start = head.row_start(args.plan.out, own_row(i));
+        Real *partial = args.partials ? partial_of<Real>(args, head, own_row(i), part) : nullptr;
         if (partial && first_feature + column_of(0) == 0) {
-            partial[MOST] = most[i];
-            partial[TOTAL] = whole;
+            partial[PARTIAL_MAX] = row_max[i];
+            partial[PARTIAL_TOTAL] = whole;
         }
 #pragma unroll
         for (int j = 0; j < FEATURES; j++) {
             const int64_t feature = first_feature + column_of(j);
-            if (feature < work.plan.value_depth && partial)
-                partial[SUMS + feature] = sums[i][j];
-            else if (feature < work.plan.value_depth)
-                finite &= put_result<T>(work, row_start, feature, sums[i][j], whole);
+            if (feature < args.plan.value_depth && partial)
+                partial[PARTIAL_SUMS + feature] = sums[i][j];
+            else if (feature < args.plan.value_depth)
+                finite &= put_result<T>(args, row_start, feature, sums[i][j], whole);
         }
         return finite;
     }
@@ -242,27 +242,27 @@ template <class T, int ROWS, int FEATURES> struct Block {
         const int64_t first = first_row + threadIdx.x / 32 * 2 * ROWS;
 #pragma unroll 1
         for (int64_t row = first; row < min(first + 2 * ROWS, head.rows()); row++)
-            recompute_row<T>(work, head, row, first_feature,
-                             min(first_feature + SIDE * FEATURES, work.plan.value_depth));
+            recompute_row<T>(args, head, row, first_feature,
+                             min(first_feature + SIDE * FEATURES, args.plan.value_depth));
     }
 };
 
 /* A head's last blocks go first, as under a causal mask they take longest. */
 template <class T, int ROWS, int FEATURES>
 __global__ void __launch_bounds__(SIDE *SIDE, sizeof(T) == 8 ? 1 : 2)
-    general(const __grid_constant__ attention_work work) {
+    general(const __grid_constant__ attention_args args) {
     extern __shared__ uint4 room[];
-    const opdock_attention_cut &cut = work.cut;
+    const opdock_attention_cut &cut = args.cut;
     Carried<RealFor<T>, FEATURES> local[ROWS], *carried = local;
     asm("" : "+l"(carried)); /* so that it stays out of registers */
     await_previous_kernel();
     for (int64_t index = blockIdx.x; index < cut.groups; index += gridDim.x) {
         const int64_t rows = index / cut.slices / cut.parts;
         Block<T, ROWS, FEATURES> block{
-            work,
+            args,
             *reinterpret_cast<Shared<RealFor<T>, ROWS, FEATURES> *>(room),
             carried,
-            Head(work.plan, rows / cut.blocks),
+            Head(args.plan, rows / cut.blocks),
             (cut.blocks - 1 - rows % cut.blocks) * SIDE * ROWS,
             index % cut.slices * SIDE * FEATURES,
             index / cut.slices % cut.parts};
@@ -295,8 +295,8 @@ template <class T, int ROWS, int FEATURES> attention_kernel kernel_of() {
 
 } // namespace
 
-attention_kernel general_kernel_for(const attention_work *work, const opdock_job *) {
-    const opdock_attention_plan *plan = &work->plan;
+attention_kernel general_kernel_for(const attention_args *args, const opdock_job *) {
+    const opdock_attention_plan *plan = &args->plan;
     return with_float_type(plan->type, [&](auto element) {
         using T = decltype(element);
         if (plan->group * plan->queries <= 2 * SIDE)

@@ -12,7 +12,7 @@ namespace {
 
 template <class S>
 __global__ void __launch_bounds__((S::CONSUMERS + 1) * WARPGROUP, 1)
-    hopper(const __grid_constant__ hopper_work all) {
+    hopper_attention(const __grid_constant__ hopper_args hopper) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ __align__(8 * LINE_BYTES) char room[];
     auto &shared = *reinterpret_cast<typename S::Shared *>(room);
@@ -30,19 +30,19 @@ __global__ void __launch_bounds__((S::CONSUMERS + 1) * WARPGROUP, 1)
     if (warp < 4) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::PRODUCER_REGISTERS));
         if (warp == 0)
-            Producer<S>{all, shared}.run();
+            Producer<S>{hopper, shared}.run();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::CONSUMER_REGISTERS));
-        Consumer<S>{all, shared, warp - 4}.run();
+        Consumer<S>{hopper, shared, warp - 4}.run();
     }
 #else
-    (void)all;
+    (void)hopper;
     __trap(); /* hopper_available keeps calls away */
 #endif
 }
 
 template <class S> attention_kernel kernel_of() {
-    return {reinterpret_cast<const void *>(&hopper<S>),
+    return {reinterpret_cast<const void *>(&hopper_attention<S>),
             S::ROWS,
             S::WIDTH,
             S::KEYS,
@@ -51,21 +51,21 @@ template <class S> attention_kernel kernel_of() {
             1};
 }
 
-template <class T, class Mask> attention_kernel kernel_for(const attention_work *work) {
-    if (work->plan.depth <= 64 && work->plan.value_depth <= 64)
-        return work->transposed ? kernel_of<Shape<T, 64, true, Mask>>()
-                                : kernel_of<Shape<T, 64, false, Mask>>();
-    return work->transposed ? kernel_of<Shape<T, 128, true, Mask>>()
-                            : kernel_of<Shape<T, 128, false, Mask>>();
+template <class T, class Mask> attention_kernel kernel_for(const attention_args *args) {
+    if (args->plan.depth <= 64 && args->plan.value_depth <= 64)
+        return args->v_transposed ? kernel_of<Shape<T, 64, true, Mask>>()
+                                  : kernel_of<Shape<T, 64, false, Mask>>();
+    return args->v_transposed ? kernel_of<Shape<T, 128, true, Mask>>()
+                              : kernel_of<Shape<T, 128, false, Mask>>();
 }
 
 } // namespace
 
-attention_kernel hopper_kernel_for(const attention_work *work, const opdock_job *) {
-    return with_half_type(work->plan.type, [&](auto element) {
+attention_kernel hopper_kernel_for(const attention_args *args, const opdock_job *) {
+    return with_half_type(args->plan.type, [&](auto element) {
         using T = decltype(element);
-        if (!work->mask_bytes)
-            return kernel_for<T, void>(work);
-        return work->mask_bytes == 1 ? kernel_for<T, uint8_t>(work) : kernel_for<T, T>(work);
+        if (!args->mask_bytes)
+            return kernel_for<T, void>(args);
+        return args->mask_bytes == 1 ? kernel_for<T, uint8_t>(args) : kernel_for<T, T>(args);
     });
 }

@@ -11,7 +11,7 @@ template <class S> struct Consumer {
     static constexpr int KEYS = S::KEYS;
     static constexpr int WIDTH = S::WIDTH;
 
-    const hopper_work &all;
+    const hopper_args &hopper;
     typename S::Shared &shared;
     const int warp;               /* among the consumers' */
     uint32_t items = 0, used = 0; /* items begun, and tiles of K and V given back */
@@ -37,14 +37,14 @@ template <class S> struct Consumer {
 
     DEVICE void fetch_mask() {
         __syncwarp();
-        mask.copy(all.work, shared.mask[warp], mask_key, mask_end - mask_key);
+        mask.copy(hopper.base, shared.mask[warp], mask_key, mask_end - mask_key);
         close_copies();
         mask_key += KEYS;
     }
 
     /* Returns the next item's tiles. */
     DEVICE int begin_item() {
-        const opdock_attention_plan &plan = all.work.plan;
+        const opdock_attention_plan &plan = hopper.base.plan;
         if (!S::HOLDS_Q && items)
             shared.q_ring.release(items - 1);
         shared.q_ring.await(items);
@@ -56,7 +56,7 @@ template <class S> struct Consumer {
             seen[half] =
                 static_cast<int>(opdock_seen_keys(&plan, item.valid, query)) - item.first_key;
             if constexpr (S::MASKED)
-                mask.rows[half] = all.work.mask + item.batch * plan.mask.batch +
+                mask.rows[half] = hopper.base.mask + item.batch * plan.mask.batch +
                                   item.head * plan.mask.head + query * plan.mask.row;
         }
         if constexpr (S::MASKED) {
@@ -106,13 +106,14 @@ template <class S> struct Consumer {
         close_products();
     }
 
-    /* To look takes a tenth of a tile's time, so it is seldom done while it has not paid. */
+    /* Scanning the mask takes a tenth of a tile's time, so it is done less often while it finds
+     * nothing to skip. */
     DEVICE Shown look_at_mask() {
         constexpr uint32_t PATIENCE = 4, SELDOM = 16;
         Shown shown = Shown::SOME;
         if constexpr (std::is_same_v<typename S::Mask, uint8_t>) {
             if (mixed_tiles < PATIENCE || mixed_tiles % SELDOM == 0)
-                shown = mask.shown(all.work, shared.mask[warp]);
+                shown = mask.shown(hopper.base, shared.mask[warp]);
             mixed_tiles = shown == Shown::SOME ? mixed_tiles + 1 : 0;
         }
         return shown;
@@ -124,7 +125,7 @@ template <class S> struct Consumer {
             __syncwarp();
             const Shown shown = look_at_mask();
             if (shown == Shown::SOME)
-                mask.template apply<typename S::Mask>(all.work, shared.mask[warp], scores);
+                mask.template apply<typename S::Mask>(hopper.base, shared.mask[warp], scores);
             if (shown == Shown::NONE)
                 EACH (j, KEYS / CHUNK)
                     EACH (i, 4)
@@ -134,31 +135,31 @@ template <class S> struct Consumer {
         hide_unseen<KEYS>(scores, seen);
         EACH (half, 2)
             seen[half] -= KEYS;
-        const Decay decay = softmax.weigh<KEYS>(scores, all.work.late_scale);
+        const Decay decay = softmax.weigh<KEYS>(scores, hopper.base.late_scale);
         pin<KEYS>(scores);
         return decay;
     }
 
     DEVICE void leave_partials(const Item &item, const Softmax &ended) const {
-        const opdock_attention_plan &plan = all.work.plan;
+        const opdock_attention_plan &plan = hopper.base.plan;
         const int group = static_cast<int>(plan.group);
         const Head head(plan, item.batch, item.head / group);
         EACH (half, 2) {
             const int query = item.first_query + warp * STRIP + own_row(half);
             float *partial =
-                partial_of<float>(all.work, head, query * group + item.head % group, item.part);
-            ended.leave<WIDTH>(all.work, query < plan.queries ? partial : nullptr, sums, half);
+                partial_of<float>(hopper.base, head, query * group + item.head % group, item.part);
+            ended.leave<WIDTH>(hopper.base, query < plan.queries ? partial : nullptr, sums, half);
         }
     }
 
     DEVICE void recompute(const Item &item) const {
-        const opdock_attention_plan &plan = all.work.plan;
+        const opdock_attention_plan &plan = hopper.base.plan;
         const int group = static_cast<int>(plan.group);
         const int first = item.first_query + warp * STRIP;
         await_written_boxes();
 #pragma unroll 1
         for (int query = first; query < first + STRIP && query < plan.queries; query++)
-            recompute_row<T>(all.work, Head(plan, item.batch, item.head / group),
+            recompute_row<T>(hopper.base, Head(plan, item.batch, item.head / group),
                              query * group + item.head % group, 0, plan.value_depth);
     }
 
@@ -174,8 +175,8 @@ template <class S> struct Consumer {
         __syncwarp();
         if (lane() == 0)
             EACH (panel, WIDTH / PANEL)
-                store_box(all.maps[MAP_OUT],
-                          box_at(all, MAP_OUT, panel * PANEL, item.first_query + warp * STRIP,
+                store_box(hopper.maps[MAP_OUT],
+                          box_at(hopper, MAP_OUT, panel * PANEL, item.first_query + warp * STRIP,
                                  item.head, item.batch),
                           room + panel * STRIP * LINE_BYTES);
         if (!LIKELY(finite))
@@ -185,7 +186,7 @@ template <class S> struct Consumer {
     /* Of the item before the one that was begun last. */
     DEVICE void end_item(const Softmax &ended) {
         const Item &item = shared.items[(items - 2) % S::ITEMS];
-        if (all.work.partials)
+        if (hopper.base.partials)
             leave_partials(item, ended);
         else
             put_results(item, ended);

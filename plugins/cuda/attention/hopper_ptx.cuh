@@ -24,7 +24,7 @@ struct Barrier {
             "r"(bytes)
             : "memory");
     }
-    /* Until the phase of this parity has ended. At the start, that of parity 1 has. */
+    /* Waits until the phase of this parity has ended. At the start, that of parity 1 has. */
     DEVICE void await(uint32_t parity) {
         asm volatile("{\n"
                      ".reg .pred ended;\n"
@@ -56,12 +56,12 @@ DEVICE void store_box(const CUtensorMap &map, int4 at, const void *from) {
         : "memory");
 }
 
-/* Until this thread's boxes have left shared memory. */
+/* Waits until this thread's boxes have left shared memory. */
 DEVICE void await_stored_boxes() {
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-/* Until they have arrived, for this thread's ordinary loads and stores. */
+/* Waits until they have arrived, and this thread's ordinary loads and stores can follow. */
 DEVICE void await_written_boxes() {
     asm volatile("cp.async.bulk.wait_group 0;\nfence.proxy.async;" ::: "memory");
 }
@@ -72,7 +72,7 @@ DEVICE void store_square(uint32_t at, const uint32_t (&from)[4]) {
                  : "memory");
 }
 
-/* ---- wgmma: products of a warpgroup's four strips, which run behind its back ---- */
+/* ---- wgmma: asynchronous products of a warpgroup's four strips ---- */
 
 /* A tile of so many lines as an operand, in units of 16 bytes: where it starts, the step to its
  * next panel, the step to its next 8 lines, and that it is swizzled over 128 bytes. */

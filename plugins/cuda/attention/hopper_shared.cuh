@@ -70,6 +70,6 @@ template <class Element, int FEATURES, bool IS_TRANSPOSED, class MaskElement> st
     };
 };
 
-DEVICE int4 box_at(const hopper_work &all, int map, int element, int line, int head, int batch) {
-    return {element, line, min(head, all.last_head[map]), min(batch, all.last_batch[map])};
+DEVICE int4 box_at(const hopper_args &hopper, int map, int element, int line, int head, int batch) {
+    return {element, line, min(head, hopper.last_head[map]), min(batch, hopper.last_batch[map])};
 }

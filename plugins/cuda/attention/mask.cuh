@@ -25,13 +25,13 @@ template <class T, int KEYS> struct MaskStrip {
             lines[1] = lines[0];
     }
 
-    DEVICE int skew(const attention_work &work, int half) const {
-        return work.mask_gathered ? 0 : reinterpret_cast<uintptr_t>(rows[half]) % 16;
+    DEVICE int skew(const attention_args &args, int half) const {
+        return args.mask_gathered ? 0 : reinterpret_cast<uintptr_t>(rows[half]) % 16;
     }
 
     /* `keys` are those from `first` on that any row of the block sees. */
-    DEVICE void copy(const attention_work &work, char *room, int first, int keys) const {
-        const int size = work.mask_bytes;
+    DEVICE void copy(const attention_args &args, char *room, int first, int keys) const {
+        const int size = args.mask_bytes;
         EACH (half, 2) {
             const int before = reinterpret_cast<uintptr_t>(rows[half]) % 16;
             const bool owns = lines[half] == own_row(half);
@@ -45,18 +45,18 @@ template <class T, int KEYS> struct MaskStrip {
         }
     }
 
-    DEVICE void gather(const attention_work &work, char *room, int first, int keys) const {
+    DEVICE void gather(const attention_args &args, char *room, int first, int keys) const {
         EACH (half, 2) {
             auto *to = reinterpret_cast<float *>(room + own_row(half) * mask_pitch(KEYS, 4));
 #pragma unroll 1
             for (int key = lane() % 4; key < min(keys, KEYS); key += 4)
                 to[key] =
-                    masked(0.F, rows[half] + (first + key) * work.plan.mask.column, work.mask_type);
+                    masked(0.F, rows[half] + (first + key) * args.plan.mask.column, args.mask_type);
         }
     }
 
     /* Of a bool mask. It looks at whole chunks, and so at some keys of the tiles around. */
-    DEVICE Shown shown(const attention_work &work, const char *room) const {
+    DEVICE Shown shown(const attention_args &args, const char *room) const {
         constexpr uint32_t TRUES = 0x01010101;
         uint32_t every = TRUES;
         uint32_t any = 0;
@@ -70,7 +70,7 @@ template <class T, int KEYS> struct MaskStrip {
                 const uint4 chunk = reinterpret_cast<const uint4 *>(line)[4 * j + lane() % 4];
                 take(chunk.x, chunk.y, chunk.z, chunk.w);
             }
-            const char *last = line + (skew(work, half) ? KEYS : 0);
+            const char *last = line + (skew(args, half) ? KEYS : 0);
             take(reinterpret_cast<const uint32_t *>(last)[lane() % 4]);
         }
         return __all_sync(~0U, every == TRUES) ? Shown::ALL
@@ -80,10 +80,10 @@ template <class T, int KEYS> struct MaskStrip {
 
     /* What lies past `keys` is left over from before, and must be hidden after this. */
     template <class Element>
-    DEVICE void apply(const attention_work &work, const char *room, Strip<KEYS> &scores) const {
+    DEVICE void apply(const attention_args &args, const char *room, Strip<KEYS> &scores) const {
         EACH (half, 2) {
             const auto *own = reinterpret_cast<const Element *>(
-                room + lines[half] * mask_pitch(KEYS, sizeof(Element)) + skew(work, half));
+                room + lines[half] * mask_pitch(KEYS, sizeof(Element)) + skew(args, half));
             EACH (j, KEYS / CHUNK)
                 EACH (i, 2) {
                     const Element given = own[own_column() + j * CHUNK + i];
@@ -92,7 +92,7 @@ template <class T, int KEYS> struct MaskStrip {
                         score = given ? score : HIDDEN;
                     } else {
                         const float bias = static_cast<float>(given);
-                        score = bias == HIDDEN ? bias : fmaf(score, work.early_scale, bias);
+                        score = bias == HIDDEN ? bias : fmaf(score, args.early_scale, bias);
                     }
                 }
         }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common.cuh"
-#include "work.h"
+#include "kernel_args.h"
 
 #include <cfloat>
 #include <cuda_bf16.h>
@@ -56,16 +56,16 @@ struct Head {
     }
 };
 
-DEVICE int64_t valid_keys(const attention_work &work, int64_t batch) {
-    if (!work.kv_len)
-        return work.plan.keys;
-    return opdock_valid_keys_at(&work.plan, work.kv_len + batch * work.plan.kv_len.batch);
+DEVICE int64_t valid_keys(const attention_args &args, int64_t batch) {
+    if (!args.kv_len)
+        return args.plan.keys;
+    return opdock_valid_keys_at(&args.plan, args.kv_len + batch * args.plan.kv_len.batch);
 }
 
 template <class Real>
-DEVICE Real *partial_of(const attention_work &work, const Head &head, int64_t row, int64_t part) {
-    const int64_t index = (head.index * head.rows() + row) * work.cut.parts + part;
-    return static_cast<Real *>(work.partials) + index * (SUMS + work.plan.value_depth);
+DEVICE Real *partial_of(const attention_args &args, const Head &head, int64_t row, int64_t part) {
+    const int64_t index = (head.index * head.rows() + row) * args.cut.parts + part;
+    return static_cast<Real *>(args.partials) + index * (PARTIAL_SUMS + args.plan.value_depth);
 }
 
 /* A finite bias stays finite, and a hidden key stays hidden even if its score is NaN. */
@@ -85,15 +85,15 @@ template <class Real> DEVICE Real masked(Real score, const char *at, opdock_type
 }
 
 /* The weight of a score beside the greatest. While all are hidden, it must still be 0. */
-template <class Real> DEVICE Real weight_of(Real score, Real most) {
-    return exp(score - (most == HIDDEN ? 0 : most));
+template <class Real> DEVICE Real weight_of(Real score, Real row_max) {
+    return exp(score - (row_max == HIDDEN ? 0 : row_max));
 }
 
 /* False if it is not finite. */
 template <class T, class Real>
-DEVICE bool put_result(const attention_work &work, int64_t row_start, int64_t feature, Real sum,
+DEVICE bool put_result(const attention_args &args, int64_t row_start, int64_t feature, Real sum,
                        Real total) {
     const T result = static_cast<T>(total == 0 ? 0 : sum / total);
-    *reinterpret_cast<T *>(work.out + row_start + feature * work.plan.out.column) = result;
+    *reinterpret_cast<T *>(args.out + row_start + feature * args.plan.out.column) = result;
     return isfinite(static_cast<Real>(result));
 }

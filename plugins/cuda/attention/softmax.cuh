@@ -1,15 +1,16 @@
 /* The online softmax of a strip, whose scores come a tile at a time.
  *
- * Weights are taken against a score that was once the row's greatest. It moves only when a later
- * one would weigh over 2^HEADROOM, so that most tiles need no word between lanes, and leave the
- * sums as they are. */
+ * Weights are relative to a score that was once the row's maximum. That is updated only when a
+ * later score would weigh over 2^HEADROOM, so most tiles need no shuffle and no rescaling of the
+ * sums. */
 #pragma once
 
 #include "fragments.cuh"
 
 constexpr float HEADROOM = 8;
-/* An exponent is score * rate - most * rate. Up to here, rounding the second loses under 2^-14. */
-constexpr float MOST_OFFSET = 1024;
+/* An exponent is score * rate - row_max * rate. Up to here, rounding the second loses under 2^-14.
+ */
+constexpr float MAX_OFFSET = 1024;
 constexpr float LOG2_E = 1.44269504F;
 
 DEVICE float power_of_two(float exponent) {
@@ -46,7 +47,7 @@ struct Decay {
 };
 
 struct Softmax {
-    float most[2] = {HIDDEN, HIDDEN};
+    float row_max[2] = {HIDDEN, HIDDEN};
     float total[2] = {}; /* of this thread's columns */
 
     /* Turns scores into weights. */
@@ -61,18 +62,18 @@ struct Softmax {
                 EACH (i, 2)
                     tops[i] = fmaxf(tops[i], scores[j + 1][2 * half + i]);
             top[half] = fmaxf(tops[0], tops[1]);
-            offset[half] = most[half] * rate;
-            fits &= fabsf(offset[half]) <= MOST_OFFSET;
+            offset[half] = row_max[half] * rate;
+            fits &= fabsf(offset[half]) <= MAX_OFFSET;
             fits &= fmaf(top[half], rate, -offset[half]) <= HEADROOM;
         }
         Decay decay = {!__all_sync(~0U, fits), {1, 1}};
         if (decay.needed)
             EACH (half, 2) {
-                const float greatest = across_quad(fmaxf(top[half], most[half]), fmaxf);
+                const float greatest = across_quad(fmaxf(top[half], row_max[half]), fmaxf);
                 const float base = greatest == HIDDEN ? 0 : greatest;
-                decay.kept[half] = power_of_two((most[half] - base) * rate);
+                decay.kept[half] = power_of_two((row_max[half] - base) * rate);
                 total[half] *= decay.kept[half];
-                most[half] = greatest;
+                row_max[half] = greatest;
                 offset[half] = 0;
                 EACH (j, KEYS / CHUNK)
                     EACH (i, 2)
@@ -92,11 +93,11 @@ struct Softmax {
     /* Takes in what the same thread of another warp made of other keys. Returns what its own sums
      * and the other's must be multiplied by. */
     DEVICE float2 absorb(const Softmax &other, int half, float late_scale) {
-        const float greatest = fmaxf(most[half], other.most[half]);
+        const float greatest = fmaxf(row_max[half], other.row_max[half]);
         const float base = greatest == HIDDEN ? 0 : greatest;
-        const float2 kept = {power_of_two((most[half] - base) * late_scale * LOG2_E),
-                             power_of_two((other.most[half] - base) * late_scale * LOG2_E)};
-        most[half] = greatest;
+        const float2 kept = {power_of_two((row_max[half] - base) * late_scale * LOG2_E),
+                             power_of_two((other.row_max[half] - base) * late_scale * LOG2_E)};
+        row_max[half] = greatest;
         total[half] = total[half] * kept.x + other.total[half] * kept.y;
         return kept;
     }
@@ -122,21 +123,21 @@ struct Softmax {
         return __all_sync(~0U, !(zeros[0] | zeros[1]));
     }
 
-    /* For the join. `partial` is NULL for a row past the end. */
+    /* Writes the partial result for join.cu. `partial` is NULL for a row past the end. */
     template <int FEATURES>
-    DEVICE void leave(const attention_work &work, float *partial, const Strip<FEATURES> &sums,
+    DEVICE void leave(const attention_args &args, float *partial, const Strip<FEATURES> &sums,
                       int half) const {
         const float divisor = whole(half);
-        const int features = static_cast<int>(work.plan.value_depth) - own_column();
+        const int features = static_cast<int>(args.plan.value_depth) - own_column();
         if (!partial)
             return;
         if (!own_column()) {
-            partial[MOST] = most[half] * work.late_scale;
-            partial[TOTAL] = divisor;
+            partial[PARTIAL_MAX] = row_max[half] * args.late_scale;
+            partial[PARTIAL_TOTAL] = divisor;
         }
         EACH (j, FEATURES / CHUNK)
             EACH (i, 2)
                 if (j * CHUNK + i < features)
-                    partial[SUMS + own_column() + j * CHUNK + i] = sums[j][2 * half + i];
+                    partial[PARTIAL_SUMS + own_column() + j * CHUNK + i] = sums[j][2 * half + i];
     }
 };

@@ -39,11 +39,11 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
         char q[ROWS * WIDTH * 2], k[KEYS * WIDTH * 2], v[KEYS * WIDTH * 2];
     }; /* and then the mask */
 
-    const attention_work &work;
+    const attention_args &args;
     Shared &shared;
     /* A head's last blocks go first, as under a causal mask they take longest. */
-    const uint32_t blocks = work.cut.blocks, parts = work.cut.parts;
-    const Head head{work.plan, blockIdx.x / blocks / parts};
+    const uint32_t blocks = args.cut.blocks, parts = args.cut.parts;
+    const Head head{args.plan, blockIdx.x / blocks / parts};
     const int first_row = (blocks - 1 - blockIdx.x % blocks) * ROWS;
     const int part = blockIdx.x / blocks % parts;
     int end = 0; /* of its keys */
@@ -52,8 +52,8 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
     Softmax softmax[STRIPS] = {};
     Strip<WIDTH> sums[STRIPS] = {};
 
-    static __host__ __device__ int shared_bytes(const attention_work &work) {
-        return sizeof(Shared) + (work.mask ? ROWS * mask_pitch(KEYS, work.mask_bytes) : 0);
+    static __host__ __device__ int shared_bytes(const attention_args &args) {
+        return sizeof(Shared) + (args.mask ? ROWS * mask_pitch(KEYS, args.mask_bytes) : 0);
     }
 
     /* Among these warps'. */
@@ -63,7 +63,7 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
 
     DEVICE char *mask_room(int strip) const {
         return reinterpret_cast<char *>(&shared + 1) +
-               strip_index(strip) * STRIP * mask_pitch(KEYS, work.mask_bytes);
+               strip_index(strip) * STRIP * mask_pitch(KEYS, args.mask_bytes);
     }
 
     /* Calls `visit` with each of this thread's chunks of the warp's rows: where it lies in shared
@@ -83,62 +83,62 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
     }
 
     DEVICE void start(int first) {
-        const opdock_attention_plan &plan = work.plan;
-        const int64_t valid = valid_keys(work, head.batch);
+        const opdock_attention_plan &plan = args.plan;
+        const int64_t valid = valid_keys(args, head.batch);
         const int last_row = min(first_row + ROWS, static_cast<int>(head.rows())) - 1;
         const int group = static_cast<int>(plan.group);
         end = static_cast<int>(
-            min(opdock_seen_keys(&plan, valid, last_row / group), first + work.cut.part_keys));
+            min(opdock_seen_keys(&plan, valid, last_row / group), first + args.cut.part_keys));
         EACH (strip, STRIPS)
             EACH (half, 2) {
                 const int row =
                     min(first_row + strip_index(strip) * STRIP + own_row(half), last_row);
                 seen[strip][half] = static_cast<int>(opdock_seen_keys(&plan, valid, row / group));
-                if (work.mask)
-                    masks[strip].rows[half] = work.mask + head.row_start(plan.mask, row);
+                if (args.mask)
+                    masks[strip].rows[half] = args.mask + head.row_start(plan.mask, row);
             }
-        if (work.mask)
+        if (args.mask)
             EACH (strip, STRIPS)
                 masks[strip].share_lines();
     }
 
     DEVICE void fetch_queries() const {
-        const opdock_attention_plan &plan = work.plan;
+        const opdock_attention_plan &plan = args.plan;
         each_chunk(plan.q, plan.depth, [&](char *to, int64_t offset, int count) {
-            if (work.wide_q)
-                copy_chunk(shared_address(to), work.q + offset, 2 * count);
+            if (args.aligned_q)
+                copy_chunk(shared_address(to), args.q + offset, 2 * count);
             else
-                gather_chunk(to, work.q + offset, plan.q.column, count);
+                gather_chunk(to, args.q + offset, plan.q.column, count);
         });
     }
 
     DEVICE void fetch_keys(int first) {
-        const opdock_heads &k = work.plan.k;
+        const opdock_heads &k = args.plan.k;
         if (first >= end)
             return;
-        Source{work.k + head.start(k) + first * k.row, k.row,      k.column, end - first,
-               static_cast<int>(work.plan.depth),      work.wide_k}
+        Source{args.k + head.start(k) + first * k.row, k.row,         k.column, end - first,
+               static_cast<int>(args.plan.depth),      args.aligned_k}
             .fill<KEYS, WIDTH, THREADS>(shared.k);
-        if (LIKELY(!work.mask))
+        if (LIKELY(!args.mask))
             return;
         EACH (strip, STRIPS)
-            if (work.mask_gathered)
-                masks[strip].gather(work, mask_room(strip), first, end - first);
+            if (args.mask_gathered)
+                masks[strip].gather(args, mask_room(strip), first, end - first);
             else
-                masks[strip].copy(work, mask_room(strip), first, end - first);
+                masks[strip].copy(args, mask_room(strip), first, end - first);
     }
 
     DEVICE void fetch_values(int first) {
-        const opdock_heads &v = work.plan.v;
-        const char *start = work.v + head.start(v) + first * v.row;
-        const int features = static_cast<int>(work.plan.value_depth);
+        const opdock_heads &v = args.plan.v;
+        const char *start = args.v + head.start(v) + first * v.row;
+        const int features = static_cast<int>(args.plan.value_depth);
         if (first >= end)
             return;
-        if (work.transposed)
-            Source{start, v.column, v.row, features, end - first, work.wide_v}
+        if (args.v_transposed)
+            Source{start, v.column, v.row, features, end - first, args.aligned_v}
                 .fill<WIDTH, KEYS, THREADS>(shared.v);
         else
-            Source{start, v.row, v.column, end - first, features, work.wide_v}
+            Source{start, v.row, v.column, end - first, features, args.aligned_v}
                 .fill<KEYS, WIDTH, THREADS>(shared.v);
     }
 
@@ -161,7 +161,7 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
 
     DEVICE void score(Strip<KEYS> (&scores)[STRIPS]) const {
         EACH (step, WIDTH / STRIP) {
-            if (step && step % SKIPPED == 0 && step * STRIP >= work.plan.depth)
+            if (step && step % SKIPPED == 0 && step * STRIP >= args.plan.depth)
                 break;
             uint32_t queries[STRIPS][4];
             EACH (strip, STRIPS)
@@ -180,22 +180,22 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
     }
 
     DEVICE void adjust(Strip<KEYS> &scores, int strip) const {
-        if (work.mask_bytes <= 1 && work.early_scale != 1)
+        if (args.mask_bytes <= 1 && args.early_scale != 1)
             EACH (j, KEYS / CHUNK)
                 EACH (i, 4)
-                    scores[j][i] *= work.early_scale;
-        if (work.mask_bytes == 1)
-            masks[strip].template apply<uint8_t>(work, mask_room(strip), scores);
-        else if (work.mask_bytes == 2)
-            masks[strip].template apply<T>(work, mask_room(strip), scores);
-        else if (work.mask_bytes)
-            masks[strip].template apply<float>(work, mask_room(strip), scores);
+                    scores[j][i] *= args.early_scale;
+        if (args.mask_bytes == 1)
+            masks[strip].template apply<uint8_t>(args, mask_room(strip), scores);
+        else if (args.mask_bytes == 2)
+            masks[strip].template apply<T>(args, mask_room(strip), scores);
+        else if (args.mask_bytes)
+            masks[strip].template apply<float>(args, mask_room(strip), scores);
     }
 
     template <bool TRANSPOSED> DEVICE void add_values(const Operand<KEYS> (&weights)[STRIPS]) {
         const uint32_t tile = shared_address(shared.v);
         EACH (group, WIDTH / STRIP / SKIPPED) {
-            if (group && group * SKIPPED * STRIP >= work.plan.value_depth)
+            if (group && group * SKIPPED * STRIP >= args.plan.value_depth)
                 break;
             EACH (step, KEYS / STRIP)
                 EACH (within, SKIPPED) {
@@ -218,18 +218,18 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
         Operand<KEYS> weights[STRIPS];
         exchange([&] { fetch_values(first); });
         score(scores);
-        if (!LIKELY(!work.mask && work.early_scale == 1))
+        if (!LIKELY(!args.mask && args.early_scale == 1))
             EACH (strip, STRIPS)
                 adjust(scores[strip], strip);
         EACH (strip, STRIPS) {
             hide_unseen<KEYS>(scores[strip], {seen[strip][0] - first, seen[strip][1] - first});
             softmax[strip]
-                .template weigh<KEYS>(scores[strip], work.late_scale)
+                .template weigh<KEYS>(scores[strip], args.late_scale)
                 .template apply<WIDTH>(sums[strip]);
             pack<T, KEYS>(weights[strip], scores[strip]);
         }
         exchange([&] { fetch_keys(next); });
-        if (work.transposed)
+        if (args.v_transposed)
             add_values<true>(weights);
         else
             add_values<false>(weights);
@@ -237,7 +237,7 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
 
     /* Of every `stride`th tile of the part, from its `tile`th on. */
     DEVICE void attend_all(int tile, int stride) {
-        const int first_key = part * static_cast<int>(work.cut.part_keys);
+        const int first_key = part * static_cast<int>(args.cut.part_keys);
         int first = first_key + tile * KEYS;
         await_previous_kernel();
         admit_next_kernel();
@@ -255,14 +255,14 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
             EACH (half, 2) {
                 const int row = first_row + strip_index(strip) * STRIP + own_row(half);
                 softmax[strip].template leave<WIDTH>(
-                    work, row < head.rows() ? partial_of<float>(work, head, row, part) : nullptr,
+                    args, row < head.rows() ? partial_of<float>(args, head, row, part) : nullptr,
                     sums[strip], half);
             }
     }
 
     /* By way of the warp's rows of Q, so that each store is a whole chunk. */
     DEVICE void put_results() const {
-        const opdock_heads &out = work.plan.out;
+        const opdock_heads &out = args.plan.out;
         bool finite = true;
         __syncwarp();
         EACH (strip, STRIPS) {
@@ -277,14 +277,14 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
                 }
         }
         __syncwarp();
-        each_chunk(out, work.plan.value_depth, [&](const char *from, int64_t offset, int count) {
-            if (work.wide_out && count == CHUNK)
-                *reinterpret_cast<uint4 *>(work.out + offset) =
+        each_chunk(out, args.plan.value_depth, [&](const char *from, int64_t offset, int count) {
+            if (args.aligned_out && count == CHUNK)
+                *reinterpret_cast<uint4 *>(args.out + offset) =
                     *reinterpret_cast<const uint4 *>(from);
             else
 #pragma unroll 1
                 for (int i = 0; i < count; i++)
-                    *reinterpret_cast<uint16_t *>(work.out + offset + i * out.column) =
+                    *reinterpret_cast<uint16_t *>(args.out + offset + i * out.column) =
                         reinterpret_cast<const uint16_t *>(from)[i];
         });
         if (LIKELY(finite))
@@ -292,11 +292,11 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
         const int first = first_row + strip_index(0) * STRIP;
 #pragma unroll 1
         for (int row = first; row < first + STRIPS * STRIP && row < head.rows(); row++)
-            recompute_row<T>(work, head, row, 0, work.plan.value_depth);
+            recompute_row<T>(args, head, row, 0, args.plan.value_depth);
     }
 
     DEVICE void finish() const {
-        if (work.partials)
+        if (args.partials)
             leave_partials();
         else
             put_results();
@@ -304,13 +304,13 @@ template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {
 };
 
 /* Calls `choose` with a value of the type, and a constant for the width. */
-template <class Choose> attention_kernel with_width(const attention_work *work, Choose choose) {
-    const int64_t features = std::max(work->plan.depth, work->plan.value_depth);
-    return with_half_type(work->plan.type, [&](auto element) {
+template <class Choose> attention_kernel with_width(const attention_args *args, Choose choose) {
+    const int64_t features = std::max(args->plan.depth, args->plan.value_depth);
+    return with_half_type(args->plan.type, [&](auto element) {
         if (features <= 64)
             return choose(element, std::integral_constant<int, 64>{});
         if (features <= 128)
             return choose(element, std::integral_constant<int, 128>{});
-        return choose(element, std::integral_constant<int, MMA_MOST_FEATURES>{});
+        return choose(element, std::integral_constant<int, MMA_MAX_HEAD_DIM>{});
     });
 }

@@ -1,69 +1,71 @@
-/* How the kernels of different ranks meet.
+/* Synchronizes the kernels of different ranks.
  *
- * Each grid takes its number from a counter on the device, so a graph can replay it. Its first
- * block, the herald, tells the others' heralds that number and the call's signature, and ends when
- * it has heard theirs. So no rank is ever two grids ahead, and two sets of buffers, taken by
- * parity, suffice for any mix of kernels. The other blocks never wait for the herald, and talk only
- * to the same block of each rank, so a grid may run as several launches: see residency.c.
+ * Each grid takes its sequence number from a counter on the device, so a graph can replay it. Its
+ * first block, the sync block, sends that number and the call's signature to the other ranks' sync
+ * blocks, and ends when it has theirs. So no rank is ever two grids ahead, and two sets of buffers,
+ * chosen by parity, suffice for any mix of kernels. The worker blocks never wait for the sync
+ * block, and talk only to the same block of each rank, so a grid may run as several launches: see
+ * occupancy.c.
  *
- * No wait is endless: it ends at the timeout, or when any rank has a fault. */
+ * Every wait ends at the timeout, or when any rank has a fault. */
 #pragma once
 
 #include "tensors.cuh"
 
 /* Keeps the first fault, and tells the host and the other ranks. */
-DEVICE void give_up(const peers &peers, uint64_t fault) {
+DEVICE void report_fault(const peers &peers, uint64_t fault) {
     const uint64_t earlier = atom_relaxed_gpu_cas(&peers.controls[peers.rank]->fault, 0, fault);
-    st_relaxed_sys(&peers.notices->fault, earlier ? earlier : fault);
+    st_relaxed_sys(&peers.host_status->fault, earlier ? earlier : fault);
 #pragma unroll 1
     for (int rank = 0; rank < peers.ranks && !earlier; rank++)
         if (!ld_relaxed_sys(&peers.controls[rank]->fault))
             st_relaxed_sys(&peers.controls[rank]->fault, fault);
 }
 
-/* Of one wait. */
-struct Patience {
+/* One polling loop's state. Every QUICK_POLLS polls, it checks for a fault and the timeout. */
+struct SpinWait {
     static constexpr uint32_t QUICK_POLLS = 256;
     uint32_t polls = 0;
     uint64_t start = 0;
 
-    DEVICE bool is_due() {
+    DEVICE bool is_check_due() {
         return ++polls % QUICK_POLLS == 0;
     }
-    /* Only the herald asks the host, which is slow. */
-    DEVICE bool goes_on(const peers &peers, int awaited, bool asks_host = false) {
+    /* Returns false if the wait must end. Only the sync block reads the host's status, which is
+     * slow. */
+    DEVICE bool check(const peers &peers, int awaited, bool asks_host = false) {
         const uint64_t now = mov_globaltimer();
         uint64_t fault = ld_relaxed_sys(&peers.controls[peers.rank]->fault);
         if (!fault && asks_host && start)
-            fault = ld_relaxed_sys(&peers.notices->fault);
+            fault = ld_relaxed_sys(&peers.host_status->fault);
         start = start && start <= now ? start : now;
         if (!fault && now - start > peers.timeout_ns)
             fault = OPDOCK_FAULT(OPDOCK_LATE, awaited, peers.rank);
         if (fault)
-            give_up(peers, fault);
+            report_fault(peers, fault);
         return !fault;
     }
-    DEVICE bool lasts(const peers &peers, int awaited, bool asks_host = false) {
-        return !is_due() || goes_on(peers, awaited, asks_host);
+    DEVICE bool keep_waiting(const peers &peers, int awaited, bool asks_host = false) {
+        return !is_check_due() || check(peers, awaited, asks_host);
     }
 };
 
-/* The blocks that work are numbered from 0, and the herald's is -1. */
-DEVICE int block_index(const collective_work &work) {
-    return static_cast<int>(blockIdx.x) + work.first_block;
+/* Worker blocks are numbered from 0, and the sync block is -1. */
+DEVICE int block_index(const collective_args &args) {
+    return static_cast<int>(blockIdx.x) + args.first_block;
 }
 
 struct Call {
     /* As 64 bits it is NaN in every floating type, and so it still is without the sign. */
     static constexpr uint64_t EMPTY = ~uint64_t{0};
 
-    const collective_work &work;
-    const struct peers &peers = work.peers;
+    const collective_args &args;
+    const struct peers &peers = args.peers;
     uint64_t ticket = 0; /* the grid's number, and the barriers that it has passed */
     uint64_t fault = 0;
 
-    DEVICE bool is_herald() const {
-        return block_index(work) < 0;
+    DEVICE bool is_sync_block() const {
+        return block_index(args) < 0;
     }
 
     DEVICE int parity() const {
@@ -74,7 +76,7 @@ struct Call {
      * one grid, so all get the same number. Until `enter`, the block may load its inputs. */
     DEVICE void arrive() {
         control *own = peers.controls[peers.rank];
-        const uint64_t share = !is_herald() ? 1 : (1 << STEP_BITS) - work.blocks;
+        const uint64_t share = !is_sync_block() ? 1 : (1 << STEP_BITS) - args.blocks;
         await_previous_kernel();
         if (threadIdx.x == 0) {
             ticket = atom_relaxed_gpu_add(&own->arrivals, share);
@@ -84,35 +86,35 @@ struct Call {
             admit_next_kernel();
     }
 
-    /* For a whole block. False for the herald's, and after a fault. */
+    /* The whole block calls this. Returns false in the sync block, and after a fault. */
     DEVICE bool enter(uint64_t signature) {
         __shared__ uint64_t entered;
         if (threadIdx.x == 0)
             entered = fault ? 0 : ((ticket >> STEP_BITS) + 1) << STEP_BITS;
         if (fault)
-            st_relaxed_sys(&peers.notices->fault, fault);
+            st_relaxed_sys(&peers.host_status->fault, fault);
         __syncthreads();
         ticket = entered;
-        if (ticket && is_herald() && is_envoy())
-            herald(signature, threadIdx.x);
-        return ticket && !is_herald();
+        if (ticket && is_sync_block() && is_peer_thread())
+            exchange_signature(signature, threadIdx.x);
+        return ticket && !is_sync_block();
     }
 
-    /* Whether this thread speaks to the rank of its number. */
-    DEVICE bool is_envoy() const {
+    /* Whether this thread signals the rank whose number is its threadIdx.x. */
+    DEVICE bool is_peer_thread() const {
         return threadIdx.x < peers.ranks && threadIdx.x != peers.rank;
     }
 
-    DEVICE void herald(uint64_t signature, int other) const {
+    DEVICE void exchange_signature(uint64_t signature, int other) const {
         const uint64_t own = signature << 16 | static_cast<uint16_t>(ticket >> STEP_BITS);
-        const uint64_t *theirs = &peers.controls[peers.rank]->heralds[parity()][other];
-        st_relaxed_sys(&peers.controls[other]->heralds[parity()][peers.rank], own);
+        const uint64_t *theirs = &peers.controls[peers.rank]->signatures[parity()][other];
+        st_relaxed_sys(&peers.controls[other]->signatures[parity()][peers.rank], own);
         uint64_t heard;
-        for (Patience patience; static_cast<uint16_t>((heard = ld_relaxed_sys(theirs)) ^ own);)
-            if (!patience.lasts(peers, other, true))
+        for (SpinWait spin; static_cast<uint16_t>((heard = ld_relaxed_sys(theirs)) ^ own);)
+            if (!spin.keep_waiting(peers, other, true))
                 return;
         if (heard != own)
-            give_up(peers, OPDOCK_FAULT(OPDOCK_DIFFERENT, other, peers.rank));
+            report_fault(peers, OPDOCK_FAULT(OPDOCK_DIFFERENT, other, peers.rank));
     }
 
     /* ---- Stages, between flags ---- */
@@ -124,10 +126,10 @@ struct Call {
 
     DEVICE bool await_flags(const control *own) const {
         bool came = true;
-        if (is_envoy())
-            for (Patience patience;
-                 came && ld_acquire_sys(&own->flags[block_index(work)][threadIdx.x]) < ticket;)
-                came = patience.lasts(peers, threadIdx.x);
+        if (is_peer_thread())
+            for (SpinWait spin;
+                 came && ld_acquire_sys(&own->flags[block_index(args)][threadIdx.x]) < ticket;)
+                came = spin.keep_waiting(peers, threadIdx.x);
         return __syncthreads_and(came);
     }
 
@@ -135,8 +137,8 @@ struct Call {
     DEVICE bool barrier() {
         ticket++;
         __syncthreads();
-        if (is_envoy())
-            st_release_sys(&peers.controls[threadIdx.x]->flags[block_index(work)][peers.rank],
+        if (is_peer_thread())
+            st_release_sys(&peers.controls[threadIdx.x]->flags[block_index(args)][peers.rank],
                            ticket);
         return await_flags(peers.controls[peers.rank]);
     }
@@ -175,9 +177,9 @@ struct Call {
         return word == EMPTY ? EMPTY >> 1 : word;
     }
 
-    /* Of up to MOST ranks. */
-    template <int MOST, class Visit> DEVICE void each_other_of(Visit visit) const {
-        EACH (rank, MOST)
+    /* Visits the other ranks, in a group of up to MAX. */
+    template <int MAX, class Visit> DEVICE void each_other_of(Visit visit) const {
+        EACH (rank, MAX)
             if (peers.others >> rank & 1)
                 visit(rank);
     }
@@ -185,35 +187,35 @@ struct Call {
     DEVICE void send(int index, Vector own) const {
         own = {filled(own.low), filled(own.high)};
         const auto give = [&](int rank) { st_relaxed_sys_v2(inbox(rank, peers.rank, index), own); };
-        peers.ranks <= 2 ? each_other_of<2>(give) : each_other_of<RANKS>(give);
+        peers.ranks <= 2 ? each_other_of<2>(give) : each_other_of<MAX_RANKS>(give);
     }
 
-    template <class T, int MOST> DEVICE Vector receive_from(int index, Vector own) const {
+    template <class T, int MAX> DEVICE Vector receive_from(int index, Vector own) const {
         Vector *const first = inbox(peers.rank, 0, index);
-        Vector terms[MOST];
-        EACH (rank, MOST)
+        Vector terms[MAX];
+        EACH (rank, MAX)
             terms[rank] = {filled(own.low), filled(own.high)};
         const auto lacks = [&](int rank) {
             return (terms[rank].low == EMPTY) | (terms[rank].high == EMPTY);
         };
         const auto awaited = [&] {
             int last = 0;
-            EACH (rank, MOST)
+            EACH (rank, MAX)
                 last = lacks(rank) ? rank : last;
             return last;
         };
-        for (Patience patience;;) {
-            each_other_of<MOST>(
+        for (SpinWait spin;;) {
+            each_other_of<MAX>(
                 [&](int rank) { terms[rank] = ld_relaxed_sys_v2(first + 32 * rank); });
             bool lacking = false;
-            EACH (rank, MOST)
+            EACH (rank, MAX)
                 lacking |= lacks(rank);
             if (!lacking)
                 break;
-            if (patience.is_due() && !patience.goes_on(peers, awaited()))
+            if (spin.is_check_due() && !spin.check(peers, awaited()))
                 return own;
         }
-        each_other_of<MOST>([&](int rank) { st_v2(first + 32 * rank, {EMPTY, EMPTY}); });
+        each_other_of<MAX>([&](int rank) { st_v2(first + 32 * rank, {EMPTY, EMPTY}); });
         auto sum = Numbers<T>::zeros();
         sum.add(terms, peers.ranks);
         return sum.packed();
@@ -223,7 +225,7 @@ struct Call {
     template <class T> DEVICE Vector receive(int index, Vector own) const {
         return peers.ranks <= 2   ? receive_from<T, 2>(index, own)
                : peers.ranks <= 4 ? receive_from<T, 4>(index, own)
-                                  : receive_from<T, RANKS>(index, own);
+                                  : receive_from<T, MAX_RANKS>(index, own);
     }
 
     /* The same for one number, in a word of its own. */
@@ -235,8 +237,8 @@ struct Call {
 
     template <class Real> DEVICE Real collect(uint64_t *word, int sender) const {
         uint64_t got;
-        for (Patience patience;
-             (got = ld_relaxed_sys(word)) == EMPTY && patience.lasts(peers, sender);) {
+        for (SpinWait spin;
+             (got = ld_relaxed_sys(word)) == EMPTY && spin.keep_waiting(peers, sender);) {
         }
         *word = EMPTY;
         return bits_as<Real>(static_cast<Bits<Real>>(got));

@@ -1,6 +1,5 @@
-/* What is used of NCCL's binary interface, which has only grown since 2.14. With it the plugin
- * builds whatever nccl.h a machine has, or with none. tests/plugins/nccl_api_test.c compares the
- * two. */
+/* Declares the part of NCCL's ABI that the plugin uses, which has only grown since 2.14. So the
+ * plugin builds with any nccl.h, or with none. tests/plugins/nccl_api_test.c compares the two. */
 #ifndef OPDOCK_CUDA_NCCL_API_H
 #define OPDOCK_CUDA_NCCL_API_H
 
@@ -16,7 +15,8 @@ struct nccl_id {
     char bytes[128];
 };
 
-/* As in 2.14. A later library goes by the version, and gives its newer fields their defaults. */
+/* ncclConfig_t as in 2.14. A later library reads `version` and gives newer fields their
+ * defaults. */
 struct nccl_config {
     size_t size;
     unsigned magic, version;

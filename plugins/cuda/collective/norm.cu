@@ -13,12 +13,12 @@ namespace {
 template <class T, bool STRIDED>
 KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
     using Real = typename Numbers<T>::Real;
-    const collective_work &work = work_in(argument);
-    Norm<T, STRIDED> norm{work};
+    const collective_args &args = work_in(argument);
+    Norm<T, STRIDED> norm{args};
     Team &team = norm.team;
     const int width = norm.vectors;
-    const int parts = work.parts;
-    int row = block_index(work) * team.count + team.index;
+    const int parts = args.parts;
+    int row = block_index(args) * team.count + team.index;
     int part = 0;
     if (parts > 1 && row >= 0) {
         part = row % parts;
@@ -27,19 +27,19 @@ KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
         norm.vectors = min(width, (part + 1) * team.size);
     }
     /* Each thread's own vectors and then their sums, as to receive takes most of the registers. */
-    __shared__ Vector kept[HELD * MOST_TEAM];
+    __shared__ Vector kept[HELD * MAX_TEAM_THREADS];
     Vector *ours = kept + (team.index * HELD - part) * team.size;
     Vector held[HELD] = {};
-    Call call{work};
+    Call call{args};
     const auto fetch = [&] {
         team.each_held(norm.vectors, [&](int k, int vector) {
-            held[k] = norm.tensors.load(X, work.first + row, vector);
-            norm.tensors.prefetch(RESIDUAL, work.first + row, vector);
+            held[k] = norm.tensors.load(X, args.first + row, vector);
+            norm.tensors.prefetch(RESIDUAL, args.first + row, vector);
             norm.prefetch_weights(WEIGHT, vector);
         });
     };
     const auto of_row = [&](Real squares) {
-        const int own = work.peers.rank;
+        const int own = args.peers.rank;
         return parts == 1 ? squares : team.sum_of_first(parts, [&](int other) {
             call.post(&call.inbox(own, own, row * width + other * parts + part)->low, squares);
             return call.collect<Real>(
@@ -47,9 +47,9 @@ KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
         });
     };
     call.arrive();
-    if (row >= 0 && row < work.count)
+    if (row >= 0 && row < args.count)
         fetch();
-    if (!call.enter(work.signature) || row >= work.count)
+    if (!call.enter(args.signature) || row >= args.count)
         return;
     for (;; fetch()) {
         team.each_held(norm.vectors, [&](int k, int vector) {
@@ -61,8 +61,8 @@ KERNEL push_norm(const __grid_constant__ Argument<STRIDED> argument) {
         });
         EACH (k, HELD)
             held[k] = ours[team.start + k * team.size];
-        norm.template finish_row<false>(work.first + row, held, of_row);
-        if ((row += work.blocks * team.count) >= work.count)
+        norm.template finish_row<false>(args.first + row, held, of_row);
+        if ((row += args.blocks * team.count) >= args.count)
             return;
     }
 }
@@ -97,47 +97,47 @@ template <class T, bool STRIDED> struct RowEnds {
 /* A block has one round. */
 template <class T, bool STRIDED>
 KERNEL pull_norm(const __grid_constant__ Argument<STRIDED> argument) {
-    const collective_work &work = work_in(argument);
-    Call call{work};
-    RowEnds<T, STRIDED> ends{{work}};
+    const collective_args &args = work_in(argument);
+    Call call{args};
+    RowEnds<T, STRIDED> ends{{args}};
     const Team &team = ends.norm.team;
-    const int first = block_index(work) * work.round;
-    const int rows = min(static_cast<int>(work.count) - first, work.round);
+    const int first = block_index(args) * args.round;
+    const int rows = min(static_cast<int>(args.count) - first, args.round);
     call.arrive();
-    if (!call.enter(work.signature))
+    if (!call.enter(args.signature))
         return;
-    ends.put(call.stage(work.peers.stages[work.peers.rank]) + first * ends.vectors,
-             work.first + first, rows);
+    ends.put(call.stage(args.peers.stages[args.peers.rank]) + first * ends.vectors,
+             args.first + first, rows);
     if (!call.barrier())
         return;
 #pragma unroll 1
     for (int row = first + team.index; row < first + rows; row += team.count) {
         Vector held[HELD] = {};
         team.each_held(ends.vectors, [&](int k, int vector) {
-            ends.norm.tensors.prefetch(RESIDUAL, work.first + row, vector);
+            ends.norm.tensors.prefetch(RESIDUAL, args.first + row, vector);
             ends.norm.prefetch_weights(WEIGHT, vector);
-            held[k] = call.sum_of_stages<T, RANKS / 2>(row * ends.vectors + vector);
+            held[k] = call.sum_of_stages<T, MAX_RANKS / 2>(row * ends.vectors + vector);
         });
-        ends.norm.template finish_row<false>(work.first + row, held);
+        ends.norm.template finish_row<false>(args.first + row, held);
     }
 }
 
 template <class T, bool STRIDED>
 KERNEL two_shot_norm(const __grid_constant__ Argument<STRIDED> argument) {
-    const collective_work &work = work_in(argument);
-    Call call{work};
-    RowEnds<T, STRIDED> ends{{work}};
+    const collective_args &args = work_in(argument);
+    Call call{args};
+    RowEnds<T, STRIDED> ends{{args}};
     call.arrive();
-    if (call.enter(work.signature))
-        two_shots<ByLoads<T>>(work, call, ends.vectors, ends);
+    if (call.enter(args.signature))
+        two_shots<ByLoads<T>>(args, call, ends.vectors, ends);
 }
 
 template <class T, bool STRIDED>
 KERNEL local_norm(const __grid_constant__ Argument<STRIDED> argument) {
-    const collective_work &work = work_in(argument);
+    const collective_args &args = work_in(argument);
     await_previous_kernel();
-    Norm<T, STRIDED> norm{work};
-    for (int64_t row = blockIdx.x * norm.team.count + norm.team.index; row < work.count;
+    Norm<T, STRIDED> norm{args};
+    for (int64_t row = blockIdx.x * norm.team.count + norm.team.index; row < args.count;
          row += gridDim.x * norm.team.count) {
         Vector held[HELD] = {};
         norm.team.each_held(norm.vectors, [&](int k, int vector) {
@@ -151,87 +151,87 @@ KERNEL local_norm(const __grid_constant__ Argument<STRIDED> argument) {
 template <class T, bool STRIDED> struct Shards {
     using Real = typename Numbers<T>::Real;
 
-    static constexpr int MOST = STRIDED ? 2 : QK_HELD;
+    static constexpr int MAX = STRIDED ? 2 : QK_HELD;
 
-    const collective_work &work;
+    const collective_args &args;
     const int of_k;
-    Norm<T, STRIDED> norm{work, work.rows[of_k]};
-    Call call{work};
-    Vector held[MOST] = {};
+    Norm<T, STRIDED> norm{args, args.rows[of_k]};
+    Call call{args};
+    Vector held[MAX] = {};
 
     DEVICE Vector load(int row, int64_t vector) const {
-        return norm.tensors.load(QK_IN + of_k, work.first + row, vector);
+        return norm.tensors.load(QK_IN + of_k, args.first + row, vector);
     }
     DEVICE void fetch(int row) {
-        norm.team.template each_held<MOST>(norm.vectors,
-                                           [&](int k, int vector) { held[k] = load(row, vector); });
+        norm.team.template each_held<MAX>(norm.vectors,
+                                          [&](int k, int vector) { held[k] = load(row, vector); });
     }
     DEVICE Real *staged(int row) const {
-        return reinterpret_cast<Real *>(work.peers.stages[0]) + 2 * row + of_k;
+        return reinterpret_cast<Real *>(args.peers.stages[0]) + 2 * row + of_k;
     }
     /* To every rank, this one too. */
     DEVICE void post_squares(int row) {
         Team &team = norm.team;
         Real squares = 0;
-        team.template each_held<MOST>(norm.vectors,
-                                      [&](int k, int) { squares += norm.squares(held[k]); });
-        team.each_from(MOST, norm.rows.vectors,
+        team.template each_held<MAX>(norm.vectors,
+                                     [&](int k, int) { squares += norm.squares(held[k]); });
+        team.each_from(MAX, norm.rows.vectors,
                        [&](int64_t vector) { squares += norm.squares(load(row, vector)); });
         squares = team.sum(squares);
-        if (work.phase == WHOLE && team.thread < work.peers.ranks)
-            call.post(&call.inbox(team.thread, work.peers.rank, row)->low + of_k, squares);
-        else if (work.phase == BEFORE && team.thread == 0)
+        if (args.phase == FUSED && team.thread < args.peers.ranks)
+            call.post(&call.inbox(team.thread, args.peers.rank, row)->low + of_k, squares);
+        else if (args.phase == BEFORE_NCCL && team.thread == 0)
             *staged(row) = squares;
     }
     DEVICE void scale(int row) {
         Team &team = norm.team;
         const auto from = [&](int rank) {
-            return call.collect<Real>(&call.inbox(work.peers.rank, rank, row)->low + of_k, rank);
+            return call.collect<Real>(&call.inbox(args.peers.rank, rank, row)->low + of_k, rank);
         };
         const Real factor = norm.factor_for(
-            work.phase == AFTER ? *staged(row) : team.sum_of_first(work.peers.ranks, from));
+            args.phase == AFTER_NCCL ? *staged(row) : team.sum_of_first(args.peers.ranks, from));
         const auto store = [&](int64_t vector, Vector numbers) {
-            norm.tensors.store(QK_OUT + of_k, work.first + row, vector,
+            norm.tensors.store(QK_OUT + of_k, args.first + row, vector,
                                norm.scaled(numbers, factor, QK_WEIGHT + of_k, vector));
         };
-        team.template each_held<MOST>(norm.vectors,
-                                      [&](int k, int vector) { store(vector, held[k]); });
-        team.each_from(MOST, norm.rows.vectors,
+        team.template each_held<MAX>(norm.vectors,
+                                     [&](int k, int vector) { store(vector, held[k]); });
+        team.each_from(MAX, norm.rows.vectors,
                        [&](int64_t vector) { store(vector, load(row, vector)); });
     }
 };
 
 /* A team with several rows posts a row's squares a turn before it needs the sum, and reads the row
  * again from L2. Around NCCL the kernel runs twice, with the sums on the first stage, and the
- * herald has nothing to do. */
+ * sync block has nothing to do. */
 template <class T, bool STRIDED>
 KERNEL qk_norm(const __grid_constant__ Argument<STRIDED> argument) {
-    const collective_work &work = work_in(argument);
-    Shards<T, STRIDED> shards{work, block_index(work) >= work.q_blocks};
+    const collective_args &args = work_in(argument);
+    Shards<T, STRIDED> shards{args, block_index(args) >= args.q_blocks};
     const Team &team = shards.norm.team;
     const int of_k = shards.of_k;
-    const int count = static_cast<int>(work.count);
-    const int pace = (of_k ? work.blocks - work.q_blocks : work.q_blocks) * team.count;
-    const int first = (block_index(work) - of_k * work.q_blocks) * team.count + team.index;
+    const int count = static_cast<int>(args.count);
+    const int pace = (of_k ? args.blocks - args.q_blocks : args.q_blocks) * team.count;
+    const int first = (block_index(args) - of_k * args.q_blocks) * team.count + team.index;
     const bool busy = first >= 0 && first < count;
-    work.phase == WHOLE ? shards.call.arrive() : await_previous_kernel();
+    args.phase == FUSED ? shards.call.arrive() : await_previous_kernel();
     if (busy) {
         shards.fetch(first);
         team.each_held<QK_HELD>(shards.norm.vectors, [&](int, int vector) {
             shards.norm.prefetch_weights(QK_WEIGHT + of_k, vector);
         });
     }
-    if ((work.phase == WHOLE && !shards.call.enter(work.signature)) || !busy)
+    if ((args.phase == FUSED && !shards.call.enter(args.signature)) || !busy)
         return;
     const bool several = first + pace < count;
 #pragma unroll 1
     for (int row = first; row < count + pace; row += pace) {
-        if (row < count && work.phase != AFTER) {
+        if (row < count && args.phase != AFTER_NCCL) {
             if (row != first)
                 shards.fetch(row);
             shards.post_squares(row);
         }
-        if (row != first && work.phase != BEFORE) {
+        if (row != first && args.phase != BEFORE_NCCL) {
             if (several)
                 shards.fetch(row - pace);
             shards.scale(row - pace);

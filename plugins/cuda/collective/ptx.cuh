@@ -72,7 +72,8 @@ DEVICE void st_relaxed_sys(uint64_t *at, uint64_t value) {
     asm volatile("st.relaxed.sys.global.b64 [%0], %1;" ::"l"(at), "l"(value) : "memory");
 }
 
-/* ---- Ordering. Between GPUs a store works over any link, and a reduction only over NVLink. ----
+/* ---- Ordering. Between GPUs a store works over any transport, and a reduction only over NVLink.
+ * ----
  */
 
 DEVICE uint64_t ld_acquire_sys(const uint64_t *at) {

@@ -18,8 +18,8 @@ struct Team {
     }
 
     /* This thread's vectors of a row: the held ones with their place, or those from the kth on. */
-    template <int MOST = HELD, class Visit> DEVICE void each_held(int vectors, Visit visit) const {
-        EACH (k, MOST) {
+    template <int MAX = HELD, class Visit> DEVICE void each_held(int vectors, Visit visit) const {
+        EACH (k, MAX) {
             if (start + k * size >= vectors)
                 break;
             visit(k, start + k * size);
@@ -40,9 +40,9 @@ struct Team {
         return own;
     }
 
-    /* Of a number that each warp's first lane has. */
+    /* Returns, in shared memory, the number that each warp's first lane has. */
     template <class Real> DEVICE const Real *shared_by_warps(Real own) {
-        __shared__ Real partials[2][MOST_THREADS / 32];
+        __shared__ Real partials[2][MAX_THREADS / 32];
         Real *ours = partials[turn ^= 1] + index * (size / 32);
         if (thread % 32 == 0)
             ours[thread / 32] = own;
@@ -56,7 +56,7 @@ struct Team {
         if (size == 32)
             return own;
         const Real *ours = shared_by_warps(own);
-        static_assert(MOST_TEAM / 32 == 16);
+        static_assert(MAX_TEAM_THREADS / 32 == 16);
         return across_lanes<4>(thread % 16 < size / 32 ? ours[thread % 16] : 0);
     }
 
@@ -73,10 +73,11 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
     using Real = typename Numbers<T>::Real;
     static constexpr int COUNT = Numbers<T>::COUNT;
 
-    const collective_work &work;
-    const struct rows &rows = work.rows[0];
-    const Tensors<STRIDED, STREAMED> tensors{work};
-    int vectors = static_cast<int>(min(rows.vectors, int64_t{QK_HELD * MOST_TEAM})); /* or more */
+    const collective_args &args;
+    const struct rows &rows = args.rows[0];
+    const Tensors<STRIDED, STREAMED> tensors{args};
+    int vectors =
+        static_cast<int>(min(rows.vectors, int64_t{QK_HELD * MAX_TEAM_THREADS})); /* or more */
     Team team{rows.team_log2};
 
     static DEVICE Real squares(Vector vector) {
@@ -88,15 +89,16 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
     }
 
     DEVICE Real factor_for(Real squares) const {
-        const Real mean = sizeof(Real) == 4
-                              ? static_cast<Real>(fmaf(squares, rows.share_f32, work.eps_f32))
-                              : static_cast<Real>(squares * rows.share + work.eps);
+        const Real mean =
+            sizeof(Real) == 4
+                ? static_cast<Real>(fmaf(squares, rows.inverse_width_f32, args.eps_f32))
+                : static_cast<Real>(squares * rows.inverse_width + args.eps);
         return mean == 0 ? 0 : rsqrt(mean);
     }
 
     DEVICE Numbers<T> weights(int which, int64_t vector) const {
-        const Tensors<STRIDED> cached{work};
-        if (work.tensors[which].size == sizeof(T))
+        const Tensors<STRIDED> cached{args};
+        if (args.tensors[which].size == sizeof(T))
             return Numbers<T>::of(cached.load(which, 0, vector));
         Numbers<T> weights;
         EACH (part, (COUNT + 3) / 4) {
@@ -111,7 +113,7 @@ template <class T, bool STRIDED, bool STREAMED = false> struct Norm {
 
     DEVICE void prefetch_weights(int which, int vector) const {
         tensors.prefetch(which, 0,
-                         work.tensors[which].size == sizeof(T) ? vector : vector * COUNT / 4);
+                         args.tensors[which].size == sizeof(T) ? vector : vector * COUNT / 4);
     }
 
     DEVICE Vector scaled(Vector own, Real factor, int weight, int64_t vector) const {

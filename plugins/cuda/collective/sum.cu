@@ -9,48 +9,48 @@ namespace {
 
 /* A thread's vectors. The first is loaded while the block enters. */
 template <bool STRIDED> struct Mine {
-    const collective_work &work;
-    const Tensors<STRIDED> tensors{work};
+    const collective_args &args;
+    const Tensors<STRIDED> tensors{args};
     const int first =
-        block_index(work) * static_cast<int>(blockDim.x) + static_cast<int>(threadIdx.x);
+        block_index(args) * static_cast<int>(blockDim.x) + static_cast<int>(threadIdx.x);
     const Vector ready =
-        first >= 0 && first < work.count ? tensors.load(X, 0, work.first + first) : Vector{};
+        first >= 0 && first < args.count ? tensors.load(X, 0, args.first + first) : Vector{};
 
     template <class Visit> DEVICE void each(Visit visit) const {
 #pragma unroll 1
-        for (int i = first; i < static_cast<int>(work.count); i += work.blocks * blockDim.x)
+        for (int i = first; i < static_cast<int>(args.count); i += args.blocks * blockDim.x)
             visit(i);
     }
     DEVICE Vector load(int i) const {
-        return i == first ? ready : tensors.load(X, 0, work.first + i);
+        return i == first ? ready : tensors.load(X, 0, args.first + i);
     }
     DEVICE void store(int i, Vector sum) const {
-        tensors.store(OUT, 0, work.first + i, sum);
+        tensors.store(OUT, 0, args.first + i, sum);
     }
 };
 
 template <class T, bool STRIDED> KERNEL push(const __grid_constant__ Argument<STRIDED> argument) {
-    const collective_work &work = work_in(argument);
-    Call call{work};
+    const collective_args &args = work_in(argument);
+    Call call{args};
     call.arrive();
-    const Mine<STRIDED> mine{work};
-    if (!call.enter(work.signature))
+    const Mine<STRIDED> mine{args};
+    if (!call.enter(args.signature))
         return;
     mine.each([&](int i) { call.send(i, mine.load(i)); });
     mine.each([&](int i) { mine.store(i, call.receive<T>(i, mine.load(i))); });
 }
 
 template <class T, bool STRIDED> KERNEL pull(const __grid_constant__ Argument<STRIDED> argument) {
-    const collective_work &work = work_in(argument);
-    Call call{work};
+    const collective_args &args = work_in(argument);
+    Call call{args};
     call.arrive();
-    const Mine<STRIDED> mine{work};
-    if (!call.enter(work.signature))
+    const Mine<STRIDED> mine{args};
+    if (!call.enter(args.signature))
         return;
-    Vector *stage = call.stage(work.peers.stages[work.peers.rank]);
+    Vector *stage = call.stage(args.peers.stages[args.peers.rank]);
     mine.each([&](int i) { st_v2(stage + i, mine.load(i)); });
     if (call.barrier())
-        mine.each([&](int i) { mine.store(i, call.sum_of_stages<T, RANKS>(i)); });
+        mine.each([&](int i) { mine.store(i, call.sum_of_stages<T, MAX_RANKS>(i)); });
 }
 
 template <bool STRIDED> struct Copies {
@@ -59,14 +59,14 @@ template <bool STRIDED> struct Copies {
 
     template <class Load, class Store> static DEVICE void copy(int count, Load load, Store store) {
 #pragma unroll 1
-        for (int first = threadIdx.x; first < count; first += AT_ONCE * MOST_THREADS) {
+        for (int first = threadIdx.x; first < count; first += AT_ONCE * MAX_THREADS) {
             Vector some[AT_ONCE] = {};
             EACH (i, AT_ONCE)
-                if (first + i * MOST_THREADS < count)
-                    some[i] = load(first + i * MOST_THREADS);
+                if (first + i * MAX_THREADS < count)
+                    some[i] = load(first + i * MAX_THREADS);
             EACH (i, AT_ONCE)
-                if (first + i * MOST_THREADS < count)
-                    store(first + i * MOST_THREADS, some[i]);
+                if (first + i * MAX_THREADS < count)
+                    store(first + i * MAX_THREADS, some[i]);
         }
     }
     DEVICE void put(Vector *slot, int64_t first, int count) const {
@@ -81,12 +81,12 @@ template <bool STRIDED> struct Copies {
     }
 };
 
-template <class By, bool STRIDED> DEVICE void sum_in_two_shots(const collective_work &work) {
-    Call call{work};
+template <class By, bool STRIDED> DEVICE void sum_in_two_shots(const collective_args &args) {
+    Call call{args};
     call.arrive();
-    const Copies<STRIDED> ends{{work}};
-    if (call.enter(work.signature))
-        two_shots<By>(work, call, 1, ends);
+    const Copies<STRIDED> ends{{args}};
+    if (call.enter(args.signature))
+        two_shots<By>(args, call, 1, ends);
 }
 
 template <class T, bool STRIDED>

@@ -4,14 +4,14 @@
 
 #include "vectors.cuh"
 
-template <bool STRIDED> using Argument = std::conditional_t<STRIDED, strided_work, collective_work>;
+template <bool STRIDED> using Argument = std::conditional_t<STRIDED, strided_args, collective_args>;
 
-DEVICE const collective_work &work_in(const collective_work &work) {
-    return work;
+DEVICE const collective_args &work_in(const collective_args &args) {
+    return args;
 }
 
-DEVICE const collective_work &work_in(const strided_work &strided) {
-    return strided.work;
+DEVICE const collective_args &work_in(const strided_args &strided) {
+    return strided.base;
 }
 
 /* The elements of one vector. */
@@ -26,9 +26,9 @@ struct Span {
     }
 
     /* Returns how many elements lie `step` apart from there on. */
-    DEVICE int64_t seek(const collective_work &work, int which) {
-        const tensor &of = work.tensors[which];
-        const opdock_run *runs = reinterpret_cast<const strided_work &>(work).runs + of.first_run;
+    DEVICE int64_t seek(const collective_args &args, int which) {
+        const tensor &of = args.tensors[which];
+        const opdock_run *runs = reinterpret_cast<const strided_args &>(args).runs + of.first_run;
         int64_t rest = index;
         int64_t left = 0;
         at = of.first;
@@ -46,9 +46,9 @@ struct Span {
     /* Calls `visit(element, from, to)` for each stretch of lanes, with `at` where lane 0 would be.
      */
     template <class Visit>
-    DEVICE void each_stretch(int64_t left, const collective_work &work, int which, Visit visit) {
+    DEVICE void each_stretch(int64_t left, const collective_args &args, int which, Visit visit) {
 #pragma unroll 1
-        for (int from = 0;; left = seek(work, which)) {
+        for (int from = 0;; left = seek(args, which)) {
             const int to = static_cast<int>(min(from + left, int64_t{elements}));
             at -= from * step;
             size == 1   ? visit(uint8_t{}, from, to)
@@ -71,14 +71,14 @@ DEVICE Span span_of(const tensor &of, int64_t row, int64_t vector) {
             static_cast<int>(min(of.width - column, int64_t{lanes}))};
 }
 
-static __device__ __noinline__ Vector gather(const collective_work &work, int which, int64_t row,
+static __device__ __noinline__ Vector gather(const collective_args &args, int which, int64_t row,
                                              int64_t vector) {
-    Span span = span_of(work.tensors[which], row, vector);
-    const int64_t left = span.at ? span.elements : span.seek(work, which);
+    Span span = span_of(args.tensors[which], row, vector);
+    const int64_t left = span.at ? span.elements : span.seek(args, which);
     if (left >= span.elements && span.is_whole())
         return ld_v2(reinterpret_cast<const Vector *>(span.at));
     Vector got = {};
-    span.each_stretch(left, work, which, [&](auto element, int from, int to) {
+    span.each_stretch(left, args, which, [&](auto element, int from, int to) {
         using Element = decltype(element);
         Element lanes[VECTOR_BYTES / sizeof element] = {};
         EACH (lane, VECTOR_BYTES / static_cast<int>(sizeof element))
@@ -89,13 +89,13 @@ static __device__ __noinline__ Vector gather(const collective_work &work, int wh
     return got;
 }
 
-static __device__ __noinline__ void scatter(const collective_work &work, int which, int64_t row,
+static __device__ __noinline__ void scatter(const collective_args &args, int which, int64_t row,
                                             int64_t vector, Vector value) {
-    Span span = span_of(work.tensors[which], row, vector);
-    const int64_t left = span.at ? span.elements : span.seek(work, which);
+    Span span = span_of(args.tensors[which], row, vector);
+    const int64_t left = span.at ? span.elements : span.seek(args, which);
     if (left >= span.elements && span.is_whole())
         return st_v2(reinterpret_cast<Vector *>(span.at), value);
-    span.each_stretch(left, work, which, [&](auto element, int from, int to) {
+    span.each_stretch(left, args, which, [&](auto element, int from, int to) {
         using Element = decltype(element);
         constexpr int LANES = VECTOR_BYTES / sizeof element;
         EACH (lane, LANES)
@@ -108,15 +108,15 @@ static __device__ __noinline__ void scatter(const collective_work &work, int whi
 
 /* STREAMED accesses leave L2 to the stages. */
 template <bool STRIDED, bool STREAMED = false> struct Tensors {
-    const collective_work &work;
+    const collective_args &args;
 
     DEVICE Vector *address(int which, int64_t row, int64_t vector) const {
-        const tensor &of = work.tensors[which];
+        const tensor &of = args.tensors[which];
         return reinterpret_cast<Vector *>(of.first + row * of.pitch) + vector;
     }
     DEVICE Vector load(int which, int64_t row, int64_t vector) const {
         if constexpr (STRIDED)
-            return gather(work, which, row, vector);
+            return gather(args, which, row, vector);
         else if constexpr (STREAMED)
             return ld_cs_v2(address(which, row, vector));
         else
@@ -124,7 +124,7 @@ template <bool STRIDED, bool STREAMED = false> struct Tensors {
     }
     DEVICE void store(int which, int64_t row, int64_t vector, Vector value) const {
         if constexpr (STRIDED)
-            scatter(work, which, row, vector, value);
+            scatter(args, which, row, vector, value);
         else if constexpr (STREAMED)
             st_cs_v2(address(which, row, vector), value);
         else

@@ -1,15 +1,15 @@
 /* A vector's elements as numbers, and the kernel for each type. */
 #pragma once
 
+#include "kernel_args.h"
 #include "ptx.cuh"
-#include "work.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include <type_traits>
 
-#define KERNEL __global__ void __launch_bounds__(MOST_THREADS, 1)
+#define KERNEL __global__ void __launch_bounds__(MAX_THREADS, 1)
 
 template <class To, class From> DEVICE To bits_as(const From &from) {
     static_assert(sizeof(To) == sizeof(From));
@@ -67,8 +67,8 @@ template <class T> struct Numbers {
                 at[i] += other.at[i];
         }
     }
-    template <int MOST> DEVICE void add(const Vector (&terms)[MOST], int count) {
-        EACH (i, MOST) {
+    template <int MAX> DEVICE void add(const Vector (&terms)[MAX], int count) {
+        EACH (i, MAX) {
             if (i >= count)
                 break;
             add(terms[i]);

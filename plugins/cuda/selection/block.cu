@@ -17,16 +17,16 @@ namespace {
 
 template <int W>
 __global__ void __launch_bounds__(SUMMARY_THREADS)
-    summary(const __grid_constant__ block_work work) {
-    const uint32_t index = blockIdx.x / work.slices, slice = blockIdx.x % work.slices;
-    const Line<W> line = Line<W>(work.rows, Row(work.rows, index)).level(work, work.top, index);
-    const level &above = work.levels[work.top + 1];
+    summary(const __grid_constant__ block_args args) {
+    const uint32_t index = blockIdx.x / args.slices, slice = blockIdx.x % args.slices;
+    const Line<W> line = Line<W>(args.rows, Row(args.rows, index)).level(args, args.top, index);
+    const level &above = args.levels[args.top + 1];
     await_previous_kernel();
     admit_next_kernel();
     Line<W> part = line; /* ends with the block's slice */
     part.end = lesser(line.end, (slice + 1) * SUMMARY_THREADS * SUMMARY_LOADS * line.COUNT);
     part.summarise(slice * SUMMARY_THREADS * SUMMARY_LOADS + threadIdx.x, SUMMARY_THREADS,
-                   work.levels[work.top].group_log2,
+                   args.levels[args.top].group_log2,
                    reinterpret_cast<Word<W> *>(above.keys + index * above.pitch));
 }
 
@@ -49,7 +49,7 @@ template <class Fill> DEVICE uint32_t counted(const Team &team, Fill fill) {
 
 /* Lists the best of the keys in shared memory, and sets the bound that they are within. */
 template <int W>
-DEVICE uint32_t list_top(const block_work &work, const Team &team, const Word<W> *keys,
+DEVICE uint32_t list_top(const block_args &args, const Team &team, const Word<W> *keys,
                          uint32_t first, uint32_t end, Entry<Key<W>> *to, Entry<Key<W>> &bound) {
     using E = Entry<Key<W>>;
     const auto each = [&](auto f) {
@@ -57,13 +57,13 @@ DEVICE uint32_t list_top(const block_work &work, const Team &team, const Word<W>
         for (uint32_t i = first + team.rank; i < end; i += team.size)
             f(E{i, keys[i]});
     };
-    if (end - first <= work.enough) {
+    if (end - first <= args.max_entries) {
         each([&](E entry) { to[entry.position - first] = entry; });
         team.sync();
         bound = E::last();
         return end - first;
     }
-    bound = cut<Key<W>>(team, end - first, end, work.rows.kept, work.enough, each);
+    bound = cut<Key<W>>(team, end - first, end, args.rows.kept, args.max_entries, each);
     return counted(team, [&] {
         each([&](E entry) {
             if (!(bound < entry))
@@ -114,8 +114,9 @@ DEVICE void each_vector(const Team &team, const Line<W> &line, List<Key<W>> grou
 
 template <int W>
 DEVICE Entry<Key<W>> cut_groups(Team team, Line<W> line, List<Key<W>> groups, uint32_t group_log2,
-                                Entry<Key<W>> bound, uint32_t count, uint32_t k, uint32_t enough) {
-    return cut<Key<W>>(team, count, line.end, k, enough, [&](auto f) {
+                                Entry<Key<W>> bound, uint32_t count, uint32_t k,
+                                uint32_t max_entries) {
+    return cut<Key<W>>(team, count, line.end, k, max_entries, [&](auto f) {
         each_vector<W, 1>(team, line, groups, group_log2, bound,
                           [&](uint32_t first, Packed<W> keys, uint32_t mask) {
 #pragma unroll
@@ -128,12 +129,12 @@ DEVICE Entry<Key<W>> cut_groups(Team team, Line<W> line, List<Key<W>> groups, ui
 
 /* Lists what the listed groups have within the bound, which is first made one of their level. */
 template <int W>
-DEVICE uint32_t descend(const block_work &work, const Team &team, const Line<W> &line,
+DEVICE uint32_t descend(const block_args &args, const Team &team, const Line<W> &line,
                         List<Key<W>> groups, uint32_t group_log2, Entry<Key<W>> *to,
                         Entry<Key<W>> &bound) {
     const auto push = [&](uint32_t first, Packed<W> keys, uint32_t mask) {
         uint32_t place = atomicAdd(team.counter(), __popc(mask));
-        if (place + __popc(mask) > work.capacity)
+        if (place + __popc(mask) > args.capacity)
             return;
 #pragma unroll
         for (uint32_t i = 0; i < line.COUNT; i++)
@@ -144,19 +145,20 @@ DEVICE uint32_t descend(const block_work &work, const Team &team, const Line<W> 
     for (;;) {
         const uint32_t count =
             counted(team, [&] { each_vector<W, 2>(team, line, groups, group_log2, bound, push); });
-        if (count <= work.capacity)
+        if (count <= args.capacity)
             return count;
-        bound =
-            cut_groups(team, line, groups, group_log2, bound, count, work.rows.kept, work.enough);
+        bound = cut_groups(team, line, groups, group_log2, bound, count, args.rows.kept,
+                           args.max_entries);
     }
 }
 
 template <int W>
-__global__ void __launch_bounds__(MOST_TEAM) choose(const __grid_constant__ block_work work) {
+__global__ void __launch_bounds__(MAX_TEAM_THREADS)
+    choose(const __grid_constant__ block_args args) {
     using E = Entry<Key<W>>;
     int64_t index;
-    const Team team = team_of(work, index);
-    const rows &rows = work.rows;
+    const Team team = team_of(args, index);
+    const rows &rows = args.rows;
     await_previous_kernel();
     admit_next_kernel();
     if (index >= rows.count)
@@ -164,24 +166,24 @@ __global__ void __launch_bounds__(MOST_TEAM) choose(const __grid_constant__ bloc
     const Row row(rows, index);
     const Line<W> bottom(rows, row);
     List<Key<W>> list = {reinterpret_cast<E *>(team.room()), 0};
-    E *spare = list.entries + work.capacity;
+    E *spare = list.entries + args.capacity;
     Word<W> *keys = reinterpret_cast<Word<W> *>(spare); /* done with before it is needed */
 
-    const Line<W> top = bottom.level(work, work.top, index);
-    const uint32_t top_log2 = work.levels[work.top].group_log2;
+    const Line<W> top = bottom.level(args, args.top, index);
+    const uint32_t top_log2 = args.levels[args.top].group_log2;
     if (top_log2)
         top.summarise(team.rank, team.size, top_log2, keys);
     else
         top.copy_keys(team.rank, team.size, keys);
     team.sync();
     E bound;
-    list.count = list_top<W>(work, team, keys, top_log2 ? 0 : top.lead,
+    list.count = list_top<W>(args, team, keys, top_log2 ? 0 : top.lead,
                              ((top.end - 1) >> top_log2) + 1, list.entries, bound);
 #pragma unroll 1
-    for (uint32_t number = work.top + (top_log2 != 0); number--;) {
+    for (uint32_t number = args.top + (top_log2 != 0); number--;) {
         E *const above = list.entries;
-        list = {spare, descend(work, team, bottom.level(work, number, index), list,
-                               work.levels[number].group_log2, spare, bound)};
+        list = {spare, descend(args, team, bottom.level(args, number, index), list,
+                               args.levels[number].group_log2, spare, bound)};
         spare = above;
     }
     const E *sorted = sort_entries(team, list.entries, list.count, spare);
@@ -200,6 +202,6 @@ const void *summary_kernel(int width) {
     return KERNEL_OF_WIDTH(width, summary);
 }
 
-const void *choose_kernel(int width) {
+const void *block_topk_kernel(int width) {
     return KERNEL_OF_WIDTH(width, choose);
 }

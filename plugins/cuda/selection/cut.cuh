@@ -28,12 +28,12 @@ struct Team {
     }
 };
 
-DEVICE Team team_of(const block_work &work, int64_t &row) {
+DEVICE Team team_of(const block_args &args, int64_t &row) {
     extern __shared__ __align__(16) char shared[];
-    const uint32_t number = work.team_size == WARP ? threadIdx.x / WARP : 0;
-    row = work.team_size == WARP ? int64_t{blockIdx.x} * (blockDim.x / WARP) + number : blockIdx.x;
-    return {work.team_size, threadIdx.x - number * WARP,
-            reinterpret_cast<uint32_t *>(shared + number * work.team_bytes)};
+    const uint32_t number = args.team_size == WARP ? threadIdx.x / WARP : 0;
+    row = args.team_size == WARP ? int64_t{blockIdx.x} * (blockDim.x / WARP) + number : blockIdx.x;
+    return {args.team_size, threadIdx.x - number * WARP,
+            reinterpret_cast<uint32_t *>(shared + number * args.team_bytes)};
 }
 
 template <class T> struct Window {
@@ -49,8 +49,8 @@ DEVICE Window<T> whole_window(const Team &team, uint32_t count, Each each) {
         low = lesser(low, value);
         high = greater(high, value);
     });
-    low = warp_least(low);
-    high = warp_least(~high);
+    low = warp_min(low);
+    high = warp_min(~high);
     if (team.size > WARP) {
         T *slots = reinterpret_cast<T *>(team.bins);
         const uint32_t lane = team.rank % WARP, slot = lesser(lane, team.size / WARP - 1);
@@ -59,8 +59,8 @@ DEVICE Window<T> whole_window(const Team &team, uint32_t count, Each each) {
             slots[WARP + team.rank / WARP] = high;
         }
         __syncthreads();
-        low = warp_least(slots[slot]);
-        high = warp_least(slots[WARP + slot]);
+        low = warp_min(slots[slot]);
+        high = warp_min(slots[WARP + slot]);
         __syncthreads();
     }
     return {low, ~high, 0, count};
@@ -115,12 +115,12 @@ DEVICE Window<T> narrow(const Team &team, Window<T> window, uint32_t rank, Done 
     return window;
 }
 
-/* A bound that at least `k` and at most `enough` of the entries are within. Where too many share
- * the last key, their positions, which are below `end`, are cut in the same way. */
+/* A bound that at least `k` and at most `max_entries` of the entries are within. Where too many
+ * share the last key, their positions, which are below `end`, are cut in the same way. */
 template <class K, class Each>
-DEVICE Entry<K> cut(const Team &team, uint32_t count, uint32_t end, uint32_t k, uint32_t enough,
-                    Each each) {
-    const auto done = [&](auto window) { return window.below + window.inside <= enough; };
+DEVICE Entry<K> cut(const Team &team, uint32_t count, uint32_t end, uint32_t k,
+                    uint32_t max_entries, Each each) {
+    const auto done = [&](auto window) { return window.below + window.inside <= max_entries; };
     const auto each_key = [&](auto f) { each([&](Entry<K> entry) { f(entry.key); }); };
     const Window<K> keys =
         narrow(team, whole_window<K>(team, count, each_key), k - 1, done, each_key);

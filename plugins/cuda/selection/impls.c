@@ -1,5 +1,5 @@
 /* The implementations of topk, partition, argpartition, sort and argsort. */
-#include "ways.h"
+#include "launch.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -10,16 +10,17 @@ static struct order order_of(const opdock_selection *plan) {
     for (int bytes = width; bytes < 8; bytes *= 2)
         order.flip |= order.flip << 8 * bytes;
     if (plan->type == OPDOCK_BOOL)
-        order.kind = AS_TRUTH;
+        order.kind = AS_BOOL;
     else if (opdock_is_float(plan->type))
         order.kind = plan->type == OPDOCK_BF16 ? AS_BFLOAT : AS_FLOAT;
     return order;
 }
 
-/* The rows of one launch: those along the innermost axes, which `rows` lists outermost first. */
-static const struct way *prepare(const opdock_job *job, opdock_selection *plan, struct rows *rows) {
-    const struct variant *variant = job->data;
-    opdock_plan_selection(plan, job, variant->op);
+/* Plans the call, and fills `rows` for one launch: the innermost batch axes, outermost first. */
+static const struct launcher *prepare(const opdock_job *job, opdock_selection *plan,
+                                      struct rows *rows) {
+    const struct impl_data *impl_data = job->data;
+    opdock_plan_selection(plan, job, impl_data->op);
     *rows = (struct rows){.count = 1,
                           .length = plan->length,
                           .kept = plan->kept,
@@ -27,14 +28,14 @@ static const struct way *prepare(const opdock_job *job, opdock_selection *plan, 
                           .order = order_of(plan),
                           .width = opdock_type_size(plan->type),
                           .index_bytes = plan->index_bytes,
-                          .ndim = plan->rows.ndim < MOST_AXES ? plan->rows.ndim : MOST_AXES};
+                          .ndim = plan->rows.ndim < MAX_AXES ? plan->rows.ndim : MAX_AXES};
     memcpy(rows->step, plan->step, sizeof rows->step);
     for (int32_t a = 0; a < rows->ndim; a++) {
         const opdock_axis *axis = &plan->rows.axes[rows->ndim - 1 - a];
         rows->count *= rows->axes[a].length = axis->length;
         memcpy(rows->axes[a].stride, axis->stride, sizeof rows->axes[a].stride);
     }
-    return variant->way;
+    return impl_data->launcher;
 }
 
 static bool is_empty(const struct rows *rows) {
@@ -44,27 +45,27 @@ static bool is_empty(const struct rows *rows) {
 static int32_t priority(const opdock_job *job) {
     opdock_selection plan;
     struct rows rows;
-    const struct way *way = prepare(job, &plan, &rows);
-    const char *letters = fastest_ways(((const struct variant *)job->data)->op, &rows);
-    const char *place = strchr(letters, way->letter);
+    const struct launcher *launcher = prepare(job, &plan, &rows);
+    const char *letters = fastest_ways(((const struct impl_data *)job->data)->op, &rows);
+    const char *place = strchr(letters, launcher->letter);
     return place ? 60 - 10 * (int32_t)(place - letters) : 0;
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     opdock_selection plan;
     struct rows rows;
-    const struct way *way = prepare(job, &plan, &rows);
-    return is_empty(&rows) ? NULL : way->accepts(job, &rows, scratch_bytes);
+    const struct launcher *launcher = prepare(job, &plan, &rows);
+    return is_empty(&rows) ? NULL : launcher->accepts(job, &rows, scratch_bytes);
 }
 
 static opdock_status run(const opdock_job *job) {
     opdock_selection plan;
     struct rows rows;
-    const struct way *way = prepare(job, &plan, &rows);
+    const struct launcher *launcher = prepare(job, &plan, &rows);
     opdock_status status = OPDOCK_OK;
     for (int64_t row = 0; row < plan.rows.count && status == OPDOCK_OK; row += rows.count) {
         opdock_selection_row(&plan, row, rows.at);
-        status = way->run(job, &rows);
+        status = launcher->run(job, &rows);
     }
     return status;
 }
@@ -72,18 +73,19 @@ static opdock_status run(const opdock_job *job) {
 static void describe(const opdock_job *job, char *text, size_t capacity) {
     opdock_selection plan;
     struct rows rows;
-    const struct way *way = prepare(job, &plan, &rows);
+    const struct launcher *launcher = prepare(job, &plan, &rows);
     if (is_empty(&rows))
         snprintf(text, capacity, "no elements");
     else
-        way->describe(job, &rows, text, capacity);
+        launcher->describe(job, &rows, text, capacity);
 }
 
-#define IMPL(op_name, op_code, way)                                                                \
+#define IMPL(op_name, op_code, impl_name)                                                          \
     &(const opdock_impl) {                                                                         \
-        .size = sizeof(opdock_impl), .name = #way, .op = (op_name), .kind = "cuda",                \
-        .data = &(const struct variant){&way_##way, op_code}, .available = kernels_available,      \
-        .priority = priority, .accepts = accepts, .run = run, .describe = describe                 \
+        .size = sizeof(opdock_impl), .name = #impl_name, .op = (op_name), .kind = "cuda",          \
+        .data = &(const struct impl_data){&launcher_##impl_name, op_code},                         \
+        .available = kernels_available, .priority = priority, .accepts = accepts, .run = run,      \
+        .describe = describe                                                                       \
     }
 #define SORTING(...) IMPL(__VA_ARGS__, network), IMPL(__VA_ARGS__, block), IMPL(__VA_ARGS__, sort)
 #define SELECTING(...) SORTING(__VA_ARGS__), IMPL(__VA_ARGS__, radix)

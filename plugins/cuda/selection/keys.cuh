@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common.cuh"
-#include "work.h"
+#include "kernel_args.h"
 
 #include <type_traits>
 
@@ -74,7 +74,7 @@ template <int W, int BYTES = VECTOR_BYTES> struct alignas(BYTES < 16 ? BYTES : 1
     DEVICE Packed keys(const order &order) const {
         Packed keys = *this;
         if constexpr (W == 1) {
-            if (order.kind == AS_TRUTH)
+            if (order.kind == AS_BOOL)
                 keys.map([](uint32_t word) { return __vsetne4(word, 0); });
         } else if (order.kind == AS_FLOAT) {
             if constexpr (W == 2)
@@ -181,7 +181,7 @@ struct Row {
     }
 };
 
-template <class T> DEVICE T warp_least(T value) {
+template <class T> DEVICE T warp_min(T value) {
     if constexpr (sizeof(T) == 4)
         return __reduce_min_sync(ALL_LANES, value);
     const uint32_t high =

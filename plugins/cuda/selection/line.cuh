@@ -35,13 +35,13 @@ template <int W> struct Line {
         end = lead + static_cast<uint32_t>(rows.length);
     }
 
-    DEVICE Line level(const block_work &work, uint32_t number, int64_t row) const {
+    DEVICE Line level(const block_args &args, uint32_t number, int64_t row) const {
         Line line = *this;
         if (number) {
-            line.at = work.levels[number].keys + row * work.levels[number].pitch;
+            line.at = args.levels[number].keys + row * args.levels[number].pitch;
             line.step = W;
             line.lead = 0;
-            line.end = ((end - 1) >> work.levels[number].scale_log2) + 1;
+            line.end = ((end - 1) >> args.levels[number].scale_log2) + 1;
             line.order = {0, AS_INTEGER};
         }
         return line;

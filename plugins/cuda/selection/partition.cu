@@ -29,11 +29,12 @@ DEVICE uint2 count_before(const Team &team, const Word<W> *keys, uint32_t first,
 }
 
 template <int W>
-__global__ void __launch_bounds__(MOST_TEAM) partition(const __grid_constant__ block_work work) {
+__global__ void __launch_bounds__(MAX_TEAM_THREADS)
+    partition(const __grid_constant__ block_args args) {
     using K = Key<W>;
     int64_t index;
-    const Team team = team_of(work, index);
-    const rows &rows = work.rows;
+    const Team team = team_of(args, index);
+    const rows &rows = args.rows;
     await_previous_kernel();
     if (index >= rows.count)
         return;

@@ -1,5 +1,5 @@
 /* Looks the typical case of a class up among those that were measured. */
-#include "ways.h"
+#include "launch.h"
 
 #include <stdlib.h>
 

@@ -26,12 +26,12 @@ template <int W> struct Span {
     const char *at; /* the row's elements */
     int64_t step, first, end;
 
-    DEVICE explicit Span(const radix_work &work)
-        : index(blockIdx.x / work.spans), number(blockIdx.x % work.spans), row(work.rows, index),
-          at(work.from.values ? work.from.values + index * work.from.pitch * W
+    DEVICE explicit Span(const radix_args &args)
+        : index(blockIdx.x / args.spans), number(blockIdx.x % args.spans), row(args.rows, index),
+          at(args.from.values ? args.from.values + index * args.from.pitch * W
                               : row.at[OPDOCK_ROW_X]),
-          step(work.from.values ? W : work.rows.step[OPDOCK_ROW_X]), first(number * work.span),
-          end(lesser(first + work.span, work.length)) {}
+          step(args.from.values ? W : args.rows.step[OPDOCK_ROW_X]), first(number * args.span),
+          end(lesser(first + args.span, args.length)) {}
 
     /* In any order, by vectors where the span allows. */
     template <class F> DEVICE void each_key(const order &order, F f) const {

@@ -52,10 +52,10 @@ template <class T, class F> DEVICE T across_lanes(T value, unsigned lanes, F com
     return value;
 }
 
-template <class T> DEVICE T least_across(T value, unsigned lanes) {
+template <class T> DEVICE T min_across(T value, unsigned lanes) {
     if constexpr (std::is_integral_v<T>)
         if (lanes == WARP)
-            return warp_least(value);
+            return warp_min(value);
     return across_lanes(value, lanes, [](T a, T b) { return lesser(a, b); });
 }
 
@@ -82,7 +82,7 @@ template <int W, int N> struct Arena {
 #pragma unroll 2
         for (int round = 0; round < k; round++) {
             /* A spent queue shows the last key, which a real element may have too. */
-            const Key<W> best = least_across(head, LANES);
+            const Key<W> best = min_across(head, LANES);
             bool won = head == best && (WORDS || at < N * WARP_THREADS);
             if constexpr (!WORDS && LANES > 1)
                 won &= !(__ballot_sync(ALL_LANES, won) & lower_lanes);

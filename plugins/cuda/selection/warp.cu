@@ -37,13 +37,14 @@ DEVICE void load_keys(const rows &rows, const Row &row, uint32_t first, Key<W> (
 }
 
 /* Each lane keeps the lesser or the greater of its entries and its partner's. */
-template <bool MIRROR, class T> DEVICE void trade(T (&own)[LANE_SHARE], unsigned mask, bool upper) {
-    T theirs[LANE_SHARE];
+template <bool MIRROR, class T>
+DEVICE void trade(T (&own)[LANE_ELEMENTS], unsigned mask, bool upper) {
+    T theirs[LANE_ELEMENTS];
 #pragma unroll
-    for (int i = 0; i < LANE_SHARE; i++)
-        theirs[i] = from_lane_xor(own[MIRROR ? LANE_SHARE - 1 - i : i], mask);
+    for (int i = 0; i < LANE_ELEMENTS; i++)
+        theirs[i] = from_lane_xor(own[MIRROR ? LANE_ELEMENTS - 1 - i : i], mask);
 #pragma unroll
-    for (int i = 0; i < LANE_SHARE; i++) {
+    for (int i = 0; i < LANE_ELEMENTS; i++) {
         if constexpr (std::is_integral_v<T>)
             own[i] = upper ? greater(own[i], theirs[i]) : lesser(own[i], theirs[i]);
         else
@@ -51,7 +52,7 @@ template <bool MIRROR, class T> DEVICE void trade(T (&own)[LANE_SHARE], unsigned
     }
 }
 
-template <class T> DEVICE void sort_across(T (&own)[LANE_SHARE], unsigned lanes) {
+template <class T> DEVICE void sort_across(T (&own)[LANE_ELEMENTS], unsigned lanes) {
     sort_own(own);
 #pragma unroll 1
     for (unsigned run = 1; run < lanes; run *= 2) {
@@ -60,20 +61,20 @@ template <class T> DEVICE void sort_across(T (&own)[LANE_SHARE], unsigned lanes)
         for (unsigned distance = run / 2; distance; distance /= 2)
             trade<false>(own, distance, threadIdx.x & distance);
 #pragma unroll
-        for (int gap = LANE_SHARE / 2; gap; gap /= 2)
+        for (int gap = LANE_ELEMENTS / 2; gap; gap /= 2)
 #pragma unroll
-            for (int i = 0; i < LANE_SHARE; i++)
+            for (int i = 0; i < LANE_ELEMENTS; i++)
                 if (!(i & gap))
                     put_in_order(own[i], own[i | gap]);
     }
 }
 
 template <int W>
-DEVICE void network(const Key<W> (&keys)[LANE_SHARE], unsigned lanes, uint16_t *chosen) {
-    const uint32_t first = (threadIdx.x & (lanes - 1)) * LANE_SHARE;
-    std::conditional_t<W <= 2, uint32_t, Entry<Key<W>>> own[LANE_SHARE];
+DEVICE void network(const Key<W> (&keys)[LANE_ELEMENTS], unsigned lanes, uint16_t *chosen) {
+    const uint32_t first = (threadIdx.x & (lanes - 1)) * LANE_ELEMENTS;
+    std::conditional_t<W <= 2, uint32_t, Entry<Key<W>>> own[LANE_ELEMENTS];
 #pragma unroll
-    for (uint32_t i = 0; i < LANE_SHARE; i++) {
+    for (uint32_t i = 0; i < LANE_ELEMENTS; i++) {
         if constexpr (W <= 2)
             own[i] = keys[i] << 16 | (first + i);
         else
@@ -81,7 +82,7 @@ DEVICE void network(const Key<W> (&keys)[LANE_SHARE], unsigned lanes, uint16_t *
     }
     sort_across(own, lanes);
 #pragma unroll
-    for (int i = 0; i < LANE_SHARE; i++) {
+    for (int i = 0; i < LANE_ELEMENTS; i++) {
         if constexpr (W <= 2)
             chosen[first + i] = static_cast<uint16_t>(own[i]);
         else
@@ -91,11 +92,11 @@ DEVICE void network(const Key<W> (&keys)[LANE_SHARE], unsigned lanes, uint16_t *
 }
 
 template <int W, int N, bool WHOLE>
-__global__ void __launch_bounds__(WARP_THREADS) short_rows(const __grid_constant__ warp_work work) {
-    const rows &rows = work.rows;
-    const unsigned lanes = 1U << work.lanes_log2;
+__global__ void __launch_bounds__(WARP_THREADS) short_rows(const __grid_constant__ warp_args args) {
+    const rows &rows = args.rows;
+    const unsigned lanes = 1U << args.lanes_log2;
     const unsigned lane = threadIdx.x & (lanes - 1);
-    const int64_t index = (int64_t{blockIdx.x} * WARP_THREADS + threadIdx.x) >> work.lanes_log2;
+    const int64_t index = (int64_t{blockIdx.x} * WARP_THREADS + threadIdx.x) >> args.lanes_log2;
     const Row row(rows, lesser(index, rows.count - 1)); /* spare lanes must still shuffle */
     const uint32_t kept = static_cast<uint32_t>(rows.kept);
     await_previous_kernel();
@@ -124,11 +125,12 @@ __global__ void __launch_bounds__(WARP_THREADS) short_rows(const __grid_constant
 
 } // namespace
 
-const void *tournament_kernel(int width, int lane_share) {
-    return lane_share == LANE_SHARE ? KERNEL_OF_WIDTH(width, short_rows, LANE_SHARE, false)
-                                    : KERNEL_OF_WIDTH(width, short_rows, MOST_LANE_SHARE, false);
+const void *tournament_kernel(int width, int lane_elements) {
+    return lane_elements == LANE_ELEMENTS
+               ? KERNEL_OF_WIDTH(width, short_rows, LANE_ELEMENTS, false)
+               : KERNEL_OF_WIDTH(width, short_rows, MAX_LANE_ELEMENTS, false);
 }
 
 const void *network_kernel(int width) {
-    return KERNEL_OF_WIDTH(width, short_rows, LANE_SHARE, true);
+    return KERNEL_OF_WIDTH(width, short_rows, LANE_ELEMENTS, true);
 }

@@ -1,9 +1,9 @@
-/* Finds out which of the plugin's code the driver loads, and queues its kernels. */
+/* Launches kernels, and probes which build of them the driver loads. */
 #include "loaded.h"
 
 #include <stdlib.h>
 
-enum { SHARED_WITHOUT_ASKING = 48 << 10 };
+enum { MAX_SHARED_WITHOUT_OPT_IN = 48 << 10 };
 
 static const char *refusal_for(cudaError_t error, const opdock_cuda *device) {
     if (device->capability < 80)
@@ -50,8 +50,8 @@ opdock_status start_kernel(const opdock_job *job, const void *kernel, const void
                                  .numAttrs = job->flags[FLAG_OVERLAP_LAUNCH] &&
                                              loaded_code_of(job)->architecture >= 90};
     cudaError_t error = grid.blocks > INT32_MAX ? cudaErrorInvalidConfiguration : cudaSuccess;
-    /* Always the limit, so that no thread lowers it under another. */
-    if (error == cudaSuccess && grid.shared_bytes > SHARED_WITHOUT_ASKING)
+    /* Always ask for the maximum, so that one thread cannot lower the limit that another needs. */
+    if (error == cudaSuccess && grid.shared_bytes > MAX_SHARED_WITHOUT_OPT_IN)
         error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                      (int)block_shared_limit(job));
     if (error == cudaSuccess)

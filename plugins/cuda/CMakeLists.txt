@@ -9,6 +9,18 @@ add_custom_command(OUTPUT planned/planned.h
   COMMAND ${CMAKE_COMMAND} -E copy_if_different planned/fresh.h planned/planned.h
   DEPENDS opdock_emit_plans)
 
+# The selection routes, as C. The step fails if the table does not match the ops' classes.
+add_executable(opdock_emit_routes selection/emit_routes.c)
+target_link_libraries(opdock_emit_routes PRIVATE opdock opdock_sdk)
+# With an RPATH, this tree's libopdock comes before any in LD_LIBRARY_PATH.
+target_link_options(opdock_emit_routes PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(opdock_emit_routes PROPERTIES RUNTIME_OUTPUT_DIRECTORY .)
+add_custom_command(OUTPUT generated/selection_routes.inc
+  COMMAND ${CMAKE_COMMAND} -E make_directory generated
+  COMMAND opdock_emit_routes ${CMAKE_CURRENT_SOURCE_DIR}/selection/routes.tsv generated/fresh.inc
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different generated/fresh.inc generated/selection_routes.inc
+  DEPENDS opdock_emit_routes opdock selection/routes.tsv)
+
 opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   ceiling.cu device.c launch.c measure.c plugin.c
   attention/decode.cu attention/general.cu attention/hopper.cu attention/join.cu attention/mma.cu
@@ -23,8 +35,10 @@ opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   selection/block.cu selection/moe.cu selection/partition.cu selection/scatter.cu
   selection/radix_select.cu selection/warp.cu
   selection/block_launch.c selection/moe_launch.c selection/radix_launch.c selection/warp_launch.c
-  selection/impls.c selection/priorities.c)
+  selection/impls.c selection/priorities.c
+  ${CMAKE_CURRENT_BINARY_DIR}/generated/selection_routes.inc)
 target_include_directories(opdock_cuda PRIVATE .)
 target_include_directories(opdock_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/planned)
+target_include_directories(opdock_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 # The runtime is linked in, so a machine needs only the driver.
 target_link_libraries(opdock_cuda PRIVATE CUDA::cudart_static)

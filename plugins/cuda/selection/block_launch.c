@@ -170,5 +170,5 @@ static void describe(const opdock_job *job, const struct rows *rows, char *text,
              args->team_bytes);
 }
 
-const struct launcher launcher_block = {'b', accepts, run, describe};
-const struct launcher launcher_split = {'s', accepts, run, describe};
+const struct launcher launcher_block = {LAUNCHER_BLOCK, accepts, run, describe};
+const struct launcher launcher_split = {LAUNCHER_SPLIT, accepts, run, describe};

@@ -46,9 +46,7 @@ static int32_t priority(const opdock_job *job) {
     opdock_selection plan;
     struct rows rows;
     const struct launcher *launcher = prepare(job, &plan, &rows);
-    const char *letters = fastest_ways(((const struct impl_data *)job->data)->op, &rows);
-    const char *place = strchr(letters, launcher->letter);
-    return place ? 60 - 10 * (int32_t)(place - letters) : 0;
+    return fitted_priority(((const struct impl_data *)job->data)->op, &rows, launcher->id);
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
@@ -87,16 +85,5 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
         .available = kernels_available, .priority = priority, .accepts = accepts, .run = run,      \
         .describe = describe                                                                       \
     }
-#define SORTING(...) IMPL(__VA_ARGS__, network), IMPL(__VA_ARGS__, block), IMPL(__VA_ARGS__, sort)
-#define SELECTING(...) SORTING(__VA_ARGS__), IMPL(__VA_ARGS__, radix)
 
-const opdock_impl *const selection_impls[] = {IMPL("topk", OPDOCK_TOPK, warp),
-                                              IMPL("topk", OPDOCK_TOPK, split),
-                                              SELECTING("topk", OPDOCK_TOPK),
-                                              SELECTING("partition", OPDOCK_PARTITION),
-                                              SELECTING("argpartition", OPDOCK_ARGPARTITION),
-                                              SORTING("sort", OPDOCK_SORT),
-                                              SORTING("argsort", OPDOCK_ARGSORT),
-                                              &moe_warp,
-                                              &moe_block,
-                                              NULL};
+const opdock_impl *const selection_impls[] = {SELECTION_IMPLS(IMPL), &moe_warp, &moe_block, NULL};

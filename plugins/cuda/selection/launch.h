@@ -2,10 +2,11 @@
 #ifndef OPDOCK_CUDA_SELECTION_LAUNCH_H
 #define OPDOCK_CUDA_SELECTION_LAUNCH_H
 
+#include "impl_list.h"
 #include "kernel_args.h"
 
 struct launcher {
-    char letter; /* in measured.inc */
+    enum launcher_id id;
     const char *(*accepts)(const opdock_job *job, const struct rows *rows, size_t *scratch_bytes);
     opdock_status (*run)(const opdock_job *job, const struct rows *rows);
     void (*describe)(const opdock_job *job, const struct rows *rows, char *text, size_t capacity);
@@ -26,8 +27,8 @@ extern const struct launcher launcher_warp, launcher_network; /* warp_launch.c *
 extern const struct launcher launcher_block, launcher_split;  /* block_launch.c */
 extern const struct launcher launcher_radix, launcher_sort;   /* radix_launch.c */
 
-/* The letters of the ways in the nearest case that was measured, fastest first. */
-const char *fastest_ways(opdock_selection_op op, const struct rows *rows);
+/* Ranks a launcher for the typical case of a class, by routes.tsv. */
+int32_t fitted_priority(opdock_selection_op op, const struct rows *rows, enum launcher_id id);
 
 /* More elements per lane is less work in total; fewer is faster while the GPU is not full. */
 static inline int lane_elements_for(const opdock_job *job, int64_t rows, int64_t length) {

@@ -165,5 +165,5 @@ static void describe(const opdock_job *job, const struct rows *rows, char *text,
              args.spans);
 }
 
-const struct launcher launcher_radix = {'r', accepts, run, describe};
-const struct launcher launcher_sort = {'f', accepts, run, describe};
+const struct launcher launcher_radix = {LAUNCHER_RADIX, accepts, run, describe};
+const struct launcher launcher_sort = {LAUNCHER_SORT, accepts, run, describe};

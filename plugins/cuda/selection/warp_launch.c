@@ -43,5 +43,5 @@ static void describe(const opdock_job *job, const struct rows *rows, char *text,
              layout.per_lane);
 }
 
-const struct launcher launcher_warp = {'w', accepts, run, describe};
-const struct launcher launcher_network = {'n', accepts, run, describe};
+const struct launcher launcher_warp = {LAUNCHER_WARP, accepts, run, describe};
+const struct launcher launcher_network = {LAUNCHER_NETWORK, accepts, run, describe};

@@ -1,19 +1,24 @@
-"""Draws docs/speed.svg from the README's table of ratios.
-
-PYTHONPATH=scripts python -m pages.chart
-"""
+"""Draws docs/speed.svg from the README's ranges. `pages.figures` computes them, and calls this."""
 
 import math
 import re
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
 
-ROOT = Path(__file__).parents[2]
-PICTURE = ROOT / "docs" / "speed.svg"
-_ROW = re.compile(r"^\| (.+) \| (\w+) \| (.+) \| ([\d.]+)\N{EN DASH}([\d.]+) \|$", re.MULTILINE)
+PICTURE = Path(__file__).parents[2] / "docs" / "speed.svg"
 _COLORS = ("#2a7ab9", "#c8742b")  # by device
 _WIDTH, _TOP, _PITCH = 900, 52, 22
 _LABELS_END, _ONE, _DOUBLING = 300, 340, 72
+
+
+class Bar(NamedTuple):
+    op: str
+    device: str
+    peer: str
+    lowest: str
+    highest: str
 
 
 def _x(ratio: float) -> float:
@@ -25,9 +30,8 @@ def _text(x: float, y: float, words: str, more: str = "") -> str:
     return f'<text x="{x}" y="{y}"{more}>{escape(plain)}</text>'
 
 
-def draw(readme: str) -> str:
-    rows = _ROW.findall(readme)
-    devices = list(dict.fromkeys(row[1] for row in rows))
+def draw(rows: Sequence[Bar]) -> str:
+    devices = list(dict.fromkeys(row.device for row in rows))
     bottom = _TOP + _PITCH * (len(rows) + len(devices) - 1)
     parts = [_text(_ONE, 22, "Times faster than the peer, slowest to fastest case")]
     for ratio in (1, 2, 4, 8, 16, 32):
@@ -37,7 +41,7 @@ def draw(readme: str) -> str:
     for index, (op, device, peer, least, most) in enumerate(rows):
         group = devices.index(device)
         y, color = _TOP + _PITCH * (index + group), _COLORS[group % len(_COLORS)]
-        if not index or rows[index - 1][1] != device:
+        if not index or rows[index - 1].device != device:
             parts.append(_text(12, y, device, f' font-weight="bold" fill="{color}"'))
         start, end = _x(float(least)), _x(float(most))
         parts.append(_text(_LABELS_END, y, op, ' text-anchor="end"'))
@@ -52,7 +56,3 @@ def draw(readme: str) -> str:
             "</svg>\n",
         ]
     )
-
-
-if __name__ == "__main__":
-    PICTURE.write_text(draw((ROOT / "README.md").read_text()))

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import BUILD
-from pages import chart, devices
+from pages import devices, figures
 
 import opdock
 
@@ -111,8 +111,38 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_chart_shows_the_readmes_table():
-    assert chart.PICTURE.read_text() == chart.draw((ROOT / "README.md").read_text())
+def test_the_pages_and_the_chart_show_the_figures_of_the_data_file():
+    stale = [path.name for path, text in figures.generate().items() if text != path.read_text()]
+    assert not stale, "run: PYTHONPATH=scripts python -m pages.figures"
+
+
+def figure_table(rows):
+    entry = {"hardware": "cpu", "command": "bench", "columns": "case | a | b", "rows": rows}
+    return figures.Table.parse("sample", entry, {"cpu": "a CPU"})
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ({"columns": ["a"]}, ("0.90", "1,200")),
+        ({"columns": ["b"]}, ("3", "40")),
+        ({"columns": ["a", "b"], "rows": "small"}, ("0.90", "12")),
+        ({"columns": ["a", "b"], "fastest_peer": True}, ("0.90", "40")),
+    ],
+)
+def test_a_range_spans_the_cells_that_it_selects(source, expected):
+    table = figure_table("small 7 | 0.90 / 12 | 3 (0.1 ms)\nlarge 9999 | 1,200 | 40%")
+    assert figures.span({"sample": table}, [{"table": "sample", **source}]) == expected
+
+
+def test_a_mistake_in_the_data_file_names_its_table():
+    with pytest.raises(ValueError, match="sample: row short has 2 cells, not 3"):
+        figure_table("short | 1")
+    tables = {"sample": figure_table("small | 1 | 2")}
+    with pytest.raises(ValueError, match="sample: no columns"):
+        figures.span(tables, [{"table": "sample", "columns": ["c"]}])
+    with pytest.raises(ValueError, match="sample: a range selects no figure"):
+        figures.span(tables, [{"table": "sample", "columns": ["a"], "rows": "large"}])
 
 
 @pytest.mark.parametrize("kind", ["cpu", "cuda", "xpu"])

@@ -1,0 +1,693 @@
+# The measured figures of the manual. After editing this file, write them into the pages with
+#
+#     PYTHONPATH=scripts .venv/bin/python -m pages.figures
+#
+# A page holds a table between the lines "<!-- figures: NAME -->" and "<!-- end -->".
+# To measure a table again, run its command and replace its hardware, runs, rows and notes.
+# The README's ranges and its chart follow from the rows.
+#
+#   hardware  a key of the next section
+#   command   what measures the table. CASE stands for a row's case. Run "python -m peers.NAME"
+#             on a built tree, with PYTHONPATH=build/python:bench
+#   runs      optional: how many runs a figure comes from, and how much they vary
+#   columns   the headings, separated by "|"
+#   rows      one on each line, with cells separated by "|"
+#   notes     optional: figures that stand under the table, as Markdown
+
+hardware:
+  h100: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11)
+  h100-driver: one H100 80GB HBM3 (driver 580, CUDA 13.0, PyTorch 2.11)
+  h100-alone: one H100
+  h100-cudnn: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, cuDNN 9.19)
+  h100-vm: one H100 80GB HBM3 in a virtual machine (PyTorch 2.11)
+  zen3: two shared cores of an EPYC (Zen 3, `cpu/avx2`, NumPy 2.4, PyTorch 2.16)
+  zen4: two shared cores of an EPYC (Zen 4, `cpu/avx512`, NumPy 2.4, PyTorch 2.16)
+  zen4-pocl: two shared cores of an EPYC (Zen 4, PoCL 3.1)
+  zen5: two shared cores of an EPYC (Zen 5, PyTorch 2.16)
+  pocl: an x86 processor through PoCL
+  epyc: two shared cores of an EPYC
+  emerald-rapids: two shared cores of a Xeon (Emerald Rapids, PyTorch 2.16)
+  emerald-rapids-alone: two shared cores of a Xeon (Emerald Rapids)
+  xeon-16: a Xeon with 16 cores
+
+tables:
+  # ---- performance.md ----
+
+  pointwise-h100:
+    hardware: h100-driver
+    command: [opdock bench --device cuda lt lerp copy, scripts/bench lt lerp copy --device cuda]
+    runs: The ratios and the transposed case are from one run, and the rest is the median of three.
+    columns: case | GB/s | share | ratio to eager | ratio to `torch.compile`
+    rows: |
+      `lt f32[2^27] f32[2^27]`                  | 3,109 | 97.5% | 1.01 | 1.00
+      `lt f16[2^27] f16[2^27]`                  | 3,116 | 98.1% | 1.00 | 1.00
+      `lt f32[2^27] 0.5`                        | 3,099 | 97.5% | 1.00 | 1.00
+      `lt f16[2^27] 0.5`                        | 3,059 | 96.7% | 1.00 | 1.00
+      `lt f16[8192,8192] f16[8192]`             | 3,017 | 96.4% | 2.56 | 1.00
+      `lt f16[8192,8192] f32[8192,8192]`        | 3,082 | 97.3% | 1.61 | 1.00
+      `lt f16[8192,8192]`, one side transposed  | 3,039 | 95.3% | 4.75 | 0.99
+      `lerp f32[2^27]`, tensor weight           | 3,115 | 97.5% | 1.00 | 0.99
+      `lerp f16[2^27]`, tensor weight           | 3,103 | 97.4% | 1.00 | 1.00
+      `lerp f32[2^27]`, weight 0.3              | 3,094 | 96.9% | 1.01 | 1.00
+      `lerp f16[2^27]`, weight 0.3              | 3,084 | 96.9% | 1.01 | 1.01
+      `lerp bf16[8192,8192]`, weight `[8192,1]` | 3,051 | 96.4% | 1.50 | 1.01
+      `copy f32[2^27]`                          | 3,029 | 95.0% | 1.25 | 1.01
+    notes: The ceiling is 3,130 to 3,200 GB/s.
+
+  pointwise-h100-irregular:
+    hardware: h100
+    command: opdock bench --device cuda CASE
+    runs: Each figure is from one run.
+    columns: case | share
+    rows: |
+      `lt f32[2^24,3] f32[3]`       | 95%
+      `lt f16[2^26]+1 f16[2^26]`    | 93%
+      `lt f16[8191,8193] f16[8193]` | 84%
+      `lt u8[2^28] 7`               | 81%
+      `lt u8[2^26] f32[2^26]`       | 75%
+
+  small-calls-h100:
+    hardware: h100
+    command: [build/bin/cuda_call_cost, scripts/bench lt lerp --device cuda]
+    columns: called from | host time, µs | compared with
+    rows: |
+      C                          | 3.5     | 0.98–1.02 times as long as a raw launch of an empty kernel
+      Python, on PyTorch tensors | 4.8–6.8 | 1.26–1.84 times as fast as PyTorch's own op
+
+  pointwise-cpu:
+    hardware: zen4
+    command: [opdock bench --device cpu lt lerp, scripts/bench lt lerp --device cpu]
+    runs: >-
+      Each figure is the median of three runs. Other virtual machines change the bandwidth by up to
+      half, and a share by up to 35 points.
+    columns: case | GB/s | share | ratio | fastest peer
+    rows: |
+      `lt f32[2^25] f32[2^25]`                  | 51  | 92%  | 1.20 | NumPy
+      `lt f16[2^25] f16[2^25]`                  | 47  | 99%  | 4.29 | PyTorch
+      `lt f32[2^25] 0.5`                        | 41  | 100% | 1.37 | NumPy
+      `lt f16[2^25] 0.5`                        | 65  | 75%  | 8.08 | PyTorch
+      `lt f16[4096,4096] f16[4096]`             | 111 | 68%  | 6.91 | PyTorch
+      `lt f16[4096,4096] f32[4096,4096]`        | 54  | 78%  | 10.8 | PyTorch
+      `lerp f32[2^25]`, tensor weight           | 47  | 98%  | 1.21 | PyTorch
+      `lerp f16[2^25]`, tensor weight           | 50  | 101% | 1.25 | PyTorch
+      `lerp f32[2^25]`, weight 0.3              | 52  | 101% | 1.30 | PyTorch
+      `lerp f16[2^25]`, weight 0.3              | 51  | 100% | 1.30 | PyTorch
+      `lerp bf16[4096,4096]`, weight `[4096,1]` | 79  | 101% | 1.08 | PyTorch
+      `lt f32[2^18] f32[2^18]`                  | 163 | 87%  | 1.91 | NumPy
+      `lt f16[2^18] f16[2^18]`                  | 179 | 84%  | 15.0 | PyTorch
+      `lerp f32[2^18]`, weight 0.3              | 164 | 102% | 1.08 | PyTorch
+      `lerp f16[2^18]`, weight 0.3              | 147 | 68%  | 2.11 | PyTorch
+      `lt f32[2^12] f32[2^12]`                  | 198 | 63%  | 1.38 | NumPy
+      `lt f16[2^12] f16[2^12]`                  | 82  | 43%  | 9.74 | PyTorch
+      `lerp f32[2^12]`, weight 0.3              | 109 | 94%  | 3.57 | PyTorch
+      `lerp f16[2^12]`, weight 0.3              | 66  | 48%  | 4.19 | PyTorch
+    notes: |
+      Over all 28 cases that the second command times, the geometric mean of the ratios is 3.1 and the
+      lowest is 1.08. Up to 100 MB of input can stay in this processor's caches.
+
+  pointwise-cpu-transposed:
+    hardware: zen5
+    command: [opdock bench --device cpu lt, scripts/bench lt --device cpu]
+    columns: case | GB/s | share | ratio | fastest peer
+    rows: |
+      `lt f16[4096,4096]`, one side transposed | 25 | 43% | 15.0 | PyTorch
+
+  small-calls-cpu:
+    hardware: zen4
+    command: [build/bin/cpu_call_cost, scripts/bench lt lerp --device cpu]
+    columns: called from | latency | ratio | peer
+    rows: |
+      C                                      | 52–62 ns     | 4.6–20  | NumPy
+      Python, on NumPy arrays with `out=`    | 0.15–0.19 µs | 5.6–16  | PyTorch
+      Python, on NumPy arrays                | 0.32–0.37 µs | 2.9–7.1 | PyTorch
+      Python, on PyTorch tensors with `out=` | 0.47–0.61 µs | 1.7–4.7 | PyTorch
+      Python, on PyTorch tensors             | 0.72–0.97 µs | 1.2–3.2 | PyTorch
+    notes: The C call takes 15 to 19 times as long as calling its kernel through a function pointer.
+
+  threads:
+    hardware: zen5
+    command: python -m peers.threads --calls 1001
+    runs: Each figure is the median of three runs.
+    columns: when the call is made | median, µs | 90th percentile, µs | median on one thread, µs
+    rows: |
+      back to back, on idle cores                                           | 27  | 53  | 50
+      1 ms after the previous call                                          | 31  | 46  | 53
+      20 ms after the previous call, with cold caches and a sleeping worker | 215 | 279 | 246
+      while another process spins on each core                              | 53  | 70  | 53
+      the same, with PyTorch loaded                                         | 53  | 61  | 51
+      after a matrix product in PyTorch                                     | 29  | 31  | 50
+    notes: The next matrix product takes 175 µs, whether the call used one thread or two.
+
+  # ---- layout.md ----
+
+  layout-h100:
+    hardware: h100
+    command: [opdock bench --device cuda copy, scripts/bench copy --device cuda]
+    runs: Each row is from one run. A share varies by up to two points between runs.
+    columns: case | kernel | GB/s | share | ratio to eager | ratio to `torch.compile`
+    rows: |
+      `f32[8192,8192]@1,0`                 | tiled  | 2,891 | 91.1% | 2.91 | 1.03
+      `f16[8192,8192]@1,0`                 | tiled  | 2,850 | 90.5% | 5.37 | 1.09
+      `f16[8193,8191]@1,0`                 | boxed  | 2,799 | 88.9% | 5.32 | 1.59
+      `bf16[8,32,128,4096]@0,1,3,2`        | tiled  | 2,969 | 93.6% | 5.47 | 1.00
+      `bf16[8,32,4096,128]@0,2,1,3`        | packed | 2,924 | 92.2% | 1.99 | 0.99
+      `f16[64,56,56,256]@0,3,1,2`          | tiled  | 2,869 | 91.6% | 4.97 | 1.00
+      `f32[128,3,224,224]@0,2,3,1`         | boxed  | 2,856 | 91.8% | 1.22 | 1.05
+      `f32[32,28,24,12,16,20]@4,2,5,1,3,0` | tiled  | 2,857 | 89.9% | 11.7 | 1.03
+    notes: |
+      - By Nsight Compute, bank conflicts cause at most 1.5% of the shared-memory wavefronts in the tiled
+        cases. In the boxed cases they cause 22% at the odd size, and 1.1% with three channels.
+      - The default wide read is 1.10 times as fast as `cuda.tile_read=straight` on `u8[16384,16384]@1,0`. On
+        the four tiled cases above the two are within 1%, because memory bandwidth is the limit, although the
+        straight read takes twice the wavefronts in `f16`.
+
+  layout-h100-irregular:
+    hardware: h100
+    command: opdock bench --device cuda CASE
+    columns: case | share
+    rows: |
+      `copy f32[8191,8193]@1,0 dtype=f16`        | 91%
+      `copy u8[512,3,224,224]@0,2,3,1 dtype=f32` | 90%
+      `copy f16[8192,8192]@1,0+1`                | 88%
+      `copy u8[16383,16385]@1,0`                 | 86%
+      `lt f16[8191,8193]@1,0 f16[8191,8193]`     | 84%
+      `lt u8[16383,16385]@1,0 u8[16383,16385]`   | 66%
+      `lt f32[403,401,405]@2,1,0 0.5`            | 61%
+
+  permutes-h100:
+    hardware: h100
+    command: python -m peers.permutes
+    columns: cases | median share | lowest share
+    rows: |
+      50 random permutes of rank 2 to 6 with any lengths, in `f16` and `f32`, 200 MB per tensor | 89.1% | 78.0%
+
+  layout-cpu:
+    hardware: zen3
+    command: scripts/bench copy --device cpu # lists the first nine; name the two casts as cases
+    runs: Each figure is the median of three runs, between which a ratio varies by up to a third.
+    columns: case | GB/s | ratio to PyTorch | ratio to NumPy
+    rows: |
+      `f32[4096,4096]@1,0`                | 24 | 3.04 | 26
+      `f16[4096,4096]@1,0`                | 13 | 2.91 | 29
+      `f16[4097,4095]@1,0`                | 16 | 3.78 | 18
+      `bf16[2,32,128,4096]@0,1,3,2`       | 16 | 3.41 | 6.3
+      `bf16[2,32,4096,128]@0,2,1,3`       | 32 | 1.41 | 5.0
+      `f16[16,56,56,256]@0,3,1,2`         | 16 | 1.65 | 2.6
+      `f32[32,3,224,224]@0,2,3,1`         | 36 | 1.96 | 2.5
+      `f32[32,28,24,12,4,20]@4,2,5,1,3,0` | 18 | 11.7 | 22
+      `f32[2^25]`                         | 40 | 1.46 | 2.3
+      `f32[2^24] dtype=f16`               | 35 | 1.24 | 20
+      `f32[4096,4096]@1,0 dtype=f16`      | 20 | 12.0 | 17
+    notes: Over the first eight rows, the geometric mean of the ratios to PyTorch is 3.0.
+
+  # ---- selection.md ----
+
+  topk-h100:
+    hardware: h100
+    command: scripts/bench topk --device cuda
+    runs: The figures are from one run.
+    columns: shape | k | µs | ratio to `torch.topk` | share
+    rows: |
+      `[1,256]`     | 8    | 1.8 / 1.5   | 5.0 / 6.1 |
+      `[16384,8]`   | 2    | 2.1 / 1.8   | 18 / 21   |
+      `[16384,64]`  | 6    | 5.1 / 3.5   | 12 / 18   |
+      `[16384,256]` | 8    | 11.3 / 8.2  | 18 / 24   |
+      `[65536,128]` | 8    | 20.5 / 13.7 | 21 / 32   | 67% in `f32`
+      `[4096,1024]` | 32   | 15.2 / 12.5 | 8.7 / 7.2 |
+      `[2048,8192]` | 32   | 31.5 / 20.9 | 8.5 / 8.2 | 70% / 56%
+      `[64,131072]` | 50   | 18.6 / 13.0 | 8.1 / 8.3 | 62% in `f32`
+      `[64,131072]` | 2048 | 35.5 / 30.0 | 4.9 / 4.0 |
+      `[1,131072]`  | 50   | 6.2 / 6.1   | 8.6 / 5.9 |
+      `[1,2^24]`    | 1024 | 51.5 / 37.0 | 6.5 / 5.4 |
+    notes: The geometric mean of the ratios is 9.9.
+
+  partition-h100:
+    hardware: h100
+    command: scripts/bench partition argpartition --device cuda
+    runs: The figures are from one run.
+    columns: case | kth | µs | ratio to CuPy | ratio to `torch.sort`
+    rows: |
+      `partition f32[16384,256]`    | 8    | 32  | 5.6 | 12
+      `partition f32[16384,256]`    | 128  | 30  | 47  | 13
+      `partition f32[2048,8192]`    | 32   | 111 | 7.4 | 13
+      `partition f32[2048,8192]`    | 4096 | 105 | 55  | 14
+      `partition f32[1,2^24]`       | 1024 | 195 | 32  | 4.6
+      `partition f32[1,2^24]`       | 2^23 | 196 | 31  | 4.6
+      `argpartition f32[16384,256]` | 8    | 29  | 20  | 13
+      `argpartition f32[16384,256]` | 128  | 28  | 72  | 14
+      `argpartition f32[2048,8192]` | 32   | 105 | 20  | 14
+      `argpartition f32[2048,8192]` | 4096 | 100 | 77  | 14
+      `argpartition f32[1,2^24]`    | 1024 | 223 | 37  | 4.1
+      `argpartition f32[1,2^24]`    | 2^23 | 224 | 37  | 4.1
+
+  sort-h100:
+    hardware: h100
+    command: scripts/bench sort argsort --device cuda
+    runs: The figures are from one run.
+    columns: op | shape | µs | ratio to `torch.sort`
+    rows: |
+      `sort`    | `[16384,256]` | 45 / 26   | 8.7 / 9.5
+      `sort`    | `[2048,8192]` | 459 / 192 | 3.1 / 3.6
+      `sort`    | `[1,2^24]`    | 627 / 228 | 1.5 / 2.0
+      `argsort` | `[16384,256]` | 42 / 23   | 9.2 / 10
+      `argsort` | `[2048,8192]` | 524 / 250 | 2.7 / 2.8
+      `argsort` | `[1,2^24]`    | 855 / 347 | 1.1 / 1.3
+    notes: One row of 2^24 64-bit elements sorts in about the same time as in PyTorch.
+
+  moe-route-h100:
+    hardware: h100
+    command: scripts/bench moe_route --device cuda
+    runs: The figures are from one run.
+    columns: case | µs | ratio to `torch.compile`
+    rows: |
+      `[1,256]`, k 8, sigmoid, a bias, 4 of 8 groups     | 2.6 / 2.8   | 12 / 12
+      `[16384,256]`, k 8, sigmoid, a bias, 4 of 8 groups | 17.6 / 17.8 | 33 / 32
+      `[16384,128]`, k 8, softmax                        | 10.5 / 9.7  | 12 / 13
+      `[16384,8]`, k 2, softmax                          | 3.1 / 2.8   | 14 / 16
+
+  selection-h100-fallback:
+    hardware: h100
+    command: [scripts/bench --inputs KIND, python -m peers.routes measure]
+    runs: The first two rows are from short CUDA graphs on one input, which may stay in L2.
+    columns: calls | time over that of `cuda/sort`, at worst | worst case
+    rows: |
+      the `topk` cases above, on the four kinds of input          | 0.57 |
+      the three partition shapes above, on those inputs           | 0.35 |
+      5,000 random calls on those inputs                          | 1.7  | `topk bf16[1,131072] k=1909`, reversed; no other is over 1.5
+      the 22,700 calls on long rows that the routes are fitted to | 1.2  | `bf16` `topk` with `k` near 2,048; 6 calls are over 1.05
+    notes: |
+      Ties and ordered input make `topk` take up to about twice as long as random input does. Of all 44,600
+      calls that the routes are fitted to, 97% run within 5% of the fastest candidate.
+
+  selection-cpu:
+    hardware: zen4
+    command: scripts/bench topk partition argpartition sort argsort --device cpu
+    columns: shape | k or kth | `topk` | `partition` | `argpartition` | `sort` | `argsort`
+    rows: |
+      `[16384,64]`  | 6    | 5.5 (1.0 ms)  | 3.3 (0.84 ms) | 5.9 (1.0 ms) | 2.1 (0.77 ms) | 6.0 (1.0 ms)
+      `[16384,256]` | 8    | 8.6 (2.5 ms)  | 2.6 (3.0 ms)  | 4.9 (4.5 ms) | 2.1 (2.9 ms)  | 5.0 (4.2 ms)
+      `[512,8192]`  | 32   | 9.0 (0.62 ms) | 4.6 (1.7 ms)  | 4.0 (4.4 ms) | 3.2 (6.8 ms)  | 5.9 (13 ms)
+      `[16,131072]` | 50   | 12 (0.17 ms)  | 5.4 (0.73 ms) | 6.4 (1.1 ms) | 3.4 (4.3 ms)  | 6.4 (9.0 ms)
+      `[1,2^24]`    | 1024 | 19 (2.5 ms)   | 2.2 (13 ms)   | 4.2 (24 ms)  | 2.9 (50 ms)   | 16 (109 ms)
+    notes: |
+      The fastest peer is PyTorch for the three middle `topk` cases, and otherwise NumPy, which uses one
+      thread. With `kth` in the middle of the row, the ratios are 2.2 to 3.2 for `partition` and 3.8 to 5.2
+      for `argpartition`.
+
+      On this processor, NumPy's AVX-512 code is several times slower on long rows than its AVX2 code. NumPy
+      therefore ran with `NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"`. Rows of up to 256 also ran
+      without that setting, and the table has the lower ratio.
+
+  moe-route-cpu:
+    hardware: zen4
+    command: scripts/bench moe_route --device cpu
+    columns: case | ms | ratio to PyTorch
+    rows: |
+      `[16384,256]`, k 8, sigmoid, a bias, 4 of 8 groups | 6.2  | 13
+      `[16384,128]`, k 8, softmax                        | 1.9  | 7.2
+      `[16384,8]`, k 2, softmax                          | 0.24 | 10
+
+  # ---- attention.md ----
+
+  attention-h100:
+    hardware: h100-cudnn
+    command: scripts/bench attention --device cuda
+    columns: case | µs | TFLOP/s | ratio to cuDNN | transposed V, ratio to plain | transposed V, ratio to copy and cuDNN
+    rows: |
+      `[4,16,4096,128]`                                       | 902   | 610 | 1.03 | 1.01 | 1.26
+      `[4,16,4096,128]`, causal                               | 455   | 604 | 1.21 | 1.01 | 1.66
+      `[4,16,4096,128]`, with a random `bool[4096,4096]` mask | 1,327 | 414 | 1.34 |      |
+      `[32,12,512,64]`, with a random `bool[32,1,1,512]` mask | 116   | 221 | 0.98 |      |
+      `[4,32,4096,64]`                                        | 1,117 | 492 | 1.11 | 1.02 | 1.26
+      `[16,16,1024,128]`, causal                              | 151   | 456 | 1.17 | 1.00 | 2.49
+      decoding: `[16,32,1,128]` on `[16,8,8192,128]`          | 173   |     | 0.99 | 1.00 | 5.39
+    notes: |
+      - Long runs hold the card at its 700 W limit, with a median clock of 1.80 GHz out of 1.98. A few calls on
+        an idle card reach 690 TFLOP/s on the first case, at the same ratio to cuDNN.
+      - The masked cases are 3.2 and 2.6 times as fast as PyTorch's memory-efficient kernel. A padding mask
+        takes up to a quarter less time than a random one.
+      - The decoding case reads at 94.7% of the ceiling, and at 93.9% with a transposed V.
+      - By Nsight Compute, `cuda/hopper` keeps the tensor cores busy for 74% of the first case. At head
+        dimension 64 that falls to 57%, because the exponentials take as long as the matrix products.
+      - `cuda/mma` reaches 340 TFLOP/s on the first case, and `xpu/tiled` 13.6 on `f32[2,8,2048,64]`.
+
+  attention-h100-more:
+    hardware: h100-cudnn
+    command: scripts/bench CASE --device cuda
+    columns: case | µs | ratio to cuDNN
+    rows: |
+      `[8,12,1024,64]`, causal                     | 49   | 0.95
+      `[32,12,197,64]`                             | 29   | 0.90
+      decoding: `[8,32,4,128]` on `[8,8,8192,128]` | 95   | 2.21
+      decoding: `[1,32,1,128]` on 1,024 keys       | 6.8  | 1.15
+      decoding: `[1,32,1,128]` on 8,192 keys       | 15.8 | 1.18
+
+  attention-h100-slow:
+    hardware: h100-cudnn
+    command: scripts/bench CASE --device cuda
+    columns: case | µs | ratio to cuDNN
+    rows: |
+      `[4,8,4096,256]`, on `cuda/mma`                                 | 2,219 | 0.34
+      `[4,16,4095,128]` with an unaligned transposed V, on `cuda/mma` | 3,630 | 0.31
+      decoding: `[16,32,1,128]` on `[16,8,8191,128]`, with such a V   | 625   | 1.53
+    notes: An unaligned transposed V takes 3.6 to 4.5 times as long as a plain one.
+
+  attention-cpu:
+    hardware: emerald-rapids
+    command: scripts/bench attention --device cpu
+    runs: >-
+      The figures are from one run, and times vary by up to half between runs. In `bf16`, opdock and
+      PyTorch both use AMX.
+    columns: case | ms | ratio to PyTorch | transposed V, ratio to plain
+    rows: |
+      `[1,8,1024,64]`                                | 14 / 4.8  | 1.3 / 1.5 | 1.02 / 1.07
+      `[1,8,1024,64]`, causal                        | 7.7 / 3.3 | 1.8 / 1.7 | 1.04 / 1.06
+      `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 15 / 7.1  | 1.5 / 1.4 |
+      decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 2.4 / 1.5 | 4.0 / 4.4 | 0.87 / 0.96
+    notes: |
+      At head dimension 128 or 256, or with an additive mask, the `bf16` ratios are 1.1 to 1.3. On an EPYC
+      (Zen 4), where `cpu/avx512bf16` runs, the table's ratios are 2.3 to 3.8 in `f32` and 4.4 to 22 in `bf16`.
+
+  # ---- collectives.md ----
+
+  all-reduce-h100:
+    hardware: h100
+    command: python -m peers.ranks
+    columns: size | µs | time over a bare barrier's
+    rows: |
+      a bare barrier: one store and one poll per rank | 1.7 / 2.1 / 3.0  |
+      256 B                                           | 1.9 / 2.4 / 3.6  | 1.14 / 1.16 / 1.22
+      4 KiB                                           | 2.0 / 2.8 / 4.1  | 1.19 / 1.30 / 1.40
+      16 KiB                                          | 2.2 / 3.0 / 4.5  | 1.30 / 1.39 / 1.52
+      256 KiB                                         | 2.9 / 4.9 / 10.0 |
+      4 MiB                                           | 13 / 33 / 61     |
+      32 MiB                                          | 108 / 213 / 407  |
+    notes: |
+      By `opdock bench --ranks N`, which counts 5 times the size for each rank, 32 MiB reaches
+      98% / 99% / 104% of the ceiling. The share can exceed 100% because the staging buffers stay in L2.
+
+  norms-h100:
+    hardware: h100
+    command: python -m peers.ranks
+    columns: op | tokens | µs | ratio to eager | ratio to `torch.compile`
+    rows: |
+      `all_reduce_rmsnorm` | 1     | 3.5 / 5.1 / 6.9  | 2.4 / 1.9 / 2.0    | 1.38 / 1.23 / 1.20
+      `all_reduce_rmsnorm` | 16    | 5.0 / 6.3 / 10.5 | 2.3 / 2.0 / 1.8    | 1.27 / 1.21 / 1.22
+      `all_reduce_rmsnorm` | 128   | 8.6 / 13 / 27    | 1.6 / 1.7 / 1.4    | 1.04 / 1.24 / 1.26
+      `all_reduce_rmsnorm` | 4,096 | 162 / 328 / 664  | 1.39 / 1.36 / 1.33 | 1.22 / 1.20 / 1.16
+      `qk_norm`            | 1     | 3.2 / 3.7 / 4.6  | 13 / 12 / 13       | 2.8 / 2.8 / 2.7
+      `qk_norm`            | 16    | 3.7 / 4.6 / 5.6  | 14 / 15 / 13       | 2.4 / 2.7 / 2.7
+      `qk_norm`            | 128   | 5.4 / 6.6 / 8.5  | 11 / 11 / 10       | 2.3 / 2.2 / 2.1
+      `qk_norm`            | 4,096 | 35 / 72 / 161    | 7.9 / 7.3 / 6.5    | 1.17 / 1.02 / 0.88
+
+  all-reduce-cpu:
+    hardware: epyc
+    command: [mpirun -n 2 build/bin/mpi_all_reduce, mpirun -n 8 build/bin/mpi_all_reduce]
+    runs: Each figure is the median of three runs, between which times vary by up to half.
+    columns: size | 2 ranks, µs | 2 ranks, ratio | 8 ranks on the two cores, ratio
+    rows: |
+      64 B    | 0.26   | 1.24 | 2.1
+      1 KiB   | 0.35   | 1.8  | 3.4
+      16 KiB  | 1.3    | 7.5  | 5.7
+      256 KiB | 19     | 2.5  | 2.5
+      4 MiB   | 406    | 2.1  | 2.4
+      64 MiB  | 11,140 | 4.9  | 3.4
+    notes: The geometric mean of the ratios is 2.8 with two ranks, and 3.1 with eight.
+
+  all-reduce-cpu-xeon:
+    hardware: xeon-16
+    command: mpirun -n 2 build/bin/mpi_all_reduce
+    runs: The figures are from one run.
+    columns: size | 2 ranks, µs | 2 ranks, ratio
+    rows: |
+      64 B    | 0.54   | 1.48
+      1 KiB   | 0.96   | 1.7
+      16 KiB  | 5.2    | 1.9
+      256 KiB | 45     | 1.7
+      4 MiB   | 1,007  | 1.6
+      64 MiB  | 17,696 | 4.0
+    notes: The geometric mean of the ratios is 1.9.
+
+  # ---- xpu.md ----
+
+  xpu-cache-h100:
+    hardware: h100-alone
+    command: time opdock check --device xpu CASE
+    columns: device | cold caches, s | warm caches, s
+    rows: |
+      H100 | 0.75 | 0.39
+
+  xpu-cache-pocl:
+    hardware: pocl
+    command: time opdock check --device xpu CASE
+    columns: device | cold caches, s | warm caches, s
+    rows: |
+      PoCL | 2.2 | 0.08
+
+  xpu-pointwise:
+    hardware: h100
+    command: python -m peers.xpu lt lerp copy
+    columns: case | µs | ratio to the cuda plugin
+    rows: |
+      `lt f32[2^27] f32[2^27]`                           | 392    | 0.99
+      `lt f32[2^27] 0.5`                                 | 218    | 0.99
+      `lt f16[2^27] f16[2^27]`                           | 218    | 0.99
+      `lt f16[2^27] 0.5`                                 | 134    | 0.98
+      `lt f16[8192,8192] f16[8192]`                      | 69     | 0.97
+      `lt f16[8192,8192] f32[8192,8192]`                 | 155    | 0.99
+      `lt f16[8192,8192]`, one side transposed           | 115    | 0.98
+      `lerp f32[2^27]`, tensor weight                    | 690    | 1.00
+      `lerp f32[2^27]`, weight 0.3                       | 529    | 0.98
+      `lerp f16[2^27]`, tensor weight                    | 347    | 1.00
+      `lerp f16[2^27]`, weight 0.3                       | 266    | 0.98
+      `lerp bf16[8192,8192]`, weight `[8192,1]`          | 135    | 0.98
+      `copy f32[2^27]`                                   | 359    | 0.99
+      the six tiled or packed [permutes](layout.md#h100) | 73–234 | 0.98–0.99
+      `copy f16[8193,8191]@1,0`                          | 104    | 0.92
+      `copy f32[128,3,224,224]@0,2,3,1`                  | 57     | 0.95
+    notes: |
+      Of 24 more cases with odd sizes, unaligned views or narrow elements, 22 have ratios of 0.81 to 1.30. The
+      other two are transposed comparisons of odd size, which are limited by instruction count: 0.69 in `f16`
+      and 0.70 in `u8`.
+
+  xpu-topk:
+    hardware: h100
+    command: python -m peers.xpu topk sort
+    columns: shape | k | µs | ratio to `torch.topk`
+    rows: |
+      `[1,256]`     | 8    | 6.0 / 6.1     | 1.5 / 1.6
+      `[16384,8]`   | 2    | 6.0 / 6.5     | 6.4 / 5.8
+      `[16384,64]`  | 6    | 9.6 / 6.9     | 6.6 / 9.0
+      `[16384,256]` | 8    | 29 / 19       | 7.1 / 10
+      `[65536,128]` | 8    | 50 / 32       | 8.8 / 14
+      `[4096,1024]` | 32   | 54 / 32       | 2.5 / 2.8
+      `[2048,8192]` | 32   | 221 / 134     | 1.2 / 1.3
+      `[64,131072]` | 50   | 164 / 162     | 0.92 / 0.67
+      `[64,131072]` | 2048 | 641 / 765     | 0.27 / 0.16
+      `[1,131072]`  | 50   | 40 / 47       | 1.4 / 0.79
+      `[1,2^24]`    | 1024 | 1,009 / 1,015 | 0.34 / 0.20
+    notes: In `f32`, `sort` has a ratio of 5.3 on `[16384,256]`, and of 0.24 on `[1,2^24]`.
+
+  xpu-flags-h100:
+    hardware: h100
+    command: python -m peers.xpu --flags lt
+    columns: case | neither flag, µs | `compare_fusion` | `fp16_fast` | both
+    rows: |
+      `lt f16[2^27] f16[2^27]`                 | 223 | 1.00 | 0.97 | 1.00
+      `lt f16[2^27] 0.5`                       | 137 | 1.00 | 0.88 | 1.00
+      `lt f16[8192,8192] f16[8192]`            | 70  | 1.00 | 0.76 | 1.00
+      `lt f16[8192,8192]`, one side transposed | 126 | 1.04 | 0.94 | 1.07
+    notes: |
+      With an `f32` input, every speedup is 1.00. Memory bandwidth is the limit, and the H100 widens a half in
+      one instruction, so `fp16_fast` without `compare_fusion` is a loss.
+
+  xpu-flags-pocl:
+    hardware: zen4-pocl
+    command: python -m peers.xpu --flags CASE
+    columns: case | neither flag, ms | `compare_fusion` | `fp16_fast` | both
+    rows: |
+      `lt f16[2^25] f16[2^25]`                 | 69  | 1.13 | 0.90 | 5.2
+      `lt f16[2^25] 0.5`                       | 61  | 1.08 | 1.02 | 5.3
+      `lt f16[4096,4096] f16[4096]`            | 34  | 1.02 | 0.91 | 4.7
+      `lt f16[4096,4096]`, one side transposed | 35  | 0.92 | 0.65 | 1.8
+      `lt f16[4096,4096] f32[4096,4096]`       | 6.9 | 0.98 | 0.94 | 0.82
+      `lt f32[2^25] f32[2^25]`                 | 20  | 1.04 | 1.03 | 0.98
+    notes: |
+      On PoCL the flags help only together, and only on `f16` inputs. In the last two rows `fp16_fast` changes
+      no code, so those rows also show the noise.
+
+  # ---- torch.md ----
+
+  torch-cpu:
+    hardware: zen5
+    command: python -m peers.dropin MODE # for models, add --models, --contexts 16 1500 and --tokens 32
+    columns: mode | work | ms with opdock off | speedup
+    rows: |
+      `models`   | SmolLM2-135M, 32 tokens after a prompt of 16                            | 1,540 / 770   | 1.01 / 1.03
+      `models`   | SmolLM2-135M, 32 tokens after a long prompt of 1,500                    | 5,990 / 2,740 | 1.21 / 1.76
+      `steps`    | sampling: `topk` 50 of `[64,131072]`, softmax and `multinomial`         | 8.3 / 9.2     | 4.1 / 4.3
+      `steps`    | an expert router: softmax, `topk` 8 and renormalising, on `[16384,256]` | 28 / 28       | 5.4 / 5.4
+      `compiled` | attention on `[1,6,1500,64]`, compiled by inductor                      | 33 / 33       | 2.6 / 4.6
+      `unseen`   | 500 random calls, of which opdock takes 376                             |               | a median of 3.8 on those, and at least 0.91 on all
+
+  torch-h100:
+    hardware: h100-vm
+    command: python -m peers.dropin MODE --device cuda
+    columns: mode | work | ms with opdock off | speedup
+    rows: |
+      `models` | the shape of Llama 3.2 1B in `bf16`, 64 tokens after a prompt of 128 | 1,070       | 1.07
+      `models` | the same with the shape of Llama 3 8B                                | 1,850       | 1.01
+      `models` | the same with a quarter of Qwen3-30B-A3B                             | 1,390       | 1.01
+      `steps`  | sampling, eager                                                      | 0.25 / 0.22 | 2.7 / 2.4
+      `steps`  | sampling, in a CUDA graph                                            | 0.18 / 0.14 | 4.7 / 4.4
+      `steps`  | the expert router, eager                                             | 0.22 / 0.22 | 5.2 / 5.0
+      `steps`  | the expert router, in a CUDA graph                                   | 0.22 / 0.21 | 8.6 / 10
+      `unseen` | 500 random calls, of which opdock takes 358                          |             | a median of 2.1 on those, and at least 0.91 on all
+
+  # ---- tuning.md ----
+
+  routing-cpu:
+    hardware: emerald-rapids-alone
+    command: python -m peers.unseen --runs 5 --seed N # 51 to 54
+    columns: routed by | cases of 100 within 5% of the fastest candidate | time over the fallback kernel's, at worst
+    rows: |
+      built-in priorities      | 98, 99, 98, 99 | 1.06, 1.02, 1.04, 1.05
+      a profile of every class | 98, 98, 97, 98 | 1.08, 0.99, 0.99, 0.94
+    notes: |
+      Most misses are between `cpu/avx512` and `cpu/avx2`, each of which leads on some calls of a class. The
+      worst takes 1.30 times as long as the fastest candidate. Tuning all 1,249 classes of a dtype takes 28
+      minutes, and puts another implementation before `cpu/avx512` in 15 classes.
+
+  routing-h100:
+    hardware: h100-alone
+    command: python -m peers.unseen --device cuda --seed N # from 51 on
+    columns: routed by | cases of 100 within 5% of the fastest candidate | time over the fallback kernel's, at worst
+    rows: |
+      built-in priorities                      | 97, 99, 98, 96 | 1.00 in each
+      built-in priorities, with `--dtype bf16` | 98             | 1.00
+      a profile of the 222 smallest classes    | 98, 99         | 1.00 in each
+    notes: |
+      Most misses are copies and short rows that take a few microseconds. The worst, at 2.6 times the fastest
+      candidate's time, is a copy that stays on the fallback kernel because the faster kernel loses on other
+      calls of its class. Tuning the 222 smallest classes takes 150 s. The others have not been tuned there.
+
+  # ---- hosts.md ----
+
+  start:
+    hardware: epyc
+    command: python -m peers.start
+    runs: Each figure is the median of 41 runs.
+    columns: with | ms | time over Python's | peak MiB
+    rows: |
+      no config               | 2.4 | 0.16 | 3.1
+      a profile of 500 routes | 9.8 | 0.65 | 4.1
+      1,000 more manifests    | 42  | 3.3  | 8.3
+      2,000 more manifests    | 94  | 6.6  | 13.6
+      4,000 more manifests    | 182 | 12   | 24.4
+
+# A range runs from the lowest to the highest figure in some cells. It is a list of sources:
+#
+#   table         a key of the section above
+#   columns       the headings whose cells count. Text in brackets within a cell does not
+#   rows          optional: a regular expression that a row must contain
+#   fastest_peer  optional: if true, the columns are rival peers, and only a row's lowest ratio counts
+
+# The README's table, and its chart.
+headlines:
+  - op: "[`topk`](docs/selection.md#h100)"
+    device: H100
+    peer: PyTorch
+    range: [{table: topk-h100, columns: ["ratio to `torch.topk`"]}]
+  - op: "[`partition`, `argpartition`](docs/selection.md#h100)"
+    device: H100
+    peer: CuPy or `torch.sort`
+    range:
+      - {table: partition-h100, columns: [ratio to CuPy, "ratio to `torch.sort`"], fastest_peer: true}
+  - op: "[`sort`](docs/selection.md#h100)"
+    device: H100
+    peer: PyTorch
+    range: [{table: sort-h100, columns: ["ratio to `torch.sort`"], rows: "`sort`"}]
+  - op: "[`moe_route`](docs/selection.md#h100)"
+    device: H100
+    peer: "`torch.compile`"
+    range: [{table: moe-route-h100, columns: ["ratio to `torch.compile`"]}]
+  - op: "[transposes](docs/layout.md#h100)"
+    device: H100
+    peer: eager PyTorch
+    range: [{table: layout-h100, columns: [ratio to eager]}]
+  - op: "[transposes](docs/layout.md#h100)"
+    device: H100
+    peer: "`torch.compile`"
+    range: [{table: layout-h100, columns: ["ratio to `torch.compile`"]}]
+  - op: "[comparisons, `lerp`](docs/performance.md#h100)"
+    device: H100
+    peer: eager PyTorch
+    range: [{table: pointwise-h100, columns: [ratio to eager], rows: "`(lt|lerp) "}]
+  - op: "[`attention`](docs/attention.md#h100), aligned, head dim. up to 128"
+    device: H100
+    peer: cuDNN
+    range:
+      - {table: attention-h100, columns: [ratio to cuDNN]}
+      - {table: attention-h100-more, columns: [ratio to cuDNN]}
+  - op: "[`all_reduce_rmsnorm`](docs/collectives.md#h100), ranks on one GPU"
+    device: H100
+    peer: eager PyTorch
+    range: [{table: norms-h100, columns: [ratio to eager], rows: all_reduce_rmsnorm}]
+  - op: "[`qk_norm`](docs/collectives.md#h100), ranks on one GPU"
+    device: H100
+    peer: eager PyTorch
+    range: [{table: norms-h100, columns: [ratio to eager], rows: qk_norm}]
+  - op: "[`topk`](docs/selection.md#cpu)"
+    device: CPU
+    peer: NumPy or PyTorch
+    range: [{table: selection-cpu, columns: ["`topk`"]}]
+  - op: "[`partition`, `argpartition`](docs/selection.md#cpu)"
+    device: CPU
+    peer: NumPy
+    range: [{table: selection-cpu, columns: ["`partition`", "`argpartition`"]}]
+  - op: "[`sort`](docs/selection.md#cpu)"
+    device: CPU
+    peer: NumPy
+    range: [{table: selection-cpu, columns: ["`sort`"]}]
+  - op: "[`moe_route`](docs/selection.md#cpu)"
+    device: CPU
+    peer: PyTorch
+    range: [{table: moe-route-cpu, columns: [ratio to PyTorch]}]
+  - op: "[transposes](docs/layout.md#cpu)"
+    device: CPU
+    peer: PyTorch
+    range: [{table: layout-cpu, columns: [ratio to PyTorch], rows: "@"}]
+  - op: "[comparisons, `lerp`](docs/performance.md#cpu)"
+    device: CPU
+    peer: NumPy or PyTorch
+    range:
+      - {table: pointwise-cpu, columns: [ratio]}
+      - {table: pointwise-cpu-transposed, columns: [ratio]}
+  - op: "[`attention`](docs/attention.md#cpu)"
+    device: CPU
+    peer: PyTorch
+    range: [{table: attention-cpu, columns: [ratio to PyTorch]}]
+  - op: "[`all_reduce`](docs/collectives.md#cpu), 2 ranks"
+    device: CPU
+    peer: Open MPI
+    range:
+      - {table: all-reduce-cpu, columns: ["2 ranks, ratio"]}
+      - {table: all-reduce-cpu-xeon, columns: ["2 ranks, ratio"]}
+
+# The list under the README's table. Each {name} stands for a range.
+summary:
+  text: |
+    - On the H100, large comparisons and `lerp` reach {share}% of the throughput of a bare loop over
+      the same number of bytes, which is level with `torch.compile`.
+    - A small call from C costs as much as one raw kernel launch on the H100, and {latency} ns on the CPU.
+    - [Through OpenCL](docs/xpu.md#figures), comparisons, `lerp` and `copy` have {opencl} of the cuda plugin's speed.
+    - With [`enable()`](docs/torch.md#figures), unchanged PyTorch code on the H100 runs a sampling step {sampling} times
+      as fast, and an expert router {router} times. On the CPU, a small language model with a long prompt
+      runs {model} times as fast.
+  ranges:
+    share: [{table: pointwise-h100, columns: [share], rows: "`(lt|lerp) "}]
+    latency: [{table: small-calls-cpu, columns: [latency], rows: "^C "}]
+    opencl: [{table: xpu-pointwise, columns: [ratio to the cuda plugin]}]
+    sampling: [{table: torch-h100, columns: [speedup], rows: "sampling, eager"}]
+    router: [{table: torch-h100, columns: [speedup], rows: "router, eager"}]
+    model: [{table: torch-cpu, columns: [speedup], rows: long prompt}]

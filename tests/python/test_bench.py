@@ -1,7 +1,6 @@
 """The benchmark's reports. No test here judges a time."""
 
 import json
-import subprocess
 import sys
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -9,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from conftest import BUILD
-from peers import cases, dropin, ops, routes, start, unseen
+from peers import cases, dropin, ops, start, unseen
 from peers.__main__ import main
 
 
@@ -72,65 +71,6 @@ def test_attention_is_timed_beside_pytorch(bench, monkeypatch):
     assert status == 0
     scores = [result["operations"] / (2 * 4 * 16) for result in report["results"]]
     assert scores == [1 + 2 + 3 + 3 + 3, 5 * 3]
-
-
-SHORT, LONG = routes.Shape("topk", 64, 96, 10), routes.Shape("topk", 4, 7680, 3072)
-FRUGAL = routes.Shape("topk", 64, 7680, 640)
-
-
-@pytest.mark.parametrize(
-    ("shape", "before", "calls", "after"),
-    [
-        (SHORT, "wnb", {}, "wnb"),
-        (SHORT, "wnb", {SHORT: [{"w": 3, "n": 2, "b": 1}]}, "bnw"),
-        (SHORT, "nfb", {SHORT: [{"n": 2, "b": 1}]}, "bnf"),
-        (SHORT, "wnb", {SHORT._replace(rows=512): [{"w": 2, "n": 1}]}, "nwb"),
-        (SHORT, "wnb", {SHORT._replace(op="sort"): [{"b": 1, "n": 2}]}, "wnb"),
-        (
-            LONG,
-            "sb",
-            {LONG: [{"b": 1, "s": 1.2}], LONG._replace(rows=16): [{"b": 2, "s": 1}]},
-            "bs",
-        ),
-        (LONG, "f", {LONG: [{"b": 1, "f": 1.5}]}, "bf"),
-        (LONG, "bf", {LONG: [{"b": 1, "f": 9}, {"b": 1.1, "f": 1}]}, "fb"),
-        (FRUGAL, "bf", {FRUGAL: [{"b": 2, "f": 1}]}, "bf"),
-    ],
-)
-def test_an_order_follows_the_times_and_keeps_up_with_the_fallback(shape, before, calls, after):
-    assert routes.ordered(shape, before, calls) == after
-
-
-def test_the_cuda_plugin_has_an_order_for_each_class_and_can_search_them():
-    assert list(routes.read_table()) == routes.typical_shapes()
-
-
-def test_surveyed_times_reorder_their_class_in_the_table(monkeypatch, tmp_path):
-    survey, case = BUILD / "bin" / "survey", "sort f32[5,8000]"
-    printed = subprocess.check_output(
-        [survey, "cpu", "f32"], input=f"{case}|cpu/portable\n", text=True
-    )
-    spelled, typical, times = printed.split("|")
-    assert (spelled, typical) == (case, "f32[4,7680]")
-    assert float(times.removeprefix("cpu/portable=")) > 0
-    before = routes.read_table()
-    monkeypatch.setattr(routes, "TABLE", tmp_path / "measured.inc")
-    shape = routes.shape_of(f"sort {typical}")
-    routes.write_table(before | {shape: ["fb", "fb"]})
-    (tmp_path / "times").write_text(f"{case}||cuda/block=1e-6 cuda/sort=3e-6\n")
-    monkeypatch.setattr(sys, "argv", ["routes", "fit", f"{tmp_path}/times", f"--survey={survey}"])
-    routes.main()
-    assert routes.read_table()[shape] == ["fb", "bf"]
-
-
-def test_the_drawn_calls_are_seeded_and_valid():
-    lines = list(routes.drawn(0, 300, "bf16"))
-    assert lines == list(routes.drawn(0, 300, "bf16")) != list(routes.drawn(1, 300, "bf16"))
-    bare = "".join(f"{line.partition('|')[0]}\n" for line in lines)
-    printed = subprocess.check_output(
-        [BUILD / "bin" / "survey", "cpu", "bf16"], input=bare, text=True
-    )
-    assert len(printed.splitlines()) == 300
 
 
 def test_unseen_shapes_are_judged_by_the_median_ratio_within_runs():

@@ -219,7 +219,7 @@ def test_100000_calls_of_mixed_sizes_with_random_delays(size):
 def test_two_communicators_may_run_in_different_orders(name, captured):
     """Rank 0 of one and rank 1 of the other come first, with grids that would fill the GPU. Each
     graph is captured as soon as its communicator exists. The kernels for bf16 take the most
-    registers, and so leave no room beside the one warp of a herald."""
+    registers, and so leave no room beside the one warp of a sync block."""
     x = torch.ones(1 << 23, device="cuda", dtype=torch.bfloat16)
     outs = x.new_zeros(2, 2, len(x))
     pairs, starts = [], []

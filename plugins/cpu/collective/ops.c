@@ -4,7 +4,7 @@
 #include "collective.h"
 #include "simd/fence.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 
 #include <math.h>
 

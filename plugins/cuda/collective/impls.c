@@ -1,7 +1,7 @@
 /* The collectives' implementations. */
 #include "launch.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/number.h>
 
 struct impl_data {

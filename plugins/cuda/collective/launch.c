@@ -4,7 +4,7 @@
  * that ranks compare. Strides only choose between a kernel's plain and strided forms. */
 #include "launch.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
  * dtype is offered only if every rank sums it correctly at set-up. */
 #include "driver.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 #include <opdock/sdk/number.h>
 
 #include <stdlib.h>

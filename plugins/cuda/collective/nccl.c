@@ -3,7 +3,7 @@
  * go through the stage. */
 #include "nccl_transport.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 
 #define TRY(expression)                                                                            \
     do {                                                                                           \

@@ -2,7 +2,7 @@
  * arrive before its data, and behind an IOMMU or a switch a write may be lost or a read stale. */
 #include "launch.h"
 
-#include <opdock/ops.h>
+#include <opdock/positions.h>
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 add_subdirectory(fakes)
 add_subdirectory(fuzz)
 
-add_library(test_support STATIC support/support.c support/trial.c ${PROJECT_SOURCE_DIR}/tools/json.c)
+add_library(test_support STATIC support/support.c support/trial.c ${PROJECT_SOURCE_DIR}/tools/common/json.c)
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_link_libraries(test_support PUBLIC opdock opdock_sdk PkgConfig::CHECK PkgConfig::YAML m)
 

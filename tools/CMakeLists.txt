@@ -1,10 +1,13 @@
-add_executable(opdock_command
-  main.c cases.c caselist.c destinations.c files.c json.c recording.c session.c team.c
-  explain.c list.c
-  run.c npy_read.c npy_write.c
-  check.c audit.c audit_device.c audit_impl.c audit_library.c audit_ops.c specimen.c
-  bench.c bench_report.c field.c timer.c
-  tune.c contest.c duel.c profile.c shrink.c)
+add_executable(opdock_command main.c
+  common/case_file.c common/cases.c common/destinations.c common/files.c common/json.c
+  common/op_cases.c common/queries.c common/ranks.c
+  inspect/explain.c inspect/list.c
+  run/npy_read.c run/npy_write.c run/run.c
+  check/check.c check/check_buffers.c check/rules.c check/rules_device.c check/rules_impl.c
+  check/rules_library.c check/rules_ops.c
+  bench/bench.c bench/bench_buffers.c bench/bench_report.c bench/timer.c
+  tune/compare_timings.c tune/profile.c tune/shrink.c tune/tune.c tune/tune_class.c)
+target_include_directories(opdock_command PRIVATE .)
 set_target_properties(opdock_command PROPERTIES OUTPUT_NAME opdock
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../lib)
 target_link_libraries(opdock_command PRIVATE opdock opdock_sdk PkgConfig::YAML Threads::Threads)

@@ -1,6 +1,6 @@
 /* Reads the command line, opens the context and hands over to a subcommand. */
-#include "audit.h"
-#include "files.h"
+#include "check/rules.h"
+#include "common/files.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -4,7 +4,7 @@
  *   follows_the_host   it computes in whatever floating-point mode the caller has
  *   resets_the_mode    it sets the default mode, and does not put the caller's back
  *   loads_fast_math    it follows the host, and turns flush-to-zero on as it loads */
-#include "../../tools/flushing.h"
+#include "../../tools/check/flush_to_zero.h"
 
 #include <opdock/plugin.h>
 

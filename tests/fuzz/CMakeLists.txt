@@ -22,6 +22,6 @@ foreach(name case config manifest npy profile)
 endforeach()
 
 if(TARGET fuzz_npy)
-  target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/tools/npy_read.c)
+  target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/tools/run/npy_read.c)
   target_link_options(fuzz_config PRIVATE LINKER:--wrap=recorder_open,--wrap=profiles_read)
 endif()

@@ -1,4 +1,4 @@
-#include "npy.h"
+#include "run/npy.h"
 #include "fuzz.h"
 
 enum exit_status complain(enum exit_status status, const char *format, ...) {

@@ -1,7 +1,7 @@
 #include "support.h"
 
-#include "command.h"
-#include "json.h"
+#include "common/common.h"
+#include "common/json.h"
 
 #include <opdock/sdk/hash.h>
 

@@ -1,0 +1,26 @@
+/* NumPy's .npy files. Failures are printed, with the file's name. */
+#ifndef OPDOCK_TOOLS_NPY_H
+#define OPDOCK_TOOLS_NPY_H
+
+#include "common/files.h"
+
+#define NPY_MAGIC "\x93NUMPY"
+enum { NPY_MAGIC_BYTES = 6 };
+
+struct array {
+    opdock_shape shape;
+    bool column_major;
+    size_t bytes;
+    void *data; /* in this machine's byte order; free() it */
+};
+
+/* The letter that stands for the type, before its size. ml_dtypes stores bf16 as void. */
+static inline char npy_letter(opdock_type type) {
+    return "biiiiuuuufVff"[type];
+}
+
+enum exit_status npy_read(const char *path, struct array *array);
+enum exit_status npy_write_all(const struct destination *destinations, const struct array *arrays,
+                               size_t count);
+
+#endif

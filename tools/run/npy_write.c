@@ -1,0 +1,42 @@
+/* Writes version 1 of the format. */
+#include "run/npy.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { DATA_ALIGNMENT = 64, PREFIX_BYTES = NPY_MAGIC_BYTES + 4 };
+
+/* All that comes before the elements, to be freed. It holds NUL bytes. */
+static char *header_of(const opdock_shape *shape, size_t *bytes) {
+    int size = opdock_type_size(shape->type);
+    opdock_text text = {0};
+    opdock_text_add(&text, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
+                    size == 1 ? '|' : '<', npy_letter(shape->type), size);
+    for (int32_t axis = 0; axis < shape->ndim; axis++)
+        opdock_text_add(&text, "%s%" PRId64, axis ? ", " : "", shape->shape[axis]);
+    opdock_text_add(&text, "%s), }", shape->ndim == 1 ? "," : "");
+    opdock_text_add(&text, "%*s\n",
+                    (int)(DATA_ALIGNMENT - 1 - (PREFIX_BYTES + text.length) % DATA_ALIGNMENT), "");
+    int length = (int)text.length;
+    char *dict = must(opdock_text_take(&text));
+    char *header = formatted(NPY_MAGIC "%c%c%c%c%s", 1, 0, length % 256, length / 256, dict);
+    *bytes = (size_t)length + PREFIX_BYTES;
+    free(dict);
+    return header;
+}
+
+enum exit_status npy_write_all(const struct destination *destinations, const struct array *arrays,
+                               size_t count) {
+    struct contents contents[OPDOCK_MAX_OUTPUTS] = {0};
+    char *headers[OPDOCK_MAX_OUTPUTS];
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes = 0;
+        headers[i] = header_of(&arrays[i].shape, &bytes);
+        contents[i] = (struct contents){{{headers[i], bytes}, {arrays[i].data, arrays[i].bytes}}};
+    }
+    const enum exit_status status = files_write(destinations, contents, count);
+    for (size_t i = 0; i < count; i++)
+        free(headers[i]);
+    return status;
+}

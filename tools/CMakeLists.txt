@@ -1,12 +1,15 @@
 add_executable(opdock_command main.c
-  common/case_file.c common/cases.c common/destinations.c common/files.c common/json.c
-  common/op_cases.c common/queries.c common/ranks.c
+  common/case_file.c common/cases.c common/classes.c common/command_line.c common/destinations.c
+  common/files.c common/json.c common/messages.c common/op_cases.c common/queries.c
+  common/rank_threads.c common/ranks.c common/strings.c
   inspect/explain.c inspect/list.c
   run/npy_read.c run/npy_write.c run/run.c
-  check/check.c check/check_buffers.c check/rules.c check/rules_device.c check/rules_impl.c
-  check/rules_library.c check/rules_ops.c
+  check/check.c check/check_buffers.c check/check_report.c check/crash_report.c check/rules.c
+  check/rules_device.c check/rules_impl.c check/rules_library.c check/rules_ops.c check/verify.c
   bench/bench.c bench/bench_buffers.c bench/bench_report.c bench/timer.c
-  tune/compare_timings.c tune/profile.c tune/shrink.c tune/tune.c tune/tune_class.c)
+  tune/barred.c tune/candidates.c tune/check_candidates.c tune/class_cases.c tune/compare_timings.c
+  tune/order_candidates.c tune/profile_file.c tune/profile_merge.c tune/profile_yaml.c tune/shrink.c
+  tune/tune.c tune/tune_class.c tune/tune_report.c)
 target_include_directories(opdock_command PRIVATE .)
 set_target_properties(opdock_command PROPERTIES OUTPUT_NAME opdock
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../lib)

@@ -46,7 +46,7 @@ static const opdock_plugin self = {.size = sizeof self,
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     (void)host;
     if (HAS("loads_fast_math"))
-        flushing_set(true);
+        set_flush_to_zero(true);
     *plugin = &self;
     return OPDOCK_OK;
 }

@@ -1,7 +1,7 @@
 #include "run/npy.h"
 #include "fuzz.h"
 
-enum exit_status complain(enum exit_status status, const char *format, ...) {
+enum exit_status print_error(enum exit_status status, const char *format, ...) {
     (void)format;
     return status;
 }

@@ -4,7 +4,7 @@
 static const struct {
     const char *arguments;
     int status;
-    const char *words; /* in the output if it succeeds, else in the errors */
+    const char *message; /* in the output if it succeeds, else in the errors */
 } lines[] = {
     {"--help", 0, "Commands:"},
     {"bench --help", 0, "Usage: opdock bench"},
@@ -35,7 +35,7 @@ static const struct {
 
 START_TEST(the_exit_status_tells_what_happened) {
     struct outcome outcome = command(lines[_i].arguments);
-    assert_contains(lines[_i].status ? outcome.err : outcome.out, lines[_i].words);
+    assert_contains(lines[_i].status ? outcome.err : outcome.out, lines[_i].message);
     ck_assert_int_eq(outcome.status, lines[_i].status);
     if (!lines[_i].status)
         ck_assert_str_eq(outcome.err, "");
@@ -90,7 +90,7 @@ START_TEST(a_mistyped_config_is_warned_of_once) {
 }
 
 static const struct {
-    const char *fault, *spelled, *problem;
+    const char *fault, *case_text, *problem;
 } faults[] = {
     {"wrong_value", "copy u8[100]", "out: element 99 is"},
     {"writes_past_end", "copy u8[100]", "stray write changed byte 100 of the buffer of out"},
@@ -101,7 +101,8 @@ static const struct {
 
 START_TEST(check_catches_a_fault_and_prints_how_to_rerun_it) {
     add_fake(faults[_i].fault, "provides: cpu");
-    struct outcome outcome = command(format("check --device cpu --json '%s'", faults[_i].spelled));
+    struct outcome outcome =
+        command(format("check --device cpu --json '%s'", faults[_i].case_text));
     ck_assert_int_eq(outcome.status, 1);
     ck_assert_str_eq(json_path(outcome.out, "failed"), "1");
     const char *problem = json_path(outcome.out, "failures|0|problem");

@@ -96,7 +96,7 @@ START_TEST(data_arrives_and_nothing_else_changes) {
 static const struct {
     const char *script;
     int status;
-    const char *words;
+    const char *message;
 } refusals[] = {
     {TOPK "-o new -o ./new", 2, "two outputs go to one file: new and ./new"},
     {TOPK "-o old -o \"$PWD/plugins/../old\"", 2, "one file"},
@@ -120,7 +120,7 @@ static const struct {
 START_TEST(what_would_lose_data_is_refused) {
     prepare();
     ck_assert_int_eq(shell(refusals[_i].script), refusals[_i].status);
-    assert_contains(read_file(".err", NULL), refusals[_i].words);
+    assert_contains(read_file(".err", NULL), refusals[_i].message);
     assert_script("cmp old precious; [[ ! -e new ]]");
 }
 

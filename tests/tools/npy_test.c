@@ -80,10 +80,10 @@ START_TEST(several_outputs_come_back_from_a_device) {
     ck_assert_str_eq(read_file("a.npy", NULL), "precious");
 }
 
-static void assert_refused(const char *arguments, int status, const char *words) {
+static void assert_refused(const char *arguments, int status, const char *message) {
     write_file("out.npy", "precious");
     struct outcome outcome = command(arguments);
-    assert_contains(outcome.err, words);
+    assert_contains(outcome.err, message);
     ck_assert_int_eq(outcome.status, status);
     ck_assert_str_eq(read_file("out.npy", NULL), "precious");
     glob_t litter;
@@ -92,7 +92,7 @@ static void assert_refused(const char *arguments, int status, const char *words)
 
 static const struct {
     int version;
-    const char *header, *words;
+    const char *header, *message;
 } broken[] = {
     {4, DICT("<u2", "False", "(6,)"), "version"},
     {1, DICT("<u2", "False", "(7,)"), "in.npy: truncated"},
@@ -111,7 +111,7 @@ static const struct {
 
 START_TEST(a_broken_file_is_named_and_the_output_is_kept) {
     write_npy("in.npy", broken[_i].version, broken[_i].header, six, sizeof six);
-    assert_refused("run copy in.npy -o out.npy", 1, broken[_i].words);
+    assert_refused("run copy in.npy -o out.npy", 1, broken[_i].message);
 }
 
 START_TEST(a_file_cut_at_any_length_is_refused) {

@@ -17,12 +17,12 @@ static struct outcome tune(const char *arguments) {
     return outcome;
 }
 
-static const char *order(const char *spelled) {
+static const char *order(const char *case_text) {
     const char *names = "";
     for (int i = 0; i < 4; i++)
         names =
             format("%s%s ", names,
-                   explained(spelled, NULL, format("candidates|%d|name", i)) + strlen("track/"));
+                   explained(case_text, NULL, format("candidates|%d|name", i)) + strlen("track/"));
     return names;
 }
 
@@ -83,7 +83,7 @@ START_TEST(one_that_is_close_may_win_by_its_flags) {
     ck_assert_str_eq(stored("devices|0|routes|0|flags|track.gear"), "8");
 }
 
-/* steady is not listed as a reader of the flag, which stands in for a duel lost to noise. */
+/* steady does not list the flag, which stands in for a comparison lost to noise. */
 START_TEST(a_flag_that_helps_the_leader_as_much_passes_nobody) {
     tune("--flag track.cost=110 --flag track.all_geared=1 '" SMALL "'");
     ck_assert_str_eq(order(SMALL), "steady picky quick cheat ");
@@ -238,7 +238,7 @@ START_TEST(the_file_is_replaced_whole) {
 static const struct {
     const char *arguments;
     int status;
-    const char *words;
+    const char *message;
 } lines[] = {
     {"tune copy 'u8[4]'", 2, "needs one -o FILE"},
     {"tune -o gone/x copy 'u8[4]'", 1, "gone/x: No such file"},
@@ -253,7 +253,7 @@ static const struct {
 START_TEST(a_failure_writes_nothing) {
     add_toy("");
     const struct outcome outcome = command(lines[_i].arguments);
-    assert_contains(outcome.err, lines[_i].words);
+    assert_contains(outcome.err, lines[_i].message);
     ck_assert_int_eq(outcome.status, lines[_i].status);
     ck_assert_int_ne(access("x", F_OK), 0);
 }

@@ -1,19 +1,21 @@
-/* What `opdock bench` measures, and how it shows it. */
+/* Declares the subcommand that times implementations, and its report. */
 #ifndef OPDOCK_TOOLS_BENCH_H
 #define OPDOCK_TOOLS_BENCH_H
 
 #include "common/common.h"
 
-/* Times are for one call. */
-struct result {
-    const char *spelled, *impl;
+/* One implementation's result on one case. Times are for one call. */
+struct bench_result {
+    const char *case_text, *impl;
     bool routed;
-    int32_t ranks; /* 0 unless it is a collective */
+    int32_t ranks; /* 0 unless the op is a collective */
     uint64_t bytes;
     double seconds;
-    const char *ceiling; /* the fastest bare loop, or NULL if the device has none */
+    const char *ceiling; /* the fastest ceiling loop, or NULL if the device has none */
     double ceiling_seconds;
-    double host_seconds, launch_seconds; /* to queue it, and an empty launch; 0 on host memory */
+    /* The host's times to queue the call and an empty launch. Both are 0 on host memory.
+     */
+    double host_seconds, launch_seconds;
 };
 
 struct bench_report {
@@ -22,8 +24,14 @@ struct bench_report {
     const char *last_case;
 };
 
+/* ---- bench.c ---- */
+
+enum exit_status bench_main(struct session *session);
+
+/* ---- bench_report.c ---- */
+
 void bench_report_begin(struct bench_report *report, const opdock_device_info *device);
-void bench_report_add(struct bench_report *report, const struct result *result);
+void bench_report_add(struct bench_report *report, const struct bench_result *result);
 void bench_report_end(struct bench_report *report);
 
 #endif

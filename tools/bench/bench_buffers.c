@@ -1,10 +1,13 @@
+/* Allocates and fills the buffers on which a case is timed. */
 #include "bench/bench_buffers.h"
 
 #include <stdlib.h>
 
 enum {
     SET_ALIGNMENT = 4096,
-    /* Made up once and repeated; primes, so that rows differ. Selection feels repeats in a row. */
+    /* A block of this many random elements is repeated to fill a buffer. The sizes are prime, so
+     * that rows differ. Long rows get a long block, since repeats within a row change the speed of
+     * selection ops. */
     FILL_ELEMENTS = 262147,
     LONG_FILL_ELEMENTS = 16777259
 };
@@ -13,36 +16,36 @@ static size_t set_bytes(size_t bytes) {
     return (bytes + SET_ALIGNMENT - 1) / SET_ALIGNMENT * SET_ALIGNMENT;
 }
 
-static opdock_status new_filled(const struct field *field, uint32_t param, uint64_t seed,
-                                size_t bytes, size_t distinct, void **buffer) {
-    const opdock_case *parsed = field->parsed;
+static opdock_status allocate_filled(const struct bench_buffers *own, uint32_t param, uint64_t seed,
+                                     size_t bytes, size_t distinct, void **buffer) {
+    const opdock_case *parsed = own->parsed;
     opdock_type type = opdock_type_of(parsed->tensors[param].dtype);
     size_t block_bytes = distinct * parsed->tensors[param].dtype.bits / 8;
     void *block = must(malloc(block_bytes));
-    opdock_status status = opdock_allocate(field->device, bytes, buffer);
+    opdock_status status = opdock_allocate(own->device, bytes, buffer);
     if (status == OPDOCK_OK)
         status =
             opdock_fill(parsed->op, param, OPDOCK_FOR_BENCH, seed, type, block, (int64_t)distinct);
     for (size_t at = 0; at < bytes && status == OPDOCK_OK; at += block_bytes)
-        status = opdock_transfer(field->device, OPDOCK_TO_DEVICE, *buffer, at, block,
+        status = opdock_transfer(own->device, OPDOCK_TO_DEVICE, *buffer, at, block,
                                  bytes - at < block_bytes ? bytes - at : block_bytes, NULL);
     free(block);
     return status;
 }
 
-static opdock_status field_fill(struct field *field, uint64_t seed) {
-    opdock_case *parsed = field->parsed;
+static opdock_status fill_rank(struct bench_buffers *own, uint64_t seed) {
+    opdock_case *parsed = own->parsed;
     opdock_status status =
-        opdock_traffic(parsed->op, parsed->args, parsed->count, &field->read, &field->written);
-    uint64_t sharing = 0;
-    for (int32_t rank = 0; rank < field->team->ranks; rank++)
-        sharing += field->team->members[rank].device == field->device;
-    field->read *= sharing;
-    field->written *= sharing;
-    uint64_t bytes = field->read + field->written;
-    field->sets = field->info->cache_bytes ? 2 + 2 * field->info->cache_bytes / (bytes + 1) : 1;
-    const size_t most_sets = field->pace == QUICK ? MAX_SETS / QUICK : MAX_SETS;
-    field->sets = field->sets < most_sets ? field->sets : most_sets;
+        opdock_traffic(parsed->op, parsed->args, parsed->count, &own->read, &own->written);
+    uint64_t ranks_on_device = 0;
+    for (int32_t rank = 0; rank < own->ranks->count; rank++)
+        ranks_on_device += own->ranks->members[rank].device == own->device;
+    own->read *= ranks_on_device;
+    own->written *= ranks_on_device;
+    uint64_t bytes = own->read + own->written;
+    own->sets = own->info->cache_bytes ? 2 + 2 * own->info->cache_bytes / (bytes + 1) : 1;
+    const size_t max_sets = own->divisor == QUICK_SAMPLES ? MAX_SETS / QUICK_SAMPLES : MAX_SETS;
+    own->sets = own->sets < max_sets ? own->sets : max_sets;
     uint32_t first = parsed->count;
     for (uint32_t i = 0; i < parsed->count && status == OPDOCK_OK; i++) {
         if (parsed->args[i].tag != OPDOCK_TAG_TENSOR || parsed->owner[i] != i)
@@ -50,85 +53,88 @@ static opdock_status field_fill(struct field *field, uint64_t seed) {
         first = first < i ? first : i;
         const opdock_tensor *tensor = &parsed->tensors[i];
         const bool long_rows = tensor->ndim && tensor->shape[tensor->ndim - 1] > FILL_ELEMENTS;
-        status = new_filled(field, i, seed, field->sets * set_bytes(parsed->bytes[i]),
-                            long_rows && i == first && field->pace != QUICK ? LONG_FILL_ELEMENTS
-                                                                            : FILL_ELEMENTS,
-                            &field->buffers[i]);
+        status = allocate_filled(own, i, seed, own->sets * set_bytes(parsed->bytes[i]),
+                                 long_rows && i == first && own->divisor != QUICK_SAMPLES
+                                     ? LONG_FILL_ELEMENTS
+                                     : FILL_ELEMENTS,
+                                 &own->memory[i]);
     }
     for (uint32_t i = 0; i < parsed->count; i++) {
-        field->offsets[i] = parsed->tensors[i].byte_offset;
-        parsed->tensors[i].data = field->buffers[parsed->owner[i]];
-        parsed->tensors[i].device = field->info->place;
+        own->offsets[i] = parsed->tensors[i].byte_offset;
+        parsed->tensors[i].data = own->memory[parsed->owner[i]];
+        parsed->tensors[i].device = own->info->place;
     }
-    const size_t bare = field->timed_bare ? field->sets : 0;
-    for (size_t set = 0; set < bare && status == OPDOCK_OK; set++)
-        status = new_filled(field, first, seed, bytes, FILL_ELEMENTS, &field->bare[set]);
+    const size_t ceiling_sets = own->with_ceiling ? own->sets : 0;
+    for (size_t set = 0; set < ceiling_sets && status == OPDOCK_OK; set++)
+        status = allocate_filled(own, first, seed, bytes, FILL_ELEMENTS, &own->ceiling_memory[set]);
     return status;
 }
 
-opdock_status fields_fill(struct field *fields, uint64_t seed) {
+opdock_status bench_buffers_fill(struct bench_buffers *buffers, uint64_t seed) {
     opdock_status status = OPDOCK_OK;
-    for (int32_t rank = 0; rank < fields->ranks && status == OPDOCK_OK; rank++)
-        status = field_fill(&fields[rank], seed + (uint64_t)rank);
+    for (int32_t rank = 0; rank < buffers->rank_count && status == OPDOCK_OK; rank++)
+        status = fill_rank(&buffers[rank], seed + (uint64_t)rank);
     return status;
 }
 
-opdock_status fields_lay(opdock_context *context, struct team *team, const char *spelled,
-                         enum pace pace, struct field **fields) {
+opdock_status bench_buffers_create(opdock_context *context, struct ranks *ranks,
+                                   const char *case_text, enum sample_divisor divisor,
+                                   struct bench_buffers **buffers) {
     opdock_status status = OPDOCK_OK;
-    *fields = must(calloc((size_t)team->ranks, sizeof **fields));
-    for (int32_t rank = 0; rank < team->ranks && status == OPDOCK_OK; rank++) {
-        struct field *field = *fields + rank;
-        field->team = team;
-        field->ranks = team->ranks;
-        field->device = team->members[rank].device;
-        field->info = opdock_device_describe(field->device);
-        field->pace = pace;
-        status = opdock_case_parse(context, spelled, &field->parsed);
+    *buffers = must(calloc((size_t)ranks->count, sizeof **buffers));
+    for (int32_t rank = 0; rank < ranks->count && status == OPDOCK_OK; rank++) {
+        struct bench_buffers *own = *buffers + rank;
+        own->ranks = ranks;
+        own->rank_count = ranks->count;
+        own->device = ranks->members[rank].device;
+        own->info = opdock_device_describe(own->device);
+        own->divisor = divisor;
+        status = opdock_case_parse(context, case_text, &own->parsed);
         if (status == OPDOCK_OK)
-            team_enter(team, rank, field->parsed->op, field->parsed->args);
+            ranks_set_comm(ranks, rank, own->parsed->op, own->parsed->args);
     }
     return status;
 }
 
-opdock_status fields_admit(struct field *fields, const opdock_scope *scope) {
-    const opdock_case *parsed = fields->parsed;
+opdock_status bench_buffers_reserve_scratch(struct bench_buffers *buffers,
+                                            const opdock_scope *scope) {
+    const opdock_case *parsed = buffers->parsed;
     const opdock_options options = {.size = sizeof options, .scope = scope};
     opdock_plan plan = {.size = sizeof plan};
     opdock_status status =
-        opdock_query(fields->device, parsed->op, parsed->args, parsed->count, &options, &plan);
-    if (fields->info->traits & OPDOCK_HOST_MEMORY)
+        opdock_query(buffers->device, parsed->op, parsed->args, parsed->count, &options, &plan);
+    if (buffers->info->traits & OPDOCK_HOST_MEMORY)
         return status;
-    for (struct field *field = fields; field < fields + fields->ranks; field++) {
+    for (struct bench_buffers *own = buffers; own < buffers + buffers->rank_count; own++) {
         void *larger = NULL;
-        if (status == OPDOCK_OK && plan.scratch_bytes > field->workspace_bytes)
-            status = opdock_allocate(field->device, plan.scratch_bytes, &larger);
+        if (status == OPDOCK_OK && plan.scratch_bytes > own->workspace_bytes)
+            status = opdock_allocate(own->device, plan.scratch_bytes, &larger);
         if (larger) {
-            opdock_release(field->device, field->workspace);
-            field->workspace = larger;
-            field->workspace_bytes = plan.scratch_bytes;
+            opdock_release(own->device, own->workspace);
+            own->workspace = larger;
+            own->workspace_bytes = plan.scratch_bytes;
         }
     }
     return status;
 }
 
-void field_turn(const struct field *field, size_t set) {
-    const opdock_case *parsed = field->parsed;
+void bench_buffers_select_set(const struct bench_buffers *own, size_t set) {
+    const opdock_case *parsed = own->parsed;
     for (uint32_t i = 0; i < parsed->count; i++)
-        parsed->tensors[i].byte_offset = field->offsets[i] + set * set_bytes(parsed->bytes[i]);
+        parsed->tensors[i].byte_offset = own->offsets[i] + set * set_bytes(parsed->bytes[i]);
 }
 
-static void field_destroy(struct field *field) {
+static void destroy_rank(struct bench_buffers *own) {
     for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++)
-        opdock_release(field->device, field->buffers[i]);
+        opdock_release(own->device, own->memory[i]);
     for (size_t set = 0; set < MAX_SETS; set++)
-        opdock_release(field->device, field->bare[set]);
-    opdock_release(field->device, field->workspace);
-    opdock_case_free(field->parsed);
+        opdock_release(own->device, own->ceiling_memory[set]);
+    opdock_release(own->device, own->workspace);
+    opdock_case_free(own->parsed);
 }
 
-void fields_destroy(struct field *fields) {
-    for (int32_t rank = 0; fields && rank < fields->ranks && fields[rank].device; rank++)
-        field_destroy(&fields[rank]);
-    free(fields);
+void bench_buffers_destroy(struct bench_buffers *buffers) {
+    for (int32_t rank = 0; buffers && rank < buffers->rank_count && buffers[rank].device; rank++)
+        destroy_rank(&buffers[rank]);
+    free(buffers);
 }

@@ -1,41 +1,49 @@
-/* The buffers that one rank's calls are timed on. */
-#ifndef OPDOCK_TOOLS_FIELD_H
-#define OPDOCK_TOOLS_FIELD_H
+/* Holds the buffers on which a case is timed. On a device with a cache, each tensor has several
+ * copies, called sets. Successive calls rotate through the sets, so that inputs do not stay in
+ * the cache. */
+#ifndef OPDOCK_TOOLS_BENCH_BUFFERS_H
+#define OPDOCK_TOOLS_BENCH_BUFFERS_H
 
 #include "common/ranks.h"
 
-enum { MAX_SETS = 256 }; /* of inputs to rotate through */
+enum { MAX_SETS = 256 };
 
-/* How many times shorter samples are. */
-enum pace { FULL = 1, BRISK = 4, QUICK = 16 };
+/* Samples are this many times shorter than those of a full benchmark. */
+enum sample_divisor { FULL_SAMPLES = 1, SHORT_SAMPLES = 4, QUICK_SAMPLES = 16 };
 
-/* Buffers hold `sets` copies one after another. */
-struct field {
-    struct team *team;
+/* One rank's buffers. Unless they say otherwise, the functions below take an array with an element
+ * for each rank. */
+struct bench_buffers {
+    struct ranks *ranks;
+    int32_t rank_count;
     opdock_device *device;
     const opdock_device_info *info;
     opdock_case *parsed;
-    int32_t ranks;
-    enum pace pace;
-    bool timed_bare;        /* it has buffers for the ceiling */
-    uint64_t read, written; /* by all the ranks on its device */
+    enum sample_divisor divisor;
+    bool with_ceiling;      /* set it before bench_buffers_fill to get `ceiling_memory` */
+    uint64_t read, written; /* the bytes that one call moves, over all ranks on this device */
     size_t sets;
-    size_t workspace_bytes; /* in a graph, the device's own scratch would add nodes to the time */
+    /* The calls' scratch. In a graph, scratch that the device allocates would add timed nodes. */
     void *workspace;
-    void *buffers[OPDOCK_MAX_PARAMS];
-    uint64_t offsets[OPDOCK_MAX_PARAMS];
-    void *bare[MAX_SETS];
+    size_t workspace_bytes;
+    void *memory[OPDOCK_MAX_PARAMS];     /* each tensor's sets, one after another */
+    uint64_t offsets[OPDOCK_MAX_PARAMS]; /* each tensor's byte offset in the first set */
+    void *ceiling_memory[MAX_SETS];
 };
 
-/* These take an array with a field for each rank. It starts with no buffers, and is to be destroyed
- * even if that fails. */
-opdock_status fields_lay(opdock_context *context, struct team *team, const char *spelled,
-                         enum pace pace, struct field **fields);
-/* Makes room for an implementation's scratch. OPDOCK_ERROR_UNSUPPORTED if it declines the case. */
-opdock_status fields_admit(struct field *fields, const opdock_scope *scope);
-opdock_status fields_fill(struct field *fields, uint64_t seed);
-void fields_destroy(struct field *fields);
-/* Points the case's tensors at one of the copies. */
-void field_turn(const struct field *field, size_t set);
+/* Parses the case for each rank, and allocates no device memory yet. Destroy `*buffers` even if
+ * this fails. */
+opdock_status bench_buffers_create(opdock_context *context, struct ranks *ranks,
+                                   const char *case_text, enum sample_divisor divisor,
+                                   struct bench_buffers **buffers);
+/* Grows the workspace to fit the scope's implementation. Returns OPDOCK_ERROR_UNSUPPORTED if that
+ * implementation declines the case. */
+opdock_status bench_buffers_reserve_scratch(struct bench_buffers *buffers,
+                                            const opdock_scope *scope);
+/* Allocates the tensors and fills them with random values. */
+opdock_status bench_buffers_fill(struct bench_buffers *buffers, uint64_t seed);
+/* Points one rank's tensors at one of the sets. */
+void bench_buffers_select_set(const struct bench_buffers *own, size_t set);
+void bench_buffers_destroy(struct bench_buffers *buffers);
 
 #endif

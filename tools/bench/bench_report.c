@@ -1,3 +1,4 @@
+/* Prints the results of `opdock bench`, as text or JSON. */
 #include "bench/bench.h"
 
 #include <stdio.h>
@@ -14,17 +15,17 @@ void bench_report_begin(struct bench_report *report, const opdock_device_info *d
     opdock_json_open(&report->text, "results", '[');
 }
 
-static void print_result(struct bench_report *report, const struct result *result) {
+static void print_result(struct bench_report *report, const struct bench_result *result) {
     const double gigabytes = (double)result->bytes * 1e-9;
-    progress(NULL);
-    if (report->last_case != result->spelled) {
-        printf(result->ranks ? "\n%s, ranks: %d\n" : "\n%s\n", result->spelled, result->ranks);
+    show_progress(NULL);
+    if (report->last_case != result->case_text) {
+        printf(result->ranks ? "\n%s, ranks: %d\n" : "\n%s\n", result->case_text, result->ranks);
         if (result->ceiling)
             printf("    %-16s %11.3f us %8.1f GB/s   %s\n", "ceiling",
                    result->ceiling_seconds * 1e6, gigabytes / result->ceiling_seconds,
                    result->ceiling);
     }
-    report->last_case = result->spelled;
+    report->last_case = result->case_text;
     printf("  %c %-16s %11.3f us %8.1f GB/s", result->routed ? '*' : ' ', result->impl,
            result->seconds * 1e6, gigabytes / result->seconds);
     if (result->ceiling)
@@ -35,14 +36,14 @@ static void print_result(struct bench_report *report, const struct result *resul
     printf("\n");
 }
 
-void bench_report_add(struct bench_report *report, const struct result *result) {
+void bench_report_add(struct bench_report *report, const struct bench_result *result) {
     opdock_text *json = &report->text;
     if (!report->json) {
         print_result(report, result);
         return;
     }
     opdock_json_open(json, NULL, '{');
-    opdock_json_string(json, "case", result->spelled);
+    opdock_json_string(json, "case", result->case_text);
     opdock_json_string(json, "impl", result->impl);
     opdock_json_number(json, "seconds", result->seconds);
     opdock_json_bool(json, "routed", result->routed);
@@ -62,7 +63,7 @@ void bench_report_add(struct bench_report *report, const struct result *result) 
 }
 
 void bench_report_end(struct bench_report *report) {
-    progress(NULL);
+    show_progress(NULL);
     if (!report->json)
         return;
     opdock_json_close(&report->text, ']');

@@ -1,3 +1,5 @@
+/* The timing loop. A sample is a run of calls that rotate through the sets of buffers.
+ * opdock_measure warms the run up and times it, on cuda as a captured graph. */
 #include "bench/timer.h"
 
 #include <opdock/sdk/clock.h>
@@ -6,94 +8,99 @@
 #include <stdlib.h>
 
 enum {
-    MAX_QUEUED = 512, /* calls in a sample, where they wait in a queue or a graph */
-    MAX_DIRECT = 1 << 20,
+    MAX_QUEUED_CALLS = 512, /* in a sample, if calls wait in a queue or a graph */
+    MAX_DIRECT_CALLS = 1 << 20,
     HOST_CALLS = 100, /* few enough that the queue never fills and blocks the host */
 };
 static const double sample_seconds = 0.01;
 
-static opdock_status work(void *user, void *stream) {
+static opdock_status run_calls(void *user, void *stream) {
     const struct timer *timer = user;
-    struct field *field = timer->field;
-    opdock_case *parsed = field->parsed;
+    struct bench_buffers *buffers = timer->buffers;
+    opdock_case *parsed = buffers->parsed;
     opdock_options options = {.size = sizeof options,
                               .stream = stream,
-                              .workspace = field->workspace,
-                              .workspace_bytes = field->workspace_bytes,
+                              .workspace = buffers->workspace,
+                              .workspace_bytes = buffers->workspace_bytes,
                               .scope = timer->scope};
-    uint64_t read = timer->empty ? 0 : field->read;
-    uint64_t written = timer->empty ? 0 : field->written;
+    uint64_t read = timer->is_empty ? 0 : buffers->read;
+    uint64_t written = timer->is_empty ? 0 : buffers->written;
     opdock_status status = OPDOCK_OK;
     for (size_t call = 0, set = 0; call < timer->calls && status == OPDOCK_OK; call++) {
-        if (field->sets > 1)
-            field_turn(field, set);
-        status = !timer->bare
-                     ? opdock_call(field->device, parsed->op, parsed->args, parsed->count, &options)
-                     : opdock_ceiling(field->device, timer->ceiling, field->bare[set], read,
-                                      written, &options);
-        set = set + 1 == field->sets ? 0 : set + 1;
+        if (buffers->sets > 1)
+            bench_buffers_select_set(buffers, set);
+        status =
+            !timer->is_ceiling
+                ? opdock_call(buffers->device, parsed->op, parsed->args, parsed->count, &options)
+                : opdock_ceiling(buffers->device, timer->ceiling, buffers->ceiling_memory[set],
+                                 read, written, &options);
+        set = set + 1 == buffers->sets ? 0 : set + 1;
     }
     return status;
 }
 
-struct lap {
+struct measurement {
     const struct timer *timer;
-    pthread_barrier_t begun;
-    double seconds[MOST_RANKS];
+    pthread_barrier_t start;
+    double seconds[MAX_RANKS];
 };
 
-struct rank_lap {
+struct rank_measurement {
     struct timer timer;
-    pthread_barrier_t *begun; /* NULL once this rank has passed it */
+    pthread_barrier_t *start; /* NULL once this rank has passed the barrier */
 };
 
-static void await_other_ranks(struct rank_lap *own) {
-    if (own->begun)
-        pthread_barrier_wait(own->begun);
-    own->begun = NULL;
+static void await_other_ranks(struct rank_measurement *own) {
+    if (own->start)
+        pthread_barrier_wait(own->start);
+    own->start = NULL;
 }
 
-/* No rank's work starts before all are being measured, so a driver can prepare them together. */
-static opdock_status work_in_step(void *user, void *stream) {
-    struct rank_lap *own = user;
+/* No rank's calls start until all ranks are in opdock_measure, so a driver can prepare them
+ * together. */
+static opdock_status run_calls_together(void *user, void *stream) {
+    struct rank_measurement *own = user;
     await_other_ranks(own);
-    return work(&own->timer, stream);
+    return run_calls(&own->timer, stream);
 }
 
 static opdock_status measure_rank(void *user, int32_t rank) {
-    struct lap *lap = user;
-    struct rank_lap own = {*lap->timer, &lap->begun};
-    own.timer.field += rank;
-    const opdock_status status =
-        opdock_measure(own.timer.field->device, work_in_step, &own, &lap->seconds[rank]);
-    await_other_ranks(&own); /* if it failed before the work */
+    struct measurement *measurement = user;
+    struct rank_measurement own = {*measurement->timer, &measurement->start};
+    own.timer.buffers += rank;
+    const opdock_status status = opdock_measure(own.timer.buffers->device, run_calls_together, &own,
+                                                &measurement->seconds[rank]);
+    await_other_ranks(&own); /* in case it failed before reaching the barrier */
     return status;
 }
 
-/* The slowest rank's time. Their warm runs bring them into step. */
+/* Measures the slowest rank's time. The warm-up runs synchronize the ranks. */
 static opdock_status measure(struct timer *timer, double *seconds) {
-    struct team *team = timer->field->team;
-    struct lap lap = {.timer = timer};
-    pthread_barrier_init(&lap.begun, NULL, timer->bare ? 1 : (unsigned)team->ranks);
-    const opdock_status status =
-        !timer->bare ? team_run(team, measure_rank, &lap) : measure_rank(&lap, 0);
-    pthread_barrier_destroy(&lap.begun);
+    struct ranks *ranks = timer->buffers->ranks;
+    struct measurement measurement = {.timer = timer};
+    pthread_barrier_init(&measurement.start, NULL, timer->is_ceiling ? 1 : (unsigned)ranks->count);
+    const opdock_status status = !timer->is_ceiling ? ranks_run(ranks, measure_rank, &measurement)
+                                                    : measure_rank(&measurement, 0);
+    pthread_barrier_destroy(&measurement.start);
     *seconds = 0;
-    for (int32_t rank = 0; rank < team->ranks; rank++)
-        *seconds = lap.seconds[rank] > *seconds ? lap.seconds[rank] : *seconds;
+    for (int32_t rank = 0; rank < ranks->count; rank++)
+        *seconds = measurement.seconds[rank] > *seconds ? measurement.seconds[rank] : *seconds;
     return status;
 }
 
-/* A first run that is long enough to be a sample is one. */
+/* The first sample makes one call on each set. If that is too short, it is taken again with more
+ * rounds of calls, and later samples keep that number. */
 opdock_status timer_sample(struct timer *timer, double *seconds) {
-    const struct field *field = timer->field;
+    const struct bench_buffers *buffers = timer->buffers;
     const bool first = !timer->calls;
-    timer->calls = first ? field->sets : timer->calls;
+    timer->calls = first ? buffers->sets : timer->calls;
     const opdock_status status = measure(timer, seconds);
-    const double most = field->info->traits & OPDOCK_HOST_MEMORY ? MAX_DIRECT : MAX_QUEUED;
+    const double max_calls =
+        buffers->info->traits & OPDOCK_HOST_MEMORY ? MAX_DIRECT_CALLS : MAX_QUEUED_CALLS;
     double rounds = sample_seconds / (*seconds + 1e-9);
-    rounds = rounds < most / (double)field->sets ? rounds : most / (double)field->sets;
-    rounds /= (double)field->pace;
+    rounds =
+        rounds < max_calls / (double)buffers->sets ? rounds : max_calls / (double)buffers->sets;
+    rounds /= (double)buffers->divisor;
     *seconds /= (double)timer->calls;
     if (status != OPDOCK_OK || !first || rounds < 2)
         return status;
@@ -104,16 +111,16 @@ opdock_status timer_sample(struct timer *timer, double *seconds) {
 opdock_status timer_sample_host(struct timer timer, double *seconds) {
     timer.calls = HOST_CALLS;
     const double start = opdock_now();
-    opdock_status status = work(&timer, NULL);
+    opdock_status status = run_calls(&timer, NULL);
     *seconds = (opdock_now() - start) / HOST_CALLS;
-    return status == OPDOCK_OK ? opdock_synchronize(timer.field->device, NULL) : status;
+    return status == OPDOCK_OK ? opdock_synchronize(timer.buffers->device, NULL) : status;
 }
 
-static int by_value(const void *a, const void *b) {
+static int compare_doubles(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
 double median(double *samples, size_t count) {
-    qsort(samples, count, sizeof *samples, by_value);
+    qsort(samples, count, sizeof *samples, compare_doubles);
     return samples[count / 2];
 }

@@ -1,22 +1,24 @@
-/* Takes samples of the time that one call of an implementation, or one bare loop, needs. */
+/* Takes samples of the time of one call of an implementation, or of one run of a ceiling loop: a
+ * plain loop of the device's that only moves as many bytes. */
 #ifndef OPDOCK_TOOLS_TIMER_H
 #define OPDOCK_TOOLS_TIMER_H
 
 #include "bench/bench_buffers.h"
 
 struct timer {
-    struct field *field;       /* rank 0's, which the others' follow */
-    const opdock_scope *scope; /* names the implementation; of a bare loop, only flags count */
-    bool bare;
-    uint32_t ceiling;
-    bool empty;   /* a bare loop over no bytes */
-    size_t calls; /* in a sample; the first sample sets it */
+    struct bench_buffers *buffers; /* the array with an element for each rank */
+    const opdock_scope *scope; /* names the implementation; a ceiling loop uses only its flags */
+    bool is_ceiling;
+    uint32_t ceiling; /* the loop's index among the device's ceilings */
+    bool is_empty;    /* the loop moves no bytes, which makes it an empty launch */
+    size_t calls;     /* in each sample; if it is 0, the next sample chooses it */
 };
 
+/* Takes one sample of the device's time for a call. */
 opdock_status timer_sample(struct timer *timer, double *seconds);
-/* The time to queue a call, on the host's clock. */
+/* Takes one sample of the host's time to queue a call. */
 opdock_status timer_sample_host(struct timer timer, double *seconds);
-/* Sorts them. */
+/* Sorts the samples, and returns the middle one. */
 double median(double *samples, size_t count);
 
 #endif

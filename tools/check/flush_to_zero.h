@@ -1,12 +1,12 @@
-/* The calling thread's flush-to-zero mode, which hosts turn on for speed. */
-#ifndef OPDOCK_TOOLS_FLUSHING_H
-#define OPDOCK_TOOLS_FLUSHING_H
+/* Sets the calling thread's flush-to-zero mode, which hosts turn on for speed. */
+#ifndef OPDOCK_TOOLS_FLUSH_TO_ZERO_H
+#define OPDOCK_TOOLS_FLUSH_TO_ZERO_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Sets the mode, and returns whether it was on. */
-static inline bool flushing_set(bool on) {
+/* Returns whether the mode was on before. */
+static inline bool set_flush_to_zero(bool on) {
 #if defined(__x86_64__)
     const uint32_t bits = 0x8040; /* MXCSR's FTZ for results, and DAZ for operands */
     const uint32_t old = __builtin_ia32_stmxcsr();

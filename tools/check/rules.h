@@ -1,54 +1,55 @@
-/* What `opdock check --plugin` adds to a check: the rules of docs/rules.md. */
-#ifndef OPDOCK_TOOLS_AUDIT_H
-#define OPDOCK_TOOLS_AUDIT_H
+/* Declares the tests of the rules in docs/rules.md, which `opdock check --plugin` adds to a
+ * check. */
+#ifndef OPDOCK_TOOLS_RULES_H
+#define OPDOCK_TOOLS_RULES_H
 
+#include "check/check.h"
 #include "check/check_buffers.h"
 
-/* Starts as all zeros. */
-struct findings {
+/* The results of testing rules. It starts as all zeros. */
+struct rule_results {
     int64_t passed;
-    struct words problems;
+    struct string_list problems;
 };
 
-/* ---- audit.c ---- */
+/* ---- rules.c ---- */
 
-/* Before the context opens. From then on, a crash or an exit is a failure that says where. */
-enum exit_status audit_prepare(struct session *session);
-/* Says what is going on, for that message; NULL once the plugin can do no more harm. */
-void audit_doing(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* Counts one test of a rule, and returns `kept`. */
-bool audit_judge(struct findings *findings, bool kept, int rule, const char *format, ...)
+/* Counts one test of a rule, stores the message if it failed, and returns `passed`. */
+bool rule_expect(struct rule_results *results, bool passed, int rule, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
-/* Opens the device in a second context, and closes that. */
-opdock_status audit_come_and_go(const struct session *session, const opdock_device *device);
+/* Opens the device in a second context, and closes that context again. */
+opdock_status open_in_second_context(const struct session *session, const opdock_device *device);
 
-/* ---- audit_library.c, audit_ops.c, audit_device.c. They need the session's listing. ---- */
+/* ---- rules_library.c, rules_ops.c and rules_device.c, which need the session's listing ---- */
 
-void audit_library(const struct session *session, struct findings *findings);
-/* Of the ops that the plugin defines. */
-void audit_ops(const struct session *session, struct findings *findings);
-/* These find nothing unless the plugin drives the device. The second comes after its cases, since
- * a plugin that fails it may be unfit for them. */
-void audit_device(const struct session *session, opdock_device *device, struct findings *findings);
-void audit_shared_device(const struct session *session, opdock_device *device,
-                         struct findings *findings);
+void check_library_rules(const struct session *session, struct rule_results *results);
+/* Tests the ops that the plugin defines. */
+void check_op_rules(const struct session *session, struct rule_results *results);
+/* These two do nothing unless the plugin drives the device. Call the second after the device's
+ * cases, since a plugin that fails it may be unable to run them afterwards. */
+void check_device_rules(const struct session *session, opdock_device *device,
+                        struct rule_results *results);
+void check_second_context_rule(const struct session *session, opdock_device *device,
+                               struct rule_results *results);
 
-/* ---- audit_impl.c ---- */
+/* ---- rules_impl.c. Each function returns NULL, or a problem that the caller frees. ---- */
 
-/* An implementation, and a case. */
-struct subject {
+/* One implementation on one case. */
+struct impl_test {
     const struct session *session;
-    struct team *team;
-    struct specimen *all;
-    const char *spelled, *impl;
+    struct ranks *ranks;
+    struct check_buffers *buffers;
+    const char *case_text, *impl;
     const opdock_scope *scope;
-    bool first; /* of its cases */
+    bool is_first; /* the implementation has passed no case of this op yet */
 };
 
-/* These give NULL, or a problem to be freed. The last two are for a case that it has just got
- * right. Every check asks the last, since what it tests is part of each op's contract. */
-char *audit_choice(const struct subject *subject, bool taken);
-char *audit_impl(const struct subject *subject);
-char *audit_flushing(const struct subject *subject);
+/* Tests that a collective accepts or declines the case whatever its strides and addresses. */
+char *check_same_choice_rule(const struct impl_test *test, bool accepted);
+/* Reruns a case that has just passed: with dirty scratch, other flags, two threads and so on. */
+char *check_impl_rules(const struct impl_test *test);
+/* Reruns a case that has just passed with flush-to-zero on. This is part of every op's contract, so
+ * it also runs without --plugin. */
+char *check_flush_to_zero_rule(const struct impl_test *test);
 
 #endif

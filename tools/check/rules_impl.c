@@ -1,4 +1,5 @@
-/* Rules 5, 6, 14 to 17, 19 and 20: an implementation must treat a case alike however it is run. */
+/* Rules 5, 6, 14 to 17, 19 and 20: tests that an implementation treats a case alike however it
+ * is run. */
 #include "check/rules.h"
 
 #include <opdock/sdk/number.h>
@@ -6,134 +7,139 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What went wrong, without the rule that a plain run would have broken by it. */
-static const char *bare(const char *problem) {
+/* Skips the "rule N: " that starts a message of run_and_verify. */
+static const char *without_rule(const char *problem) {
     return strchr(problem, ':') + 2;
 }
 
-static char *try_again(const struct subject *subject) {
+static char *test_repeats(const struct impl_test *test) {
     static const int scratch_bytes[] = {0xff, 0, 0x5a};
-    const uint64_t first = subject->all->digest;
+    const uint64_t first_hash = test->buffers->output_hash;
     opdock_plan plan;
-    if (specimens_query(subject->all, subject->scope, &plan) != OPDOCK_OK)
-        return formatted("rule 17: it took the call, and then declined it");
+    if (check_buffers_query(test->buffers, test->scope, &plan) != OPDOCK_OK)
+        return format_string("rule 17: it took the call, and then declined it");
     for (size_t run = 0; run < sizeof scratch_bytes / sizeof *scratch_bytes; run++) {
-        const char *problem = specimens_try(subject->all, subject->team,
-                                            (struct manner){.scope = subject->scope,
-                                                            .scratch_bytes = plan.scratch_bytes,
-                                                            .scratch_byte = scratch_bytes[run]});
+        const char *problem =
+            run_and_verify(test->buffers, test->ranks,
+                           (struct run_settings){.scope = test->scope,
+                                                 .scratch_bytes = plan.scratch_bytes,
+                                                 .scratch_byte = scratch_bytes[run]});
         if (problem)
             return strstr(problem, "rule 14") == problem
                        ? must(strdup(problem))
-                       : formatted("rule 15: run again, it failed: %s", bare(problem));
-        if (subject->all->digest != first)
-            return formatted("rule 15: the same call gave other bits");
+                       : format_string("rule 15: run again, it failed: %s", without_rule(problem));
+        if (test->buffers->output_hash != first_hash)
+            return format_string("rule 15: the same call gave other bits");
     }
     return NULL;
 }
 
-static char *try_flag(const struct subject *subject, const char *setting) {
-    const struct session *session = subject->session;
-    char *flags = formatted("%s%s", session->flags, setting);
+static char *test_flag(const struct impl_test *test, const char *setting) {
+    const struct session *session = test->session;
+    char *flags = format_string("%s%s", session->flags, setting);
     opdock_scope *scope = NULL;
     opdock_plan plan;
     const char *problem = NULL;
-    audit_doing("%s had %s with %s (rule 16)", subject->impl, subject->spelled, setting);
-    if (opdock_scope_create(session->context, flags, subject->impl, &scope) == OPDOCK_OK &&
-        specimens_query(subject->all, scope, &plan) == OPDOCK_OK)
-        problem = specimens_try(subject->all, subject->team, (struct manner){.scope = scope});
+    crash_report_activity("%s had %s with %s (rule 16)", test->impl, test->case_text, setting);
+    if (opdock_scope_create(session->context, flags, test->impl, &scope) == OPDOCK_OK &&
+        check_buffers_query(test->buffers, scope, &plan) == OPDOCK_OK)
+        problem = run_and_verify(test->buffers, test->ranks, (struct run_settings){.scope = scope});
     opdock_scope_destroy(scope);
     free(flags);
-    return problem ? formatted("rule 16: with %s: %s", setting, bare(problem)) : NULL;
+    return problem ? format_string("rule 16: with %s: %s", setting, without_rule(problem)) : NULL;
 }
 
-static char *try_flags(const struct subject *subject) {
-    struct words tries = {0};
+static char *test_flags(const struct impl_test *test) {
+    struct string_list settings = {0};
     char *problem = NULL;
-    session_tries(subject->session, opdock_op_describe(subject->all->parsed->op)->name,
-                  subject->impl, &tries);
-    for (size_t i = 0; i < tries.count && !problem; i++)
-        problem = try_flag(subject, tries.items[i]);
-    words_free(&tries);
+    session_flag_settings(test->session, opdock_op_describe(test->buffers->parsed->op)->name,
+                          test->impl, &settings);
+    for (size_t i = 0; i < settings.count && !problem; i++)
+        problem = test_flag(test, settings.items[i]);
+    string_list_free(&settings);
     return problem;
 }
 
-struct lane {
-    struct team team;
-    struct specimen *all;
-    struct manner manner;
+struct thread_run {
+    struct ranks ranks;
+    struct check_buffers *buffers;
+    struct run_settings settings;
     const char *problem;
 };
 
-static void *run_beside(void *argument) {
-    struct lane *lane = argument;
-    lane->problem = specimens_try(lane->all, &lane->team, lane->manner);
+static void *run_on_thread(void *argument) {
+    struct thread_run *run = argument;
+    run->problem = run_and_verify(run->buffers, &run->ranks, run->settings);
     return NULL;
 }
 
-/* Two threads, each with a stream and inputs of its own. A collective's ranks are threads anyway.
- */
-static char *try_threads(const struct subject *subject) {
-    opdock_device *device = subject->all->device;
+/* Runs the case on two threads, each with its own stream and inputs. Collectives skip this,
+ * since their ranks are threads already. */
+static char *test_two_threads(const struct impl_test *test) {
+    opdock_device *device = test->buffers->device;
     pthread_barrier_t start;
     pthread_t thread;
-    struct lane *lanes = must(calloc(2, sizeof *lanes));
-    audit_doing("%s had %s on two threads (rule 6)", subject->impl, subject->spelled);
+    struct thread_run *runs = must(calloc(2, sizeof *runs));
+    crash_report_activity("%s had %s on two threads (rule 6)", test->impl, test->case_text);
     pthread_barrier_init(&start, NULL, 2);
     for (size_t i = 0; i < 2; i++) {
-        lanes[i].team = (struct team){.ranks = 1, .members = {{.device = device}}};
-        lanes[i].manner = (struct manner){.scope = subject->scope, .start = &start};
-        opdock_stream_create(device, &lanes[i].team.members->stream);
+        runs[i].ranks = (struct ranks){.count = 1, .members = {{.device = device}}};
+        runs[i].settings = (struct run_settings){.scope = test->scope, .start = &start};
+        opdock_stream_create(device, &runs[i].ranks.members->stream);
     }
-    lanes[0].all = subject->all;
-    lanes[1].all = specimens_create(&lanes[1].team, subject->all->parsed, subject->spelled,
-                                    ~subject->session->seed);
+    runs[0].buffers = test->buffers;
+    runs[1].buffers = check_buffers_create(&runs[1].ranks, test->buffers->parsed, test->case_text,
+                                           ~test->session->seed);
     char *problem = NULL;
-    if (*lanes[1].all->problem || pthread_create(&thread, NULL, run_beside, &lanes[1]) != 0) {
-        problem = formatted("no second thread could start: %s", lanes[1].all->problem);
+    if (*runs[1].buffers->problem || pthread_create(&thread, NULL, run_on_thread, &runs[1]) != 0) {
+        problem = format_string("no second thread could start: %s", runs[1].buffers->problem);
     } else {
-        run_beside(&lanes[0]);
+        run_on_thread(&runs[0]);
         pthread_join(thread, NULL);
-        const char *found = lanes[0].problem ? lanes[0].problem : lanes[1].problem;
-        problem = found ? formatted("rule 6: beside another thread: %s", bare(found)) : NULL;
+        const char *found = runs[0].problem ? runs[0].problem : runs[1].problem;
+        problem =
+            found ? format_string("rule 6: beside another thread: %s", without_rule(found)) : NULL;
     }
-    specimens_destroy(lanes[1].all);
-    team_disband(&lanes[0].team);
-    team_disband(&lanes[1].team);
+    check_buffers_destroy(runs[1].buffers);
+    ranks_stop(&runs[0].ranks);
+    ranks_stop(&runs[1].ranks);
     pthread_barrier_destroy(&start);
-    free(lanes);
+    free(runs);
     return problem;
 }
 
-static char *try_after_other_context(const struct subject *subject) {
-    audit_doing("%s had %s after a second context closed (rule 5)", subject->impl,
-                subject->spelled);
-    if (audit_come_and_go(subject->session, subject->all->device) != OPDOCK_OK)
-        return formatted("rule 5: in a second context: %s", opdock_last_error());
+static char *test_after_second_context(const struct impl_test *test) {
+    crash_report_activity("%s had %s after a second context closed (rule 5)", test->impl,
+                          test->case_text);
+    if (open_in_second_context(test->session, test->buffers->device) != OPDOCK_OK)
+        return format_string("rule 5: in a second context: %s", opdock_last_error());
     const char *problem =
-        specimens_try(subject->all, subject->team, (struct manner){.scope = subject->scope});
-    return problem ? formatted("rule 5: after a second context closed: %s", bare(problem)) : NULL;
+        run_and_verify(test->buffers, test->ranks, (struct run_settings){.scope = test->scope});
+    return problem
+               ? format_string("rule 5: after a second context closed: %s", without_rule(problem))
+               : NULL;
 }
 
-/* Another rank may hold the same shapes in plain, fresh buffers. */
-char *audit_choice(const struct subject *subject, bool taken) {
-    if (!subject->team->members->comm)
+/* All ranks must choose alike, and another rank may hold the same shapes in contiguous buffers. */
+char *check_same_choice_rule(const struct impl_test *test, bool accepted) {
+    if (!test->ranks->members->comm)
         return NULL;
-    struct specimen plain = *subject->all;
-    for (uint32_t i = 0; i < plain.parsed->count; i++) {
-        if (plain.running.args[i].tag != OPDOCK_TAG_TENSOR)
+    struct check_buffers contiguous = *test->buffers;
+    for (uint32_t i = 0; i < contiguous.parsed->count; i++) {
+        if (contiguous.tested.args[i].tag != OPDOCK_TAG_TENSOR)
             continue;
-        opdock_tensor *tensor = &plain.running.tensors[i];
+        opdock_tensor *tensor = &contiguous.tested.tensors[i];
         tensor->data = NULL;
         tensor->strides = NULL;
         tensor->byte_offset = 0;
-        plain.running.args[i] = opdock_tensor_value(tensor);
+        contiguous.tested.args[i] = opdock_tensor_value(tensor);
     }
     opdock_plan plan;
-    if (taken == (specimens_query(&plain, subject->scope, &plan) != OPDOCK_ERROR_UNSUPPORTED))
+    if (accepted ==
+        (check_buffers_query(&contiguous, test->scope, &plan) != OPDOCK_ERROR_UNSUPPORTED))
         return NULL;
-    return formatted("rule 19: it %s the call, but %s the same shapes in contiguous buffers",
-                     taken ? "takes" : "declines", taken ? "declines" : "takes");
+    return format_string("rule 19: it %s the call, but %s the same shapes in contiguous buffers",
+                         accepted ? "takes" : "declines", accepted ? "declines" : "takes");
 }
 
 static bool has_floats(const opdock_case *parsed) {
@@ -145,22 +151,23 @@ static bool has_floats(const opdock_case *parsed) {
     return false;
 }
 
-char *audit_flushing(const struct subject *subject) {
-    const struct manner manner = {.scope = subject->scope, .flushing = true};
-    const char *problem = has_floats(subject->all->parsed)
-                              ? specimens_try(subject->all, subject->team, manner)
+char *check_flush_to_zero_rule(const struct impl_test *test) {
+    const struct run_settings settings = {.scope = test->scope, .flush_to_zero = true};
+    const char *problem = has_floats(test->buffers->parsed)
+                              ? run_and_verify(test->buffers, test->ranks, settings)
                               : NULL;
-    return problem ? formatted("rule 20: where the host has flush-to-zero on: %s", bare(problem))
+    return problem ? format_string("rule 20: where the host has flush-to-zero on: %s",
+                                   without_rule(problem))
                    : NULL;
 }
 
-char *audit_impl(const struct subject *subject) {
-    char *problem = try_again(subject);
+char *check_impl_rules(const struct impl_test *test) {
+    char *problem = test_repeats(test);
     if (!problem)
-        problem = try_flags(subject);
-    if (!problem && !subject->team->members->comm)
-        problem = try_threads(subject);
-    if (!problem && subject->first)
-        problem = try_after_other_context(subject);
+        problem = test_flags(test);
+    if (!problem && !test->ranks->members->comm)
+        problem = test_two_threads(test);
+    if (!problem && test->is_first)
+        problem = test_after_second_context(test);
     return problem;
 }

@@ -1,4 +1,4 @@
-/* The plugin as a whole: what its library exports and links, and whether its devices open. */
+/* Rules 1 and 10: tests what a plugin's library exports and links, and that its devices open. */
 #include "check/rules.h"
 
 #include <fcntl.h>
@@ -7,7 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A copy with a NUL after it, to be freed; NULL if the file does not hold those bytes. */
+/* Returns a copy of the bytes with a NUL after it, or NULL if the file is too short. The caller
+ * frees it. */
 static void *read_part(int file, uint64_t offset, uint64_t bytes) {
     const uint64_t size = (uint64_t)lseek(file, 0, SEEK_END);
     if (offset > size || bytes > size - offset)
@@ -20,39 +21,40 @@ static void *read_part(int file, uint64_t offset, uint64_t bytes) {
 }
 
 /* Linkers and sanitizers define names of their own, which start with an underscore. */
-static bool is_stray(const ElfW(Sym) * symbol, const char *name) {
-    const bool of_the_tools = name[0] == '_' && name[1] != 'Z';
+static bool is_extra_export(const ElfW(Sym) * symbol, const char *name) {
+    const bool from_toolchain = name[0] == '_' && name[1] != 'Z';
     return symbol->st_shndx != SHN_UNDEF && symbol->st_shndx != SHN_ABS &&
-           ELF64_ST_BIND(symbol->st_info) != STB_LOCAL && !of_the_tools &&
+           ELF64_ST_BIND(symbol->st_info) != STB_LOCAL && !from_toolchain &&
            strcmp(name, "opdock_plugin_entry") != 0;
 }
 
-static void judge_section(int file, const ElfW(Shdr) * section, const ElfW(Shdr) * strings,
-                          struct findings *findings) {
+static void test_section(int file, const ElfW(Shdr) * section, const ElfW(Shdr) * strings,
+                         struct rule_results *results) {
     void *entries = read_part(file, section->sh_offset, section->sh_size);
     char *names = read_part(file, strings->sh_offset, strings->sh_size);
-    const char *culprit = NULL;
+    const char *offender = NULL;
     if (entries && names && section->sh_type == SHT_DYNSYM) {
         const ElfW(Sym) *symbol = entries;
         for (size_t left = section->sh_size / sizeof *symbol; left--; symbol++)
-            if (symbol->st_name < strings->sh_size && is_stray(symbol, names + symbol->st_name))
-                culprit = names + symbol->st_name;
-        audit_judge(findings, !culprit, 1, "the library also exports \"%s\"",
-                    culprit ? culprit : "");
+            if (symbol->st_name < strings->sh_size &&
+                is_extra_export(symbol, names + symbol->st_name))
+                offender = names + symbol->st_name;
+        rule_expect(results, !offender, 1, "the library also exports \"%s\"",
+                    offender ? offender : "");
     } else if (entries && names) {
         const ElfW(Dyn) *entry = entries;
         for (size_t left = section->sh_size / sizeof *entry; left--; entry++)
             if (entry->d_tag == DT_NEEDED && entry->d_un.d_val < strings->sh_size &&
                 strstr(names + entry->d_un.d_val, "libopdock.so"))
-                culprit = names + entry->d_un.d_val;
-        audit_judge(findings, !culprit, 1, "the library links %s", culprit ? culprit : "");
+                offender = names + entry->d_un.d_val;
+        rule_expect(results, !offender, 1, "the library links %s", offender ? offender : "");
     }
     free(entries);
     free(names);
 }
 
-/* It has loaded, so it is ELF of this machine. One that has no section headers goes unjudged. */
-static void judge_file(const char *path, struct findings *findings) {
+/* The library has loaded, so it is native ELF. One without section headers is not tested. */
+static void test_library_file(const char *path, struct rule_results *results) {
     const int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return;
@@ -62,28 +64,29 @@ static void judge_file(const char *path, struct findings *findings) {
     for (size_t i = 0; sections && i < header->e_shnum; i++)
         if ((sections[i].sh_type == SHT_DYNSYM || sections[i].sh_type == SHT_DYNAMIC) &&
             sections[i].sh_link < header->e_shnum)
-            judge_section(file, &sections[i], &sections[sections[i].sh_link], findings);
+            test_section(file, &sections[i], &sections[sections[i].sh_link], results);
     free(sections);
     free(header);
     close(file);
 }
 
-/* A kind that this machine lacks is no fault, but neither has it been checked. */
-static void judge_kind(const struct session *session, const char *kind, struct findings *findings) {
+/* A kind of device that this machine lacks is no failure, but is reported as not checked. */
+static void test_devices_open(const struct session *session, const char *kind,
+                              struct rule_results *results) {
     for (int index = 0;; index++) {
-        char *name = formatted("%s:%d", kind, index);
+        char *name = format_string("%s:%d", kind, index);
         opdock_device *device = NULL;
         const opdock_status status = opdock_device_open(session->context, name, &device);
         free(name);
         if (status == OPDOCK_ERROR_NOT_FOUND && !index)
-            complain(EXIT_DONE, "not checked: %s", opdock_last_error());
+            print_error(EXIT_DONE, "not checked: %s", opdock_last_error());
         if (status == OPDOCK_ERROR_NOT_FOUND ||
-            !audit_judge(findings, status == OPDOCK_OK, 10, "%s", opdock_last_error()))
+            !rule_expect(results, status == OPDOCK_OK, 10, "%s", opdock_last_error()))
             return;
     }
 }
 
-void audit_library(const struct session *session, struct findings *findings) {
+void check_library_rules(const struct session *session, struct rule_results *results) {
     const struct json plugins = json_get(session->listing, "plugins");
     for (size_t i = 0; i < json_count(plugins); i++) {
         const struct json plugin = json_at(plugins, i);
@@ -91,8 +94,8 @@ void audit_library(const struct session *session, struct findings *findings) {
         if (strcmp(json_field(plugin, "name"), session->plugin) != 0 ||
             strcmp(json_field(plugin, "state"), "loaded") != 0)
             continue;
-        judge_file(json_field(plugin, "library"), findings);
+        test_library_file(json_field(plugin, "library"), results);
         for (size_t k = 0; k < json_count(kinds) && !session->device_name; k++)
-            judge_kind(session, json_text(json_at(kinds, k)), findings);
+            test_devices_open(session, json_text(json_at(kinds, k)), results);
     }
 }

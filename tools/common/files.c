@@ -1,8 +1,8 @@
 /* Writes files so that a failure or a signal leaves every old one as it was.
  *
  * A regular file is written as a temporary one, which takes the old file's owner, group, mode and
- * extended attributes, and then its name. Where a new file could not stand for the old, as when
- * that has other hard links, the old one is overwritten once room for the bytes is reserved. */
+ * extended attributes, and then its name. If a new file cannot replace the old one, for example
+ * because of other hard links, the old one is overwritten after space has been reserved. */
 #include "common/files.h"
 
 #include <errno.h>
@@ -20,35 +20,36 @@
 #include <unistd.h>
 
 /* A destination that is being written. */
-struct pending {
+struct pending_output {
     const struct destination *to;
     const struct contents *contents;
-    int descriptor; /* of the temporary file, or if `in_place` of the old one */
+    int descriptor; /* of the temporary file, or of the old file if `in_place` */
     bool in_place;
-    off_t old_size; /* while room is reserved in the old file; else -1 */
+    off_t old_size; /* the size to restore while space is reserved in the old file; else -1 */
     char *temporary;
-    atomic_bool named; /* `temporary` may exist */
+    atomic_bool has_name; /* a file may exist at the path `temporary` */
 };
 
-/* ---- Signals. Handlers, since a mask would leave them to the plugins' threads. ---- */
+/* ---- Signals. These are caught, since masking would send them to the plugins' threads. ---- */
 
 static const int signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGPIPE,
                               SIGALRM, SIGUSR1, SIGUSR2, SIGXCPU};
 enum { SIGNAL_COUNT = sizeof signals / sizeof *signals };
 
 static struct sigaction previous[NSIG];
-static struct pending pendings[OPDOCK_MAX_OUTPUTS];
+static struct pending_output outputs[OPDOCK_MAX_OUTPUTS];
 static atomic_bool committing;
 static atomic_int deferred;
 
-/* A signal waits while old files change. So does the first of those that the command handles. */
+/* Defers any signal while old files are changing, and the first signal if the command has its
+ * own handler for it. Otherwise it removes the temporary files and dies of the signal. */
 static void on_signal(int number) {
     const bool is_first = atomic_exchange(&deferred, number) == 0;
     if (committing || (is_first && previous[number].sa_handler != SIG_DFL))
         return;
     for (size_t i = 0; i < OPDOCK_MAX_OUTPUTS; i++)
-        if (pendings[i].named)
-            unlink(pendings[i].temporary);
+        if (outputs[i].has_name)
+            unlink(outputs[i].temporary);
     signal(number, SIG_DFL);
     raise(number);
 }
@@ -94,32 +95,31 @@ static bool write_all(int descriptor, const struct contents *contents) {
     return fsync(descriptor) == 0 || errno == EINVAL || errno == EROFS;
 }
 
-/* With no name where the file system allows it, so that not even SIGKILL leaves it behind. */
-static bool create_temporary(struct pending *pending, mode_t mode) {
-    const char *folder = pending->to->folder;
+/* The file has no name if the file system allows that, so even SIGKILL leaves nothing behind. */
+static bool create_temporary(struct pending_output *output, mode_t mode) {
+    const char *folder = output->to->folder;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    pending->temporary = formatted("%s/.opdock-%x-%lx-%td", folder, (unsigned)getpid(),
-                                   (unsigned long)now.tv_nsec, pending - pendings);
+    output->temporary = format_string("%s/.opdock-%x-%lx-%td", folder, (unsigned)getpid(),
+                                      (unsigned long)now.tv_nsec, output - outputs);
     if (access("/proc/self/fd", X_OK) == 0)
-        pending->descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-    pending->named = pending->descriptor < 0;
-    if (pending->named)
-        pending->descriptor =
-            open(pending->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
-    return pending->descriptor >= 0;
+        output->descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    output->has_name = output->descriptor < 0;
+    if (output->has_name)
+        output->descriptor = open(output->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    return output->descriptor >= 0;
 }
 
-static void discard(struct pending *pending) {
-    if (pending->descriptor >= 0)
-        close(pending->descriptor);
-    if (pending->descriptor >= 0 && pending->named)
-        unlink(pending->temporary);
-    pending->descriptor = -1;
-    pending->named = false;
+static void close_output(struct pending_output *output) {
+    if (output->descriptor >= 0)
+        close(output->descriptor);
+    if (output->descriptor >= 0 && output->has_name)
+        unlink(output->temporary);
+    output->descriptor = -1;
+    output->has_name = false;
 }
 
-/* The access list that the new file inherits from its folder gives way to the old file's. */
+/* The old file's access list replaces the one that the new file inherits from its folder. */
 static bool copy_attributes(const char *path, const struct stat *old, int descriptor) {
     static char names[XATTR_LIST_MAX];
     static char value[XATTR_SIZE_MAX];
@@ -141,93 +141,94 @@ static bool is_mount_point(const char *path) {
     return statx(AT_FDCWD, path, 0, 0, &file) == 0 && (file.stx_attributes & STATX_ATTR_MOUNT_ROOT);
 }
 
-static bool stage(struct pending *pending) {
-    const char *path = pending->to->file;
+static bool stage(struct pending_output *output) {
+    const char *path = output->to->file;
     struct stat old;
     if (!path)
         return true;
     if (stat(path, &old) != 0)
-        return create_temporary(pending, DEFFILEMODE) &&
-               write_all(pending->descriptor, pending->contents);
-    if (old.st_nlink == 1 && !is_mount_point(path) && eaccess(pending->to->folder, W_OK) == 0) {
-        if (!create_temporary(pending, S_IRUSR | S_IWUSR))
+        return create_temporary(output, DEFFILEMODE) &&
+               write_all(output->descriptor, output->contents);
+    if (old.st_nlink == 1 && !is_mount_point(path) && eaccess(output->to->folder, W_OK) == 0) {
+        if (!create_temporary(output, S_IRUSR | S_IWUSR))
             return false;
-        if (copy_attributes(path, &old, pending->descriptor))
-            return write_all(pending->descriptor, pending->contents);
-        discard(pending);
+        if (copy_attributes(path, &old, output->descriptor))
+            return write_all(output->descriptor, output->contents);
+        close_output(output);
     }
-    pending->in_place = true;
-    pending->descriptor = open(path, (eaccess(path, R_OK) == 0 ? O_RDWR : O_WRONLY) | O_CLOEXEC);
-    return pending->descriptor >= 0;
+    output->in_place = true;
+    output->descriptor = open(path, (eaccess(path, R_OK) == 0 ? O_RDWR : O_WRONLY) | O_CLOEXEC);
+    return output->descriptor >= 0;
 }
 
-static bool write_stream(struct pending *pending) {
-    const struct destination *to = pending->to;
+static bool write_stream(struct pending_output *output) {
+    const struct destination *to = output->to;
     struct stat file;
     if (to->file)
         return true;
     if (to->descriptor >= 0)
-        return write_all(to->descriptor, pending->contents);
+        return write_all(to->descriptor, output->contents);
     const int append = stat(to->path, &file) == 0 && S_ISREG(file.st_mode) ? O_APPEND : 0;
-    pending->descriptor = open(to->path, O_WRONLY | O_NOCTTY | O_CLOEXEC | append);
-    if (pending->descriptor < 0 || !write_all(pending->descriptor, pending->contents))
+    output->descriptor = open(to->path, O_WRONLY | O_NOCTTY | O_CLOEXEC | append);
+    if (output->descriptor < 0 || !write_all(output->descriptor, output->contents))
         return false;
-    discard(pending); /* a FIFO's reader may wait for its end before it opens the next */
+    close_output(output); /* a FIFO's reader may wait for its end before opening the next */
     return true;
 }
 
-/* The last step that a full disk can fail. */
-static bool reserve(struct pending *pending) {
+/* This is the last step that can fail because the disk is full. */
+static bool reserve_space(struct pending_output *output) {
     committing = true;
-    if (pending->in_place) {
+    if (output->in_place) {
         struct stat old;
         struct rlimit limit;
-        if (fstat(pending->descriptor, &old) != 0 || getrlimit(RLIMIT_FSIZE, &limit) != 0)
+        if (fstat(output->descriptor, &old) != 0 || getrlimit(RLIMIT_FSIZE, &limit) != 0)
             return false;
-        pending->old_size = old.st_size;
-        const off_t length = length_of(pending->contents);
+        output->old_size = old.st_size;
+        const off_t length = length_of(output->contents);
         errno = (rlim_t)length > limit.rlim_cur ? EFBIG
-                                                : posix_fallocate(pending->descriptor, 0, length);
+                                                : posix_fallocate(output->descriptor, 0, length);
         return errno == 0;
     }
-    if (!pending->to->file || pending->named)
+    if (!output->to->file || output->has_name)
         return true;
-    char own[32];
-    snprintf(own, sizeof own, "/proc/self/fd/%d", pending->descriptor);
-    pending->named = linkat(AT_FDCWD, own, AT_FDCWD, pending->temporary, AT_SYMLINK_FOLLOW) == 0;
-    return pending->named;
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", output->descriptor);
+    output->has_name = linkat(AT_FDCWD, link, AT_FDCWD, output->temporary, AT_SYMLINK_FOLLOW) == 0;
+    return output->has_name;
 }
 
-static bool commit(struct pending *pending) {
-    pending->old_size = -1;
-    if (pending->in_place)
-        return ftruncate(pending->descriptor, length_of(pending->contents)) == 0 &&
-               write_all(pending->descriptor, pending->contents);
-    if (!pending->to->file)
+static bool commit(struct pending_output *output) {
+    output->old_size = -1;
+    if (output->in_place)
+        return ftruncate(output->descriptor, length_of(output->contents)) == 0 &&
+               write_all(output->descriptor, output->contents);
+    if (!output->to->file)
         return true;
-    if (rename(pending->temporary, pending->to->file) != 0)
+    if (rename(output->temporary, output->to->file) != 0)
         return false;
-    pending->named = false;
+    output->has_name = false;
     return true;
 }
 
 enum exit_status files_write(const struct destination *destinations,
                              const struct contents *contents, size_t count) {
-    static bool (*const steps[])(struct pending *) = {stage, write_stream, reserve, commit};
+    static bool (*const steps[])(struct pending_output *) = {stage, write_stream, reserve_space,
+                                                             commit};
     enum exit_status status = EXIT_DONE;
     for (size_t i = 0; i < count; i++)
-        pendings[i] = (struct pending){
+        outputs[i] = (struct pending_output){
             .to = &destinations[i], .contents = &contents[i], .descriptor = -1, .old_size = -1};
     catch_signals();
     for (size_t step = 0; step < sizeof steps / sizeof *steps; step++)
         for (size_t i = 0; i < count && status == EXIT_DONE; i++)
-            if (!steps[step](&pendings[i]))
-                status = complain(EXIT_FAILED, "%s: %s", destinations[i].path, strerror(errno));
-    for (struct pending *pending = pendings; pending < pendings + count; pending++) {
-        if (pending->old_size >= 0 && ftruncate(pending->descriptor, pending->old_size) != 0)
-            complain(status, "%s: %s", pending->to->path, strerror(errno));
-        discard(pending);
-        free(pending->temporary);
+            if (!steps[step](&outputs[i]))
+                status = print_error(EXIT_FAILED, "%s: %s", destinations[i].path, strerror(errno));
+    for (struct pending_output *output = outputs; output < outputs + count; output++) {
+        if (output->old_size >= 0 && ftruncate(output->descriptor, output->old_size) != 0)
+            print_error(status, "%s: %s", output->to->path, strerror(errno));
+        close_output(output);
+        free(output->temporary);
     }
     release_signals();
     return status;

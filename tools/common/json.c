@@ -1,3 +1,4 @@
+/* Reads the library's JSON with libyaml. */
 #include "common/json.h"
 
 #include "common/common.h"
@@ -5,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The library writes valid JSON, so only a lack of memory can stop this. */
+/* The library writes valid JSON, so parsing fails only for lack of memory. */
 struct json json_parse(const char *text) {
     yaml_parser_t parser;
     yaml_document_t *document = must(malloc(sizeof *document));
@@ -61,14 +62,14 @@ const char *json_text(struct json value) {
     return quoted || strcmp(text, "null") != 0 ? text : "";
 }
 
-struct json json_named(struct json array, const char *name) {
+struct json json_find_named(struct json array, const char *name) {
     for (size_t i = 0; i < json_count(array); i++)
         if (strcmp(json_field(json_at(array, i), "name"), name) == 0)
             return json_at(array, i);
     return (struct json){array.document, NULL};
 }
 
-bool json_holds(struct json array, const char *text) {
+bool json_contains(struct json array, const char *text) {
     for (size_t i = 0; i < json_count(array); i++)
         if (strcmp(json_text(json_at(array, i)), text) == 0)
             return true;

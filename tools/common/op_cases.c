@@ -17,24 +17,25 @@
 struct expansion {
     const opdock_op_info *op;
     const char *values[26];
-    struct words *cases;
+    struct string_list *cases;
 };
 
-static bool has_word(const char *words, const char *word) {
+static bool has_word(const char *line, const char *word) {
     size_t length = strlen(word);
-    for (const char *at = words; *(at += strspn(at, SPACES ",]")); at += strcspn(at, SPACES ",]"))
+    for (const char *at = line; *(at += strspn(at, SPACES ",]")); at += strcspn(at, SPACES ",]"))
         if (strcspn(at, SPACES ",]") == length && strncmp(at, word, length) == 0)
             return true;
     return false;
 }
 
-static bool expand(const struct expansion *expansion, const char *line) {
+/* Returns false if the line uses a variable that is undefined or refers to another. */
+static bool expand_variables(const struct expansion *expansion, const char *line) {
     opdock_text text = {0};
     const char *sign = strchr(line, '$');
     if (!sign) {
         opdock_text_add(&text, "%s %s", expansion->op->name, line);
         char *whole = must(opdock_text_take(&text));
-        words_add(expansion->cases, whole);
+        string_list_add(expansion->cases, whole);
         free(whole);
         return true;
     }
@@ -47,15 +48,15 @@ static bool expand(const struct expansion *expansion, const char *line) {
                             replaced ? value : at);
             at += replaced;
         }
-        char *narrower = must(opdock_text_take(&text));
-        valid = expand(expansion, narrower);
-        free(narrower);
+        char *substituted = must(opdock_text_take(&text));
+        valid = expand_variables(expansion, substituted);
+        free(substituted);
     }
     return valid;
 }
 
-/* `kind` is "" for the sections that name none. */
-static bool is_wanted(char *heading, const char *purpose, const char *kind, const char *op) {
+/* An empty `kind` matches the sections that name no kind of device. */
+static bool section_matches(char *heading, const char *purpose, const char *kind, const char *op) {
     char *ops = strchr(heading, ':');
     if (ops)
         *ops++ = '\0';
@@ -66,7 +67,7 @@ static bool is_wanted(char *heading, const char *purpose, const char *kind, cons
 }
 
 static enum exit_status expand_sections(const opdock_op_info *op, const char *purpose,
-                                        const char *kind, struct words *cases) {
+                                        const char *kind, struct string_list *cases) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     struct expansion expansion = {.op = op, .cases = cases};
     enum exit_status status = EXIT_DONE;
@@ -81,19 +82,20 @@ static enum exit_status expand_sections(const opdock_op_info *op, const char *pu
             length--;
         line[length] = '\0';
         if (*line == '[')
-            wanted = is_wanted(line + 1, purpose, kind, op->name);
+            wanted = section_matches(line + 1, purpose, kind, op->name);
         else if (isupper((unsigned char)*line) && line[1 + strspn(line + 1, SPACES)] == '=')
             expansion.values[*line - 'A'] = strchr(line, '=') + 1;
-        else if (*line && wanted && !expand(&expansion, line))
-            status = complain(EXIT_FAILED, "line %d of the cases of %s has an unknown variable: %s",
-                              number, op->name, line);
+        else if (*line && wanted && !expand_variables(&expansion, line))
+            status =
+                print_error(EXIT_FAILED, "line %d of the cases of %s has an unknown variable: %s",
+                            number, op->name, line);
     }
     free(copy);
     return status;
 }
 
-enum exit_status caselist_expand(const opdock_op_info *op, const char *purpose, const char *kind,
-                                 struct words *cases) {
+enum exit_status op_cases_expand(const opdock_op_info *op, const char *purpose, const char *kind,
+                                 struct string_list *cases) {
     size_t before = cases->count;
     enum exit_status status = expand_sections(op, purpose, kind, cases);
     if (status != EXIT_DONE || cases->count > before)

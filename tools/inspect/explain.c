@@ -1,17 +1,17 @@
-/* opdock explain */
+/* opdock explain: prints which implementation runs a case and why, and may draw its plan. */
 #include "common/files.h"
-#include "common/json.h"
 #include "common/ranks.h"
+#include "inspect/inspect.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void print_explanation(const char *spelled, struct json root) {
+static void print_explanation(const char *case_text, struct json root) {
     struct json outputs = json_get(root, "outputs");
     struct json candidates = json_get(root, "candidates");
     struct json flags = json_get(root, "flags");
-    printf("%s ->", spelled);
+    printf("%s ->", case_text);
     for (size_t i = 0; i < json_count(outputs); i++)
         printf(" %s", json_text(json_at(outputs, i)));
     printf(" on %s\n", json_field(root, "device"));
@@ -59,7 +59,7 @@ static enum exit_status draw(const struct destination *to, opdock_device *device
                              const opdock_case *parsed, const opdock_options *options) {
     char *svg = NULL;
     enum exit_status status =
-        report(opdock_draw(device, parsed->op, parsed->args, parsed->count, options, &svg));
+        report_status(opdock_draw(device, parsed->op, parsed->args, parsed->count, options, &svg));
     if (status == EXIT_DONE)
         status = file_write_text(to, svg);
     opdock_text_free(svg);
@@ -68,37 +68,37 @@ static enum exit_status draw(const struct destination *to, opdock_device *device
 
 enum exit_status explain_main(struct session *session) {
     if (session->outputs.count > 1)
-        return complain(EXIT_USAGE, "explain takes one --svg FILE");
+        return print_error(EXIT_USAGE, "explain takes one --svg FILE");
     opdock_options options = {.size = sizeof options, .scope = session->scope};
     opdock_device *device = NULL;
     opdock_case *parsed = NULL;
     char *text = NULL;
-    char *spelled = words_join(&session->operands);
-    enum exit_status status = report_usage(opdock_case_parse(session->context, spelled, &parsed));
+    char *case_text = string_list_join(&session->operands);
+    enum exit_status status = report_usage(opdock_case_parse(session->context, case_text, &parsed));
     if (status == EXIT_DONE)
-        status = report(opdock_device_open(session->context, session->device_name, &device));
-    struct team team = {0};
+        status = report_status(opdock_device_open(session->context, session->device_name, &device));
+    struct ranks ranks = {0};
     if (status == EXIT_DONE && session->ranks_given)
-        status = team_form(&team, session, device, parsed);
+        status = ranks_start(&ranks, session, device, parsed);
     if (status == EXIT_DONE && session->ranks_given)
-        team_enter(&team, 0, parsed->op, parsed->args);
+        ranks_set_comm(&ranks, 0, parsed->op, parsed->args);
     if (status == EXIT_DONE)
-        status = report(
+        status = report_status(
             opdock_explain(device, parsed->op, parsed->args, parsed->count, &options, &text));
     if (status == EXIT_DONE) {
         struct json root = json_parse(text);
         if (session->json)
             puts(text);
         else
-            print_explanation(spelled, root);
+            print_explanation(case_text, root);
         status = *json_field(root, "chosen") ? EXIT_DONE : EXIT_FAILED;
         json_free(root);
     }
     if (status == EXIT_DONE && session->outputs.count)
         status = draw(session->destinations, device, parsed, &options);
-    team_disband(&team);
+    ranks_stop(&ranks);
     opdock_text_free(text);
     opdock_case_free(parsed);
-    free(spelled);
+    free(case_text);
     return status;
 }

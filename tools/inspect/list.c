@@ -1,6 +1,6 @@
-/* opdock list */
-#include "common/common.h"
-#include "common/json.h"
+/* opdock list: prints the plugins, devices, ops, flags, profiles, inactive settings and
+ * warnings. */
+#include "inspect/inspect.h"
 
 #include <stdio.h>
 
@@ -79,15 +79,15 @@ static void print_sections(struct json root) {
 
 enum exit_status list_main(struct session *session) {
     if (session->operands.count)
-        return complain(EXIT_USAGE, "list takes no operand, and got \"%s\"",
-                        session->operands.items[0]);
+        return print_error(EXIT_USAGE, "list takes no operand, and got \"%s\"",
+                           session->operands.items[0]);
     opdock_device *device = NULL;
     char *text = NULL;
     enum exit_status status = EXIT_DONE;
     if (session->device_name)
-        status = report(opdock_device_open(session->context, session->device_name, &device));
+        status = report_status(opdock_device_open(session->context, session->device_name, &device));
     if (status == EXIT_DONE)
-        status = report(opdock_list(session->context, &text));
+        status = report_status(opdock_list(session->context, &text));
     if (status != EXIT_DONE)
         return status;
     if (session->json) {

@@ -1,4 +1,4 @@
-/* NumPy's .npy files. Failures are printed, with the file's name. */
+/* Reads and writes NumPy's .npy files. Failures are printed with the file's name. */
 #ifndef OPDOCK_TOOLS_NPY_H
 #define OPDOCK_TOOLS_NPY_H
 
@@ -11,10 +11,10 @@ struct array {
     opdock_shape shape;
     bool column_major;
     size_t bytes;
-    void *data; /* in this machine's byte order; free() it */
+    void *data; /* in this machine's byte order; the caller frees it */
 };
 
-/* The letter that stands for the type, before its size. ml_dtypes stores bf16 as void. */
+/* Returns the letter that precedes the size in a dtype such as "f4". ml_dtypes stores bf16 as V. */
 static inline char npy_letter(opdock_type type) {
     return "biiiiuuuufVff"[type];
 }

@@ -1,4 +1,4 @@
-/* Writes version 1 of the format. */
+/* Writes version 1 of the .npy format. */
 #include "run/npy.h"
 
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 
 enum { DATA_ALIGNMENT = 64, PREFIX_BYTES = NPY_MAGIC_BYTES + 4 };
 
-/* All that comes before the elements, to be freed. It holds NUL bytes. */
+/* Returns the bytes that precede the elements, which include NULs. The caller frees them. */
 static char *header_of(const opdock_shape *shape, size_t *bytes) {
     int size = opdock_type_size(shape->type);
     opdock_text text = {0};
@@ -20,7 +20,7 @@ static char *header_of(const opdock_shape *shape, size_t *bytes) {
                     (int)(DATA_ALIGNMENT - 1 - (PREFIX_BYTES + text.length) % DATA_ALIGNMENT), "");
     int length = (int)text.length;
     char *dict = must(opdock_text_take(&text));
-    char *header = formatted(NPY_MAGIC "%c%c%c%c%s", 1, 0, length % 256, length / 256, dict);
+    char *header = format_string(NPY_MAGIC "%c%c%c%c%s", 1, 0, length % 256, length / 256, dict);
     *bytes = (size_t)length + PREFIX_BYTES;
     free(dict);
     return header;

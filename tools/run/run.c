@@ -1,4 +1,6 @@
-/* opdock run */
+/* opdock run: runs an op on .npy files and writes its outputs. */
+#include "run/run.h"
+
 #include "common/ranks.h"
 #include "run/npy.h"
 
@@ -20,12 +22,13 @@ struct run {
     size_t output_count;
 };
 
-static bool is_host(const struct run *run) {
+static bool uses_host_memory(const struct run *run) {
     return opdock_device_describe(run->device)->traits & OPDOCK_HOST_MEMORY;
 }
 
-/* Makes the array the argument: as it lies if the device shares the host's memory. */
-static enum exit_status bind(struct run *run, uint32_t index, struct array *array, bool upload) {
+/* Makes the array argument `index`. It is used in place if the device shares the host's memory. */
+static enum exit_status bind_array(struct run *run, uint32_t index, struct array *array,
+                                   bool upload) {
     const opdock_shape *shape = &array->shape;
     opdock_tensor *tensor = &run->tensors[index];
     uint64_t stride = 1;
@@ -33,34 +36,35 @@ static enum exit_status bind(struct run *run, uint32_t index, struct array *arra
         run->strides[index][axis] = (int64_t)stride;
         stride *= (uint64_t)shape->shape[axis];
     }
-    *tensor = (opdock_tensor){.data = is_host(run) ? array->data : NULL,
+    *tensor = (opdock_tensor){.data = uses_host_memory(run) ? array->data : NULL,
                               .device = opdock_device_describe(run->device)->place,
                               .ndim = shape->ndim,
                               .dtype = opdock_dtype_of(shape->type),
                               .shape = shape->shape,
                               .strides = array->column_major ? run->strides[index] : NULL};
     run->args[index] = opdock_tensor_value(tensor);
-    if (is_host(run))
+    if (uses_host_memory(run))
         return EXIT_DONE;
     opdock_status status = opdock_allocate(run->device, array->bytes, &tensor->data);
     if (status == OPDOCK_OK && upload)
         status = opdock_transfer(run->device, OPDOCK_TO_DEVICE, tensor->data, 0, array->data,
                                  array->bytes, NULL);
-    return report(status);
+    return report_status(status);
 }
 
-/* The parameter that "NAME=VALUE" names, or else the next input or option. */
-static uint32_t param_for(const struct run *run, const char **word, uint32_t *next) {
+/* Returns the parameter that "NAME=VALUE" names, and moves `*operand` to the value. An operand
+ * without a name gets the next free input or option. The result is `param_count` if none fits. */
+static uint32_t param_for(const struct run *run, const char **operand, uint32_t *next) {
     const opdock_op_info *info = run->info;
-    size_t length = strcspn(*word, "=");
-    for (uint32_t i = 0; (*word)[length] && i < info->param_count; i++) {
+    size_t length = strcspn(*operand, "=");
+    for (uint32_t i = 0; (*operand)[length] && i < info->param_count; i++) {
         if (strlen(info->params[i]->name) == length &&
-            strncmp(*word, info->params[i]->name, length) == 0) {
-            *word += length + 1;
+            strncmp(*operand, info->params[i]->name, length) == 0) {
+            *operand += length + 1;
             return i;
         }
     }
-    if ((*word)[length] && !memchr(*word, '/', length) && access(*word, F_OK) != 0)
+    if ((*operand)[length] && !memchr(*operand, '/', length) && access(*operand, F_OK) != 0)
         return info->param_count;
     while (*next < info->param_count && (info->params[*next]->role == OPDOCK_OUTPUT ||
                                          run->args[*next].tag != OPDOCK_TAG_ABSENT))
@@ -68,47 +72,49 @@ static uint32_t param_for(const struct run *run, const char **word, uint32_t *ne
     return *next < info->param_count ? (*next)++ : *next;
 }
 
-static enum exit_status take_operand(struct run *run, const char *word, uint32_t *next) {
+static enum exit_status read_operand(struct run *run, const char *operand, uint32_t *next) {
     const char *name = run->info->name;
-    uint32_t index = param_for(run, &word, next);
+    uint32_t index = param_for(run, &operand, next);
     if (index == run->info->param_count)
-        return complain(EXIT_USAGE, "%s has no parameter for \"%s\"; see opdock list", name, word);
+        return print_error(EXIT_USAGE, "%s has no parameter for \"%s\"; see opdock list", name,
+                           operand);
     const opdock_param *param = run->info->params[index];
     if (param->role == OPDOCK_OUTPUT)
-        return complain(EXIT_USAGE, "%s: name the file for %s with -o", name, param->name);
+        return print_error(EXIT_USAGE, "%s: name the file for %s with -o", name, param->name);
     if (run->args[index].tag != OPDOCK_TAG_ABSENT)
-        return complain(EXIT_USAGE, "%s: %s is given twice", name, param->name);
-    opdock_status parsed = opdock_value_parse(run->op, index, word, &run->args[index]);
+        return print_error(EXIT_USAGE, "%s: %s is given twice", name, param->name);
+    opdock_status parsed = opdock_value_parse(run->op, index, operand, &run->args[index]);
     if (parsed == OPDOCK_OK || !(param->takes & OPDOCK_TAKES_TENSOR))
         return report_usage(parsed);
-    enum exit_status status = npy_read(word, &run->inputs[index]);
-    return status == EXIT_DONE ? bind(run, index, &run->inputs[index], true) : status;
+    enum exit_status status = npy_read(operand, &run->inputs[index]);
+    return status == EXIT_DONE ? bind_array(run, index, &run->inputs[index], true) : status;
 }
 
 static enum exit_status prepare(struct run *run, const struct session *session) {
     if (!session->operands.count)
-        return complain(EXIT_USAGE, "run needs an op; see opdock run --help");
+        return print_error(EXIT_USAGE, "run needs an op; see opdock run --help");
     if (report_usage(opdock_op_find(session->context, session->operands.items[0], &run->op)))
         return EXIT_USAGE;
     const opdock_op_info *info = run->info = opdock_op_describe(run->op);
     if (comm_position(run->op) >= 0)
-        return complain(EXIT_USAGE, "%s needs ranks, which only check, bench and explain start",
-                        info->name);
+        return print_error(EXIT_USAGE, "%s needs ranks, which only check, bench and explain start",
+                           info->name);
     for (uint32_t i = 0; i < info->param_count; i++)
         if (info->params[i]->role == OPDOCK_OUTPUT)
             run->output_params[run->output_count++] = i;
     if (session->outputs.count != run->output_count)
-        return complain(EXIT_USAGE, "%s needs %zu -o FILE, one for each output, and got %zu",
-                        info->name, run->output_count, session->outputs.count);
+        return print_error(EXIT_USAGE, "%s needs %zu -o FILE, one for each output, and got %zu",
+                           info->name, run->output_count, session->outputs.count);
     enum exit_status status =
-        report(opdock_device_open(session->context, session->device_name, &run->device));
+        report_status(opdock_device_open(session->context, session->device_name, &run->device));
     uint32_t next = 0;
     for (size_t i = 1; i < session->operands.count && status == EXIT_DONE; i++)
-        status = take_operand(run, session->operands.items[i], &next);
+        status = read_operand(run, session->operands.items[i], &next);
     for (uint32_t i = 0; i < info->param_count && status == EXIT_DONE; i++)
         if (info->params[i]->role != OPDOCK_OUTPUT && run->args[i].tag == OPDOCK_TAG_ABSENT &&
             !(info->params[i]->takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT)))
-            status = complain(EXIT_USAGE, "%s: %s is missing", info->name, info->params[i]->name);
+            status =
+                print_error(EXIT_USAGE, "%s: %s is missing", info->name, info->params[i]->name);
     return status;
 }
 
@@ -120,9 +126,9 @@ static enum exit_status make_output(struct run *run, size_t output, const opdock
         array->bytes *= (size_t)shape->shape[axis];
     array->data = malloc(array->bytes ? array->bytes : 1);
     if (!array->data)
-        return complain(EXIT_FAILED, "no memory for the output %s",
-                        opdock_spell(shape->type, shape->ndim, shape->shape).text);
-    return bind(run, run->output_params[output], array, false);
+        return print_error(EXIT_FAILED, "no memory for the output %s",
+                           opdock_spell(shape->type, shape->ndim, shape->shape).text);
+    return bind_array(run, run->output_params[output], array, false);
 }
 
 static void print_json(const struct run *run, const struct session *session, const char *impl) {
@@ -149,22 +155,22 @@ static enum exit_status compute(struct run *run, const struct session *session) 
     opdock_options options = {.size = sizeof options, .scope = session->scope};
     opdock_plan plan = {.size = sizeof plan};
     enum exit_status status =
-        report(opdock_query(run->device, run->op, run->args, count, &options, &plan));
+        report_status(opdock_query(run->device, run->op, run->args, count, &options, &plan));
     for (size_t i = 0; i < run->output_count && status == EXIT_DONE; i++)
         status = make_output(run, i, &plan.outputs[i]);
-    /* Who runs it may depend on where the outputs lie. */
+    /* The route may depend on the outputs' addresses, so it is looked up only now. */
     const opdock_case call = {.count = count, .op = run->op, .args = run->args};
     struct json explained = {0};
     if (status == EXIT_DONE)
         status = session_explain(run->device, &call, session->scope, &explained);
     if (status == EXIT_DONE)
-        status = report(opdock_call(run->device, run->op, run->args, count, &options));
+        status = report_status(opdock_call(run->device, run->op, run->args, count, &options));
     if (status == EXIT_DONE)
-        status = report(opdock_synchronize(run->device, NULL));
-    for (size_t i = 0; i < run->output_count && status == EXIT_DONE && !is_host(run); i++)
-        status = report(opdock_transfer(run->device, OPDOCK_TO_HOST,
-                                        run->tensors[run->output_params[i]].data, 0,
-                                        run->outputs[i].data, run->outputs[i].bytes, NULL));
+        status = report_status(opdock_synchronize(run->device, NULL));
+    for (size_t i = 0; i < run->output_count && status == EXIT_DONE && !uses_host_memory(run); i++)
+        status = report_status(opdock_transfer(run->device, OPDOCK_TO_HOST,
+                                               run->tensors[run->output_params[i]].data, 0,
+                                               run->outputs[i].data, run->outputs[i].bytes, NULL));
     if (status == EXIT_DONE)
         status = npy_write_all(session->destinations, run->outputs, run->output_count);
     if (status == EXIT_DONE && session->json)
@@ -179,7 +185,7 @@ enum exit_status run_main(struct session *session) {
     if (status == EXIT_DONE)
         status = compute(run, session);
     for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++) {
-        if (run->tensors[i].data && !is_host(run))
+        if (run->tensors[i].data && !uses_host_memory(run))
             opdock_release(run->device, run->tensors[i].data);
         free(run->inputs[i].data);
     }

@@ -1,21 +1,21 @@
-/* Makes a case small enough for a reference, knowing nothing of its op.
+/* Makes a case small enough for the reference, knowing nothing about its op.
  *
- * A length is halved wherever it stands in a shape, which keeps tensors in agreement. Outer lengths
- * go first, so rows stay as they were for as long as they can. */
+ * A length is halved in every shape that has it, which keeps the tensors compatible. Outer
+ * lengths go first, so rows keep their length for as long as possible. */
 #include "tune/tune.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 
-enum { MOST_ELEMENTS = 1 << 18 };
+enum { MAX_ELEMENTS = 1 << 18 };
 
 /* With `options`, integers such as k=8 are halved too. */
-static char *halved(const char *spelled, long long length, bool options) {
+static char *halve_length(const char *case_text, long long length, bool options) {
     opdock_text text = {0};
     bool in_shape = false;
-    for (const char *at = spelled; *at;) {
+    for (const char *at = case_text; *at;) {
         char *end = NULL;
-        const bool starts = isdigit((unsigned char)*at) && at > spelled &&
+        const bool starts = isdigit((unsigned char)*at) && at > case_text &&
                             (in_shape ? at[-1] == '[' || at[-1] == ',' : at[-1] == '=');
         const long long value = starts ? strtoll(at, &end, 10) : 0;
         const bool whole = starts && (!*end || *end == ',' || *end == ']' || *end == ' ');
@@ -37,12 +37,12 @@ static int64_t elements_of(const opdock_tensor *tensor) {
     return count;
 }
 
-/* The first valid case with a smaller tensor `index`, or NULL. */
-static char *smaller(const struct session *session, const char *spelled, const opdock_case *parsed,
-                     uint32_t index) {
+/* Returns the first valid case in which tensor `index` is smaller, or NULL. */
+static char *shrink_tensor(const struct session *session, const char *case_text,
+                           const opdock_case *parsed, uint32_t index) {
     const opdock_tensor *tensor = &parsed->tensors[index];
     for (int32_t attempt = 0; attempt < 2 * tensor->ndim; attempt++) {
-        char *text = halved(spelled, tensor->shape[attempt / 2], attempt % 2);
+        char *text = halve_length(case_text, tensor->shape[attempt / 2], attempt % 2);
         opdock_case *other = NULL;
         const bool better = opdock_case_parse(session->context, text, &other) == OPDOCK_OK &&
                             elements_of(&other->tensors[index]) < elements_of(tensor);
@@ -54,16 +54,16 @@ static char *smaller(const struct session *session, const char *spelled, const o
     return NULL;
 }
 
-char *case_shrunk(const struct session *session, const char *spelled) {
+char *shrink_case(const struct session *session, const char *case_text) {
     opdock_case *parsed = NULL;
     char *next = NULL;
-    if (opdock_case_parse(session->context, spelled, &parsed) == OPDOCK_OK)
+    if (opdock_case_parse(session->context, case_text, &parsed) == OPDOCK_OK)
         for (uint32_t i = 0; i < parsed->count && !next; i++)
             if (parsed->args[i].tag == OPDOCK_TAG_TENSOR &&
-                elements_of(&parsed->tensors[i]) > MOST_ELEMENTS)
-                next = smaller(session, spelled, parsed, i);
+                elements_of(&parsed->tensors[i]) > MAX_ELEMENTS)
+                next = shrink_tensor(session, case_text, parsed, i);
     opdock_case_free(parsed);
-    char *least = next ? case_shrunk(session, next) : formatted("%s", spelled);
+    char *smallest = next ? shrink_case(session, next) : format_string("%s", case_text);
     free(next);
-    return least;
+    return smallest;
 }

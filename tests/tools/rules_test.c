@@ -1,13 +1,13 @@
 /* opdock check --plugin */
 #include "support/support.h"
 
-static struct outcome audit(const char *plugin) {
+static struct outcome check_plugin(const char *plugin) {
     add_fake(plugin, format("devices: %s", plugin));
     return command(format("check --plugin %s --json", plugin));
 }
 
 START_TEST(a_plugin_that_keeps_the_rules_passes) {
-    const struct outcome outcome = audit("lawful");
+    const struct outcome outcome = check_plugin("lawful");
     ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
     static const char *const subjects[] = {"(library)", "(ops)", "(device)", "lawful.echo"};
     for (int i = 0; i < COUNT(subjects); i++)
@@ -17,7 +17,7 @@ START_TEST(a_plugin_that_keeps_the_rules_passes) {
 
 static const struct {
     const char *plugin, *problem;
-} breaches[] = {
+} broken_rules[] = {
     {"exports_more", "rule 1: the library also exports \"own_name\""},
     {"links_opdock", "rule 1: the library links libopdock.so"},
     {"fails_silently", "rule 4: allocate failed without"},
@@ -39,12 +39,12 @@ static const struct {
 };
 
 START_TEST(each_breach_is_named_by_its_rule_and_can_be_rerun) {
-    struct outcome outcome = audit(breaches[_i].plugin);
+    struct outcome outcome = check_plugin(broken_rules[_i].plugin);
     ck_assert_int_eq(outcome.status, 1);
-    assert_contains(json_path(outcome.out, "failures|0|problem"), breaches[_i].problem);
+    assert_contains(json_path(outcome.out, "failures|0|problem"), broken_rules[_i].problem);
     outcome = command(json_path(outcome.out, "failures|0|rerun") + strlen("opdock "));
     ck_assert_int_eq(outcome.status, 1);
-    assert_contains(outcome.out, breaches[_i].problem);
+    assert_contains(outcome.out, broken_rules[_i].problem);
 }
 
 static const struct {
@@ -57,7 +57,7 @@ static const struct {
 };
 
 START_TEST(a_plugin_that_does_not_get_through_fails) {
-    const struct outcome outcome = audit(endings[_i].plugin);
+    const struct outcome outcome = check_plugin(endings[_i].plugin);
     ck_assert_int_eq(outcome.status, 1);
     assert_contains(outcome.err, endings[_i].message);
 }
@@ -100,7 +100,7 @@ START_TEST(the_cpu_plugin_keeps_the_rules) {
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_plugin_that_keeps_the_rules_passes);
-    ADD_TABLE(tests, each_breach_is_named_by_its_rule_and_can_be_rerun, breaches);
+    ADD_TABLE(tests, each_breach_is_named_by_its_rule_and_can_be_rerun, broken_rules);
     ADD_TABLE(tests, a_plugin_that_does_not_get_through_fails, endings);
     tcase_add_test(tests, a_collective_may_not_decline_by_strides);
     ADD_TABLE(tests, subnormals_must_outlast_the_hosts_flush_to_zero, modes);

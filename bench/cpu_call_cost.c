@@ -1,14 +1,14 @@
 /* Times opdock_call on 8 elements beside a direct call, through a function pointer, of the row
  * kernel that it ends in. The kernels are the cpu plugin's own objects, linked in. */
-#include "call_cost.h"
 #include "pointwise/kernels.h"
+#include "support.h"
 
 #include <string.h>
 
-enum { CALLS = 20000 };
+enum { CALLS = 20000, SAMPLES = 101 };
 
-struct subject {
-    const char *spelled;
+struct timed_case {
+    const char *case_text;
     opdock_pointwise_op op;
 };
 
@@ -23,13 +23,13 @@ static row_chooser *chooser_for(const char *impl, bool lerp) {
     return lerp ? lerp_portable : compare_portable;
 }
 
-static void time_subject(opdock_context *context, opdock_device *device, struct subject subject) {
-    opdock_case *parsed = make_case(context, device, subject.spelled);
+static void time_case(opdock_context *context, opdock_device *device, struct timed_case timed) {
+    opdock_case *parsed = make_case(context, device, timed.case_text);
     opdock_plan routed = {.size = sizeof routed};
     require(opdock_query(device, parsed->op, parsed->args, parsed->count, NULL, &routed));
 
     float number = 0.3F;
-    opdock_pointwise plan = {.op = subject.op};
+    opdock_pointwise plan = {.op = timed.op};
     struct row row = {.count = 8};
     for (uint32_t i = 0; i < parsed->count; i++) {
         uint32_t operand = (i + 1) % parsed->count; /* the output comes first */
@@ -38,27 +38,27 @@ static void time_subject(opdock_context *context, opdock_device *device, struct 
         row.at[operand] = tensor ? parsed->tensors[i].data : (char *)&number;
         row.repeats |= (unsigned)!tensor << operand;
     }
-    row_kernel *volatile kernel = chooser_for(routed.impl, subject.op == OPDOCK_LERP)(&plan);
+    row_kernel *volatile kernel = chooser_for(routed.impl, timed.op == OPDOCK_LERP)(&plan);
 
-    double direct[SAMPLES];
-    double whole[SAMPLES];
+    double kernel_ns[SAMPLES];
+    double call_ns[SAMPLES];
     for (int sample = 0; sample < SAMPLES; sample++) {
-        double start = nanoseconds();
+        double start = opdock_now();
         for (int call = 0; call < CALLS; call++)
             kernel(&row);
-        double middle = nanoseconds();
-        for (int call = 0; call < CALLS; call++)
-            require(opdock_call(device, parsed->op, parsed->args, parsed->count, NULL));
-        whole[sample] = (nanoseconds() - middle) / CALLS;
-        direct[sample] = (middle - start) / CALLS;
+        double middle = opdock_now();
+        call_repeatedly(device, parsed, NULL, CALLS);
+        call_ns[sample] = 1e9 * (opdock_now() - middle) / CALLS;
+        kernel_ns[sample] = 1e9 * (middle - start) / CALLS;
     }
-    printf("%-28s %-12s call %5.1f ns, kernel %4.1f ns: %4.1fx\n", subject.spelled, routed.impl,
-           median_of(whole), median_of(direct), median_of(whole) / median_of(direct));
+    printf("%-28s %-12s call %5.1f ns, kernel %4.1f ns: %4.1fx\n", timed.case_text, routed.impl,
+           median(call_ns, SAMPLES), median(kernel_ns, SAMPLES),
+           median(call_ns, SAMPLES) / median(kernel_ns, SAMPLES));
     opdock_case_free(parsed);
 }
 
 int main(void) {
-    static const struct subject subjects[] = {{"lt f32[8] f32[8]", OPDOCK_LT},
+    static const struct timed_case cases[] = {{"lt f32[8] f32[8]", OPDOCK_LT},
                                               {"lt f32[8] 0.3", OPDOCK_LT},
                                               {"lerp f32[8] f32[8] f32[8]", OPDOCK_LERP},
                                               {"lerp f32[8] f32[8] 0.3", OPDOCK_LERP}};
@@ -66,8 +66,8 @@ int main(void) {
     opdock_device *device = NULL;
     require(opdock_open(NULL, &context));
     require(opdock_device_open(context, "cpu", &device));
-    for (size_t i = 0; i < sizeof subjects / sizeof *subjects; i++)
-        time_subject(context, device, subjects[i]);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        time_case(context, device, cases[i]);
     opdock_close(context);
     return 0;
 }

@@ -1,18 +1,19 @@
 /* Times what opdock_call costs the host beside a raw launch of an empty kernel on the same stream.
- * Each sample is few enough launches that the queue never fills. */
-#include "call_cost.h"
+ * A sample has few enough launches that the queue never fills. */
+#include "support.h"
 
 namespace {
 
 constexpr int CALLS = 200;
+constexpr int SAMPLES = 101;
 
-__global__ void nothing() {}
+__global__ void empty_kernel() {}
 
-template <class Launch> double sample(cudaStream_t stream, Launch launch) {
-    double start = nanoseconds();
-    for (int call = 0; call < CALLS; call++)
-        launch();
-    double each = (nanoseconds() - start) / CALLS;
+/* Returns the host's nanoseconds for each of the CALLS launches that `launch_all` makes. */
+template <class Launch> double sample(cudaStream_t stream, Launch launch_all) {
+    double start = opdock_now();
+    launch_all();
+    double each = 1e9 * (opdock_now() - start) / CALLS;
     cudaError_t error = cudaStreamSynchronize(stream);
     if (error != cudaSuccess || (error = cudaGetLastError()) != cudaSuccess) {
         fprintf(stderr, "%s\n", cudaGetErrorString(error));
@@ -21,22 +22,23 @@ template <class Launch> double sample(cudaStream_t stream, Launch launch) {
     return each;
 }
 
-void time_case(opdock_context *context, opdock_device *device, const char *spelled) {
-    opdock_case *parsed = make_case(context, device, spelled);
+void time_case(opdock_context *context, opdock_device *device, const char *case_text) {
+    opdock_case *parsed = make_case(context, device, case_text);
     opdock_options options = {};
     options.size = sizeof options;
     require(opdock_stream_create(device, &options.stream));
     auto stream = static_cast<cudaStream_t>(options.stream);
-    double raw[SAMPLES];
-    double whole[SAMPLES];
+    double launch_ns[SAMPLES];
+    double call_ns[SAMPLES];
     for (int i = 0; i < SAMPLES; i++) {
-        raw[i] = sample(stream, [&] { nothing<<<1, 32, 0, stream>>>(); });
-        whole[i] = sample(stream, [&] {
-            require(opdock_call(device, parsed->op, parsed->args, parsed->count, &options));
+        launch_ns[i] = sample(stream, [&] {
+            for (int call = 0; call < CALLS; call++)
+                empty_kernel<<<1, 32, 0, stream>>>();
         });
+        call_ns[i] = sample(stream, [&] { call_repeatedly(device, parsed, &options, CALLS); });
     }
-    printf("%-44s call %5.0f ns, raw launch %5.0f ns: %.3fx\n", spelled, median_of(whole),
-           median_of(raw), median_of(whole) / median_of(raw));
+    printf("%-44s call %5.0f ns, raw launch %5.0f ns: %.3fx\n", case_text, median(call_ns, SAMPLES),
+           median(launch_ns, SAMPLES), median(call_ns, SAMPLES) / median(launch_ns, SAMPLES));
     require(opdock_stream_destroy(device, options.stream));
     opdock_case_free(parsed);
 }
@@ -51,8 +53,8 @@ int main() {
     opdock_device *device = nullptr;
     require(opdock_open(nullptr, &context));
     require(opdock_device_open(context, "cuda", &device));
-    for (const char *spelled : cases)
-        time_case(context, device, spelled);
+    for (const char *case_text : cases)
+        time_case(context, device, case_text);
     opdock_close(context);
     return 0;
 }

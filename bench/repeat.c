@@ -1,28 +1,26 @@
 /* Repeats a call from C, for bench/peers to time in turns with NumPy's. */
-#include "call_cost.h"
+#include "support.h"
 
-struct subject {
+struct prepared_call {
     opdock_context *context;
     opdock_device *device;
     opdock_case *parsed;
 };
 
-/* It lasts until the program ends. */
-OPDOCK_EXPORT struct subject *repeat_prepare(const char *spelled);
-OPDOCK_EXPORT void repeat_call(const struct subject *subject, int64_t times);
+/* The result lasts until the program ends. */
+OPDOCK_EXPORT struct prepared_call *repeat_prepare(const char *case_text);
+OPDOCK_EXPORT void repeat_call(const struct prepared_call *call, int64_t times);
 
-struct subject *repeat_prepare(const char *spelled) {
-    struct subject *subject = malloc(sizeof *subject);
-    if (!subject)
+struct prepared_call *repeat_prepare(const char *case_text) {
+    struct prepared_call *call = malloc(sizeof *call);
+    if (!call)
         return NULL;
-    require(opdock_open(NULL, &subject->context));
-    require(opdock_device_open(subject->context, "cpu", &subject->device));
-    subject->parsed = make_case(subject->context, subject->device, spelled);
-    return subject;
+    require(opdock_open(NULL, &call->context));
+    require(opdock_device_open(call->context, "cpu", &call->device));
+    call->parsed = make_case(call->context, call->device, case_text);
+    return call;
 }
 
-void repeat_call(const struct subject *subject, int64_t times) {
-    const opdock_case *parsed = subject->parsed;
-    for (; times > 0; times--)
-        require(opdock_call(subject->device, parsed->op, parsed->args, parsed->count, NULL));
+void repeat_call(const struct prepared_call *call, int64_t times) {
+    call_repeatedly(call->device, call->parsed, NULL, times);
 }

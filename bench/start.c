@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Not from getrusage, whose figure includes the process that forked this one. */
+/* getrusage would not do, since its figure includes the process that forked this one. */
 static void print_peak(void) {
     static const char key[] = "VmHWM:";
     FILE *status = fopen("/proc/self/status", "re");

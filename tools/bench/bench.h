@@ -13,8 +13,7 @@ struct bench_result {
     double seconds;
     const char *ceiling; /* the fastest ceiling loop, or NULL if the device has none */
     double ceiling_seconds;
-    /* The host's times to queue the call and an empty launch. Both are 0 on host memory.
-     */
+    /* The host's times to queue the call and an empty launch. Both are 0 on host memory. */
     double host_seconds, launch_seconds;
 };
 

@@ -4,6 +4,7 @@
 #ifndef OPDOCK_TOOLS_BENCH_BUFFERS_H
 #define OPDOCK_TOOLS_BENCH_BUFFERS_H
 
+#include "bench/buffer_pool.h"
 #include "common/ranks.h"
 
 enum { MAX_SETS = 256 };
@@ -21,6 +22,7 @@ struct bench_buffers {
     opdock_case *parsed;
     enum sample_divisor divisor;
     bool with_ceiling;      /* set it before bench_buffers_fill to get `ceiling_memory` */
+    bool uses_pool;         /* the tensors and the workspace belong to a pool */
     uint64_t read, written; /* the bytes that one call moves, over all ranks on this device */
     size_t sets;
     /* The calls' scratch. In a graph, scratch that the device allocates would add timed nodes. */
@@ -42,6 +44,10 @@ opdock_status bench_buffers_reserve_scratch(struct bench_buffers *buffers,
                                             const opdock_scope *scope);
 /* Allocates the tensors and fills them with random values. */
 opdock_status bench_buffers_fill(struct bench_buffers *buffers, uint64_t seed);
+/* Places one rank's tensors and workspace in a pool, instead of the two functions above. Nothing is
+ * allocated or filled. The case must not be run unless `*fits`. */
+opdock_status bench_buffers_use_pool(struct bench_buffers *own, const struct buffer_pool *pool,
+                                     bool *fits);
 /* Points one rank's tensors at one of the sets. */
 void bench_buffers_select_set(const struct bench_buffers *own, size_t set);
 void bench_buffers_destroy(struct bench_buffers *buffers);

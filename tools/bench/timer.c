@@ -5,7 +5,6 @@
 #include <opdock/sdk/clock.h>
 
 #include <pthread.h>
-#include <stdlib.h>
 
 enum {
     MAX_QUEUED_CALLS = 512, /* in a sample, if calls wait in a queue or a graph */
@@ -114,13 +113,4 @@ opdock_status timer_sample_host(struct timer timer, double *seconds) {
     opdock_status status = run_calls(&timer, NULL);
     *seconds = (opdock_now() - start) / HOST_CALLS;
     return status == OPDOCK_OK ? opdock_synchronize(timer.buffers->device, NULL) : status;
-}
-
-static int compare_doubles(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-double median(double *samples, size_t count) {
-    qsort(samples, count, sizeof *samples, compare_doubles);
-    return samples[count / 2];
 }

@@ -4,6 +4,7 @@
 #define OPDOCK_TOOLS_TIMER_H
 
 #include "bench/bench_buffers.h"
+#include "bench/median.h"
 
 struct timer {
     struct bench_buffers *buffers; /* the array with an element for each rank */
@@ -18,7 +19,5 @@ struct timer {
 opdock_status timer_sample(struct timer *timer, double *seconds);
 /* Takes one sample of the host's time to queue a call. */
 opdock_status timer_sample_host(struct timer timer, double *seconds);
-/* Sorts the samples, and returns the middle one. */
-double median(double *samples, size_t count);
 
 #endif

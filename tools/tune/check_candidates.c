@@ -10,9 +10,12 @@
 static void restart_ranks(struct class_tuning *tuning, const opdock_case *parsed) {
     struct ranks *ranks = tuning->ranks;
     tuning->failed |= ranks_start(ranks, tuning->session, tuning->device, parsed) != EXIT_DONE;
-    for (size_t i = 0; i < tuning->cases->count; i++)
-        for (int32_t rank = 0; rank < ranks->count; rank++)
-            ranks_set_comm(ranks, rank, parsed->op, tuning->buffers[i][rank].parsed->args);
+    for (size_t i = 0; i < tuning->cases->count; i++) {
+        for (int32_t rank = 0; rank < ranks->count; rank++) {
+            const opdock_case *timed = tuning->buffers[i][rank].parsed;
+            ranks_set_comm(ranks, rank, timed->op, timed->args);
+        }
+    }
 }
 
 /* Checks the candidate on one case, and deactivates it if it is wrong. Returns false only if the

@@ -10,16 +10,16 @@ enum {
     OPDOCK_CPU_AVX2 = 1,   /* with FMA, F16C and BMI2 */
     OPDOCK_CPU_AVX512 = 2, /* F, BW, DQ and VL */
     OPDOCK_CPU_AVX512_BF16 = 4,
-    OPDOCK_CPU_AMX_BF16 = 8 /* ask Linux for its state by arch_prctl before using it */
+    OPDOCK_CPU_AMX_BF16 = 8 /* request the tile state with arch_prctl before using it */
 };
 
 typedef struct opdock_cpu {
     uint32_t size;
     uint32_t features;
-    /* How many tasks can run at once for this call. */
+    /* Returns how many tasks can run at once for this call. */
     int32_t (*threads)(const opdock_job *job);
-    /* Calls `task` for each index below `count` and waits: on the host's pool if it lent one, else
-     * on the device's. Tasks round to nearest and keep subnormals, whatever their thread set. */
+    /* Calls `task` for each index below `count` and waits. Tasks run on the host's pool if it
+     * passed one, else on the device's. They always round to nearest and keep subnormals. */
     void (*parallel_for)(const opdock_job *job, int64_t count, opdock_task *task, void *argument);
 } opdock_cpu;
 

@@ -10,10 +10,10 @@ typedef struct opdock_cuda {
     int32_t ordinal;
     int32_t capability; /* 90 for compute capability 9.0 */
     int32_t multiprocessors;
-    int32_t shared_bytes; /* of one multiprocessor */
+    int32_t shared_bytes; /* shared memory per multiprocessor */
     int32_t warp_size;
     int32_t banks, bank_bytes; /* of shared memory */
-    int32_t vector_bytes;      /* the widest access of one thread to it */
+    int32_t vector_bytes;      /* one thread's widest access to shared memory */
 } opdock_cuda;
 
 static inline const opdock_cuda *opdock_cuda_of(const opdock_job *job) {

@@ -1,8 +1,8 @@
-/* The host's side of opdock.
+/* The API for hosts.
  *
- * Link libopdock and call these functions, or dlopen it and reach them all through
- * opdock_get_api. Any thread may call any of them; only closing must wait for other users of the
- * thing closed. What a pointer argument points to is written only on success. */
+ * Link libopdock and call these functions, or dlopen it and reach them all through opdock_get_api.
+ * All are thread-safe, but an object must not be closed while another thread uses it. Output
+ * parameters are written only on success. */
 #ifndef OPDOCK_OPDOCK_H
 #define OPDOCK_OPDOCK_H
 
@@ -23,33 +23,33 @@ OPDOCK_EXPORT const char *opdock_version(void);
 
 /* Reads the config file and the manifests. A NULL path means $OPDOCK_CONFIG, or else no config. */
 OPDOCK_EXPORT opdock_status opdock_open(const char *config_path, opdock_context **context);
-/* Closes its devices too. Plugin code stays mapped. */
+/* Closes the context and its devices. Plugin code stays mapped. */
 OPDOCK_EXPORT void opdock_close(opdock_context *context);
 /* Loads every plugin, opens every device and describes them, with ops and flags, in JSON. */
 OPDOCK_EXPORT opdock_status opdock_list(opdock_context *context, char **json);
-/* How many calls each route of each open device has had so far, in JSON. */
+/* Reports in JSON how many calls each route of each open device has had so far. */
 OPDOCK_EXPORT opdock_status opdock_counts(opdock_context *context, char **json);
-/* Validates a profile, and gives all that it holds as JSON with the file's own keys. */
+/* Validates a profile, and returns its contents as JSON with the file's own keys. */
 OPDOCK_EXPORT opdock_status opdock_profile_read(const char *path, char **json);
-/* Frees any JSON or SVG that this library gave. */
+/* Frees any JSON or SVG that this library returned. */
 OPDOCK_EXPORT void opdock_text_free(char *text);
 
 /* ---- Devices ---- */
 
-/* Strings last as long as the context. */
+/* Describes a device. The strings last as long as the context. */
 typedef struct opdock_device_info {
     uint32_t size;
     uint32_t traits;
     const char *name; /* "cuda:0" */
     const char *kind; /* "cuda" */
     const char *model;
-    opdock_place place;          /* what its tensors carry as `device` */
-    uint64_t cache_bytes;        /* how much a benchmark's inputs must exceed; 0 if they need not */
-    const char *const *ceilings; /* the names of its bare loops, ending in NULL */
+    opdock_place place;          /* the `device` field of tensors on this device */
+    uint64_t cache_bytes;        /* the size a benchmark's inputs must exceed, or 0 */
+    const char *const *ceilings; /* names of its bare bandwidth loops, ending in NULL */
 } opdock_device_info;
 
-/* Opens "cpu" or "cuda:1", or with NULL the config's default: loads the plugins that serve its
- * kind and builds the routes. A second open gives the same handle. */
+/* Opens a device such as "cpu" or "cuda:1", or the config's default if `name` is NULL. This loads
+ * the plugins for its kind and builds the routes. Opening it again returns the same handle. */
 OPDOCK_EXPORT opdock_status opdock_device_open(opdock_context *context, const char *name,
                                                opdock_device **device);
 OPDOCK_EXPORT const opdock_device_info *opdock_device_describe(const opdock_device *device);
@@ -66,13 +66,13 @@ OPDOCK_EXPORT opdock_status opdock_synchronize(opdock_device *device, void *stre
 OPDOCK_EXPORT opdock_status opdock_stream_create(opdock_device *device, void **stream);
 OPDOCK_EXPORT opdock_status opdock_stream_destroy(opdock_device *device, void *stream);
 
-/* An event marks the end of the work that a stream has so far. It is the kind's own, or NULL on a
- * device that has none, where recording waits for that work. */
+/* An event marks the end of the work queued on a stream so far. It is the device's native event
+ * type. On a device without events it is NULL, and recording waits for the stream. */
 OPDOCK_EXPORT opdock_status opdock_event_record(opdock_device *device, void *stream, void **event);
 /* Makes the stream's later work start after the event. The host does not wait. */
 OPDOCK_EXPORT opdock_status opdock_event_follow(opdock_device *device, void *event, void *stream);
 OPDOCK_EXPORT opdock_status opdock_event_wait(opdock_device *device, void *event);
-/* It need not have happened yet. */
+/* Destroys an event, which need not have completed yet. */
 OPDOCK_EXPORT opdock_status opdock_event_destroy(opdock_device *device, void *event);
 
 /* ---- Ops and calls ---- */
@@ -85,27 +85,27 @@ typedef struct opdock_op_info {
     const opdock_param *const *params;
     const char *cases; /* the text of its case list */
     uint32_t class_count;
-    /* Writes the arguments of a case that is typical of a class of calls, for the dtype so named.
-     * Where no call has that class and dtype, the case does not parse. */
+    /* Writes the arguments of a typical case for the given class and dtype. If no call has that
+     * class and dtype, the case does not parse. */
     void (*typical)(uint32_t class_index, const char *dtype, char *text, size_t capacity);
 } opdock_op_info;
 
-/* The handle serves every device of the context. */
+/* Finds an op by name. The handle works on every device of the context. */
 OPDOCK_EXPORT opdock_status opdock_op_find(opdock_context *context, const char *name,
                                            const opdock_op **op);
 OPDOCK_EXPORT const opdock_op_info *opdock_op_describe(const opdock_op *op);
 
-/* Immutable overrides to pass with calls. `flags` is "a.b=1,c.d=2". `impl` is "plugin/name" or
- * "plugin", and allows no other; "reference" names the op's reference. Either may be NULL. */
+/* Creates immutable overrides to pass with calls. `flags` is "a.b=1,c.d=2". `impl` limits calls to
+ * "plugin/name", "plugin", or "reference" for the op's reference. Either may be NULL. */
 OPDOCK_EXPORT opdock_status opdock_scope_create(opdock_context *context, const char *flags,
                                                 const char *impl, opdock_scope **scope);
 OPDOCK_EXPORT void opdock_scope_destroy(opdock_scope *scope);
 
-/* What a host may lend to one call. Scratch comes from `workspace`, which must then be large
- * enough; or else from `allocator`; or else from the device. */
+/* The host's resources for one call. Scratch memory comes from `workspace` if set, which must then
+ * be large enough; otherwise from `allocator`; otherwise from the device. */
 typedef struct opdock_options {
     uint32_t size;
-    void *stream; /* the kind's own: a cudaStream_t on cuda, a cl_command_queue on xpu */
+    void *stream; /* native: a cudaStream_t on cuda, a cl_command_queue on xpu */
     const opdock_scope *scope;
     void *workspace; /* 256-byte aligned, or an opaque buffer */
     size_t workspace_bytes;
@@ -127,18 +127,18 @@ typedef struct opdock_plan {
     opdock_shape outputs[OPDOCK_MAX_OUTPUTS];
 } opdock_plan;
 
-/* Says what opdock_call would do. An absent output stands for a new contiguous one, and a tensor
- * with NULL `data` for a fresh buffer on the device; to ask about a call in place, give the output
- * the input's own opdock_tensor. An integer stands for a communicator of so many ranks, and an
- * absent one has 2. */
+/* Reports what opdock_call would do. An absent output means a new contiguous one, and a tensor with
+ * NULL `data` means a fresh buffer on the device. To query an in-place call, pass the input's own
+ * opdock_tensor as the output. An integer in place of a communicator gives the number of ranks, and
+ * an absent communicator means 2 ranks. */
 OPDOCK_EXPORT opdock_status opdock_query(opdock_device *device, const opdock_op *op,
                                          const opdock_value *args, uint32_t count,
                                          const opdock_options *options, opdock_plan *plan);
-/* The same, in JSON with reasons. It succeeds for a valid call that nothing would take. */
+/* Like opdock_query, but in JSON with reasons. It succeeds even if no implementation accepts. */
 OPDOCK_EXPORT opdock_status opdock_explain(opdock_device *device, const opdock_op *op,
                                            const opdock_value *args, uint32_t count,
                                            const opdock_options *options, char **json);
-/* A picture of the plan. OPDOCK_ERROR_UNSUPPORTED if the implementation draws none. */
+/* Draws the plan as SVG. Returns OPDOCK_ERROR_UNSUPPORTED if the implementation cannot draw it. */
 OPDOCK_EXPORT opdock_status opdock_draw(opdock_device *device, const opdock_op *op,
                                         const opdock_value *args, uint32_t count,
                                         const opdock_options *options, char **svg);
@@ -148,27 +148,27 @@ OPDOCK_EXPORT opdock_status opdock_draw(opdock_device *device, const opdock_op *
 typedef struct opdock_comm_options {
     uint32_t size;
     int32_t rank, ranks;
-    uint32_t open_all; /* also opens what is on standby or excluded, for a scope to name */
+    uint32_t open_all; /* also open standby and excluded transports, for scopes to use */
     /* Writes every rank's `bytes` to `all`, in rank order. Used during creation only. */
     opdock_status (*all_gather)(void *user, const void *mine, size_t bytes, void *all);
     void *user;
-    double timeout;           /* the most seconds to wait for a rank; 0 means 60 */
+    double timeout;           /* seconds to wait for a rank; 0 means 60 */
     uint64_t workspace_bytes; /* the same on every rank; 0 means 64 MiB */
 } opdock_comm_options;
 
-/* Every rank calls it, and it succeeds on all or on none. The ranks must then make the same calls
- * in the same order, each on one stream at a time. Unless there is one rank, a call that fails or
- * is refused fails the communicator on all. On the cpu, a call that waits long for a rank runs an
- * empty task now and then on the options' `parallel`, if that has one thread: there a host may
- * handle its signals, and abort. */
+/* Creates a communicator. Every rank must call this, and it succeeds on all or on none. The ranks
+ * must then make the same calls in the same order, each on one stream at a time. With several
+ * ranks, a failed or refused call fails the communicator on all of them. On the cpu, a call that
+ * waits long for a rank periodically runs an empty task on the options' `parallel`, if that has one
+ * thread, so that the host can handle signals and abort. */
 OPDOCK_EXPORT opdock_status opdock_comm_create(opdock_device *device,
                                                const opdock_comm_options *options,
                                                opdock_comm **comm);
-/* Its first failure, which every later call reports too. It does not wait for queued calls. */
+/* Returns the communicator's first failure, as later calls do too, without waiting for any call. */
 OPDOCK_EXPORT opdock_status opdock_comm_check(opdock_comm *comm);
-/* Makes it fail, and so releases the calls that wait, here and on the other ranks. */
+/* Fails the communicator, which releases the waiting calls on this rank and on the others. */
 OPDOCK_EXPORT void opdock_comm_abort(opdock_comm *comm);
-/* Waits for this rank's queued calls. Destroy it before closing the context. */
+/* Waits for this rank's queued calls and frees the communicator. Call it before opdock_close. */
 OPDOCK_EXPORT void opdock_comm_destroy(opdock_comm *comm);
 
 /* ---- Cases: calls written as text ---- */
@@ -182,45 +182,45 @@ typedef struct opdock_case {
     opdock_value *args;
     opdock_tensor *tensors; /* what `args` point to: `args[i]` to `tensors[owner[i]]` */
     const size_t *bytes;
-    const uint32_t *owner; /* whose buffer it uses: its own index, or an input's (out=start) */
+    const uint32_t *owner; /* buffer used: the parameter's own index, or an input's (out=start) */
 } opdock_case;
 
-/* Parses and validates "lerp f32[8,4]@1,0 f32[4] 0.5". Free it before closing the context. */
+/* Parses and validates a case: "lerp f32[8,4]@1,0 f32[4] 0.5". Free it before opdock_close. */
 OPDOCK_EXPORT opdock_status opdock_case_parse(opdock_context *context, const char *text,
                                               opdock_case **parsed);
 OPDOCK_EXPORT void opdock_case_free(opdock_case *parsed);
-/* Reads a number, truth value or enum name as a case would for that parameter. */
+/* Parses a number, boolean or enum name as a case would for that parameter. */
 OPDOCK_EXPORT opdock_status opdock_value_parse(const opdock_op *op, uint32_t param,
                                                const char *text, opdock_value *value);
 
 /* ---- Checking and timing ---- */
 
-/* Writes `count` made-up elements for an input to host memory, the same for the same seed. */
+/* Generates `count` elements of an input in host memory. The same seed gives the same values. */
 OPDOCK_EXPORT opdock_status opdock_fill(const opdock_op *op, uint32_t param, opdock_purpose purpose,
                                         uint64_t seed, opdock_type type, void *elements,
                                         int64_t count);
-/* Runs the op's reference on tensors in host memory, whatever their `device` says. For a
- * collective, here and in opdock_verify, `args` has `param_count` values for each rank in turn,
- * with no communicators, and `count` is of them all. */
+/* Runs the op's reference on tensors in host memory, ignoring their `device`. For a collective,
+ * here and in opdock_verify, `args` has `param_count` values for each rank in turn, with no
+ * communicators, and `count` is the total. */
 OPDOCK_EXPORT opdock_status opdock_reference(const opdock_op *op, const opdock_value *args,
                                              uint32_t count);
-/* Judges the outputs in `got` by `expected`, which holds the inputs and the reference's outputs,
- * all in host memory. OPDOCK_ERROR_MISMATCH names the first wrong element. */
+/* Compares the outputs in `got` with `expected`, which holds the inputs and the reference's
+ * outputs, all in host memory. OPDOCK_ERROR_MISMATCH names the first wrong element. */
 OPDOCK_EXPORT opdock_status opdock_verify(const opdock_op *op, const opdock_value *expected,
                                           const opdock_value *got, uint32_t count);
-/* The bytes that a call is reckoned to read and write: as a rule, the fewest that it must. */
+/* Estimates the bytes that a call reads and writes: usually the minimum that it must move. */
 OPDOCK_EXPORT opdock_status opdock_traffic(const opdock_op *op, const opdock_value *args,
                                            uint32_t count, uint64_t *read, uint64_t *written);
-/* The device's time for one warm run of `work`: on cuda, a graph timed by events. */
+/* Measures the device time of one warm run of `work`. On cuda it is a graph timed by events. */
 OPDOCK_EXPORT opdock_status opdock_measure(opdock_device *device, opdock_work *work, void *user,
                                            double *seconds);
-/* Queues the bare loop `ceilings[which]`, which moves `read + written` bytes within a buffer of
- * that size at `memory` and leaves garbage there. With no bytes it is an empty launch. */
+/* Queues the bare bandwidth loop `ceilings[which]`, which moves `read + written` bytes within a
+ * buffer of that size at `memory` and leaves garbage there. With no bytes it is an empty launch. */
 OPDOCK_EXPORT opdock_status opdock_ceiling(opdock_device *device, uint32_t which, void *memory,
                                            uint64_t read, uint64_t written,
                                            const opdock_options *options);
 
-/* ---- The same, through one symbol ---- */
+/* ---- The whole API through one symbol ---- */
 
 typedef struct opdock_api {
     uint32_t size;
@@ -268,8 +268,8 @@ typedef struct opdock_api {
     __typeof__(opdock_comm_destroy) *comm_destroy;
 } opdock_api;
 
-/* Pass OPDOCK_ABI. NULL if the library is of another major version; if it is of an older minor
- * one, the table's `size` says which functions it has. */
+/* Pass OPDOCK_ABI. Returns NULL if the library has another major version. If it has an older minor
+ * version, the table's `size` says which functions it has. */
 OPDOCK_EXPORT const opdock_api *opdock_get_api(uint32_t abi);
 typedef const opdock_api *opdock_get_api_fn(uint32_t abi);
 

@@ -1,8 +1,8 @@
 /* The native handles of the "xpu" kind, for plugins. A tensor's `data` and a job's scratch are each
  * a cl_mem, a stream is a cl_command_queue, and an event is a cl_event.
  *
- * A host's own queue may be of another context than this one, and its buffers then are too. So
- * build a program for the context of the job's queue. */
+ * A host's own queue and buffers may belong to a different OpenCL context than the one below, so
+ * build programs for the context of the job's queue. */
 #ifndef OPDOCK_OPENCL_H
 #define OPDOCK_OPENCL_H
 
@@ -25,14 +25,14 @@ typedef struct opdock_opencl {
     uint32_t features;
     cl_platform_id platform;
     cl_device_id device;
-    cl_context context;     /* of opdock's own buffers and queues */
-    cl_command_queue queue; /* what a NULL stream stands for; in order */
+    cl_context context;     /* owns opdock's own buffers and queues */
+    cl_command_queue queue; /* the in-order queue that a NULL stream means */
     int32_t compute_units;
-    int32_t group_size;      /* the most work-items in a group: a power of two */
+    int32_t group_size;      /* maximum work-group size; a power of two */
     int32_t subgroup_size;   /* a power of two; 32 where the device does not say */
-    int32_t banks;           /* of local memory; one for each lane where it does not say */
-    int32_t local_bytes;     /* for one group */
-    int32_t parameter_bytes; /* for all of a kernel's arguments */
+    int32_t banks;           /* local memory banks; one per lane if not reported */
+    int32_t local_bytes;     /* local memory per work-group */
+    int32_t parameter_bytes; /* maximum total size of a kernel's arguments */
 } opdock_opencl;
 
 static inline const opdock_opencl *opdock_opencl_of(const opdock_job *job) {

@@ -1,7 +1,7 @@
-/* The plugin's side of opdock.
+/* The API for plugins.
  *
  * A plugin exports opdock_plugin_entry and never links libopdock. Its tables are arrays of pointers
- * that end in NULL; they and their strings must last as long as the process. Slots are required
+ * that end in NULL; they and their strings must last as long as the process. Fields are required
  * unless marked optional. docs/rules.md numbers the rules that a plugin must keep. */
 #ifndef OPDOCK_PLUGIN_H
 #define OPDOCK_PLUGIN_H
@@ -22,45 +22,45 @@ typedef struct opdock_host {
 } opdock_host;
 
 /* A validated argument. The fields after `value` describe a tensor. On a device with opaque
- * buffers, `first` is no address: it counts from the `start` that the driver's `locate` gave, or
- * from 0. In a plan, a buffer may be made up: it is aligned and aliased as in the call, and must
- * not be read. */
+ * buffers, `first` is an offset from the `start` that the driver's `locate` gave, or from 0. In a
+ * plan, a buffer may be a placeholder: it is aligned and aliased as in the real call, and must not
+ * be read. */
 typedef struct opdock_arg {
     opdock_value value;
     char *first;            /* data + byte_offset */
     const int64_t *shape;   /* never NULL */
     const int64_t *strides; /* in elements; never NULL */
-    int64_t count;          /* of elements */
+    int64_t count;          /* number of elements */
     int32_t ndim;
     opdock_type type;
     uint32_t dense; /* row-major with no gaps */
     uint32_t reserved;
 } opdock_arg;
 
-/* The ranks of a collective: an op that has a parameter which takes OPDOCK_TAG_COMM alone. */
+/* The ranks of a collective, which is an op with a parameter that takes only OPDOCK_TAG_COMM. */
 typedef struct opdock_group {
     uint32_t size;
     int32_t rank, ranks;
-    double timeout;                /* the most seconds to wait for another rank */
-    uint64_t workspace_bytes;      /* the most that a transport may hold; the same on every rank */
-    const opdock_arg *const *args; /* of each rank, for `reference` and `verify` alone */
+    double timeout;                /* seconds to wait for another rank */
+    uint64_t workspace_bytes;      /* a transport's memory limit; the same on every rank */
+    const opdock_arg *const *args; /* each rank's arguments, in `reference` and `verify` only */
 } opdock_group;
 
 /* One call, as ops and implementations see it. Valid until the function that got it returns. An
  * op's functions get only `host`, the arguments and `group`. */
 typedef struct opdock_job {
     uint32_t size;
-    uint32_t arg_count; /* fewer than you know of, if the op is older than your plugin */
+    uint32_t arg_count; /* may be lower than expected, if the op is older than the plugin */
     const opdock_arg *args;
     const opdock_host *host;
     const void *data;   /* the implementation's `data`, or in an op's function the op's */
     void *state;        /* from the plugin's `attach` */
     const void *native; /* the kind's handles: see opdock/cpu.h, cuda.h and opencl.h */
     void *stream;
-    const int64_t *flags;            /* the plugin's, in the order of its table */
-    const int64_t *driver_flags;     /* those of the plugin that drives the device */
-    const opdock_parallel *parallel; /* the host's pool or NULL, for the driver to lend */
-    void *scratch;                   /* as much as `accepts` asked for */
+    const int64_t *flags;            /* the plugin's flag values, in its table's order */
+    const int64_t *driver_flags;     /* the flag values of the driver's plugin */
+    const opdock_parallel *parallel; /* the host's thread pool or NULL, for the driver */
+    void *scratch;                   /* of the size that `accepts` asked for */
     const opdock_group *group;       /* NULL unless the op is a collective */
     void *link; /* from the transport's `open`; NULL in a plan that has no communicator */
 } opdock_job;
@@ -86,10 +86,10 @@ typedef struct opdock_flag {
     int64_t min, max;           /* of an integer */
     const char *const *choices; /* of an enum, ending in NULL */
 
-    /* Optional, for `opdock tune`; both end in NULL. The values worth timing, as a user writes
-     * them; without it, every choice, or from a quarter to four times an integer's default. */
+    /* Optional, for `opdock tune`; both end in NULL. `tries` lists the values to time, as a user
+     * writes them. The default is every choice, or 1/4 to 4 times an integer's `preset`. */
     const char *const *tries;
-    const char *const *readers; /* the ops or implementations that it matters to; without it, all */
+    const char *const *readers; /* the ops or implementations it affects; NULL means all */
 } opdock_flag;
 
 /* ---- Ops ---- */
@@ -105,13 +105,13 @@ typedef struct opdock_op_def {
     const opdock_param *const *params;
     const void *data;
 
-    /* Validates, and describes each output in order. Output arguments may be absent. */
+    /* Validates the call and describes each output in order. Output arguments may be absent. */
     opdock_status (*infer)(const opdock_job *job, opdock_shape *outputs);
     /* Optional: the call's class, below `class_count`. */
     uint32_t (*classify)(const opdock_job *job);
-    /* Writes the arguments of a case that is typical of the class, for the dtype so named. */
+    /* Writes the arguments of a typical case for the given class and dtype. */
     void (*typical)(uint32_t class_index, const char *dtype, char *text, size_t capacity);
-    /* Optional: the revision that brought the newest enum value or dtype that the call uses. */
+    /* Optional: the op revision that added the newest enum value or dtype that the call uses. */
     uint32_t (*revision)(const opdock_job *job);
 
     /* Optional, for `opdock check` and `opdock bench`. The SDK has ready-made ones. */
@@ -119,66 +119,66 @@ typedef struct opdock_op_def {
     opdock_status (*reference)(const opdock_job *job); /* on host memory */
     void (*fill)(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_type type,
                  void *elements, int64_t count);
-    /* Judges the output `got` against argument `param` of the reference's job. */
+    /* Compares the output `got` with argument `param` of the reference's job. */
     opdock_status (*verify)(const opdock_job *expected, uint32_t param, const opdock_arg *got);
-    /* Without it, each distinct element of each tensor counts once. */
+    /* Counts the bytes moved. By default, each distinct element of each tensor counts once. */
     void (*traffic)(const opdock_job *job, uint64_t *read, uint64_t *written);
 } opdock_op_def;
 
 /* ---- Implementations ---- */
 
-/* What the ranks have while a transport opens. */
+/* Lets the ranks exchange data while a transport opens. */
 typedef struct opdock_setup {
     uint32_t size;
-    /* Gives every rank's `bytes`, at most OPDOCK_GATHER_BYTES, in rank order. With none it is a
-     * barrier. It fails if another rank's `open` has, so a rank may give up at any point. */
+    /* Gathers `bytes`, at most OPDOCK_GATHER_BYTES, in rank order; with 0 it is a barrier. It fails
+     * if another rank's `open` has failed, so a rank may give up at any point. */
     opdock_status (*all_gather)(const struct opdock_setup *setup, const void *mine, size_t bytes,
                                 void *all);
 } opdock_setup;
 
-/* What implementations of collectives share on one communicator. It is kept if it opens on every
- * rank. The device is current in all but `check`. */
+/* The state that implementations of collectives share on one communicator. It is kept only if it
+ * opens on every rank. The device is current in every function but `check`. */
 typedef struct opdock_transport {
     uint32_t size;
-    uint32_t standby; /* opened only if a route has it before all that are open */
+    uint32_t standby; /* open only if some route ranks it above every open transport */
     const char *name;
     /* The job has no arguments, and its `group` lasts until `close`. */
     opdock_status (*open)(const opdock_job *job, const opdock_setup *setup, void **link);
-    /* Fails if a call has. Asked before every call, so it must be quick. */
+    /* Fails if an earlier call has failed. It runs before every call, so it must be quick. */
     opdock_status (*check)(void *link);
-    /* From any thread: ends the waits of this rank, and of the others if it can. */
+    /* Ends the waits of this rank, and of the others if it can. Any thread may call it. */
     void (*abort)(void *link);
     void (*close)(void *link);
 } opdock_transport;
 
-/* One way to run one op on one kind of device, known to users as "plugin/name". A reason is a
- * constant string; NULL means yes. */
+/* One way to run one op on one kind of device, known to users as "plugin/name". `available` and
+ * `accepts` return NULL for yes, or the reason as a constant string. */
 typedef struct opdock_impl {
     uint32_t size;
-    uint32_t revision; /* of the op as this was written; calls that need a later one skip it */
+    uint32_t revision; /* the op revision it was written for; newer calls skip it */
     const char *name;
     const char *op;
     const char *kind;
     const void *data;
 
-    /* Optional: why it cannot run on this device at all. Asked at load, with no arguments. */
+    /* Optional: says why it cannot run on this device at all. Called at load, without arguments. */
     const char *(*available)(const opdock_job *job);
-    /* Higher goes first; opdock's own stay within 0 to 100. */
+    /* A higher priority is tried first. opdock's own implementations use 0 to 100. */
     int32_t fixed_priority;
-    /* Optional, in place of that. Asked at load with a typical call of each dtype and class, whose
-     * tensors have no data; each costs about a microsecond. */
+    /* Optional, replacing `fixed_priority`. Called at load with a typical call of each dtype and
+     * class, whose tensors have no data. Each such call costs about a microsecond. */
     int32_t (*priority)(const opdock_job *job);
-    /* Optional: why it would not be correct for this call; and the scratch needed, if any. */
+    /* Optional: says why it cannot run this call correctly, and sets the scratch size, if any. */
     const char *(*accepts)(const opdock_job *job, size_t *scratch_bytes);
     /* Queues the work. Not called when every output is empty, unless the op is a collective. */
     opdock_status (*run)(const opdock_job *job);
-    /* Optional: one line on how it would run the call. */
+    /* Optional: describes in one line how it would run the call. */
     void (*describe)(const opdock_job *job, char *text, size_t capacity);
-    /* Optional: the same as an SVG picture. As with snprintf, returns the length of all of it; or 0
-     * if there is none for this call. */
+    /* Optional: draws how it would run the call, as SVG. Returns the full length, as snprintf does,
+     * or 0 if there is no picture for this call. */
     size_t (*draw)(const opdock_job *job, char *svg, size_t capacity);
-    /* Optional, for a collective. So that all ranks choose alike, `accepts` must then go by dtypes,
-     * shapes and the group's sizes alone. */
+    /* Optional, for a collective. So that all ranks choose alike, `accepts` must then depend only
+     * on dtypes, shapes and the group's sizes. */
     const opdock_transport *transport;
 } opdock_impl;
 
@@ -193,7 +193,7 @@ typedef struct opdock_opened {
     uint64_t cache_bytes;
 } opdock_opened;
 
-/* Where an opaque buffer lies. Two can overlap only if they are in one `space`. */
+/* The location of an opaque buffer. Two buffers can overlap only if they share a `space`. */
 typedef struct opdock_span {
     const void *space;
     uint64_t start, bytes;
@@ -206,7 +206,7 @@ typedef struct opdock_driver {
     const char *kind;
     int32_t dlpack_type;
 
-    /* Fails, with the reason, where the machine has none. */
+    /* Counts the devices, or fails with the reason if the machine has none. */
     opdock_status (*count)(const opdock_host *host, int32_t *count);
     opdock_status (*open)(const opdock_host *host, int32_t index, opdock_opened *opened);
     void (*close)(void *state); /* optional */
@@ -216,14 +216,14 @@ typedef struct opdock_driver {
                               void *host, size_t bytes, void *stream);
     opdock_status (*synchronize)(void *state, void *stream);
 
-    /* Optional pairs. The engine wraps `enter` and `leave`, which make the device current and
-     * restore what was, around `attach`, `run`, and all here that takes a state but `close`
-     * and `locate`. */
+    /* Optional pairs. `enter` makes the device current and `leave` restores the previous one. The
+     * engine calls them around `attach`, `run`, and every function here that takes a state, except
+     * `close` and `locate`. */
     opdock_status (*enter)(void *state, intptr_t *previous);
     void (*leave)(void *state, intptr_t previous);
     opdock_status (*stream_create)(void *state, void **stream);
     opdock_status (*stream_destroy)(void *state, void *stream);
-    /* Ordered on the stream. Without them, scratch costs an allocation and a wait. */
+    /* Stream-ordered scratch memory. Without these, scratch costs an allocation and a wait. */
     opdock_status (*scratch_acquire)(void *state, size_t bytes, void *stream, void **memory);
     opdock_status (*scratch_release)(void *state, void *memory, void *stream);
     const char *const *ceilings;
@@ -233,7 +233,7 @@ typedef struct opdock_driver {
     /* Optional. Without it, work is timed by the host's clock. */
     opdock_status (*measure)(void *state, opdock_work *work, void *user, double *seconds);
 
-    /* Optional, all four or none. Without them, to record an event is to wait for the stream. */
+    /* Optional, all four or none. Without them, recording an event waits for the stream. */
     opdock_status (*event_record)(void *state, void *stream, void **event);
     opdock_status (*event_follow)(void *state, void *event, void *stream);
     opdock_status (*event_wait)(void *state, void *event);
@@ -260,8 +260,8 @@ typedef struct opdock_plugin {
     opdock_status (*attach)(const opdock_host *host, const char *kind, const void *native,
                             void **state);
     void (*detach)(void *state);
-    /* A pair, for the plugin that a config's `trace` names: the calling thread's marks around each
-     * call on any device. The name lasts as long as the context. */
+    /* A pair, for the plugin that a config's `trace` names. The calling thread runs them before and
+     * after each call on any device. The name lasts as long as the context. */
     void (*range_begin)(const char *name);
     void (*range_end)(void);
 } opdock_plugin;

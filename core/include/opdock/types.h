@@ -15,7 +15,7 @@
 #define OPDOCK_EXPORT __attribute__((visibility("default")))
 #endif
 
-/* Versions of one major work together, whichever side is newer. */
+/* A host and a plugin of the same major version work together, whichever is newer. */
 #define OPDOCK_ABI_MAJOR 1
 #define OPDOCK_ABI_MINOR 0
 #define OPDOCK_ABI_VERSION(major, minor) ((uint32_t)(major) << 16 | (uint32_t)(minor))
@@ -76,7 +76,7 @@ typedef struct opdock_place {
     int32_t id;
 } opdock_place;
 
-/* DLPack's DLTensor: a cast converts. The caller owns everything that it points to. */
+/* DLPack's DLTensor, so a pointer cast converts. The caller owns everything that it points to. */
 typedef struct opdock_tensor {
     void *data;
     opdock_place device;
@@ -93,7 +93,7 @@ typedef enum opdock_tag {
     OPDOCK_TAG_BOOL,     /* as.i is 0 or 1 */
     OPDOCK_TAG_INT,      /* as.i */
     OPDOCK_TAG_UINT,     /* as.u, for an integer that int64_t cannot hold */
-    OPDOCK_TAG_HUGE_INT, /* as.f, nearest to an integer that neither of those can hold */
+    OPDOCK_TAG_HUGE_INT, /* as.f, the nearest double to an integer beyond 64 bits */
     OPDOCK_TAG_FLOAT,    /* as.f */
     OPDOCK_TAG_ENUM,     /* as.i indexes the parameter's `choices` */
     OPDOCK_TAG_COMM      /* as.comm, the communicator of a collective */
@@ -106,7 +106,7 @@ typedef enum opdock_tag {
      OPDOCK_TAKES(OPDOCK_TAG_UINT) | OPDOCK_TAKES(OPDOCK_TAG_HUGE_INT) |                           \
      OPDOCK_TAKES(OPDOCK_TAG_FLOAT))
 
-/* One argument of a call. All zeros is an absent one. */
+/* One argument of a call. An all-zero value is an absent argument. */
 typedef struct opdock_value {
     uint32_t tag; /* an opdock_tag */
     uint32_t reserved;
@@ -129,9 +129,9 @@ typedef struct opdock_param {
     const char *help;
     uint32_t takes;             /* OPDOCK_TAKES of each tag allowed; with ABSENT it is optional */
     uint32_t since;             /* the op's revision that added it */
-    opdock_value preset;        /* what an absent argument stands for */
+    opdock_value preset;        /* the default for an absent argument */
     const char *const *choices; /* the names of an enum's values, ending in NULL */
-    uint32_t in_place;          /* of an output: bit i says that it may be exactly argument i */
+    uint32_t in_place;          /* for an output: bit i allows it to be exactly argument i */
 } opdock_param;
 
 /* The dtype and shape of an output. */
@@ -161,7 +161,7 @@ typedef struct opdock_parallel {
     void (*run)(void *user, int64_t count, opdock_task *task, void *argument);
 } opdock_parallel;
 
-/* What made-up inputs are for: hard values that test, or ordinary ones to time. */
+/* The purpose of generated inputs: hard values for checking, or ordinary ones for timing. */
 typedef enum opdock_purpose { OPDOCK_FOR_CHECK, OPDOCK_FOR_BENCH } opdock_purpose;
 
 typedef enum opdock_direction { OPDOCK_TO_DEVICE, OPDOCK_TO_HOST } opdock_direction;
@@ -202,7 +202,7 @@ static inline opdock_dtype opdock_dtype_of(opdock_type type) {
     return dtype;
 }
 
-/* OPDOCK_TYPE_COUNT for a dtype that opdock lacks. */
+/* Returns OPDOCK_TYPE_COUNT for a dtype that opdock lacks. */
 static inline opdock_type opdock_type_of(opdock_dtype dtype) {
     enum { NO = OPDOCK_TYPE_COUNT };
     static const uint8_t by_code_and_bytes[OPDOCK_DL_BOOL + 1][8] = {
@@ -213,7 +213,7 @@ static inline opdock_type opdock_type_of(opdock_dtype dtype) {
         {NO, OPDOCK_BF16, NO, NO, NO, NO, NO, NO},
         {NO, NO, NO, NO, NO, NO, NO, NO},
         {OPDOCK_BOOL, NO, NO, NO, NO, NO, NO, NO}};
-    unsigned more_bits = dtype.bits - 8U; /* than a byte's */
+    unsigned more_bits = dtype.bits - 8U; /* bits beyond the first 8 */
     if (dtype.code > OPDOCK_DL_BOOL || dtype.lanes != 1 || (more_bits & ~56U))
         return OPDOCK_TYPE_COUNT;
     return (opdock_type)by_code_and_bytes[dtype.code][more_bits / 8];

@@ -1,5 +1,11 @@
 /* The table through which a host that uses dlopen reaches everything. */
-#include "base.h"
+#include "base/base.h"
+
+#include <stdlib.h>
+
+void opdock_text_free(char *text) {
+    free(text);
+}
 
 const char *opdock_version(void) {
     return OPDOCK_VERSION;

@@ -2,7 +2,7 @@
  *
  * It only has to come through. A plugin that fails in good order does so again in the host, which
  * then has the reason. */
-#include "engine.h"
+#include "context/context.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -11,12 +11,12 @@
 #include <unistd.h>
 
 static opdock_status load(opdock_context *context, const char *manifest) {
-    TRY(plugin_add(context, manifest));
-    struct plugin *plugin = context->plugins;
-    TRY(plugin_load(context, plugin));
+    TRY(plugin_add(&context->registry, manifest));
+    struct plugin *plugin = context->registry.plugins;
+    TRY(plugin_load(&context->registry, plugin));
     for (size_t i = 0; i < plugin->devices.count; i++) {
         struct driver *driver = NULL;
-        driver_find(context, plugin->devices.items[i]->text, &driver);
+        driver_find(&context->registry, plugin->devices.items[i]->text, &driver);
     }
     return OPDOCK_OK;
 }
@@ -24,9 +24,9 @@ static opdock_status load(opdock_context *context, const char *manifest) {
 static opdock_status open_with(opdock_context *context, const char *manifest, const char *name,
                                const char *drivers_manifest) {
     opdock_device *device = NULL;
-    TRY(plugin_add(context, drivers_manifest));
+    TRY(plugin_add(&context->registry, drivers_manifest));
     if (strcmp(manifest, drivers_manifest) != 0)
-        TRY(plugin_add(context, manifest));
+        TRY(plugin_add(&context->registry, manifest));
     return device_open(context, name, &device);
 }
 

@@ -1,8 +1,7 @@
-#include "call.h"
 #include "fuzz.h"
 
-/* A valid case must be spelled as one that is valid, and of the same class. */
-static void spell_again(opdock_context *context, const opdock_case *parsed) {
+/* A valid case must be formatted as one that is valid, and of the same class. */
+static void format_and_parse(opdock_context *context, const opdock_case *parsed) {
     static struct call call;
     opdock_text text = {0};
     opdock_case *again = NULL;
@@ -13,14 +12,14 @@ static void spell_again(opdock_context *context, const opdock_case *parsed) {
     call.opaque = true; /* the tensors have no addresses to tell them apart */
     for (uint32_t i = 0; i < parsed->count; i++)
         call.spaces[i] = &parsed->tensors[parsed->owner[i]];
-    call_spell(&text, &call);
-    char *spelled = opdock_text_take(&text);
-    require(opdock_case_parse(context, spelled, &again) == OPDOCK_OK &&
+    case_format(&text, &call);
+    char *formatted = opdock_text_take(&text);
+    require(opdock_case_parse(context, formatted, &again) == OPDOCK_OK &&
             call_validate(&call, NULL, again->op, again->args, again->count, PLANNING) ==
                 OPDOCK_OK &&
             call_classify(&call) == OPDOCK_OK && route_index(&call) == index);
     opdock_case_free(again);
-    free(spelled);
+    free(formatted);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -33,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (opdock_case_parse(context, text, &parsed) == OPDOCK_OK) {
         require(opdock_traffic(parsed->op, parsed->args, parsed->count, &read, &written) ==
                 OPDOCK_OK);
-        spell_again(context, parsed);
+        format_and_parse(context, parsed);
     }
     opdock_case_free(parsed);
     free(text);

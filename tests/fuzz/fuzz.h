@@ -3,7 +3,7 @@
 #ifndef OPDOCK_TESTS_FUZZ_H
 #define OPDOCK_TESTS_FUZZ_H
 
-#include "engine.h"
+#include "context/context.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,7 +41,8 @@ static inline opdock_context *context_with_toy(void) {
     static struct memory_file file;
     opdock_context *context = NULL;
     require(context_create(&context) == OPDOCK_OK &&
-            plugin_add(context, file_of(&file, manifest, strlen(manifest))) == OPDOCK_OK);
+            plugin_add(&context->registry, file_of(&file, manifest, strlen(manifest))) ==
+                OPDOCK_OK);
     return context;
 }
 

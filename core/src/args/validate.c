@@ -1,0 +1,444 @@
+/* Checks a call's arguments. Every call passes here, so the work of wording a failure is kept off
+ * the path that succeeds. */
+#include "args/args.h"
+
+#include <inttypes.h>
+#include <opdock/sdk/text.h>
+#include <string.h>
+
+/* In elements. It leaves room to add two extents and a distance, in bytes. */
+static const int64_t max_reach = INT64_MAX / 64;
+
+#define NAMES call->op->def.name, call->op->params[index].name
+
+__attribute__((cold)) static opdock_status wrong_tag(const struct call *call, uint32_t index) {
+    static const char *const names[] = {"absent",     "a tensor",        "a bool",
+                                        "an integer", "a large integer", "a huge integer",
+                                        "a float",    "an enum",         "a communicator"};
+    uint32_t tag = call->args[index].value.tag;
+    if (tag == OPDOCK_TAG_ABSENT)
+        return FAIL(OPDOCK_ERROR_TYPE, "%s: %s is missing", NAMES);
+    if (tag >= COUNT(names))
+        return FAIL(OPDOCK_ERROR_TYPE, "%s: %s has the unknown tag %u", NAMES, tag);
+    uint32_t takes = call->op->params[index].takes;
+    bool tensor_only = (takes & ~OPDOCK_TAKES(OPDOCK_TAG_ABSENT)) == OPDOCK_TAKES_TENSOR;
+    return FAIL(OPDOCK_ERROR_TYPE, "%s: %s %s %s", NAMES,
+                tensor_only ? "must be a tensor, not" : "cannot be", names[tag]);
+}
+
+static opdock_status check_choice(const struct call *call, uint32_t index) {
+    const char *const *choices = call->op->params[index].choices;
+    int64_t choice = call->args[index].value.as.i;
+    for (int64_t i = 0; choices[i]; i++)
+        if (i == choice)
+            return OPDOCK_OK;
+    return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has no choice %" PRId64, NAMES, choice);
+}
+
+/* Works out the count, density and extent, and the strides where the tensor has none. */
+static opdock_status read_layout(struct call *call, uint32_t index, const opdock_tensor *tensor,
+                                 int64_t size) {
+    opdock_arg *arg = &call->args[index];
+    int64_t *own = call->strides[index];
+    const int64_t *given = tensor->strides;
+    int64_t count = 1;
+    int64_t low = 0;
+    int64_t high = 0;
+    bool dense = true;
+    bool empty = false;
+    bool overflow = false;
+    for (int32_t axis = tensor->ndim - 1; axis >= 0; axis--) {
+        int64_t length = tensor->shape[axis];
+        int64_t stride = given ? given[axis] : (own[axis] = count);
+        if (length <= 1) {
+            if (length < 0)
+                return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has the length %" PRId64 " on axis %d",
+                            NAMES, length, axis);
+            empty |= length == 0;
+            continue;
+        }
+        int64_t reach = 0;
+        dense &= stride == count;
+        overflow |= __builtin_mul_overflow(count, length, &count);
+        overflow |= __builtin_mul_overflow(length - 1, stride, &reach);
+        overflow |= stride < 0 ? __builtin_add_overflow(low, reach, &low)
+                               : __builtin_add_overflow(high, reach, &high);
+    }
+    if (empty)
+        count = low = high = 0;
+    else if (overflow || low < -max_reach || high > max_reach)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is too large to address", NAMES);
+    arg->strides = given ? given : own;
+    arg->count = count;
+    arg->dense = dense || empty;
+    call->extents[index] = (struct extent){low * size, high * size + size - 1};
+    return OPDOCK_OK;
+}
+
+/* A handle is no address, so the tensor is given one within its buffer's space. */
+static opdock_status locate_tensor(struct call *call, uint32_t index, const opdock_device *device) {
+    opdock_arg *arg = &call->args[index];
+    const opdock_tensor *tensor = arg->value.as.tensor;
+    const struct extent *extent = &call->extents[index];
+    opdock_span span = {tensor->data, 0, UINT64_MAX};
+    if (arg->count && device->driver->def.locate) {
+        opdock_status status =
+            device->driver->def.locate(device->opened.state, tensor->data, &span);
+        if (status != OPDOCK_OK)
+            return WRAP_FAILURE(status, "%s: %s", NAMES);
+    }
+    if (arg->count &&
+        (tensor->byte_offset < (uint64_t)-extent->low || tensor->byte_offset >= span.bytes ||
+         (uint64_t)extent->high >= span.bytes - tensor->byte_offset))
+        return FAIL(OPDOCK_ERROR_VALUE,
+                    "%s: %s spans bytes %" PRId64 " to %" PRId64 " from the offset %" PRIu64
+                    ", and so leaves its buffer",
+                    NAMES, extent->low, extent->high, tensor->byte_offset);
+    arg->first = (char *)(uintptr_t)(span.start + tensor->byte_offset);
+    call->spaces[index] = span.space;
+    return OPDOCK_OK;
+}
+
+__attribute__((noinline)) static opdock_status
+read_tensor(struct call *call, uint32_t index, const opdock_device *device, enum intent intent) {
+    opdock_arg *arg = &call->args[index];
+    const opdock_tensor *tensor = arg->value.as.tensor;
+    if (!tensor)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is NULL", NAMES);
+    opdock_type type = opdock_type_of(tensor->dtype);
+    if (type == OPDOCK_TYPE_COUNT)
+        return FAIL(OPDOCK_ERROR_TYPE, "%s: %s has an unknown dtype (code %u, %u bits, %u lanes)",
+                    NAMES, tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
+    if ((uint32_t)tensor->ndim > OPDOCK_MAX_RANK)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has rank %d; the most is %d", NAMES, tensor->ndim,
+                    OPDOCK_MAX_RANK);
+    if (!tensor->shape && tensor->ndim)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has a NULL shape", NAMES);
+    uintptr_t size = tensor->dtype.bits / 8;
+    arg->first = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
+    arg->shape = tensor->shape ? tensor->shape : call->strides[index];
+    arg->ndim = tensor->ndim;
+    arg->type = type;
+    TRY(read_layout(call, index, tensor, (int64_t)size));
+    if (!tensor->data) {
+        if (intent == RUNNING && arg->count)
+            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has NULL data", NAMES);
+    } else if (device && (tensor->device.type != device->info.place.type ||
+                          tensor->device.id != device->info.place.id)) {
+        return FAIL(OPDOCK_ERROR_VALUE,
+                    "%s: %s is on another device (DLPack type %d, index %d) than %s (type %d)",
+                    NAMES, tensor->device.type, tensor->device.id, device->info.name,
+                    device->info.place.type);
+    } else if (is_opaque(device)) {
+        TRY(locate_tensor(call, index, device));
+    }
+    if (((uintptr_t)arg->first & (size - 1)) && arg->count)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is not aligned to its %s elements", NAMES,
+                    opdock_type_name(type));
+    return OPDOCK_OK;
+}
+
+/* The common tensor, dense and in order, in a third of the instructions. False for any other. */
+static inline bool read_plain_tensor(opdock_arg *restrict arg, struct extent *restrict extent,
+                                     int64_t *restrict strides, const opdock_tensor *tensor,
+                                     opdock_place place) {
+    if (!tensor || !tensor->data || !tensor->shape || (uint32_t)tensor->ndim > OPDOCK_MAX_RANK ||
+        memcmp(&tensor->device, &place, sizeof place) != 0)
+        return false;
+    int64_t count = 1;
+    for (size_t axis = (size_t)tensor->ndim; axis--;) {
+        int64_t length = tensor->shape[axis];
+        if (tensor->strides && tensor->strides[axis] != count && length != 1)
+            return false;
+        strides[axis] = count;
+        if (length < 1 || __builtin_mul_overflow(count, length, &count))
+            return false;
+    }
+    const opdock_type type = opdock_type_of(tensor->dtype);
+    const int64_t size = opdock_type_size(type);
+    const uintptr_t first = (uintptr_t)tensor->data + tensor->byte_offset;
+    if (!size || count > max_reach || (first & (uintptr_t)(size - 1)))
+        return false;
+    *arg = (opdock_arg){opdock_tensor_value(tensor),
+                        (char *)first,
+                        tensor->shape,
+                        strides,
+                        count,
+                        tensor->ndim,
+                        type,
+                        true,
+                        0};
+    *extent = (struct extent){0, count * size - 1};
+    return true;
+}
+
+__attribute__((noinline)) static opdock_status read_arg(struct call *call, uint32_t index,
+                                                        const opdock_device *device,
+                                                        const opdock_value *value,
+                                                        enum intent intent) {
+    const opdock_param *param = &call->op->params[index];
+    const uint32_t tag = value ? value->tag : OPDOCK_TAG_ABSENT;
+    opdock_arg *arg = &call->args[index];
+    *arg = (opdock_arg){.value = tag == OPDOCK_TAG_ABSENT ? param->preset : *value,
+                        .type = OPDOCK_TYPE_COUNT};
+    if (tag > OPDOCK_TAG_COMM || !(param->takes & OPDOCK_TAKES(tag))) {
+        if (param->takes == OPDOCK_TAKES(OPDOCK_TAG_COMM) && (!device || intent == PLANNING) &&
+            (tag == OPDOCK_TAG_ABSENT || tag == OPDOCK_TAG_INT))
+            return OPDOCK_OK;
+        if (tag != OPDOCK_TAG_ABSENT || intent == RUNNING || param->role != OPDOCK_OUTPUT)
+            return wrong_tag(call, index);
+    }
+    /* Spelling out a new parameter's default is not using it. */
+    if (param->since > call->revision &&
+        (arg->value.tag != param->preset.tag || arg->value.as.u != param->preset.as.u))
+        call->revision = param->since;
+    if (tag != OPDOCK_TAG_TENSOR)
+        return tag == OPDOCK_TAG_ENUM ? check_choice(call, index) : OPDOCK_OK;
+    call->tensors |= 1U << index;
+    return read_tensor(call, index, device, intent);
+}
+
+/* Reads the plain tensors, and returns a bit for each. */
+__attribute__((noinline)) static uint32_t read_plain_tensors(struct call *call, opdock_place place,
+                                                             const opdock_value *args,
+                                                             uint32_t candidates) {
+    uint32_t plain = candidates;
+    for (uint32_t rest = candidates; rest; rest &= rest - 1) {
+        const size_t index = (size_t)__builtin_ctz(rest);
+        if (args[index].tag != OPDOCK_TAG_TENSOR ||
+            !read_plain_tensor(&call->args[index], &call->extents[index], call->strides[index],
+                               args[index].as.tensor, place))
+            plain ^= rest & -rest;
+    }
+    return plain;
+}
+
+/* Beyond any memory, and 2^52 bytes from the next. */
+static uintptr_t fresh_address(uint32_t owner) {
+    return (owner + 1) * (UINTPTR_MAX / 4096 + 1);
+}
+
+/* Puts a tensor that has no data in a fresh buffer, so that plugins see what they would in a call:
+ * buffers are aligned, and apart unless they have one `owner`. With no device,
+ * as for priorities, only `first` is made up. */
+static opdock_status place_fresh(struct call *call, const opdock_device *device, uint32_t index,
+                                 uint32_t owner) {
+    opdock_arg *arg = &call->args[index];
+    opdock_tensor *tensor = &call->fresh[index];
+    *tensor = *arg->value.as.tensor;
+    arg->value.as.tensor = tensor;
+    opdock_span span = {.start = fresh_address(owner)};
+    if (is_opaque(device)) {
+        span.start = 0;
+        TRY(device_placeholder(device, owner, &tensor->data));
+        const opdock_driver *driver = &device->driver->def;
+        const opdock_status status =
+            driver->locate ? driver->locate(device->opened.state, tensor->data, &span) : OPDOCK_OK;
+        if (status != OPDOCK_OK)
+            return WRAP_FAILURE(status, "%s: %s", NAMES);
+    } else if (device) {
+        tensor->data = (void *)(uintptr_t)span.start;
+    }
+    tensor->device = device ? device->info.place : tensor->device;
+    arg->first = (char *)(uintptr_t)(span.start + tensor->byte_offset);
+    return OPDOCK_OK;
+}
+
+static bool is_fresh(const struct call *call, uint32_t index) {
+    return call->args[index].value.as.tensor == &call->fresh[index];
+}
+
+/* One opdock_tensor that is given twice is one buffer, wherever a call allows that. */
+static uint32_t owner_of(const struct call *call, const opdock_value *args, uint32_t index) {
+    const opdock_param *params = call->op->params;
+    const bool output = params[index].role == OPDOCK_OUTPUT;
+    for (uint32_t rest = call->tensors; rest; rest &= rest - 1) {
+        const uint32_t other = (uint32_t)__builtin_ctz(rest);
+        if (args[other].as.tensor != args[index].as.tensor || params[other].role == OPDOCK_OUTPUT)
+            continue;
+        if (!output)
+            return other;
+        if (params[index].in_place >> other & 1)
+            return owner_of(call, args, other);
+    }
+    return index;
+}
+
+__attribute__((noinline)) static opdock_status
+place_all_fresh(struct call *call, const opdock_device *device, const opdock_value *args) {
+    for (uint32_t rest = call->tensors; rest; rest &= rest - 1) {
+        const uint32_t index = (uint32_t)__builtin_ctz(rest);
+        if (!args[index].as.tensor->data)
+            TRY(place_fresh(call, device, index, owner_of(call, args, index)));
+    }
+    return OPDOCK_OK;
+}
+
+static inline opdock_status read_args(struct call *call, const opdock_device *device,
+                                      const opdock_value *args, uint32_t count,
+                                      enum intent intent) {
+    const opdock_op *op = call->op;
+    for (uint32_t index = op->info.param_count; index < count; index++)
+        if (args[index].tag != OPDOCK_TAG_ABSENT)
+            return FAIL(OPDOCK_ERROR_TYPE, "%s takes %u arguments, and got %u", op->def.name,
+                        op->info.param_count, count);
+    const uint32_t all = (1U << op->info.param_count) - 1;
+    const uint32_t given = count < op->info.param_count ? (1U << count) - 1 : all;
+    call->tensors =
+        device && !is_opaque(device)
+            ? read_plain_tensors(call, device->info.place, args, op->original_tensors & given)
+            : 0;
+    const uint32_t plain = call->tensors;
+    for (uint32_t rest = all & ~plain; rest; rest &= rest - 1) {
+        const uint32_t index = (uint32_t)__builtin_ctz(rest);
+        TRY(read_arg(call, index, device, index < count ? &args[index] : NULL, intent));
+    }
+    return intent == PLANNING && call->tensors != plain ? place_all_fresh(call, device, args)
+                                                        : OPDOCK_OK;
+}
+
+static opdock_status read_group(struct call *call, const opdock_device *device) {
+    const uint32_t index = call->op->comm;
+    const opdock_value value = call->args[index].value;
+    if (value.tag == OPDOCK_TAG_COMM) {
+        const struct comm_base *base = (const struct comm_base *)value.as.comm;
+        call->comm = value.as.comm;
+        if (!base)
+            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is NULL", NAMES);
+        if (device && base->device != device)
+            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is on %s%s, and the call on %s", NAMES,
+                        base->device->info.name,
+                        base->device->registry == device->registry ? "" : " of another context",
+                        device->info.name);
+        call->job.group = &base->group;
+        return OPDOCK_OK;
+    }
+    const int64_t ranks = value.tag == OPDOCK_TAG_INT ? value.as.i : 2;
+    if (ranks < 1 || ranks > OPDOCK_MAX_GROUP)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s cannot have %" PRId64 " ranks", NAMES, ranks);
+    call->local_group = (opdock_group){.size = sizeof call->local_group,
+                                       .ranks = (int32_t)ranks,
+                                       .workspace_bytes = DEFAULT_WORKSPACE_BYTES};
+    call->job.group = &call->local_group;
+    return OPDOCK_OK;
+}
+
+__attribute__((noinline)) static opdock_status create_fresh_output(struct call *call,
+                                                                   const opdock_device *device,
+                                                                   uint32_t index,
+                                                                   uint32_t output) {
+    const opdock_shape *shape = &call->outputs[output];
+    opdock_tensor *tensor = &call->fresh[index];
+    *tensor = (opdock_tensor){
+        .ndim = shape->ndim, .dtype = opdock_dtype_of(shape->type), .shape = shape->shape};
+    call->tensors |= 1U << index;
+    if (device && !is_opaque(device)) { /* a host may ask before each call, so this is quick */
+        tensor->data = (void *)fresh_address(index);
+        tensor->device = device->info.place;
+        if (read_plain_tensor(&call->args[index], &call->extents[index], call->strides[index],
+                              tensor, tensor->device))
+            return OPDOCK_OK;
+    }
+    call->args[index].value = opdock_tensor_value(tensor);
+    TRY(read_tensor(call, index, NULL, PLANNING));
+    return place_fresh(call, device, index, index);
+}
+
+__attribute__((always_inline)) static inline opdock_status
+check_shape(const struct call *call, uint32_t index, const opdock_shape *wanted) {
+    const opdock_arg *arg = &call->args[index];
+    bool same = arg->ndim == wanted->ndim;
+    for (int32_t axis = 0; same && axis < arg->ndim; axis++)
+        same = arg->shape[axis] == wanted->shape[axis];
+    if (same && arg->type == wanted->type)
+        return OPDOCK_OK;
+    return FAIL(same ? OPDOCK_ERROR_TYPE : OPDOCK_ERROR_VALUE, "%s: %s must be %s, not %s", NAMES,
+                opdock_spell(wanted->type, wanted->ndim, wanted->shape).text,
+                opdock_spell(arg->type, arg->ndim, arg->shape).text);
+}
+
+/* For two tensors whose extents meet; `gap` is from the output's first element to the other's. */
+__attribute__((noinline)) static opdock_status check_pair(const struct call *call,
+                                                          const opdock_device *device,
+                                                          uint32_t index, uint32_t other,
+                                                          int64_t gap) {
+    const opdock_arg *out = &call->args[index];
+    const opdock_arg *arg = &call->args[other];
+    if (!arg->count || is_fresh(call, index) || is_fresh(call, other) ||
+        (is_opaque(device) && call->spaces[index] != call->spaces[other]))
+        return OPDOCK_OK;
+    bool may_be_same = call->op->params[index].in_place >> other & 1;
+    if (may_be_same && gap == 0 && same_view(out, arg))
+        return OPDOCK_OK;
+    enum overlap overlap =
+        overlap_between(out, arg, gap + call->extents[other].high - call->extents[index].low);
+    if (overlap == DISJOINT)
+        return OPDOCK_OK;
+    return FAIL(OPDOCK_ERROR_VALUE, "%s: %s %s %s%s", NAMES,
+                overlap == UNPROVEN ? "cannot be shown not to overlap" : "overlaps",
+                call->op->params[other].name, may_be_same ? ", and is not exactly it" : "");
+}
+
+static inline opdock_status check_overlap(const struct call *call, const opdock_device *device,
+                                          uint32_t index) {
+    const opdock_arg *out = &call->args[index];
+    enum overlap within = out->dense ? DISJOINT : overlap_within(out);
+    if (within != DISJOINT)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s %s itself", NAMES,
+                    within == UNPROVEN ? "cannot be shown not to overlap" : "overlaps");
+    const struct extent *own = &call->extents[index];
+    for (uint32_t rest = call->tensors & ~(1U << index); rest; rest &= rest - 1) {
+        uint32_t other = (uint32_t)__builtin_ctz(rest);
+        const struct extent *extent = &call->extents[other];
+        int64_t gap = (int64_t)((uintptr_t)call->args[other].first - (uintptr_t)out->first);
+        if (gap <= own->high - extent->low && gap >= own->low - extent->high)
+            TRY(check_pair(call, device, index, other, gap));
+    }
+    return OPDOCK_OK;
+}
+
+opdock_status call_validate(struct call *call, const opdock_device *device, const opdock_op *op,
+                            const opdock_value *args, uint32_t count, enum intent intent) {
+    NEED(op);
+    if (count)
+        NEED(args);
+    /* Field by field, since GCC clears a struct of this size with a slow string instruction. */
+    opdock_job *job = &call->job;
+    job->size = sizeof *job;
+    job->arg_count = op->info.param_count;
+    job->args = call->args;
+    job->host = &host_services;
+    job->data = op->def.data;
+    job->native = job->state = job->stream = job->scratch = job->link = NULL;
+    job->group = NULL;
+    call->comm = NULL;
+    job->flags = job->driver_flags = NULL;
+    job->parallel = NULL;
+    call->op = op;
+    call->revision = 0;
+    call->empty = !op->collective; /* the other ranks may have elements */
+    TRY(read_args(call, device, args, count, intent));
+    if (op->collective)
+        TRY(read_group(call, device));
+    opdock_status status = op->def.infer(&call->job, call->outputs);
+    if (status != OPDOCK_OK)
+        return WRAP_FAILURE(status, "%s", op->def.name);
+    for (uint32_t output = 0; output < op->output_count; output++) {
+        uint32_t index = op->outputs[output];
+        const opdock_shape *shape = &call->outputs[output];
+        if ((uint32_t)shape->type >= OPDOCK_TYPE_COUNT || (uint32_t)shape->ndim > OPDOCK_MAX_RANK)
+            return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the op inferred no valid %s", NAMES);
+        if (call->tensors >> index & 1)
+            TRY(check_shape(call, index, shape));
+        else if (!(op->params[index].takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT)))
+            TRY(create_fresh_output(call, device, index, output));
+        if (call->args[index].count) {
+            call->empty = false;
+            TRY(check_overlap(call, device, index));
+        }
+    }
+    call->type = call->tensors ? call->args[__builtin_ctz(call->tensors)].type : OPDOCK_BOOL;
+    uint32_t revision = op->def.revision ? op->def.revision(&call->job) : 0;
+    call->revision = revision > call->revision ? revision : call->revision;
+    return OPDOCK_OK;
+}

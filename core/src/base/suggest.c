@@ -1,0 +1,51 @@
+/* Finds the valid name nearest to a wrong one, for "did you mean" messages. */
+#include "base/base.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+
+/* Levenshtein's distance, over the first letters of each and in any case. A swap of two neighbours
+ * counts as one edit. */
+static size_t edit_distance(const char *a, const char *b) {
+    enum { LETTERS = 64 };
+    size_t rows[3][LETTERS + 1];
+    const size_t height = strnlen(a, LETTERS);
+    const size_t width = strnlen(b, LETTERS);
+    for (size_t i = 0; i <= height; i++) {
+        size_t *row = rows[i % 3];
+        const size_t *above = rows[(i + 2) % 3];
+        for (size_t j = 0; j <= width; j++) {
+            row[j] = i + j;
+            if (!i || !j)
+                continue;
+            row[j] = MIN(MIN(above[j], row[j - 1]) + 1,
+                         above[j - 1] + (strncasecmp(a + i - 1, b + j - 1, 1) != 0));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                row[j] = MIN(row[j], rows[(i + 1) % 3][j - 2] + 1);
+        }
+    }
+    return rows[height % 3][width];
+}
+
+void suggestion_consider(struct suggestion *suggestion, const char *name) {
+    size_t distance = edit_distance(suggestion->wrong, name);
+    if (suggestion->text[0] && distance >= suggestion->distance)
+        return;
+    suggestion->distance = distance;
+    snprintf(suggestion->text, sizeof suggestion->text, "; did you mean \"%s\"?", name);
+}
+
+/* Names of three letters, such as cpu, xpu and npu, differ by one and are all meant. */
+bool suggestion_is_close(const struct suggestion *suggestion) {
+    const size_t length = strlen(suggestion->wrong);
+    return suggestion->text[0] && suggestion->distance <= (length < 4 ? 0U : length < 8 ? 1U : 2U);
+}
+
+struct suggestion suggest_among(const char *wrong, const char *const *names) {
+    struct suggestion suggestion = {.wrong = wrong};
+    for (; names && *names; names++)
+        suggestion_consider(&suggestion, *names);
+    return suggestion;
+}

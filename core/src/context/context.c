@@ -1,0 +1,96 @@
+/* Opens and closes contexts, and keeps their log. */
+#include "context/context.h"
+
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+opdock_status context_create(opdock_context **context) {
+    opdock_context *made = *context = calloc(1, sizeof *made);
+    if (!made)
+        return OUT_OF_MEMORY();
+    pthread_mutex_init(&made->lock, NULL);
+    made->locker = getpid();
+    made->log.arena = made->config.arena = made->registry.arena = &made->arena;
+    made->config.log = made->registry.log = &made->log;
+    made->log.warnings_end = &made->log.warnings;
+    made->config.environment = true;
+    made->registry.config = &made->config;
+    made->registry.plugins_end = &made->registry.plugins;
+    const opdock_plugin *builtin = opdock_builtin_entry();
+    made->registry.builtin = (struct plugin){.state = PLUGIN_LOADED, .name = builtin->name};
+    return tables_import(&made->registry, &made->registry.builtin, builtin);
+}
+
+/* A thread of this process that has the lock says so well within the second. */
+opdock_status context_lock(opdock_context *context) {
+    for (int busy = pthread_mutex_trylock(&context->lock); busy;) {
+        struct timespec deadline;
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_sec++;
+        busy = pthread_mutex_timedlock(&context->lock, &deadline);
+        if (busy && context->locker != getpid())
+            return FAIL(OPDOCK_ERROR_UNSUPPORTED,
+                        "another thread was changing this context at the fork; open a new one");
+    }
+    context->locker = getpid();
+    return OPDOCK_OK;
+}
+
+/* A tracer that is absent is inactive, as any setting for an absent plugin is. */
+static opdock_status find_tracer(opdock_context *context, const struct node *name) {
+    struct plugin *plugin = plugin_find(&context->registry, name->text);
+    if (plugin)
+        TRY(plugin_load(&context->registry, plugin));
+    if (!plugin || plugin->state != PLUGIN_LOADED) {
+        set_message("%s: calls are not traced, as \"%s\" is not loaded", name->where, name->text);
+        return warn(&context->log);
+    }
+    if (!plugin->def.range_begin)
+        return FAIL_AT(name, "plugin \"%s\" cannot trace calls", plugin->name);
+    context->registry.tracer = plugin;
+    return OPDOCK_OK;
+}
+
+opdock_status context_read_config(opdock_context *context, const char *path) {
+    if (path && *path)
+        TRY(config_read_file(&context->config, path));
+    if (context->config.record)
+        TRY(recorder_open(&context->config, &context->recorder));
+    return config_read_environment(&context->config);
+}
+
+static opdock_status start(opdock_context *context, const char *config_path) {
+    TRY(log_read_level(&context->log));
+    TRY(context_read_config(context, config_path ? config_path : secure_getenv("OPDOCK_CONFIG")));
+    TRY(plugins_discover(&context->registry));
+    TRY(config_check(&context->registry));
+    TRY(unmatched_warn(context));
+    for (size_t i = 0; i < context->config.require.count; i++)
+        TRY(plugin_require(&context->registry, context->config.require.items[i]));
+    return context->config.trace ? find_tracer(context, context->config.trace) : OPDOCK_OK;
+}
+
+opdock_status opdock_open(const char *config_path, opdock_context **context) {
+    NEED(context);
+    opdock_context *opened = NULL;
+    opdock_status status = context_create(&opened);
+    if (status == OPDOCK_OK)
+        status = start(opened, config_path);
+    if (status == OPDOCK_OK)
+        *context = opened;
+    else
+        opdock_close(opened);
+    return status;
+}
+
+void opdock_close(opdock_context *context) {
+    if (!context)
+        return;
+    EACH (opdock_device, device, context->devices)
+        device_close(device);
+    recorder_close(context->recorder);
+    pthread_mutex_destroy(&context->lock);
+    arena_free(&context->arena);
+    free(context);
+}

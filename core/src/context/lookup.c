@@ -1,0 +1,31 @@
+/* The entry points that find an op by name, which may load its plugin. */
+#include "context/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+opdock_status opdock_op_find(opdock_context *context, const char *name, const opdock_op **op) {
+    NEED(context);
+    NEED(name);
+    NEED(op);
+    TRY(context_lock(context));
+    opdock_status status = op_resolve(&context->registry, name, op);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+opdock_status opdock_case_parse(opdock_context *context, const char *text, opdock_case **parsed) {
+    NEED(text);
+    NEED(parsed);
+    text += strspn(text, CASE_SPACES);
+    size_t length = strcspn(text, CASE_SPACES);
+    if (!length)
+        return FAIL(OPDOCK_ERROR_VALUE, "the case is empty; write one such as: OP f32[8,16] 0.5");
+    char *name = strndup(text, length);
+    const opdock_op *op = NULL;
+    opdock_status status = name ? opdock_op_find(context, name, &op) : OUT_OF_MEMORY();
+    free(name);
+    TRY(status);
+    struct call call;
+    return case_parse(op, text + length, &call, parsed);
+}

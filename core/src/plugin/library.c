@@ -1,0 +1,147 @@
+/* Checks what a manifest requires, then opens its library. OPDOCK_ERROR_UNSUPPORTED means that the
+ * plugin is not for this machine. */
+#include "plugin/plugin.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+static opdock_status check_arch(struct nodes archs) {
+    struct utsname machine;
+    if (!archs.count || uname(&machine) != 0 || nodes_contain(archs, machine.machine))
+        return OPDOCK_OK;
+    return FAIL(OPDOCK_ERROR_UNSUPPORTED, "requires arch %s, and this machine is %s",
+                archs.items[0]->text, machine.machine);
+}
+
+static bool lists_feature(const char *line, const char *feature) {
+    size_t length = strlen(feature);
+    for (const char *at = strchr(line, ' '); at; at = strchr(at + 1, ' '))
+        if (strncasecmp(at + 1, feature, length) == 0 && strchr(" \n", at[1 + length]))
+            return true;
+    return false;
+}
+
+/* Features go by the names in /proc/cpuinfo, which serves every architecture. */
+static opdock_status check_cpu(struct nodes features) {
+    if (!features.count)
+        return OPDOCK_OK;
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    char *line = NULL;
+    size_t capacity = 0;
+    bool found = false;
+    while (file && !found && getline(&line, &capacity, file) > 0)
+        found = has_name_prefix(line, "flags", '\t') || has_name_prefix(line, "Features", '\t');
+    opdock_status status = OPDOCK_OK;
+    for (size_t i = 0; i < features.count && status == OPDOCK_OK; i++)
+        if (!found || !lists_feature(line, features.items[i]->text))
+            status = FAIL(OPDOCK_ERROR_UNSUPPORTED,
+                          "requires the CPU feature %s, which /proc/cpuinfo does not list",
+                          features.items[i]->text);
+    free(line);
+    if (file)
+        fclose(file);
+    return status;
+}
+
+/* They stay open, since the plugin is about to use them. */
+static opdock_status check_libraries(struct nodes libraries) {
+    for (size_t i = 0; i < libraries.count; i++)
+        if (!dlopen(libraries.items[i]->text, RTLD_LAZY | RTLD_LOCAL))
+            return FAIL(OPDOCK_ERROR_UNSUPPORTED, "requires %s", dlerror());
+    return OPDOCK_OK;
+}
+
+/* dlopen maps a file that was cut short and dies of SIGBUS. Other damage it reports itself. */
+static bool is_truncated(int file, uint64_t size) {
+    ElfW(Ehdr) header;
+    ElfW(Phdr) segment;
+    bool truncated = false;
+    if (pread(file, &header, sizeof header, 0) == sizeof header &&
+        memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_phentsize == sizeof segment) {
+        for (size_t i = 0; i < header.e_phnum && !truncated; i++) {
+            off_t at = (off_t)(header.e_phoff + i * sizeof segment);
+            truncated = pread(file, &segment, sizeof segment, at) != sizeof segment ||
+                        segment.p_offset > size || segment.p_filesz > size - segment.p_offset;
+        }
+    }
+    return truncated;
+}
+
+/* dlopen knows a loaded library by the text of its path, whatever file is there by now. For a path
+ * that it knows, the stamp is spelled into the last separator, as a run of "/" and "./". Then it
+ * looks at the file, and loads it unless that very file is loaded. Unlike /proc/self/fd/N, such a
+ * path serves $ORIGIN, dladdr and debuggers. */
+static opdock_status load_path(const char *path, uint64_t stamp, void **handle) {
+    enum { BITS = 32 };
+    const int mode = RTLD_NOW | RTLD_LOCAL;
+    void *known = dlopen(path, mode | RTLD_NOLOAD);
+    char *unique_path = NULL;
+    if (known) {
+        dlclose(known);
+        char run[2 * BITS + 1];
+        char *end = run;
+        for (int bit = 0; bit < BITS; bit++)
+            end = stpcpy(end, stamp >> bit & 1 ? "./" : "/");
+        const char *name = strrchr(path, '/') + 1;
+        if (asprintf(&unique_path, "%.*s%s%s", (int)(name - path), path, run, name) < 0)
+            return OUT_OF_MEMORY();
+    }
+    /* Never closed: threads and exit handlers that it started may outlive the context. */
+    *handle = dlopen(known ? unique_path : path, mode);
+    free(unique_path);
+    return *handle ? OPDOCK_OK : FAIL(OPDOCK_ERROR_PLUGIN, "%s", dlerror());
+}
+
+/* Checks the open file and loads it. Leaves `*handle` NULL if the path did not name it all along.
+ */
+static opdock_status load_file(const char *path, int descriptor, void **handle) {
+    struct stat file;
+    if (fstat(descriptor, &file) != 0)
+        return fail_errno(OPDOCK_ERROR_PLUGIN, path);
+    TRY(file_check_mode(path, &file));
+    if (is_truncated(descriptor, (uint64_t)file.st_size))
+        return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the file is truncated", path);
+    TRY(load_path(path, file_stamp(&file), handle));
+    if (file_has_changed(path, file_stamp(&file)))
+        *handle = NULL;
+    return OPDOCK_OK;
+}
+
+static opdock_status load(const char *path, void **handle) {
+    enum { ATTEMPTS = 3 };
+    for (int attempt = 0; attempt < ATTEMPTS && !*handle; attempt++) {
+        const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        if (descriptor < 0)
+            return fail_errno(OPDOCK_ERROR_PLUGIN, path);
+        const opdock_status status = load_file(path, descriptor, handle);
+        close(descriptor);
+        TRY(status);
+    }
+    return *handle ? OPDOCK_OK : FAIL(OPDOCK_ERROR_PLUGIN, "%s: it changed while it loaded", path);
+}
+
+opdock_status library_open(const struct plugin *plugin, const opdock_plugin **def) {
+    TRY(check_arch(plugin->archs));
+    TRY(check_cpu(plugin->cpu_features));
+    TRY(check_libraries(plugin->libraries));
+    void *handle = NULL;
+    TRY(load(plugin->library, &handle));
+    void *symbol = dlsym(handle, "opdock_plugin_entry");
+    if (!symbol)
+        return FAIL(OPDOCK_ERROR_PLUGIN, "rule 1: %s does not export opdock_plugin_entry",
+                    plugin->library);
+    __typeof__(opdock_plugin_entry) *entry = NULL;
+    memcpy(&entry, &symbol, sizeof symbol);
+    *def = NULL;
+    opdock_status status = entry(&host_services, def);
+    if (status != OPDOCK_OK)
+        return WRAP_FAILURE(status == OPDOCK_ERROR_UNSUPPORTED ? status : OPDOCK_ERROR_PLUGIN,
+                            "opdock_plugin_entry");
+    return *def ? OPDOCK_OK : FAIL(OPDOCK_ERROR_PLUGIN, "opdock_plugin_entry gave no plugin");
+}

@@ -1,0 +1,119 @@
+/* `probe: true`: has a helper program do first what could crash, hang or end the host.
+ *
+ * It is spawned, since a fork of a host with threads could hang of itself. Its word that it came
+ * through is a byte on a pipe: a plugin may exit with 0, and a host may reap its children. */
+#include "plugin/plugin.h"
+
+#include <opdock/sdk/clock.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* In a group of its own, with no terminal to write to. Returns an error number. */
+static int spawn(char *const *arguments, int pipe_end, pid_t *child) {
+    posix_spawn_file_actions_t files;
+    posix_spawnattr_t attributes;
+    sigset_t none;
+    sigset_t all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawn_file_actions_init(&files);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
+                                              POSIX_SPAWN_SETSIGDEF);
+    int error = posix_spawn_file_actions_adddup2(&files, pipe_end, PROBE_DESCRIPTOR);
+    for (int standard = 0; standard <= STDERR_FILENO && !error; standard++)
+        error = posix_spawn_file_actions_addopen(&files, standard, "/dev/null", O_RDWR, 0);
+    if (!error)
+        error = posix_spawn(child, arguments[0], &files, &attributes, arguments, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&files);
+    return error;
+}
+
+/* Leaves it unreaped, so that its number cannot pass to another process. */
+static bool has_ended(pid_t child) {
+    siginfo_t info = {0};
+    return waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid;
+}
+
+enum outcome { SURVIVED, ENDED, TIMED_OUT };
+
+/* The pipe's end says nothing, as another process may have inherited it. */
+static enum outcome await(pid_t child, int pipe_end, double seconds) {
+    enum { POLL_MS = 20 };
+    struct pollfd wanted = {.fd = pipe_end, .events = POLLIN};
+    for (const double deadline = opdock_now() + seconds; opdock_now() < deadline;) {
+        const bool ended = has_ended(child);
+        char byte = 0;
+        if (poll(&wanted, 1, ended ? 0 : POLL_MS) > 0 && read(pipe_end, &byte, 1) == 1)
+            return SURVIVED;
+        if (ended)
+            return ENDED;
+        if (wanted.revents & POLLHUP)
+            poll(NULL, 0, 1);
+    }
+    return TIMED_OUT;
+}
+
+static opdock_status report_outcome(enum outcome outcome, int wait_status, const char *task,
+                                    double seconds) {
+    if (outcome == SURVIVED)
+        return OPDOCK_OK;
+    if (outcome == TIMED_OUT)
+        return FAIL(OPDOCK_ERROR_PLUGIN, "rule 2: probed, it hung for %g s while %s", seconds,
+                    task);
+    if (wait_status >= 0 && WIFSIGNALED(wait_status))
+        return FAIL(OPDOCK_ERROR_PLUGIN, "rule 2: probed, it crashed (%s) while %s",
+                    strsignal(WTERMSIG(wait_status)), task);
+    if (wait_status >= 0)
+        return FAIL(OPDOCK_ERROR_PLUGIN, "rule 2: probed, it exited with status %d while %s",
+                    WEXITSTATUS(wait_status), task);
+    return FAIL(OPDOCK_ERROR_PLUGIN, "rule 2: probed, it crashed or exited while %s", task);
+}
+
+opdock_status probe(struct registry *registry, const struct plugin *plugin,
+                    const struct plugin *driver, const char *device) {
+    const double seconds = registry->config->probe_seconds;
+    if (seconds == 0)
+        return OPDOCK_OK;
+    const char *helper = installed_path(registry->arena, "opdock-probe");
+    if (!helper)
+        return OPDOCK_ERROR_MEMORY;
+    struct stat file;
+    if (file_check(helper, &file) != OPDOCK_OK)
+        return FAIL(OPDOCK_ERROR_PLUGIN, "cannot be probed: %s", opdock_last_error());
+    const char *arguments[] = {helper, plugin->path, device, driver ? driver->path : NULL, NULL};
+    int ends[2];
+    pid_t child = 0;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return fail_errno(OPDOCK_ERROR_PLUGIN, "cannot be probed");
+    const int error = spawn((char *const *)arguments, ends[1], &child);
+    close(ends[1]);
+    const enum outcome outcome = error ? ENDED : await(child, ends[0], seconds);
+    close(ends[0]);
+    if (error) {
+        errno = error;
+        return fail_errno(OPDOCK_ERROR_PLUGIN, helper);
+    }
+    if (outcome == TIMED_OUT)
+        kill(-child, SIGKILL);
+    /* One that is stuck in a driver may not die even so, and is then left behind. */
+    for (int waited = 0; outcome == TIMED_OUT && waited < 1000 && !has_ended(child); waited++)
+        poll(NULL, 0, 1);
+    int wait_status = -1;
+    while (waitpid(child, &wait_status, outcome == TIMED_OUT ? WNOHANG : 0) < 0 && errno == EINTR)
+        continue;
+    char task[128];
+    snprintf(task, sizeof task, "%s%s", device ? "opening " : "loading", device ? device : "");
+    return report_outcome(outcome, wait_status, task, seconds);
+}

@@ -1,4 +1,4 @@
-/* The table through which a host that uses dlopen reaches everything. */
+/* The library's version, and the function table for hosts that use dlopen. */
 #include "base/base.h"
 
 #include <stdlib.h>

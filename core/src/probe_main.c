@@ -1,7 +1,7 @@
-/* opdock-probe MANIFEST [DEVICE DRIVERS_MANIFEST]: the helper program of probe.c.
+/* opdock-probe MANIFEST [DEVICE DRIVERS_MANIFEST]: the program that plugin/probe.c spawns.
  *
- * It only has to come through. A plugin that fails in good order does so again in the host, which
- * then has the reason. */
+ * It only has to survive. A plugin that fails cleanly here fails again in the host, which then
+ * reports the reason. */
 #include "context/context.h"
 
 #include <stdio.h>
@@ -36,7 +36,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-#ifdef SYS_close_range /* the host's files are none of a plugin's business */
+#ifdef SYS_close_range /* keep the host's open files from the plugin */
     syscall(SYS_close_range, PROBE_DESCRIPTOR + 1, ~0U, 0);
 #endif
     opdock_context *context = NULL;

@@ -1,20 +1,20 @@
-/* Writes a call as the case that case.c reads. */
+/* Writes a call as a case, the text that case_parse.c reads. */
 #include "args/args.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { KEPT_ALIGNMENT = 16 }; /* what is finer may decide who takes a call */
+enum { KEPT_ALIGNMENT = 16 }; /* a smaller alignment may affect which kernel accepts */
 
-/* In elements, from an aligned address to the tensor's lowest. */
+/* Returns the distance in elements from an aligned address to the tensor's lowest element. */
 static int64_t offset_of(const struct call *call, uint32_t index) {
     const opdock_arg *arg = &call->args[index];
     const uintptr_t lowest = (uintptr_t)arg->first + (uintptr_t)call->extents[index].low;
     return (int64_t)(lowest % KEPT_ALIGNMENT) / opdock_type_size(arg->type);
 }
 
-/* The input that an output is exactly, or -1. */
+/* Returns the input that an output overwrites in place, or -1. */
 static int64_t alias_of(const struct call *call, uint32_t index) {
     const opdock_arg *out = &call->args[index];
     for (uint32_t rest = call->op->params[index].in_place & call->tensors; rest; rest &= rest - 1) {
@@ -67,7 +67,7 @@ static void format_value(opdock_text *text, const struct call *call, uint32_t in
         format_real(text, value.as.f);
 }
 
-/* An output is always spelled, since its dtype or shape may have been the caller's to choose. */
+/* An output is never a default, since the caller may have chosen its dtype or shape. */
 static bool is_default(const struct call *call, uint32_t index) {
     const opdock_value preset = call->op->params[index].preset;
     const opdock_value value = call->args[index].value;

@@ -45,7 +45,7 @@ static bool read_integer(const char **at, int64_t *value) {
     return true;
 }
 
-/* How many it read, or -1. */
+/* Returns how many integers it read, or -1 if there are too many. */
 static int32_t read_integers(const char **at, int64_t *values) {
     int32_t count = 0;
     for (; count < OPDOCK_MAX_RANK && read_integer(at, &values[count]); (*at)++) {
@@ -69,7 +69,7 @@ static bool strides_from_order(struct layout *layout, int32_t ndim, const int64_
     return true;
 }
 
-/* Leaves the offset in `byte_offset`, as yet without what negative strides add. */
+/* Sets `byte_offset` to the written offset. place_tensors adds the room for negative strides. */
 static opdock_status parse_tensor(char *token, opdock_tensor *tensor, struct layout *layout) {
     char *bracket = strchr(token, '[');
     *bracket = '\0';
@@ -175,7 +175,7 @@ static opdock_status parse_alias(struct stored_case *stored, uint32_t index, con
         return MALFORMED("%s: %s cannot be %s", op->def.name, op->params[index].name, token);
     stored->owner[index] = input;
     stored->tensors[index] = stored->tensors[input];
-    stored->args[index] = stored->args[input]; /* which is how a plan knows that it is in place */
+    stored->args[index] = stored->args[input]; /* a shared tensor marks a plan as in place */
     return OPDOCK_OK;
 }
 
@@ -208,7 +208,7 @@ static opdock_status parse_token(struct stored_case *stored, char *token, uint32
     return OPDOCK_OK;
 }
 
-/* Cuts off the next word. Spaces within brackets belong to it, and quotes do not. */
+/* Splits off the next token. Spaces within brackets are part of it, and quotes are not. */
 static char *next_token(char **rest) {
     char *token = *rest + strspn(*rest, CASE_SPACES "'\"");
     char *end = token;
@@ -219,7 +219,7 @@ static char *next_token(char **rest) {
     return *token ? token : NULL;
 }
 
-/* Keeps the outputs that validation made up, and sizes each tensor's buffer. */
+/* Stores the outputs that validation created, and sizes each tensor's buffer. */
 static void place_tensors(struct stored_case *stored, struct call *call) {
     for (uint32_t i = 0; i < stored->exposed.count; i++) {
         opdock_arg *arg = &call->args[i];

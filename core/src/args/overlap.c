@@ -1,9 +1,9 @@
-/* Whether strided views share a byte.
+/* Decides whether strided views share a byte.
  *
- * Two views meet if some sum of step * index, each index within its axis, equals the distance
- * between them. That is a bounded knapsack, so the search has a budget. It takes the largest steps
- * first and prunes by what the rest can reach and by their common divisor, which settles the views
- * that slicing makes in a few visits. */
+ * Two views overlap if some sum of step * index, with each index within its axis, equals the
+ * distance between them. That is a bounded knapsack problem, so the search has a budget. It takes
+ * the largest steps first, and prunes by the reach and the common divisor of the remaining terms.
+ * Views made by slicing need only a few visits. */
 #include "args/args.h"
 
 #include <stdlib.h>
@@ -11,7 +11,7 @@
 enum { BUDGET = 20000, MAX_TERMS = 2 * OPDOCK_MAX_RANK + 1 };
 
 struct term {
-    int64_t step, max_index; /* adds step * index, for an index from 0 to `most` */
+    int64_t step, max_index; /* adds step * index, for an index from 0 to `max_index` */
     int64_t reach, divisor;  /* of this term and those after it */
 };
 
@@ -21,7 +21,7 @@ struct sum {
     int budget;
 };
 
-/* Keeps the largest step first, and joins terms of equal step. */
+/* Keeps the terms sorted by descending step, and merges terms of equal step. */
 static void add_term(struct sum *sum, int64_t step, int64_t max_index) {
     if (!step || !max_index)
         return;
@@ -85,7 +85,7 @@ enum overlap overlap_between(const opdock_arg *a, const opdock_arg *b, int64_t d
     sum.budget = BUDGET;
     int64_t a_size = opdock_type_size(a->type);
     int64_t b_size = opdock_type_size(b->type);
-    /* Both are aligned, so they meet in whole units of the smaller element. */
+    /* Both views are aligned, so they overlap in whole units of the smaller element. */
     int64_t unit = a_size < b_size ? a_size : b_size;
     add_axes(&sum, a, a_size / unit);
     add_axes(&sum, b, b_size / unit);
@@ -93,7 +93,7 @@ enum overlap overlap_between(const opdock_arg *a, const opdock_arg *b, int64_t d
     return solve(&sum, distance / unit);
 }
 
-/* Whether each step passes over all that the smaller ones reach, as in any slice or permutation. */
+/* Whether each step exceeds the reach of all smaller steps, as in any slice or permutation. */
 static bool is_nested(const struct sum *sum) {
     int64_t reach = 0;
     for (int i = sum->count - 1; i >= 0; i--) {
@@ -105,7 +105,7 @@ static bool is_nested(const struct sum *sum) {
 }
 
 /* Two indices collide if they differ by 1 or more on some axis, and the axes of smaller step, which
- * may differ either way, make up for it. */
+ * may differ in either direction, cancel that difference. */
 enum overlap overlap_within(const opdock_arg *tensor) {
     struct sum axes;
     axes.count = 0;
@@ -113,7 +113,7 @@ enum overlap overlap_within(const opdock_arg *tensor) {
     int long_axes = 0;
     for (int32_t axis = 0; axis < tensor->ndim; axis++)
         long_axes += tensor->shape[axis] > 1;
-    if (axes.count < long_axes) /* a stride of 0, or two of one size */
+    if (axes.count < long_axes) /* a stride of 0, or two equal strides */
         return OVERLAPPING;
     if (is_nested(&axes))
         return DISJOINT;

@@ -1,4 +1,4 @@
-/* Checks a call's arguments. Every call passes here, so the work of wording a failure is kept off
+/* Validates a call's arguments. Every call passes through here, so error messages are formatted off
  * the path that succeeds. */
 #include "args/args.h"
 
@@ -6,7 +6,7 @@
 #include <opdock/sdk/text.h>
 #include <string.h>
 
-/* In elements. It leaves room to add two extents and a distance, in bytes. */
+/* The largest extent in elements. It leaves room to add two extents and a distance, in bytes. */
 static const int64_t max_reach = INT64_MAX / 64;
 
 #define NAMES call->op->def.name, call->op->params[index].name
@@ -75,7 +75,7 @@ static opdock_status read_layout(struct call *call, uint32_t index, const opdock
     return OPDOCK_OK;
 }
 
-/* A handle is no address, so the tensor is given one within its buffer's space. */
+/* An opaque handle is not an address, so the tensor gets an offset within its buffer's space. */
 static opdock_status locate_tensor(struct call *call, uint32_t index, const opdock_device *device) {
     opdock_arg *arg = &call->args[index];
     const opdock_tensor *tensor = arg->value.as.tensor;
@@ -138,7 +138,8 @@ read_tensor(struct call *call, uint32_t index, const opdock_device *device, enum
     return OPDOCK_OK;
 }
 
-/* The common tensor, dense and in order, in a third of the instructions. False for any other. */
+/* The fast path for a dense row-major tensor, which takes a third of the instructions. Returns
+ * false for any other tensor. */
 static inline bool read_plain_tensor(opdock_arg *restrict arg, struct extent *restrict extent,
                                      int64_t *restrict strides, const opdock_tensor *tensor,
                                      opdock_place place) {
@@ -188,7 +189,7 @@ __attribute__((noinline)) static opdock_status read_arg(struct call *call, uint3
         if (tag != OPDOCK_TAG_ABSENT || intent == RUNNING || param->role != OPDOCK_OUTPUT)
             return wrong_tag(call, index);
     }
-    /* Spelling out a new parameter's default is not using it. */
+    /* Passing a new parameter's default value does not count as using the parameter. */
     if (param->since > call->revision &&
         (arg->value.tag != param->preset.tag || arg->value.as.u != param->preset.as.u))
         call->revision = param->since;
@@ -213,14 +214,14 @@ __attribute__((noinline)) static uint32_t read_plain_tensors(struct call *call, 
     return plain;
 }
 
-/* Beyond any memory, and 2^52 bytes from the next. */
+/* Returns an address beyond any real memory, 2^52 bytes from that of the next owner. */
 static uintptr_t fresh_address(uint32_t owner) {
     return (owner + 1) * (UINTPTR_MAX / 4096 + 1);
 }
 
 /* Puts a tensor that has no data in a fresh buffer, so that plugins see what they would in a call:
- * buffers are aligned, and apart unless they have one `owner`. With no device,
- * as for priorities, only `first` is made up. */
+ * buffers are aligned, and disjoint unless they have the same `owner`. With no device, as when
+ * priorities are asked, only `first` is set. */
 static opdock_status place_fresh(struct call *call, const opdock_device *device, uint32_t index,
                                  uint32_t owner) {
     opdock_arg *arg = &call->args[index];
@@ -248,7 +249,7 @@ static bool is_fresh(const struct call *call, uint32_t index) {
     return call->args[index].value.as.tensor == &call->fresh[index];
 }
 
-/* One opdock_tensor that is given twice is one buffer, wherever a call allows that. */
+/* An opdock_tensor that is passed twice shares one buffer, wherever the op allows that. */
 static uint32_t owner_of(const struct call *call, const opdock_value *args, uint32_t index) {
     const opdock_param *params = call->op->params;
     const bool output = params[index].role == OPDOCK_OUTPUT;
@@ -332,7 +333,7 @@ __attribute__((noinline)) static opdock_status create_fresh_output(struct call *
     *tensor = (opdock_tensor){
         .ndim = shape->ndim, .dtype = opdock_dtype_of(shape->type), .shape = shape->shape};
     call->tensors |= 1U << index;
-    if (device && !is_opaque(device)) { /* a host may ask before each call, so this is quick */
+    if (device && !is_opaque(device)) { /* fast path: a host may query before every call */
         tensor->data = (void *)fresh_address(index);
         tensor->device = device->info.place;
         if (read_plain_tensor(&call->args[index], &call->extents[index], call->strides[index],
@@ -357,7 +358,8 @@ check_shape(const struct call *call, uint32_t index, const opdock_shape *wanted)
                 opdock_spell(arg->type, arg->ndim, arg->shape).text);
 }
 
-/* For two tensors whose extents meet; `gap` is from the output's first element to the other's. */
+/* Checks two tensors whose extents overlap. `gap` is the distance in bytes from the output's first
+ * element to the other tensor's. */
 __attribute__((noinline)) static opdock_status check_pair(const struct call *call,
                                                           const opdock_device *device,
                                                           uint32_t index, uint32_t other,
@@ -402,7 +404,8 @@ opdock_status call_validate(struct call *call, const opdock_device *device, cons
     NEED(op);
     if (count)
         NEED(args);
-    /* Field by field, since GCC clears a struct of this size with a slow string instruction. */
+    /* The job is set field by field, since GCC clears a struct of this size with a slow string
+     * instruction. */
     opdock_job *job = &call->job;
     job->size = sizeof *job;
     job->arg_count = op->info.param_count;

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef OPDOCK_SANITIZED /* each piece is a block, whose bounds are watched and which can fail */
+#ifdef OPDOCK_SANITIZED /* one block per piece, so that each is bounds-checked and can fail */
 enum { CHUNK_BYTES = 1, ALIGNMENT = 1 };
 #else
 enum { CHUNK_BYTES = 16384, ALIGNMENT = alignof(max_align_t) };

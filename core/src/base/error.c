@@ -1,4 +1,4 @@
-/* The thread's last message. */
+/* Keeps each thread's last error message. */
 #include "base/base.h"
 
 #include <errno.h>
@@ -9,7 +9,7 @@
 static _Thread_local char message[MESSAGE_CAPACITY];
 static _Thread_local bool from_plugin;
 
-/* Through a copy, since the arguments may quote the message that this replaces. */
+/* Formats into a copy first, since the arguments may point into the current message. */
 __attribute__((format(printf, 1, 0))) static void store(const char *format, va_list args) {
     char text[MESSAGE_CAPACITY];
     vsnprintf(text, sizeof text, format, args);

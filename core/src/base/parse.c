@@ -1,4 +1,4 @@
-/* Numbers, truth values and names as people type them. */
+/* Parses numbers, booleans and names as people type them. */
 #include "base/base.h"
 
 #include <errno.h>
@@ -8,7 +8,7 @@
 #include <strings.h>
 
 bool parse_real(const char *text, double *value) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0); /* not the host's decimal mark */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0); /* ignore the host's locale */
     if (!plain)
         return false;
     char *end = NULL;

@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <sys/param.h>
 
-/* Levenshtein's distance, over the first letters of each and in any case. A swap of two neighbours
- * counts as one edit. */
+/* Returns the Levenshtein distance of the first 64 letters, ignoring case. A swap of two adjacent
+ * letters counts as one edit. */
 static size_t edit_distance(const char *a, const char *b) {
     enum { LETTERS = 64 };
     size_t rows[3][LETTERS + 1];
@@ -37,7 +37,7 @@ void suggestion_consider(struct suggestion *suggestion, const char *name) {
     snprintf(suggestion->text, sizeof suggestion->text, "; did you mean \"%s\"?", name);
 }
 
-/* Names of three letters, such as cpu, xpu and npu, differ by one and are all meant. */
+/* Short names get no tolerance: cpu, xpu and npu differ by one letter and are all valid. */
 bool suggestion_is_close(const struct suggestion *suggestion) {
     const size_t length = strlen(suggestion->wrong);
     return suggestion->text[0] && suggestion->distance <= (length < 4 ? 0U : length < 8 ? 1U : 2U);

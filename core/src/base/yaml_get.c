@@ -1,4 +1,4 @@
-/* Takes values of an expected shape from the tree. */
+/* Gets values from a YAML tree, and checks that they are of the expected kind. */
 #include "base/yaml_tree.h"
 
 #include <string.h>

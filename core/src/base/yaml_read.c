@@ -1,4 +1,4 @@
-/* Builds the tree from libyaml's events, within limits far above real use. */
+/* Builds a YAML tree from libyaml's events. The limits are far above any real use. */
 #include "base/yaml_tree.h"
 
 #include <stdlib.h>
@@ -28,7 +28,7 @@ struct reader {
     size_t anchor_count;
 };
 
-/* Causes that an editor does not show, and that libyaml does not name. */
+/* Names a likely cause of a syntax error that editors do not show and libyaml does not report. */
 static const char *invisible_cause(const char *text) {
     return strstr(text, "\xc2\xa0") ? "; the file holds a no-break space"
            : strchr(text, '\t')     ? "; the file holds a tab, and YAML indents with spaces"
@@ -149,7 +149,7 @@ static struct node *new_node(struct reader *reader) {
     return node->where ? node : NULL;
 }
 
-/* An anchor counts from the end of its node, so no node can hold itself. */
+/* An anchor is defined only after its node ends, so no node can contain itself. */
 static opdock_status read_node(struct reader *reader, int depth, const struct node **out) {
     const yaml_event_t *event = &reader->event;
     struct node *node = new_node(reader);
@@ -190,7 +190,7 @@ static opdock_status read_node(struct reader *reader, int depth, const struct no
     return OPDOCK_OK;
 }
 
-/* Empty documents, as a stray "---" makes, do not count. */
+/* Skips empty documents, such as a stray "---" makes. */
 static opdock_status read_stream(struct reader *reader, const struct node **root) {
     *root = new_node(reader);
     if (!*root)
@@ -211,7 +211,7 @@ static opdock_status read_stream(struct reader *reader, const struct node **root
     return OPDOCK_OK;
 }
 
-/* `*bytes` ends in a NUL, and is to be freed whatever this returns. */
+/* `*bytes` ends in a NUL. The caller frees it, even on failure. */
 static opdock_status read_bytes(FILE *file, const char *path, char **bytes, size_t *length) {
     for (size_t room = 4096;; room *= 8) {
         room = room <= MAX_FILE_BYTES ? room : MAX_FILE_BYTES + 1;

@@ -1,4 +1,4 @@
-/* A YAML file as a tree whose nodes know where they stand. */
+/* A YAML file as a tree whose nodes know their position in the file. */
 #ifndef OPDOCK_YAML_TREE_H
 #define OPDOCK_YAML_TREE_H
 
@@ -10,12 +10,12 @@ struct node {
     enum node_kind kind;
     const char *where; /* "file:line:column" */
     const char *text;
-    const struct node **items; /* of a map: key, value, key, value; keys are distinct texts */
+    const struct node **items; /* in a map: key, value, key, value; keys are distinct texts */
     size_t count;
-    size_t weight; /* how many nodes it would hold with its aliases written out */
+    size_t weight; /* its number of nodes, with aliases expanded */
 };
 
-/* The members of a list, or a lone value that stands for one. `items` is NULL if absent. */
+/* The members of a list; a single value counts as a list of one. `items` is NULL if absent. */
 struct nodes {
     const struct node *const *items;
     size_t count;
@@ -43,9 +43,9 @@ opdock_status node_get_list(const struct node *map, const char *key, enum node_k
                             struct nodes *list);
 /* Leaves `*value` as it is if the key is absent. */
 opdock_status node_get_bool(const struct node *map, const char *key, bool *value);
-/* A map whose values are all single. */
+/* Gets a map whose values are all scalars. */
 opdock_status node_get_texts(const struct node *map, const char *key, const struct node **texts);
-/* The key's value in such a map, or NULL. */
+/* Returns the key's value in such a map, or NULL. */
 const char *node_text_of(const struct node *texts, const char *key);
 bool nodes_contain(struct nodes texts, const char *text);
 

@@ -42,7 +42,8 @@ opdock_status call_prepare(struct call *call, const opdock_device *device, const
     if (options->parallel && !options->parallel->run)
         return FAIL(OPDOCK_ERROR_VALUE, "%s: the parallel-for has no run", op->def.name);
     TRY(call_classify(call));
-    /* Nothing serves an op that loaded after the device, or it would have loaded with it. */
+    /* An op that loaded after the device has no implementation on it: any implementation would have
+     * loaded the op with the device. */
     if (op->index >= device->op_count) {
         call->route = &no_route;
         call->first_counter = device->counter_count - 1;
@@ -148,7 +149,7 @@ static opdock_status run_with_device_scratch(struct call *call, const struct can
     return status;
 }
 
-/* With no `chosen`, on the host. */
+/* Falls back to the host if `chosen` is NULL. */
 __attribute__((always_inline)) static inline opdock_status
 run_chosen(struct call *call, const struct candidate *chosen, opdock_device *device,
            const opdock_options *options, size_t scratch) {
@@ -166,7 +167,8 @@ run_chosen(struct call *call, const struct candidate *chosen, opdock_device *dev
     return status;
 }
 
-/* A call lies in its thread's own memory, so its address tells threads apart at no cost. */
+/* Each thread has its calls in its own memory, so the address cheaply picks a copy of the
+ * counters. */
 static inline void count_call(const struct call *call, const struct candidate *chosen,
                               const opdock_device *device) {
     const size_t copy = ((uintptr_t)call >> 20) * 0x9e3779b97f4a7c15U >> (64 - COUNTER_COPY_BITS);
@@ -175,7 +177,7 @@ static inline void count_call(const struct call *call, const struct candidate *c
                               memory_order_relaxed);
 }
 
-/* A call that names its implementation was not routed, so there is nothing in it to tune. */
+/* A call that names its implementation is not recorded, since it has no route to tune. */
 __attribute__((noinline)) static opdock_status
 run_instrumented(struct call *call, const struct candidate *chosen, opdock_device *device,
                  const opdock_options *options, size_t scratch) {
@@ -236,7 +238,7 @@ opdock_status opdock_query(opdock_device *device, const opdock_op *op, const opd
     if (!chosen) {
         struct host_args host_args;
         chosen = fallback_choose(&call, device, &host_args, &scratch);
-        scratch = 0; /* the host's is not the caller's to lend */
+        scratch = 0; /* the caller does not supply the host device's scratch */
     }
     if (!chosen)
         return OPDOCK_ERROR_UNSUPPORTED;

@@ -1,7 +1,8 @@
 /* `fallback: host`: copies a call's inputs to the host, runs it there, and copies the outputs back.
  *
- * Each tensor gets host memory of its own, with its strides, so calls in place need no care. An
- * output goes back run by run, for what lies in its gaps is not ours to write. */
+ * Each tensor gets its own host buffer with the same strides, so in-place calls need no special
+ * care. An output is copied back in contiguous runs, since the gaps between them must not be
+ * written. */
 #include "call/call.h"
 
 #include <opdock/sdk/loop.h>
@@ -44,14 +45,14 @@ const struct candidate *fallback_choose(struct call *call, const opdock_device *
     return chosen;
 }
 
-/* A tensor on the device, and its twin on the host. */
+/* A tensor on the device, and its copy on the host. */
 struct tensor_pair {
     opdock_device *device;
     void *stream;
     const opdock_tensor *on_device, *on_host;
 };
 
-/* `from` is in bytes from the first element. Where `data` is an address, it may lie within. */
+/* `from` is in bytes from the first element. It may lead below `data`, if that is an address. */
 static opdock_status transfer(struct tensor_pair pair, opdock_direction direction, int64_t from,
                               int64_t bytes) {
     const uint64_t offset = pair.on_device->byte_offset + (uint64_t)from;
@@ -125,7 +126,8 @@ static opdock_status run_on_host(const struct call *call, struct call *on_host,
     return status;
 }
 
-/* The host's call is on the heap, so that its kernel has as much stack as in a direct call. */
+/* The host's `struct call` is on the heap, so that its kernel has as much stack as in a direct
+ * call. */
 opdock_status fallback_run(struct call *call, opdock_device *device, void *stream) {
     struct call *on_host = malloc(sizeof *on_host);
     const opdock_status status =

@@ -1,8 +1,8 @@
-/* `record: FILE`: notes each distinct case that is called, for `opdock tune --cases`.
+/* `record: FILE`: logs each distinct case that is called, for `opdock tune --cases`.
  *
- * A line is "KIND CALLS: CASE". A case gets one whenever its count reaches a power of two, with the
- * calls since its last. Each line is one appending write, so processes may share the file, and one
- * that is killed has left at least half of each count. */
+ * A line is "KIND CALLS: CASE". A case gets a line whenever its count reaches a power of two, with
+ * the number of calls since its last line. Each line is one appending write, so processes may share
+ * the file, and a killed process has written at least half of each count. */
 #include "call/call.h"
 
 #include <opdock/sdk/hash.h>
@@ -43,7 +43,7 @@ void recorder_close(struct recorder *recorder) {
         close(recorder->file);
 }
 
-/* NULL for a new one, once the table is as full as it may be. */
+/* Finds or claims the signature's slot. Returns NULL for a new signature if the table is full. */
 static struct slot *slot_of(struct recorder *recorder, uint64_t signature) {
     for (uint64_t at = signature >> 32;; at++) {
         struct slot *slot = &recorder->slots[at % SLOTS];

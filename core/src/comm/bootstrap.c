@@ -1,5 +1,6 @@
-/* The ranks' talk at set-up. Every round has one size, so a rank that fails at any point says so in
- * the round that the others are in, and the host's all_gather never falls out of step. */
+/* The ranks' exchange of data during set-up. Every round has the same size, so a rank that fails at
+ * any point can say so in the round that the others are in, and the host's all_gather stays in
+ * step. */
 #include "comm/comm.h"
 
 #include <stdio.h>

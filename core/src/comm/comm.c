@@ -1,4 +1,4 @@
-/* A communicator's life, and the failure that sticks to it. */
+/* Creates and destroys communicators, and keeps the first failure of each. */
 #include "comm/comm.h"
 
 #include <inttypes.h>
@@ -31,7 +31,7 @@ static opdock_status compare_options(const opdock_comm *comm, struct bootstrap *
     return OPDOCK_OK;
 }
 
-/* On failure `*made` is still to be destroyed. */
+/* The caller destroys `*made` on failure. */
 static opdock_status create(opdock_device *device, struct bootstrap *bootstrap,
                             opdock_comm **made) {
     const opdock_comm_options *options = bootstrap->options;
@@ -108,7 +108,7 @@ void opdock_comm_destroy(opdock_comm *comm) {
     free(comm);
 }
 
-/* Keeps the thread's message if it is the first, and releases whoever waits on any transport. */
+/* Stores the thread's message if this is the first failure, and aborts every open transport. */
 static opdock_status record_failure(opdock_comm *comm, opdock_status status) {
     pthread_mutex_lock(&comm->lock);
     if (comm->status == OPDOCK_OK) {
@@ -153,7 +153,7 @@ __attribute__((cold, noinline)) static opdock_status refuse(opdock_comm *comm,
     return FAIL(status, "%s", reason);
 }
 
-/* The communicator may be out of its place, which is then why the call was refused. */
+/* Searches all arguments, since a misplaced communicator may be why the call was refused. */
 opdock_status comm_refuse(const opdock_op *op, const opdock_value *args, uint32_t count,
                           opdock_status status) {
     for (uint32_t i = 0; args && i < count && (!op || op->collective); i++)

@@ -1,5 +1,5 @@
-/* Has the ranks of a new communicator open the same transports in the same order, and compare the
- * routes that those leave them. */
+/* Opens the same transports in the same order on all ranks of a new communicator, and checks that
+ * the ranks are left with the same routes. */
 #include "comm/comm.h"
 
 #include <opdock/sdk/hash.h>
@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Walks the routes of an op that the device has. */
+/* Iterates over the routes of one of the device's ops. */
 #define EACH_ROUTE(route, device, op)                                                              \
     for (const struct route *route = NULL, *const *at = (device)->ops[(op)->index].routes,         \
                             *const *end = at + route_count(op);                                    \
@@ -48,7 +48,7 @@ static bool can_run(const opdock_comm *comm, const struct candidate *candidate) 
     return !transport || transport->open;
 }
 
-/* Whether some route has the link before all that can run so far. */
+/* Whether some route ranks the transport above every candidate that can already run. */
 static bool is_needed(const opdock_comm *comm, const struct transport *transport) {
     for (const opdock_op *const *op = comm->base.device->collectives; *op; op++)
         EACH_ROUTE (route, comm->base.device, *op)
@@ -58,7 +58,7 @@ static bool is_needed(const opdock_comm *comm, const struct transport *transport
     return false;
 }
 
-/* Sorts as transports are tried: standbys last, then by name. */
+/* A key that sorts transports in the order they are tried: standbys last, then by name. */
 struct order_key {
     char key[OPDOCK_GATHER_BYTES];
 };
@@ -88,7 +88,7 @@ static opdock_status open_on_this_rank(opdock_comm *comm, struct transport *tran
         return FAIL(OPDOCK_ERROR_UNSUPPORTED,
                     "%s is on standby; prefer it, or create the communicator with open_all",
                     transport->name);
-    TRY(bootstrap_gather(bootstrap, "", 0)); /* no rank starts on what another will not */
+    TRY(bootstrap_gather(bootstrap, "", 0)); /* start only if every rank will */
     int64_t flags[OPDOCK_MAX_FLAGS];
     flags_resolve(impl->plugin, (struct flag_target){.device = comm->base.device}, flags, NULL);
     opdock_job job = device_job(comm->base.device);
@@ -137,7 +137,8 @@ static uint64_t hash_text(uint64_t hash, const char *text) {
     return opdock_hash(hash, text, strlen(text) + 1);
 }
 
-/* 0 if nothing can run. The ops' hashes are added, since plugins load in any order. */
+/* Hashes the candidates that can run, or returns 0 if there are none. The ops' hashes are added,
+ * since plugins load in any order. */
 static uint64_t hash_routes(const opdock_comm *comm) {
     uint64_t sum = 0;
     for (const opdock_op *const *op = comm->base.device->collectives; *op; op++) {

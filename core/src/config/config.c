@@ -1,4 +1,4 @@
-/* Reads the config, and checks it against plugins as they load. */
+/* Reads the config file and $OPDOCK_FLAGS. */
 #include "config/config.h"
 
 #include <errno.h>
@@ -67,7 +67,7 @@ static opdock_status read_fallback(const struct node *root, struct config *confi
     return OPDOCK_OK;
 }
 
-/* One that is missing is only a warning, since `opdock tune` may be about to write it. */
+/* A missing profile is only a warning, since `opdock tune` may be about to write it. */
 static opdock_status read_profiles(struct config *config, const struct node *root) {
     struct nodes entries = {0};
     TRY(node_get_list(root, "profile", NODE_TEXT, &entries));

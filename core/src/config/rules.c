@@ -1,4 +1,4 @@
-/* Reads the `flags` and `rules` that configs and manifests share, and matches rules to calls. */
+/* Reads the `flags` and `rules` sections of configs and manifests. */
 #include "config/config.h"
 
 #include <string.h>
@@ -82,7 +82,7 @@ static opdock_status check_dtypes(struct nodes dtypes) {
     return OPDOCK_OK;
 }
 
-/* An absent value widens the rule to every call, and an empty list narrows it to none. */
+/* A key without a value matches every call, and an empty list matches none. */
 static opdock_status warn_of_empty_keys(struct log *log, const struct node *match) {
     for (size_t i = 0; match && i < match->count; i += 2) {
         const struct node *key = match->items[i];
@@ -101,7 +101,7 @@ static opdock_status read_match(struct log *log, const struct node *parent, cons
     static const char *const keys[] = {"op", "device", "dtype", "model", NULL};
     const struct node *match = NULL;
     TRY(node_get(parent, "match", NODE_MAP, &match));
-    /* To ignore a newer manifest's condition would widen its rule, so the plugin is skipped. */
+    /* Ignoring a newer manifest's condition would widen its rule, so the plugin is skipped. */
     if (node_known_keys(match, keys) != OPDOCK_OK)
         return owner ? OPDOCK_ERROR_UNSUPPORTED : OPDOCK_ERROR_CONFIG;
     TRY(node_get_list(match, "op", NODE_TEXT, &rule->ops));

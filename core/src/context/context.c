@@ -1,4 +1,4 @@
-/* Opens and closes contexts, and keeps their log. */
+/* Opens, locks and closes contexts. */
 #include "context/context.h"
 
 #include <stdlib.h>
@@ -22,7 +22,7 @@ opdock_status context_create(opdock_context **context) {
     return tables_import(&made->registry, &made->registry.builtin, builtin);
 }
 
-/* A thread of this process that has the lock says so well within the second. */
+/* A thread of this process that holds the lock sets `locker` well within the one-second timeout. */
 opdock_status context_lock(opdock_context *context) {
     for (int busy = pthread_mutex_trylock(&context->lock); busy;) {
         struct timespec deadline;
@@ -37,7 +37,7 @@ opdock_status context_lock(opdock_context *context) {
     return OPDOCK_OK;
 }
 
-/* A tracer that is absent is inactive, as any setting for an absent plugin is. */
+/* An absent tracer is only a warning, as settings for absent plugins are never errors. */
 static opdock_status find_tracer(opdock_context *context, const struct node *name) {
     struct plugin *plugin = plugin_find(&context->registry, name->text);
     if (plugin)

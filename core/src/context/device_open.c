@@ -1,4 +1,4 @@
-/* Opens a device: finds its driver, attaches the plugins that serve it, has its routes built. */
+/* Opens a device: finds its driver, attaches the plugins that serve it, and builds its routes. */
 #include "context/context.h"
 
 #include <stdio.h>
@@ -30,7 +30,7 @@ static opdock_status attach(opdock_device *device, const struct plugin *plugin) 
     return OPDOCK_OK;
 }
 
-/* An implementation of an op that this opdock lacks is left out: its plugin may be newer. */
+/* An implementation of an unknown op is left out with a warning, since its plugin may be newer. */
 static opdock_status load_ops(opdock_device *device, const struct plugin *plugin) {
     EACH (const struct impl, impl, plugin->impls) {
         const opdock_op *op = NULL;
@@ -47,7 +47,7 @@ static opdock_status load_ops(opdock_device *device, const struct plugin *plugin
     return OPDOCK_OK;
 }
 
-/* Sets the plugin aside unless the helper program can open the device with it. */
+/* Sets the plugin aside unless the probe program can open the device with it. */
 static opdock_status probe_on(opdock_context *context, struct plugin *plugin,
                               const struct driver *driver, const char *device) {
     const opdock_status status = probe(&context->registry, plugin, driver->plugin, device);
@@ -112,7 +112,7 @@ static opdock_status open_named(opdock_context *context, const char *name, opdoc
                     driver->count - 1);
     TRY(probe_on(context, driver->plugin, driver, name));
     if (driver->plugin->state != PLUGIN_LOADED)
-        return open_named(context, name, out); /* another may drive the kind */
+        return open_named(context, name, out); /* another plugin may drive the kind */
     opdock_device *device = arena_array(&context->arena, 1, sizeof *device);
     if (!device)
         return OPDOCK_ERROR_MEMORY;

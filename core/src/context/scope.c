@@ -1,10 +1,10 @@
-/* Parses a caller's overrides once, so that calls compare only pointers. */
+/* Creates scopes. Overrides are parsed once here, so that calls compare only pointers. */
 #include "context/context.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* `*found` is NULL for a plugin that is known and set aside. */
+/* Loads the plugin that `name` belongs to. `*found` is NULL if it is known but set aside. */
 static opdock_status load_owner(opdock_context *context, const char *name, char separator,
                                 const struct plugin **found) {
     struct plugin *owner = plugin_find(&context->registry, name);

@@ -1,7 +1,7 @@
 /* Finds the settings that name nothing on this machine.
  *
  * None is an error, since one config serves many machines and many versions of a plugin. All are
- * listed as inactive. Those that look mistyped are warnings too, from the moment that is known. */
+ * listed as inactive. Those that look mistyped also give a warning, as soon as that is known. */
 #include "context/context.h"
 
 #include <fnmatch.h>
@@ -9,13 +9,13 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_WARNINGS = 256 }; /* past which a setting is only listed */
+enum { MAX_WARNINGS = 256 }; /* beyond this, a setting is only listed */
 
 struct review {
     opdock_context *context;
-    opdock_text *json; /* to list them in, once all has been loaded; NULL to warn */
+    opdock_text *json; /* where to list the settings; NULL to warn instead */
     opdock_status status;
-    const char *key, *name, *where; /* of the setting in hand */
+    const char *key, *name, *where; /* the setting being checked */
 };
 
 PRINTF(3) static void report(struct review *review, bool mistyped, const char *format, ...) {
@@ -51,7 +51,7 @@ static void report_with_suggestion(struct review *review, const struct suggestio
 
 /* ---- Plugins, and what belongs to them ---- */
 
-/* Notes a name such as "a", "a.flag", "a/impl" or "a@1.0" whose plugin has no manifest here. */
+/* Whether the plugin of "a", "a.flag", "a/impl" or "a@1.0" has a manifest. Reports it if not. */
 static bool has_manifest(struct review *review) {
     const opdock_context *context = review->context;
     char stem[128];
@@ -74,7 +74,7 @@ static bool has_manifest(struct review *review) {
     return false;
 }
 
-/* The plugin that the name belongs to, if it is loaded. */
+/* Returns the plugin that the name belongs to, if it is loaded. */
 static const struct plugin *loaded_owner(struct review *review) {
     const struct plugin *plugin = plugin_find(&review->context->registry, review->name);
     if (!has_manifest(review))
@@ -92,7 +92,7 @@ static bool is_denied(struct review *review) {
     return denied;
 }
 
-/* A name of a plugin or of one of its implementations. `ops` are those that it is meant for. */
+/* Checks the name of a plugin or of an implementation. `ops` are the ops that its rule matches. */
 static void review_impl(struct review *review, struct nodes ops) {
     const char *name = review->name;
     if (name[strcspn(name, "./@")] && name[strcspn(name, "./@")] != '/') {
@@ -115,7 +115,7 @@ static void review_impl(struct review *review, struct nodes ops) {
         report(review, true, "its plugin has no such implementation%s", suggestion.text);
 }
 
-/* Another version is no mistake, unless one is the start of the other, as 1.4 is of 1.4.0. */
+/* A different version is no mistake, unless one is a prefix of the other, as 1.4 is of 1.4.0. */
 static void review_version(struct review *review, const char *version) {
     const char *installed = NULL;
     bool mistyped = false;
@@ -184,7 +184,7 @@ static void review_device(struct review *review) {
         report_with_suggestion(review, &suggestion, "no plugin drives that kind");
 }
 
-/* A pattern must match the whole model, so a part of one is likely to lack its stars. */
+/* A pattern must match the whole model, so one that matches a part probably lacks its wildcards. */
 static void review_model(struct review *review) {
     const opdock_device *near = NULL;
     EACH (const opdock_device, device, review->context->devices) {
@@ -201,7 +201,7 @@ static void review_model(struct review *review) {
         report(review, false, "no device here is of such a model");
 }
 
-/* ---- The whole ---- */
+/* ---- All settings ---- */
 
 static void set_current(struct review *review, const char *key, const char *name,
                         const char *where) {
@@ -253,7 +253,8 @@ static opdock_status review_all(opdock_context *context, opdock_text *json) {
     review_each(&review, "deny", context->config.deny, review_denial);
     review_each(&review, "device", context->config.devices, review_device);
     review_rules(&review, context->config.rules);
-    /* A manifest has rules for all its vendor's hardware, which are no settings of this site. */
+    /* Manifests' rules cover all of a vendor's hardware, so they are warned about but not
+     * listed. */
     EACH (const struct plugin, plugin, json ? NULL : context->registry.plugins)
         EACH (const struct rule, rule, plugin->state == PLUGIN_LOADED ? plugin->rules : NULL)
             review_match(&review, rule);

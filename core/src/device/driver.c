@@ -1,4 +1,4 @@
-/* Passes a host's requests for memory, streams and events on to the driver. */
+/* Passes requests for memory, streams and events on to the device's driver. */
 #include "device/device.h"
 
 static opdock_status finish(const opdock_device *device, intptr_t previous, opdock_status status) {
@@ -6,7 +6,7 @@ static opdock_status finish(const opdock_device *device, intptr_t previous, opdo
     return status == OPDOCK_OK ? status : WRAP_FAILURE(status, "%s", device->info.name);
 }
 
-/* There is nothing to do for a NULL handle, nor for a function that the driver lacks. */
+/* Does nothing for a NULL handle, or for a function that the driver lacks. */
 static opdock_status pass_handle(const opdock_device *device,
                                  opdock_status (*function)(void *state, void *handle),
                                  void *handle) {

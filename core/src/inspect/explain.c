@@ -1,4 +1,4 @@
-/* Tells who runs a call and why, or why nothing does. */
+/* opdock_explain and opdock_draw: describe which implementation would run a call, why and how. */
 #include "inspect/inspect.h"
 
 #include <math.h>
@@ -53,7 +53,7 @@ static void write_flags(opdock_text *json, const struct call *call, const opdock
     }
 }
 
-/* `chosen` is NULL after a failure, whose message is then the reason. */
+/* If `chosen` is NULL, the thread's message is the reason. */
 static void write_choice(opdock_text *json, const struct call *call, const struct candidate *chosen,
                          size_t scratch, const struct node *fallback) {
     char plan[512] = "";
@@ -126,7 +126,7 @@ opdock_status opdock_explain(opdock_device *device, const opdock_op *op, const o
     } else if (!chosen) {
         call_fail_unrouted(&call, device);
     } else {
-        call_try_candidate(&call, chosen, &scratch); /* the job has since been the others' */
+        call_try_candidate(&call, chosen, &scratch); /* restore the job for `chosen` */
     }
     write_choice(&text, &call, chosen, scratch, fallback);
     opdock_json_open(&text, "flags", '{');

@@ -1,11 +1,11 @@
-/* Loads all that can be loaded, and describes it. */
+/* opdock_list: loads every plugin, opens every device, and describes them as JSON. */
 #include "inspect/inspect.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-/* A kind with no device here is no failure; one whose device does not open is a warning. */
+/* A kind with no device here is not a failure. A device that does not open gives a warning. */
 static opdock_status open_kind(opdock_context *context, const char *kind) {
     struct driver *driver = NULL;
     opdock_status status = driver_find(&context->registry, kind, &driver);
@@ -70,7 +70,8 @@ static void write_devices(opdock_text *json, const opdock_context *context) {
     opdock_json_close(json, ']');
 }
 
-/* Which implementations can run is the same in all of an op's routes; their order is not. */
+/* Any one route will do: all of an op's routes have the same selectable implementations, though
+ * their order differs. */
 static void write_impls(opdock_text *json, const opdock_device *device, const opdock_op *op) {
     size_t shown = (size_t)OPDOCK_F32 * op->def.class_count;
     const struct route *route =

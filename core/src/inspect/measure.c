@@ -26,7 +26,7 @@ opdock_status opdock_traffic(const opdock_op *op, const opdock_value *args, uint
 
 static opdock_status measure_by_clock(opdock_device *device, opdock_work *work, void *user,
                                       double *seconds) {
-    double ends[2]; /* of the run that warms up, and of the one that counts */
+    double ends[2]; /* the end times of the warm-up run and the measured run */
     for (size_t run = 0; run < COUNT(ends); run++) {
         TRY(work(user, NULL));
         TRY(opdock_synchronize(device, NULL));
@@ -36,7 +36,7 @@ static opdock_status measure_by_clock(opdock_device *device, opdock_work *work, 
     return OPDOCK_OK;
 }
 
-/* Remembers whether a failure was the work's own, whose message is already whole. */
+/* Remembers whether the work itself failed, since its message then needs no prefix. */
 struct tracked_work {
     opdock_work *work;
     void *user;

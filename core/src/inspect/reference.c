@@ -1,4 +1,4 @@
-/* What checking and timing need: an op's test functions, and a device's clock and ceilings. */
+/* What `opdock check` needs: an op's functions to fill inputs, run the reference and verify. */
 #include "inspect/inspect.h"
 
 #include <stdlib.h>
@@ -17,7 +17,7 @@ opdock_status opdock_fill(const opdock_op *op, uint32_t param, opdock_purpose pu
     return OPDOCK_OK;
 }
 
-/* A call on host memory, or for a collective those of all its ranks. */
+/* A call on host memory, or for a collective the calls of all its ranks. */
 struct ranks {
     uint32_t count;
     struct call *calls;
@@ -39,7 +39,7 @@ static opdock_status check_alike(const struct call *a, const struct call *b) {
     return OPDOCK_OK;
 }
 
-/* Whatever it returns, `ranks` is to be freed. */
+/* The caller frees `ranks`, even on failure. */
 static opdock_status ranks_read(struct ranks *ranks, const opdock_op *op, const opdock_value *args,
                                 uint32_t count) {
     NEED(op);

@@ -1,4 +1,4 @@
-/* Finds manifests along the search path, and decides which of them each name means. */
+/* Finds manifests along the search path, and decides which one owns each plugin name. */
 #include "plugin/plugin.h"
 
 #include <dirent.h>
@@ -15,8 +15,7 @@ struct folder {
 
 static char own_path[PATH_MAX];
 
-/* At load, since the name that the library was loaded by may be relative to the working directory
- * of that moment. */
+/* Runs at load time, since the library's path may be relative to the working directory then. */
 __attribute__((constructor)) static void find_own_path(void) {
     Dl_info info;
     if (!dladdr(own_path, &info) || !realpath(info.dli_fname, own_path))
@@ -57,7 +56,7 @@ static bool are_same_kinds(struct nodes a, struct nodes b) {
     return same;
 }
 
-/* The context has already gone by the plugin's name and kinds, so those must stay. */
+/* The context already relies on the plugin's name and device kinds, so those must not change. */
 opdock_status plugin_refresh(struct registry *registry, struct plugin *plugin) {
     if (!file_has_changed(plugin->path, plugin->stamp))
         return OPDOCK_OK;
@@ -75,7 +74,7 @@ opdock_status plugin_refresh(struct registry *registry, struct plugin *plugin) {
     return OPDOCK_OK;
 }
 
-/* A manifest that this opdock cannot use does not take its name from one further down. */
+/* A manifest that this opdock cannot use does not shadow one later in the search path. */
 static opdock_status read_and_claim_name(struct registry *registry, struct plugin *plugin) {
     TRY(read_unless_denied(registry, plugin));
     const struct plugin *first = plugin_find(registry, plugin->name);

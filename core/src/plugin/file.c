@@ -14,7 +14,8 @@ opdock_status file_check(const char *path, struct stat *file) {
                                  : fail_errno(OPDOCK_ERROR_PLUGIN, path);
 }
 
-/* A rename changes a file's ctime, so one that was moved away and back shows too. */
+/* A rename changes a file's ctime, so the stamp also detects a file that was moved away and
+ * back. */
 uint64_t file_stamp(const struct stat *file) {
     const uint64_t facts[] = {file->st_dev, file->st_ino, (uint64_t)file->st_size,
                               (uint64_t)file->st_ctim.tv_sec, (uint64_t)file->st_ctim.tv_nsec};

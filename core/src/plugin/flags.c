@@ -1,4 +1,4 @@
-/* Gives settings their types, and layers them. */
+/* Parses a setting's text as a value of its flag's type. */
 #include "plugin/plugin.h"
 
 #include <inttypes.h>

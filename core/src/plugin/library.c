@@ -27,7 +27,7 @@ static bool lists_feature(const char *line, const char *feature) {
     return false;
 }
 
-/* Features go by the names in /proc/cpuinfo, which serves every architecture. */
+/* Features have the names used in /proc/cpuinfo, which exists on every architecture. */
 static opdock_status check_cpu(struct nodes features) {
     if (!features.count)
         return OPDOCK_OK;
@@ -49,7 +49,7 @@ static opdock_status check_cpu(struct nodes features) {
     return status;
 }
 
-/* They stay open, since the plugin is about to use them. */
+/* The libraries stay open, since the plugin is about to use them. */
 static opdock_status check_libraries(struct nodes libraries) {
     for (size_t i = 0; i < libraries.count; i++)
         if (!dlopen(libraries.items[i]->text, RTLD_LAZY | RTLD_LOCAL))
@@ -57,7 +57,7 @@ static opdock_status check_libraries(struct nodes libraries) {
     return OPDOCK_OK;
 }
 
-/* dlopen maps a file that was cut short and dies of SIGBUS. Other damage it reports itself. */
+/* dlopen dies of SIGBUS on a truncated file. It reports other damage itself. */
 static bool is_truncated(int file, uint64_t size) {
     ElfW(Ehdr) header;
     ElfW(Phdr) segment;
@@ -73,10 +73,10 @@ static bool is_truncated(int file, uint64_t size) {
     return truncated;
 }
 
-/* dlopen knows a loaded library by the text of its path, whatever file is there by now. For a path
- * that it knows, the stamp is spelled into the last separator, as a run of "/" and "./". Then it
- * looks at the file, and loads it unless that very file is loaded. Unlike /proc/self/fd/N, such a
- * path serves $ORIGIN, dladdr and debuggers. */
+/* dlopen identifies a loaded library by the text of its path, even if the file has been replaced.
+ * So for a path that it knows, this encodes the stamp in the last separator, as a run of "/" and
+ * "./". dlopen then looks at the file, and loads it unless that same file is loaded. Unlike
+ * /proc/self/fd/N, such a path works with $ORIGIN, dladdr and debuggers. */
 static opdock_status load_path(const char *path, uint64_t stamp, void **handle) {
     enum { BITS = 32 };
     const int mode = RTLD_NOW | RTLD_LOCAL;
@@ -92,14 +92,13 @@ static opdock_status load_path(const char *path, uint64_t stamp, void **handle) 
         if (asprintf(&unique_path, "%.*s%s%s", (int)(name - path), path, run, name) < 0)
             return OUT_OF_MEMORY();
     }
-    /* Never closed: threads and exit handlers that it started may outlive the context. */
+    /* The library is never closed: its threads and exit handlers may outlive the context. */
     *handle = dlopen(known ? unique_path : path, mode);
     free(unique_path);
     return *handle ? OPDOCK_OK : FAIL(OPDOCK_ERROR_PLUGIN, "%s", dlerror());
 }
 
-/* Checks the open file and loads it. Leaves `*handle` NULL if the path did not name it all along.
- */
+/* Checks the open file and loads it. Leaves `*handle` NULL if the file changed meanwhile. */
 static opdock_status load_file(const char *path, int descriptor, void **handle) {
     struct stat file;
     if (fstat(descriptor, &file) != 0)

@@ -1,4 +1,5 @@
-/* A plugin's life: pending until something needs it, then loaded or set aside with its reason. */
+/* Loads plugins on demand. A plugin is pending until its driver, op or name is needed, and is then
+ * either loaded or set aside with a reason. */
 #include "plugin/plugin.h"
 
 #include <string.h>
@@ -32,7 +33,7 @@ opdock_status plugin_load(struct registry *registry, struct plugin *plugin) {
     return config_check(registry);
 }
 
-/* A plugin that finds none of the only kind that it serves is skipped. */
+/* A plugin that serves only this kind, and finds no device of it, is skipped. */
 static opdock_status count_devices(struct registry *registry, struct driver *driver) {
     struct plugin *plugin = driver->plugin;
     const char *kind = driver->def.kind;

@@ -1,7 +1,9 @@
-/* `probe: true`: has a helper program do first what could crash, hang or end the host.
+/* `probe: true`: tries a plugin in a separate program first, where a crash, hang or exit cannot
+ * harm the host.
  *
- * It is spawned, since a fork of a host with threads could hang of itself. Its word that it came
- * through is a byte on a pipe: a plugin may exit with 0, and a host may reap its children. */
+ * The program is spawned, since a fork of a threaded host could itself hang. It reports success by
+ * a byte on a pipe, not by its status: a plugin may exit with 0, and a host may reap its
+ * children. */
 #include "plugin/plugin.h"
 
 #include <opdock/sdk/clock.h>
@@ -16,7 +18,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* In a group of its own, with no terminal to write to. Returns an error number. */
+/* Spawns the program in its own process group, with no terminal output. Returns an errno value. */
 static int spawn(char *const *arguments, int pipe_end, pid_t *child) {
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
@@ -40,7 +42,7 @@ static int spawn(char *const *arguments, int pipe_end, pid_t *child) {
     return error;
 }
 
-/* Leaves it unreaped, so that its number cannot pass to another process. */
+/* Leaves the child unreaped, so that its pid cannot pass to another process. */
 static bool has_ended(pid_t child) {
     siginfo_t info = {0};
     return waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid;
@@ -48,7 +50,7 @@ static bool has_ended(pid_t child) {
 
 enum outcome { SURVIVED, ENDED, TIMED_OUT };
 
-/* The pipe's end says nothing, as another process may have inherited it. */
+/* End of file on the pipe proves nothing, as another process may have inherited the pipe. */
 static enum outcome await(pid_t child, int pipe_end, double seconds) {
     enum { POLL_MS = 20 };
     struct pollfd wanted = {.fd = pipe_end, .events = POLLIN};
@@ -107,7 +109,7 @@ opdock_status probe(struct registry *registry, const struct plugin *plugin,
     }
     if (outcome == TIMED_OUT)
         kill(-child, SIGKILL);
-    /* One that is stuck in a driver may not die even so, and is then left behind. */
+    /* A child that is stuck in a driver may survive SIGKILL, and is then left behind. */
     for (int waited = 0; outcome == TIMED_OUT && waited < 1000 && !has_ended(child); waited++)
         poll(NULL, 0, 1);
     int wait_status = -1;

@@ -1,4 +1,4 @@
-/* Validates a plugin's tables and copies them into the context. */
+/* Validates a plugin's tables and copies them into the registry. */
 #include "plugin/plugin.h"
 
 #include <string.h>
@@ -230,7 +230,7 @@ static opdock_status import_op(struct registry *registry, const struct plugin *p
     return import_params(registry->arena, op);
 }
 
-/* The context gets all of the plugin's ops or none. */
+/* Registers all of the plugin's ops, or none. */
 static opdock_status import_ops(struct registry *registry, const struct plugin *plugin) {
     uint32_t count = table_length(plugin->def.ops);
     opdock_op *ops = arena_array(registry->arena, count, sizeof *ops);

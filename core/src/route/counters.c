@@ -1,4 +1,4 @@
-/* Keeps the counts that calls add to, and sums them for a host. */
+/* Allocates a device's call counters. */
 #include "route/route.h"
 
 #include <sys/mman.h>
@@ -9,8 +9,8 @@ static size_t mapped_bytes(const opdock_device *device) {
     return COUNTER_COPIES * device->counter_count * sizeof *device->counters;
 }
 
-/* Mapped, so that only the pages of routes in use ever cost time or memory. The last is spare, for
- * ops that load later. */
+/* The counters are mapped, so that only the pages of routes in use cost time or memory. The last
+ * counter is a spare, for ops that load after the device. */
 opdock_status counters_create(opdock_device *device) {
     EACH (const opdock_op, op, device->registry->ops) {
         struct op_routes *table = &device->ops[op->index];

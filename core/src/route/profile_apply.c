@@ -8,8 +8,8 @@ static bool is_of_kind(const struct profile *profile, const opdock_device *devic
     return strcmp(profile->kind->text, device->info.kind) == 0;
 }
 
-/* The plugin that the name belongs to, if the profile was made with another version of it. One that
- * is not loaded, as after a rollback, leaves what was measured of the others true. */
+/* Returns the plugin that `name` belongs to, if the profile was made with another version of it. A
+ * plugin that is not loaded, as after a rollback, does not invalidate the others' measurements. */
 static const struct plugin *changed_plugin(const struct registry *registry,
                                            const struct profile *profile, const char *name) {
     const struct plugin *plugin = plugin_find(registry, name);
@@ -23,7 +23,7 @@ static bool is_of_model(const struct profile *profile, const opdock_device *devi
     return strcmp(profile->model->text, device->info.model) == 0;
 }
 
-/* If it does not, the message says why. */
+/* Whether the profile fits the device. If not, the thread's message says why. */
 static bool fits(const struct profile *profile, const opdock_device *device) {
     if (!is_of_model(profile, device))
         return FAIL(false, "it was made on \"%s\", and this is \"%s\"", profile->model->text,
@@ -65,8 +65,8 @@ static opdock_status check_flags(struct registry *registry, const struct profile
     return OPDOCK_OK;
 }
 
-/* A later finding hides the order and flags of an earlier one of its class, but not its bars. Of
- * one that does not fit, only the bars count. */
+/* A later entry replaces the order and flags of an earlier one of its class, but keeps its
+ * exclusions. An entry that does not fit the device adds only its exclusions. */
 static opdock_status assign_entry(opdock_device *device, const struct profile_entry *entry,
                                   bool fitting) {
     struct registry *registry = device->registry;
@@ -75,7 +75,7 @@ static opdock_status assign_entry(opdock_device *device, const struct profile_en
     char name[256];
     snprintf(name, sizeof name, "%.*s", length, text);
     const opdock_op *op = op_loaded(registry, name);
-    if (!op && strchr(name, '.')) /* of a plugin that is absent */
+    if (!op && strchr(name, '.')) /* the op's plugin is absent */
         return OPDOCK_OK;
     struct call call;
     opdock_case *parsed = NULL;
@@ -105,7 +105,7 @@ static opdock_status assign_entry(opdock_device *device, const struct profile_en
     return check_flags(registry, entry);
 }
 
-/* Takes the parts of one file. Those that do not fit are worth a warning only if none does. */
+/* Assigns the profiles of one file. Warns about one that does not fit only if none fits. */
 static opdock_status assign_file(opdock_device *device, struct profile *first,
                                  const struct profile *end) {
     struct profile *unfit = NULL;

@@ -55,7 +55,7 @@ static struct candidate candidate_of(const opdock_device *device,
     return candidate;
 }
 
-/* Counts the op's candidates, and writes them too unless `all` is NULL. */
+/* Counts the op's candidates, and also writes them to `all` unless that is NULL. */
 static uint32_t gather(const opdock_device *device, const opdock_op *op, struct candidate *all) {
     uint32_t count = 0;
     EACH (const struct attachment, attachment, device->attachments) {
@@ -96,7 +96,7 @@ static opdock_status assign_flags(struct route *route, struct flag_target target
     return flags ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
 }
 
-/* Settings that name what is denied or absent do not hide earlier ones. */
+/* A `use` or `prefer` that names something denied or absent does not override earlier rules. */
 static void apply_rules(const opdock_device *device, const opdock_op *op, opdock_type type,
                         struct route *route) {
     const struct registry *registry = device->registry;
@@ -136,8 +136,7 @@ static void apply_rules(const opdock_device *device, const opdock_op *op, opdock
     }
 }
 
-/* A class with no valid typical case, as for a dtype that the op refuses, keeps fixed priorities.
- */
+/* Fixed priorities remain if the typical case is invalid, as for a dtype that the op refuses. */
 static opdock_status ask_priorities(const opdock_device *device, const opdock_op *op,
                                     const char *typical, struct route *route) {
     struct call call;
@@ -206,7 +205,8 @@ static opdock_status specialize_for_class(struct route *route, struct flag_targe
     return OPDOCK_OK;
 }
 
-/* Rules go by dtype, so its classes share a route unless a priority or a profile parts them. */
+/* Rules match by dtype, so a dtype's classes share one route unless a `priority` function or a
+ * profile tells them apart. */
 static opdock_status build_for_type(struct flag_target target, const struct route *gathered) {
     struct arena *arena = target.device->registry->arena;
     const struct op_routes *table = &target.device->ops[target.op->index];

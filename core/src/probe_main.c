@@ -1,8 +1,8 @@
-/* opdock-probe MANIFEST [DEVICE DRIVERS_MANIFEST]: the helper program of probe.c.
+/* opdock-probe MANIFEST [DEVICE DRIVERS_MANIFEST]: the program that plugin/probe.c spawns.
  *
- * It only has to come through. A plugin that fails in good order does so again in the host, which
- * then has the reason. */
-#include "engine.h"
+ * It only has to survive. A plugin that fails cleanly here fails again in the host, which then
+ * reports the reason. */
+#include "context/context.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -11,12 +11,12 @@
 #include <unistd.h>
 
 static opdock_status load(opdock_context *context, const char *manifest) {
-    TRY(plugin_add(context, manifest));
-    struct plugin *plugin = context->plugins;
-    TRY(plugin_load(context, plugin));
+    TRY(plugin_add(&context->registry, manifest));
+    struct plugin *plugin = context->registry.plugins;
+    TRY(plugin_load(&context->registry, plugin));
     for (size_t i = 0; i < plugin->devices.count; i++) {
         struct driver *driver = NULL;
-        driver_find(context, plugin->devices.items[i]->text, &driver);
+        driver_find(&context->registry, plugin->devices.items[i]->text, &driver);
     }
     return OPDOCK_OK;
 }
@@ -24,9 +24,9 @@ static opdock_status load(opdock_context *context, const char *manifest) {
 static opdock_status open_with(opdock_context *context, const char *manifest, const char *name,
                                const char *drivers_manifest) {
     opdock_device *device = NULL;
-    TRY(plugin_add(context, drivers_manifest));
+    TRY(plugin_add(&context->registry, drivers_manifest));
     if (strcmp(manifest, drivers_manifest) != 0)
-        TRY(plugin_add(context, manifest));
+        TRY(plugin_add(&context->registry, manifest));
     return device_open(context, name, &device);
 }
 
@@ -36,7 +36,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-#ifdef SYS_close_range /* the host's files are none of a plugin's business */
+#ifdef SYS_close_range /* keep the host's open files from the plugin */
     syscall(SYS_close_range, PROBE_DESCRIPTOR + 1, ~0U, 0);
 #endif
     opdock_context *context = NULL;

@@ -21,6 +21,7 @@ TREES = {
     "core/src": Layers(
         "base config plugin device args route comm call context inspect", "api.c probe_main.c"
     ),
+    "tools": Layers("common inspect run check bench tune", "main.c"),
 }
 
 # The SDK serves plugins, so it may use none of these.

@@ -12,7 +12,7 @@ struct timed_case {
     opdock_pointwise_op op;
 };
 
-static row_chooser *chooser_for(const char *impl, bool lerp) {
+static kernel_chooser *chooser_for(const char *impl, bool lerp) {
 #ifdef __x86_64__
     if (strcmp(impl, "cpu/avx512") == 0)
         return lerp ? lerp_avx512 : compare_avx512;
@@ -36,7 +36,7 @@ static void time_case(opdock_context *context, opdock_device *device, struct tim
         bool tensor = parsed->args[i].tag == OPDOCK_TAG_TENSOR;
         plan.stored[operand] = plan.as[operand] = OPDOCK_F32;
         row.at[operand] = tensor ? parsed->tensors[i].data : (char *)&number;
-        row.repeats |= (unsigned)!tensor << operand;
+        row.broadcast |= (unsigned)!tensor << operand;
     }
     row_kernel *volatile kernel = chooser_for(routed.impl, timed.op == OPDOCK_LERP)(&plan);
 

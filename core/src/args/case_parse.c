@@ -1,7 +1,7 @@
 /* Reads calls written as text:
  *
  *   case    OP ARG...
- *   arg     [NAME=] (tensor | number | truth value | enum name | for an output, an input's name)
+ *   arg     [NAME=] (tensor | number | boolean | enum name | for an output, an input's name)
  *   tensor  DTYPE [ LENGTH,... ] [@AXIS,... | :STRIDE,...] [+OFFSET]
  *
  * An integer in a tensor may be written 2^N. Arguments with no name fill the inputs and options,

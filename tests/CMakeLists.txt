@@ -48,6 +48,8 @@ foreach(path IN LISTS once)
 endforeach()
 target_compile_definitions(core_deployment_test PRIVATE CONFIGS="${PROJECT_SOURCE_DIR}/configs")
 target_link_libraries(core_lifetime_test PRIVATE ${CMAKE_DL_LIBS})
+# glibc counts the freed blocks in a thread's cache as in use.
+set_property(TEST core/lifetime APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 add_dependencies(core_open_threads_test opdock_cpu fake_toy)
 file(GLOB cpu_threads ${PROJECT_SOURCE_DIR}/plugins/cpu/threads/*.c)
 target_sources(plugins_cpu_threads_test PRIVATE ${cpu_threads})

@@ -144,6 +144,7 @@ def _parse() -> argparse.Namespace:
     return options
 
 
+@torch.no_grad()  # type: ignore[untyped-decorator]
 def main() -> None:
     options = _parse()
     graphs = [False] + [True] * (options.device == "cuda" and options.what == "steps")
@@ -153,7 +154,6 @@ def main() -> None:
         + "  taken"
     )
     firsts = []
-    torch.set_grad_enabled(False)
     for dtype in (dtype for dtype, name in _SPELLINGS.items() if name in options.dtypes):
         for name, work in _MAKERS[options.what](options, dtype):
             for graph in graphs:

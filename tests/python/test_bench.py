@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from conftest import BUILD
-from peers import cases, dropin, ops, start, unseen
+from peers import cases, dropin, models, ops, start, unseen
 from peers.__main__ import main
 
 
@@ -99,17 +99,20 @@ def test_unseen_shapes_are_seeded_and_all_run(monkeypatch, capsys):
     ("words", "shown"),
     [
         (["steps"], "routing [16384,256]"),
-        (["sizes", "--powers=10"], "attention, one query, 2^10"),
-        (["unseen", "--powers=17", "--count=20"], "sort f32["),
+        (["models", "--models=tiny", "--contexts=5", "--tokens=2"], "tiny, 2 tokens after 5"),
+        (["unseen", "--elements=100000", "--count=20"], "attention f32["),
     ],
 )
 def test_the_drop_in_is_timed_on_and_off(monkeypatch, capsys, words, shown):
-    quick = ["--rounds=1", "--sample=0", "--dtypes=float32", "--modes=always"]
+    quick = ["--rounds=1", "--sample=0", "--dtypes=f32", "--modes=always"]
     monkeypatch.setattr(sys, "argv", ["dropin", *words, *quick])
+    tiny = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "vocab_size": 99}
+    monkeypatch.setitem(models.SHAPES, "tiny", models.SHAPES["1B"] | tiny)
     dropin.main()
-    _, *rows = capsys.readouterr().out.splitlines()
+    _, *rows, taken, _ = capsys.readouterr().out.splitlines()
+    assert taken.startswith("opdock ran ")
     assert any(shown in row for row in rows)
-    assert all(float(figure) > 0 for row in rows for figure in row.split()[:2])
+    assert all(float(figure) > 0 for row in rows for figure in row.split()[:3:2])
 
 
 def test_the_start_is_measured_among_manifests(monkeypatch, capsys):

@@ -7,10 +7,9 @@ static PyObject *describe_tensor(const opdock_tensor *tensor) {
     for (int32_t axis = 0; axis < tensor->ndim; axis++)
         shape.shape[axis] = tensor->shape[axis];
     row_major_strides(&shape, row_major);
-    return Py_BuildValue(
-        "sNNK", opdock_type_name(shape.type), tuple_of(shape.shape, shape.ndim),
-        tuple_of(tensor->strides ? tensor->strides : row_major, shape.ndim),
-        (unsigned long long)(tensor->byte_offset / (uint64_t)opdock_type_size(shape.type)));
+    return Py_BuildValue("sNNK", opdock_type_name(shape.type), tuple_of(shape.shape, shape.ndim),
+                         tuple_of(tensor->strides ? tensor->strides : row_major, shape.ndim),
+                         (unsigned long long)(tensor->byte_offset / (tensor->dtype.bits / 8U)));
 }
 
 PyObject *case_parse(PyObject *self, PyObject *text) {

@@ -42,8 +42,8 @@ struct sort_keys {
 
 enum purpose { TO_SORT, TO_SELECT };
 
-const struct word_kernels *kernels_for_entries(const struct selection_kernels *isa_kernels,
-                                               int width, int64_t length, enum purpose purpose);
+const struct word_kernels *kernels_for_entries(const struct selection_kernels *all, int width,
+                                               int64_t length, enum purpose purpose);
 /* Chooses the packing, which may depend on the range of the row's keys. */
 void sort_keys_fit(struct sort_keys *encoding, int64_t length);
 /* Returns load_values' result, or false for entries. */

@@ -67,9 +67,8 @@ class Library:
     # From the library's dtypes to the indices of opdock's, and back.
     types: Memo = field(default_factory=Memo)
     dtypes: Memo = field(default_factory=Memo)
-    # The exchange API's capsule, whether gradients are on, whether a tensor is lazily negated, and
-    # torch.c's struct signs.
-    exchange: tuple[Any, Callable[[], bool], Callable[[Any], bool], Any] | None = None
+    # What torch_new in torch.c reads, starting with the exchange API's capsule.
+    exchange: tuple[Any, ...] | None = None
     export: Callable[[Any], Exported] | None = None
     # By device name, a function of (shape, dtype), or of (shape, strides, dtype). Without them,
     # results are opdock.Arrays, which adopt(result, an input) turns into the library's own.

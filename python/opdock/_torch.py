@@ -1,6 +1,7 @@
 """PyTorch as an array library. Where a shortcut into its internals is missing, a call is slower."""
 
 import ctypes
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,8 @@ from torch.autograd import forward_ad
 
 from ._library import DTYPE_NAMES, Access, Exported, Library, Memo, first_line
 
+_LIBRARIES = Path(torch.__file__).parent / "lib"
+_GETTERS = ("dtype", "device_type", "device_index", "dim", "sizes", "strides", "data_ptr")
 # c10::impl::tls_is_dispatch_key_included. To ask in Python would add a tenth to a small call.
 _THREAD_HAS_KEY = "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE"
 
@@ -87,13 +90,26 @@ def _version_bumper() -> Callable[[tuple[Any, ...]], Any]:
     return quick
 
 
+def _find_stable_getters() -> bytes:
+    """The addresses of functions of PyTorch's stable C ABI. Older releases lack the first."""
+    sample = torch.empty(0, device="cpu")
+    if ctypes.c_void_p.from_address(id(sample) + object.__basicsize__).value != sample._cdata:
+        return b""  # torch.c would not find the tensor that they take
+    try:
+        library = ctypes.CDLL(str(_LIBRARIES / "libtorch_cpu.so"))
+        getters = [library.torch_is_neg, *(library[f"aoti_torch_get_{name}"] for name in _GETTERS)]
+    except (AttributeError, OSError):
+        return b""
+    return struct.pack(
+        f"{len(getters)}P", *(ctypes.cast(f, ctypes.c_void_p).value for f in getters)
+    )
+
+
 def _find_tracing_signs() -> tuple[Any, ...] | None:
     """A function that says whether this thread has a dispatch key, the keys that tracers set, and
     the globals that hold the level of forward-mode gradients."""
     try:
-        has_key = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))[
-            _THREAD_HAS_KEY
-        ]
+        has_key = ctypes.CDLL(str(_LIBRARIES / "libc10.so"))[_THREAD_HAS_KEY]
         keys = [
             int(torch._C._parse_dispatch_key(name)) for name in ("Python", "PreDispatch", "Tracer")
         ]
@@ -110,6 +126,8 @@ PLAIN = Library(
         getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         torch.is_grad_enabled,
         torch.Tensor.is_neg,
+        torch.Tensor.requires_grad,
+        _find_stable_getters(),
         _find_tracing_signs(),
     ),
     export=_export,

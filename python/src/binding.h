@@ -25,7 +25,7 @@ extern struct globals {
     PyTypeObject *array_type;
     PyObject *library_of, *error, *setting_error;
     /* Interned names. */
-    PyObject *out, *impl, *dtype, *requires_grad, *storage_offset, *handle;
+    PyObject *out, *impl, *dtype, *storage_offset, *handle;
 } globals;
 
 /* Raises the thread's last message. Returns NULL. */
@@ -127,8 +127,7 @@ struct torch *torch_new(PyObject *exchange);
 /* False if a tracer or a forward-mode gradient may be about, which torch_read does not notice. */
 bool torch_is_eager(const struct torch *torch);
 /* False for a tensor that is unusual in any way. The layout lasts until Python next runs. */
-bool torch_read(const struct torch *torch, PyObject *array, bool fresh, DLTensor *tensor,
-                void **stream);
+bool torch_read(struct torch *torch, PyObject *array, bool fresh, DLTensor *tensor, void **stream);
 
 /* ---- threads.c ---- */
 

@@ -126,7 +126,6 @@ PyMODINIT_FUNC PyInit__core(void) {
         add_type(module, &op_spec, &globals.op_type) &&
         add_type(module, &tensor_spec, &globals.tensor_type) && intern(&globals.out, "out") &&
         intern(&globals.impl, "impl") && intern(&globals.dtype, "dtype") &&
-        intern(&globals.requires_grad, "requires_grad") &&
         intern(&globals.storage_offset, "storage_offset") && intern(&globals.handle, "_handle") &&
         PyModule_AddStringConstant(module, "VERSION", opdock_version()) == 0)
         return module;

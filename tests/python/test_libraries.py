@@ -108,6 +108,7 @@ def test_this_pytorch_has_the_fast_path():
     from opdock import _torch
 
     assert None not in _torch.PLAIN.exchange, "calls on tensors are right, but much slower"
+    assert _torch._find_stable_getters() or torch.__version__ < "2.16"
 
 
 @pytest.mark.parametrize(

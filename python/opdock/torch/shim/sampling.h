@@ -23,7 +23,7 @@ inline Tensor ratios_of(const Tensor &p, at::ScalarType type, const Generator &g
 
 /* Whether PyTorch's draws from one seed come in the order of those ratios. */
 inline bool draws_by(at::ScalarType type, at::ScalarType variates) {
-    constexpr int64_t ROWS = 16, LENGTH = 256;
+    constexpr int64_t ROWS = 3, LENGTH = 256; /* too few for PyTorch to start threads */
     const auto seeded = [] { return at::detail::createCPUGenerator(0); };
     const Tensor p = at::linspace(1, 2, ROWS * LENGTH, at::dtype(type)).view({ROWS, LENGTH});
     Tensor drawn = at::empty({ROWS, LENGTH}, at::kLong);

@@ -23,5 +23,6 @@ endforeach()
 
 if(TARGET fuzz_npy)
   target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/tools/run/npy_read.c)
+  target_include_directories(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/tools)
   target_link_options(fuzz_config PRIVATE LINKER:--wrap=recorder_open,--wrap=profiles_read)
 endif()

@@ -214,3 +214,16 @@ def test_the_drawn_calls_are_seeded_and_valid():
     bare = "".join(f"{line.partition('|')[0]}\n" for line in lines)
     printed = subprocess.check_output([SURVEY, "cpu", "bf16"], input=bare, text=True)
     assert len(printed.splitlines()) == 300
+
+
+@pytest.mark.release
+def test_the_table_is_what_its_timings_give(monkeypatch, tmp_path):
+    table, timings = routes.TABLE, routes.TABLE.with_name("timings.tsv.gz")
+    copy = tmp_path / table.name
+    copy.write_text(table.read_text())
+    monkeypatch.setattr(routes, "TABLE", copy)
+    monkeypatch.setattr(
+        sys, "argv", ["routes", "fit", str(timings), "--survey", str(BUILD / "bin" / "survey")]
+    )
+    routes.main()
+    assert copy.read_text() == table.read_text()

@@ -86,8 +86,10 @@ def keys_read_by(source, tables=r"\w*keys"):
 
 
 def test_the_schemas_have_the_librarys_keys():
-    assert keys_in(schema("config")) == keys_read_by("config.c") | keys_read_by("rules.c")
-    assert keys_in(schema("profile")) == keys_read_by("profile.c")
-    assert keys_in(schema("manifest")) == keys_read_by("manifest.c") | keys_read_by(
-        "rules.c", "keys|manifest_keys"
+    assert keys_in(schema("config")) == keys_read_by("config/config.c") | keys_read_by(
+        "config/rules.c"
+    )
+    assert keys_in(schema("profile")) == keys_read_by("config/profile.c")
+    assert keys_in(schema("manifest")) == keys_read_by("plugin/manifest.c") | keys_read_by(
+        "config/rules.c", "keys|manifest_keys"
     )

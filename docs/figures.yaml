@@ -16,25 +16,16 @@
 
 hardware:
   h100: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11)
-  h100-driver: one H100 80GB HBM3 (driver 580, CUDA 13.0, PyTorch 2.11)
-  h100-alone: one H100
   h100-cudnn: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, cuDNN 9.19)
-  h100-vm: one H100 80GB HBM3 in a virtual machine (PyTorch 2.11)
-  zen3: two shared cores of an EPYC (Zen 3, `cpu/avx2`, NumPy 2.4, PyTorch 2.16)
-  zen4: two shared cores of an EPYC (Zen 4, `cpu/avx512`, NumPy 2.4, PyTorch 2.16)
-  zen4-pocl: two shared cores of an EPYC (Zen 4, PoCL 3.1)
-  zen5: two shared cores of an EPYC (Zen 5, PyTorch 2.16)
-  pocl: an x86 processor through PoCL
-  epyc: two shared cores of an EPYC
-  emerald-rapids: two shared cores of a Xeon (Emerald Rapids, PyTorch 2.16)
+  zen5: two shared cores of an EPYC (Zen 5, NumPy 2.4, PyTorch 2.16)
+  zen5-pocl: two shared cores of an EPYC (Zen 5, PoCL 3.1)
   emerald-rapids-alone: two shared cores of a Xeon (Emerald Rapids)
-  xeon-16: a Xeon with 16 cores
 
 tables:
   # ---- performance.md ----
 
   pointwise-h100:
-    hardware: h100-driver
+    hardware: h100
     command: [opdock bench --device cuda lt lerp copy, scripts/bench lt lerp copy --device cuda]
     runs: The ratios and the transposed case are from one run, and the rest is the median of three.
     columns: case | GB/s | share | ratio to eager | ratio to `torch.compile`
@@ -75,54 +66,48 @@ tables:
       Python, on PyTorch tensors | 4.8–6.8 | 1.26–1.84 times as fast as PyTorch's own op
 
   pointwise-cpu:
-    hardware: zen4
+    hardware: zen5
     command: [opdock bench --device cpu lt lerp, scripts/bench lt lerp --device cpu]
-    runs: >-
-      Each figure is the median of three runs. Other virtual machines change the bandwidth by up to
-      half, and a share by up to 35 points.
+    runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: case | GB/s | share | ratio | fastest peer
     rows: |
-      `lt f32[2^25] f32[2^25]`                  | 51  | 92%  | 1.20 | NumPy
-      `lt f16[2^25] f16[2^25]`                  | 47  | 99%  | 4.29 | PyTorch
-      `lt f32[2^25] 0.5`                        | 41  | 100% | 1.37 | NumPy
-      `lt f16[2^25] 0.5`                        | 65  | 75%  | 8.08 | PyTorch
-      `lt f16[4096,4096] f16[4096]`             | 111 | 68%  | 6.91 | PyTorch
-      `lt f16[4096,4096] f32[4096,4096]`        | 54  | 78%  | 10.8 | PyTorch
-      `lerp f32[2^25]`, tensor weight           | 47  | 98%  | 1.21 | PyTorch
-      `lerp f16[2^25]`, tensor weight           | 50  | 101% | 1.25 | PyTorch
-      `lerp f32[2^25]`, weight 0.3              | 52  | 101% | 1.30 | PyTorch
-      `lerp f16[2^25]`, weight 0.3              | 51  | 100% | 1.30 | PyTorch
-      `lerp bf16[4096,4096]`, weight `[4096,1]` | 79  | 101% | 1.08 | PyTorch
-      `lt f32[2^18] f32[2^18]`                  | 163 | 87%  | 1.91 | NumPy
-      `lt f16[2^18] f16[2^18]`                  | 179 | 84%  | 15.0 | PyTorch
-      `lerp f32[2^18]`, weight 0.3              | 164 | 102% | 1.08 | PyTorch
-      `lerp f16[2^18]`, weight 0.3              | 147 | 68%  | 2.11 | PyTorch
-      `lt f32[2^12] f32[2^12]`                  | 198 | 63%  | 1.38 | NumPy
-      `lt f16[2^12] f16[2^12]`                  | 82  | 43%  | 9.74 | PyTorch
-      `lerp f32[2^12]`, weight 0.3              | 109 | 94%  | 3.57 | PyTorch
-      `lerp f16[2^12]`, weight 0.3              | 66  | 48%  | 4.19 | PyTorch
+      `lt f32[2^25] f32[2^25]`                  | 66  | 97%  | 1.32 | NumPy
+      `lt f16[2^25] f16[2^25]`                  | 52  | 96%  | 3.25 | PyTorch
+      `lt f32[2^25] 0.5`                        | 53  | 101% | 1.47 | NumPy
+      `lt f16[2^25] 0.5`                        | 82  | 70%  | 5.03 | PyTorch
+      `lt f16[4096,4096] f16[4096]`             | 128 | 77%  | 8.50 | PyTorch
+      `lt f16[4096,4096] f32[4096,4096]`        | 72  | 69%  | 10.6 | NumPy
+      `lt f16[4096,4096]`, one side transposed  | 28  | 23%  | 14.6 | PyTorch
+      `lerp f32[2^25]`, tensor weight           | 57  | 97%  | 1.17 | PyTorch
+      `lerp f16[2^25]`, tensor weight           | 53  | 100% | 1.39 | PyTorch
+      `lerp f32[2^25]`, weight 0.3              | 57  | 89%  | 1.26 | PyTorch
+      `lerp f16[2^25]`, weight 0.3              | 67  | 100% | 1.48 | PyTorch
+      `lerp bf16[4096,4096]`, weight `[4096,1]` | 64  | 87%  | 1.49 | PyTorch
+      `lt f32[2^18] f32[2^18]`                  | 186 | 87%  | 2.00 | NumPy
+      `lt f16[2^18] f16[2^18]`                  | 186 | 73%  | 17.6 | PyTorch
+      `lerp f32[2^18]`, weight 0.3              | 167 | 92%  | 1.27 | PyTorch
+      `lerp f16[2^18]`, weight 0.3              | 169 | 71%  | 1.87 | PyTorch
+      `lt f32[2^12] f32[2^12]`                  | 191 | 63%  | 1.26 | NumPy
+      `lt f16[2^12] f16[2^12]`                  | 89  | 40%  | 10.1 | PyTorch
+      `lerp f32[2^12]`, weight 0.3              | 174 | 96%  | 3.57 | PyTorch
+      `lerp f16[2^12]`, weight 0.3              | 73  | 45%  | 3.85 | PyTorch
     notes: |
       Over all 28 cases that the second command times, the geometric mean of the ratios is 3.1 and the
-      lowest is 1.08. Up to 100 MB of input can stay in this processor's caches.
-
-  pointwise-cpu-transposed:
-    hardware: zen5
-    command: [opdock bench --device cpu lt, scripts/bench lt --device cpu]
-    columns: case | GB/s | share | ratio | fastest peer
-    rows: |
-      `lt f16[4096,4096]`, one side transposed | 25 | 43% | 15.0 | PyTorch
+      lowest is 1.17. Part of an input of tens of megabytes stays in this processor's caches.
 
   small-calls-cpu:
-    hardware: zen4
+    hardware: zen5
     command: [build/bin/cpu_call_cost, scripts/bench lt lerp --device cpu]
     columns: called from | latency | ratio | peer
     rows: |
-      C                                      | 52–62 ns     | 4.6–20  | NumPy
-      Python, on NumPy arrays with `out=`    | 0.15–0.19 µs | 5.6–16  | PyTorch
-      Python, on NumPy arrays                | 0.32–0.37 µs | 2.9–7.1 | PyTorch
-      Python, on PyTorch tensors with `out=` | 0.47–0.61 µs | 1.7–4.7 | PyTorch
-      Python, on PyTorch tensors             | 0.72–0.97 µs | 1.2–3.2 | PyTorch
-    notes: The C call takes 15 to 19 times as long as calling its kernel through a function pointer.
+      C                                      | 64–76 ns     | 4.2–18  | NumPy
+      Python, on NumPy arrays with `out=`    | 0.18–0.21 µs | 5.2–15  | PyTorch
+      Python, on NumPy arrays                | 0.40–0.45 µs | 2.5–6.3 | PyTorch
+      Python, on PyTorch tensors with `out=` | 0.56–0.65 µs | 1.7–4.6 | PyTorch
+      Python, on PyTorch tensors             | 0.89–1.00 µs | 1.1–2.9 | PyTorch
+    notes: |
+      The C call takes 16 to 21 times as long as calling its kernel through a function pointer. PyTorch 2.11
+      lacks a function that reads a tensor quickly, and there a call on three tensors takes 0.3 µs more.
 
   threads:
     hardware: zen5
@@ -182,23 +167,24 @@ tables:
       50 random permutes of rank 2 to 6 with any lengths, in `f16` and `f32`, 200 MB per tensor | 89.1% | 78.0%
 
   layout-cpu:
-    hardware: zen3
+    hardware: zen5
     command: scripts/bench copy --device cpu # lists the first nine; name the two casts as cases
-    runs: Each figure is the median of three runs, between which a ratio varies by up to a third.
+    runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: case | GB/s | ratio to PyTorch | ratio to NumPy
     rows: |
-      `f32[4096,4096]@1,0`                | 24 | 3.04 | 26
-      `f16[4096,4096]@1,0`                | 13 | 2.91 | 29
-      `f16[4097,4095]@1,0`                | 16 | 3.78 | 18
-      `bf16[2,32,128,4096]@0,1,3,2`       | 16 | 3.41 | 6.3
-      `bf16[2,32,4096,128]@0,2,1,3`       | 32 | 1.41 | 5.0
-      `f16[16,56,56,256]@0,3,1,2`         | 16 | 1.65 | 2.6
-      `f32[32,3,224,224]@0,2,3,1`         | 36 | 1.96 | 2.5
-      `f32[32,28,24,12,4,20]@4,2,5,1,3,0` | 18 | 11.7 | 22
-      `f32[2^25]`                         | 40 | 1.46 | 2.3
-      `f32[2^24] dtype=f16`               | 35 | 1.24 | 20
-      `f32[4096,4096]@1,0 dtype=f16`      | 20 | 12.0 | 17
-    notes: Over the first eight rows, the geometric mean of the ratios to PyTorch is 3.0.
+      `f32[4096,4096]@1,0`                | 35 | 2.59 | 36
+      `f16[4096,4096]@1,0`                | 32 | 3.34 | 60
+      `f16[4097,4095]@1,0`                | 27 | 3.35 | 13
+      `bf16[2,32,128,4096]@0,1,3,2`       | 21 | 2.30 | 4.4
+      `bf16[2,32,4096,128]@0,2,1,3`       | 38 | 1.16 | 1.7
+      `f16[16,56,56,256]@0,3,1,2`         | 26 | 1.89 | 2.8
+      `f32[32,3,224,224]@0,2,3,1`         | 47 | 1.35 | 2.5
+      `f32[32,28,24,12,4,20]@4,2,5,1,3,0` | 22 | 9.92 | 17
+      `f32[2^25]`                         | 52 | 1.43 | 1.6
+      `f32[2^24] dtype=f16`               | 43 | 1.07 | 13
+      `f32[4096,4096]@1,0 dtype=f16`      | 31 | 18.3 | 24
+    notes: |
+      Over the first eight rows, the geometric mean of the ratios to PyTorch is 2.6.
 
   # ---- selection.md ----
 
@@ -274,38 +260,40 @@ tables:
       the `topk` cases above, on the four kinds of input          | 0.57 |
       the three partition shapes above, on those inputs           | 0.35 |
       5,000 random calls on those inputs                          | 1.7  | `topk bf16[1,131072] k=1909`, reversed; no other is over 1.5
-      the 22,700 calls on long rows that the routes are fitted to | 1.2  | `bf16` `topk` with `k` near 2,048; 6 calls are over 1.05
+      the 13,800 calls on long rows that the routes are fitted to | 1.13 | `bf16` `topk` with `k` near 2,048; 6 calls are over 1.05
     notes: |
-      Ties and ordered input make `topk` take up to about twice as long as random input does. Of all 44,600
+      Ties and ordered input make `topk` take up to about twice as long as random input does. Of all 27,000
       calls that the routes are fitted to, 97% run within 5% of the fastest candidate.
 
   selection-cpu:
-    hardware: zen4
+    hardware: zen5
     command: scripts/bench topk partition argpartition sort argsort --device cpu
+    runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: shape | k or kth | `topk` | `partition` | `argpartition` | `sort` | `argsort`
     rows: |
-      `[16384,64]`  | 6    | 5.5 (1.0 ms)  | 3.3 (0.84 ms) | 5.9 (1.0 ms) | 2.1 (0.77 ms) | 6.0 (1.0 ms)
-      `[16384,256]` | 8    | 8.6 (2.5 ms)  | 2.6 (3.0 ms)  | 4.9 (4.5 ms) | 2.1 (2.9 ms)  | 5.0 (4.2 ms)
-      `[512,8192]`  | 32   | 9.0 (0.62 ms) | 4.6 (1.7 ms)  | 4.0 (4.4 ms) | 3.2 (6.8 ms)  | 5.9 (13 ms)
-      `[16,131072]` | 50   | 12 (0.17 ms)  | 5.4 (0.73 ms) | 6.4 (1.1 ms) | 3.4 (4.3 ms)  | 6.4 (9.0 ms)
-      `[1,2^24]`    | 1024 | 19 (2.5 ms)   | 2.2 (13 ms)   | 4.2 (24 ms)  | 2.9 (50 ms)   | 16 (109 ms)
+      `[16384,64]`  | 6    | 4.5 (0.64 ms) | 2.1 (0.65 ms) | 5.2 (0.56 ms) | 2.2 (0.44 ms) | 5.9 (0.98 ms)
+      `[16384,256]` | 8    | 15 (1.3 ms)   | 3.4 (1.4 ms)  | 13 (1.5 ms)   | 2.4 (1.3 ms)  | 8.7 (2.1 ms)
+      `[512,8192]`  | 32   | 9.4 (0.50 ms) | 3.5 (1.4 ms)  | 4.2 (2.5 ms)  | 3.6 (4.3 ms)  | 8.2 (9.0 ms)
+      `[16,131072]` | 50   | 8.3 (0.13 ms) | 4.2 (0.49 ms) | 5.0 (0.87 ms) | 3.4 (2.7 ms)  | 7.8 (5.5 ms)
+      `[1,2^24]`    | 1024 | 20 (1.9 ms)   | 2.8 (6.0 ms)  | 2.8 (21 ms)   | 2.0 (47 ms)   | 16 (76 ms)
     notes: |
       The fastest peer is PyTorch for the three middle `topk` cases, and otherwise NumPy, which uses one
-      thread. With `kth` in the middle of the row, the ratios are 2.2 to 3.2 for `partition` and 3.8 to 5.2
+      thread. With `kth` in the middle of the row, the ratios are 2.6 to 3.8 for `partition` and 3.3 to 8.6
       for `argpartition`.
 
-      On this processor, NumPy's AVX-512 code is several times slower on long rows than its AVX2 code. NumPy
-      therefore ran with `NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"`. Rows of up to 256 also ran
-      without that setting, and the table has the lower ratio.
+      NumPy ran with `NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"`, as its AVX-512 code can be several
+      times slower on long rows than its AVX2 code. Rows of up to 256 also ran without that setting, and the table
+      has the lower ratio.
 
   moe-route-cpu:
-    hardware: zen4
+    hardware: zen5
     command: scripts/bench moe_route --device cpu
+    runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: case | ms | ratio to PyTorch
     rows: |
-      `[16384,256]`, k 8, sigmoid, a bias, 4 of 8 groups | 6.2  | 13
-      `[16384,128]`, k 8, softmax                        | 1.9  | 7.2
-      `[16384,8]`, k 2, softmax                          | 0.24 | 10
+      `[16384,256]`, k 8, sigmoid, a bias, 4 of 8 groups | 2.7  | 17
+      `[16384,128]`, k 8, softmax                        | 1.8  | 8.8
+      `[16384,8]`, k 2, softmax                          | 0.18 | 12
 
   # ---- attention.md ----
 
@@ -353,20 +341,18 @@ tables:
     notes: An unaligned transposed V takes 3.6 to 4.5 times as long as a plain one.
 
   attention-cpu:
-    hardware: emerald-rapids
+    hardware: zen5
     command: scripts/bench attention --device cpu
-    runs: >-
-      The figures are from one run, and times vary by up to half between runs. In `bf16`, opdock and
-      PyTorch both use AMX.
+    runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: case | ms | ratio to PyTorch | transposed V, ratio to plain
     rows: |
-      `[1,8,1024,64]`                                | 14 / 4.8  | 1.3 / 1.5 | 1.02 / 1.07
-      `[1,8,1024,64]`, causal                        | 7.7 / 3.3 | 1.8 / 1.7 | 1.04 / 1.06
-      `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 15 / 7.1  | 1.5 / 1.4 |
-      decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 2.4 / 1.5 | 4.0 / 4.4 | 0.87 / 0.96
+      `[1,8,1024,64]`                                | 12 / 3.5   | 2.0 / 4.3 | 1.70 / 1.01
+      `[1,8,1024,64]`, causal                        | 3.9 / 1.9  | 3.7 / 5.9 | 1.09 / 0.92
+      `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 7.0 / 4.1  | 2.4 / 4.1 |
+      decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 2.0 / 0.72 | 2.9 / 26  | 1.11 / 0.73
     notes: |
-      At head dimension 128 or 256, or with an additive mask, the `bf16` ratios are 1.1 to 1.3. On an EPYC
-      (Zen 4), where `cpu/avx512bf16` runs, the table's ratios are 2.3 to 3.8 in `f32` and 4.4 to 22 in `bf16`.
+      `cpu/avx512bf16` runs the `bf16` cases here. Where both opdock and PyTorch use AMX, the `bf16` ratios are
+      much lower, and can be near 1.
 
   # ---- collectives.md ----
 
@@ -401,48 +387,35 @@ tables:
       `qk_norm`            | 4,096 | 35 / 72 / 161    | 7.9 / 7.3 / 6.5    | 1.17 / 1.02 / 0.88
 
   all-reduce-cpu:
-    hardware: epyc
+    hardware: zen5
     command: [mpirun -n 2 build/bin/mpi_all_reduce, mpirun -n 8 build/bin/mpi_all_reduce]
-    runs: Each figure is the median of three runs, between which times vary by up to half.
+    runs: Two ranks have the median of three runs, and eight have one run. Times vary by up to half.
     columns: size | 2 ranks, µs | 2 ranks, ratio | 8 ranks on the two cores, ratio
     rows: |
-      64 B    | 0.26   | 1.24 | 2.1
-      1 KiB   | 0.35   | 1.8  | 3.4
-      16 KiB  | 1.3    | 7.5  | 5.7
-      256 KiB | 19     | 2.5  | 2.5
-      4 MiB   | 406    | 2.1  | 2.4
-      64 MiB  | 11,140 | 4.9  | 3.4
-    notes: The geometric mean of the ratios is 2.8 with two ranks, and 3.1 with eight.
-
-  all-reduce-cpu-xeon:
-    hardware: xeon-16
-    command: mpirun -n 2 build/bin/mpi_all_reduce
-    runs: The figures are from one run.
-    columns: size | 2 ranks, µs | 2 ranks, ratio
-    rows: |
-      64 B    | 0.54   | 1.48
-      1 KiB   | 0.96   | 1.7
-      16 KiB  | 5.2    | 1.9
-      256 KiB | 45     | 1.7
-      4 MiB   | 1,007  | 1.6
-      64 MiB  | 17,696 | 4.0
-    notes: The geometric mean of the ratios is 1.9.
+      64 B    | 0.49  | 1.1 | 2.2
+      1 KiB   | 0.73  | 1.5 | 3.3
+      16 KiB  | 2.2   | 4.7 | 5.7
+      256 KiB | 35    | 1.3 | 2.5
+      4 MiB   | 551   | 1.2 | 1.9
+      64 MiB  | 9,627 | 3.5 | 3.4
+    notes: |
+      The geometric mean of the ratios is 1.9 with two ranks, and 3.0 with eight.
 
   # ---- xpu.md ----
 
   xpu-cache-h100:
-    hardware: h100-alone
+    hardware: h100
     command: time opdock check --device xpu CASE
     columns: device | cold caches, s | warm caches, s
     rows: |
       H100 | 0.75 | 0.39
 
   xpu-cache-pocl:
-    hardware: pocl
+    hardware: zen5-pocl
     command: time opdock check --device xpu CASE
     columns: device | cold caches, s | warm caches, s
     rows: |
-      PoCL | 2.2 | 0.08
+      PoCL | 1.1 | 0.05
 
   xpu-pointwise:
     hardware: h100
@@ -502,16 +475,16 @@ tables:
       one instruction, so `fp16_fast` without `compare_fusion` is a loss.
 
   xpu-flags-pocl:
-    hardware: zen4-pocl
+    hardware: zen5-pocl
     command: python -m peers.xpu --flags CASE
     columns: case | neither flag, ms | `compare_fusion` | `fp16_fast` | both
     rows: |
-      `lt f16[2^25] f16[2^25]`                 | 69  | 1.13 | 0.90 | 5.2
-      `lt f16[2^25] 0.5`                       | 61  | 1.08 | 1.02 | 5.3
-      `lt f16[4096,4096] f16[4096]`            | 34  | 1.02 | 0.91 | 4.7
-      `lt f16[4096,4096]`, one side transposed | 35  | 0.92 | 0.65 | 1.8
-      `lt f16[4096,4096] f32[4096,4096]`       | 6.9 | 0.98 | 0.94 | 0.82
-      `lt f32[2^25] f32[2^25]`                 | 20  | 1.04 | 1.03 | 0.98
+      `lt f16[2^25] f16[2^25]`                 | 32  | 1.10 | 0.82 | 6.99
+      `lt f16[2^25] 0.5`                       | 32  | 1.08 | 1.01 | 7.46
+      `lt f16[4096,4096] f16[4096]`            | 16  | 1.04 | 0.83 | 6.34
+      `lt f16[4096,4096]`, one side transposed | 22  | 1.06 | 0.80 | 1.74
+      `lt f16[4096,4096] f32[4096,4096]`       | 2.9 | 1.03 | 0.95 | 0.99
+      `lt f32[2^25] f32[2^25]`                 | 7.1 | 1.16 | 0.92 | 0.97
     notes: |
       On PoCL the flags help only together, and only on `f16` inputs. In the last two rows `fp16_fast` changes
       no code, so those rows also show the noise.
@@ -531,7 +504,7 @@ tables:
       `unseen`   | 500 random calls, of which opdock takes 376                             |               | a median of 3.8 on those, and at least 0.91 on all
 
   torch-h100:
-    hardware: h100-vm
+    hardware: h100
     command: python -m peers.dropin MODE --device cuda
     columns: mode | work | ms with opdock off | speedup
     rows: |
@@ -559,7 +532,7 @@ tables:
       minutes, and puts another implementation before `cpu/avx512` in 15 classes.
 
   routing-h100:
-    hardware: h100-alone
+    hardware: h100
     command: python -m peers.unseen --device cuda --seed N # from 51 on
     columns: routed by | cases of 100 within 5% of the fastest candidate | time over the fallback kernel's, at worst
     rows: |
@@ -574,16 +547,15 @@ tables:
   # ---- hosts.md ----
 
   start:
-    hardware: epyc
+    hardware: zen5
     command: python -m peers.start
     runs: Each figure is the median of 41 runs.
     columns: with | ms | time over Python's | peak MiB
     rows: |
-      no config               | 2.4 | 0.16 | 3.1
-      a profile of 500 routes | 9.8 | 0.65 | 4.1
-      1,000 more manifests    | 42  | 3.3  | 8.3
-      2,000 more manifests    | 94  | 6.6  | 13.6
-      4,000 more manifests    | 182 | 12   | 24.4
+      no config            | 2.4 | 0.23 | 2.9
+      1,000 more manifests | 26  | 2.4  | 8.3
+      2,000 more manifests | 50  | 4.4  | 13.7
+      4,000 more manifests | 97  | 8.6  | 24.5
 
 # A range runs from the lowest to the highest figure in some cells. It is a list of sources:
 #
@@ -662,7 +634,6 @@ headlines:
     peer: NumPy or PyTorch
     range:
       - {table: pointwise-cpu, columns: [ratio]}
-      - {table: pointwise-cpu-transposed, columns: [ratio]}
   - op: "[`attention`](docs/attention.md#cpu)"
     device: CPU
     peer: PyTorch
@@ -672,7 +643,6 @@ headlines:
     peer: Open MPI
     range:
       - {table: all-reduce-cpu, columns: ["2 ranks, ratio"]}
-      - {table: all-reduce-cpu-xeon, columns: ["2 ranks, ratio"]}
 
 # The list under the README's table. Each {name} stands for a range.
 summary:

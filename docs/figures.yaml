@@ -343,10 +343,10 @@ tables:
   attention-cpu:
     hardware: zen5
     command: scripts/bench attention --device cpu
-    runs: The figures are from one run. Other virtual machines change times by up to half.
+    runs: Each figure is from one run. Other virtual machines change times by up to half.
     columns: case | ms | ratio to PyTorch | transposed V, ratio to plain
     rows: |
-      `[1,8,1024,64]`                                | 12 / 3.5   | 2.0 / 4.3 | 1.70 / 1.01
+      `[1,8,1024,64]`                                | 5.6 / 3.5  | 2.3 / 4.3 | 1.05 / 1.01
       `[1,8,1024,64]`, causal                        | 3.9 / 1.9  | 3.7 / 5.9 | 1.09 / 0.92
       `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 7.0 / 4.1  | 2.4 / 4.1 |
       decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 2.0 / 0.72 | 2.9 / 26  | 1.11 / 0.73

@@ -520,16 +520,16 @@ tables:
   # ---- tuning.md ----
 
   routing-cpu:
-    hardware: emerald-rapids-alone
-    command: python -m peers.unseen --runs 5 --seed N # 51 to 54
+    hardware: zen5
+    command: python -m peers.unseen --seed N # 51 and 52
     columns: routed by | cases of 100 within 5% of the fastest candidate | time over the fallback kernel's, at worst
     rows: |
-      built-in priorities      | 98, 99, 98, 99 | 1.06, 1.02, 1.04, 1.05
-      a profile of every class | 98, 98, 97, 98 | 1.08, 0.99, 0.99, 0.94
+      built-in priorities             | 89, 93 | 1.21, 1.02
+      a profile of the draws' classes | 93, 94 | 1.35, 0.98
     notes: |
       Most misses are between `cpu/avx512` and `cpu/avx2`, each of which leads on some calls of a class. The
-      worst takes 1.30 times as long as the fastest candidate. Tuning all 1,249 classes of a dtype takes 28
-      minutes, and puts another implementation before `cpu/avx512` in 15 classes.
+      worst takes 1.35 times as long as the fastest candidate. The profile was made from the typical cases of
+      the 126 classes that the draws fall in, which takes three and a half minutes and changes 20 routes.
 
   routing-h100:
     hardware: h100
@@ -553,6 +553,7 @@ tables:
     columns: with | ms | time over Python's | peak MiB
     rows: |
       no config            | 2.4 | 0.23 | 2.9
+      a 126-route profile  | 3.7 | 0.35 | 3.5
       1,000 more manifests | 26  | 2.4  | 8.3
       2,000 more manifests | 50  | 4.4  | 13.7
       4,000 more manifests | 97  | 8.6  | 24.5

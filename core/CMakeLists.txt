@@ -1,17 +1,19 @@
 # The folders are layers: each uses only those before it. tests/python/test_layers.py checks that.
 add_library(opdock_engine OBJECT
   src/api.c
-  src/base/arena.c src/base/error.c src/base/log.c src/base/parse.c src/base/sized.c
-  src/base/suggest.c src/base/yaml_get.c src/base/yaml_read.c
+  src/base/arena.c src/base/dtypes.c src/base/error.c src/base/log.c src/base/parse.c
+  src/base/services.c src/base/sized.c src/base/suggest.c src/base/yaml_get.c src/base/yaml_read.c
   src/config/config.c src/config/profile.c src/config/rules.c
   src/plugin/config_check.c src/plugin/discovery.c src/plugin/file.c src/plugin/flags.c
   src/plugin/library.c src/plugin/load.c src/plugin/manifest.c src/plugin/probe.c
   src/plugin/registry.c src/plugin/tables.c
   src/device/driver.c src/device/rule_match.c
-  src/args/case_format.c src/args/case_parse.c src/args/overlap.c src/args/validate.c
+  src/args/case_format.c src/args/case_parse.c src/args/overlap.c src/args/packed.c
+  src/args/validate.c
   src/route/counters.c src/route/profile_apply.c src/route/route.c
   src/comm/bootstrap.c src/comm/comm.c src/comm/transports.c
-  src/call/call.c src/call/fallback.c src/call/record.c src/call/verdict.c
+  src/call/call.c src/call/fallback.c src/call/formats.c src/call/record.c src/call/steps.c
+  src/call/verdict.c
   src/context/context.c src/context/device_open.c src/context/lookup.c src/context/scope.c
   src/context/unmatched.c
   src/inspect/counts.c src/inspect/explain.c src/inspect/list.c src/inspect/measure.c

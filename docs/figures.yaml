@@ -19,7 +19,6 @@ hardware:
   h100-cudnn: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, cuDNN 9.19)
   zen5: two shared cores of an EPYC (Zen 5, NumPy 2.4, PyTorch 2.16)
   zen5-pocl: two shared cores of an EPYC (Zen 5, PoCL 3.1)
-  emerald-rapids-alone: two shared cores of a Xeon (Emerald Rapids)
 
 tables:
   # ---- performance.md ----

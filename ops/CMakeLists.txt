@@ -1,6 +1,6 @@
 # The one list that a new family of ops is entered in. Its folder has signature.c, define.c,
 # FAMILY.cases and any other sources.
-set(families compare lerp copy selection moe attention collective)
+set(families compare lerp copy selection moe attention collective arithmetic norm weights linear)
 
 # What follows from the signatures is written now, since the SDK and every plugin include some of it.
 set(build_cc ${CMAKE_C_COMPILER})
@@ -23,7 +23,8 @@ foreach(path include/opdock/positions.h include/opdock/ops.h ops/op_names.h ops/
 endforeach()
 install(DIRECTORY ${PROJECT_BINARY_DIR}/include/ DESTINATION include)
 
-add_library(opdock_ops OBJECT common/builtin.c common/exact.c)
+add_library(opdock_ops OBJECT common/activation.c common/builtin.c common/checks.c common/exact.c
+  common/random.c)
 target_include_directories(opdock_ops PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opdock_ops PUBLIC opdock_sdk m)
 foreach(family IN LISTS families)

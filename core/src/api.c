@@ -56,6 +56,10 @@ const opdock_api *opdock_get_api(uint32_t abi) {
         .comm_check = opdock_comm_check,
         .comm_abort = opdock_comm_abort,
         .comm_destroy = opdock_comm_destroy,
+        .type_describe = opdock_type_describe,
+        .fill_input = opdock_fill_input,
+        .arithmetic = opdock_arithmetic,
+        .arithmetic_ceiling = opdock_arithmetic_ceiling,
     };
     if (abi >> 16 == OPDOCK_ABI_MAJOR)
         return &api;

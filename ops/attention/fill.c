@@ -1,6 +1,8 @@
 /* Inputs for attention. q, k and v are finite, as one NaN would leave a whole head unchecked. */
 #include "fill.h"
 
+#include "common/random.h"
+
 #include <opdock/positions.h>
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/testing.h>
@@ -19,14 +21,6 @@ struct source {
     bool attends;
 };
 
-/* With a mean of 0 and a variance of 1. */
-static double bell(uint64_t random) {
-    double sum = 0;
-    for (int part = 0; part < 3; part++, random >>= 21)
-        sum += (double)(random % (1U << 21)) * 0x1p-20 - 1;
-    return sum;
-}
-
 static uint64_t float_bits(const struct source *source, double value) {
     return opdock_is_float(source->type)
                ? opdock_round_number(opdock_float_value(value), source->type)
@@ -35,9 +29,9 @@ static uint64_t float_bits(const struct source *source, double value) {
 
 static uint64_t next_number(struct source *source) {
     if (source->top != 0)
-        return float_bits(source,
-                          source->top * fmin(1, 0.9 + bell(opdock_random(&source->seed)) / 8));
-    return float_bits(source, source->spread * bell(opdock_random(&source->seed)));
+        return float_bits(source, source->top *
+                                      fmin(1, 0.9 + random_bell(opdock_random(&source->seed)) / 8));
+    return float_bits(source, source->spread * random_bell(opdock_random(&source->seed)));
 }
 
 /* Long runs hide whole tiles and rows. The bits before those of -inf are the lowest finite float.

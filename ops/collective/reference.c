@@ -145,7 +145,8 @@ static opdock_status rmsnorm_row(const opdock_job *job, uint32_t param, const op
     return status;
 }
 
-opdock_status rmsnorm_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got) {
+opdock_status summed_norm_verify(const opdock_job *expected, uint32_t param,
+                                 const opdock_arg *got) {
     opdock_status status = OPDOCK_OK;
     for (int64_t first = 0; first < expected->args[param].count && status == OPDOCK_OK;
          first += expected->args[OPDOCK_ALL_REDUCE_RMSNORM_WEIGHT].count)
@@ -153,10 +154,10 @@ opdock_status rmsnorm_verify(const opdock_job *expected, uint32_t param, const o
     return status;
 }
 
-opdock_status rmsnorm_reference(const opdock_job *job) {
+opdock_status summed_norm_reference(const opdock_job *job) {
     const fenv_t hosts = exact_enter();
-    rmsnorm_verify(job, OPDOCK_ALL_REDUCE_RMSNORM_OUT, NULL);
-    rmsnorm_verify(job, OPDOCK_ALL_REDUCE_RMSNORM_R, NULL);
+    summed_norm_verify(job, OPDOCK_ALL_REDUCE_RMSNORM_OUT, NULL);
+    summed_norm_verify(job, OPDOCK_ALL_REDUCE_RMSNORM_R, NULL);
     fesetenv(&hosts);
     return OPDOCK_OK;
 }

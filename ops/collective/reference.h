@@ -5,8 +5,8 @@
 
 opdock_status sum_reference(const opdock_job *job);
 opdock_status sum_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got);
-opdock_status rmsnorm_reference(const opdock_job *job);
-opdock_status rmsnorm_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got);
+opdock_status summed_norm_reference(const opdock_job *job);
+opdock_status summed_norm_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got);
 opdock_status qk_reference(const opdock_job *job);
 opdock_status qk_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got);
 

@@ -31,10 +31,16 @@
 #define OPTION(name, tag, value, text)                                                             \
     PARAM(OPDOCK_OPTION, name, text, TAKES(tag) | TAKES(ABSENT),                                   \
           .preset = {OPDOCK_TAG_##tag, 0, {value}})
+#define REAL_OPTION(name, value, text)                                                             \
+    PARAM(OPDOCK_OPTION, name, text, TAKES(FLOAT) | TAKES(ABSENT),                                 \
+          .preset = {.tag = OPDOCK_TAG_FLOAT, .as.f = (value)})
 /* One of the CHOICES so named, by default the first. */
 #define CHOICE(name, names, text)                                                                  \
     PARAM(OPDOCK_OPTION, name, text, TAKES(ENUM) | TAKES(ABSENT),                                  \
           .preset = {.tag = OPDOCK_TAG_ENUM}, .choices = (names))
+
+/* The choices of an option that names a dtype, numbered as opdock_type is. */
+#define DTYPE_CHOICES ((const char *const[]){OPDOCK_TYPE_NAMES, "", "f8e4m3", "f8e5m2", NULL})
 
 struct op_signature {
     const char *name, *help;
@@ -62,9 +68,10 @@ void declare_choices(struct choices choices);
 #define DECLARE(name, call) _Static_assert(1, "takes the semicolon")
 #endif
 
-/* The names of an enum's values. C gets `opdock_TYPE`, with OPDOCK_<PREFIX><NAME> for each. */
+/* The names of an enum's values, which other families may declare `extern`. C gets `opdock_TYPE`,
+ * with OPDOCK_<PREFIX><NAME> for each. */
 #define CHOICES(type, prefix, ...)                                                                 \
-    static const char *const type##s[] = {__VA_ARGS__, NULL};                                      \
+    const char *const type##s[] = {__VA_ARGS__, NULL};                                             \
     DECLARE(type, declare_choices((struct choices){#type, prefix, type##s}))
 
 /* An op. Its parameters follow its help, in braces; `wrapper` sets the optional fields of

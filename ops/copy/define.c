@@ -47,4 +47,5 @@ const opdock_op_def op_copy = {SIGNATURE(copy),
                                .cases = copy_cases,
                                .reference = copy_reference,
                                .fill = opdock_fill_numbers,
-                               .verify = copy_verify};
+                               .verify = copy_verify,
+                               .types = OPDOCK_BASIC_TYPES | OPDOCK_FP8_TYPES};

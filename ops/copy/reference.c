@@ -25,13 +25,13 @@ static void copy_element(const opdock_job *job, int64_t index) {
         return;
     }
     long double value = exact_read(from, to, index);
-    if (opdock_is_float(to->type)) {
+    if (opdock_is_float(to->type) || opdock_is_fp8(to->type)) {
         exact_write(to, index, value);
         return;
     }
     if (to->type == OPDOCK_BOOL)
         value = value != 0;
-    else if (opdock_is_float(from->type))
+    else if (opdock_is_float(from->type) || opdock_is_fp8(from->type))
         value = saturated(value, to->type);
     const uint64_t bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
     memcpy(place, &bits, size); /* the low bytes, so an integer wraps */

@@ -13,7 +13,7 @@ static void print_tags(const opdock_param *param) {
     static const char *const names[] = {
         [OPDOCK_TAG_ABSENT] = "absent", [OPDOCK_TAG_TENSOR] = "tensor", [OPDOCK_TAG_BOOL] = "bool",
         [OPDOCK_TAG_INT] = "int",       [OPDOCK_TAG_FLOAT] = "float",   [OPDOCK_TAG_ENUM] = "enum",
-        [OPDOCK_TAG_COMM] = "comm"};
+        [OPDOCK_TAG_COMM] = "comm",     [OPDOCK_TAG_PACKED] = "packed"};
     const char *separator = "";
     for (opdock_tag tag = 0; tag < sizeof names / sizeof *names; tag++) {
         if (names[tag] && takes(param, tag)) {
@@ -43,10 +43,12 @@ static void print_param(const opdock_param *param) {
     print_tags(param);
     printf("], \"default\": ");
     print_default(param);
+    printf(", \"traits\": %llu", (unsigned long long)param->traits);
     printf(", \"choice_name\": \"%s\", \"choices\": [",
            choices_of(param) ? choices_of(param)->type : "");
     for (int i = 0; param->choices && param->choices[i]; i++)
-        printf("%s\"%s\"", i ? ", " : "", param->choices[i]);
+        if (*param->choices[i])
+            printf("%s\"%s\"", i ? ", " : "", param->choices[i]);
     printf("]}");
 }
 

@@ -1,14 +1,17 @@
 /* Writes opdock/ops.h.
  *
  * A wrapper takes the op's required arguments, then a struct with its optional ones if it has any,
- * and then its outputs. An option that names a dtype is no argument: the last output's is meant. */
+ * and then its outputs. An option that names a dtype is no argument: an output's is meant.
+ * An op that packs also gets a wrapper that describes its output. */
 #include "generate.h"
 
 enum form { ARGUMENT, IN_STRUCT, FROM_OUTPUT, RESULT };
 
 static enum form form_of(const opdock_param *param) {
     if (param->role == OPDOCK_OUTPUT)
-        return RESULT;
+        return param->traits & OPDOCK_UPDATED       ? ARGUMENT
+               : param->traits & OPDOCK_CONDITIONAL ? IN_STRUCT
+                                                    : RESULT;
     if (param->choices && type_named(param->choices[0]) != OPDOCK_TYPE_COUNT)
         return FROM_OUTPUT;
     return takes(param, OPDOCK_TAG_ABSENT) ? IN_STRUCT : ARGUMENT;
@@ -24,6 +27,8 @@ static struct c_type type_of(const opdock_param *param) {
     const uint32_t tags = param->takes & ~TAKES(ABSENT);
     if (tags == TAKES(TENSOR))
         return (struct c_type){"const opdock_tensor *", "opdock_tensor_value", "NULL"};
+    if (tags == TAKES(PACKED))
+        return (struct c_type){"const opdock_packed *", "opdock_packed_value", "NULL"};
     if (tags == TAKES(COMM))
         return (struct c_type){"opdock_comm *", "opdock_comm_value", NULL};
     if (takes(param, OPDOCK_TAG_TENSOR) || (takes(param, OPDOCK_TAG_ABSENT) && !param->preset.tag))
@@ -165,7 +170,7 @@ static void print_arguments(const struct op_signature *op, enum form form) {
     }
 }
 
-/* With no default, the op itself goes by its output. */
+/* An option named `dtype` has no default: the op itself goes by its outputs. */
 static void print_dtype_of(const opdock_param *param, const char *output) {
     if (!param->preset.tag) {
         printf("opdock_tensor_value(NULL)");
@@ -198,20 +203,26 @@ static void print_value(const struct op_signature *op, const opdock_param *param
         printf("%s%s", owner, param->name);
 }
 
-/* A shared wrapper takes the op as an argument. */
-static void write_function(const struct op_signature *op, bool shared) {
+enum wrapper { OWN, SHARED /* takes the op as an argument */, QUERY /* for a packed output */ };
+
+static void write_function(const struct op_signature *op, enum wrapper wrapper) {
+    const bool shared = wrapper == SHARED;
     const bool has_options = last_of(op, IN_STRUCT);
-    printf("\n/* %s */\nstatic inline opdock_status opdock_%s(\n"
+    printf("\n/* %s */\nstatic inline opdock_status opdock_%s%s(\n"
            "    const opdock_ops *ops, opdock_device *device,\n",
-           shared ? "any of the ops below that have these arguments" : op->help,
-           shared ? op->shared_as : op->name);
+           shared             ? "any of the ops below that have these arguments"
+           : wrapper == QUERY ? "describes the output of the wrapper above, in the plan's `packed`"
+                              : op->help,
+           shared ? op->shared_as : op->name, wrapper == QUERY ? "_query" : "");
     if (shared)
         printf("    const opdock_op *op, /* such as ops->%s */\n", op->name);
     print_arguments(op, ARGUMENT);
     if (has_options)
         printf("    const opdock_%s_options *how, /* NULL for the defaults */\n", options_name(op));
-    print_arguments(op, RESULT);
-    printf("    const opdock_options *options) {\n");
+    if (wrapper != QUERY)
+        print_arguments(op, RESULT);
+    printf("    const opdock_options *options%s) {\n",
+           wrapper == QUERY ? ", opdock_plan *plan" : "");
     if (has_options) {
         printf("    const opdock_%s_options defaults = ", options_name(op));
         print_defaults_name(op);
@@ -222,12 +233,16 @@ static void write_function(const struct op_signature *op, bool shared) {
     int count = 0;
     EACH_PARAM (param, op) {
         printf("        ");
-        print_value(op, param);
+        if (wrapper == QUERY && form_of(param) == RESULT)
+            printf("opdock_packed_value(NULL)");
+        else
+            print_value(op, param);
         printf(",\n");
         count++;
     }
-    printf("    };\n    return ops->api->call(device, %s%s, args, %d, options);\n}\n",
-           shared ? "op" : "ops->", shared ? "" : op->name, count);
+    printf("    };\n    return ops->api->%s(device, %s%s, args, %d, options%s);\n}\n",
+           wrapper == QUERY ? "query" : "call", shared ? "op" : "ops->", shared ? "" : op->name,
+           count, wrapper == QUERY ? ", plan" : "");
 }
 
 static void write_handles(void) {
@@ -250,7 +265,7 @@ static void write_handles(void) {
 void write_wrappers(void) {
     printf("/* Typed wrappers around opdock_call for the built-in ops, generated from their "
            "signatures.\n"
-           " * An opdock_value may be a tensor, a number or absent, as its comment says. Results "
+           " * An opdock_value may be a tensor, a packed weight, a number or absent. Results "
            "get the\n"
            " * dtypes of the output tensors. */\n"
            "#ifndef OPDOCK_OPS_H\n#define OPDOCK_OPS_H\n\n"
@@ -259,8 +274,10 @@ void write_wrappers(void) {
     EACH_OP (op) {
         write_options(op);
         if (op->shared_as && is_first_to_share(op))
-            write_function(op, true);
-        write_function(op, false);
+            write_function(op, SHARED);
+        write_function(op, OWN);
+        if (last_of(op, RESULT) && takes(last_of(op, RESULT), OPDOCK_TAG_PACKED))
+            write_function(op, QUERY);
     }
     printf("\n#endif\n");
 }

@@ -10,8 +10,9 @@ class Param(NamedTuple):
     name: str
     output: bool
     help: str
-    takes: list[str]  # of "absent", "tensor", "bool", "int", "float", "enum" and "comm"
+    takes: list[str]  # of "absent", "tensor", "bool", "int", "float", "enum", "comm" and "packed"
     default: bool | int | float | str | None
+    traits: int  # the bits that opdock/types.h gives
     choices: list[str]
     choice_name: str  # of their enum, if it has one
 

@@ -38,14 +38,20 @@ static uint64_t shift_to_nearest_even(uint64_t value, int shift) {
 }
 
 uint64_t opdock_round_number(opdock_value number, opdock_type type) {
-    static const int fraction_widths[] = {10, 7, 23, 52};
-    int fraction_bits = fraction_widths[type - OPDOCK_F16];
+    static const int fraction_widths[OPDOCK_TYPE_END] = {
+        [OPDOCK_F16] = 10, [OPDOCK_BF16] = 7,   [OPDOCK_F32] = 23,
+        [OPDOCK_F64] = 52, [OPDOCK_F8E4M3] = 3, [OPDOCK_F8E5M2] = 2};
+    enum { E4M3_NAN = 0x7f };
+    int fraction_bits = fraction_widths[type];
     int sign_bit = 8 * opdock_type_size(type) - 1;
     int min_exponent = 2 - (1 << (sign_bit - fraction_bits - 1));
     uint64_t infinity = ((uint64_t)1 << sign_bit) - ((uint64_t)1 << fraction_bits);
+    uint64_t too_large = type == OPDOCK_F8E4M3 ? E4M3_NAN - 1 : infinity - (type == OPDOCK_F8E5M2);
 
     struct parts parts = parts_of(number);
     uint64_t sign = (uint64_t)parts.negative << sign_bit;
+    if ((parts.nan || parts.infinite) && type == OPDOCK_F8E4M3)
+        return sign | (parts.nan ? E4M3_NAN : too_large);
     if (parts.nan || parts.infinite)
         return sign | infinity | (uint64_t)parts.nan << (fraction_bits - 1);
     if (!parts.significand)
@@ -56,7 +62,7 @@ uint64_t opdock_round_number(opdock_value number, opdock_type type) {
     uint64_t bits =
         ((uint64_t)(exponent - min_exponent) << fraction_bits) +
         shift_to_nearest_even(parts.significand, exponent - fraction_bits - parts.exponent);
-    return sign | (bits < infinity ? bits : infinity);
+    return sign | (bits < too_large ? bits : too_large);
 }
 
 opdock_split opdock_split_number(opdock_value number) {

@@ -33,7 +33,7 @@ static uint64_t edge_case_element(opdock_type type, uint64_t *state) {
     static const double specials[] = {NAN, -NAN, INFINITY, -INFINITY, -0.0, 0.5, -0.5, 0.3};
     uint64_t kind = opdock_random(state) % 16;
     uint64_t random = opdock_random(state);
-    if (kind < 2)
+    if (kind < 2 || opdock_is_fp8(type))
         return random;
     int64_t integer = kind < 4 ? near_a_limit(random) : (int64_t)(random % 5) - 2;
     if (!opdock_is_float(type))
@@ -55,7 +55,7 @@ void opdock_fill_numbers(uint32_t param, opdock_purpose purpose, uint64_t seed, 
             purpose == OPDOCK_FOR_CHECK ? edge_case_element(type, &state) : opdock_random(&state);
         if (type == OPDOCK_BOOL)
             bits &= 1;
-        else if (purpose == OPDOCK_FOR_BENCH && opdock_is_float(type))
+        else if (purpose == OPDOCK_FOR_BENCH && (opdock_is_float(type) || opdock_is_fp8(type)))
             bits = opdock_round_number(opdock_float_value(fraction_of(bits)), type);
         memcpy((char *)elements + i * size, &bits, size);
     }

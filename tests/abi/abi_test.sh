@@ -30,7 +30,7 @@ describe_constants() (
         echo '#include <stdio.h>'
         echo 'int main(void) {'
         cat include/opdock/*.h | grep -oE '\bOPDOCK_[A-Z0-9_]+\b' | sort -u |
-            grep -vE '_(H|DEFAULTS|NAMES)?$|^OPDOCK_(EXPORT|TAKES|ABI_VERSION|WORDS|CONFIG|FLAGS)$' |
+            grep -vE '_(H|DEFAULTS|NAMES)?$|^OPDOCK_(EXPORT|TAKES|ABI_VERSION|WORDS|TYPE_BIT|CONFIG|FLAGS)$' |
             sed 's/.*/printf("& %lld\\n", (long long)(&));/'
         echo '}'
     } | cc -Iinclude -x c - -o constants

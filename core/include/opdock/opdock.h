@@ -18,6 +18,8 @@ typedef struct opdock_comm opdock_comm;
 OPDOCK_EXPORT const char *opdock_last_error(void);
 /* The library's release, such as "0.1.0". */
 OPDOCK_EXPORT const char *opdock_version(void);
+/* Describes any type that the library knows, all of which are below 64. Returns NULL otherwise. */
+OPDOCK_EXPORT const opdock_type_info *opdock_type_describe(opdock_type type);
 
 /* ---- Contexts ---- */
 
@@ -88,6 +90,7 @@ typedef struct opdock_op_info {
     /* Writes the arguments of a typical case for the given class and dtype. If no call has that
      * class and dtype, the case does not parse. */
     void (*typical)(uint32_t class_index, const char *dtype, char *text, size_t capacity);
+    uint64_t types; /* OPDOCK_TYPE_BIT of each type that it takes. Pass no other to `typical` */
 } opdock_op_info;
 
 /* Finds an op by name. The handle works on every device of the context. */
@@ -120,17 +123,20 @@ OPDOCK_EXPORT opdock_status opdock_call(opdock_device *device, const opdock_op *
                                         const opdock_options *options);
 
 typedef struct opdock_plan {
-    uint32_t size; /* set by the caller */
-    uint32_t output_count;
-    const char *impl; /* lasts as long as the context */
+    uint32_t size;         /* set by the caller */
+    uint32_t output_count; /* up to the last that is made */
+    const char *impl;      /* lasts as long as the context */
     size_t scratch_bytes;
-    opdock_shape outputs[OPDOCK_MAX_OUTPUTS];
+    opdock_shape outputs[OPDOCK_MAX_OUTPUTS]; /* one that is not made has OPDOCK_TYPE_COUNT */
+    opdock_packed packed; /* set if the output is packed. `outputs` then gives its bytes, as u8 */
 } opdock_plan;
 
 /* Reports what opdock_call would do. An absent output means a new contiguous one, and a tensor with
  * NULL `data` means a fresh buffer on the device. To query an in-place call, pass the input's own
  * opdock_tensor as the output. An integer in place of a communicator gives the number of ranks, and
- * an absent communicator means 2 ranks. */
+ * an absent communicator means 2 ranks. For an absent packed output, routing chooses the format, or
+ * the scope does by naming an implementation that reads one. A packed input that has no format yet
+ * is taken to have that of each candidate in turn. */
 OPDOCK_EXPORT opdock_status opdock_query(opdock_device *device, const opdock_op *op,
                                          const opdock_value *args, uint32_t count,
                                          const opdock_options *options, opdock_plan *plan);
@@ -183,6 +189,8 @@ typedef struct opdock_case {
     opdock_tensor *tensors; /* what `args` point to: `args[i]` to `tensors[owner[i]]` */
     const size_t *bytes;
     const uint32_t *owner; /* buffer used: the parameter's own index, or an input's (out=start) */
+    /* For each packed input, the case of the call whose output it is. Otherwise NULL. */
+    struct opdock_case *const *makers;
 } opdock_case;
 
 /* Parses and validates a case: "lerp f32[8,4]@1,0 f32[4] 0.5". Free it before opdock_close. */
@@ -199,7 +207,14 @@ OPDOCK_EXPORT opdock_status opdock_value_parse(const opdock_op *op, uint32_t par
 OPDOCK_EXPORT opdock_status opdock_fill(const opdock_op *op, uint32_t param, opdock_purpose purpose,
                                         uint64_t seed, opdock_type type, void *elements,
                                         int64_t count);
-/* Runs the op's reference on tensors in host memory, ignoring their `device`. For a collective,
+/* Like opdock_fill, for the buffer of an input of a call, whose tensors need no data. The buffer of
+ * an input that is OPDOCK_FITTED must be filled by this function, and whole. */
+OPDOCK_EXPORT opdock_status opdock_fill_input(const opdock_op *op, const opdock_value *args,
+                                              uint32_t count, uint32_t param,
+                                              opdock_purpose purpose, uint64_t seed, void *elements,
+                                              int64_t element_count);
+/* Runs the op's reference on tensors in host memory, ignoring their `device`. A packed argument is
+ * described as in a case, and holds the reference's layout. For a collective,
  * here and in opdock_verify, `args` has `param_count` values for each rank in turn, with no
  * communicators, and `count` is the total. */
 OPDOCK_EXPORT opdock_status opdock_reference(const opdock_op *op, const opdock_value *args,
@@ -211,6 +226,11 @@ OPDOCK_EXPORT opdock_status opdock_verify(const opdock_op *op, const opdock_valu
 /* Estimates the bytes that a call reads and writes: usually the minimum that it must move. */
 OPDOCK_EXPORT opdock_status opdock_traffic(const opdock_op *op, const opdock_value *args,
                                            uint32_t count, uint64_t *read, uint64_t *written);
+/* Counts a call's multiplications and additions, and gives the type of what it multiplies. The
+ * count is 0 if the op does not say. */
+OPDOCK_EXPORT opdock_status opdock_arithmetic(const opdock_op *op, const opdock_value *args,
+                                              uint32_t count, uint64_t *operations,
+                                              opdock_type *type);
 /* Measures the device time of one warm run of `work`. On cuda it is a graph timed by events. */
 OPDOCK_EXPORT opdock_status opdock_measure(opdock_device *device, opdock_work *work, void *user,
                                            double *seconds);
@@ -219,6 +239,11 @@ OPDOCK_EXPORT opdock_status opdock_measure(opdock_device *device, opdock_work *w
 OPDOCK_EXPORT opdock_status opdock_ceiling(opdock_device *device, uint32_t which, void *memory,
                                            uint64_t read, uint64_t written,
                                            const opdock_options *options);
+/* Queues a bare loop of about that many multiplications and additions, by the device's fastest
+ * instructions for factors of `type`. Returns OPDOCK_ERROR_UNSUPPORTED if the device has none. */
+OPDOCK_EXPORT opdock_status opdock_arithmetic_ceiling(opdock_device *device, opdock_type type,
+                                                      uint64_t operations,
+                                                      const opdock_options *options);
 
 /* ---- The whole API through one symbol ---- */
 
@@ -266,6 +291,11 @@ typedef struct opdock_api {
     __typeof__(opdock_comm_check) *comm_check;
     __typeof__(opdock_comm_abort) *comm_abort;
     __typeof__(opdock_comm_destroy) *comm_destroy;
+    /* Since ABI 1.1. */
+    __typeof__(opdock_type_describe) *type_describe;
+    __typeof__(opdock_fill_input) *fill_input;
+    __typeof__(opdock_arithmetic) *arithmetic;
+    __typeof__(opdock_arithmetic_ceiling) *arithmetic_ceiling;
 } opdock_api;
 
 /* Pass OPDOCK_ABI. Returns NULL if the library has another major version. If it has an older minor

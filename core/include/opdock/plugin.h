@@ -11,6 +11,10 @@
 #define OPDOCK_MAX_FLAGS 32
 #define OPDOCK_MAX_CLASSES 1024
 #define OPDOCK_GATHER_BYTES 500
+#define OPDOCK_MAX_DEPTH 8          /* of calls that implementations make within a call */
+#define OPDOCK_STEPS_PRIORITY (-10) /* that of composite/steps */
+
+struct opdock_job;
 
 /* The engine's services, valid while a context that uses the plugin is open. */
 typedef struct opdock_host {
@@ -19,12 +23,27 @@ typedef struct opdock_host {
     /* Records this thread's message and returns `status`. Call it before returning any error. */
     opdock_status (*fail)(opdock_status status, const char *format, ...)
         __attribute__((format(printf, 2, 3)));
+
+    /* The rest came with ABI 1.1. */
+
+    /* Returns NULL for a number that is no type. */
+    const opdock_type_info *(*type_describe)(opdock_type type);
+    /* Routes a call of the op `calls[callee]` on the job's device and stream. In `run` it queues
+     * the call, which may overwrite the job's `scratch`. In `accepts` and `describe` it only plans
+     * the call, and the engine adds the scratch that it needs. So both must make the same calls. It
+     * fails with OPDOCK_ERROR_UNSUPPORTED if no implementation takes the call. */
+    opdock_status (*call)(const struct opdock_job *job, uint32_t callee, const opdock_value *args,
+                          uint32_t count);
+    /* Describes a new contiguous tensor, which lasts until `run` returns and is 256-byte aligned.
+     * `shape` must last as long. `accepts` must ask for the same ones, and gets NULL `data`. */
+    opdock_status (*temporary)(const struct opdock_job *job, opdock_type type, int32_t ndim,
+                               const int64_t *shape, opdock_tensor *tensor);
 } opdock_host;
 
-/* A validated argument. The fields after `value` describe a tensor. On a device with opaque
- * buffers, `first` is an offset from the `start` that the driver's `locate` gave, or from 0. In a
- * plan, a buffer may be a placeholder: it is aligned and aliased as in the real call, and must not
- * be read. */
+/* A validated argument. The fields after `value` describe a tensor, or the bytes of a packed weight
+ * as a u8 tensor. On a device with opaque buffers, `first` is an offset from the `start` that the
+ * driver's `locate` gave, or from 0. In a plan, a buffer may be a placeholder: it is aligned and
+ * aliased as in the real call, and must not be read. */
 typedef struct opdock_arg {
     opdock_value value;
     char *first;            /* data + byte_offset */
@@ -62,7 +81,8 @@ typedef struct opdock_job {
     const opdock_parallel *parallel; /* the host's thread pool or NULL, for the driver */
     void *scratch;                   /* of the size that `accepts` asked for */
     const opdock_group *group;       /* NULL unless the op is a collective */
-    void *link; /* from the transport's `open`; NULL in a plan that has no communicator */
+    void *link;  /* from the transport's `open`; NULL in a plan that has no communicator */
+    void *frame; /* the engine's, for `call` and `temporary` */
 } opdock_job;
 
 /* ---- Flags ---- */
@@ -95,8 +115,8 @@ typedef struct opdock_flag {
 /* ---- Ops ---- */
 
 /* Calls are routed by the type of their first tensor and by their class. Before `infer`, the engine
- * has checked each argument's tag and each tensor on its own; after it, it checks the outputs'
- * dtypes, shapes and overlaps. */
+ * has checked each argument's tag, and each tensor on its own and against `types`; after it, it
+ * checks the outputs' dtypes, shapes and overlaps. */
 typedef struct opdock_op_def {
     uint32_t size;
     uint32_t class_count; /* 0 means 1 */
@@ -123,6 +143,31 @@ typedef struct opdock_op_def {
     opdock_status (*verify)(const opdock_job *expected, uint32_t param, const opdock_arg *got);
     /* Counts the bytes moved. By default, each distinct element of each tensor counts once. */
     void (*traffic)(const opdock_job *job, uint64_t *read, uint64_t *written);
+
+    /* The rest came with ABI 1.1, and is optional. */
+
+    /* OPDOCK_TYPE_BIT of each type that its tensors may have. 0 means OPDOCK_BASIC_TYPES. */
+    uint64_t types;
+    /* Counts the multiplications and additions, and gives the type of what is multiplied. */
+    uint64_t (*arithmetic)(const opdock_job *job, opdock_type *type);
+    /* Replaces `fill` for the inputs that are OPDOCK_FITTED, and writes their whole buffer, from
+     * its lowest address. The job's tensors have no data. */
+    void (*fill_fitted)(const opdock_job *job, uint32_t param, opdock_purpose purpose,
+                        uint64_t seed, void *elements, int64_t count);
+
+    /* A pair. `steps` computes the op by the host's `call` and `temporary`, and is the
+     * implementation composite/steps on every device. It fails with OPDOCK_ERROR_UNSUPPORTED if
+     * nothing is simpler than this call. `calls` names the ops that it uses, and ends in NULL. */
+    opdock_status (*steps)(const opdock_job *job);
+    const char *const *calls;
+
+    /* A pair, for an op whose only output is packed. `infer` describes the bytes of the reference's
+     * layout, as u8[bytes]. `describe_packed` then sets `ndim`, `shape` and `encoding`.
+     * `typical_reader` writes a whole case that reads the result, with `origin` in the result's
+     * place. The first candidate of that case's route that has a suitable format gives the format.
+     */
+    void (*describe_packed)(const opdock_job *job, opdock_packed *packed);
+    void (*typical_reader)(const opdock_job *job, const char *origin, char *text, size_t capacity);
 } opdock_op_def;
 
 /* ---- Implementations ---- */
@@ -150,6 +195,16 @@ typedef struct opdock_transport {
     void (*abort)(void *link);
     void (*close)(void *link);
 } opdock_transport;
+
+/* A layout of packed weights, known to users as "plugin/name". A plugin's implementations may share
+ * one. Among them must be one that packs it and one that unpacks it. */
+typedef struct opdock_format {
+    uint32_t size;
+    const char *name;
+    /* Sets the size from the shape and the encoding alone. Returns NULL, or as a constant string
+     * why the format cannot hold the weight. */
+    const char *(*measure)(const opdock_packed *packed, int64_t *bytes);
+} opdock_format;
 
 /* One way to run one op on one kind of device, known to users as "plugin/name". `available` and
  * `accepts` return NULL for yes, or the reason as a constant string. */
@@ -180,6 +235,16 @@ typedef struct opdock_impl {
     /* Optional, for a collective. So that all ranks choose alike, `accepts` must then depend only
      * on dtypes, shapes and the group's sizes. */
     const opdock_transport *transport;
+
+    /* The rest came with ABI 1.1, and is optional. */
+
+    /* OPDOCK_TYPE_BIT of each type that it takes. A call that has a tensor of any other type skips
+     * it. 0 means OPDOCK_BASIC_TYPES. */
+    uint64_t types;
+    /* A call that has a packed argument in any other format skips it. */
+    const opdock_format *format;
+    /* The ops that it passes to the host's `call`, ending in NULL. */
+    const char *const *calls;
 } opdock_impl;
 
 /* ---- Devices ---- */
@@ -242,6 +307,10 @@ typedef struct opdock_driver {
     /* Optional, for opaque buffers. With it the engine refuses a tensor that leaves its buffer, and
      * sees an overlap between two handles. */
     opdock_status (*locate)(void *state, void *memory, opdock_span *span);
+
+    /* Optional, since ABI 1.1. Does what opdock_arithmetic_ceiling does. */
+    opdock_status (*arithmetic_ceiling)(const opdock_job *job, opdock_type type,
+                                        uint64_t operations);
 } opdock_driver;
 
 /* ---- The plugin ---- */

@@ -17,7 +17,7 @@
 
 /* A host and a plugin of the same major version work together, whichever is newer. */
 #define OPDOCK_ABI_MAJOR 1
-#define OPDOCK_ABI_MINOR 0
+#define OPDOCK_ABI_MINOR 1
 #define OPDOCK_ABI_VERSION(major, minor) ((uint32_t)(major) << 16 | (uint32_t)(minor))
 #define OPDOCK_ABI OPDOCK_ABI_VERSION(OPDOCK_ABI_MAJOR, OPDOCK_ABI_MINOR)
 
@@ -40,7 +40,8 @@ typedef enum opdock_status {
     OPDOCK_ERROR_COMM      /* a rank is dead, late or aborted, or the ranks disagree */
 } opdock_status;
 
-/* The element types, numbered for use as an index. */
+/* The element types, numbered for use as an index. The list only grows, and its order says nothing
+ * about the types after the first 13. Code gets one of those only if it declares that type. */
 typedef enum opdock_type {
     OPDOCK_BOOL,
     OPDOCK_I8,
@@ -55,12 +56,24 @@ typedef enum opdock_type {
     OPDOCK_BF16,
     OPDOCK_F32,
     OPDOCK_F64,
-    OPDOCK_TYPE_COUNT /* also stands for "no such type" */
+    OPDOCK_TYPE_COUNT, /* counts the types above, and stands for "no such type" */
+    OPDOCK_F8E4M3,     /* OCP's E4M3, which has no infinity */
+    OPDOCK_F8E5M2
 } opdock_type;
+
+/* One past the last type that this header knows. The library may know more. */
+#define OPDOCK_TYPE_END (OPDOCK_F8E5M2 + 1)
+
+/* Sets of types. */
+#define OPDOCK_TYPE_BIT(type) (UINT64_C(1) << (type))
+#define OPDOCK_BASIC_TYPES (OPDOCK_TYPE_BIT(OPDOCK_TYPE_COUNT) - 1)
+#define OPDOCK_FLOAT_TYPES (OPDOCK_TYPE_BIT(OPDOCK_TYPE_COUNT) - OPDOCK_TYPE_BIT(OPDOCK_F16))
+#define OPDOCK_FP8_TYPES (OPDOCK_TYPE_BIT(OPDOCK_F8E4M3) | OPDOCK_TYPE_BIT(OPDOCK_F8E5M2))
 
 /* DLPack's DLDataTypeCode and DLDeviceType values. */
 enum { OPDOCK_DL_INT = 0, OPDOCK_DL_UINT = 1, OPDOCK_DL_FLOAT = 2 };
 enum { OPDOCK_DL_BFLOAT = 4, OPDOCK_DL_BOOL = 6 };
+enum { OPDOCK_DL_F8E4M3 = 10, OPDOCK_DL_F8E5M2 = 12 };
 enum { OPDOCK_DL_CPU = 1, OPDOCK_DL_CUDA = 2, OPDOCK_DL_OPENCL = 4, OPDOCK_DL_EXT_DEV = 12 };
 
 /* DLPack's DLDataType. */
@@ -69,6 +82,14 @@ typedef struct opdock_dtype {
     uint8_t bits;
     uint16_t lanes;
 } opdock_dtype;
+
+/* What the library knows of a type. It lasts as long as the process. */
+typedef struct opdock_type_info {
+    uint32_t size;
+    opdock_dtype dtype;
+    const char *name;
+    int32_t bytes; /* of an element */
+} opdock_type_info;
 
 /* DLPack's DLDevice. */
 typedef struct opdock_place {
@@ -87,6 +108,40 @@ typedef struct opdock_tensor {
     uint64_t byte_offset;   /* from `data` to the element whose indices are all 0 */
 } opdock_tensor;
 
+/* The numbers that a packed weight holds. It stands for `value * scale + offset`, where each group
+ * along the last axis has a scale and an offset. Integer scales and offsets are multiplied by the
+ * super-scale and the super-offset of their OPDOCK_SUPER_GROUP values. A type is OPDOCK_TYPE_COUNT
+ * for what the weight lacks. */
+typedef struct opdock_encoding {
+    opdock_type value;
+    int32_t bits;  /* that a value needs */
+    int64_t group; /* the number of values in a group, or 0 if there is no scale and no offset */
+    opdock_type scale, offset, super_scale, super_offset;
+} opdock_encoding;
+
+#define OPDOCK_SUPER_GROUP 256
+#define OPDOCK_PACKED_RANK 4
+#define OPDOCK_PACKED_ALIGNMENT 64
+
+/* Describes a weight whose bytes are laid out in a format that a plugin owns. opdock_query fills
+ * it in, for an op that has a packed output. The host then sets only `data` and `byte_offset`, to
+ * `bytes` bytes of its own on the device. It may copy this struct, and move the bytes. */
+typedef struct opdock_packed {
+    uint32_t size;
+    int32_t ndim;
+    void *data;
+    uint64_t byte_offset; /* the first byte must be aligned to OPDOCK_PACKED_ALIGNMENT */
+    int64_t bytes;
+    int64_t shape[OPDOCK_PACKED_RANK];
+    opdock_encoding encoding;
+    /* "plugin/name", which lasts as long as the context. It is NULL in a case, where no device has
+     * chosen a format yet, and `bytes` is then the size of the op's reference layout. */
+    const char *format;
+    opdock_place device;
+    uint64_t context; /* a serial number */
+    char origin[256]; /* the call that makes it, as a case writes it: "pack(i8[8,64] f16[8,2])" */
+} opdock_packed;
+
 typedef enum opdock_tag {
     OPDOCK_TAG_ABSENT = 0,
     OPDOCK_TAG_TENSOR,
@@ -96,7 +151,8 @@ typedef enum opdock_tag {
     OPDOCK_TAG_HUGE_INT, /* as.f, the nearest double to an integer beyond 64 bits */
     OPDOCK_TAG_FLOAT,    /* as.f */
     OPDOCK_TAG_ENUM,     /* as.i indexes the parameter's `choices` */
-    OPDOCK_TAG_COMM      /* as.comm, the communicator of a collective */
+    OPDOCK_TAG_COMM,     /* as.comm, the communicator of a collective */
+    OPDOCK_TAG_PACKED    /* as.packed */
 } opdock_tag;
 
 #define OPDOCK_TAKES(tag) (1U << (tag))
@@ -116,10 +172,24 @@ typedef struct opdock_value {
         double f;
         const opdock_tensor *tensor;
         struct opdock_comm *comm;
+        const opdock_packed *packed;
     } as;
 } opdock_value;
 
 typedef enum opdock_role { OPDOCK_INPUT, OPDOCK_OUTPUT, OPDOCK_OPTION } opdock_role;
+
+/* Bits of a parameter's `traits`. */
+enum {
+    /* An output that the op writes only in part, and may read. The caller always passes it. */
+    OPDOCK_UPDATED = 1,
+    /* An optional output that the call's other arguments ask for, and that it must then have.
+     * `infer` gives it the type OPDOCK_TYPE_COUNT if it is neither asked for nor passed. */
+    OPDOCK_CONDITIONAL = 2,
+    /* An input whose values must fit the rest of the call, as ids fit a table. */
+    OPDOCK_FITTED = 4,
+    /* In Python, this parameter and all after it go by keyword. */
+    OPDOCK_KEYWORD = 8
+};
 
 /* One parameter of an op. Its plugin owns the strings. */
 typedef struct opdock_param {
@@ -130,8 +200,9 @@ typedef struct opdock_param {
     uint32_t takes;             /* OPDOCK_TAKES of each tag allowed; with ABSENT it is optional */
     uint32_t since;             /* the op's revision that added it */
     opdock_value preset;        /* the default for an absent argument */
-    const char *const *choices; /* the names of an enum's values, ending in NULL */
+    const char *const *choices; /* an enum's names, ending in NULL; "" marks a gap */
     uint32_t in_place;          /* for an output: bit i allows it to be exactly argument i */
+    uint64_t traits;
 } opdock_param;
 
 /* The dtype and shape of an output. */
@@ -178,14 +249,15 @@ enum {
 #define OPDOCK_TYPE_NAMES                                                                          \
     "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"
 
+/* These know the types before OPDOCK_TYPE_END. The library's `type_describe` knows all. */
 static inline const char *opdock_type_name(opdock_type type) {
-    static const char *const names[] = {OPDOCK_TYPE_NAMES, "?"};
+    static const char *const names[] = {OPDOCK_TYPE_NAMES, "?", "f8e4m3", "f8e5m2"};
     return names[type];
 }
 
 /* Bytes per element. */
 static inline int opdock_type_size(opdock_type type) {
-    static const uint8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 0};
+    static const uint8_t sizes[] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, 0, 1, 1};
     return sizes[type];
 }
 
@@ -199,22 +271,32 @@ static inline opdock_dtype opdock_dtype_of(opdock_type type) {
         dtype.code = OPDOCK_DL_UINT;
     else if (type == OPDOCK_BF16)
         dtype.code = OPDOCK_DL_BFLOAT;
+    else if (type == OPDOCK_F8E4M3)
+        dtype.code = OPDOCK_DL_F8E4M3;
+    else if (type == OPDOCK_F8E5M2)
+        dtype.code = OPDOCK_DL_F8E5M2;
     return dtype;
 }
 
 /* Returns OPDOCK_TYPE_COUNT for a dtype that opdock lacks. */
 static inline opdock_type opdock_type_of(opdock_dtype dtype) {
     enum { NO = OPDOCK_TYPE_COUNT };
-    static const uint8_t by_code_and_bytes[OPDOCK_DL_BOOL + 1][8] = {
+    static const uint8_t by_code_and_bytes[OPDOCK_DL_F8E5M2 + 1][8] = {
         {OPDOCK_I8, OPDOCK_I16, NO, OPDOCK_I32, NO, NO, NO, OPDOCK_I64},
         {OPDOCK_U8, OPDOCK_U16, NO, OPDOCK_U32, NO, NO, NO, OPDOCK_U64},
         {NO, OPDOCK_F16, NO, OPDOCK_F32, NO, NO, NO, OPDOCK_F64},
         {NO, NO, NO, NO, NO, NO, NO, NO},
         {NO, OPDOCK_BF16, NO, NO, NO, NO, NO, NO},
         {NO, NO, NO, NO, NO, NO, NO, NO},
-        {OPDOCK_BOOL, NO, NO, NO, NO, NO, NO, NO}};
+        {OPDOCK_BOOL, NO, NO, NO, NO, NO, NO, NO},
+        {NO, NO, NO, NO, NO, NO, NO, NO},
+        {NO, NO, NO, NO, NO, NO, NO, NO},
+        {NO, NO, NO, NO, NO, NO, NO, NO},
+        {OPDOCK_F8E4M3, NO, NO, NO, NO, NO, NO, NO},
+        {NO, NO, NO, NO, NO, NO, NO, NO},
+        {OPDOCK_F8E5M2, NO, NO, NO, NO, NO, NO, NO}};
     unsigned more_bits = dtype.bits - 8U; /* bits beyond the first 8 */
-    if (dtype.code > OPDOCK_DL_BOOL || dtype.lanes != 1 || (more_bits & ~56U))
+    if (dtype.code > OPDOCK_DL_F8E5M2 || dtype.lanes != 1 || (more_bits & ~56U))
         return OPDOCK_TYPE_COUNT;
     return (opdock_type)by_code_and_bytes[dtype.code][more_bits / 8];
 }
@@ -246,6 +328,13 @@ static inline opdock_value opdock_float_value(double number) {
 static inline opdock_value opdock_tensor_value(const opdock_tensor *tensor) {
     opdock_value value = opdock_tagged(tensor ? OPDOCK_TAG_TENSOR : OPDOCK_TAG_ABSENT, 0);
     value.as.tensor = tensor;
+    return value;
+}
+
+/* NULL gives an absent argument. */
+static inline opdock_value opdock_packed_value(const opdock_packed *packed) {
+    opdock_value value = opdock_tagged(packed ? OPDOCK_TAG_PACKED : OPDOCK_TAG_ABSENT, 0);
+    value.as.packed = packed;
     return value;
 }
 

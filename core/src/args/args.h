@@ -22,6 +22,18 @@ struct comm_base {
     opdock_group group;
 };
 
+/* The calls and temporaries of an implementation that has `calls`. See call/steps.c. */
+struct steps {
+    struct frame frame;
+    const struct candidate *candidate;
+    bool running;
+    size_t shared_bytes;    /* the start of the scratch, which it and its calls use in turn */
+    size_t temporary_bytes; /* made so far */
+    size_t total_bytes;
+    const char *refusal;  /* why one of its calls cannot run */
+    opdock_text *listing; /* if not NULL, planning names each call here */
+};
+
 /* A call on its way from a host's values to an implementation. It lives on the caller's stack.
  * Validation fills it in, and call/ adds the scope, the route, the counter and the flags. */
 struct call {
@@ -32,12 +44,18 @@ struct call {
     bool empty;       /* there is nothing to run */
     bool opaque;      /* `spaces` is in use; set only for case_format and call_signature */
     uint32_t tensors; /* bit i: argument i is a tensor */
+    uint32_t packed;  /* bit i: argument i is a packed weight */
+    uint32_t depth;   /* how many calls it is made within */
+    uint64_t types;   /* OPDOCK_TYPE_BIT of each tensor's type */
+    const opdock_device *device;
     const opdock_scope *scope;
     const struct route *route;
     uint32_t class_index;
-    size_t first_counter;
-    opdock_comm *comm;        /* NULL unless the caller passed a communicator */
-    opdock_group local_group; /* the group of a collective that has no communicator */
+    const struct op_routes *table; /* that holds the route */
+    opdock_comm *comm;             /* NULL unless the caller passed a communicator */
+    opdock_group local_group;      /* the group of a collective that has no communicator */
+    struct steps steps;
+    opdock_packed made; /* what `infer` says of a packed output; in a plan, that output */
     opdock_arg args[OPDOCK_MAX_PARAMS];
     struct extent extents[OPDOCK_MAX_PARAMS];
     const void *spaces[OPDOCK_MAX_PARAMS]; /* the address spaces of opaque buffers */
@@ -49,9 +67,35 @@ struct call {
 
 /* ---- validate.c ---- */
 
-/* With a NULL `device`, the tensors may be on any device. */
+/* The caller sets the call's `depth`. With a NULL `device`, the tensors may be on any device. */
 opdock_status call_validate(struct call *call, const opdock_device *device, const opdock_op *op,
                             const opdock_value *args, uint32_t count, enum intent intent);
+
+/* Validates a call that no device is to run. */
+static inline opdock_status call_validate_alone(struct call *call, const opdock_op *op,
+                                                const opdock_value *args, uint32_t count,
+                                                enum intent intent) {
+    call->depth = 0;
+    return call_validate(call, NULL, op, args, count, intent);
+}
+
+/* Reads argument `index`, whose value is a tensor. */
+opdock_status call_read_tensor(struct call *call, uint32_t index, const opdock_device *device,
+                               enum intent intent);
+
+/* Returns an address beyond any real memory, 2^52 bytes from that of the next owner. */
+static inline uintptr_t fresh_address(const struct call *call, uint32_t owner) {
+    return (call->depth * OPDOCK_MAX_PARAMS + owner + 1) * (UINTPTR_MAX / 4096 + 1);
+}
+
+/* ---- packed.c ---- */
+
+/* Reads argument `index`, whose value is a packed weight. */
+opdock_status call_read_packed(struct call *call, uint32_t index, enum intent intent);
+/* Checks a packed output against what the op infers, or in a plan makes it. */
+opdock_status call_infer_packed(struct call *call, uint32_t index, enum intent intent);
+
+/* ---- Classes ---- */
 
 /* Sets the class of a valid call. */
 static inline opdock_status call_classify(struct call *call) {

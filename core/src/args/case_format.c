@@ -1,6 +1,8 @@
 /* Writes a call as a case, the text that case_parse.c reads. */
 #include "args/args.h"
 
+#include <opdock/sdk/hash.h>
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -53,6 +55,8 @@ static void format_value(opdock_text *text, const struct call *call, uint32_t in
         opdock_text_add(text, "%s", call->op->params[alias_of(call, index)].name);
     else if (value.tag == OPDOCK_TAG_TENSOR)
         format_tensor(text, call, index);
+    else if (value.tag == OPDOCK_TAG_PACKED)
+        opdock_text_add(text, "%.*s", (int)sizeof value.as.packed->origin, value.as.packed->origin);
     else if (value.tag == OPDOCK_TAG_BOOL)
         opdock_text_add(text, "%s", value.as.i ? "true" : "false");
     else if (value.tag == OPDOCK_TAG_INT)
@@ -67,11 +71,13 @@ static void format_value(opdock_text *text, const struct call *call, uint32_t in
         format_real(text, value.as.f);
 }
 
-/* An output is never a default, since the caller may have chosen its dtype or shape. */
+/* An output is never a default, since the caller may have chosen its dtype or shape. But a packed
+ * one follows from the rest of the call. */
 static bool is_default(const struct call *call, uint32_t index) {
     const opdock_value preset = call->op->params[index].preset;
     const opdock_value value = call->args[index].value;
-    return value.tag == preset.tag && value.as.u == preset.as.u;
+    return (value.tag == preset.tag && value.as.u == preset.as.u) ||
+           (value.tag == OPDOCK_TAG_PACKED && call->op->params[index].role == OPDOCK_OUTPUT);
 }
 
 void case_format(opdock_text *text, const struct call *call) {
@@ -81,7 +87,8 @@ void case_format(opdock_text *text, const struct call *call) {
         const opdock_param *param = &call->op->params[i];
         const bool is_comm = call->op->collective && i == call->op->comm;
         const bool omitted = is_default(call, i);
-        in_order &= is_comm || (!omitted && param->role == OPDOCK_INPUT);
+        in_order &= is_comm ||
+                    (!omitted && (param->role == OPDOCK_INPUT || (param->traits & OPDOCK_UPDATED)));
         if (omitted)
             continue;
         if (in_order && !is_comm)
@@ -108,6 +115,9 @@ uint64_t call_signature(const struct call *call) {
             hash = mix(hash, offset_of(call, i));
             for (int32_t axis = 0; axis < arg->ndim; axis++)
                 hash = mix(mix(hash, arg->shape[axis]), arg->dense ? 0 : arg->strides[axis]);
+        } else if (tag == OPDOCK_TAG_PACKED) {
+            hash = opdock_hash(hash, arg->value.as.packed->origin,
+                               sizeof arg->value.as.packed->origin);
         } else if (tag == OPDOCK_TAG_COMM) {
             hash = mix(hash, call->job.group->ranks);
         } else if (tag != OPDOCK_TAG_FLOAT && !(call->op->params[i].takes & OPDOCK_TAKES_TENSOR)) {

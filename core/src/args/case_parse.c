@@ -1,8 +1,9 @@
 /* Reads calls written as text:
  *
  *   case    OP ARG...
- *   arg     [NAME=] (tensor | number | boolean | enum name | for an output, an input's name)
- *   tensor  DTYPE [ LENGTH,... ] [@AXIS,... | :STRIDE,...] [+OFFSET]
+ *   arg     [NAME=] (tensor | packed | number | boolean | enum name | for an output, an input's
+ * name) packed  OP(ARG...), a call of an op whose output is packed tensor  DTYPE [ LENGTH,... ]
+ * [@AXIS,... | :STRIDE,...] [+OFFSET]
  *
  * An integer in a tensor may be written 2^N. Arguments with no name fill the inputs and options,
  * but for a communicator, which is named and written as its number of ranks. */
@@ -26,6 +27,8 @@ struct stored_case {
     opdock_tensor tensors[OPDOCK_MAX_PARAMS];
     size_t bytes[OPDOCK_MAX_PARAMS];
     uint32_t owner[OPDOCK_MAX_PARAMS];
+    opdock_case *makers[OPDOCK_MAX_PARAMS];
+    opdock_packed made; /* a packed output */
     struct layout layouts[];
 };
 
@@ -77,7 +80,7 @@ static opdock_status parse_tensor(char *token, opdock_tensor *tensor, struct lay
     *bracket = '[';
     if (type == OPDOCK_TYPE_COUNT)
         return MALFORMED("\"%s\" has no known dtype: bool, i8 to i64, u8 to u64, f16, bf16, f32, "
-                         "f64",
+                         "f64, f8e4m3, f8e5m2",
                          token);
     const char *at = bracket + 1;
     int32_t ndim = read_integers(&at, layout->shape);
@@ -179,18 +182,42 @@ static opdock_status parse_alias(struct stored_case *stored, uint32_t index, con
     return OPDOCK_OK;
 }
 
-static opdock_status parse_token(struct stored_case *stored, char *token, uint32_t *next) {
+/* `call` is only room to work in. A call that packs has no packed input, which bounds the depth. */
+static opdock_status parse_packed(struct stored_case *stored, uint32_t index, char *token,
+                                  struct call *call) {
+    char *inside = strchr(token, '(');
+    char *last = token + strlen(token) - 1;
+    if (*last != ')' || strchr(inside + 1, '('))
+        return MALFORMED("\"%s\" must be one call that packs, as in pack(f32[8,16])", token);
+    *inside++ = *last = '\0';
+    const opdock_op *maker = op_loaded(stored->exposed.op->registry, token);
+    if (!maker || !maker->def.describe_packed)
+        return MALFORMED("\"%s\" is no op that packs", token);
+    if (stored->exposed.op->params[index].role == OPDOCK_OUTPUT)
+        return MALFORMED("%s: an output cannot be a call", stored->exposed.op->def.name);
+    TRY(case_parse(maker, inside, call, &stored->makers[index]));
+    stored->args[index] = stored->makers[index]->args[maker->outputs[0]];
+    return OPDOCK_OK;
+}
+
+static bool goes_by_position(const opdock_op *op, uint32_t index) {
+    const opdock_param *param = &op->params[index];
+    return (param->role != OPDOCK_OUTPUT || (param->traits & OPDOCK_UPDATED)) &&
+           !(op->collective && index == op->comm);
+}
+
+static opdock_status parse_token(struct stored_case *stored, char *token, uint32_t *next,
+                                 struct call *call) {
     const opdock_op *op = stored->exposed.op;
-    char *equals = strchr(token, '=');
+    char *equals = token + strcspn(token, "=(");
     uint32_t index = 0;
-    if (equals) {
+    if (*equals == '=') {
         *equals = '\0';
         TRY(param_named(op, token, &index));
         token = equals + 1;
     } else {
         while (*next < op->info.param_count &&
-               (op->params[*next].role == OPDOCK_OUTPUT || (op->collective && *next == op->comm) ||
-                stored->args[*next].tag != OPDOCK_TAG_ABSENT))
+               (!goes_by_position(op, *next) || stored->args[*next].tag != OPDOCK_TAG_ABSENT))
             ++*next;
         index = (*next)++;
         if (index == op->info.param_count)
@@ -199,6 +226,8 @@ static opdock_status parse_token(struct stored_case *stored, char *token, uint32
     }
     if (stored->args[index].tag != OPDOCK_TAG_ABSENT)
         return MALFORMED("%s: %s is given twice", op->def.name, op->params[index].name);
+    if (strchr(token, '('))
+        return parse_packed(stored, index, token, call);
     if (!strchr(token, '['))
         return op->params[index].role == OPDOCK_OUTPUT
                    ? parse_alias(stored, index, token)
@@ -208,13 +237,15 @@ static opdock_status parse_token(struct stored_case *stored, char *token, uint32
     return OPDOCK_OK;
 }
 
-/* Splits off the next token. Spaces within brackets are part of it, and quotes are not. */
+/* Splits off the next token. Spaces within brackets and parentheses are part of it. Quotes are not,
+ * nor is a comma at its end, as in a call that is written as in Python. */
 static char *next_token(char **rest) {
     char *token = *rest + strspn(*rest, CASE_SPACES "'\"");
     char *end = token;
-    for (bool inside = false; *end && (inside || !strchr(CASE_SPACES "'\"", *end)); end++)
-        inside = *end == '[' || (inside && *end != ']');
+    for (int open = 0; *end && (open > 0 || !strchr(CASE_SPACES "'\"", *end)); end++)
+        open += (*end == '[' || *end == '(') - (*end == ']' || *end == ')');
     *rest = end + (*end != '\0');
+    end -= end > token + 1 && end[-1] == ',';
     *end = '\0';
     return *token ? token : NULL;
 }
@@ -225,6 +256,12 @@ static void place_tensors(struct stored_case *stored, struct call *call) {
         opdock_arg *arg = &call->args[i];
         opdock_tensor *tensor = &stored->tensors[i];
         struct layout *layout = &stored->layouts[i];
+        if (arg->value.tag == OPDOCK_TAG_PACKED)
+            stored->bytes[i] = (size_t)arg->count;
+        if (arg->value.tag == OPDOCK_TAG_PACKED && !stored->makers[i]) {
+            stored->made = call->made;
+            stored->args[i] = opdock_packed_value(&stored->made);
+        }
         if (arg->value.tag != OPDOCK_TAG_TENSOR)
             continue;
         if (stored->args[i].tag == OPDOCK_TAG_ABSENT) {
@@ -247,20 +284,20 @@ opdock_status case_parse(const opdock_op *op, const char *text, struct call *cal
     struct stored_case *stored = calloc(1, sizeof *stored + count * sizeof(struct layout) + length);
     if (!stored)
         return OUT_OF_MEMORY();
-    stored->exposed =
-        (opdock_case){sizeof stored->exposed, count,         op,           stored->args,
-                      stored->tensors,        stored->bytes, stored->owner};
+    stored->exposed = (opdock_case){sizeof stored->exposed, count,           op,
+                                    stored->args,           stored->tensors, stored->bytes,
+                                    stored->owner,          stored->makers};
     for (uint32_t i = 0; i < count; i++)
         stored->owner[i] = i;
     char *rest = memcpy(stored->layouts + count, text, length);
     opdock_status status = OPDOCK_OK;
     uint32_t next = 0;
     for (char *token = next_token(&rest); token && status == OPDOCK_OK; token = next_token(&rest))
-        status = parse_token(stored, token, &next);
+        status = parse_token(stored, token, &next, call);
     if (status == OPDOCK_OK)
-        status = call_validate(call, NULL, op, stored->args, count, PLANNING);
+        status = call_validate_alone(call, op, stored->args, count, PLANNING);
     if (status != OPDOCK_OK) {
-        free(stored);
+        opdock_case_free(&stored->exposed);
         return status;
     }
     place_tensors(stored, call);
@@ -269,6 +306,8 @@ opdock_status case_parse(const opdock_op *op, const char *text, struct call *cal
 }
 
 void opdock_case_free(opdock_case *parsed) {
+    for (uint32_t i = 0; parsed && i < parsed->count; i++)
+        opdock_case_free(parsed->makers[i]);
     free(parsed);
 }
 

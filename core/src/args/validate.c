@@ -12,9 +12,9 @@ static const int64_t max_reach = INT64_MAX / 64;
 #define NAMES call->op->def.name, call->op->params[index].name
 
 __attribute__((cold)) static opdock_status wrong_tag(const struct call *call, uint32_t index) {
-    static const char *const names[] = {"absent",     "a tensor",        "a bool",
-                                        "an integer", "a large integer", "a huge integer",
-                                        "a float",    "an enum",         "a communicator"};
+    static const char *const names[] = {
+        "absent",         "a tensor", "a bool",  "an integer",     "a large integer",
+        "a huge integer", "a float",  "an enum", "a communicator", "a packed weight"};
     uint32_t tag = call->args[index].value.tag;
     if (tag == OPDOCK_TAG_ABSENT)
         return FAIL(OPDOCK_ERROR_TYPE, "%s: %s is missing", NAMES);
@@ -30,7 +30,7 @@ static opdock_status check_choice(const struct call *call, uint32_t index) {
     const char *const *choices = call->op->params[index].choices;
     int64_t choice = call->args[index].value.as.i;
     for (int64_t i = 0; choices[i]; i++)
-        if (i == choice)
+        if (i == choice && *choices[i])
             return OPDOCK_OK;
     return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has no choice %" PRId64, NAMES, choice);
 }
@@ -76,7 +76,8 @@ static opdock_status read_layout(struct call *call, uint32_t index, const opdock
 }
 
 /* An opaque handle is not an address, so the tensor gets an offset within its buffer's space. */
-static opdock_status locate_tensor(struct call *call, uint32_t index, const opdock_device *device) {
+static opdock_status locate_tensor(struct call *call, uint32_t index, const opdock_device *device,
+                                   enum intent intent) {
     opdock_arg *arg = &call->args[index];
     const opdock_tensor *tensor = arg->value.as.tensor;
     const struct extent *extent = &call->extents[index];
@@ -86,6 +87,8 @@ static opdock_status locate_tensor(struct call *call, uint32_t index, const opdo
             device->driver->def.locate(device->opened.state, tensor->data, &span);
         if (status != OPDOCK_OK)
             return WRAP_FAILURE(status, "%s: %s", NAMES);
+        if (intent == PLANNING && call->depth && is_placeholder(device, tensor->data))
+            span.bytes = UINT64_MAX; /* it stands for a buffer of the outer call */
     }
     if (arg->count &&
         (tensor->byte_offset < (uint64_t)-extent->low || tensor->byte_offset >= span.bytes ||
@@ -99,8 +102,9 @@ static opdock_status locate_tensor(struct call *call, uint32_t index, const opdo
     return OPDOCK_OK;
 }
 
-__attribute__((noinline)) static opdock_status
-read_tensor(struct call *call, uint32_t index, const opdock_device *device, enum intent intent) {
+__attribute__((noinline)) opdock_status call_read_tensor(struct call *call, uint32_t index,
+                                                         const opdock_device *device,
+                                                         enum intent intent) {
     opdock_arg *arg = &call->args[index];
     const opdock_tensor *tensor = arg->value.as.tensor;
     if (!tensor)
@@ -130,7 +134,7 @@ read_tensor(struct call *call, uint32_t index, const opdock_device *device, enum
                     NAMES, tensor->device.type, tensor->device.id, device->info.name,
                     device->info.place.type);
     } else if (is_opaque(device)) {
-        TRY(locate_tensor(call, index, device));
+        TRY(locate_tensor(call, index, device, intent));
     }
     if (((uintptr_t)arg->first & (size - 1)) && arg->count)
         return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is not aligned to its %s elements", NAMES,
@@ -182,21 +186,26 @@ __attribute__((noinline)) static opdock_status read_arg(struct call *call, uint3
     opdock_arg *arg = &call->args[index];
     *arg = (opdock_arg){.value = tag == OPDOCK_TAG_ABSENT ? param->preset : *value,
                         .type = OPDOCK_TYPE_COUNT};
-    if (tag > OPDOCK_TAG_COMM || !(param->takes & OPDOCK_TAKES(tag))) {
+    if (tag > OPDOCK_TAG_PACKED || !(param->takes & OPDOCK_TAKES(tag))) {
         if (param->takes == OPDOCK_TAKES(OPDOCK_TAG_COMM) && (!device || intent == PLANNING) &&
             (tag == OPDOCK_TAG_ABSENT || tag == OPDOCK_TAG_INT))
             return OPDOCK_OK;
-        if (tag != OPDOCK_TAG_ABSENT || intent == RUNNING || param->role != OPDOCK_OUTPUT)
+        if (tag != OPDOCK_TAG_ABSENT || intent == RUNNING || param->role != OPDOCK_OUTPUT ||
+            (param->traits & OPDOCK_UPDATED))
             return wrong_tag(call, index);
     }
     /* Passing a new parameter's default value does not count as using the parameter. */
     if (param->since > call->revision &&
         (arg->value.tag != param->preset.tag || arg->value.as.u != param->preset.as.u))
         call->revision = param->since;
+    if (tag == OPDOCK_TAG_PACKED)
+        return call_read_packed(call, index, intent);
     if (tag != OPDOCK_TAG_TENSOR)
         return tag == OPDOCK_TAG_ENUM ? check_choice(call, index) : OPDOCK_OK;
     call->tensors |= 1U << index;
-    return read_tensor(call, index, device, intent);
+    TRY(call_read_tensor(call, index, device, intent));
+    call->types |= OPDOCK_TYPE_BIT(arg->type);
+    return OPDOCK_OK;
 }
 
 /* Reads the plain tensors, and returns a bit for each. */
@@ -204,19 +213,18 @@ __attribute__((noinline)) static uint32_t read_plain_tensors(struct call *call, 
                                                              const opdock_value *args,
                                                              uint32_t candidates) {
     uint32_t plain = candidates;
+    uint64_t types = 0;
     for (uint32_t rest = candidates; rest; rest &= rest - 1) {
         const size_t index = (size_t)__builtin_ctz(rest);
         if (args[index].tag != OPDOCK_TAG_TENSOR ||
             !read_plain_tensor(&call->args[index], &call->extents[index], call->strides[index],
                                args[index].as.tensor, place))
             plain ^= rest & -rest;
+        else
+            types |= OPDOCK_TYPE_BIT(call->args[index].type);
     }
+    call->types = types;
     return plain;
-}
-
-/* Returns an address beyond any real memory, 2^52 bytes from that of the next owner. */
-static uintptr_t fresh_address(uint32_t owner) {
-    return (owner + 1) * (UINTPTR_MAX / 4096 + 1);
 }
 
 /* Puts a tensor that has no data in a fresh buffer, so that plugins see what they would in a call:
@@ -228,10 +236,10 @@ static opdock_status place_fresh(struct call *call, const opdock_device *device,
     opdock_tensor *tensor = &call->fresh[index];
     *tensor = *arg->value.as.tensor;
     arg->value.as.tensor = tensor;
-    opdock_span span = {.start = fresh_address(owner)};
+    opdock_span span = {.start = fresh_address(call, owner)};
     if (is_opaque(device)) {
         span.start = 0;
-        TRY(device_placeholder(device, owner, &tensor->data));
+        TRY(device_placeholder(device, call->depth * OPDOCK_MAX_PARAMS + owner, &tensor->data));
         const opdock_driver *driver = &device->driver->def;
         const opdock_status status =
             driver->locate ? driver->locate(device->opened.state, tensor->data, &span) : OPDOCK_OK;
@@ -333,15 +341,16 @@ __attribute__((noinline)) static opdock_status create_fresh_output(struct call *
     *tensor = (opdock_tensor){
         .ndim = shape->ndim, .dtype = opdock_dtype_of(shape->type), .shape = shape->shape};
     call->tensors |= 1U << index;
+    call->types |= OPDOCK_TYPE_BIT(shape->type);
     if (device && !is_opaque(device)) { /* fast path: a host may query before every call */
-        tensor->data = (void *)fresh_address(index);
+        tensor->data = (void *)fresh_address(call, index);
         tensor->device = device->info.place;
         if (read_plain_tensor(&call->args[index], &call->extents[index], call->strides[index],
                               tensor, tensor->device))
             return OPDOCK_OK;
     }
     call->args[index].value = opdock_tensor_value(tensor);
-    TRY(read_tensor(call, index, NULL, PLANNING));
+    TRY(call_read_tensor(call, index, NULL, PLANNING));
     return place_fresh(call, device, index, index);
 }
 
@@ -389,7 +398,7 @@ static inline opdock_status check_overlap(const struct call *call, const opdock_
         return FAIL(OPDOCK_ERROR_VALUE, "%s: %s %s itself", NAMES,
                     within == UNPROVEN ? "cannot be shown not to overlap" : "overlaps");
     const struct extent *own = &call->extents[index];
-    for (uint32_t rest = call->tensors & ~(1U << index); rest; rest &= rest - 1) {
+    for (uint32_t rest = (call->tensors | call->packed) & ~(1U << index); rest; rest &= rest - 1) {
         uint32_t other = (uint32_t)__builtin_ctz(rest);
         const struct extent *extent = &call->extents[other];
         int64_t gap = (int64_t)((uintptr_t)call->args[other].first - (uintptr_t)out->first);
@@ -397,6 +406,51 @@ static inline opdock_status check_overlap(const struct call *call, const opdock_
             TRY(check_pair(call, device, index, other, gap));
     }
     return OPDOCK_OK;
+}
+
+/* Fails for the first tensor whose type the op does not declare. */
+__attribute__((cold)) static opdock_status wrong_type(const struct call *call) {
+    const uint64_t types = call->op->def.types;
+    uint32_t index = 0;
+    while (!(call->tensors >> index & 1) || (types >> call->args[index].type & 1))
+        index++;
+    return FAIL(OPDOCK_ERROR_TYPE, "%s: %s cannot be %s", NAMES,
+                opdock_type_name(call->args[index].type));
+}
+
+__attribute__((always_inline)) static inline opdock_status
+check_output(struct call *call, const opdock_device *device, uint32_t output, bool needed) {
+    const uint32_t index = call->op->outputs[output];
+    const opdock_shape *shape = &call->outputs[output];
+    if ((uint32_t)shape->type >= OPDOCK_TYPE_END || !(call->op->def.types >> shape->type & 1) ||
+        (uint32_t)shape->ndim > OPDOCK_MAX_RANK)
+        return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the op inferred no valid %s", NAMES);
+    if (call->tensors >> index & 1)
+        return check_shape(call, index, shape);
+    return needed ? create_fresh_output(call, device, index, output) : OPDOCK_OK;
+}
+
+__attribute__((noinline)) static opdock_status
+check_special_output(struct call *call, uint32_t output, enum intent intent) {
+    const uint32_t index = call->op->outputs[output];
+    const opdock_arg *arg = &call->args[index];
+    const uint64_t traits = call->op->params[index].traits;
+    opdock_shape *shape = &call->outputs[output];
+    if (traits & OPDOCK_UPDATED) {
+        shape->type = arg->type;
+        shape->ndim = arg->ndim;
+        memcpy(shape->shape, arg->shape, (size_t)arg->ndim * sizeof *arg->shape);
+        return OPDOCK_OK;
+    }
+    if (!(traits & OPDOCK_CONDITIONAL))
+        return call_infer_packed(call, index, intent);
+    if (arg->value.tag == OPDOCK_TAG_ABSENT && shape->type == OPDOCK_TYPE_COUNT) {
+        shape->ndim = 0;
+        return OPDOCK_OK;
+    }
+    if (arg->value.tag == OPDOCK_TAG_ABSENT && intent == RUNNING)
+        return wrong_tag(call, index);
+    return check_output(call, call->device, output, true);
 }
 
 opdock_status call_validate(struct call *call, const opdock_device *device, const opdock_op *op,
@@ -412,15 +466,19 @@ opdock_status call_validate(struct call *call, const opdock_device *device, cons
     job->args = call->args;
     job->host = &host_services;
     job->data = op->def.data;
-    job->native = job->state = job->stream = job->scratch = job->link = NULL;
+    job->native = job->state = job->stream = job->scratch = job->link = job->frame = NULL;
     job->group = NULL;
     call->comm = NULL;
     job->flags = job->driver_flags = NULL;
     job->parallel = NULL;
     call->op = op;
-    call->revision = 0;
+    call->device = device;
+    call->revision = call->packed = 0;
+    call->types = 0;
     call->empty = !op->collective; /* the other ranks may have elements */
     TRY(read_args(call, device, args, count, intent));
+    if (call->types & ~op->def.types)
+        return wrong_type(call);
     if (op->collective)
         TRY(read_group(call, device));
     opdock_status status = op->def.infer(&call->job, call->outputs);
@@ -428,13 +486,11 @@ opdock_status call_validate(struct call *call, const opdock_device *device, cons
         return WRAP_FAILURE(status, "%s", op->def.name);
     for (uint32_t output = 0; output < op->output_count; output++) {
         uint32_t index = op->outputs[output];
-        const opdock_shape *shape = &call->outputs[output];
-        if ((uint32_t)shape->type >= OPDOCK_TYPE_COUNT || (uint32_t)shape->ndim > OPDOCK_MAX_RANK)
-            return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the op inferred no valid %s", NAMES);
-        if (call->tensors >> index & 1)
-            TRY(check_shape(call, index, shape));
-        else if (!(op->params[index].takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT)))
-            TRY(create_fresh_output(call, device, index, output));
+        if (op->special_outputs >> index & 1)
+            TRY(check_special_output(call, output, intent));
+        else
+            TRY(check_output(call, device, output,
+                             !(op->params[index].takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT))));
         if (call->args[index].count) {
             call->empty = false;
             TRY(check_overlap(call, device, index));

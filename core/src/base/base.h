@@ -29,9 +29,9 @@
 
 enum { MESSAGE_CAPACITY = 2048 };
 
-extern const opdock_host host_services;
-
 void set_message(const char *format, ...) PRINTF(1) __attribute__((cold));
+/* The `fail` that plugins get. */
+opdock_status plugin_fail(opdock_status status, const char *format, ...) PRINTF(2);
 /* Puts a prefix before the message of a plugin's failure, or says that the plugin gave none. */
 void wrap_message(const char *format, ...) PRINTF(1) __attribute__((cold));
 /* These are macros so that compilers and analysers see which status results. */
@@ -46,6 +46,23 @@ void wrap_message(const char *format, ...) PRINTF(1) __attribute__((cold));
 
 /* Sets the message from `errno` and the path. Returns `status`, unless memory ran out. */
 opdock_status fail_errno(opdock_status status, const char *path);
+
+/* ---- services.c ---- */
+
+extern const opdock_host host_services;
+
+/* What a job's `frame` points to. call/steps.c implements it. */
+struct frame {
+    opdock_status (*call)(struct frame *frame, uint32_t callee, const opdock_value *args,
+                          uint32_t count);
+    opdock_status (*temporary)(struct frame *frame, opdock_type type, int32_t ndim,
+                               const int64_t *shape, opdock_tensor *tensor);
+};
+
+/* ---- dtypes.c ---- */
+
+/* Returns OPDOCK_TYPE_COUNT if no type has that name. */
+opdock_type type_named(const char *name);
 
 /* ---- arena.c, sized.c ---- */
 
@@ -97,7 +114,6 @@ bool is_name(const char *text);
 bool has_name_prefix(const char *text, const char *name, char separator);
 /* Whether `name` is the plugin's own, or that of one of its flags, ops or implementations. */
 bool belongs_to(const char *name, const char *plugin);
-opdock_type type_named(const char *name);
 
 /* ---- suggest.c ---- */
 

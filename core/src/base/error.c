@@ -39,7 +39,7 @@ opdock_status fail_errno(opdock_status status, const char *path) {
     return cause == ENOMEM ? OPDOCK_ERROR_MEMORY : status;
 }
 
-PRINTF(2) static opdock_status plugin_fail(opdock_status status, const char *format, ...) {
+opdock_status plugin_fail(opdock_status status, const char *format, ...) {
     va_list args;
     va_start(args, format);
     store(format, args);
@@ -47,8 +47,6 @@ PRINTF(2) static opdock_status plugin_fail(opdock_status status, const char *for
     from_plugin = true;
     return status;
 }
-
-const opdock_host host_services = {sizeof(opdock_host), OPDOCK_ABI, plugin_fail};
 
 const char *opdock_last_error(void) {
     return message;

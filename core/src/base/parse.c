@@ -62,10 +62,3 @@ bool has_name_prefix(const char *text, const char *name, char separator) {
 bool belongs_to(const char *name, const char *plugin) {
     return has_name_prefix(name, plugin, '.') || has_name_prefix(name, plugin, '/');
 }
-
-opdock_type type_named(const char *name) {
-    opdock_type type = OPDOCK_BOOL;
-    while (type < OPDOCK_TYPE_COUNT && strcmp(opdock_type_name(type), name) != 0)
-        type++;
-    return type;
-}

@@ -30,7 +30,6 @@ const int64_t *scope_apply(const opdock_scope *scope, const struct plugin *plugi
 opdock_status call_prepare(struct call *call, const opdock_device *device, const opdock_op *op,
                            const opdock_value *args, uint32_t count, const opdock_options *options,
                            enum intent intent) {
-    static const struct route no_route;
     NEED(device);
     TRY(call_validate(call, device, op, args, count, intent));
     if (options->size < offsetof(opdock_options, scope))
@@ -42,23 +41,24 @@ opdock_status call_prepare(struct call *call, const opdock_device *device, const
     if (options->parallel && !options->parallel->run)
         return FAIL(OPDOCK_ERROR_VALUE, "%s: the parallel-for has no run", op->def.name);
     TRY(call_classify(call));
-    /* An op that loaded after the device has no implementation on it: any implementation would have
-     * loaded the op with the device. */
-    if (op->index >= device->op_count) {
-        call->route = &no_route;
-        call->first_counter = device->counter_count - 1;
-        return OPDOCK_OK;
-    }
-    const struct op_routes *table = &device->ops[op->index];
-    const size_t index = route_index(call);
-    call->route = table->routes[index];
-    call->first_counter = table->first_counter + index * (call->route->count + 1);
+    call->table = routes_of(device, op);
+    if (!call->table)
+        return FAIL(OPDOCK_ERROR_VALUE, "%s: get the op from opdock_op_find", op->def.name);
+    call->route = call->table->routes[route_index(call)];
     call->job.native = device->opened.native;
     call->job.stream = options->stream;
     call->job.parallel = options->parallel;
     call->job.driver_flags = scope_apply(call->scope, device->driver->plugin,
                                          call->route->driver_flags, call->driver_flags);
-    return OPDOCK_OK;
+    return op->def.describe_packed ? format_choose(call) : OPDOCK_OK;
+}
+
+opdock_status call_prepare_plan(struct call *call, const opdock_device *device, const opdock_op *op,
+                                const opdock_value *args, uint32_t count,
+                                const opdock_options *options) {
+    opdock_options storage;
+    call->depth = 0;
+    return call_prepare(call, device, op, args, count, options_read(options, &storage), PLANNING);
 }
 
 bool call_allows(const struct call *call, const struct candidate *candidate) {
@@ -78,12 +78,20 @@ const char *call_try_candidate(struct call *call, const struct candidate *candid
     *scratch = 0;
     if (impl->def.revision < call->revision)
         return "it predates a parameter, value or dtype that the call uses";
+    if (call->types & ~impl->def.types)
+        return "it does not take one of the call's dtypes";
+    const char *refusal = call->packed ? format_refusal(call, impl) : NULL;
+    if (refusal)
+        return refusal;
     if (call->comm) {
         const struct transport *transport = comm_transport(call->comm, impl);
         if (transport && !transport->open)
             return transport->refusal;
         call->job.link = transport ? transport->state : NULL;
     }
+    if (impl->def.calls)
+        return steps_plan(call, candidate, scratch, NULL);
+    call->job.frame = NULL;
     return impl->def.accepts ? impl->def.accepts(&call->job, scratch) : NULL;
 }
 
@@ -96,7 +104,18 @@ const struct candidate *call_choose(struct call *call, size_t *scratch) {
     return NULL;
 }
 
-static inline opdock_status run(const struct call *call, const struct candidate *chosen) {
+const struct candidate *call_choose_anywhere(struct call *call, size_t *scratch) {
+    const struct candidate *chosen = call_choose(call, scratch);
+    if (chosen || !call_falls_back(call, call->device))
+        return chosen;
+    struct host_args host_args;
+    chosen = fallback_choose(call, call->device, &host_args, scratch);
+    *scratch = 0;
+    return chosen;
+}
+
+static inline opdock_status run(struct call *call, const struct candidate *chosen) {
+    call->steps.running = true;
     opdock_status status = chosen->impl->def.run(&call->job);
     return status == OPDOCK_OK
                ? status
@@ -169,11 +188,11 @@ run_chosen(struct call *call, const struct candidate *chosen, opdock_device *dev
 
 /* Each thread has its calls in its own memory, so the address cheaply picks a copy of the
  * counters. */
-static inline void count_call(const struct call *call, const struct candidate *chosen,
-                              const opdock_device *device) {
+static inline void count_call(const struct call *call, const struct candidate *chosen) {
     const size_t copy = ((uintptr_t)call >> 20) * 0x9e3779b97f4a7c15U >> (64 - COUNTER_COPY_BITS);
-    const size_t index = call->first_counter + (chosen ? chosen->counter : 0);
-    atomic_fetch_add_explicit(&device->counters[copy * device->counter_count + index], 1,
+    const size_t index =
+        route_index(call) * (call->route->count + 1) + (chosen ? chosen->counter : 0);
+    atomic_fetch_add_explicit(&call->table->counters[copy * call->table->copy_stride + index], 1,
                               memory_order_relaxed);
 }
 
@@ -204,17 +223,19 @@ dispatch(struct call *call, opdock_device *device, const opdock_op *op, const op
     const struct candidate *chosen = call_choose(call, &scratch);
     if (!chosen && !call_falls_back(call, device))
         return comm_refuse(op, args, count, call_fail_unrouted(call, device));
-    if (call->comm)
-        TRY(comm_begin(call->comm, op));
-    count_call(call, chosen, device);
+    opdock_comm *comm = chosen && chosen->impl == &op->steps ? NULL : call->comm;
+    if (comm) /* the steps of a collective begin and end on the communicator themselves */
+        TRY(comm_begin(comm, op));
+    count_call(call, chosen);
     status = device->instrumented ? run_instrumented(call, chosen, device, options, scratch)
                                   : run_chosen(call, chosen, device, options, scratch);
-    return call->comm ? comm_end(call->comm, status) : status;
+    return comm ? comm_end(comm, status) : status;
 }
 
 opdock_status opdock_call(opdock_device *device, const opdock_op *op, const opdock_value *args,
                           uint32_t count, const opdock_options *options) {
     struct call call;
+    call.depth = 0;
     return dispatch(&call, device, op, args, count, options);
 }
 
@@ -229,26 +250,23 @@ opdock_status opdock_query(opdock_device *device, const opdock_op *op, const opd
     if (plan->size < offsetof(opdock_plan, outputs) + sizeof plan->outputs)
         return FAIL(OPDOCK_ERROR_VALUE, "opdock_query: set the plan's size to its sizeof");
     struct call call;
-    opdock_options storage;
     size_t scratch = 0;
-    TRY(call_prepare(&call, device, op, args, count, options_read(options, &storage), PLANNING));
-    const struct candidate *chosen = call_choose(&call, &scratch);
-    if (!chosen && !call_falls_back(&call, device))
-        return call_fail_unrouted(&call, device);
-    if (!chosen) {
-        struct host_args host_args;
-        chosen = fallback_choose(&call, device, &host_args, &scratch);
-        scratch = 0; /* the caller does not supply the host device's scratch */
-    }
+    TRY(call_prepare_plan(&call, device, op, args, count, options));
+    if (op->def.describe_packed && plan->size < sizeof *plan)
+        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "%s: the host predates packed weights", op->def.name);
+    const struct candidate *chosen = call_choose_anywhere(&call, &scratch);
     if (!chosen)
-        return OPDOCK_ERROR_UNSUPPORTED;
-    plan->output_count = op->output_count;
+        return call.device == device ? call_fail_unrouted(&call, device) : OPDOCK_ERROR_UNSUPPORTED;
     plan->impl = chosen->impl->name;
     plan->scratch_bytes = call.empty ? 0 : scratch;
+    plan->output_count = 0;
     for (uint32_t i = 0; i < op->output_count; i++) {
         const opdock_shape *shape = &call.outputs[i];
         memcpy(&plan->outputs[i], shape,
                offsetof(opdock_shape, shape) + (size_t)shape->ndim * sizeof *shape->shape);
+        plan->output_count = shape->type == OPDOCK_TYPE_COUNT ? plan->output_count : i + 1;
     }
+    if (op->def.describe_packed)
+        plan->packed = *call.args[op->outputs[0]].value.as.packed;
     return OPDOCK_OK;
 }

@@ -17,6 +17,7 @@ struct opdock_scope {
     struct override *overrides;
     const struct plugin *plugin; /* the only plugin allowed, or NULL for any */
     const char *impl;            /* an impl's `name`, compared as a pointer; NULL for any */
+    const opdock_scope *any_impl, *any_plugin; /* the same flags, with fewer limits */
 };
 
 /* ---- call.c ---- */
@@ -26,10 +27,14 @@ const opdock_options *options_read(const opdock_options *given, opdock_options *
 /* Returns `flags`, or a copy in `storage` if the scope overrides any of them. */
 const int64_t *scope_apply(const opdock_scope *scope, const struct plugin *plugin,
                            const int64_t *flags, int64_t *storage);
-/* Validates the call and finds its route. */
+/* Validates the call and finds its route. The caller sets the call's `depth`. */
 opdock_status call_prepare(struct call *call, const opdock_device *device, const opdock_op *op,
                            const opdock_value *args, uint32_t count, const opdock_options *options,
                            enum intent intent);
+/* The same, for a host's plan. */
+opdock_status call_prepare_plan(struct call *call, const opdock_device *device, const opdock_op *op,
+                                const opdock_value *args, uint32_t count,
+                                const opdock_options *options);
 /* Whether the scope, or without one the config, lets the candidate run. */
 bool call_allows(const struct call *call, const struct candidate *candidate);
 /* Sets the job up for the candidate. Returns NULL if the candidate accepts, else its reason. */
@@ -37,9 +42,25 @@ const char *call_try_candidate(struct call *call, const struct candidate *candid
                                size_t *scratch);
 /* Returns the first candidate that is allowed and accepts, or NULL. */
 const struct candidate *call_choose(struct call *call, size_t *scratch);
-/* Does what opdock_call does, in a `struct call` that the caller provides. */
+/* The same for a plan, which may fall back to the host. It then needs no scratch. */
+const struct candidate *call_choose_anywhere(struct call *call, size_t *scratch);
+/* Does what opdock_call does, in a `struct call` that the caller provides, with its `depth`. */
 opdock_status call_run(struct call *call, opdock_device *device, const opdock_op *op,
                        const opdock_value *args, uint32_t count, const opdock_options *options);
+
+/* ---- formats.c ---- */
+
+/* Gives a format to a packed output that has none. */
+opdock_status format_choose(struct call *call);
+/* Returns NULL if the implementation can read or write the call's packed arguments. */
+const char *format_refusal(const struct call *call, const struct impl *impl);
+
+/* ---- steps.c ---- */
+
+/* Does what `accepts` does, for a candidate that has `calls`. Unless `listing` is NULL, it gets the
+ * op and implementation of each of those calls. */
+const char *steps_plan(struct call *call, const struct candidate *candidate, size_t *scratch,
+                       opdock_text *listing);
 
 /* ---- verdict.c ---- */
 
@@ -56,7 +77,8 @@ opdock_status call_fail_unrouted(struct call *call, const opdock_device *device)
 
 /* Whether the call goes to the host if nothing on the device accepts it. */
 static inline bool call_falls_back(const struct call *call, const opdock_device *device) {
-    return device->fallback && !call->route->use && !(call->scope && call->scope->plugin);
+    return device->fallback && !call->packed && !call->route->use &&
+           !(call->scope && call->scope->plugin);
 }
 
 /* The arguments of a call that falls back, as the host device gets them. */

@@ -93,7 +93,7 @@ static opdock_status copy_and_run(const struct call *call, struct call *on_host,
             continue;
         const int64_t bytes = extent->high - extent->low + 1;
         TRY(opdock_allocate(device->fallback, (size_t)bytes, &host_args->tensors[i].data));
-        if (op->params[i].role != OPDOCK_OUTPUT)
+        if (op->params[i].role != OPDOCK_OUTPUT || (op->params[i].traits & OPDOCK_UPDATED))
             TRY(transfer(pair, OPDOCK_TO_HOST, extent->low, bytes));
     }
     TRY(call_run(on_host, device->fallback, op, host_args->args, call->job.arg_count,

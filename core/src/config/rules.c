@@ -74,8 +74,9 @@ static opdock_status check_dtypes(struct nodes dtypes) {
         struct suggestion suggestion = {.wrong = dtypes.items[i]->text};
         if (type_named(suggestion.wrong) != OPDOCK_TYPE_COUNT)
             continue;
-        for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_COUNT; type++)
-            suggestion_consider(&suggestion, opdock_type_name(type));
+        for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_END; type++)
+            if (type != OPDOCK_TYPE_COUNT)
+                suggestion_consider(&suggestion, opdock_type_name(type));
         return FAIL_AT(dtypes.items[i], "unknown dtype \"%s\"%s", suggestion.wrong,
                        suggestion.text);
     }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 opdock_status context_create(opdock_context **context) {
+    static _Atomic uint64_t created;
     opdock_context *made = *context = calloc(1, sizeof *made);
     if (!made)
         return OUT_OF_MEMORY();
@@ -17,6 +18,10 @@ opdock_status context_create(opdock_context **context) {
     made->config.environment = true;
     made->registry.config = &made->config;
     made->registry.plugins_end = &made->registry.plugins;
+    made->registry.serial = (uint64_t)getpid() << 32 | ++created;
+    made->registry.composite = (struct plugin){
+        .state = PLUGIN_LOADED, .has_tables = true, .name = "composite", .version = OPDOCK_VERSION};
+    plugin_claim_name(&made->registry, &made->registry.composite);
     const opdock_plugin *builtin = opdock_builtin_entry();
     made->registry.builtin = (struct plugin){.state = PLUGIN_LOADED, .name = builtin->name};
     return tables_import(&made->registry, &made->registry.builtin, builtin);

@@ -38,6 +38,13 @@ opdock_status context_lock(opdock_context *context);
 opdock_status device_open(opdock_context *context, const char *name, opdock_device **device);
 void device_close(opdock_device *device);
 
+/* ---- lookup.c ---- */
+
+/* Loads the ops that the implementation calls. One that is missing only makes those calls fail. */
+opdock_status load_callees(struct registry *registry, const struct impl *impl);
+/* Gives the ops that loaded after a device had opened their steps and their references there. */
+opdock_status route_late_ops(opdock_context *context);
+
 /* ---- unmatched.c ---- */
 
 /* Warns once about each setting that looks mistyped, given what has been loaded so far. */

@@ -43,6 +43,7 @@ static opdock_status load_ops(opdock_device *device, const struct plugin *plugin
             status = warn(&device->context->log);
         }
         TRY(status);
+        TRY(load_callees(&device->context->registry, impl));
     }
     return OPDOCK_OK;
 }
@@ -80,6 +81,8 @@ static opdock_status set_up(opdock_device *device, int32_t index) {
             TRY(attach(device, plugin));
         }
     }
+    EACH (const struct impl, steps, context->registry.composite.impls)
+        TRY(load_callees(&context->registry, steps));
     device->instrumented = context->recorder || context->registry.tracer;
     TRY(routes_build(device));
     TRY(counters_create(device));
@@ -153,7 +156,7 @@ opdock_status device_open(opdock_context *context, const char *name, opdock_devi
 }
 
 void device_close(opdock_device *device) {
-    for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++)
+    for (size_t i = 0; i < PLACEHOLDERS; i++)
         opdock_release(device, device->placeholders[i]);
     intptr_t previous = 0;
     const opdock_driver *driver = &device->driver->def;

@@ -4,13 +4,37 @@
 #include <stdlib.h>
 #include <string.h>
 
+opdock_status load_callees(struct registry *registry, const struct impl *impl) {
+    for (const char *const *name = impl->def.calls; name && *name; name++) {
+        const opdock_op *op = NULL;
+        const opdock_status status = op_resolve(registry, *name, &op);
+        TRY(status == OPDOCK_ERROR_NOT_FOUND ? OPDOCK_OK : status);
+    }
+    return OPDOCK_OK;
+}
+
+opdock_status route_late_ops(opdock_context *context) {
+    EACH (const struct impl, steps, context->registry.composite.impls)
+        TRY(load_callees(&context->registry, steps));
+    EACH (opdock_device, device, context->devices)
+        EACH (const opdock_op, op, context->registry.ops)
+            if (!routes_of(device, op))
+                TRY(routes_add_late(device, op));
+    return OPDOCK_OK;
+}
+
 opdock_status opdock_op_find(opdock_context *context, const char *name, const opdock_op **op) {
     NEED(context);
     NEED(name);
     NEED(op);
     TRY(context_lock(context));
-    opdock_status status = op_resolve(&context->registry, name, op);
+    const opdock_op *found = NULL;
+    opdock_status status = op_resolve(&context->registry, name, &found);
+    if (status == OPDOCK_OK && strchr(name, '.'))
+        status = route_late_ops(context);
     pthread_mutex_unlock(&context->lock);
+    if (status == OPDOCK_OK)
+        *op = found;
     return status;
 }
 

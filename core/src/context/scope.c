@@ -67,17 +67,28 @@ static opdock_status read_both(opdock_context *context, opdock_scope *scope, con
     return status;
 }
 
+/* Fills in the two wider scopes that are allocated after this one. */
+static opdock_scope *widen(opdock_scope *scope) {
+    scope->any_impl = &scope[1];
+    scope->any_plugin = &scope[2];
+    scope[1] = scope[2] = *scope;
+    scope[1].impl = scope[2].impl = NULL;
+    scope[2].plugin = NULL;
+    scope[2].any_impl = &scope[2];
+    return scope;
+}
+
 opdock_status opdock_scope_create(opdock_context *context, const char *flags, const char *impl,
                                   opdock_scope **scope) {
     NEED(context);
     NEED(scope);
-    opdock_scope *made = calloc(1, sizeof *made);
+    opdock_scope *made = calloc(3, sizeof *made);
     if (!made)
         return OUT_OF_MEMORY();
     made->registry = &context->registry;
     const opdock_status status = read_both(context, made, flags, impl);
     if (status == OPDOCK_OK)
-        *scope = made;
+        *scope = widen(made);
     else
         opdock_scope_destroy(made);
     return status;

@@ -7,6 +7,8 @@
 
 #include <stdatomic.h>
 
+enum { PLACEHOLDERS = OPDOCK_MAX_PARAMS * (OPDOCK_MAX_DEPTH + 1) };
+
 /* A plugin's state on one device. */
 struct attachment {
     struct attachment *next;
@@ -26,13 +28,14 @@ struct opdock_device {
     opdock_device *fallback;     /* the host device, under `fallback: host` */
     const int64_t *driver_flags; /* for work that is not an op */
     uint32_t op_count;
-    bool instrumented;             /* its calls are recorded or traced */
-    struct op_routes *ops;         /* indexed by an op's `index` */
-    const opdock_op **collectives; /* the collectives among its ops, ending in NULL */
-    size_t counter_count;          /* in each copy of the counters */
-    _Atomic uint64_t *counters;
+    bool instrumented;                  /* its calls are recorded or traced */
+    struct op_routes *ops;              /* indexed by an op's `index` */
+    struct op_routes *_Atomic late_ops; /* those that loaded after the device had opened */
+    const opdock_op **collectives;      /* the collectives among its ops, ending in NULL */
+    void *counters;
+    size_t counter_bytes;
     struct recorder *recorder; /* NULL unless calls are recorded */
-    void *_Atomic placeholders[OPDOCK_MAX_PARAMS];
+    void *_Atomic placeholders[PLACEHOLDERS];
 };
 
 /* ---- rule_match.c ---- */
@@ -60,6 +63,7 @@ void flags_resolve(const struct plugin *plugin, struct flag_target target, int64
 /* Gives a small buffer whose handle stands for a fresh buffer in plans on an opaque device. Each
  * index has its own, which is allocated on first use. */
 opdock_status device_placeholder(const opdock_device *device, uint32_t index, void **handle);
+bool is_placeholder(const opdock_device *device, const void *handle);
 
 static inline bool is_opaque(const opdock_device *device) {
     return device && (device->info.traits & OPDOCK_OPAQUE_BUFFERS);

@@ -121,6 +121,13 @@ opdock_status device_placeholder(const opdock_device *device, uint32_t index, vo
     return OPDOCK_OK;
 }
 
+bool is_placeholder(const opdock_device *device, const void *handle) {
+    for (size_t i = 0; i < PLACEHOLDERS; i++)
+        if (device->placeholders[i] == handle)
+            return true;
+    return false;
+}
+
 const opdock_device_info *opdock_device_describe(const opdock_device *device) {
     return device ? &device->info : NULL;
 }

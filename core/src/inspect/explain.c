@@ -53,8 +53,18 @@ static void write_flags(opdock_text *json, const struct call *call, const opdock
     }
 }
 
+static void write_steps(opdock_text *json, struct call *call, const struct candidate *chosen) {
+    opdock_text listing = {0};
+    size_t scratch = 0;
+    if (chosen && chosen->impl->def.calls)
+        steps_plan(call, chosen, &scratch, &listing);
+    char *text = opdock_text_take(&listing);
+    opdock_json_string(json, "steps", text && *text ? text : NULL);
+    free(text);
+}
+
 /* If `chosen` is NULL, the thread's message is the reason. */
-static void write_choice(opdock_text *json, const struct call *call, const struct candidate *chosen,
+static void write_choice(opdock_text *json, struct call *call, const struct candidate *chosen,
                          size_t scratch, const struct node *fallback) {
     char plan[512] = "";
     opdock_json_string(json, "chosen", chosen ? chosen->impl->name : NULL);
@@ -67,6 +77,8 @@ static void write_choice(opdock_text *json, const struct call *call, const struc
     }
     opdock_json_bool(json, "on_host", chosen && fallback);
     opdock_json_string(json, "plan", plan[0] ? plan : NULL);
+    write_steps(json, call, chosen);
+    opdock_json_string(json, "format", chosen && call->packed ? chosen->impl->format_name : NULL);
     opdock_json_int(json, "scratch_bytes",
                     chosen && !fallback && !call->empty ? (int64_t)scratch : 0);
 }
@@ -99,9 +111,8 @@ opdock_status opdock_explain(opdock_device *device, const opdock_op *op, const o
                              uint32_t count, const opdock_options *options, char **json) {
     NEED(json);
     struct call call;
-    opdock_options storage;
     size_t scratch = 0;
-    TRY(call_prepare(&call, device, op, args, count, options_read(options, &storage), PLANNING));
+    TRY(call_prepare_plan(&call, device, op, args, count, options));
     const struct candidate *chosen = call_choose(&call, &scratch);
 
     TRY(context_lock(device->context));
@@ -114,7 +125,8 @@ opdock_status opdock_explain(opdock_device *device, const opdock_op *op, const o
     opdock_json_string(&text, "routed_like", case_typical(op, call.class_index, call.type).text);
     opdock_json_open(&text, "outputs", '[');
     for (const opdock_shape *out = call.outputs; out < call.outputs + op->output_count; out++)
-        opdock_json_string(&text, NULL, opdock_spell(out->type, out->ndim, out->shape).text);
+        if (out->type != OPDOCK_TYPE_COUNT)
+            opdock_json_string(&text, NULL, opdock_spell(out->type, out->ndim, out->shape).text);
     opdock_json_close(&text, ']');
     write_candidates(&text, &call, chosen);
     struct host_args host_args;
@@ -141,9 +153,8 @@ opdock_status opdock_draw(opdock_device *device, const opdock_op *op, const opdo
                           uint32_t count, const opdock_options *options, char **svg) {
     NEED(svg);
     struct call call;
-    opdock_options storage;
     size_t scratch = 0;
-    TRY(call_prepare(&call, device, op, args, count, options_read(options, &storage), PLANNING));
+    TRY(call_prepare_plan(&call, device, op, args, count, options));
     const struct candidate *chosen = call_choose(&call, &scratch);
     if (!chosen)
         return call_fail_unrouted(&call, device);

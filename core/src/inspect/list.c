@@ -30,6 +30,7 @@ static opdock_status load_all(opdock_context *context) {
     EACH (struct plugin, plugin, context->registry.plugins)
         if (!plugin->provides.count || plugin->devices.count)
             TRY(plugin_load(&context->registry, plugin));
+    TRY(route_late_ops(context));
     TRY(unmatched_warn(context));
     return profiles_warn_unused(&context->registry);
 }
@@ -74,8 +75,7 @@ static void write_devices(opdock_text *json, const opdock_context *context) {
  * their order differs. */
 static void write_impls(opdock_text *json, const opdock_device *device, const opdock_op *op) {
     size_t shown = (size_t)OPDOCK_F32 * op->def.class_count;
-    const struct route *route =
-        op->index < device->op_count ? device->ops[op->index].routes[shown] : NULL;
+    const struct route *route = routes_of(device, op) ? routes_of(device, op)->routes[shown] : NULL;
     opdock_json_open(json, device->info.name, '[');
     for (uint32_t i = 0; route && i < route->selectable; i++)
         if (route->candidates[i].impl != &op->reference)

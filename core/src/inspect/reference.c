@@ -9,11 +9,27 @@ opdock_status opdock_fill(const opdock_op *op, uint32_t param, opdock_purpose pu
                           uint64_t seed, opdock_type type, void *elements, int64_t count) {
     NEED(op);
     NEED(elements);
-    if (param >= op->info.param_count || (uint32_t)type >= OPDOCK_TYPE_COUNT || count < 0)
+    if (param >= op->info.param_count || !opdock_type_describe(type) ||
+        !(op->def.types >> type & 1) || count < 0)
         return FAIL(OPDOCK_ERROR_VALUE, "opdock_fill: the parameter, type or count is invalid");
     if (!op->def.fill)
         return OP_LACKS(op, "fill, to make inputs with");
     op->def.fill(param, purpose, seed, type, elements, count);
+    return OPDOCK_OK;
+}
+
+opdock_status opdock_fill_input(const opdock_op *op, const opdock_value *args, uint32_t count,
+                                uint32_t param, opdock_purpose purpose, uint64_t seed,
+                                void *elements, int64_t element_count) {
+    NEED(elements);
+    struct call call;
+    TRY(call_validate_alone(&call, op, args, count, PLANNING));
+    if (param >= OPDOCK_MAX_PARAMS || !(call.tensors >> param & 1) || element_count < 0)
+        return FAIL(OPDOCK_ERROR_VALUE, "opdock_fill_input: the parameter or count is invalid");
+    if (!(op->params[param].traits & OPDOCK_FITTED))
+        return opdock_fill(op, param, purpose, seed, call.args[param].type, elements,
+                           element_count);
+    op->def.fill_fitted(&call.job, param, purpose, seed, elements, element_count);
     return OPDOCK_OK;
 }
 
@@ -55,7 +71,7 @@ static opdock_status ranks_read(struct ranks *ranks, const opdock_op *op, const 
         return OUT_OF_MEMORY();
     for (uint32_t rank = 0; rank < ranks->count; rank++) {
         struct call *call = &ranks->calls[rank];
-        TRY(call_validate(call, NULL, op, args + (size_t)rank * each, each, RUNNING));
+        TRY(call_validate_alone(call, op, args + (size_t)rank * each, each, RUNNING));
         TRY(check_alike(call, ranks->calls));
         ranks->args[rank] = call->args;
         call->local_group = (opdock_group){.size = sizeof call->local_group,

@@ -15,6 +15,8 @@ struct impl {
     const char *name; /* "plugin/name"; interned, so equal names are equal pointers */
     opdock_impl def;
     opdock_transport transport;
+    opdock_format format;
+    const char *format_name; /* "plugin/name", interned; NULL if it reads no packed weights */
 };
 
 struct driver {
@@ -50,18 +52,21 @@ struct plugin {
 };
 
 struct opdock_op {
-    struct opdock_op *next;
+    struct opdock_op *_Atomic next; /* a case may look an op up while another thread adds one */
     const struct registry *registry;
     uint32_t index;
     uint32_t output_count;
     uint8_t outputs[OPDOCK_MAX_OUTPUTS]; /* their positions among the parameters */
     uint32_t original_tensors;           /* bit i: parameter i takes a tensor, since revision 0 */
+    uint32_t special_outputs;            /* bit i: output parameter i has traits, or is packed */
+    uint32_t type_end;                   /* above each type that it takes, and the basic ones */
     bool collective;
-    uint8_t comm; /* the position of a collective's communicator */
+    uint8_t comm;        /* the position of a collective's communicator */
+    const char *lacking; /* the reason for declining a call whose step of this op cannot run */
     opdock_op_def def;
     opdock_op_info info;
     opdock_param *params;
-    struct impl reference;
+    struct impl reference, steps;
 };
 
 enum { NAME_BUCKETS = 1024 };
@@ -71,11 +76,13 @@ struct registry {
     struct log *log;
     const struct config *config;
     struct plugin builtin;                 /* owns the built-in ops and every op's reference */
+    struct plugin composite;               /* owns every op's steps */
     struct plugin *plugins, **plugins_end; /* in search order */
     struct plugin *named[NAME_BUCKETS];    /* hash table of the plugins that own their names */
     const struct plugin *tracer;
-    struct opdock_op *ops;
+    struct opdock_op *_Atomic ops;
     uint32_t op_count;
+    uint64_t serial; /* tells contexts apart, even at one address */
 };
 
 /* ---- registry.c ---- */

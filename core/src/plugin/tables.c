@@ -6,6 +6,8 @@
 #define BAD_TABLE(...) FAIL(OPDOCK_ERROR_PLUGIN, "rule 3: " __VA_ARGS__)
 #define OR_UNNAMED(name) ((name) ? (name) : "(unnamed)")
 
+static const char reference_name[] = "reference/plain", steps_name[] = "composite/steps";
+
 static uint32_t table_length(const void *table) {
     const void *const *entries = table;
     uint32_t length = 0;
@@ -132,6 +134,28 @@ static opdock_status import_transport(struct impl *impl) {
                      impl->def.name);
 }
 
+static opdock_status import_format(struct arena *arena, const struct plugin *plugin,
+                                   struct impl *impl) {
+    if (!impl->def.format)
+        return OPDOCK_OK;
+    copy_sized(&impl->format, sizeof impl->format, impl->def.format);
+    if (!is_name(impl->format.name) || !impl->format.measure)
+        return BAD_TABLE("the format of \"%s\" lacks a valid name or measure", impl->def.name);
+    EACH (const struct impl, other, plugin->impls) {
+        if (other->def.format == impl->def.format)
+            impl->format_name = other->format_name;
+        else if (other->def.format && strcmp(other->format.name, impl->format.name) == 0)
+            return BAD_TABLE("has two formats named \"%s\"", impl->format.name);
+    }
+    if (!impl->format_name)
+        impl->format_name = arena_format(arena, "%s/%s", plugin->name, impl->format.name);
+    return impl->format_name ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
+}
+
+static uint64_t declared_types(uint64_t types) {
+    return types ? types & ~OPDOCK_TYPE_BIT(OPDOCK_TYPE_COUNT) : OPDOCK_BASIC_TYPES;
+}
+
 static opdock_status import_impl(struct registry *registry, struct plugin *plugin,
                                  struct impl *impl) {
     const opdock_impl *def = &impl->def;
@@ -143,6 +167,8 @@ static opdock_status import_impl(struct registry *registry, struct plugin *plugi
     if (missing)
         return BAD_TABLE("implementation \"%s\" lacks %s", OR_UNNAMED(def->name), missing);
     TRY(import_transport(impl));
+    TRY(import_format(registry->arena, plugin, impl));
+    impl->def.types = declared_types(def->types);
     EACH (const struct impl, other, plugin->impls) {
         if (strcmp(other->def.name, def->name) != 0)
             continue;
@@ -163,6 +189,29 @@ static opdock_status import_impl(struct registry *registry, struct plugin *plugi
     return warn(registry->log);
 }
 
+static opdock_status import_output(opdock_op *op, uint32_t index) {
+    const opdock_param *param = &op->params[index];
+    const char *name = op->def.name;
+    const bool packed = param->takes == OPDOCK_TAKES(OPDOCK_TAG_PACKED);
+    const bool optional = param->takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT);
+    if (op->output_count == OPDOCK_MAX_OUTPUTS)
+        return BAD_TABLE("op \"%s\" has more than %d outputs", name, OPDOCK_MAX_OUTPUTS);
+    if (packed != !!op->def.describe_packed || packed != !!op->def.typical_reader ||
+        (packed && op->output_count))
+        return BAD_TABLE("op \"%s\" must have describe_packed and typical_reader if, and only if, "
+                         "its one output is packed",
+                         name);
+    if (!packed && (param->takes & ~OPDOCK_TAKES(OPDOCK_TAG_ABSENT)) != OPDOCK_TAKES_TENSOR)
+        return BAD_TABLE("output \"%s\" of op \"%s\" must be a tensor", param->name, name);
+    if (param->traits & (optional ? OPDOCK_UPDATED : OPDOCK_CONDITIONAL))
+        return BAD_TABLE("output \"%s\" of op \"%s\" must %sbe optional", param->name, name,
+                         optional ? "not " : "");
+    if (packed || (param->traits & (OPDOCK_UPDATED | OPDOCK_CONDITIONAL)))
+        op->special_outputs |= 1U << index;
+    op->outputs[op->output_count++] = (uint8_t)index;
+    return OPDOCK_OK;
+}
+
 static opdock_status import_params(struct arena *arena, opdock_op *op) {
     const char *name = op->def.name;
     uint32_t count = table_length(op->def.params);
@@ -179,7 +228,7 @@ static opdock_status import_params(struct arena *arena, opdock_op *op) {
         pointers[i] = param;
         bool no_choices = (param->takes & OPDOCK_TAKES(OPDOCK_TAG_ENUM)) && !param->choices;
         if (!is_name(param->name) || !param->takes || param->role > OPDOCK_OPTION || no_choices ||
-            param->preset.tag == OPDOCK_TAG_TENSOR)
+            param->preset.tag == OPDOCK_TAG_TENSOR || param->preset.tag == OPDOCK_TAG_PACKED)
             return BAD_TABLE("parameter %u of op \"%s\" has no valid name, role or type", i, name);
         op->original_tensors |= (uint32_t)((param->takes & OPDOCK_TAKES_TENSOR) && !param->since)
                                 << i;
@@ -190,13 +239,10 @@ static opdock_status import_params(struct arena *arena, opdock_op *op) {
             op->collective = true;
             op->comm = (uint8_t)i;
         }
-        if (param->role != OPDOCK_OUTPUT)
-            continue;
-        if (op->output_count == OPDOCK_MAX_OUTPUTS)
-            return BAD_TABLE("op \"%s\" has more than %d outputs", name, OPDOCK_MAX_OUTPUTS);
-        if ((param->takes & ~OPDOCK_TAKES(OPDOCK_TAG_ABSENT)) != OPDOCK_TAKES_TENSOR)
-            return BAD_TABLE("output \"%s\" of op \"%s\" must be a tensor", param->name, name);
-        op->outputs[op->output_count++] = (uint8_t)i;
+        if ((param->traits & OPDOCK_FITTED) && !op->def.fill_fitted)
+            return BAD_TABLE("op \"%s\" lacks fill_fitted, for \"%s\"", name, param->name);
+        if (param->role == OPDOCK_OUTPUT)
+            TRY(import_output(op, i));
     }
     op->info = (opdock_op_info){sizeof op->info,
                                 count,
@@ -205,7 +251,8 @@ static opdock_status import_params(struct arena *arena, opdock_op *op) {
                                 pointers,
                                 op->def.cases ? op->def.cases : "",
                                 op->def.class_count,
-                                op->def.typical};
+                                op->def.typical,
+                                op->def.types};
     return op->output_count ? OPDOCK_OK : BAD_TABLE("op \"%s\" has no output", name);
 }
 
@@ -221,12 +268,26 @@ static opdock_status import_op(struct registry *registry, const struct plugin *p
         return BAD_TABLE("op \"%s\" lacks %s", def->name, def->infer ? "typical" : "infer");
     if (def->class_count > OPDOCK_MAX_CLASSES)
         return BAD_TABLE("op \"%s\" has more than %d classes", def->name, OPDOCK_MAX_CLASSES);
+    if (!def->steps != !def->calls)
+        return BAD_TABLE("op \"%s\" lacks steps or calls", def->name);
     def->class_count += def->class_count == 0;
+    def->types = declared_types(def->types) & (OPDOCK_TYPE_BIT(OPDOCK_TYPE_END) - 1);
+    op->type_end = 64 - (uint32_t)__builtin_clzll(def->types | OPDOCK_BASIC_TYPES);
+    op->lacking = arena_format(registry->arena, "nothing here takes its call of %s", def->name);
+    if (!op->lacking)
+        return OPDOCK_ERROR_MEMORY;
     op->registry = registry;
-    op->reference =
-        (struct impl){.plugin = &registry->builtin,
-                      .name = "reference/plain",
-                      .def = {.revision = UINT32_MAX, .data = def->data, .run = def->reference}};
+    const opdock_impl any_call = {
+        .revision = UINT32_MAX, .op = def->name, .data = def->data, .types = def->types};
+    op->reference = (struct impl){.plugin = &registry->builtin,
+                                  .name = reference_name,
+                                  .def = any_call,
+                                  .format_name = reference_name};
+    op->reference.def.run = def->reference;
+    op->steps = (struct impl){.plugin = &registry->composite, .name = steps_name, .def = any_call};
+    op->steps.def.run = def->steps;
+    op->steps.def.calls = def->calls;
+    op->steps.def.fixed_priority = OPDOCK_STEPS_PRIORITY;
     return import_params(registry->arena, op);
 }
 
@@ -246,6 +307,8 @@ static opdock_status import_ops(struct registry *registry, const struct plugin *
     for (uint32_t i = 0; i < count; i++) {
         ops[i].index = registry->op_count++;
         APPEND(registry->ops, &ops[i]);
+        if (ops[i].def.steps)
+            APPEND(registry->composite.impls, &ops[i].steps);
     }
     return OPDOCK_OK;
 }

@@ -5,29 +5,28 @@
 
 enum { COUNTERS_PER_LINE = 16 };
 
-static size_t mapped_bytes(const opdock_device *device) {
-    return COUNTER_COPIES * device->counter_count * sizeof *device->counters;
-}
-
-/* The counters are mapped, so that only the pages of routes in use cost time or memory. The last
- * counter is a spare, for ops that load after the device. */
+/* The counters are mapped, so that only the pages of routes in use cost time or memory. */
 opdock_status counters_create(opdock_device *device) {
-    EACH (const opdock_op, op, device->registry->ops) {
-        struct op_routes *table = &device->ops[op->index];
-        table->first_counter = device->counter_count;
-        device->counter_count += route_count(op) * (table->routes[0]->count + 1);
-    }
-    device->counter_count += COUNTERS_PER_LINE - device->counter_count % COUNTERS_PER_LINE;
-    void *memory = mmap(NULL, mapped_bytes(device), PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED)
+    struct op_routes *const end = device->ops + device->op_count;
+    size_t stride = 0;
+    for (const struct op_routes *table = device->ops; table < end; table++)
+        stride += counter_count(table);
+    stride += COUNTERS_PER_LINE - stride % COUNTERS_PER_LINE;
+    device->counter_bytes = COUNTER_COPIES * stride * sizeof(uint64_t);
+    _Atomic uint64_t *counters = mmap(NULL, device->counter_bytes, PROT_READ | PROT_WRITE,
+                                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (counters == MAP_FAILED)
         return OUT_OF_MEMORY();
-    madvise(memory, mapped_bytes(device), MADV_NOHUGEPAGE);
-    device->counters = memory;
+    device->counters = (void *)counters;
+    madvise(device->counters, device->counter_bytes, MADV_NOHUGEPAGE);
+    for (struct op_routes *table = device->ops; table < end; counters += counter_count(table++)) {
+        table->counters = counters;
+        table->copy_stride = stride;
+    }
     return OPDOCK_OK;
 }
 
 void counters_destroy(opdock_device *device) {
     if (device->counters)
-        munmap((void *)device->counters, mapped_bytes(device));
+        munmap(device->counters, device->counter_bytes);
 }

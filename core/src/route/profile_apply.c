@@ -173,7 +173,8 @@ static opdock_status set_measured_rank(struct registry *registry, const struct p
     for (size_t i = entry->order.count; i-- > 0;)
         if (strcmp(entry->order.items[i]->text, candidate->impl->name) == 0)
             candidate->measured = (uint32_t)i;
-    if (candidate->measured != UINT32_MAX || plugin == &registry->builtin || profile->warned ||
+    if (candidate->measured != UINT32_MAX || plugin == &registry->builtin ||
+        plugin == &registry->composite || profile->warned ||
         node_text_of(profile->versions, plugin->name))
         return OPDOCK_OK;
     profile->warned = true;

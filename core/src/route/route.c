@@ -14,6 +14,8 @@ static opdock_status check_use(const opdock_device *device, const struct node *u
     if ((device->info.traits & OPDOCK_HOST_MEMORY) &&
         has_name_prefix(reference->name, use->text, '/'))
         return OPDOCK_OK;
+    if (registry->composite.impls && has_name_prefix(registry->ops->steps.name, use->text, '/'))
+        return OPDOCK_OK;
     const struct plugin *plugin = plugin_find(registry, use->text);
     const char *reason = plugin ? plugin->reason : NULL;
     EACH (const struct attachment, attachment, device->attachments) {
@@ -37,7 +39,8 @@ static struct candidate candidate_of(const opdock_device *device,
                                   .state = attachment->state,
                                   .priority = impl->def.fixed_priority,
                                   .reason = attachment->refusal};
-    if (nodes_contain(device->registry->config->deny, impl->name)) {
+    const struct nodes deny = device->registry->config->deny;
+    if (nodes_contain(deny, impl->name) || nodes_contain(deny, impl->plugin->name)) {
         candidate.eligibility = DENIED;
         candidate.reason = "the config denies it";
         return candidate;
@@ -68,6 +71,9 @@ static uint32_t gather(const opdock_device *device, const opdock_op *op, struct 
             count++;
         }
     }
+    if (op->def.steps && all)
+        all[count] = candidate_of(device, &(const struct attachment){0}, &op->steps);
+    count += op->def.steps != NULL;
     if (!op->def.reference || op->collective || !(device->info.traits & OPDOCK_HOST_MEMORY))
         return count;
     if (all)
@@ -148,7 +154,9 @@ static opdock_status ask_priorities(const opdock_device *device, const opdock_op
     call.job.driver_flags = route->driver_flags;
     for (uint32_t i = 0; i < route->count; i++) {
         struct candidate *candidate = &route->candidates[i];
-        if (candidate->eligibility >= DENIED || !candidate->impl->def.priority)
+        if (candidate->eligibility >= DENIED || !candidate->impl->def.priority ||
+            (call.types & ~candidate->impl->def.types) ||
+            (call.packed && !candidate->impl->format_name))
             continue;
         call.job.data = candidate->impl->def.data;
         call.job.state = candidate->state;
@@ -183,11 +191,12 @@ static struct route *route_copy(struct arena *arena, const struct route *from) {
     return route;
 }
 
-static bool asks_priorities(const struct route *route) {
+static bool asks_priorities(const struct route *route, opdock_type type) {
     bool asks = false;
-    for (uint32_t i = 0; i < route->count; i++)
+    for (const struct candidate *at = route->candidates; at < route->candidates + route->count;
+         at++)
         asks |=
-            route->candidates[i].eligibility < DENIED && route->candidates[i].impl->def.priority;
+            at->eligibility < DENIED && at->impl->def.priority && (at->impl->def.types >> type & 1);
     return asks;
 }
 
@@ -198,7 +207,7 @@ static opdock_status specialize_for_class(struct route *route, struct flag_targe
         TRY(assign_flags(route, target));
     if (target.profile_entry || route->exclusions)
         TRY(profile_apply(target.device->registry, route));
-    if (asks_priorities(route))
+    if (asks_priorities(route, target.type))
         TRY(ask_priorities(target.device, target.op,
                            case_typical(target.op, class_index, target.type).text, route));
     qsort(route->candidates, route->count, sizeof *route->candidates, compare_candidates);
@@ -207,16 +216,17 @@ static opdock_status specialize_for_class(struct route *route, struct flag_targe
 
 /* Rules match by dtype, so a dtype's classes share one route unless a `priority` function or a
  * profile tells them apart. */
-static opdock_status build_for_type(struct flag_target target, const struct route *gathered) {
+static opdock_status build_for_type(const struct op_routes *table, struct flag_target target,
+                                    const struct route *gathered) {
     struct arena *arena = target.device->registry->arena;
-    const struct op_routes *table = &target.device->ops[target.op->index];
     struct route *shared = route_copy(arena, gathered);
     if (!shared)
         return OPDOCK_ERROR_MEMORY;
     TRY(assign_flags(shared, target));
     apply_rules(target.device, target.op, target.type, shared);
     qsort(shared->candidates, shared->count, sizeof *shared->candidates, compare_candidates);
-    const bool asks = asks_priorities(shared);
+    const bool asks =
+        (target.op->def.types >> target.type & 1) && asks_priorities(shared, target.type);
     for (uint32_t class_index = 0; class_index < target.op->def.class_count; class_index++) {
         const size_t index = (size_t)target.type * target.op->def.class_count + class_index;
         const struct class_tuning tuned =
@@ -235,9 +245,20 @@ static opdock_status build_for_type(struct flag_target target, const struct rout
     return OPDOCK_OK;
 }
 
-static opdock_status build_for_op(opdock_device *device, const opdock_op *op) {
+static opdock_status find_callees(const struct registry *registry, struct candidate *candidate) {
+    const char *const *names = candidate->impl->def.calls;
+    while (names[candidate->callee_count])
+        candidate->callee_count++;
+    candidate->callees = arena_array(registry->arena, candidate->callee_count, sizeof(void *));
+    for (uint32_t i = 0; candidate->callees && names[i]; i++)
+        candidate->callees[i] = op_loaded(registry, names[i]);
+    return candidate->callees ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
+}
+
+static opdock_status build_for_op(opdock_device *device, const opdock_op *op,
+                                  struct op_routes *table) {
     struct arena *arena = device->registry->arena;
-    struct op_routes *table = &device->ops[op->index];
+    table->op = op;
     struct route gathered = {.count = gather(device, op, NULL)};
     table->routes = arena_array(arena, route_count(op), sizeof(void *));
     gathered.candidates = arena_array(arena, gathered.count, sizeof *gathered.candidates);
@@ -247,14 +268,16 @@ static opdock_status build_for_op(opdock_device *device, const opdock_op *op) {
     for (uint32_t i = 0; i < gathered.count; i++) {
         struct candidate *candidate = &gathered.candidates[i];
         candidate->counter = i + 1;
+        if (candidate->impl->def.calls)
+            TRY(find_callees(device->registry, candidate));
         if (!device->registry->tracer)
             continue;
         candidate->label = arena_format(arena, "%s %s", op->def.name, candidate->impl->name);
         if (!candidate->label)
             return OPDOCK_ERROR_MEMORY;
     }
-    for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_COUNT; type++)
-        TRY(build_for_type((struct flag_target){device, op, type, NULL}, &gathered));
+    for (opdock_type type = OPDOCK_BOOL; type < op->type_end; type++)
+        TRY(build_for_type(table, (struct flag_target){device, op, type, NULL}, &gathered));
     return OPDOCK_OK;
 }
 
@@ -273,9 +296,22 @@ opdock_status routes_build(opdock_device *device) {
     TRY(profiles_assign(device));
     const opdock_op **collective = device->collectives;
     EACH (const opdock_op, op, registry->ops) {
-        TRY(build_for_op(device, op));
+        TRY(build_for_op(device, op, &device->ops[op->index]));
         if (op->collective)
             *collective++ = op;
     }
+    return OPDOCK_OK;
+}
+
+opdock_status routes_add_late(opdock_device *device, const opdock_op *op) {
+    struct arena *arena = device->registry->arena;
+    struct op_routes *table = arena_array(arena, 1, sizeof *table);
+    if (!table)
+        return OPDOCK_ERROR_MEMORY;
+    TRY(build_for_op(device, op, table));
+    table->counters = arena_array(arena, counter_count(table), sizeof *table->counters);
+    if (!table->counters)
+        return OPDOCK_ERROR_MEMORY;
+    APPEND(device->late_ops, table); /* its `copy_stride` is 0: threads share one copy */
     return OPDOCK_OK;
 }

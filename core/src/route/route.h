@@ -19,6 +19,8 @@ struct candidate {
     uint32_t counter;   /* its index among the route's counters; 0 counts calls that fall back */
     const char *reason; /* why it is not ROUTED */
     const char *label;  /* the name of its range, if calls are traced */
+    const opdock_op **callees; /* the ops of its `calls`, each NULL if it is not loaded */
+    uint32_t callee_count;
 };
 
 /* An implementation that a profile found wrong for a class, in the plugin's current version. */
@@ -47,11 +49,24 @@ struct route {
 struct op_routes {
     const struct route **routes; /* classes that are routed alike share one */
     struct class_tuning *tuned;  /* NULL if no profile mentions the op */
-    size_t first_counter;        /* each class has a counter per candidate, and one for fallback */
+    /* In each copy, each class has a counter per candidate, and one for fallback. */
+    _Atomic uint64_t *counters;
+    size_t copy_stride;
+    const opdock_op *op;
+    struct op_routes *_Atomic next; /* among the device's late ops */
 };
 
+static inline struct op_routes *routes_of(const opdock_device *device, const opdock_op *op) {
+    if (op->index < device->op_count)
+        return &device->ops[op->index];
+    struct op_routes *table = device->late_ops;
+    while (table && table->op != op)
+        table = table->next;
+    return table;
+}
+
 static inline size_t route_count(const opdock_op *op) {
-    return (size_t)OPDOCK_TYPE_COUNT * op->def.class_count;
+    return (size_t)op->type_end * op->def.class_count;
 }
 
 static inline size_t route_index(const struct call *call) {
@@ -61,6 +76,8 @@ static inline size_t route_index(const struct call *call) {
 /* ---- route.c ---- */
 
 opdock_status routes_build(opdock_device *device);
+/* Adds the routes of an op that loaded after the device had opened. Calls may run meanwhile. */
+opdock_status routes_add_late(opdock_device *device, const opdock_op *op);
 
 /* ---- profile_apply.c ---- */
 
@@ -77,6 +94,10 @@ opdock_status profiles_warn_unused(struct registry *registry);
 
 /* Threads use different copies of the counters, so that they seldom share a cache line. */
 enum { COUNTER_COPY_BITS = 4, COUNTER_COPIES = 1 << COUNTER_COPY_BITS };
+
+static inline size_t counter_count(const struct op_routes *table) {
+    return route_count(table->op) * (table->routes[0]->count + 1);
+}
 
 opdock_status counters_create(opdock_device *device);
 void counters_destroy(opdock_device *device);

@@ -13,6 +13,11 @@ static inline bool opdock_is_float(opdock_type type) {
     return type >= OPDOCK_F16 && type <= OPDOCK_F64;
 }
 
+/* These are for storage, so opdock_is_float leaves them out. */
+static inline bool opdock_is_fp8(opdock_type type) {
+    return type == OPDOCK_F8E4M3 || type == OPDOCK_F8E5M2;
+}
+
 static inline bool opdock_is_half(opdock_type type) {
     return type == OPDOCK_F16 || type == OPDOCK_BF16;
 }
@@ -28,7 +33,8 @@ static inline opdock_type opdock_promote_floats(opdock_type a, opdock_type b) {
     return a == OPDOCK_F64 || b == OPDOCK_F64 ? OPDOCK_F64 : OPDOCK_F32;
 }
 
-/* Rounds any number, once and to nearest even, to a floating type. */
+/* Rounds any number, once and to nearest even, to a floating type. In fp8 what is too large
+ * saturates, but for an infinity in f8e5m2. */
 uint64_t opdock_round_number(opdock_value number, opdock_type type);
 
 /* A number as sign, whole part and whether a fraction is left. */

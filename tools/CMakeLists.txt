@@ -1,8 +1,8 @@
 # A folder uses only those before it: common, inspect, run, check, bench, tune.
 add_library(opdock_command_common STATIC
   common/case_file.c common/cases.c common/classes.c common/command_line.c common/destinations.c
-  common/files.c common/json.c common/messages.c common/op_cases.c common/queries.c
-  common/rank_threads.c common/ranks.c common/strings.c)
+  common/files.c common/json.c common/messages.c common/op_cases.c common/packer.c
+  common/queries.c common/rank_threads.c common/ranks.c common/strings.c)
 target_include_directories(opdock_command_common PUBLIC .)
 target_link_libraries(opdock_command_common
   PUBLIC opdock opdock_sdk PkgConfig::YAML PRIVATE Threads::Threads)

@@ -64,7 +64,14 @@ static opdock_status mark_slow_candidates(struct candidate *candidates, size_t c
     return OPDOCK_OK;
 }
 
-/* Adds the fastest ceiling loop and an empty launch, if the device has ceilings. */
+static bool has_arithmetic_ceiling(const struct bench_buffers *buffers) {
+    return buffers->operations &&
+           opdock_arithmetic_ceiling(buffers->device, buffers->multiplied, 0, NULL) == OPDOCK_OK;
+}
+
+/* Adds the loop that bounds the call, and an empty launch, if the device has ceilings. That loop is
+ * the fastest that moves the call's bytes, or the one that does its arithmetic if that is slower.
+ */
 static opdock_status add_ceiling(struct bench_buffers *buffers, const opdock_scope *flags,
                                  const char *case_text, struct candidate *candidates,
                                  size_t *count) {
@@ -73,17 +80,22 @@ static opdock_status add_ceiling(struct bench_buffers *buffers, const opdock_sco
         loops++;
     if (!loops || !buffers->with_ceiling)
         return OPDOCK_OK;
-    struct candidate *ceilings = must(calloc(loops, sizeof *ceilings));
+    struct candidate *ceilings = must(calloc(loops + 1, sizeof *ceilings));
     for (uint32_t i = 0; i < loops; i++)
         ceilings[i] =
             (struct candidate){.timer = {buffers, flags, .is_ceiling = true, .ceiling = i},
                                .name = buffers->info->ceilings[i]};
-    opdock_status status = sample_in_turns(ceilings, loops, case_text);
+    ceilings[loops] = (struct candidate){
+        .timer = {buffers, flags, .is_ceiling = true, .is_arithmetic = true}, .name = "arithmetic"};
+    opdock_status status =
+        sample_in_turns(ceilings, loops + has_arithmetic_ceiling(buffers), case_text);
     size_t best = 0;
     for (size_t i = 1; i < loops; i++)
         best = median(ceilings[i].samples, SAMPLES) < median(ceilings[best].samples, SAMPLES)
                    ? i
                    : best;
+    if (median(ceilings[loops].samples, SAMPLES) > median(ceilings[best].samples, SAMPLES))
+        best = loops;
     candidates[(*count)++] = ceilings[best];
     candidates[(*count)++] =
         (struct candidate){.timer = {buffers, flags, .is_ceiling = true, .is_empty = true}};
@@ -155,7 +167,8 @@ static enum exit_status time_case(const struct session *session, struct bench_bu
     struct bench_result result = {.case_text = case_text,
                                   .ranks =
                                       buffers->ranks->members->comm ? buffers->ranks->count : 0,
-                                  .bytes = buffers->read + buffers->written};
+                                  .bytes = buffers->read + buffers->written,
+                                  .operations = buffers->operations};
     if (status == EXIT_DONE)
         add_results(output, result, routed < 0 ? NULL : impls.items[routed], candidates, impl_count,
                     count);
@@ -178,7 +191,7 @@ static enum exit_status bench_case(const struct session *session, opdock_device 
     enum exit_status status = report_usage(opdock_case_parse(session->context, case_text, &parsed));
     if (status == EXIT_DONE && !output->begun)
         bench_report_begin(output, opdock_device_describe(device));
-    if (status == EXIT_DONE)
+    if (status == EXIT_DONE && !skips_packing(parsed, case_text))
         status = session_candidates(session, device, parsed, &impls, &routed);
     if (status == EXIT_DONE && impls.count)
         status = ranks_start(ranks, session, device, parsed);

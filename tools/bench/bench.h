@@ -10,8 +10,9 @@ struct bench_result {
     bool routed;
     int32_t ranks; /* 0 unless the op is a collective */
     uint64_t bytes;
+    uint64_t operations; /* 0 if the op does not count them */
     double seconds;
-    const char *ceiling; /* the fastest ceiling loop, or NULL if the device has none */
+    const char *ceiling; /* the loop that bounds the call, or NULL if the device has none */
     double ceiling_seconds;
     /* The host's times to queue the call and an empty launch. Both are 0 on host memory. */
     double host_seconds, launch_seconds;

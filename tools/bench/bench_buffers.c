@@ -6,17 +6,12 @@
 #include <stdlib.h>
 
 enum {
-    SET_ALIGNMENT = 4096,
     /* A block of this many random elements is repeated to fill a buffer. The sizes are prime, so
      * that rows differ. Long rows get a long block, since repeats within a row change the speed of
      * selection ops. */
     FILL_ELEMENTS = 262147,
     LONG_FILL_ELEMENTS = 16777259
 };
-
-static size_t set_bytes(size_t bytes) {
-    return (bytes + SET_ALIGNMENT - 1) / SET_ALIGNMENT * SET_ALIGNMENT;
-}
 
 opdock_status bench_buffers_create(opdock_context *context, struct ranks *ranks,
                                    const char *case_text, enum sample_divisor divisor,
@@ -40,10 +35,8 @@ opdock_status bench_buffers_create(opdock_context *context, struct ranks *ranks,
 opdock_status bench_buffers_reserve_scratch(struct bench_buffers *buffers,
                                             const opdock_scope *scope) {
     const opdock_case *parsed = buffers->parsed;
-    const opdock_options options = {.size = sizeof options, .scope = scope};
-    opdock_plan plan = {.size = sizeof plan};
-    opdock_status status =
-        opdock_query(buffers->device, parsed->op, parsed->args, parsed->count, &options, &plan);
+    opdock_plan plan;
+    opdock_status status = query_with_formats(buffers->device, parsed, parsed->args, scope, &plan);
     if (buffers->info->traits & OPDOCK_HOST_MEMORY)
         return status;
     for (struct bench_buffers *own = buffers; own < buffers + buffers->rank_count; own++) {
@@ -59,16 +52,20 @@ opdock_status bench_buffers_reserve_scratch(struct bench_buffers *buffers,
     return status;
 }
 
-/* Sets the bytes that a call moves, and a number of sets that holds twice the device's cache. */
+/* Sets what a call moves and computes, and a number of sets that holds twice the device's cache. */
 static opdock_status count_sets(struct bench_buffers *own) {
     const opdock_case *parsed = own->parsed;
-    const opdock_status status =
+    opdock_status status =
         opdock_traffic(parsed->op, parsed->args, parsed->count, &own->read, &own->written);
+    if (status == OPDOCK_OK)
+        status = opdock_arithmetic(parsed->op, parsed->args, parsed->count, &own->operations,
+                                   &own->multiplied);
     uint64_t ranks_on_device = 0;
     for (int32_t rank = 0; rank < own->ranks->count; rank++)
         ranks_on_device += own->ranks->members[rank].device == own->device;
     own->read *= ranks_on_device;
     own->written *= ranks_on_device;
+    own->operations *= ranks_on_device;
     const uint64_t bytes = own->read + own->written;
     own->sets = own->info->cache_bytes ? 2 + 2 * own->info->cache_bytes / (bytes + 1) : 1;
     const size_t max_sets = own->divisor == QUICK_SAMPLES ? MAX_SETS / QUICK_SAMPLES : MAX_SETS;
@@ -81,6 +78,9 @@ static opdock_status fill_rank(struct bench_buffers *own, uint64_t seed) {
     opdock_status status = count_sets(own);
     uint32_t first = parsed->count;
     for (uint32_t i = 0; i < parsed->count && status == OPDOCK_OK; i++) {
+        if (parsed->makers[i])
+            status = packer_create(own->device, parsed->makers[i], OPDOCK_FOR_BENCH, seed + i,
+                                   &own->packers[i]);
         if (parsed->args[i].tag != OPDOCK_TAG_TENSOR || parsed->owner[i] != i)
             continue;
         first = first < i ? first : i;
@@ -135,15 +135,75 @@ opdock_status bench_buffers_use_pool(struct bench_buffers *own, const struct buf
     return status;
 }
 
+static opdock_status pack_sets(const struct bench_buffers *own, uint32_t index,
+                               const opdock_scope *scope, opdock_packed *packed) {
+    const size_t stride = set_bytes((size_t)packed->bytes);
+    opdock_status status = opdock_allocate(own->device, own->sets * stride, &packed->data);
+    for (size_t set = own->sets; set-- > 0 && status == OPDOCK_OK;) {
+        packed->byte_offset = set * stride;
+        status = packer_run(own->packers[index], scope, packed);
+    }
+    return status;
+}
+
+static opdock_status use_format(struct bench_buffers *own, uint32_t index,
+                                const opdock_scope *scope) {
+    opdock_packed described;
+    opdock_status status =
+        packed_describe(own->device, own->parsed->makers[index], &scope, &described);
+    if (status != OPDOCK_OK)
+        return status;
+    struct packed_sets **link = &own->packed[index];
+    while (*link && (*link)->packed.format != described.format)
+        link = &(*link)->next;
+    struct packed_sets *sets = *link;
+    if (sets) {
+        *link = sets->next;
+    } else {
+        sets = must(malloc(sizeof *sets));
+        sets->packed = described;
+        status = pack_sets(own, index, scope, &sets->packed);
+    }
+    sets->next = own->packed[index];
+    own->packed[index] = sets;
+    return status;
+}
+
+opdock_status bench_buffers_pack(struct bench_buffers *buffers, const opdock_scope *scope) {
+    opdock_status status = OPDOCK_OK;
+    for (struct bench_buffers *own = buffers; own < buffers + buffers->rank_count; own++)
+        for (uint32_t i = 0; i < own->parsed->count && status == OPDOCK_OK; i++)
+            status = own->packers[i] ? use_format(own, i, scope) : OPDOCK_OK;
+    return status;
+}
+
+void bench_buffers_get_args(const struct bench_buffers *own, opdock_value *args) {
+    for (uint32_t i = 0; i < own->parsed->count; i++)
+        args[i] =
+            own->packed[i] ? opdock_packed_value(&own->packed[i]->packed) : own->parsed->args[i];
+}
+
 void bench_buffers_select_set(const struct bench_buffers *own, size_t set) {
     const opdock_case *parsed = own->parsed;
-    for (uint32_t i = 0; i < parsed->count; i++)
-        parsed->tensors[i].byte_offset = own->offsets[i] + set * set_bytes(parsed->bytes[i]);
+    for (uint32_t i = 0; i < parsed->count; i++) {
+        opdock_packed *packed = own->packed[i] ? &own->packed[i]->packed : NULL;
+        if (packed)
+            packed->byte_offset = set * set_bytes((size_t)packed->bytes);
+        else
+            parsed->tensors[i].byte_offset = own->offsets[i] + set * set_bytes(parsed->bytes[i]);
+    }
 }
 
 static void destroy_rank(struct bench_buffers *own) {
-    for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++)
+    for (size_t i = 0; i < OPDOCK_MAX_PARAMS; i++) {
         opdock_release(own->device, own->memory[i]);
+        packer_destroy(own->packers[i]);
+        for (struct packed_sets *sets = own->packed[i]; sets; sets = own->packed[i]) {
+            own->packed[i] = sets->next;
+            opdock_release(own->device, sets->packed.data);
+            free(sets);
+        }
+    }
     for (size_t set = 0; set < MAX_SETS; set++)
         opdock_release(own->device, own->ceiling_memory[set]);
     if (!own->uses_pool)

@@ -30,6 +30,8 @@ static void print_result(struct bench_report *report, const struct bench_result 
            result->seconds * 1e6, gigabytes / result->seconds);
     if (result->ceiling)
         printf("  %5.1f%%", 100 * result->ceiling_seconds / result->seconds);
+    if (result->operations)
+        printf("  %9.1f Gop/s", (double)result->operations * 1e-9 / result->seconds);
     if (result->launch_seconds > 0)
         printf("   host %.2f us, %.2fx an empty launch", result->host_seconds * 1e6,
                result->host_seconds / result->launch_seconds);
@@ -50,6 +52,8 @@ void bench_report_add(struct bench_report *report, const struct bench_result *re
     if (result->ranks)
         opdock_json_int(json, "ranks", result->ranks);
     opdock_json_int(json, "bytes", (int64_t)result->bytes);
+    if (result->operations)
+        opdock_json_int(json, "operations", (int64_t)result->operations);
     if (result->ceiling) {
         opdock_json_string(json, "ceiling", result->ceiling);
         opdock_json_number(json, "ceiling_seconds", result->ceiling_seconds);

@@ -7,13 +7,16 @@
 
 opdock_status allocate_filled(opdock_device *device, const opdock_case *parsed, uint32_t param,
                               uint64_t seed, size_t bytes, size_t distinct, void **buffer) {
-    opdock_type type = opdock_type_of(parsed->tensors[param].dtype);
-    size_t block_bytes = distinct * parsed->tensors[param].dtype.bits / 8;
-    void *block = must(malloc(block_bytes));
+    /* An input that must fit its call is made whole, and each set gets a copy. */
+    const bool fitted = opdock_op_describe(parsed->op)->params[param]->traits & OPDOCK_FITTED;
+    const size_t size = parsed->tensors[param].dtype.bits / 8;
+    const size_t count = fitted ? parsed->bytes[param] / size : distinct;
+    const size_t block_bytes = fitted ? set_bytes(parsed->bytes[param]) : count * size;
+    void *block = must(calloc(block_bytes, 1));
     opdock_status status = opdock_allocate(device, bytes, buffer);
     if (status == OPDOCK_OK)
-        status =
-            opdock_fill(parsed->op, param, OPDOCK_FOR_BENCH, seed, type, block, (int64_t)distinct);
+        status = opdock_fill_input(parsed->op, parsed->args, parsed->count, param, OPDOCK_FOR_BENCH,
+                                   seed, block, (int64_t)count);
     for (size_t at = 0; at < bytes && status == OPDOCK_OK; at += block_bytes)
         status = opdock_transfer(device, OPDOCK_TO_DEVICE, *buffer, at, block,
                                  bytes - at < block_bytes ? bytes - at : block_bytes, NULL);

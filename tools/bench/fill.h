@@ -13,6 +13,12 @@ extern "C" {
 opdock_status allocate_filled(opdock_device *device, const opdock_case *parsed, uint32_t param,
                               uint64_t seed, size_t bytes, size_t distinct, void **buffer);
 
+/* The distance between the copies of a buffer of that size. */
+static inline size_t set_bytes(size_t bytes) {
+    enum { ALIGNMENT = 4096 };
+    return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
 #ifdef __cplusplus
 }
 #endif

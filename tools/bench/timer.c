@@ -24,15 +24,20 @@ static opdock_status run_calls(void *user, void *stream) {
                               .scope = timer->scope};
     uint64_t read = timer->is_empty ? 0 : buffers->read;
     uint64_t written = timer->is_empty ? 0 : buffers->written;
+    opdock_value args[OPDOCK_MAX_PARAMS];
+    bench_buffers_get_args(buffers, args);
     opdock_status status = OPDOCK_OK;
     for (size_t call = 0, set = 0; call < timer->calls && status == OPDOCK_OK; call++) {
         if (buffers->sets > 1)
             bench_buffers_select_set(buffers, set);
-        status =
-            !timer->is_ceiling
-                ? opdock_call(buffers->device, parsed->op, parsed->args, parsed->count, &options)
-                : opdock_ceiling(buffers->device, timer->ceiling, buffers->ceiling_memory[set],
-                                 read, written, &options);
+        if (!timer->is_ceiling)
+            status = opdock_call(buffers->device, parsed->op, args, parsed->count, &options);
+        else if (timer->is_arithmetic)
+            status = opdock_arithmetic_ceiling(buffers->device, buffers->multiplied,
+                                               buffers->operations, &options);
+        else
+            status = opdock_ceiling(buffers->device, timer->ceiling, buffers->ceiling_memory[set],
+                                    read, written, &options);
         set = set + 1 == buffers->sets ? 0 : set + 1;
     }
     return status;
@@ -93,7 +98,11 @@ opdock_status timer_sample(struct timer *timer, double *seconds) {
     const struct bench_buffers *buffers = timer->buffers;
     const bool first = !timer->calls;
     timer->calls = first ? buffers->sets : timer->calls;
-    const opdock_status status = measure(timer, seconds);
+    *seconds = 0;
+    opdock_status status =
+        timer->is_ceiling ? OPDOCK_OK : bench_buffers_pack(timer->buffers, timer->scope);
+    if (status == OPDOCK_OK)
+        status = measure(timer, seconds);
     const double max_calls =
         buffers->info->traits & OPDOCK_HOST_MEMORY ? MAX_DIRECT_CALLS : MAX_QUEUED_CALLS;
     double rounds = sample_seconds / (*seconds + 1e-9);

@@ -99,7 +99,9 @@ static enum exit_status check_case(struct check *check, const char *case_text) {
         return print_error(EXIT_USAGE, "%s: %s", case_text, opdock_last_error());
     enum exit_status status = EXIT_DONE;
     crash_report_activity("it was asked about %s", case_text);
-    if (parsed->op != check->op) {
+    if (skips_packing(parsed, case_text)) {
+        end_op(check);
+    } else if (parsed->op != check->op) {
         end_op(check);
         status = begin_op(check, parsed);
     }

@@ -36,39 +36,56 @@ static void bind_tensor(struct call_args *call, const struct check_buffers *own,
     call->args[index] = opdock_tensor_value(tensor);
 }
 
-static opdock_status create_for_tensor(struct check_buffers *own, uint32_t index, uint64_t seed) {
-    const opdock_case *parsed = own->parsed;
-    size_t bytes = guarded_bytes(parsed, index);
-    if (is_output(parsed, index) && !(own->expected[index] = malloc(bytes)))
-        return OPDOCK_ERROR_MEMORY;
-    if (parsed->owner[index] != index)
-        return OPDOCK_OK;
+/* Replaces any buffers that the argument had. `before` is all poison. */
+static opdock_status allocate_guarded(struct check_buffers *own, uint32_t index, size_t bytes) {
+    free(own->before[index]);
+    free(own->after[index]);
+    opdock_release(own->device, own->on_device[index]);
+    own->on_device[index] = NULL;
+    own->guarded_bytes[index] = bytes += (size_t)2 * GUARD_BYTES;
     own->before[index] = malloc(bytes);
     own->after[index] = malloc(bytes);
     if (!own->before[index] || !own->after[index])
         return OPDOCK_ERROR_MEMORY;
     memset(own->before[index], POISON, bytes);
-    opdock_type type = opdock_type_of(parsed->tensors[index].dtype);
-    opdock_status status = opdock_allocate(own->device, bytes, &own->on_device[index]);
-    if (status == OPDOCK_OK && !is_output(parsed, index))
-        status = opdock_fill(
-            parsed->op, index, OPDOCK_FOR_CHECK, seed, type, own->before[index] + GUARD_BYTES,
-            (int64_t)parsed->bytes[index] / (parsed->tensors[index].dtype.bits / 8));
+    return opdock_allocate(own->device, bytes, &own->on_device[index]);
+}
+
+static opdock_status create_for_tensor(struct check_buffers *own, uint32_t index, uint64_t seed) {
+    const opdock_case *parsed = own->parsed;
+    const size_t bytes = parsed->bytes[index];
+    const bool updated = opdock_op_describe(parsed->op)->params[index]->traits & OPDOCK_UPDATED;
+    if (is_output(parsed, index) &&
+        !(own->expected[index] = malloc(bytes + (size_t)2 * GUARD_BYTES)))
+        return OPDOCK_ERROR_MEMORY;
+    if (parsed->owner[index] != index)
+        return OPDOCK_OK;
+    opdock_status status = allocate_guarded(own, index, bytes);
+    if (status == OPDOCK_OK && (updated || !is_output(parsed, index)))
+        status = opdock_fill_input(parsed->op, parsed->args, parsed->count, index, OPDOCK_FOR_CHECK,
+                                   seed, own->before[index] + GUARD_BYTES,
+                                   (int64_t)bytes / (parsed->tensors[index].dtype.bits / 8));
+    if (status == OPDOCK_OK && updated)
+        memcpy(own->expected[index], own->before[index], own->guarded_bytes[index]);
     return status;
 }
 
 static opdock_status create_for_rank(struct check_buffers *own, uint64_t seed) {
     const opdock_case *parsed = own->parsed;
-    for (uint32_t i = 0; i < parsed->count; i++) {
-        const opdock_status status =
-            parsed->args[i].tag == OPDOCK_TAG_TENSOR ? create_for_tensor(own, i, seed) : OPDOCK_OK;
-        if (status != OPDOCK_OK)
-            return status;
+    opdock_status status = OPDOCK_OK;
+    for (uint32_t i = 0; i < parsed->count && status == OPDOCK_OK; i++) {
+        if (parsed->makers[i])
+            status = packer_create(own->device, parsed->makers[i], OPDOCK_FOR_CHECK,
+                                   opdock_hash(seed, &i, sizeof i), &own->packers[i]);
+        else if (parsed->args[i].tag == OPDOCK_TAG_TENSOR)
+            status = create_for_tensor(own, i, seed);
     }
-    for (uint32_t i = 0; i < parsed->count; i++) {
+    for (uint32_t i = 0; i < parsed->count && status == OPDOCK_OK; i++) {
         uint32_t owner = parsed->owner[i];
-        own->reference.args[i] = own->tested.args[i] = parsed->args[i];
-        own->result.args[i] = parsed->args[i];
+        own->reference.args[i] = own->result.args[i] =
+            own->packers[i] ? opdock_packed_value(&own->packers[i]->reference) : parsed->args[i];
+        own->tested.args[i] =
+            own->packers[i] ? opdock_packed_value(&own->packed[i]) : parsed->args[i];
         if (parsed->args[i].tag != OPDOCK_TAG_TENSOR)
             continue;
         bool output = is_output(parsed, i);
@@ -76,7 +93,46 @@ static opdock_status create_for_rank(struct check_buffers *own, uint64_t seed) {
         bind_tensor(&own->tested, own, i, own->on_device[owner]);
         bind_tensor(&own->result, own, i, output ? own->after[owner] : own->before[i]);
     }
-    return OPDOCK_OK;
+    return status;
+}
+
+static opdock_status pack_input(struct check_buffers *own, uint32_t index,
+                                const opdock_scope *scope, opdock_packed packed) {
+    own->packed[index].format = NULL;
+    opdock_status status = allocate_guarded(own, index, (size_t)packed.bytes);
+    const size_t bytes = own->guarded_bytes[index];
+    packed.data = own->on_device[index];
+    packed.byte_offset = GUARD_BYTES;
+    if (status == OPDOCK_OK)
+        status = opdock_transfer(own->device, OPDOCK_TO_DEVICE, packed.data, 0, own->before[index],
+                                 bytes, NULL);
+    if (status == OPDOCK_OK)
+        status = packer_run(own->packers[index], scope, &packed);
+    if (status == OPDOCK_OK)
+        status = opdock_transfer(own->device, OPDOCK_TO_HOST, packed.data, 0, own->before[index],
+                                 bytes, NULL);
+    if (status == OPDOCK_OK)
+        own->packed[index] = packed;
+    return status;
+}
+
+opdock_status check_buffers_pack(struct check_buffers *own, const opdock_scope *scope,
+                                 int *overran) {
+    opdock_status status = OPDOCK_OK;
+    for (uint32_t i = 0; i < own->parsed->count && status == OPDOCK_OK; i++) {
+        const opdock_scope *packing = scope;
+        opdock_packed packed;
+        if (!own->packers[i])
+            continue;
+        status = packed_describe(own->device, own->parsed->makers[i], &packing, &packed);
+        if (status == OPDOCK_OK && packed.format != own->packed[i].format)
+            status = pack_input(own, i, packing, packed);
+        for (size_t at = 0; at < GUARD_BYTES && status == OPDOCK_OK; at++)
+            if (own->before[i][at] != (char)POISON ||
+                own->before[i][own->guarded_bytes[i] - 1 - at] != (char)POISON)
+                *overran = (int)i;
+    }
+    return status;
 }
 
 void rank_args_append(struct rank_args *all, const struct call_args *call,
@@ -116,10 +172,7 @@ void check_buffers_set_comms(struct check_buffers *buffers, const struct ranks *
 
 opdock_status check_buffers_query(const struct check_buffers *buffers, const opdock_scope *scope,
                                   opdock_plan *plan) {
-    const opdock_options options = {.size = sizeof options, .scope = scope};
-    plan->size = sizeof *plan;
-    return opdock_query(buffers->device, buffers->parsed->op, buffers->tested.args,
-                        buffers->parsed->count, &options, plan);
+    return query_with_formats(buffers->device, buffers->parsed, buffers->tested.args, scope, plan);
 }
 
 void check_buffers_destroy(struct check_buffers *buffers) {
@@ -128,6 +181,7 @@ void check_buffers_destroy(struct check_buffers *buffers) {
             free(buffers[rank].before[i]);
             free(buffers[rank].after[i]);
             free(buffers[rank].expected[i]);
+            packer_destroy(buffers[rank].packers[i]);
             opdock_release(buffers[rank].device, buffers[rank].on_device[i]);
         }
     }

@@ -2,6 +2,7 @@
 #ifndef OPDOCK_TOOLS_CHECK_BUFFERS_H
 #define OPDOCK_TOOLS_CHECK_BUFFERS_H
 
+#include "common/packer.h"
 #include "common/ranks.h"
 
 #include <pthread.h>
@@ -22,6 +23,9 @@ struct check_buffers {
     char *after[OPDOCK_MAX_PARAMS];    /* a host copy of each buffer after the run */
     char *expected[OPDOCK_MAX_PARAMS]; /* the reference's outputs */
     void *on_device[OPDOCK_MAX_PARAMS];
+    size_t guarded_bytes[OPDOCK_MAX_PARAMS]; /* of each of those buffers */
+    struct packer *packers[OPDOCK_MAX_PARAMS];
+    opdock_packed packed[OPDOCK_MAX_PARAMS]; /* on the device, in the last run's format */
     struct call_args reference; /* the inputs and the reference's outputs, on the host */
     struct call_args tested;    /* the buffers on the device */
     struct call_args result;    /* the inputs and the last run's outputs, on the host */
@@ -40,10 +44,6 @@ struct rank_args {
     uint32_t count;
 };
 
-static inline size_t guarded_bytes(const opdock_case *parsed, uint32_t index) {
-    return parsed->bytes[index] + (size_t)2 * GUARD_BYTES;
-}
-
 /* ---- check_buffers.c ---- */
 
 /* Allocates the buffers, fills the inputs from the case's text and the seed, and runs the
@@ -55,6 +55,10 @@ void check_buffers_set_comms(struct check_buffers *buffers, const struct ranks *
 /* Returns OPDOCK_ERROR_UNSUPPORTED if the scope's implementation declines the case. */
 opdock_status check_buffers_query(const struct check_buffers *buffers, const opdock_scope *scope,
                                   opdock_plan *plan);
+/* Packs one rank's packed inputs for the scope's implementation, unless they have its format
+ * already. `*overran` is the position of one whose guards that changed, or else stays as it is. */
+opdock_status check_buffers_pack(struct check_buffers *own, const opdock_scope *scope,
+                                 int *overran);
 /* Stores a message in `problem`, and returns it. */
 const char *check_buffers_fail(struct check_buffers *buffers, opdock_status status,
                                const char *format, ...) __attribute__((format(printf, 3, 4)));

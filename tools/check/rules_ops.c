@@ -9,9 +9,12 @@
 static char *check_typical_cases(const struct session *session, opdock_device *device,
                                  const opdock_op_info *op) {
     bool any = false;
-    for (uint32_t i = 0; i < op->class_count * OPDOCK_TYPE_COUNT; i++) {
-        char *case_text = typical_case(session->context, op, i / OPDOCK_TYPE_COUNT,
-                                       opdock_type_name((opdock_type)(i % OPDOCK_TYPE_COUNT)));
+    for (uint32_t i = 0; i < op->class_count * OPDOCK_TYPE_END; i++) {
+        const opdock_type type = (opdock_type)(i % OPDOCK_TYPE_END);
+        char *case_text =
+            op->types >> type & 1
+                ? typical_case(session->context, op, i / OPDOCK_TYPE_END, opdock_type_name(type))
+                : NULL;
         if (!case_text)
             continue;
         char *class_name = class_name_of(session->context, device, case_text);
@@ -51,7 +54,7 @@ void check_op_rules(const struct session *session, struct rule_results *results)
         const char *name = json_field(json_at(ops, i), "name");
         const opdock_op *op = NULL;
         if (strncmp(name, session->plugin, length) == 0 && name[length] == '.' &&
-            opdock_op_find(session->context, name, &op) == OPDOCK_OK)
+            opdock_op_find(session->context, name, &op) == OPDOCK_OK && !op_packs(op))
             test_op(session, device, opdock_op_describe(op), results);
     }
 }

@@ -15,7 +15,7 @@ static opdock_status transfer_buffers(struct check_buffers *own, opdock_directio
     for (uint32_t i = 0; i < own->parsed->count && status == OPDOCK_OK; i++)
         if (own->on_device[i])
             status = opdock_transfer(own->device, direction, own->on_device[i], 0, host[i],
-                                     guarded_bytes(own->parsed, i), NULL);
+                                     own->guarded_bytes[i], NULL);
     return status;
 }
 
@@ -42,7 +42,7 @@ static const char *find_stray_write(struct check_buffers *buffers, struct check_
                              (int64_t)tensor->byte_offset);
     }
     for (uint32_t i = 0; i < parsed->count; i++) {
-        if (!own->before[i] || memcmp(own->before[i], own->after[i], guarded_bytes(parsed, i)) == 0)
+        if (!own->before[i] || memcmp(own->before[i], own->after[i], own->guarded_bytes[i]) == 0)
             continue;
         ptrdiff_t at = 0;
         while (own->before[i][at] == own->after[i][at])
@@ -63,10 +63,12 @@ struct run {
     bool changed_mode[MAX_RANKS];
 };
 
-/* An in-place call is made only once, since a repeat would start from the previous result. */
+/* A call that is in place or updates a tensor is made only once, since a repeat would start from
+ * the previous result. */
 static int calls_to_make(const opdock_case *parsed, struct run_settings settings) {
     for (uint32_t i = 0; i < parsed->count; i++)
-        if (parsed->owner[i] != i)
+        if (parsed->owner[i] != i ||
+            (opdock_op_describe(parsed->op)->params[i]->traits & OPDOCK_UPDATED))
             return 1;
     return settings.start ? CONCURRENT_CALLS : 1;
 }
@@ -114,14 +116,20 @@ static const char *run_on_ranks(struct check_buffers *buffers, struct ranks *ran
                                 struct run *run) {
     const struct run_settings settings = run->settings;
     opdock_status status = OPDOCK_OK;
+    int overran = -1;
     ranks->problem[0] = '\0';
     for (int32_t rank = 0; rank < buffers->rank_count && status == OPDOCK_OK; rank++) {
-        status = transfer_buffers(&buffers[rank], OPDOCK_TO_DEVICE);
+        status = check_buffers_pack(&buffers[rank], settings.scope, &overran);
+        if (status == OPDOCK_OK)
+            status = transfer_buffers(&buffers[rank], OPDOCK_TO_DEVICE);
         if (status == OPDOCK_OK && settings.scratch_bytes)
             status = create_workspace(buffers[rank].device, settings, &run->workspaces[rank]);
     }
     if (settings.start)
         pthread_barrier_wait(settings.start);
+    if (overran >= 0)
+        return check_buffers_fail(buffers, status, "rule 14: packing as %s wrote outside its bytes",
+                                  buffers->packed[overran].format);
     if (status == OPDOCK_OK)
         status = ranks_run(ranks, run_rank, run);
     for (int32_t rank = 0; rank < buffers->rank_count && status == OPDOCK_OK; rank++) {
@@ -147,7 +155,7 @@ static void hash_outputs(const struct check_buffers *own, uint64_t *hash) {
     for (uint32_t i = 0; i < parsed->count; i++)
         if (own->expected[i])
             *hash = opdock_hash(*hash, own->after[parsed->owner[i]],
-                                guarded_bytes(parsed, parsed->owner[i]));
+                                own->guarded_bytes[parsed->owner[i]]);
 }
 
 const char *run_and_verify(struct check_buffers *buffers, struct ranks *ranks,

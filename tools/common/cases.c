@@ -1,19 +1,19 @@
 /* Chooses the cases that check, bench and tune work on. */
-#include "common/common.h"
+#include "common/packer.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* Reads the list of --classes into a mask, in which bit i stands for type i. */
-static enum exit_status read_dtypes(const char *list, uint32_t *dtypes) {
+/* Reads the list of --classes into a set of types. */
+static enum exit_status read_dtypes(const char *list, uint64_t *dtypes) {
     for (const char *at = list; *(at += strspn(at, ", ")); at += strcspn(at, ", ")) {
         const size_t length = strcspn(at, ", ");
-        uint32_t named = 0;
-        for (opdock_type type = OPDOCK_BOOL; type <= OPDOCK_TYPE_COUNT; type++) {
-            const char *name = type < OPDOCK_TYPE_COUNT ? opdock_type_name(type) : "all";
-            if (strlen(name) == length && strncmp(at, name, length) == 0)
-                named = type < OPDOCK_TYPE_COUNT ? 1U << type : (1U << type) - 1;
+        uint64_t named = length == strlen("all") && !strncmp(at, "all", length) ? UINT64_MAX : 0;
+        for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_END; type++) {
+            const opdock_type_info *info = opdock_type_describe(type);
+            if (info && strlen(info->name) == length && strncmp(at, info->name, length) == 0)
+                named = OPDOCK_TYPE_BIT(type);
         }
         if (!named)
             return print_error(EXIT_USAGE, "--classes needs a dtype such as f32, not \"%.*s\"",
@@ -23,13 +23,15 @@ static enum exit_status read_dtypes(const char *list, uint32_t *dtypes) {
     return EXIT_DONE;
 }
 
-static enum exit_status add_typical_cases(const struct session *session, const opdock_op_info *op,
+static enum exit_status add_typical_cases(const struct session *session, const opdock_op *op,
                                           struct string_list *cases) {
-    uint32_t dtypes = 0;
+    const opdock_op_info *info = opdock_op_describe(op);
+    uint64_t dtypes = 0;
     const enum exit_status status = read_dtypes(session->classes, &dtypes);
-    for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_COUNT && status == EXIT_DONE; type++) {
-        for (uint32_t i = 0; i < op->class_count && (dtypes >> type & 1); i++) {
-            char *case_text = typical_case(session->context, op, i, opdock_type_name(type));
+    dtypes &= op_packs(op) ? 0 : info->types;
+    for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_END && status == EXIT_DONE; type++) {
+        for (uint32_t i = 0; i < info->class_count && (dtypes >> type & 1); i++) {
+            char *case_text = typical_case(session->context, info, i, opdock_type_name(type));
             if (case_text)
                 string_list_take(cases, case_text);
         }
@@ -41,7 +43,7 @@ static enum exit_status add_typical_cases(const struct session *session, const o
 static bool are_whole_cases(const struct string_list *operands) {
     bool whole = true;
     for (size_t i = 0; i < operands->count; i++) {
-        const char *space = strpbrk(operands->items[i], " [");
+        const char *space = strpbrk(operands->items[i], " [(");
         whole &= space && *space == ' ' && strchr(space, '[');
     }
     return whole;
@@ -63,7 +65,7 @@ static enum exit_status add_cases_of_ops(struct session *session, const char *ki
         const opdock_op *op = NULL;
         status = report_usage(opdock_op_find(session->context, ops->items[i], &op));
         if (status == EXIT_DONE && session->classes)
-            status = add_typical_cases(session, opdock_op_describe(op), cases);
+            status = add_typical_cases(session, op, cases);
         else if (status == EXIT_DONE)
             status = op_cases_expand(opdock_op_describe(op),
                                      purpose == OPDOCK_FOR_CHECK ? "check" : "bench", kind, cases);

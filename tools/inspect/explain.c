@@ -22,6 +22,10 @@ static void print_explanation(const char *case_text, struct json root) {
     puts(json_field(root, "reason"));
     if (*json_field(root, "plan"))
         printf("  plan: %s\n", json_field(root, "plan"));
+    if (*json_field(root, "format"))
+        printf("  format: %s\n", json_field(root, "format"));
+    if (*json_field(root, "steps"))
+        printf("  steps: %s\n", json_field(root, "steps"));
     if (strcmp(json_field(root, "scratch_bytes"), "0") != 0)
         printf("  scratch: %s bytes\n", json_field(root, "scratch_bytes"));
 

@@ -14,9 +14,10 @@ struct array {
     void *data; /* in this machine's byte order; the caller frees it */
 };
 
-/* Returns the letter that precedes the size in a dtype such as "f4". ml_dtypes stores bf16 as V. */
+/* Returns the letter that precedes the size in a dtype such as "f4". These are as ml_dtypes saves
+ * bf16 and fp8. */
 static inline char npy_letter(opdock_type type) {
-    return "biiiiuuuufVff"[type];
+    return "biiiiuuuufVff?Vf"[type];
 }
 
 enum exit_status npy_read(const char *path, struct array *array);

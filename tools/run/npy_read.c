@@ -79,11 +79,10 @@ static const char *read_dict(struct header *header, struct array *array) {
 
 static opdock_type type_of(const char *descr) {
     descr += strchr("<>|=", *descr) != NULL;
-    opdock_type type = OPDOCK_BOOL;
-    for (; type < OPDOCK_TYPE_COUNT; type++)
+    for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_END; type++)
         if (descr[0] == npy_letter(type) && descr[1] == '0' + opdock_type_size(type) && !descr[2])
-            break;
-    return type;
+            return type;
+    return OPDOCK_TYPE_COUNT;
 }
 
 static const char *read_header(FILE *file, struct header *header, struct array *array) {

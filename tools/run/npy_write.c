@@ -8,11 +8,13 @@
 enum { DATA_ALIGNMENT = 64, PREFIX_BYTES = NPY_MAGIC_BYTES + 4 };
 
 /* Returns the bytes that precede the elements, which include NULs. The caller frees them. */
-static char *header_of(const opdock_shape *shape, size_t *bytes) {
+static char *header_of(const struct array *array, size_t *bytes) {
+    const opdock_shape *shape = &array->shape;
     int size = opdock_type_size(shape->type);
     opdock_text text = {0};
-    opdock_text_add(&text, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
-                    size == 1 ? '|' : '<', npy_letter(shape->type), size);
+    opdock_text_add(&text, "{'descr': '%c%c%d', 'fortran_order': %s, 'shape': (",
+                    size == 1 ? '|' : '<', npy_letter(shape->type), size,
+                    array->column_major ? "True" : "False");
     for (int32_t axis = 0; axis < shape->ndim; axis++)
         opdock_text_add(&text, "%s%" PRId64, axis ? ", " : "", shape->shape[axis]);
     opdock_text_add(&text, "%s), }", shape->ndim == 1 ? "," : "");
@@ -32,7 +34,7 @@ enum exit_status npy_write_all(const struct destination *destinations, const str
     char *headers[OPDOCK_MAX_OUTPUTS];
     for (size_t i = 0; i < count; i++) {
         size_t bytes = 0;
-        headers[i] = header_of(&arrays[i].shape, &bytes);
+        headers[i] = header_of(&arrays[i], &bytes);
         contents[i] = (struct contents){{{headers[i], bytes}, {arrays[i].data, arrays[i].bytes}}};
     }
     const enum exit_status status = files_write(destinations, contents, count);

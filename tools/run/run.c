@@ -52,6 +52,11 @@ static enum exit_status bind_array(struct run *run, uint32_t index, struct array
     return report_status(status);
 }
 
+/* An updated tensor is read from a file too. */
+static bool is_operand(const opdock_param *param) {
+    return param->role != OPDOCK_OUTPUT || (param->traits & OPDOCK_UPDATED);
+}
+
 /* Returns the parameter that "NAME=VALUE" names, and moves `*operand` to the value. An operand
  * without a name gets the next free input or option. The result is `param_count` if none fits. */
 static uint32_t param_for(const struct run *run, const char **operand, uint32_t *next) {
@@ -66,8 +71,8 @@ static uint32_t param_for(const struct run *run, const char **operand, uint32_t 
     }
     if ((*operand)[length] && !memchr(*operand, '/', length) && access(*operand, F_OK) != 0)
         return info->param_count;
-    while (*next < info->param_count && (info->params[*next]->role == OPDOCK_OUTPUT ||
-                                         run->args[*next].tag != OPDOCK_TAG_ABSENT))
+    while (*next < info->param_count &&
+           (!is_operand(info->params[*next]) || run->args[*next].tag != OPDOCK_TAG_ABSENT))
         ++*next;
     return *next < info->param_count ? (*next)++ : *next;
 }
@@ -79,7 +84,7 @@ static enum exit_status read_operand(struct run *run, const char *operand, uint3
         return print_error(EXIT_USAGE, "%s has no parameter for \"%s\"; see opdock list", name,
                            operand);
     const opdock_param *param = run->info->params[index];
-    if (param->role == OPDOCK_OUTPUT)
+    if (!is_operand(param))
         return print_error(EXIT_USAGE, "%s: name the file for %s with -o", name, param->name);
     if (run->args[index].tag != OPDOCK_TAG_ABSENT)
         return print_error(EXIT_USAGE, "%s: %s is given twice", name, param->name);
@@ -100,26 +105,30 @@ static enum exit_status prepare(struct run *run, const struct session *session) 
         return print_error(EXIT_USAGE, "%s needs ranks, which only check, bench and explain start",
                            info->name);
     for (uint32_t i = 0; i < info->param_count; i++)
-        if (info->params[i]->role == OPDOCK_OUTPUT)
-            run->output_params[run->output_count++] = i;
-    if (session->outputs.count != run->output_count)
-        return print_error(EXIT_USAGE, "%s needs %zu -o FILE, one for each output, and got %zu",
-                           info->name, run->output_count, session->outputs.count);
+        if (info->params[i]->takes == OPDOCK_TAKES(OPDOCK_TAG_PACKED))
+            return print_error(EXIT_USAGE, "%s needs a packed weight, which no file holds",
+                               info->name);
     enum exit_status status =
         report_status(opdock_device_open(session->context, session->device_name, &run->device));
     uint32_t next = 0;
     for (size_t i = 1; i < session->operands.count && status == EXIT_DONE; i++)
         status = read_operand(run, session->operands.items[i], &next);
     for (uint32_t i = 0; i < info->param_count && status == EXIT_DONE; i++)
-        if (info->params[i]->role != OPDOCK_OUTPUT && run->args[i].tag == OPDOCK_TAG_ABSENT &&
+        if (is_operand(info->params[i]) && run->args[i].tag == OPDOCK_TAG_ABSENT &&
             !(info->params[i]->takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT)))
             status =
                 print_error(EXIT_USAGE, "%s: %s is missing", info->name, info->params[i]->name);
     return status;
 }
 
-static enum exit_status make_output(struct run *run, size_t output, const opdock_shape *shape) {
-    struct array *array = &run->outputs[output];
+static enum exit_status make_output(struct run *run, uint32_t index, const opdock_shape *shape) {
+    run->output_params[run->output_count] = index;
+    struct array *array = &run->outputs[run->output_count++];
+    if (is_operand(run->info->params[index])) {
+        *array = run->inputs[index];
+        run->inputs[index].data = NULL;
+        return EXIT_DONE;
+    }
     array->shape = *shape;
     array->bytes = (size_t)opdock_type_size(shape->type);
     for (int32_t axis = 0; axis < shape->ndim; axis++) /* the query has ruled out overflow */
@@ -128,7 +137,20 @@ static enum exit_status make_output(struct run *run, size_t output, const opdock
     if (!array->data)
         return print_error(EXIT_FAILED, "no memory for the output %s",
                            opdock_spell(shape->type, shape->ndim, shape->shape).text);
-    return bind_array(run, run->output_params[output], array, false);
+    return bind_array(run, index, array, false);
+}
+
+static enum exit_status make_outputs(struct run *run, const struct session *session,
+                                     const opdock_plan *plan) {
+    enum exit_status status = EXIT_DONE;
+    for (uint32_t i = 0, output = 0; output < plan->output_count && status == EXIT_DONE; i++)
+        if (run->info->params[i]->role == OPDOCK_OUTPUT &&
+            plan->outputs[output++].type != OPDOCK_TYPE_COUNT)
+            status = make_output(run, i, &plan->outputs[output - 1]);
+    if (status != EXIT_DONE || session->outputs.count == run->output_count)
+        return status;
+    return print_error(EXIT_USAGE, "%s needs %zu -o FILE, one for each output, and got %zu",
+                       run->info->name, run->output_count, session->outputs.count);
 }
 
 static void print_json(const struct run *run, const struct session *session, const char *impl) {
@@ -156,8 +178,8 @@ static enum exit_status compute(struct run *run, const struct session *session) 
     opdock_plan plan = {.size = sizeof plan};
     enum exit_status status =
         report_status(opdock_query(run->device, run->op, run->args, count, &options, &plan));
-    for (size_t i = 0; i < run->output_count && status == EXIT_DONE; i++)
-        status = make_output(run, i, &plan.outputs[i]);
+    if (status == EXIT_DONE)
+        status = make_outputs(run, session, &plan);
     /* The route may depend on the outputs' addresses, so it is looked up only now. */
     const opdock_case call = {.count = count, .op = run->op, .args = run->args};
     struct json explained = {0};

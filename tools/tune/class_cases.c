@@ -1,6 +1,8 @@
 /* Groups cases into the classes by which calls are routed. */
 #include "tune/tune.h"
 
+#include "common/packer.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,9 +31,10 @@ static int by_bytes(const void *left, const void *right) {
     return a->bytes < b->bytes ? -1 : 1;
 }
 
-/* Sets the entry's bytes and class. Two kinds of case are skipped, by leaving `class_name` NULL.
+/* Sets the entry's bytes and class. Three kinds of case are skipped, by leaving `class_name` NULL.
+ * One packs a weight, whose format follows from the route of the op that reads it.
  * One is a collective that was not asked for, since its ranks would be threads on this machine,
- * which is seldom how it runs. The other is a typical case so large that it would take longer
+ * which is seldom how it runs. The last is a typical case so large that it would take longer
  * than all the rest, and perhaps more memory than there is. */
 static enum exit_status classify(const struct session *session, opdock_device *device,
                                  struct entry *entry) {
@@ -42,8 +45,9 @@ static enum exit_status classify(const struct session *session, opdock_device *d
     const int comm = comm_position(parsed->op);
     opdock_traffic(parsed->op, parsed->args, parsed->count, &entry->bytes, &written);
     entry->bytes += written;
+    const bool packs = op_packs(parsed->op);
     opdock_case_free(parsed);
-    const bool wanted = (comm < 0 || session->operands.count || session->ranks_given) &&
+    const bool wanted = !packs && (comm < 0 || session->operands.count || session->ranks_given) &&
                         (entry->bytes <= max_typical_bytes || cases_are_given(session));
     if (wanted && !(entry->class_name = class_name_of(session->context, device, entry->case_text)))
         return print_error(EXIT_FAILED, "%s: %s", entry->case_text, opdock_last_error());

@@ -30,22 +30,30 @@ static char *halve_length(const char *case_text, long long length, bool options)
     return must(opdock_text_take(&text));
 }
 
-static int64_t elements_of(const opdock_tensor *tensor) {
+/* The shape of a tensor or of a packed weight. Any other argument has no axes. */
+static opdock_tensor shape_of(const opdock_case *parsed, uint32_t index) {
+    const opdock_packed *packed = parsed->args[index].as.packed;
+    return parsed->makers[index] ? (opdock_tensor){.ndim = packed->ndim, .shape = packed->shape}
+                                 : parsed->tensors[index];
+}
+
+static int64_t elements_of(const opdock_case *parsed, uint32_t index) {
+    const opdock_tensor tensor = shape_of(parsed, index);
     int64_t count = 1;
-    for (int32_t axis = 0; axis < tensor->ndim; axis++)
-        count *= tensor->shape[axis];
+    for (int32_t axis = 0; axis < tensor.ndim; axis++)
+        count *= tensor.shape[axis];
     return count;
 }
 
-/* Returns the first valid case in which tensor `index` is smaller, or NULL. */
+/* Returns the first valid case in which argument `index` is smaller, or NULL. */
 static char *shrink_tensor(const struct session *session, const char *case_text,
                            const opdock_case *parsed, uint32_t index) {
-    const opdock_tensor *tensor = &parsed->tensors[index];
-    for (int32_t attempt = 0; attempt < 2 * tensor->ndim; attempt++) {
-        char *text = halve_length(case_text, tensor->shape[attempt / 2], attempt % 2);
+    const opdock_tensor tensor = shape_of(parsed, index);
+    for (int32_t attempt = 0; attempt < 2 * tensor.ndim; attempt++) {
+        char *text = halve_length(case_text, tensor.shape[attempt / 2], attempt % 2);
         opdock_case *other = NULL;
         const bool better = opdock_case_parse(session->context, text, &other) == OPDOCK_OK &&
-                            elements_of(&other->tensors[index]) < elements_of(tensor);
+                            elements_of(other, index) < elements_of(parsed, index);
         opdock_case_free(other);
         if (better)
             return text;
@@ -59,8 +67,7 @@ char *shrink_case(const struct session *session, const char *case_text) {
     char *next = NULL;
     if (opdock_case_parse(session->context, case_text, &parsed) == OPDOCK_OK)
         for (uint32_t i = 0; i < parsed->count && !next; i++)
-            if (parsed->args[i].tag == OPDOCK_TAG_TENSOR &&
-                elements_of(&parsed->tensors[i]) > MAX_ELEMENTS)
+            if (elements_of(parsed, i) > MAX_ELEMENTS)
                 next = shrink_tensor(session, case_text, parsed, i);
     opdock_case_free(parsed);
     char *smallest = next ? shrink_case(session, next) : format_string("%s", case_text);

@@ -34,8 +34,8 @@ execute_process(COMMAND_ERROR_IS_FATAL ANY OUTPUT_FILE ${package}/_ops.pyi
 
 add_library(opdock_python MODULE
   src/call.c src/case.c src/comm.c src/direct.c src/empty.c src/engine.c src/export.c src/library.c
-  src/module.c src/ndarray.c src/op.c src/operand.c src/scratch.c src/tensor.c src/threads.c
-  src/torch.c src/value.c)
+  src/module.c src/ndarray.c src/op.c src/operand.c src/packed.c src/scratch.c src/tensor.c
+  src/threads.c src/torch.c src/value.c)
 set_target_properties(opdock_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 target_compile_definitions(opdock_python PRIVATE Py_LIMITED_API=0x030B0000)

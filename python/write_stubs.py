@@ -16,6 +16,8 @@ A result has the type of `out`, or else of the first array."""
 
 from typing import Any, Literal, Protocol, TypeVar, overload
 
+from ._packed import Packed
+
 class _Shaped(Protocol):
     @property
     def shape(self) -> Any: ...
@@ -29,39 +31,57 @@ def _type(param: Param) -> str:
         return "object"
     number = next((tag for tag in ("float", "int", "bool") if tag in param.takes), None)
     kinds = ["_Shaped"] * ("tensor" in param.takes) + [number] * bool(number)
+    kinds += ["Packed"] * ("packed" in param.takes)
     kinds += [f"Literal{param.choices}"] * bool(param.choices)
     return " | ".join(map(str, kinds + ["None"] * (param.optional and param.default is None)))
 
 
+def _results(op: Signature, lead: Param | None) -> str:
+    if any(param.optional for param in op.outputs):  # their number depends on the call
+        return "Any"
+    array = "Any" if lead and "tensor" not in lead.takes else "_A"
+    kinds = ["Packed" if "packed" in param.takes else array for param in op.outputs]
+    return kinds[0] if len(kinds) == 1 else f"tuple[{', '.join(kinds)}]"
+
+
 def _definition(op: Signature, lead: Param | None) -> str:
     """The results have the type of `lead`, or without one, of `out`."""
-    count = len(op.outputs)
-    given = "_A" if count == 1 else f"tuple[{', '.join(['_A | None'] * count)}]"
+    given = f"tuple[{', '.join(['_A | None'] * len(op.out))}]"
+    if not [param for param in op.out[1:] if not param.optional]:
+        given = f"_A | {given}" if op.out[1:] else "_A"
     out = f"out: {given}" if lead is None else "out: None = None"
-    arguments, before_lead = [], lead is not None
-    for param in op.params:
-        before_lead &= param is not lead
+
+    def declared(param: Param) -> str:
         if "comm" in param.takes:
-            arguments.append("self")
-        elif param.output:
-            arguments += [out] * (not op.params[-1].output)  # by position, as options follow
+            return "self"
+        if param in op.out:
+            return out
+        before_lead = lead is not None and op.params.index(param) < op.params.index(lead)
+        if param is lead and "tensor" in param.takes:
+            kind = "_A"
+        elif before_lead and {"tensor", "float"} <= set(param.takes):
+            kind = "float"
         else:
-            number = before_lead and "tensor" in param.takes
-            kind = "_A" if param is lead else "float" if number else _type(param)
-            arguments.append(f"{param.name}: {kind}" + f" = {param.default!r}" * param.optional)
-    arguments += ["*", *[out] * (out not in arguments), "impl: str | None = None"]
-    results = "_A" if count == 1 else f"tuple[{', '.join(['_A'] * count)}]"
-    return f"@overload\ndef {op.name}({', '.join(arguments)}) -> {results}:\n    {op.help!r}\n"
+            kind = _type(param)
+        return f"{param.name}: {kind}" + f" = {param.default!r}" * param.optional
+
+    arguments = [*map(declared, op.positional), "*", *map(declared, op.keyword_only)]
+    arguments += [out] * (_takes_out(op) and out not in arguments) + ["impl: str | None = None"]
+    return f"def {op.name}({', '.join(arguments)}) -> {_results(op, lead)}:\n    {op.help!r}\n"
+
+
+def _takes_out(op: Signature) -> bool:
+    return any("tensor" in param.takes for param in op.out)
 
 
 def _overloads(op: Signature) -> str:
     """An array may lead if only numbers can stand before it."""
-    leads = []
-    for param in (each for each in op.inputs if "tensor" in each.takes):
+    leads: list[Param | None] = [None] * _takes_out(op)
+    for param in (each for each in op.params if each.is_array and each not in op.out):
         leads.append(param)
         if "float" not in param.takes:
             break
-    return "".join(_definition(op, lead) for lead in (None, *leads))
+    return "".join("@overload\n" * (len(leads) > 1) + _definition(op, lead) for lead in leads)
 
 
 def main() -> None:

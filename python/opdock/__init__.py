@@ -17,13 +17,14 @@ from ._comm import Comm
 from ._context import Context, default_context
 from ._errors import Error, SettingError
 from ._libraries import library_of
+from ._packed import Packed
 
-_core.link(Array, library_of)
+_core.link(Array, Packed, library_of)
 
 __version__ = _core.VERSION
 _OF_CONTEXT = ("asarray", "call", "counts", "explain", "flags", "list")
 _OPS = tuple(op.name for op in _signatures.builtin() if not op.collective)
-__all__ = ["Array", "Comm", "Context", "Error", "SettingError"]
+__all__ = ["Array", "Comm", "Context", "Error", "Packed", "SettingError"]
 __all__ += [name for name in _OF_CONTEXT + _OPS if name != "list"]  # which would hide the built-in
 
 

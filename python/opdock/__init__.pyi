@@ -9,6 +9,7 @@ from ._context import Context as Context
 from ._errors import Error as Error
 from ._errors import SettingError as SettingError
 from ._ops import *  # noqa: F403  # which the build writes
+from ._packed import Packed as Packed
 
 __version__: str
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import _core
 from ._library import DTYPE_NAMES, Access, Exported, Library, Memo, first_line
+from ._packed import Packed
 
 _CUDA_PLACES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
 _DEFAULT_STREAM = 1  # as __dlpack__ spells CUDA's
@@ -20,13 +21,15 @@ _NO_WAIT = -1
 def _numpy_dtype(index: int) -> Any:
     import numpy
 
-    if DTYPE_NAMES[index] != "bfloat16":
-        return numpy.dtype(DTYPE_NAMES[index])
+    name = DTYPE_NAMES[index]
+    if not name.startswith(("bfloat", "float8")):
+        return numpy.dtype(name)
     try:
         import ml_dtypes
     except ImportError:
-        raise TypeError("NumPy holds bf16 only with the package ml_dtypes") from None
-    return numpy.dtype(ml_dtypes.bfloat16)
+        short = _core.TYPES[index]
+        raise TypeError(f"NumPy holds {short} only with the package ml_dtypes") from None
+    return numpy.dtype(getattr(ml_dtypes, name))
 
 
 def _numpy_type(dtype: Any) -> int:
@@ -142,6 +145,8 @@ def library_of(kind: type, buffered: bool) -> Library:
     """The library of arrays of this type, which have the buffer protocol if `buffered`."""
     if _core.Tensor in kind.__mro__:
         return _OWN
+    if Packed in kind.__mro__:
+        raise TypeError("cannot be a packed weight; opdock.unpack gives its values")
     if _derives(kind, "numpy.ma", "MaskedArray"):
         raise TypeError("is a masked array, whose mask would be lost; use its filled()")
     if _derives(kind, "numpy", "ndarray") or _derives(kind, "numpy", "generic"):

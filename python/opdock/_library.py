@@ -12,9 +12,10 @@ from typing import Any
 from . import _core
 
 _LONG_NAMES = {"i": "int", "u": "uint", "f": "float", "bf": "bfloat"}
-# "float32" and so on, in the order of opdock's types.
+_IRREGULAR_NAMES = {"bool": "bool", "?": "?", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}
+# "float32" and so on, in the order of opdock's types. "?" fills the number that stands for none.
 DTYPE_NAMES = [
-    name if name == "bool" else _LONG_NAMES[name.rstrip("123468")] + name.lstrip("iufb")
+    _IRREGULAR_NAMES.get(name) or _LONG_NAMES[name.rstrip("123468")] + name.lstrip("iufb")
     for name in _core.TYPES
 ]
 _DEVICE_ORDINAL = 9  # CUDA's CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL

@@ -1,9 +1,12 @@
 """The built-in ops' signatures, from the build's ops.json. Reading them opens no context."""
 
 import functools
+import itertools
 import json
 import os
 from typing import NamedTuple
+
+_UPDATED, _CONDITIONAL, _KEYWORD = 1, 2, 8  # of a parameter's traits
 
 
 class Param(NamedTuple):
@@ -24,6 +27,19 @@ class Param(NamedTuple):
     def names_dtype(self) -> bool:
         return "i64" in self.choices
 
+    @property
+    def is_array(self) -> bool:
+        """Whether it may be a tensor or a packed weight."""
+        return "tensor" in self.takes or "packed" in self.takes
+
+    @property
+    def updated(self) -> bool:
+        return bool(self.traits & _UPDATED)
+
+    @property
+    def conditional(self) -> bool:
+        return bool(self.traits & _CONDITIONAL)
+
 
 class Signature(NamedTuple):
     name: str
@@ -38,6 +54,29 @@ class Signature(NamedTuple):
     @property
     def outputs(self) -> list[Param]:
         return [param for param in self.params if param.output]
+
+    @property
+    def out(self) -> list[Param]:
+        """The outputs that `out` holds."""
+        return [param for param in self.outputs if not param.updated]
+
+    @property
+    def positional(self) -> list[Param]:
+        """The parameters that may go by position, as op.c finds them."""
+        found = []
+        for param, following in itertools.zip_longest(self.params, self.params[1:]):
+            if param.traits & _KEYWORD:
+                break
+            before_option = following and not following.output and not following.is_array
+            if not param.output or param.updated or (param.name == "out" and before_option):
+                found.append(param)
+        return found
+
+    @property
+    def keyword_only(self) -> list[Param]:
+        """The parameters that go by name, apart from those in `out`."""
+        others = self.positional + self.out
+        return [param for param in self.params if param not in others]
 
     @property
     def collective(self) -> bool:

@@ -22,10 +22,10 @@
 extern struct globals {
     PyTypeObject *engine_type, *op_type, *tensor_type;
     /* From the package. */
-    PyTypeObject *array_type;
+    PyTypeObject *array_type, *packed_type;
     PyObject *library_of, *error, *setting_error;
     /* Interned names. */
-    PyObject *out, *impl, *dtype, *storage_offset, *handle;
+    PyObject *out, *impl, *dtype, *storage_offset, *handle, *data, *layout;
 } globals;
 
 /* Raises the thread's last message. Returns NULL. */
@@ -52,9 +52,11 @@ struct device {
 struct engine {
     PyObject_HEAD
     opdock_context *context;
+    size_t number; /* counts from 1 in each process, so a program's runs share compiled graphs */
     struct device *devices;
     PyObject *current_flags;    /* a callable: this thread's or task's overrides as text, or None */
     PyObject *scopes;           /* by flags and implementation */
+    PyObject *layouts;          /* the bytes of an opdock_packed, by its layout's text */
     _Atomic bool has_had_flags; /* in any thread or task; it is read without the GIL */
 };
 
@@ -69,7 +71,7 @@ bool engine_scope(struct engine *engine, PyObject *impl, PyObject **holder,
 /* ---- case.c ---- */
 
 /* A dict of every argument, outputs included. A tensor is a tuple of its dtype, shape, strides and
- * offset in elements. */
+ * offset in elements. A packed input is a dict of the arguments that make it, with "op" too. */
 PyObject *case_parse(PyObject *self, PyObject *text);
 
 /* ---- comm.c ---- */
@@ -182,6 +184,19 @@ bool wait_for(const struct device *device, void *stream);
 
 PyObject *export_capsule(PyObject *self, PyObject *args);
 
+/* ---- packed.c: an opdock.Packed ---- */
+
+/* The text that stands for a description from opdock_query, from now on. */
+PyObject *packed_layout(struct engine *engine, const struct device *device,
+                        const opdock_packed *packed);
+/* Fills in all of `packed` but its memory, and returns the array of its bytes. */
+PyObject *packed_read(struct engine *engine, PyObject *object, opdock_packed *packed);
+/* Gives it the memory of that array, once borrowed. */
+bool packed_attach(opdock_packed *packed, const opdock_tensor *bytes);
+/* Like library_empty, for bytes that are aligned as a packed weight's must be. */
+PyObject *packed_empty(const struct library *library, struct engine *engine,
+                       const struct device *device, int64_t bytes);
+
 /* ---- op.c, value.c, call.c ---- */
 
 struct op {
@@ -189,9 +204,10 @@ struct op {
     struct engine *engine;
     const opdock_op *handle;
     const opdock_op_info *info;
-    uint32_t positional_count, output_count;
+    uint32_t positional_count, output_count, packed_count;
+    uint32_t out_count, least_out_count; /* the most and the fewest items that `out` may have */
     bool collective;
-    uint8_t positional[OPDOCK_MAX_PARAMS], outputs[OPDOCK_MAX_OUTPUTS];
+    uint8_t positional[OPDOCK_MAX_PARAMS], outputs[OPDOCK_MAX_OUTPUTS], out[OPDOCK_MAX_OUTPUTS];
     PyObject *names[OPDOCK_MAX_PARAMS];
     PyObject *doc;
     PyMethodDef method;
@@ -199,6 +215,10 @@ struct op {
 
 extern PyType_Spec op_spec;
 PyObject *op_new(struct engine *engine, const opdock_op *handle);
+
+static inline bool takes(const opdock_param *param, opdock_tag tag) {
+    return param->takes & OPDOCK_TAKES(tag);
+}
 
 /* Whether the object is to be read by value_read, and not as an array. */
 bool is_plain_value(const opdock_param *param, PyObject *object);

@@ -25,6 +25,7 @@ struct call {
     opdock_options options;
     opdock_value args[OPDOCK_MAX_PARAMS];
     struct operand *operands; /* as many as the op has parameters, to spare a small stack */
+    opdock_packed *spare;     /* room for each packed weight that the op may yet take */
 };
 
 static bool is_output(const struct call *call, uint32_t index) {
@@ -51,6 +52,22 @@ static bool check_eager(struct call *call, const struct operand *operand) {
     return exported != NULL;
 }
 
+static bool attach(struct call *call, uint32_t index) {
+    call->args[index] = opdock_packed_value(call->spare);
+    return packed_attach(call->spare++, &call->operands[index].tensor);
+}
+
+static bool read_packed(struct call *call, uint32_t index, PyObject *object) {
+    if (is_output(call, index)) {
+        PyErr_SetString(PyExc_TypeError, "cannot be given, since a packed weight never changes");
+        return false;
+    }
+    PyObject *bytes = packed_read(call->engine, object, call->spare);
+    const bool held = bytes && hold(call, index, bytes, FOR_CALL);
+    Py_XDECREF(bytes);
+    return held && check_eager(call, &call->operands[index]) && attach(call, index);
+}
+
 static bool read_argument(struct call *call, uint32_t index, PyObject *object) {
     const opdock_param *param = call->op->info->params[index];
     call->args[index] = (opdock_value){0};
@@ -62,6 +79,9 @@ static bool read_argument(struct call *call, uint32_t index, PyObject *object) {
         return true;
     if (param->takes == OPDOCK_TAKES(OPDOCK_TAG_COMM))
         return comm_borrow(object, &call->comm, &call->args[index]);
+    if (takes(param, OPDOCK_TAG_PACKED) &&
+        (Py_TYPE(object) == globals.packed_type || param->role == OPDOCK_OUTPUT))
+        return read_packed(call, index, object);
     if (is_plain_value(param, object))
         return value_read(param, object, &call->args[index]);
     if (!hold(call, index, object, FOR_CALL) || !check_eager(call, &call->operands[index]))
@@ -181,8 +201,26 @@ static void end(struct call *call) {
     Py_XDECREF(call->comm);
 }
 
-static bool is_optional(const struct op *op, uint32_t index) {
-    return op->info->params[index]->takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT);
+/* Whether only its caller can ask for the output, by passing it. */
+static bool is_on_request(const opdock_param *param) {
+    return takes(param, OPDOCK_TAG_ABSENT) && !(param->traits & OPDOCK_CONDITIONAL);
+}
+
+static bool hold_new_packed(struct call *call, uint32_t index, const opdock_packed *packed) {
+    const struct operand *lead = call->lead;
+    PyObject *array = packed_empty(lead->library, call->engine, lead->device, packed->bytes);
+    const bool held = array && hold(call, index, array, FRESH);
+    Py_XDECREF(array);
+    *call->spare = *packed;
+    return held && attach(call, index);
+}
+
+static bool make_output(struct call *call, uint32_t output, const opdock_plan *plan) {
+    const uint32_t index = call->op->outputs[output];
+    if (takes(call->op->info->params[index], OPDOCK_TAG_PACKED))
+        return hold_new_packed(call, index, &plan->packed);
+    return plan->outputs[output].type == OPDOCK_TYPE_COUNT ||
+           hold_new(call, index, &plan->outputs[output]);
 }
 
 static bool make_outputs(struct call *call) {
@@ -191,7 +229,7 @@ static bool make_outputs(struct call *call) {
     plan.size = 0;
     for (uint32_t output = 0; output < op->output_count; output++) {
         uint32_t index = op->outputs[output];
-        if (call->args[index].tag != OPDOCK_TAG_ABSENT || is_optional(op, index))
+        if (call->args[index].tag != OPDOCK_TAG_ABSENT || is_on_request(op->info->params[index]))
             continue;
         if (!plan.size) {
             plan.size = sizeof plan;
@@ -200,7 +238,7 @@ static bool make_outputs(struct call *call) {
             if (status != OPDOCK_OK)
                 return raise_status(status);
         }
-        if (!hold_new(call, index, &plan.outputs[output]))
+        if (!make_output(call, output, &plan))
             return false;
     }
     return true;
@@ -247,8 +285,8 @@ static bool launch(struct call *call) {
     return status == OPDOCK_OK;
 }
 
-/* The output as its caller is to see it. */
-static PyObject *result_of(const struct call *call, uint32_t index) {
+/* The output's array as its caller is to see it. */
+static PyObject *array_of(const struct call *call, uint32_t index) {
     const struct operand *operand = &call->operands[index];
     const struct operand *lead = call->lead;
     if (call->fresh >> index & 1)
@@ -265,6 +303,19 @@ static PyObject *result_of(const struct call *call, uint32_t index) {
         Py_DECREF(noted);
     }
     return Py_NewRef(operand->array);
+}
+
+static PyObject *result_of(const struct call *call, uint32_t index) {
+    PyObject *array = array_of(call, index);
+    if (!array || call->args[index].tag != OPDOCK_TAG_PACKED)
+        return array;
+    PyObject *layout = packed_layout(call->engine, call->lead->device, call->args[index].as.packed);
+    PyObject *packed =
+        layout ? PyObject_CallFunctionObjArgs((PyObject *)globals.packed_type, array, layout, NULL)
+               : NULL;
+    Py_XDECREF(layout);
+    Py_DECREF(array);
+    return packed;
 }
 
 static PyObject *results_of(const struct call *call) {
@@ -286,8 +337,10 @@ static PyObject *results_of(const struct call *call) {
 
 PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl) {
     struct operand operands[op->info->param_count + 1];
+    opdock_packed packed[op->packed_count + 1];
     struct call call;
     call.operands = operands;
+    call.spare = packed;
     bool ran = begin(&call, op, given, impl) && make_outputs(&call) && launch(&call);
     PyObject *results = ran ? results_of(&call) : NULL;
     end(&call);
@@ -296,8 +349,10 @@ PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl) {
 
 PyObject *call_explain(struct op *op, PyObject *const *given, PyObject *impl) {
     struct operand operands[op->info->param_count + 1];
+    opdock_packed packed[op->packed_count + 1];
     struct call call;
     call.operands = operands;
+    call.spare = packed;
     char *json = NULL;
     PyObject *text = NULL;
     if (begin(&call, op, given, impl)) {

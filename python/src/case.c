@@ -12,6 +12,21 @@ static PyObject *describe_tensor(const opdock_tensor *tensor) {
                          (unsigned long long)(tensor->byte_offset / (tensor->dtype.bits / 8U)));
 }
 
+static PyObject *describe_case(const opdock_case *parsed, bool with_op) {
+    const opdock_op_info *info = opdock_op_describe(parsed->op);
+    PyObject *arguments = with_op ? Py_BuildValue("{ss}", "op", info->name) : PyDict_New();
+    for (uint32_t i = 0; arguments && i < parsed->count; i++) {
+        const opdock_value value = parsed->args[i];
+        PyObject *shown = parsed->makers[i]                ? describe_case(parsed->makers[i], true)
+                          : value.tag == OPDOCK_TAG_TENSOR ? describe_tensor(value.as.tensor)
+                                                           : value_show(info->params[i], value);
+        if (!shown || PyDict_SetItemString(arguments, info->params[i]->name, shown) != 0)
+            Py_CLEAR(arguments);
+        Py_XDECREF(shown);
+    }
+    return arguments;
+}
+
 PyObject *case_parse(PyObject *self, PyObject *text) {
     const char *words = text_of(text);
     if (!words)
@@ -23,16 +38,7 @@ PyObject *case_parse(PyObject *self, PyObject *text) {
     PyEval_RestoreThread(thread);
     if (status != OPDOCK_OK)
         return raise_status(status);
-    const opdock_param *const *params = opdock_op_describe(parsed->op)->params;
-    PyObject *arguments = PyDict_New();
-    for (uint32_t i = 0; arguments && i < parsed->count; i++) {
-        const opdock_value value = parsed->args[i];
-        PyObject *shown = value.tag == OPDOCK_TAG_TENSOR ? describe_tensor(value.as.tensor)
-                                                         : value_show(params[i], value);
-        if (!shown || PyDict_SetItemString(arguments, params[i]->name, shown) != 0)
-            Py_CLEAR(arguments);
-        Py_XDECREF(shown);
-    }
+    PyObject *arguments = describe_case(parsed, false);
     opdock_case_free(parsed);
     return arguments;
 }

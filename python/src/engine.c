@@ -181,9 +181,12 @@ static PyObject *new_engine(PyTypeObject *type, PyObject *args, PyObject *keywor
     struct engine *engine = (struct engine *)PyType_GenericAlloc(type, 0);
     if (!engine)
         return NULL;
+    static size_t engine_count;
+    engine->number = ++engine_count;
     engine->current_flags = Py_NewRef(current_flags);
     engine->scopes = PyDict_New();
-    opdock_status status = engine->scopes ? opdock_open(path, &engine->context) : OPDOCK_OK;
+    engine->layouts = engine->scopes ? PyDict_New() : NULL;
+    opdock_status status = engine->layouts ? opdock_open(path, &engine->context) : OPDOCK_OK;
     if (status != OPDOCK_OK)
         raise_status(status);
     if (!engine->context)
@@ -194,6 +197,7 @@ static PyObject *new_engine(PyTypeObject *type, PyObject *args, PyObject *keywor
 static void free_engine(PyObject *self) {
     struct engine *engine = (struct engine *)self;
     Py_XDECREF(engine->scopes);
+    Py_XDECREF(engine->layouts);
     Py_XDECREF(engine->current_flags);
     while (engine->devices) {
         struct device *device = engine->devices;

@@ -72,12 +72,15 @@ const char *text_of(PyObject *string) {
 static PyObject *link_package(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *array_type = NULL;
+    PyObject *packed_type = NULL;
     PyObject *library_of = NULL;
-    if (!PyArg_ParseTuple(args, "O!O", &PyType_Type, &array_type, &library_of))
+    if (!PyArg_ParseTuple(args, "O!O!O", &PyType_Type, &array_type, &PyType_Type, &packed_type,
+                          &library_of))
         return NULL;
     if (!PyType_IsSubtype((PyTypeObject *)array_type, globals.tensor_type))
         return PyErr_Format(PyExc_TypeError, "%R is no Tensor", array_type);
     globals.array_type = (PyTypeObject *)Py_NewRef(array_type);
+    globals.packed_type = (PyTypeObject *)Py_NewRef(packed_type);
     globals.library_of = Py_NewRef(library_of);
     return Py_NewRef(Py_None);
 }
@@ -100,9 +103,10 @@ static bool import_errors(void) {
     return globals.setting_error != NULL;
 }
 
+/* By number. The number that stands for no type has the name "?". */
 static bool add_type_names(PyObject *module) {
-    PyObject *names = PyTuple_New(OPDOCK_TYPE_COUNT);
-    for (opdock_type type = 0; names && type < OPDOCK_TYPE_COUNT; type++) {
+    PyObject *names = PyTuple_New(OPDOCK_TYPE_END);
+    for (opdock_type type = 0; names && type < OPDOCK_TYPE_END; type++) {
         PyObject *name = PyUnicode_InternFromString(opdock_type_name(type));
         if (!name || PyTuple_SetItem(names, type, name) != 0)
             Py_CLEAR(names);
@@ -127,6 +131,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         add_type(module, &tensor_spec, &globals.tensor_type) && intern(&globals.out, "out") &&
         intern(&globals.impl, "impl") && intern(&globals.dtype, "dtype") &&
         intern(&globals.storage_offset, "storage_offset") && intern(&globals.handle, "_handle") &&
+        intern(&globals.data, "data") && intern(&globals.layout, "layout") &&
         PyModule_AddStringConstant(module, "VERSION", opdock_version()) == 0)
         return module;
     Py_XDECREF(module);

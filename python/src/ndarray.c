@@ -14,7 +14,7 @@ struct ndarray {
 static const unsigned writeable = 0x400, warns_on_write = 1U << 31;
 
 /* For each type, the last dtype that stood for it. */
-static PyObject *dtypes[OPDOCK_TYPE_COUNT];
+static PyObject *dtypes[OPDOCK_TYPE_END];
 
 void ndarray_learn(PyObject *dtype, opdock_type type) {
     PyObject *old = dtypes[type];
@@ -25,12 +25,12 @@ void ndarray_learn(PyObject *dtype, opdock_type type) {
 opdock_type ndarray_read(PyObject *object, Py_buffer *view) {
     const struct ndarray *array = (const struct ndarray *)object;
     opdock_type type = OPDOCK_BOOL;
-    while (type < OPDOCK_TYPE_COUNT && dtypes[type] != array->dtype)
+    while (type < OPDOCK_TYPE_END && dtypes[type] != array->dtype)
         type++;
     view->buf = array->data;
     view->ndim = array->ndim;
     view->shape = array->shape;
     view->strides = array->strides;
     view->readonly = (array->flags & (writeable | warns_on_write)) != writeable;
-    return array->ndim <= OPDOCK_MAX_RANK ? type : OPDOCK_TYPE_COUNT;
+    return type < OPDOCK_TYPE_END && array->ndim <= OPDOCK_MAX_RANK ? type : OPDOCK_TYPE_COUNT;
 }

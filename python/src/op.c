@@ -1,5 +1,6 @@
-/* An op as a Python function. Inputs and options go by position or by name; outputs go by name, or
- * together as `out`. An `out` that has options after it goes by position too. */
+/* An op as a Python function. Inputs, options and updated outputs go by position or by name, up to
+ * the first that has OPDOCK_KEYWORD. Other outputs go by name, or together as `out`. An `out` that
+ * has options after it goes by position too. */
 #include "binding.h"
 
 #include <string.h>
@@ -15,9 +16,16 @@ static bool is_named(PyObject *keyword, PyObject *name) {
 
 static bool goes_by_position(const opdock_op_info *info, uint32_t index) {
     const opdock_param *param = info->params[index];
-    return param->role != OPDOCK_OUTPUT ||
+    for (uint32_t earlier = 0; earlier <= index; earlier++)
+        if (info->params[earlier]->traits & OPDOCK_KEYWORD)
+            return false;
+    return param->role != OPDOCK_OUTPUT || (param->traits & OPDOCK_UPDATED) ||
            (strcmp(param->name, "out") == 0 && index + 1 < info->param_count &&
             info->params[index + 1]->role == OPDOCK_OPTION);
+}
+
+static bool is_out(const opdock_param *param) {
+    return param->role == OPDOCK_OUTPUT && !(param->traits & OPDOCK_UPDATED);
 }
 
 static bool place(const struct op *op, struct arguments *arguments, uint32_t index,
@@ -30,27 +38,28 @@ static bool place(const struct op *op, struct arguments *arguments, uint32_t ind
     return true;
 }
 
-/* As in NumPy, one output may come in a tuple too. */
+/* As in NumPy, one output may come in a tuple too. Optional ones at the end may be left out. */
 static bool place_outputs(const struct op *op, struct arguments *arguments, PyObject *out) {
     if (out == Py_None)
         return true;
-    if (op->output_count == 1 && !PyTuple_Check(out))
-        return place(op, arguments, op->outputs[0], out);
-    if (!PyTuple_Check(out) || PyTuple_Size(out) != op->output_count) {
+    if (op->least_out_count <= 1 && !PyTuple_Check(out))
+        return place(op, arguments, op->out[0], out);
+    const Py_ssize_t count = PyTuple_Check(out) ? PyTuple_Size(out) : -1;
+    if (count < op->least_out_count || count > op->out_count) {
         PyErr_Format(PyExc_TypeError,
                      "%s: out must be a tuple with one item for each of %u output%s",
-                     op->info->name, op->output_count, op->output_count == 1 ? "" : "s");
+                     op->info->name, op->out_count, op->out_count == 1 ? "" : "s");
         return false;
     }
-    for (uint32_t i = 0; i < op->output_count; i++)
-        if (!place(op, arguments, op->outputs[i], PyTuple_GetItem(out, i)))
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!place(op, arguments, op->out[i], PyTuple_GetItem(out, i)))
             return false;
     return true;
 }
 
 static bool place_keyword(const struct op *op, struct arguments *arguments, PyObject *keyword,
                           PyObject *value) {
-    if (is_named(keyword, globals.out))
+    if (op->out_count && is_named(keyword, globals.out))
         return place_outputs(op, arguments, value);
     if (is_named(keyword, globals.impl)) {
         arguments->impl = value;
@@ -127,8 +136,7 @@ static PyObject *describe(PyObject *self, PyObject *unused) {
             Py_BuildValue("NNNNN", PyUnicode_DecodeFSDefault(param->name),
                           PyUnicode_FromFormat("%s", param->help ? param->help : ""),
                           PyBool_FromLong(goes_by_position(info, i)),
-                          PyBool_FromLong(param->role == OPDOCK_OUTPUT ||
-                                          (param->takes & OPDOCK_TAKES(OPDOCK_TAG_ABSENT))),
+                          PyBool_FromLong(is_out(param) || takes(param, OPDOCK_TAG_ABSENT)),
                           value_show(param, param->preset));
         if (!item || PyTuple_SetItem(params, i, item) != 0)
             Py_CLEAR(params);
@@ -146,12 +154,18 @@ PyObject *op_new(struct engine *engine, const opdock_op *handle) {
     op->handle = handle;
     op->info = opdock_op_describe(handle);
     for (uint32_t i = 0; i < op->info->param_count; i++) {
-        if (op->info->params[i]->role == OPDOCK_OUTPUT)
+        const opdock_param *param = op->info->params[i];
+        if (param->role == OPDOCK_OUTPUT)
             op->outputs[op->output_count++] = (uint8_t)i;
-        op->collective |= op->info->params[i]->takes == OPDOCK_TAKES(OPDOCK_TAG_COMM);
+        if (is_out(param))
+            op->out[op->out_count++] = (uint8_t)i;
+        if (is_out(param) && !takes(param, OPDOCK_TAG_ABSENT))
+            op->least_out_count = op->out_count;
+        op->packed_count += takes(param, OPDOCK_TAG_PACKED);
+        op->collective |= param->takes == OPDOCK_TAKES(OPDOCK_TAG_COMM);
         if (goes_by_position(op->info, i))
             op->positional[op->positional_count++] = (uint8_t)i;
-        op->names[i] = PyUnicode_InternFromString(op->info->params[i]->name);
+        op->names[i] = PyUnicode_InternFromString(param->name);
         if (!op->names[i]) {
             Py_DECREF(op);
             return NULL;

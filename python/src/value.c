@@ -4,10 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-static bool takes(const opdock_param *param, opdock_tag tag) {
-    return param->takes & OPDOCK_TAKES(tag);
-}
-
 /* NumPy's float64 derives from float, but has a buffer, and is a 0-d array. */
 bool is_plain_value(const opdock_param *param, PyObject *object) {
     if (!takes(param, OPDOCK_TAG_TENSOR) || PyFloat_CheckExact(object))
@@ -23,16 +19,17 @@ bool is_plain_value(const opdock_param *param, PyObject *object) {
 
 /* opdock's name for an array library's dtype, such as numpy.int32 or torch.int32; or NULL. */
 static const char *dtype_name(PyObject *object) {
-    static const char *const long_names[OPDOCK_TYPE_COUNT] = {
-        "bool",   "int8",   "int16",   "int32",    "int64",   "uint8",  "uint16",
-        "uint32", "uint64", "float16", "bfloat16", "float32", "float64"};
+    static const char *const long_names[OPDOCK_TYPE_END] = {
+        "bool",    "int8",   "int16",         "int32",      "int64",    "uint8",
+        "uint16",  "uint32", "uint64",        "float16",    "bfloat16", "float32",
+        "float64", "?",      "float8_e4m3fn", "float8_e5m2"};
     PyObject *text =
         PyType_Check(object) ? PyObject_GetAttrString(object, "__name__") : PyObject_Str(object);
     const char *name = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
     const char *found = NULL;
     if (name && strncmp(name, "torch.", 6) == 0)
         name += 6;
-    for (opdock_type type = OPDOCK_BOOL; name && type < OPDOCK_TYPE_COUNT; type++)
+    for (opdock_type type = OPDOCK_BOOL; name && type < OPDOCK_TYPE_END; type++)
         found = strcmp(name, long_names[type]) == 0 ? opdock_type_name(type) : found;
     Py_XDECREF(text);
     PyErr_Clear();
@@ -44,6 +41,8 @@ static bool read_choice(const opdock_param *param, PyObject *name, opdock_value 
     const bool is_text = PyUnicode_Check(name);
     PyObject *known = PyList_New(0);
     for (int64_t i = 0; known && param->choices[i]; i++) {
+        if (!*param->choices[i]) /* a gap */
+            continue;
         if ((is_text && PyUnicode_CompareWithASCIIString(name, param->choices[i]) == 0) ||
             (dtype && strcmp(dtype, param->choices[i]) == 0)) {
             *value = opdock_tagged(OPDOCK_TAG_ENUM, i);
@@ -113,11 +112,12 @@ static bool read_real(const opdock_param *param, PyObject *object, opdock_value 
 }
 
 static bool refuse_value(const opdock_param *param, PyObject *object) {
-    const char *wanted = takes(param, OPDOCK_TAG_FLOAT)  ? "a number"
-                         : takes(param, OPDOCK_TAG_INT)  ? "an integer"
-                         : !param->choices               ? "True or False"
-                         : takes(param, OPDOCK_TAG_BOOL) ? "True, False or a name"
-                                                         : "a name";
+    const char *wanted = takes(param, OPDOCK_TAG_PACKED)  ? "an opdock.Packed"
+                         : takes(param, OPDOCK_TAG_FLOAT) ? "a number"
+                         : takes(param, OPDOCK_TAG_INT)   ? "an integer"
+                         : !param->choices                ? "True or False"
+                         : takes(param, OPDOCK_TAG_BOOL)  ? "True, False or a name"
+                                                          : "a name";
     if (PyUnicode_Check(object))
         PyErr_Format(PyExc_TypeError, "must be %s, not %R", wanted, object);
     else if (PyObject_HasAttrString(object, "shape"))

@@ -70,7 +70,7 @@ BAD_ARRAYS = {
     "nested": (lambda: torch.nested.nested_tensor([torch.ones(4)]), TypeError, "nested"),
     "meta": (lambda: torch.ones(4, device="meta"), ValueError, "device meta"),
     "complex tensor": (lambda: torch.ones(4, dtype=torch.cfloat), TypeError, "dtype"),
-    "float8": (lambda: torch.ones(4).to(torch.float8_e5m2), TypeError, "dtype"),
+    "float8": (lambda: torch.ones(4).to(torch.float8_e5m2fnuz), TypeError, "dtype"),
     "rank": (lambda: torch.ones((1,) * 65), ValueError, "rank 65"),
     "freed": (freed_tensor, ValueError, "no memory"),
     "fake": (fake_tensor, ValueError, "no memory"),

@@ -20,7 +20,9 @@ Values = dict[str, int]  # by a symbol's text
 Outputs = list[tuple[str, tuple[int, ...]]]  # their dtypes and shapes
 
 _DTYPES = {
-    short: getattr(torch, name) for short, name in zip(_core.TYPES, DTYPE_NAMES, strict=True)
+    short: getattr(torch, name)
+    for short, name in zip(_core.TYPES, DTYPE_NAMES, strict=True)
+    if short != "?"
 }
 _SHORT_NAMES = {dtype: short for short, dtype in _DTYPES.items()}
 _ROUND_LENGTH = 5040  # stands for one that depends on data, as it has many divisors

@@ -1,5 +1,12 @@
 add_subdirectory(fakes)
 add_subdirectory(fuzz)
+add_fake(stepwise fakes/stepwise.c)
+add_fake(formats fakes/formats.c)
+add_fake(overpacks fakes/formats.c)
+foreach(name stepwise formats overpacks)
+  target_link_libraries(fake_${name} PRIVATE opdock_sdk)
+  set_target_properties(fake_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fakes)
+endforeach()
 
 add_library(test_support STATIC support/support.c support/trial.c ${PROJECT_SOURCE_DIR}/tools/common/json.c)
 target_include_directories(test_support PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/tools)
@@ -35,7 +42,7 @@ function(add_program path)
 endfunction()
 
 # These run once on each device. The other programs in core/, sdk/ and tools/ run once.
-set(per_device ops/attention ops/contract ops/scale ops/selection core/fallback plugins/events)
+set(per_device ops/attention ops/contract ops/scale ops/selection core/fallback core/steps plugins/events)
 file(GLOB once CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   core/*_test.c sdk/*_test.c tools/*_test.c plugins/amx_test.c plugins/cpu*_test.c)
 list(TRANSFORM once REPLACE "_test.c$" "")

@@ -48,12 +48,12 @@ opdock_case *make_case(const char *spelled) {
         tensor->data = made->tensors[made->owner[i]].data;
         if (made->owner[i] != i)
             continue;
-        opdock_type type = opdock_type_of(tensor->dtype);
+        const opdock_param *param = opdock_op_describe(made->op)->params[i];
         void *bytes = memset(keep(malloc(made->bytes[i])), POISON, made->bytes[i]);
-        if (opdock_op_describe(made->op)->params[i]->role !=
-            OPDOCK_OUTPUT) /* the toy has no fill */
-            (void)opdock_fill(made->op, i, OPDOCK_FOR_CHECK, 1, type, bytes,
-                              (int64_t)made->bytes[i] / (tensor->dtype.bits / 8));
+        if (param->role != OPDOCK_OUTPUT ||
+            (param->traits & OPDOCK_UPDATED)) /* it may have no fill */
+            (void)opdock_fill_input(made->op, made->args, made->count, i, OPDOCK_FOR_CHECK, 1,
+                                    bytes, (int64_t)made->bytes[i] / (tensor->dtype.bits / 8));
         assert_ok(opdock_allocate(device, made->bytes[i], &tensor->data));
         upload(made, i, bytes);
     }

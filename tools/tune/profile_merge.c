@@ -11,6 +11,8 @@ struct merger {
     size_t count;
 };
 
+static const char steps[] = "composite/steps";
+
 /* Returns the version of the loaded plugin of that name, or NULL. */
 static const char *version_of(const struct session *session, const char *name) {
     const struct json plugins = json_get(session->listing, "plugins");
@@ -30,10 +32,15 @@ static bool is_of_device(struct json part, const opdock_device *device) {
 }
 
 /* Returns whether the part was made with another version of a plugin. `name` is "plugin" or
- * "plugin/impl". */
+ * "plugin/impl". An op's steps have no version, and change with any plugin that they may call. */
 static bool plugin_has_changed(const struct session *session, struct json part, const char *name) {
+    const struct json versions = json_get(part, "plugins");
+    for (size_t i = 0; strcmp(name, steps) == 0 && i < json_count(versions); i++)
+        if (strcmp(json_key_at(versions, i), steps) != 0 &&
+            plugin_has_changed(session, part, json_key_at(versions, i)))
+            return true;
     char *plugin = format_string("%.*s", (int)strcspn(name, "/"), name);
-    const struct json recorded = json_get(json_get(part, "plugins"), plugin);
+    const struct json recorded = json_get(versions, plugin);
     const char *current = version_of(session, plugin);
     free(plugin);
     return current && recorded.node && strcmp(current, json_text(recorded)) != 0;
@@ -71,7 +78,7 @@ void profile_find_barred(const struct session *session, opdock_device *device, s
 
 static void add_plugin_of(struct string_list *plugins, const char *impl) {
     char *plugin = format_string("%.*s", (int)strcspn(impl, "/"), impl);
-    if (!string_list_contains(plugins, plugin))
+    if (strcmp(impl, steps) != 0 && !string_list_contains(plugins, plugin))
         string_list_add(plugins, plugin);
     free(plugin);
 }

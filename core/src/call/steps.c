@@ -66,8 +66,10 @@ static opdock_status plan_step(struct call *call, struct call *inner, const opdo
     size_t scratch = 0;
     TRY(call_prepare(inner, call->device, op, args, count, options, PLANNING));
     const struct candidate *chosen = call_choose_anywhere(inner, &scratch);
-    if (!chosen)
-        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "%s", op->lacking);
+    if (!chosen) { /* if the op's own steps failed, they know the deeper cause */
+        steps->refusal = inner->steps.refusal ? inner->steps.refusal : op->lacking;
+        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "%s", steps->refusal);
+    }
     if (!inner->empty && scratch > steps->shared_bytes)
         steps->shared_bytes = scratch;
     if (steps->listing)
@@ -99,15 +101,16 @@ static opdock_status make_call(struct frame *frame, uint32_t callee, const opdoc
         return plugin_fail(OPDOCK_ERROR_MEMORY, "%s", steps->refusal);
     }
     inner->depth = call->depth + 1;
+    inner->steps.refusal = NULL;
+    steps->refusal = "one of its calls is invalid";
     const opdock_status status =
         steps->running ? call_run(inner, (opdock_device *)call->device, op, args, count, &options)
                        : plan_step(call, inner, op, args, count, &options);
     free(inner);
-    if (status == OPDOCK_OK)
-        return status;
-    steps->refusal =
-        status == OPDOCK_ERROR_UNSUPPORTED ? op->lacking : "one of its calls is invalid";
-    return plugin_fail(status, "%s", opdock_last_error());
+    if (status != OPDOCK_OK)
+        return plugin_fail(status, "%s", opdock_last_error());
+    steps->refusal = NULL;
+    return status;
 }
 
 const char *steps_plan(struct call *call, const struct candidate *candidate, size_t *scratch,

@@ -39,10 +39,13 @@ static bool fits(const struct profile *profile, const opdock_device *device) {
 }
 
 static opdock_status add_exclusions(struct registry *registry, const struct profile_entry *entry,
-                                    struct class_tuning *tuned) {
+                                    bool fitting, struct class_tuning *tuned) {
     for (size_t i = 0; entry->wrong && i < entry->wrong->count; i += 2) {
         const struct node *const *pair = &entry->wrong->items[i];
-        if (changed_plugin(registry, entry->profile, pair[0]->text))
+        /* An op's steps change with any plugin that they may call. */
+        if (belongs_to(pair[0]->text, registry->composite.name)
+                ? !fitting
+                : changed_plugin(registry, entry->profile, pair[0]->text) != NULL)
             continue;
         struct exclusion *exclusion = arena_array(registry->arena, 1, sizeof *exclusion);
         if (!exclusion)
@@ -98,7 +101,7 @@ static opdock_status assign_entry(opdock_device *device, const struct profile_en
     if (!table->tuned)
         return OPDOCK_ERROR_MEMORY;
     struct class_tuning *tuned = &table->tuned[route_index(&call)];
-    TRY(add_exclusions(registry, entry, tuned));
+    TRY(add_exclusions(registry, entry, fitting, tuned));
     if (!fitting)
         return OPDOCK_OK;
     tuned->profile_entry = entry;

@@ -4,6 +4,7 @@ project(opdock VERSION 0.1.0 LANGUAGES C
 
 option(OPDOCK_CUDA "Build the cuda plugin where nvcc is found" ON)
 option(OPDOCK_XPU "Build the xpu plugin where OpenCL is found" ON)
+option(OPDOCK_ONEDNN "Build the onednn plugin where oneDNN's headers are found" ON)
 option(OPDOCK_MPI "Let collectives on cpu use MPI where it is found" ON)
 option(OPDOCK_PYTHON "Build the Python module where Python's headers are found" ON)
 option(OPDOCK_BENCH "Build the programs that time a call" ON)

@@ -1,9 +1,10 @@
 opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
-  device.c isa.c plugin.c
+  device.c isa.c plugin.c strided.c
   attention/impls.c attention/schedule.c
   collective/shm_slots.c collective/impls.c collective/mpi.c collective/shared.c
   collective/ops.c collective/view.c collective/shm_wait.c
-  pointwise/transposed.c pointwise/direct.c pointwise/impls.c pointwise/strided_copy.c
+  norm/impls.c
+  pointwise/arithmetic_impls.c pointwise/transposed.c pointwise/direct.c pointwise/impls.c pointwise/strided_copy.c
   pointwise/staged.c pointwise/cast.c pointwise/staging.c pointwise/iteration.c
   pointwise/tiles_run.c pointwise/tiles_plan.c
   selection/topk.c selection/impls.c selection/long_partition.c selection/long_sort.c
@@ -50,7 +51,8 @@ function(add_kernels name isa)
   target_link_libraries(opdock_cpu PRIVATE ${name})
 endfunction()
 foreach(isa IN LISTS isas)
-  add_kernels(opdock_cpu_${isa} ${isa} ceiling.c collective/kernels.c
+  add_kernels(opdock_cpu_${isa} ${isa} ceiling.c collective/kernels.c norm/kernels.c
+    pointwise/activate.c pointwise/arithmetic.c
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
     pointwise/store.c pointwise/transpose.c)
   add_kernels(opdock_cpu_${isa}_score ${isa} selection/moe_batch.c selection/moe_score.c)

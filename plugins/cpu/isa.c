@@ -2,6 +2,7 @@
 #include "isa.h"
 
 #include "collective/kernels.h"
+#include "norm/kernels.h"
 #include "selection/kernels.h"
 
 #ifdef __x86_64__
@@ -15,16 +16,20 @@ const struct isa isa_portable = {0,
                                  convert_portable,
                                  transpose_portable,
                                  store_bytes_portable,
+                                 activate_floats_portable,
+                                 &norm_portable,
                                  &selection_portable,
                                  &collective_portable};
 #ifdef __x86_64__
 const struct isa isa_avx2 = {OPDOCK_CPU_AVX2,  "the processor lacks AVX2, FMA, F16C or BMI2",
                              convert_avx2,     transpose_avx2,
-                             store_bytes_avx2, &selection_avx2,
+                             store_bytes_avx2, activate_floats_avx2,
+                             &norm_avx2,       &selection_avx2,
                              &collective_avx2};
 const struct isa isa_avx512 = {OPDOCK_CPU_AVX512,  "the processor lacks AVX-512 F, BW, DQ or VL",
                                convert_avx512,     transpose_avx512,
-                               store_bytes_avx512, &selection_avx512,
+                               store_bytes_avx512, activate_floats_avx512,
+                               &norm_avx512,       &selection_avx512,
                                &collective_avx512};
 
 /* Linux 5.16's numbers for arch_prctl, which older headers lack. */

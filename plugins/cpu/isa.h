@@ -11,6 +11,8 @@ struct isa {
     converter *convert;
     transpose_kernel *transpose;
     store_kernel *store_bytes;
+    activation_kernel *activate;
+    const struct norm_kernels *norm;
     const struct selection_kernels *selection;
     const struct collective_kernels *collective;
 };

@@ -4,7 +4,8 @@
 #include <opdock/sdk/tables.h>
 
 static const char *const untuned[] = {NULL};
-static const char *const pointwise[] = {"lt", "le", "gt", "ge", "eq", "ne", "lerp", "copy", NULL};
+static const char *const pointwise[] = {"lt",   "le",   "gt",  "ge",  "eq",       "ne",
+                                        "lerp", "copy", "add", "mul", "activate", NULL};
 
 static const opdock_flag threads = {
     .size = sizeof threads,
@@ -62,8 +63,9 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_READ_STREAMS] = &read_streams,
                                                [FLAG_PIECE_BYTES] = &piece_bytes,
                                                NULL};
-    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls,
-                                                         attention_impls, collective_impls, NULL};
+    static const opdock_impl *const *const families[] = {
+        pointwise_impls, arithmetic_impls, norm_impls, selection_impls,
+        attention_impls, collective_impls, NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

@@ -18,6 +18,7 @@ enum {
 
 extern const opdock_driver cpu_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
+extern const opdock_impl *const arithmetic_impls[], *const norm_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
 
 /* ---- threads/fork.c ---- */

@@ -1,13 +1,13 @@
 /* Converts contiguous elements between any two dtypes, by copy's rules. The compiler vectorises the
- * plain loops. f16 and bf16 go through f32, a batch at a time. */
+ * plain loops. Halves and fp8 go through f32, a batch at a time. */
 #include "kernels.h"
-#include "simd/vec.h"
+#include "simd/floats.h"
 
 #include <float.h>
 #include <math.h>
 #include <stdalign.h>
 
-enum { BATCH = 256, LANES = VEC_BYTES / sizeof(float) };
+enum { BATCH = 256 };
 
 INLINE int64_t integer_at(const void *from, opdock_type type, int64_t i) {
     switch (type) {
@@ -101,7 +101,7 @@ INLINE int64_t as_integer_at(const void *from, opdock_type type, int64_t i, opdo
     return to_type == OPDOCK_BOOL ? integer_at(from, type, i) != 0 : integer_at(from, type, i);
 }
 
-/* Where `to_type` is a half, this writes the f32 that is then rounded to it. */
+/* Where `to_type` is a half or fp8, this writes the f32 that is then rounded to it. */
 INLINE void convert_pair(void *restrict to, opdock_type to_type, const void *restrict from,
                          opdock_type type, int64_t count) {
     const int size = opdock_type_size(to_type);
@@ -147,11 +147,12 @@ static void convert_plain(void *to, opdock_type to_type, const void *from, opdoc
     }
 }
 
-INLINE void widen(char *to, const char *from, opdock_type half, int64_t count) {
-    for (; count >= LANES; count -= LANES, from += VEC_BYTES / 2, to += VEC_BYTES)
-        vec_store(to, (vec)vec_load_widened(half, from, VEC_BYTES / 2), false);
+INLINE void widen(char *to, const char *from, opdock_type type, int64_t count) {
+    const int64_t step = (int64_t)LANES * opdock_type_size(type);
+    for (; count >= LANES; count -= LANES, from += step, to += VEC_BYTES)
+        vec_store(to, (vec)load_floats(type, from, LANES), false);
     if (count)
-        vec_store_part(to, (vec)vec_load_widened(half, from, 2 * count), 4 * (size_t)count);
+        vec_store_part(to, (vec)load_floats(type, from, count), 4 * (size_t)count);
 }
 
 INLINE vec narrowed(const char *from, opdock_type half, int64_t count) {
@@ -168,17 +169,57 @@ INLINE void narrow(char *to, const char *from, opdock_type half, int64_t count) 
         vec_store_part(to, narrowed(from, half, count), 2 * (size_t)count);
 }
 
-static bool is_half(opdock_type type) {
-    return type == OPDOCK_F16 || type == OPDOCK_BF16;
+/* Rounds to nearest even, and saturates. Adding `grid` rounds to the spacing of the subnormals. */
+INLINE void narrow_to_fp8(uint8_t *restrict to, const float *restrict from, opdock_type type,
+                          int64_t count) {
+    const bool e4m3 = type == OPDOCK_F8E4M3;
+    const int dropped = e4m3 ? 20 : 21;
+    const int32_t rebias = (127 - (e4m3 ? 7 : 15)) << 23;
+    const int32_t largest = e4m3 ? 0x7e : 0x7b;
+    const int32_t infinity = 0x7f800000;
+    const float grid = e4m3 ? 0x1p14F : 0x1p7F;
+    for (int64_t i = 0; i < count; i++) {
+        const float on_grid = fabsf(from[i]) + grid;
+        uint32_t bits = 0;
+        uint32_t subnormal = 0;
+        memcpy(&bits, &from[i], sizeof bits);
+        memcpy(&subnormal, &on_grid, sizeof subnormal);
+        const int32_t size = (int32_t)(bits & INT32_MAX);
+        int32_t code =
+            (size - rebias + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+        code = size < rebias + (1 << 23) ? (int32_t)(subnormal & 0xff) : code;
+        code = code > largest ? largest + (!e4m3 && size == infinity) : code;
+        to[i] = (uint8_t)((uint32_t)(size > infinity ? 0x7f : code) | (bits >> 24 & 0x80));
+    }
 }
 
-/* Converts in one step. If either type is a half, the other is taken to be f32. */
+/* A finite f64 that is too large for f32 must not reach fp8 as an infinity. */
+static void keep_finite(float *restrict rounded, const double *restrict from, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        rounded[i] = fabs(from[i]) > FLT_MAX && fabs(from[i]) <= DBL_MAX
+                         ? copysignf(FLT_MAX, rounded[i])
+                         : rounded[i];
+}
+
+static bool is_narrow(opdock_type type) {
+    return opdock_is_half(type) || opdock_is_fp8(type);
+}
+
+/* Converts in one step. If either type is a half or fp8, the other is taken to be f32. */
 static void convert_once(void *to, opdock_type to_type, const void *from, opdock_type type,
                          int64_t count) {
     if (type == OPDOCK_F16)
         widen(to, from, OPDOCK_F16, count);
     else if (type == OPDOCK_BF16)
         widen(to, from, OPDOCK_BF16, count);
+    else if (type == OPDOCK_F8E4M3)
+        widen(to, from, OPDOCK_F8E4M3, count);
+    else if (type == OPDOCK_F8E5M2)
+        widen(to, from, OPDOCK_F8E5M2, count);
+    else if (type == OPDOCK_F32 && to_type == OPDOCK_F8E4M3)
+        narrow_to_fp8(to, from, OPDOCK_F8E4M3, count);
+    else if (type == OPDOCK_F32 && to_type == OPDOCK_F8E5M2)
+        narrow_to_fp8(to, from, OPDOCK_F8E5M2, count);
     else if (type == OPDOCK_F32 && to_type == OPDOCK_F16)
         narrow(to, from, OPDOCK_F16, count);
     else if (type == OPDOCK_F32 && to_type == OPDOCK_BF16)
@@ -190,7 +231,7 @@ static void convert_once(void *to, opdock_type to_type, const void *from, opdock
 void FOR_ISA(convert)(void *to, opdock_type to_type, const void *from, opdock_type from_type,
                       int64_t count) {
     if (to_type == OPDOCK_F32 || from_type == OPDOCK_F32 ||
-        !(is_half(to_type) || is_half(from_type))) {
+        !(is_narrow(to_type) || is_narrow(from_type))) {
         convert_once(to, to_type, from, from_type, count);
         return;
     }
@@ -199,6 +240,8 @@ void FOR_ISA(convert)(void *to, opdock_type to_type, const void *from, opdock_ty
         const int64_t batch = count - done < BATCH ? count - done : BATCH;
         convert_once(floats, to_type, (const char *)from + done * opdock_type_size(from_type),
                      from_type, batch);
+        if (from_type == OPDOCK_F64 && to_type == OPDOCK_F8E5M2)
+            keep_finite(floats, (const double *)from + done, batch);
         convert_once((char *)to + done * opdock_type_size(to_type), to_type, floats, OPDOCK_F32,
                      batch);
     }

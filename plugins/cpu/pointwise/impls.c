@@ -54,7 +54,8 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
         .size = sizeof(opdock_impl), .name = #isa, .op = (op_name), .kind = "cpu",                 \
         .data = &(const struct variant){&isa_##isa, family##_##isa, op_code},                      \
         .available = isa_available, .fixed_priority = PRIORITY_##isa, .run = run,                  \
-        .describe = describe                                                                       \
+        .describe = describe,                                                                      \
+        .types = OPDOCK_BASIC_TYPES | ((op_code) == OPDOCK_COPY ? OPDOCK_FP8_TYPES : 0)            \
     }
 
 #define IMPLS(...) EACH_ISA(IMPL, __VA_ARGS__),

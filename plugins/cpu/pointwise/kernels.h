@@ -2,6 +2,7 @@
 #ifndef OPDOCK_CPU_KERNELS_H
 #define OPDOCK_CPU_KERNELS_H
 
+#include <opdock/positions.h>
 #include <opdock/sdk/pointwise.h>
 
 /* This many rows run interleaved against a broadcast row, which is then read once for them all. */
@@ -30,6 +31,18 @@ typedef row_kernel *kernel_chooser(opdock_pointwise *plan);
 kernel_chooser compare_portable, compare_avx2, compare_avx512;
 kernel_chooser lerp_portable, lerp_avx2, lerp_avx512;
 kernel_chooser copy_portable, copy_avx2, copy_avx512;
+
+enum arithmetic { ADD, MUL };
+typedef row_kernel *arithmetic_chooser(enum arithmetic op, opdock_type type);
+arithmetic_chooser arithmetic_portable, arithmetic_avx2, arithmetic_avx512;
+
+/* Operand 1 is activated, and then multiplied by operand 2. */
+typedef row_kernel *activate_chooser(opdock_activation activation, opdock_type type);
+activate_chooser activate_portable, activate_avx2, activate_avx512;
+
+/* Activates contiguous f32 in place. */
+typedef void activation_kernel(float *values, int64_t count, opdock_activation activation);
+activation_kernel activate_floats_portable, activate_floats_avx2, activate_floats_avx512;
 
 /* Converts contiguous elements to another dtype. */
 typedef void converter(void *to, opdock_type to_type, const void *from, opdock_type from_type,

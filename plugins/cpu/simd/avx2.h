@@ -55,6 +55,26 @@ INLINE vu32 vec_widen_u16(vec value) {
     return (vu32)_mm256_cvtepu16_epi32(_mm256_castsi256_si128((__m256i)value));
 }
 
+INLINE vec vec_load_quarter(const char *from) {
+    return (vec)_mm256_castsi128_si256(_mm_loadl_epi64((const void *)from));
+}
+
+INLINE vi32 vec_widen_bytes(vec value, bool is_signed) {
+    const __m128i low = _mm256_castsi256_si128((__m256i)value);
+    return (vi32)(is_signed ? _mm256_cvtepi8_epi32(low) : _mm256_cvtepu8_epi32(low));
+}
+
+INLINE vi16 vec_widen_i8(vec value) {
+    return (vi16)_mm256_cvtepi8_epi16(_mm256_castsi256_si128((__m256i)value));
+}
+
+INLINE vec vec_swap_words(vec value, int apart) {
+    const __m256i words = (__m256i)value;
+    return (vec)(apart == 1   ? _mm256_shuffle_epi32(words, _MM_SHUFFLE(2, 3, 0, 1))
+                 : apart == 2 ? _mm256_shuffle_epi32(words, _MM_SHUFFLE(1, 0, 3, 2))
+                              : _mm256_permute2x128_si256(words, words, 1));
+}
+
 INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
     return (vec)_mm256_setr_m128i(_mm256_cvtps_ph((__m256)lower, _MM_FROUND_TO_NEAREST_INT),
                                   _mm256_cvtps_ph((__m256)upper, _MM_FROUND_TO_NEAREST_INT));
@@ -66,6 +86,10 @@ INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
 
 INLINE vf32 vec_max_f32(vf32 a, vf32 b) {
     return (vf32)_mm256_max_ps((__m256)a, (__m256)b);
+}
+
+INLINE vf32 vec_min_f32(vf32 a, vf32 b) {
+    return (vf32)_mm256_min_ps((__m256)a, (__m256)b);
 }
 
 INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {

@@ -103,6 +103,27 @@ INLINE vu32 vec_widen_u16(vec value) {
     return (vu32)_mm512_cvtepu16_epi32(_mm512_castsi512_si256((__m512i)value));
 }
 
+INLINE vec vec_load_quarter(const char *from) {
+    return vec_load_lane(from);
+}
+
+INLINE vi32 vec_widen_bytes(vec value, bool is_signed) {
+    const __m128i low = _mm512_castsi512_si128((__m512i)value);
+    return (vi32)(is_signed ? _mm512_cvtepi8_epi32(low) : _mm512_cvtepu8_epi32(low));
+}
+
+INLINE vi16 vec_widen_i8(vec value) {
+    return (vi16)_mm512_cvtepi8_epi16(_mm512_castsi512_si256((__m512i)value));
+}
+
+INLINE vec vec_swap_words(vec value, int apart) {
+    const __m512i words = (__m512i)value;
+    return (vec)(apart == 1   ? _mm512_shuffle_epi32(words, _MM_PERM_CDAB)
+                 : apart == 2 ? _mm512_shuffle_epi32(words, _MM_PERM_BADC)
+                 : apart == 4 ? _mm512_shuffle_i32x4(words, words, _MM_PERM_CDAB)
+                              : _mm512_shuffle_i32x4(words, words, _MM_PERM_BADC));
+}
+
 INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
     __m256i low = _mm512_maskz_cvtps_ph(0xffff, (__m512)lower, _MM_FROUND_TO_NEAREST_INT);
     __m256i high = _mm512_maskz_cvtps_ph(0xffff, (__m512)upper, _MM_FROUND_TO_NEAREST_INT);
@@ -131,6 +152,10 @@ INLINE vec vec_narrow_bf16_alternate(vf32 even, vf32 odd) {
 
 INLINE vf32 vec_max_f32(vf32 a, vf32 b) {
     return (vf32)_mm512_max_ps((__m512)a, (__m512)b);
+}
+
+INLINE vf32 vec_min_f32(vf32 a, vf32 b) {
+    return (vf32)_mm512_min_ps((__m512)a, (__m512)b);
 }
 
 INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {

@@ -58,6 +58,27 @@ INLINE vu32 vec_widen_u16(vec value) {
     return (vu32)SHUFFLE(vu16, value, zeros, 0, 8, 1, 9, 2, 10, 3, 11);
 }
 
+INLINE vec vec_load_quarter(const char *from) {
+    uint32_t bits = 0;
+    memcpy(&bits, from, sizeof bits);
+    return (vec)(vu32){bits, 0, 0, 0};
+}
+
+INLINE vi32 vec_widen_bytes(vec value, bool is_signed) {
+    const vec twice = vec_interleave(1, false, value, value);
+    const vec repeated = vec_interleave(2, false, twice, twice);
+    return is_signed ? (vi32)repeated >> 24 : (vi32)((vu32)repeated >> 24);
+}
+
+INLINE vi16 vec_widen_i8(vec value) {
+    return (vi16)vec_interleave(1, false, value, value) >> 8;
+}
+
+INLINE vec vec_swap_words(vec value, int apart) {
+    return (vec)(apart == 1 ? SHUFFLE(vu32, value, value, 1, 0, 3, 2)
+                            : SHUFFLE(vu32, value, value, 2, 3, 0, 1));
+}
+
 INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
     return (vec)SHUFFLE(vu16, lower, upper, 1, 3, 5, 7, 9, 11, 13, 15);
 }
@@ -93,6 +114,10 @@ INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
 
 INLINE vf32 vec_max_f32(vf32 a, vf32 b) {
     return (vf32)mask_select(4, (vec)(a > b), (vec)a, (vec)b);
+}
+
+INLINE vf32 vec_min_f32(vf32 a, vf32 b) {
+    return (vf32)mask_select(4, (vec)(a < b), (vec)a, (vec)b);
 }
 
 INLINE vf32 vec_fma_f32(vf32 a, vf32 b, vf32 c) {

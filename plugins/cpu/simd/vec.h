@@ -4,7 +4,7 @@
  * those cannot express:
  *
  *   vec_load_part, vec_store_part   access the first `bytes`; a load fills the rest with zeros
- *   vec_load_half                   loads the lower half of a vector
+ *   vec_load_half, vec_load_quarter load the lower half or quarter of a vector
  *   vec_load_lane, vec_store_lane   load the lowest 128-bit lane, and store any such lane
  *   vec_interleave                  unpacks two vectors' lower or upper elements, per 128-bit lane
  *   vec_stream                      an aligned non-temporal store, which bypasses the caches
@@ -14,10 +14,12 @@
  *   mask_where_below                ANDs a mask of i16 lanes with a < b
  *   mask_bools                      turns a mask of byte lanes into zeros and ones
  *   vec_widen_f16, vec_widen_u16    widen a vector's lower half to 32-bit lanes
+ *   vec_widen_bytes, vec_widen_i8   widen a vector's lowest quarter to 32-bit and 16-bit lanes
+ *   vec_swap_words                  exchanges 32-bit lanes that are 1, 2, 4 or 8 apart
  *   vec_narrow_f16, vec_high_halves narrow two vectors of 32-bit lanes to one of 16-bit lanes
  *   vec_narrow_bf16_alternate       rounds two vectors of f32 to the even and odd lanes of one
  *   vec_half_keys                   turns 16-bit sign and magnitude into two's complement
- *   vec_max_f32                     a > b ? a : b
+ *   vec_max_f32, vec_min_f32        a > b ? a : b, and a < b ? a : b
  *   vec_fma_f32, vec_fma_f64        a * b + c, fused where the instruction set can */
 #ifndef OPDOCK_CPU_VEC_H
 #define OPDOCK_CPU_VEC_H

@@ -147,14 +147,43 @@ static void plan_copy(opdock_pointwise *plan, const opdock_job *job) {
     plan->as[1] = plan->stored[0];
 }
 
+static void plan_binary(opdock_pointwise *plan, const opdock_job *job) {
+    const opdock_arg *inputs[] = {&job->args[OPDOCK_BINARY_A], &job->args[OPDOCK_BINARY_B]};
+    const opdock_type result = job->args[OPDOCK_BINARY_OUT].type;
+    plan->operands = 3;
+    set_tensor(plan, 0, &job->args[OPDOCK_BINARY_OUT]);
+    for (int at = 1; at < plan->operands; at++) {
+        const opdock_arg *input = inputs[at - 1];
+        if (opdock_is_tensor(input))
+            set_tensor(plan, at, input);
+        else
+            set_number(plan, at, input, result, opdock_round_number(input->value, result));
+        plan->as[at] = result;
+    }
+}
+
+static void plan_activate(opdock_pointwise *plan, const opdock_job *job) {
+    const opdock_arg *times = &job->args[OPDOCK_ACTIVATE_TIMES];
+    plan->operands = 2;
+    plan->activation = (int32_t)job->args[OPDOCK_ACTIVATE_ACTIVATION].value.as.i;
+    set_tensor(plan, 0, &job->args[OPDOCK_ACTIVATE_OUT]);
+    set_tensor(plan, 1, &job->args[OPDOCK_ACTIVATE_X]);
+    if (opdock_is_tensor(times))
+        set_tensor(plan, plan->operands++, times);
+}
+
 void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op) {
     plan->op = op;
-    if (op == OPDOCK_LERP)
+    if (op <= OPDOCK_GE)
+        plan_compare(plan, job, op);
+    else if (op == OPDOCK_LERP)
         plan_lerp(plan, job);
     else if (op == OPDOCK_COPY)
         plan_copy(plan, job);
+    else if (op == OPDOCK_ACTIVATE)
+        plan_activate(plan, job);
     else
-        plan_compare(plan, job, op);
+        plan_binary(plan, job);
 }
 
 const char *opdock_packing_refusal(const opdock_pointwise *plan, const opdock_loop *loop,

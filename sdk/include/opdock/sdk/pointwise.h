@@ -48,10 +48,13 @@ typedef enum opdock_pointwise_op {
     OPDOCK_GT,
     OPDOCK_GE,
     OPDOCK_LERP,
-    OPDOCK_COPY
+    OPDOCK_COPY,
+    OPDOCK_ADD,
+    OPDOCK_MUL,
+    OPDOCK_ACTIVATE
 } opdock_pointwise_op;
 
-/* Expands X(name, code, family) for each op, to build a plugin's table. */
+/* These two expand X(name, code, family) for each of their ops, to build a plugin's table. */
 #define OPDOCK_POINTWISE_OPS(X)                                                                    \
     X("lt", OPDOCK_LT, compare)                                                                    \
     X("le", OPDOCK_LE, compare)                                                                    \
@@ -61,6 +64,10 @@ typedef enum opdock_pointwise_op {
     X("ne", OPDOCK_NE, compare)                                                                    \
     X("lerp", OPDOCK_LERP, lerp)                                                                   \
     X("copy", OPDOCK_COPY, copy)
+#define OPDOCK_ARITHMETIC_OPS(X)                                                                   \
+    X("add", OPDOCK_ADD, binary)                                                                   \
+    X("mul", OPDOCK_MUL, binary)                                                                   \
+    X("activate", OPDOCK_ACTIVATE, activate)
 
 /* Operand 0 is the output. A scalar is held in `bits`, as one element of its `stored` type. */
 typedef struct opdock_pointwise {
@@ -70,6 +77,7 @@ typedef struct opdock_pointwise {
     opdock_type stored[OPDOCK_LOOP_OPERANDS];
     opdock_type as[OPDOCK_LOOP_OPERANDS]; /* the type to convert each operand to before the op */
     uint64_t bits[OPDOCK_LOOP_OPERANDS];
+    int32_t activation; /* an opdock_activation; set only for activate */
 } opdock_pointwise;
 
 static inline bool opdock_is_tensor(const opdock_arg *arg) {
@@ -79,7 +87,9 @@ static inline bool opdock_is_tensor(const opdock_arg *arg) {
 /* In a comparison, both sides are `as` their common stored type, or else as one of i32, i64, u64,
  * f32 and f64; but a signed integer against a u64 stays i64 against u64.
  * In a lerp, start and end are `as` the output. So is a weight that is stored as it, and any other
- * weight is `as` the type to compute in. In a copy, the source is `as` the output. */
+ * weight is `as` the type to compute in. In a copy, the source is `as` the output.
+ * In add, mul and activate, every input is `as` the output, and a scalar is stored as it. activate
+ * has a third operand only if it has `times`. */
 void opdock_plan_pointwise(opdock_pointwise *plan, const opdock_job *job, opdock_pointwise_op op);
 
 /* Whether all the operand's packs, of `pack` elements along the loop's axis `along`, are

@@ -47,6 +47,26 @@ size_t buffer_bytes(cl_mem buffer) {
     return bytes;
 }
 
+opdock_status fill_buffer(const opdock_job *job, cl_mem buffer, int64_t offset, int64_t bytes,
+                          uint8_t value) {
+    cl_command_queue queue = opdock_opencl_queue(job);
+    cl_int error = enforce_queue_order(queue);
+    if (error == CL_SUCCESS && bytes)
+        error = clEnqueueFillBuffer(queue, buffer, &value, sizeof value, (size_t)offset,
+                                    (size_t)bytes, 0, NULL, NULL);
+    if (error == CL_SUCCESS)
+        error = enforce_queue_order(queue);
+    return opencl_status(job->host, error, "filling a buffer");
+}
+
+opdock_status read_buffer(const opdock_job *job, cl_mem buffer, size_t bytes, void *host) {
+    cl_command_queue queue = opdock_opencl_queue(job);
+    cl_int error = enforce_queue_order(queue);
+    if (error == CL_SUCCESS)
+        error = clEnqueueReadBuffer(queue, buffer, CL_TRUE, 0, bytes, host, 0, NULL, NULL);
+    return opencl_status(job->host, error, "reading a buffer");
+}
+
 /* OpenCL has no current device, so this only refuses a forked child. */
 static opdock_status enter(void *state, intptr_t *previous) {
     *previous = 0;
@@ -278,6 +298,12 @@ static opdock_status ceiling(const opdock_job *job, uint32_t which, void *memory
     return ceiling_launch(job, device->ceilings, which, memory, read + written);
 }
 
+static opdock_status arithmetic_ceiling(const opdock_job *job, opdock_type type,
+                                        uint64_t operations) {
+    const struct device *device = job->state;
+    return arithmetic_ceiling_launch(job, device->ceilings, type, operations);
+}
+
 const opdock_driver xpu_driver = {.size = sizeof xpu_driver,
                                   .traits = OPDOCK_OPAQUE_BUFFERS,
                                   .kind = "xpu",
@@ -301,4 +327,5 @@ const opdock_driver xpu_driver = {.size = sizeof xpu_driver,
                                   .event_wait = event_wait,
                                   .event_destroy = event_destroy,
                                   .ceilings = ceiling_names,
-                                  .ceiling = ceiling};
+                                  .ceiling = ceiling,
+                                  .arithmetic_ceiling = arithmetic_ceiling};

@@ -227,3 +227,13 @@ opdock_status launch_kernel(const opdock_job *job, struct kernel_cache *cache,
     release_entry(cache, entry);
     return status;
 }
+
+opdock_status launch_in_batches(const opdock_job *job, struct launch launch, int64_t *first) {
+    const int64_t groups = launch.groups;
+    opdock_status status = OPDOCK_OK;
+    for (*first = 0; *first < groups && status == OPDOCK_OK; *first += launch.groups) {
+        launch.groups = least_of(MAX_GROUPS, groups - *first);
+        status = launch_kernel(job, job->state, &launch);
+    }
+    return status;
+}

@@ -9,13 +9,13 @@ struct axis axis_of(const opdock_axis *axis) {
 }
 
 /* A piece spans its inner axes, part of the next axis, and one index of each outer axis. */
-opdock_status run_in_pieces(const opdock_loop *loop, int64_t limit, piece_runner *run,
-                            const void *user) {
-    if (loop->ndim <= MAX_AXES && loop->count <= limit)
+opdock_status run_in_pieces(const opdock_loop *loop, int32_t max_axes, int64_t limit,
+                            piece_runner *run, const void *user) {
+    if (loop->ndim <= max_axes && loop->count <= limit)
         return run(loop, user);
     int32_t cut = 0;
     int64_t inner = 1;
-    for (; cut < MAX_AXES - 1 && inner * loop->axes[cut].length <= limit; cut++)
+    for (; cut < max_axes - 1 && inner * loop->axes[cut].length <= limit; cut++)
         inner *= loop->axes[cut].length;
     const int64_t length = loop->axes[cut].length;
     opdock_loop piece = *loop;

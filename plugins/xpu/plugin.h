@@ -18,13 +18,21 @@ enum {
     FLAG_TILE_GROUP,
     FLAG_BOX_GROUP,
     FLAG_BOX_BYTES,
-    FLAG_SORT_GROUP
+    FLAG_SORT_GROUP,
+    FLAG_NORM_RUNS,
+    FLAG_LINEAR_TYPED,
+    FLAG_LINEAR_GROUP,
+    FLAG_LINEAR_ITEMS,
+    FLAG_LINEAR_AHEAD,
+    FLAG_LINEAR_TOKENS,
+    FLAG_LINEAR_TILE
 };
 enum { VECTOR_BYTES = 16 }; /* a uint4, which is what kernels move at once */
 
 extern const opdock_driver xpu_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[],
                                                        *const attention_impls[];
+extern const opdock_impl *const norm_impls[], *const weights_impls[], *const linear_impls[];
 
 static inline bool has_feature(const opdock_job *job, uint32_t feature) {
     return opdock_opencl_of(job)->features & feature;
@@ -96,7 +104,7 @@ struct kernel_cache;
 opdock_status kernel_cache_create(const opdock_host *host, struct kernel_cache **cache);
 void kernel_cache_destroy(struct kernel_cache *cache);
 
-enum { MAX_BUFFERS = 7 };
+enum { MAX_BUFFERS = 7, MAX_GROUPS = 1 << 22 };
 
 /* One launch. The kernel's parameters are the buffers, the struct at `args`, and then local memory
  * if `local_bytes` is not 0. */
@@ -116,16 +124,28 @@ struct launch {
 opdock_status launch_kernel(const opdock_job *job, struct kernel_cache *cache,
                             const struct launch *launch);
 
+/* Launches any number of work-groups, MAX_GROUPS at a time. `first` points into the launch's
+ * arguments, and gets the index of each launch's first work-group. */
+opdock_status launch_in_batches(const opdock_job *job, struct launch launch, int64_t *first);
+
+static inline bool is_packed(const opdock_arg *arg) {
+    return arg && arg->value.tag == OPDOCK_TAG_PACKED;
+}
+
 static inline bool is_tensor(const opdock_arg *arg) {
     return arg && arg->value.tag == OPDOCK_TAG_TENSOR;
 }
 
-/* NULL if the argument is no tensor, or has no data yet. */
+/* NULL if the argument is neither a tensor nor packed, or has no data yet. */
 static inline cl_mem buffer_of(const opdock_arg *arg) {
+    if (is_packed(arg))
+        return arg->value.as.packed->data;
     return is_tensor(arg) ? arg->value.as.tensor->data : NULL;
 }
 
 static inline int64_t offset_of(const opdock_arg *arg) {
+    if (is_packed(arg))
+        return (int64_t)arg->value.as.packed->byte_offset;
     return is_tensor(arg) ? (int64_t)arg->value.as.tensor->byte_offset : 0;
 }
 
@@ -160,14 +180,18 @@ cl_int enforce_queue_order(cl_command_queue queue);
 bool same_first_element(const opdock_arg *a, const opdock_arg *b);
 /* 0 for NULL. */
 size_t buffer_bytes(cl_mem buffer);
+/* These two work on the job's queue, in order. Reading waits for the queue. */
+opdock_status fill_buffer(const opdock_job *job, cl_mem buffer, int64_t offset, int64_t bytes,
+                          uint8_t value);
+opdock_status read_buffer(const opdock_job *job, cl_mem buffer, size_t bytes, void *host);
 
 /* ---- pieces.c ---- */
 
 typedef opdock_status piece_runner(const opdock_loop *piece, const void *user);
-/* Runs the loop in pieces of at most MAX_AXES axes and `limit` elements, so that a kernel's indices
- * fit in 31 bits and its arguments within the device's size limit. */
-opdock_status run_in_pieces(const opdock_loop *loop, int64_t limit, piece_runner *run,
-                            const void *user);
+/* Runs the loop in pieces of at most `max_axes` axes and `limit` elements, so that a kernel's
+ * indices fit in 31 bits and its arguments within the device's size limit. */
+opdock_status run_in_pieces(const opdock_loop *loop, int32_t max_axes, int64_t limit,
+                            piece_runner *run, const void *user);
 struct axis axis_of(const opdock_axis *axis);
 
 /* The value of the setting AXES for this piece. */
@@ -180,10 +204,12 @@ static inline int32_t axes_for(const opdock_loop *piece) {
 #define NO_F64 "the device has no f64"
 #define NO_SUBNORMALS "the device flushes subnormal f32 to zero"
 
-/* ---- ceiling.c ---- */
+/* ---- ceiling.c and arithmetic_ceiling.c ---- */
 
 extern const char *const ceiling_names[];
 opdock_status ceiling_launch(const opdock_job *job, struct kernel_cache *cache, uint32_t which,
                              cl_mem memory, uint64_t bytes);
+opdock_status arithmetic_ceiling_launch(const opdock_job *job, struct kernel_cache *cache,
+                                        opdock_type type, uint64_t operations);
 
 #endif

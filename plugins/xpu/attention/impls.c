@@ -128,24 +128,18 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
 
 static opdock_status launch_groups(const opdock_job *job, struct attention *call,
                                    struct variant variant, int64_t groups) {
-    enum { MAX_GROUPS = 1 << 22 };
     const opdock_attention_plan *plan = &call->plan;
-    struct launch launch = {.variant = variant,
-                            .buffer_count = ATTENTION_OPERANDS + 1,
-                            .written = 1U << OUT | 1U << ATTENTION_OPERANDS,
-                            .buffers = {buffer_of(plan->q.arg), buffer_of(plan->k.arg),
-                                        buffer_of(plan->v.arg), buffer_of(plan->mask.arg),
-                                        buffer_of(plan->kv_len.arg), buffer_of(plan->out.arg),
-                                        job->scratch},
-                            .args = &call->args,
-                            .args_bytes = sizeof call->args};
-    opdock_status status = OPDOCK_OK;
-    for (call->args.first = 0; call->args.first < groups && status == OPDOCK_OK;
-         call->args.first += launch.groups) {
-        launch.groups = least_of(MAX_GROUPS, groups - call->args.first);
-        status = launch_kernel(job, job->state, &launch);
-    }
-    return status;
+    const struct launch launch = {.variant = variant,
+                                  .groups = groups,
+                                  .buffer_count = ATTENTION_OPERANDS + 1,
+                                  .written = 1U << OUT | 1U << ATTENTION_OPERANDS,
+                                  .buffers = {buffer_of(plan->q.arg), buffer_of(plan->k.arg),
+                                              buffer_of(plan->v.arg), buffer_of(plan->mask.arg),
+                                              buffer_of(plan->kv_len.arg), buffer_of(plan->out.arg),
+                                              job->scratch},
+                                  .args = &call->args,
+                                  .args_bytes = sizeof call->args};
+    return launch_in_batches(job, launch, &call->args.first);
 }
 
 static opdock_status run_kernels(const opdock_job *job, bool shrunk, const void *user) {

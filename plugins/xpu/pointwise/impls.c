@@ -28,7 +28,7 @@ static int32_t priority(const opdock_job *job) {
     if (prepare(&call, job) != &boxed_launcher)
         return impl->priority;
     const opdock_layout_class layout =
-        opdock_pointwise_layout(job, (uint32_t)call.plan.operands - 1);
+        opdock_pointwise_layout(job, (uint32_t)(call.plan.arg[0] - job->args));
     const int64_t min_count =
         layout == OPDOCK_LAYOUT_SHORT_ROWS ? MIN_ON_SHORT_ROWS : MIN_FOR_BOXES;
     const bool same_order = layout == OPDOCK_LAYOUT_FLAT || layout == OPDOCK_LAYOUT_ROWS;
@@ -78,10 +78,12 @@ static size_t draw(const opdock_job *job, char *svg, size_t capacity) {
     &(const opdock_impl) {                                                                         \
         .size = sizeof(opdock_impl), .name = #kernel, .op = (op_name), .kind = "xpu",              \
         .data = &(const struct impl_data){&kernel##_launcher, rank, op_code},                      \
-        .priority = priority, .accepts = accepts, .run = run, .describe = describe, .draw = draw   \
+        .priority = priority, .accepts = accepts, .run = run, .describe = describe, .draw = draw,  \
+        .types = OPDOCK_BASIC_TYPES | ((op_code) == OPDOCK_COPY ? OPDOCK_FP8_TYPES : 0)            \
     }
 #define IMPLS(...)                                                                                 \
     IMPL(packed, 60, __VA_ARGS__), IMPL(tiled, 50, __VA_ARGS__), IMPL(boxed, 40, __VA_ARGS__),     \
         IMPL(strided, 10, __VA_ARGS__),
 
-const opdock_impl *const pointwise_impls[] = {OPDOCK_POINTWISE_OPS(IMPLS) NULL};
+const opdock_impl *const pointwise_impls[] = {OPDOCK_POINTWISE_OPS(IMPLS)
+                                                  OPDOCK_ARITHMETIC_OPS(IMPLS) NULL};

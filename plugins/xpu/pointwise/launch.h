@@ -24,6 +24,11 @@ enum {
 #define POINTWISE_SETTINGS                                                                         \
     "FAMILY", "OPERANDS", "SIZES", "TYPES", "VALUE", "REPEATS", "PACK", "FUSED", "FAST"
 
+/* The values of FAMILY that follow those in kernel_args.h. No kernel tests for these. */
+enum { BINARY = MOVE + 1, ACTIVATE };
+/* The values of TYPES for a kernel that reads its dtypes from its arguments. */
+enum { ANY_TYPES = -1, ANY_WITH_FP8 = -2 };
+
 struct call {
     const opdock_job *job;
     opdock_pointwise plan;

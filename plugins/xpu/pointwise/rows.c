@@ -72,7 +72,7 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
 
 static opdock_status run_rows(const struct call *call, bool packed) {
     const struct rows rows = rows_of(call, packed);
-    return run_in_pieces(&call->loop, MAX_ELEMENTS, run_piece, &rows);
+    return run_in_pieces(&call->loop, MAX_AXES, MAX_ELEMENTS, run_piece, &rows);
 }
 
 static size_t describe_rows(const struct call *call, bool packed, char *text, size_t capacity) {

@@ -215,7 +215,7 @@ static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
     (void)shrunk;
     (void)user;
     plan_sort(&sort, job);
-    return run_in_pieces(&sort.plan.rows, sort.piece_rows, run_piece, &sort);
+    return run_in_pieces(&sort.plan.rows, MAX_AXES, sort.piece_rows, run_piece, &sort);
 }
 
 opdock_status sort_run(const opdock_job *job) {

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #define SMALL "'lt i32[100] 7' --impl xpu/packed"
+#define LINEAR                                                                                     \
+    "'linear f32[9,1024] f32[21,1024] norm_weight=f32[1024] residual=f32[9,21] out=residual'"
 
 static struct outcome with_driver(const char *words, const char *arguments) {
     add_fake("xpu", "devices: xpu\nrules: {match: {op: lt}, flags: {compare_fusion: on}}");
@@ -83,6 +85,8 @@ static const struct {
     {"moe_route f32[2,9] k=1 bias=f64[9]", "xpu/local: the device has no f64"},
     {"attention f16[1,1,1,1] f16[1,1,1,1] f16[1,1,1,1] mask=f64[]", "the device has no f64"},
     {"attention f32[1,1,1,1] f32[1,1,1,1] f32[1,1,1,1]", "flushes subnormal f32"},
+    {"linear f16[8] pack(f64[4,8])", "xpu/tiled: the device has no f64"},
+    {"rmsnorm bf16[9]", "xpu/teams: the device flushes subnormal f32"},
     {"lt i32[9] f32[9]", "these dtypes compare in f64, and the device has no f64"},
     {"lerp f32[9] f32[9] 0.5", "the device flushes subnormal f32 to zero"}};
 
@@ -100,6 +104,8 @@ static const struct {
     {"plain", "'copy f32[72,136]@1,0' 'copy i64[1203] dtype=f16'"},
     {"plain", "'topk u64[3,700] k=70' 'moe_route f32[5,1500] k=3'"},
     {"plain", "'attention f16[1,2,21,24] f16[1,1,300,24] f16[1,1,300,40] causal=bottom_right'"},
+    {"plain", "--impl xpu 'linear f16[37,128] pack(u8[40,128] f16[40,2] bits=4) "
+              "norm_weight=f16[128]' 'quantize f16[5,2048] 4 group=2048'"},
     {"card", "'attention f64[1,1,70,8] f64[1,1,90,8] f64[1,1,90,130] mask=bool[70,90]'"},
     {"halves",
      "--impl xpu/packed --flag xpu.compare_fusion=on,xpu.fp16_fast=on "
@@ -119,6 +125,8 @@ static const struct {
      "'topk f32[3,1500] k=70' 'attention f32[1,1,2,8] f32[1,1,900,8] f32[1,1,900,8]'"},
     {"card cramped", "'copy f32[72,136]@1,0' 'lerp f32[999] f32[999] 0.3 out=start'"},
     {"card greedy", "'copy f32[272,136]@1,0' 'sort f32[3,1500]' 'moe_route f32[9,3000] k=3'"},
+    {"card cramped", "--impl xpu " LINEAR " 'rmsnorm f32[3,999] out=x'"},
+    {"card greedy", "--impl xpu --flag xpu.linear_tokens=8 " LINEAR},
     {"card greedy", "'attention f32[1,1,70,8] f32[1,1,90,8] f32[1,1,90,8]'"}};
 
 START_TEST(a_kernel_runs_within_its_own_limits) {

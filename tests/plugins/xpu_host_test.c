@@ -95,6 +95,45 @@ START_TEST(calls_run_in_the_hosts_context_in_order) {
     end_host();
 }
 
+/* pack checks its values in scratch, fills the buffer and launches several kernels. */
+START_TEST(a_weight_is_packed_and_used_in_the_hosts_context) {
+    enum { ROWS = 3, DEPTH = 32, START = 64 };
+    uint8_t values[ROWS * DEPTH];
+    float got[ROWS * DEPTH];
+    opdock_ops ops;
+    start_host(orders[_i]);
+    assert_ok(opdock_ops_find(opdock_get_api(OPDOCK_ABI), context, &ops));
+    for (int i = 0; i < ROWS * DEPTH; i++)
+        values[i] = (uint8_t)(i % 13);
+    const opdock_case *made = make_case("pack u8[3,32] f32[3,1] bits=4");
+    opdock_tensor weight = made->tensors[OPDOCK_PACK_WEIGHT];
+    opdock_tensor scale = made->tensors[OPDOCK_PACK_SCALE];
+    opdock_tensor out = make_case("copy f32[3,32]")->tensors[0];
+    weight.data = buffer_with(CL_MEM_COPY_HOST_PTR, sizeof values, values);
+    scale.data = buffer_with(CL_MEM_COPY_HOST_PTR, ROWS * sizeof(float), (float[]){1, 2, 3});
+    out.data = buffer_with(CL_MEM_WRITE_ONLY, sizeof got, NULL);
+    opdock_pack_options how = OPDOCK_PACK_DEFAULTS;
+    how.scale = &scale;
+    how.bits = opdock_int_value(4);
+    opdock_plan plan = {.size = sizeof plan};
+    assert_ok(opdock_pack_query(&ops, device, &weight, &how, &own.options, &plan));
+    opdock_packed packed = plan.packed;
+    packed.data = buffer_with(CL_MEM_READ_WRITE, START + (size_t)packed.bytes, NULL);
+    packed.byte_offset = START;
+    assert_ok(opdock_pack(&ops, device, &weight, &how, &packed, &own.options));
+    assert_ok(opdock_unpack(&ops, device, &packed, &out, &own.options));
+    assert_ok(opdock_transfer(device, OPDOCK_TO_HOST, out.data, 0, got, sizeof got, own.queue));
+    for (int i = 0; i < ROWS * DEPTH; i++)
+        ck_assert_int_eq((int)got[i], values[i] * (i / DEPTH + 1));
+
+    assert_fails(opdock_unpack(&ops, device, &packed, make_case("copy f32[3,32]")->tensors, NULL),
+                 OPDOCK_ERROR_VALUE, "another OpenCL context");
+    packed.byte_offset += START;
+    assert_fails(opdock_unpack(&ops, device, &packed, &out, &own.options), OPDOCK_ERROR_VALUE,
+                 "and so leaves");
+    end_host();
+}
+
 START_TEST(buffers_that_do_not_fit_the_call_are_refused) {
     enum { BYTES = 8192 };
     start_host(0);
@@ -161,6 +200,7 @@ START_TEST(a_forked_child_is_told_that_opencl_cannot_work) {
 
 void add_tests(TCase *tests) {
     ADD_TABLE(tests, calls_run_in_the_hosts_context_in_order, orders);
+    ADD_TABLE(tests, a_weight_is_packed_and_used_in_the_hosts_context, orders);
     tcase_add_test(tests, buffers_that_do_not_fit_the_call_are_refused);
     tcase_add_test(tests, a_buffer_over_unaligned_host_memory_works);
     tcase_add_test(tests, an_allocation_past_the_limit_names_it);

@@ -52,6 +52,7 @@ static const struct {
                {"row_packs=3,xpu.row_group=100",
                 "'lerp f16[9,1003]:1008,1 f16[9,1] 0.3 out=f16[9,1003]:1008,1'"},
                {"tile_group=1024,xpu.box_group=32", "'copy f16[272,528]@1,0'"},
+               {"norm_runs=3,xpu.row_group=32", "'rmsnorm f16[3,2008] f32[2008] out=x'"},
                {"sort_group=32",
                 "'topk f32[3,3000] k=300' 'moe_route f32[9,5000] k=40 groups=50 top_groups=7'"}};
 
@@ -61,12 +62,26 @@ START_TEST(results_are_right_whatever_the_flags) {
     ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
 }
 
+/* The listed cases of these ops are all too odd for tiles. */
+static const char *const in_tiles[] = {"add bf16[72,136]@1,0 bf16[72,136]",
+                                       "activate f32[72,136] silu times=f32[72,136]@1,0"};
+
+START_TEST(arithmetic_is_right_in_tiles) {
+    const struct outcome outcome =
+        command(format("check --device %s --impl xpu/tiled '%s'", device_name, in_tiles[_i]));
+    assert_contains(outcome.out, "1 passed, 0 declined, 0 failed");
+}
+
 /* More axes than a launch takes, and more entries than scratch is to hold at once. */
 static const char *const in_pieces[] = {
     "copy u8[2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,3,2,3]@17,16,15,14,13,12,11,10,9,8,7,6,5,4,3,2,1,0",
     "topk u8[3,2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,3]@17,16,15,14,13,12,11,10,9,8,7,6,5,4,3,2,1,0 k=2",
-    "argsort u8[4100,4100]:1,1 index_dtype=i32", "topk f64[2,700001]+1 k=2000",
-    "moe_route f32[2,300000] k=2"};
+    "argsort u8[4100,4100]:1,1 index_dtype=i32",
+    "topk f64[2,700001]+1 k=2000",
+    "moe_route f32[2,300000] k=2",
+    "rmsnorm f32[2,3,2,3,2,3,9]@5,4,3,2,1,0,6",
+    "quantize f32[2,3,2,3,2,32]@4,3,2,1,0,5 4 group=16",
+    "linear f32[2,3,2,3,2,3,8]@5,4,3,2,1,0,6 f32[9,8] residual=f32[2,3,2,3,2,3,9] out=residual"};
 
 START_TEST(a_call_may_take_several_launches) {
     const struct outcome outcome =
@@ -116,6 +131,7 @@ START_TEST(explain_gives_the_chosen_layout_plan) {
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_half_compares_alike_under_each_flag, 0, 2 * COUNT(relations));
     ADD_TABLE(tests, results_are_right_whatever_the_flags, tunings);
+    ADD_TABLE(tests, arithmetic_is_right_in_tiles, in_tiles);
     ADD_TABLE(tests, a_call_may_take_several_launches, in_pieces);
     tcase_add_test(tests, each_layer_hides_those_before_it);
     ADD_TABLE(tests, explain_gives_the_chosen_layout_plan, drawn);

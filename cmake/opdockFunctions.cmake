@@ -6,6 +6,7 @@
 # Makes the target opdock_NAME: libopdock_NAME.so, which exports its entry point alone, with
 # NAME.yaml beside it. The first form writes that manifest; its version is the project's by default.
 # The second takes a template, in which @OPDOCK_ABI@ and other @VARIABLES@ are replaced.
+# Both files install into OPDOCK_PLUGIN_DESTINATION, which is lib/opdock/plugins by default.
 function(opdock_add_plugin name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "MANIFEST;VERSION;VENDOR" "SOURCES;DEVICES;PROVIDES")
   if(NOT name MATCHES "^[A-Za-z0-9_-]+$" OR NOT arg_SOURCES OR arg_UNPARSED_ARGUMENTS)
@@ -24,15 +25,22 @@ function(opdock_add_plugin name)
   add_library(${target} MODULE ${arg_SOURCES})
   target_link_libraries(${target} PRIVATE opdock::sdk)
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
-  # Whatever the umask, since opdock refuses what is world-writable.
+  # Whatever the umask, since opdock refuses a file or folder that is world-writable.
   add_custom_command(TARGET ${target} POST_BUILD COMMAND chmod o-w $<TARGET_FILE:${target}>)
   if(NOT arg_MANIFEST)
     _opdock_write_manifest(${folder}/${name}.yaml)
   else()
     configure_file(${arg_MANIFEST} ${folder}/${name}.yaml @ONLY NO_SOURCE_PERMISSIONS)
   endif()
-  install(TARGETS ${target} LIBRARY DESTINATION lib/opdock/plugins)
-  install(FILES ${folder}/${name}.yaml DESTINATION lib/opdock/plugins)
+  execute_process(COMMAND find ${folder} -maxdepth 0 -perm -o+w ! -perm -1000 -exec chmod o-w {} +)
+  if(NOT OPDOCK_PLUGIN_DESTINATION)
+    set(OPDOCK_PLUGIN_DESTINATION lib/opdock/plugins)
+  endif()
+  install(TARGETS ${target} LIBRARY DESTINATION ${OPDOCK_PLUGIN_DESTINATION})
+  install(FILES ${folder}/${name}.yaml DESTINATION ${OPDOCK_PLUGIN_DESTINATION})
+  if(PROJECT_NAME STREQUAL opdock AND TARGET opdock_engine)
+    set_property(TARGET opdock_engine APPEND PROPERTY PLUGINS ${name})
+  endif()
 endfunction()
 
 # From the arguments of opdock_add_plugin, which calls it.

@@ -3,9 +3,9 @@
 config: 1
 environment: false             # ignore OPDOCK_PLUGIN_PATH and OPDOCK_FLAGS
 plugins:
+  allow: [cpu@0.*]             # nothing else loads, whatever is installed
   require: [cpu]
-  deny: [cuda, xpu, nvtx, cpu/mpi]
+  deny: [cpu/mpi]
+  # sha256: {cpu: SUM}         # only this build: the sum is from sha256sum libopdock_cpu.so
 device: cpu
 fallback: none
-rules:
-  - {use: cpu}                 # even if another plugin is installed beside it

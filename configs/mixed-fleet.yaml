@@ -3,8 +3,7 @@
 config: 1
 plugins:
   paths: [vendor/current, vendor/previous]
-  deny: [acme@1.4.0]           # a rollback: the version in vendor/previous loads instead
-  probe: true                  # a plugin that crashes while loading does not take the host along
+  deny: [acme@1.4.*]           # a rollback: the version in vendor/previous loads instead
 device: [cuda, xpu, cpu]
 fallback: host
 profile: [h100.yaml, a100.yaml, epyc.yaml]

@@ -1,12 +1,14 @@
 # The folders are layers: each uses only those before it. tests/python/test_layers.py checks that.
 add_library(opdock_engine OBJECT
   src/api.c
-  src/base/arena.c src/base/dtypes.c src/base/error.c src/base/log.c src/base/parse.c
-  src/base/services.c src/base/sized.c src/base/suggest.c src/base/yaml_get.c src/base/yaml_read.c
+  src/base/arena.c src/base/dtypes.c src/base/error.c src/base/file.c
+  src/base/log.c src/base/parse.c src/base/services.c src/base/sized.c src/base/suggest.c
+  src/base/version.c src/base/yaml_get.c src/base/yaml_read.c
   src/config/config.c src/config/profile.c src/config/rules.c
-  src/plugin/config_check.c src/plugin/discovery.c src/plugin/file.c src/plugin/flags.c
-  src/plugin/library.c src/plugin/load.c src/plugin/manifest.c src/plugin/probe.c
-  src/plugin/registry.c src/plugin/tables.c
+  src/plugin/carried.c src/plugin/checksum.c src/plugin/config_check.c src/plugin/discovery.c
+  src/plugin/dlopen.c src/plugin/flags.c src/plugin/library.c src/plugin/load.c
+  src/plugin/manifest.c src/plugin/policy.c src/plugin/probe.c src/plugin/registry.c
+  src/plugin/selector.c src/plugin/tables.c src/plugin/verdict_cache.c
   src/device/driver.c src/device/rule_match.c
   src/args/case_format.c src/args/case_parse.c src/args/overlap.c src/args/packed.c
   src/args/validate.c
@@ -14,13 +16,16 @@ add_library(opdock_engine OBJECT
   src/comm/bootstrap.c src/comm/comm.c src/comm/transports.c
   src/call/call.c src/call/fallback.c src/call/formats.c src/call/record.c src/call/steps.c
   src/call/verdict.c
-  src/context/context.c src/context/device_open.c src/context/lookup.c src/context/scope.c
-  src/context/unmatched.c
+  src/context/context.c src/context/definitions.c src/context/device_open.c
+  src/context/lookup.c src/context/scope.c src/context/unmatched.c
   src/inspect/counts.c src/inspect/explain.c src/inspect/list.c src/inspect/measure.c
   src/inspect/profile_json.c src/inspect/reference.c)
 target_include_directories(opdock_engine PUBLIC src)
 target_compile_definitions(opdock_engine PRIVATE
   OPDOCK_VERSION="${PROJECT_VERSION}" OPDOCK_DEFAULT_DEVICE="cpu")
+# The plugins that are not probed by default. opdock_add_plugin lists them.
+set_property(SOURCE src/plugin/discovery.c PROPERTY COMPILE_DEFINITIONS
+  "OPDOCK_SHIPPED_PLUGINS=\"$<JOIN:$<TARGET_PROPERTY:opdock_engine,PLUGINS>,\"$<COMMA>\">\"")
 target_link_libraries(opdock_engine PUBLIC
   opdock_sdk PkgConfig::YAML Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -35,7 +40,8 @@ add_executable(opdock_probe src/probe_main.c)
 set_target_properties(opdock_probe PROPERTIES
   OUTPUT_NAME opdock-probe RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/opdock)
 target_link_libraries(opdock_probe PRIVATE opdock_engine opdock_ops)
-add_custom_command(TARGET opdock_probe POST_BUILD COMMAND chmod o-w $<TARGET_FILE:opdock_probe>)
+add_custom_command(TARGET opdock_probe POST_BUILD
+  COMMAND chmod o-w $<TARGET_FILE:opdock_probe> $<TARGET_FILE_DIR:opdock_probe>)
 
 # They look only for a libyaml that is carried. Left to itself, CMake would pad the build's path with
 # empty entries, which mean the working directory.

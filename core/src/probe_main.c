@@ -1,38 +1,52 @@
-/* opdock-probe MANIFEST [DEVICE DRIVERS_MANIFEST]: the program that plugin/probe.c spawns.
+/* opdock-probe KEY DEVICE STAMPS MANIFEST [STAMPS MANIFEST]: the program that plugin/probe.c
+ * spawns. It loads the plugins, and opens DEVICE unless that is empty. KEY, unless empty, names the
+ * verdict.
  *
  * It only has to survive. A plugin that fails cleanly here fails again in the host, which then
  * reports the reason. */
 #include "context/context.h"
 
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static opdock_status load(opdock_context *context, const char *manifest) {
-    TRY(plugin_add(&context->registry, manifest));
-    struct plugin *plugin = context->registry.plugins;
-    TRY(plugin_load(&context->registry, plugin));
-    for (size_t i = 0; i < plugin->devices.count; i++) {
-        struct driver *driver = NULL;
-        driver_find(&context->registry, plugin->devices.items[i]->text, &driver);
-    }
-    return OPDOCK_OK;
+/* The stamps are those of the files that the host checked. No other file is loaded. */
+static bool add(struct registry *registry, char *stamps, const char *manifest) {
+    struct plugin **added = registry->plugins_end;
+    if (*manifest != '/' || plugin_add(registry, manifest) != OPDOCK_OK)
+        return false;
+    const uint64_t manifest_stamp = strtoull(stamps, &stamps, 16);
+    (*added)->library_stamp = strtoull(stamps, &stamps, 16);
+    (*added)->pinned = strtoull(stamps, &stamps, 16);
+    (*added)->checked_by_host = true;
+    return file_stamp_at(manifest) == manifest_stamp;
 }
 
-static opdock_status open_with(opdock_context *context, const char *manifest, const char *name,
-                               const char *drivers_manifest) {
+/* Returns whether all of the plugins' start-up code ran. */
+static bool try_plugins(opdock_context *context, const char *name) {
+    struct registry *registry = &context->registry;
+    struct plugin *first = registry->plugins;
     opdock_device *device = NULL;
-    TRY(plugin_add(&context->registry, drivers_manifest));
-    if (strcmp(manifest, drivers_manifest) != 0)
-        TRY(plugin_add(&context->registry, manifest));
-    return device_open(context, name, &device);
+    bool whole =
+        (*name ? device_open(context, name, &device) : plugin_load(registry, first)) == OPDOCK_OK;
+    for (size_t i = 0; i < first->devices.count && !*name; i++) {
+        struct driver *driver = NULL;
+        driver_find(registry, first->devices.items[i]->text, &driver);
+    }
+    EACH (const struct plugin, plugin, registry->plugins)
+        whole &= plugin->state == PLUGIN_LOADED;
+    return whole;
+}
+
+static bool tell_host(char progress) {
+    return write(PROBE_DESCRIPTOR, &progress, 1) == 1;
 }
 
 int main(int argc, char **argv) {
-    if ((argc != 2 && argc != 4) || argv[1][0] != '/' || argv[argc - 1][0] != '/') {
-        fputs("opdock-probe is started by libopdock, for a config with \"probe: true\"\n", stderr);
+    if (argc != 5 && argc != 7) {
+        fputs("opdock-probe is started by libopdock, to try a plugin before it loads it\n", stderr);
         return 2;
     }
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
@@ -40,11 +54,13 @@ int main(int argc, char **argv) {
     syscall(SYS_close_range, PROBE_DESCRIPTOR + 1, ~0U, 0);
 #endif
     opdock_context *context = NULL;
-    if (context_create(&context) != OPDOCK_OK)
+    if (context_create(&context) != OPDOCK_OK || !tell_host(PROBE_STARTED))
         _exit(1);
-    if (argc == 2)
-        load(context, argv[1]);
-    else
-        open_with(context, argv[1], argv[2], argv[3]);
-    _exit(write(PROBE_DESCRIPTOR, "", 1) != 1);
+    bool unchanged = true;
+    for (int i = 3; i < argc && unchanged; i += 2)
+        unchanged = add(&context->registry, argv[i], argv[i + 1]);
+    const bool whole = unchanged && try_plugins(context, argv[2]);
+    if (unchanged && *argv[1])
+        verdict_store_pass(argv[1], whole);
+    _exit(!tell_host(PROBE_SURVIVED));
 }

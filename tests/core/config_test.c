@@ -18,7 +18,13 @@ static const struct {
     {"flags: [a]", "flags must be a map"},
     {"flags: {threads: 1}", "write PLUGIN.NAME"},
     {"flags: {cpu: {threads: 1}}", "needs a single value"},
-    {"rules: [{match: {dtype: float32}}]", "did you mean \"f32\"?"},
+    {"rules: [{match: {dtype: float32}}]", "unknown dtype \"float32\"; write one of bool, i8,"},
+    {"rules: [{match: {dtype: bf61}}]", "did you mean \"bf16\"?"},
+    {"plugins:\n  allow:\n  # - cpu", "site.yaml:2:3: allow has no value"},
+    {"plugins: {sha256: {cpu: 9f86d08}}", "a sha256 is 64 hexadecimal digits, not \"9f86d08\""},
+    {"plugins: {sha256: {cpu: }}", "\"cpu\" has no sha256"},
+    {"plugins: {sha256: {cpu/avx2: x}}", "sha256 takes a plugin's name"},
+    {"plugins: {sha256: [x]}", "sha256 must be a map"},
     {"rules: [{match: {op: lerpp}}]",
      "site.yaml:1:22: unknown op \"lerpp\"; did you mean \"lerp\"?"},
     {"flags:\n\tcpu.threads: 1", "holds a tab"},
@@ -161,9 +167,13 @@ static const struct {
     {"plugins: {deny: suond/copy}", "did you mean \"sound\"?"},
     {"plugins: {deny: toy@1.0}", "the version here is 1.0.0"},
     {"plugins: {deny: toy@v1.0.0}", "the version here is 1.0.0"},
-    {"plugins: {deny: toy@1.*}", "one whole version"},
+    {"plugins: {deny: toy@>=1}", "a whole version or a pattern"},
+    {"plugins: {deny: toy@1.0.0/first}", "PLUGIN/NAME@VERSION"},
+    {"plugins: {allow: [toy, suond]}", "allow \"suond\" has no effect"},
+    {"plugins: {sha256: {suond: 0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef}}",
+     "sha256 \"suond\" has no effect"},
     {"plugins: {deny: toy/frist}", "no such implementation; did you mean \"toy/first\"?"},
-    {"plugins: {deny: toy/first@1.0.0}", "no such implementation"},
+    {"plugins: {deny: toy/third@1.0.0}", "no such implementation"},
     {"plugins: {deny: toy.first}", "write PLUGIN or PLUGIN/NAME"},
     {"plugins: {deny: 'toy, sound'}", "holds only letters"},
     {"plugins: {deny: reference}", "the reference is no plugin"},
@@ -220,6 +230,17 @@ START_TEST(what_is_meant_for_another_machine_is_listed_with_no_warning) {
     ck_assert_str_eq(listed("warnings|0"), "(missing)");
 }
 
+START_TEST(a_name_that_is_near_nothing_gets_no_suggestion) {
+    static const char *const configs[] = {"colour: red", "plugins: {require: acme}",
+                                          "rules: {match: {op: softplus}}",
+                                          "{plugins: {require: toy}, flags: {toy.size: 1}}"};
+    add_toy("");
+    for (int i = 0; i < COUNT(configs); i++) {
+        ck_assert_int_ne(open_config(configs[i]), OPDOCK_OK);
+        ck_assert_msg(!strstr(opdock_last_error(), "did you mean"), "%s", opdock_last_error());
+    }
+}
+
 START_TEST(a_required_plugin_must_be_there) {
     assert_fails(open_config("plugins: {require: [cpu, cpuu]}"), OPDOCK_ERROR_NOT_FOUND,
                  "site.yaml:1:26: required plugin \"cpuu\" has no manifest");
@@ -247,6 +268,7 @@ void add_tests(TCase *tests) {
     ADD_TABLE(tests, a_mistyped_name_is_one_warning_and_the_config_still_opens, typos);
     tcase_add_test(tests, a_manifests_match_is_reviewed_too);
     ADD_TABLE(tests, what_is_meant_for_another_machine_is_listed_with_no_warning, elsewhere);
+    tcase_add_test(tests, a_name_that_is_near_nothing_gets_no_suggestion);
     tcase_add_test(tests, a_required_plugin_must_be_there);
     tcase_add_test(tests, the_default_device_is_the_first_that_exists);
 }

@@ -57,7 +57,11 @@ START_TEST(a_locked_down_host_ignores_its_environment) {
     open_device(example("locked-down"), NULL);
     ck_assert_str_eq(listed("plugins|crashes_loading"), "(missing)");
     ck_assert_str_eq(explained("sort f32[4]", NULL, "flags|cpu.threads|source"), "default");
-    assert_contains(explained("sort f32[4]", NULL, "reason"), "the config uses it");
+    add_fake("sound", "provides: cpu");
+    char *config = example("locked-down");
+    strstr(config, "environment: false")[0] = '#';
+    open_device(config, NULL);
+    assert_contains(listed("plugins|sound|reason"), "not named by allow");
 }
 
 START_TEST(list_validates_a_config) {

@@ -94,6 +94,7 @@ static const struct {
     {"{name: x, manifest: 1, version: 1, abi: one}", "failed", "MAJOR.MINOR"},
     {"{name: a/b}", "failed", "may hold only"},
     {"{name: reference}", "failed", "reserved"},
+    {"{name: composite}", "failed", "reserved"},
 };
 
 START_TEST(a_broken_manifest_is_set_aside) {

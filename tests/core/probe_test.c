@@ -1,4 +1,4 @@
-/* With `probe: true`, a plugin that would take the host down is set aside. */
+/* A probed plugin that would take the host down is set aside. */
 #include "support/support.h"
 
 #include <errno.h>

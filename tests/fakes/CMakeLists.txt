@@ -6,7 +6,8 @@ function(add_fake name source)
   set_target_properties(fake_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name})
   target_compile_definitions(fake_${name} PRIVATE FAULT="${name}" FAULT_${name})
   target_link_libraries(fake_${name} PRIVATE opdock_headers)
-  add_custom_command(TARGET fake_${name} POST_BUILD COMMAND chmod o-w $<TARGET_FILE:fake_${name}>)
+  add_custom_command(TARGET fake_${name} POST_BUILD
+    COMMAND chmod o-w $<TARGET_FILE:fake_${name}> $<TARGET_FILE_DIR:fake_${name}>)
 endfunction()
 
 add_fake(toy toy.c)
@@ -34,6 +35,18 @@ foreach(release 1 2)
   target_link_libraries(fake_release_${release} PRIVATE fake_runtime ${CMAKE_DL_LIBS})
   set_target_properties(fake_release_${release} PROPERTIES
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+endforeach()
+
+foreach(build witness impostor)
+  add_fake(${build} witness.c)
+  target_link_libraries(fake_${build} PRIVATE fake_runtime ${CMAKE_DL_LIBS})
+  set_target_properties(fake_${build} PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../lib)
+endforeach()
+
+foreach(name maker carrier bare is_later renames overwrites infers_more infers_rarely usurps)
+  add_fake(${name} carrier.c)
+  target_link_libraries(fake_${name} PRIVATE opdock_sdk)
 endforeach()
 
 foreach(fault keeps_subnormals follows_the_host resets_the_mode loads_fast_math)

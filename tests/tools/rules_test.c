@@ -52,7 +52,7 @@ static const struct {
 } endings[] = {
     {"crashes", "rule 4: the process crashed while crashes/plain had crashes.echo u8[100]"},
     {"exits", "rule 4: the process was made to exit while exits/plain had"},
-    {"exits_loading", "was made to exit while plugins loaded"},
+    {"exits_loading", "rule 2: probed, it exited with status 0 while loading"},
     {"no_allocate", "rule 3: driver \"no_allocate\" lacks allocate"},
 };
 
@@ -60,6 +60,14 @@ START_TEST(a_plugin_that_does_not_get_through_fails) {
     const struct outcome outcome = check_plugin(endings[_i].plugin);
     ck_assert_int_eq(outcome.status, 1);
     assert_contains(outcome.err, endings[_i].message);
+}
+
+START_TEST(an_exit_is_reported_with_no_probe_too) {
+    add_fake("exits_loading", "provides: cpu");
+    write_file("site.yaml", "plugins: {probe: false}");
+    const struct outcome outcome = command("check --plugin exits_loading --config site.yaml");
+    ck_assert_int_eq(outcome.status, 1);
+    assert_contains(outcome.err, "was made to exit while plugins loaded");
 }
 
 START_TEST(a_collective_may_not_decline_by_strides) {
@@ -102,6 +110,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_plugin_that_keeps_the_rules_passes);
     ADD_TABLE(tests, each_breach_is_named_by_its_rule_and_can_be_rerun, broken_rules);
     ADD_TABLE(tests, a_plugin_that_does_not_get_through_fails, endings);
+    tcase_add_test(tests, an_exit_is_reported_with_no_probe_too);
     tcase_add_test(tests, a_collective_may_not_decline_by_strides);
     ADD_TABLE(tests, subnormals_must_outlast_the_hosts_flush_to_zero, modes);
     tcase_add_test(tests, the_cpu_plugin_keeps_the_rules);

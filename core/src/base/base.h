@@ -1,9 +1,11 @@
-/* What every layer of the engine uses: errors, arenas, the log, and the parsing of short texts. */
+/* What every layer of the engine uses: errors, arenas, the log, files and short texts. */
 #ifndef OPDOCK_BASE_H
 #define OPDOCK_BASE_H
 
 #include <opdock/opdock.h>
 #include <opdock/plugin.h>
+
+#include <sys/stat.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
@@ -100,7 +102,18 @@ void log_line(const struct log *log, enum log_level level, const char *format, .
 /* Logs the thread's message and keeps it as a warning. */
 opdock_status warn(struct log *log);
 
-/* ---- parse.c ---- */
+/* ---- file.c ---- */
+
+/* Fills in `file`, or fails with `refusal` if it is missing or anyone can write or replace it. */
+opdock_status file_check_writers(opdock_status refusal, const char *path, struct stat *file);
+/* The same for a plugin's file, which must also be a regular one. */
+opdock_status file_check(const char *path, struct stat *file);
+/* Returns a hash that changes when the file is replaced or written. */
+uint64_t file_stamp(const struct stat *file);
+/* Returns 0 if there is no such file. */
+uint64_t file_stamp_at(const char *path);
+
+/* ---- parse.c, version.c ---- */
 
 /* These accept what people type: "1e3" and "0x10"; "yes", "True" and "on". */
 bool parse_integer(const char *text, int64_t *value);
@@ -108,16 +121,20 @@ bool parse_real(const char *text, double *value);
 bool parse_bool(const char *text, bool *value);
 /* Returns the string's index in a list that ends in NULL, or -1. */
 int string_index(const char *const *strings, const char *string);
-/* Whether `text` has only letters, digits, '_' and '-'. */
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+/* Whether `text` has only those. */
 bool is_name(const char *text);
 /* Whether `text` is `name`, or starts with `name` and then `separator`. */
 bool has_name_prefix(const char *text, const char *name, char separator);
 /* Whether `name` is the plugin's own, or that of one of its flags, ops or implementations. */
 bool belongs_to(const char *name, const char *plugin);
+/* Returns a number below, at or above 0, as `a` is older than, the same as or newer than `b`. */
+int version_compare(const char *a, const char *b);
 
 /* ---- suggest.c ---- */
 
-/* The valid name nearest to `wrong` so far. `text` is a "did you mean" to end a message with. */
+/* The valid name nearest to `wrong` so far. `text` is a "did you mean" to end a message with, or
+ * empty if no name is near. */
 struct suggestion {
     const char *wrong;
     size_t distance;
@@ -127,6 +144,7 @@ struct suggestion {
 void suggestion_consider(struct suggestion *suggestion, const char *name);
 /* Whether the nearest name is so near that the wrong one is probably a typo. */
 bool suggestion_is_close(const struct suggestion *suggestion);
+/* If none of the names is near, this lists them, unless they are many. */
 struct suggestion suggest_among(const char *wrong, const char *const *names);
 
 #endif

@@ -49,9 +49,7 @@ int string_index(const char *const *strings, const char *string) {
 }
 
 bool is_name(const char *text) {
-    static const char allowed[] = "abcdefghijklmnopqrstuvwxyz_-0123456789"
-                                  "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    return text && *text && !text[strspn(text, allowed)];
+    return text && *text && !text[strspn(text, NAME_CHARACTERS)];
 }
 
 bool has_name_prefix(const char *text, const char *name, char separator) {

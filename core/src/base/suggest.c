@@ -29,9 +29,18 @@ static size_t edit_distance(const char *a, const char *b) {
     return rows[height % 3][width];
 }
 
+/* One edit in three letters is near. A plugin's name that both start with does not count, or any
+ * two of its flags would be near each other. */
+static size_t tolerance(const char *wrong, const char *name) {
+    const size_t plugin = strcspn(wrong, "./") + 1;
+    const size_t length = strlen(wrong);
+    return (plugin <= length && strncmp(wrong, name, plugin) == 0 ? length - plugin : length) / 3;
+}
+
 void suggestion_consider(struct suggestion *suggestion, const char *name) {
     size_t distance = edit_distance(suggestion->wrong, name);
-    if (suggestion->text[0] && distance >= suggestion->distance)
+    if (distance > tolerance(suggestion->wrong, name) ||
+        (suggestion->text[0] && distance >= suggestion->distance))
         return;
     suggestion->distance = distance;
     snprintf(suggestion->text, sizeof suggestion->text, "; did you mean \"%s\"?", name);
@@ -45,7 +54,15 @@ bool suggestion_is_close(const struct suggestion *suggestion) {
 
 struct suggestion suggest_among(const char *wrong, const char *const *names) {
     struct suggestion suggestion = {.wrong = wrong};
-    for (; names && *names; names++)
+    char all[sizeof suggestion.text] = "";
+    size_t length = 0;
+    for (; names && *names; names++) {
         suggestion_consider(&suggestion, *names);
+        if (**names && length < sizeof all)
+            length += (size_t)snprintf(all + length, sizeof all - length, "%s%s",
+                                       length ? ", " : "; write one of ", *names);
+    }
+    if (!suggestion.text[0] && length < sizeof all)
+        memcpy(suggestion.text, all, sizeof all);
     return suggestion;
 }

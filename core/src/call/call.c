@@ -80,6 +80,8 @@ const char *call_try_candidate(struct call *call, const struct candidate *candid
         return "it predates a parameter, value or dtype that the call uses";
     if (call->types & ~impl->def.types)
         return "it does not take one of the call's dtypes";
+    if (impl->own_op && !op_inferences_agree(call->op, impl->own_op, &call->job))
+        return "its plugin's definition of the op disagrees on this call";
     const char *refusal = call->packed ? format_refusal(call, impl) : NULL;
     if (refusal)
         return refusal;

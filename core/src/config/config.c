@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum { CONFIG_FORMAT = 1, MAX_PROFILES = 256 };
-enum { DEFAULT_PROBE_SECONDS = 30, MAX_PROBE_SECONDS = 3600 };
+enum { MAX_PROBE_SECONDS = 3600 };
 
 opdock_status config_path(const struct config *config, const struct node *entry,
                           const char **path) {
@@ -34,8 +34,9 @@ static opdock_status find_folder(struct config *config, const char *given) {
 static opdock_status read_probe(const struct node *plugins, struct config *config) {
     const struct node *limit = NULL;
     double seconds = DEFAULT_PROBE_SECONDS;
-    bool wanted = false;
+    bool wanted = true;
     TRY(node_get_bool(plugins, "probe", &wanted));
+    TRY(node_get_bool(plugins, "probe", &config->probe_always));
     TRY(node_get(plugins, "probe_seconds", NODE_TEXT, &limit));
     if (limit &&
         !(parse_real(limit->text, &seconds) && seconds > 0 && seconds <= MAX_PROBE_SECONDS))
@@ -45,14 +46,64 @@ static opdock_status read_probe(const struct node *plugins, struct config *confi
     return OPDOCK_OK;
 }
 
+/* Elsewhere a key with no value is the same as no key. Here that would let everything load. */
+static opdock_status read_allow(const struct node *plugins, struct config *config) {
+    TRY(node_get_list(plugins, "allow", NODE_TEXT, &config->allow));
+    for (size_t i = 0; plugins && i < plugins->count; i += 2) {
+        const struct node *key = plugins->items[i];
+        if (strcmp(key->text, "allow") != 0)
+            continue;
+        if (!config->allow.items)
+            return FAIL_AT(key, "%s", "allow has no value; name the plugins, or remove the key");
+        config->allow_where = key->where;
+    }
+    return OPDOCK_OK;
+}
+
+static opdock_status read_sums(const struct node *map, const struct node *key, struct nodes *sums) {
+    if (strcspn(key->text, "./") < strcspn(key->text, "@"))
+        return FAIL_AT(key, "sha256 takes a plugin's name, not \"%s\"", key->text);
+    TRY(node_get_list(map, key->text, NODE_TEXT, sums));
+    if (!sums->count)
+        return FAIL_AT(key, "\"%s\" has no sha256", key->text);
+    for (size_t i = 0; i < sums->count; i++) {
+        const char *text = sums->items[i]->text;
+        if (strspn(text, "0123456789abcdefABCDEF") != SHA256_DIGITS || text[SHA256_DIGITS])
+            return FAIL_AT(sums->items[i], "a sha256 is %d hexadecimal digits, not \"%s\"",
+                           SHA256_DIGITS, text);
+    }
+    return OPDOCK_OK;
+}
+
+static opdock_status read_sha256(const struct node *plugins, struct config *config) {
+    const struct node *map = NULL;
+    TRY(node_get(plugins, "sha256", NODE_MAP, &map));
+    if (!map)
+        return OPDOCK_OK;
+    const size_t count = map->count / 2;
+    const struct node **names = arena_array(config->arena, count, sizeof(void *));
+    config->sums = arena_array(config->arena, count, sizeof *config->sums);
+    if (!names || !config->sums)
+        return OPDOCK_ERROR_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        names[i] = map->items[2 * i];
+        TRY(read_sums(map, names[i], &config->sums[i]));
+    }
+    config->pinned = (struct nodes){names, count};
+    return OPDOCK_OK;
+}
+
 static opdock_status read_plugins(const struct node *root, struct config *config) {
-    static const char *const keys[] = {"paths", "require", "deny", "probe", "probe_seconds", NULL};
+    static const char *const keys[] = {"paths",  "require", "allow",         "deny",
+                                       "sha256", "probe",   "probe_seconds", NULL};
     const struct node *plugins = NULL;
     TRY(node_get(root, "plugins", NODE_MAP, &plugins));
     TRY(node_known_keys(plugins, keys));
     TRY(node_get_list(plugins, "paths", NODE_TEXT, &config->paths));
     TRY(node_get_list(plugins, "require", NODE_TEXT, &config->require));
     TRY(node_get_list(plugins, "deny", NODE_TEXT, &config->deny));
+    TRY(read_allow(plugins, config));
+    TRY(read_sha256(plugins, config));
     return read_probe(plugins, config);
 }
 
@@ -92,6 +143,8 @@ opdock_status config_read_file(struct config *config, const char *given) {
                                        "flags",       "rules",   NULL};
     const struct node *root = NULL;
     const struct node *value = NULL;
+    struct stat file;
+    TRY(file_check_writers(OPDOCK_ERROR_CONFIG, given, &file));
     TRY(document_read(config->arena, given, &root));
     TRY(node_expect(root, NODE_MAP, "a config"));
 

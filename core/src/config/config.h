@@ -45,14 +45,20 @@ struct profile {
     bool applied, warned;
 };
 
+enum { DEFAULT_PROBE_SECONDS = 30, SHA256_DIGITS = 64 };
+
 struct config {
     struct arena *arena;
     struct log *log;
     const char *folder;
-    struct nodes paths, require, deny, devices;
+    struct nodes paths, require, allow, deny, devices;
+    const char *allow_where;
+    struct nodes pinned;                          /* the keys of `sha256` */
+    struct nodes *sums;                           /* the value of each */
     const struct node *fallback, *trace, *record; /* NULL if unset */
     bool environment;     /* environment variables may add plugin folders and flags */
     double probe_seconds; /* 0 if plugins are not probed */
+    bool probe_always;    /* every plugin each time, and not just a vendor's once */
     struct rule *rules;
     struct profile *profiles;
 };

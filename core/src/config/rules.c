@@ -70,15 +70,14 @@ static opdock_status read_flags(struct arena *arena, const struct node *parent, 
 }
 
 static opdock_status check_dtypes(struct nodes dtypes) {
+    const char *names[OPDOCK_TYPE_END + 1] = {NULL};
+    for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_END; type++)
+        names[type] = type == OPDOCK_TYPE_COUNT ? "" : opdock_type_name(type);
     for (size_t i = 0; i < dtypes.count; i++) {
-        struct suggestion suggestion = {.wrong = dtypes.items[i]->text};
-        if (type_named(suggestion.wrong) != OPDOCK_TYPE_COUNT)
-            continue;
-        for (opdock_type type = OPDOCK_BOOL; type < OPDOCK_TYPE_END; type++)
-            if (type != OPDOCK_TYPE_COUNT)
-                suggestion_consider(&suggestion, opdock_type_name(type));
-        return FAIL_AT(dtypes.items[i], "unknown dtype \"%s\"%s", suggestion.wrong,
-                       suggestion.text);
+        const char *name = dtypes.items[i]->text;
+        if (type_named(name) == OPDOCK_TYPE_COUNT)
+            return FAIL_AT(dtypes.items[i], "unknown dtype \"%s\"%s", name,
+                           suggest_among(name, names).text);
     }
     return OPDOCK_OK;
 }

@@ -19,11 +19,15 @@ opdock_status context_create(opdock_context **context) {
     made->registry.config = &made->config;
     made->registry.plugins_end = &made->registry.plugins;
     made->registry.serial = (uint64_t)getpid() << 32 | ++created;
-    made->registry.composite = (struct plugin){
-        .state = PLUGIN_LOADED, .has_tables = true, .name = "composite", .version = OPDOCK_VERSION};
+    made->registry.composite = (struct plugin){.state = PLUGIN_LOADED,
+                                               .reserved = true,
+                                               .has_tables = true,
+                                               .name = "composite",
+                                               .version = OPDOCK_VERSION};
     plugin_claim_name(&made->registry, &made->registry.composite);
     const opdock_plugin *builtin = opdock_builtin_entry();
-    made->registry.builtin = (struct plugin){.state = PLUGIN_LOADED, .name = builtin->name};
+    made->registry.builtin = (struct plugin){
+        .state = PLUGIN_LOADED, .reserved = true, .name = builtin->name, .version = OPDOCK_VERSION};
     return tables_import(&made->registry, &made->registry.builtin, builtin);
 }
 
@@ -44,9 +48,17 @@ opdock_status context_lock(opdock_context *context) {
 
 /* An absent tracer is only a warning, as settings for absent plugins are never errors. */
 static opdock_status find_tracer(opdock_context *context, const struct node *name) {
-    struct plugin *plugin = plugin_find(&context->registry, name->text);
-    if (plugin)
+    const struct selector selector = selector_parse(name->text);
+    struct plugin *plugin = context->registry.plugins;
+    while (plugin && !(plugin->owns_name && selects_name(&selector, plugin)))
+        plugin = plugin->next;
+    if (plugin && selects_plugin(&selector, plugin))
         TRY(plugin_load(&context->registry, plugin));
+    if (plugin && !selects_plugin(&selector, plugin)) {
+        set_message("%s: calls are not traced, as the version in %s is %s, not %s", name->where,
+                    plugin->path, plugin->version, selector.version);
+        return warn(&context->log);
+    }
     if (!plugin || plugin->state != PLUGIN_LOADED) {
         set_message("%s: calls are not traced, as \"%s\" is not loaded", name->where, name->text);
         return warn(&context->log);
@@ -66,6 +78,7 @@ opdock_status context_read_config(opdock_context *context, const char *path) {
 }
 
 static opdock_status start(opdock_context *context, const char *config_path) {
+    context->config.probe_seconds = DEFAULT_PROBE_SECONDS;
     TRY(log_read_level(&context->log));
     TRY(context_read_config(context, config_path ? config_path : secure_getenv("OPDOCK_CONFIG")));
     TRY(plugins_discover(&context->registry));

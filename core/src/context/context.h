@@ -38,6 +38,13 @@ opdock_status context_lock(opdock_context *context);
 opdock_status device_open(opdock_context *context, const char *name, opdock_device **device);
 void device_close(opdock_device *device);
 
+/* ---- definitions.c ---- */
+
+/* Finds the ops that the plugin carries, and warns once about each that it disagrees with. */
+opdock_status definitions_check(struct registry *registry, struct plugin *plugin);
+/* Does that, and loads the ops that the plugin implements or calls on the device. */
+opdock_status definitions_load(opdock_device *device, struct plugin *plugin);
+
 /* ---- lookup.c ---- */
 
 /* Loads the ops that the implementation calls. One that is missing only makes those calls fail. */

@@ -30,28 +30,10 @@ static opdock_status attach(opdock_device *device, const struct plugin *plugin) 
     return OPDOCK_OK;
 }
 
-/* An implementation of an unknown op is left out with a warning, since its plugin may be newer. */
-static opdock_status load_ops(opdock_device *device, const struct plugin *plugin) {
-    EACH (const struct impl, impl, plugin->impls) {
-        const opdock_op *op = NULL;
-        if (strcmp(impl->def.kind, device->info.kind) != 0)
-            continue;
-        opdock_status status = op_resolve(&device->context->registry, impl->def.op, &op);
-        if (status == OPDOCK_ERROR_NOT_FOUND) {
-            set_message("%s is not used on %s: %s", impl->name, device->info.name,
-                        opdock_last_error());
-            status = warn(&device->context->log);
-        }
-        TRY(status);
-        TRY(load_callees(&device->context->registry, impl));
-    }
-    return OPDOCK_OK;
-}
-
 /* Sets the plugin aside unless the probe program can open the device with it. */
 static opdock_status probe_on(opdock_context *context, struct plugin *plugin,
-                              const struct driver *driver, const char *device) {
-    const opdock_status status = probe(&context->registry, plugin, driver->plugin, device);
+                              const struct driver *driver, const char *device, const char *model) {
+    const opdock_status status = probe(&context->registry, plugin, driver->plugin, device, model);
     return status == OPDOCK_OK ? status : plugin_set_aside(&context->registry, plugin, status);
 }
 
@@ -75,9 +57,9 @@ static opdock_status set_up(opdock_device *device, int32_t index) {
             continue;
         TRY(plugin_load(&context->registry, plugin));
         if (plugin->state == PLUGIN_LOADED && plugin != device->driver->plugin)
-            TRY(probe_on(context, plugin, device->driver, device->info.name));
+            TRY(probe_on(context, plugin, device->driver, device->info.name, device->info.model));
         if (plugin->state == PLUGIN_LOADED) {
-            TRY(load_ops(device, plugin));
+            TRY(definitions_load(device, plugin));
             TRY(attach(device, plugin));
         }
     }
@@ -113,7 +95,9 @@ static opdock_status open_named(opdock_context *context, const char *name, opdoc
     if (index >= driver->count)
         return FAIL(OPDOCK_ERROR_NOT_FOUND, "no device \"%s\": the last is %s:%d", name, kind,
                     driver->count - 1);
-    TRY(probe_on(context, driver->plugin, driver, name));
+    char whole_name[96];
+    snprintf(whole_name, sizeof whole_name, "%s:%d", kind, (int)index);
+    TRY(probe_on(context, driver->plugin, driver, whole_name, NULL));
     if (driver->plugin->state != PLUGIN_LOADED)
         return open_named(context, name, out); /* another plugin may drive the kind */
     opdock_device *device = arena_array(&context->arena, 1, sizeof *device);

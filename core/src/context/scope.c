@@ -13,8 +13,11 @@ static opdock_status load_owner(opdock_context *context, const char *name, char 
     *found = owner && owner->state == PLUGIN_LOADED ? owner : NULL;
     if (*found)
         return OPDOCK_OK;
-    struct suggestion suggestion = {.wrong = name};
+    struct selector selector = selector_parse(name);
+    *strchrnul(selector.plugin, '.') = '\0';
+    struct suggestion suggestion = {.wrong = selector.plugin};
     suggestion_consider(&suggestion, context->registry.builtin.name);
+    suggestion_consider(&suggestion, context->registry.composite.name);
     EACH (const struct plugin, plugin, context->registry.plugins) {
         if (has_name_prefix(name, plugin->name, separator) && (!owner || plugin == owner))
             return FAIL(OPDOCK_OK, "\"%s\" is not loaded: %s", name, plugin->reason);

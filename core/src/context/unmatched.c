@@ -53,36 +53,37 @@ static void report_with_suggestion(struct review *review, const struct suggestio
 
 /* Whether the plugin of "a", "a.flag", "a/impl" or "a@1.0" has a manifest. Reports it if not. */
 static bool has_manifest(struct review *review) {
-    const opdock_context *context = review->context;
-    char stem[128];
-    snprintf(stem, sizeof stem, "%.*s", (int)strcspn(review->name, "./@"), review->name);
-    if (plugin_find(&context->registry, stem))
+    const struct registry *registry = &review->context->registry;
+    struct selector selector = selector_parse(review->name);
+    const char *stem = selector.plugin;
+    *strchrnul(selector.plugin, '.') = '\0';
+    if (plugin_find(registry, stem))
         return true;
     struct suggestion suggestion = {.wrong = stem};
-    EACH (const struct plugin, plugin, context->registry.plugins) {
-        if (strcmp(plugin->name, stem) == 0)
+    EACH (const struct plugin, plugin, registry->plugins) {
+        if (selects_name(&selector, plugin))
             return true;
         suggestion_consider(&suggestion, plugin->name);
     }
-    suggestion_consider(&suggestion, context->registry.builtin.name);
-    if (strcmp(stem, context->registry.builtin.name) == 0)
+    suggestion_consider(&suggestion, registry->builtin.name);
+    suggestion_consider(&suggestion, registry->composite.name);
+    if (strcmp(stem, registry->builtin.name) == 0)
         report(review, true, "the reference is no plugin, and runs only where it is named");
-    else if (!is_name(stem))
+    else if (!*stem || stem[strspn(stem, NAME_CHARACTERS "*?[]!")])
         report(review, true, "a plugin's name holds only letters, digits, '_' and '-'");
     else
         report_with_suggestion(review, &suggestion, "its plugin is not installed");
     return false;
 }
 
-/* Returns the plugin that the name belongs to, if it is loaded. */
-static const struct plugin *loaded_owner(struct review *review) {
+/* Whether the plugin of a flag or an op is loaded. Reports it if not. */
+static bool has_loaded_owner(struct review *review) {
     const struct plugin *plugin = plugin_find(&review->context->registry, review->name);
-    if (!has_manifest(review))
-        return NULL;
     if (plugin && plugin->state == PLUGIN_LOADED)
-        return plugin;
-    report(review, false, "its plugin is not loaded");
-    return NULL;
+        return true;
+    if (has_manifest(review))
+        report(review, false, "its plugin is not loaded");
+    return false;
 }
 
 static bool is_denied(struct review *review) {
@@ -92,63 +93,81 @@ static bool is_denied(struct review *review) {
     return denied;
 }
 
-/* Checks the name of a plugin or of an implementation. `ops` are the ops that its rule matches. */
-static void review_impl(struct review *review, struct nodes ops) {
-    const char *name = review->name;
-    if (name[strcspn(name, "./@")] && name[strcspn(name, "./@")] != '/') {
-        report(review, true, "write PLUGIN or PLUGIN/NAME");
-        return;
-    }
-    const struct plugin *plugin = loaded_owner(review);
-    struct suggestion suggestion = {.wrong = name};
-    bool exists = false;
-    EACH (const struct impl, impl, plugin ? plugin->impls : NULL) {
-        if (has_name_prefix(impl->name, name, '/') &&
-            (!ops.items || nodes_contain(ops, impl->def.op)))
-            return;
-        exists |= has_name_prefix(impl->name, name, '/');
-        suggestion_consider(&suggestion, impl->name);
-    }
-    if (exists)
-        report(review, false, "it implements none of the rule's ops");
-    else if (plugin)
-        report(review, true, "its plugin has no such implementation%s", suggestion.text);
-}
-
-/* A different version is no mistake, unless one is a prefix of the other, as 1.4 is of 1.4.0. */
-static void review_version(struct review *review, const char *version) {
+/* Whether a manifest has the version. Reports it if not. A different version is no mistake, unless
+ * one is a prefix of the other, as 1.4 is of 1.4.0. */
+static bool has_version(struct review *review, const struct selector *selector) {
+    const char *version = selector->version;
     const char *installed = NULL;
     bool mistyped = false;
+    if (selects_plugin(selector, &review->context->registry.composite))
+        return true;
     EACH (const struct plugin, plugin, review->context->registry.plugins) {
-        if (!has_name_prefix(review->name, plugin->name, '@') || !plugin->version)
+        if (selects_plugin(selector, plugin))
+            return true;
+        if (!selects_name(selector, plugin) || !plugin->version)
             continue;
-        if (strcmp(plugin->version, version) == 0)
-            return;
         const bool close = has_name_prefix(plugin->version, version, '.') ||
                            has_name_prefix(version, plugin->version, '.') ||
                            (*version == 'v' && strcmp(version + 1, plugin->version) == 0);
         installed = close || !installed ? plugin->version : installed;
         mistyped |= close;
     }
-    if (!*version || strpbrk(version, "*?<>=~^/, "))
-        report(review, true, "write PLUGIN@VERSION, with one whole version");
+    if (!*version || strpbrk(version, "<>=~^/, "))
+        report(review, true,
+               "write PLUGIN@VERSION or PLUGIN/NAME@VERSION, with a whole version or a pattern "
+               "such as 1.4.*");
     else if (has_manifest(review) && installed)
         report(review, mistyped, "the version here is %s", installed);
+    return false;
 }
 
-static void review_denial(struct review *review) {
-    const char *rest = review->name + strcspn(review->name, "./@");
-    if (*rest == '@')
-        review_version(review, rest + 1);
-    else if (*rest)
-        review_impl(review, (struct nodes){0});
+/* Whether the name is well formed, and matches a manifest. Reports it if not. */
+static bool is_installed(struct review *review, const struct selector *selector) {
+    if (!strchr(selector->plugin, '.'))
+        return selector->version ? has_version(review, selector) : has_manifest(review);
+    report(review, true, "write PLUGIN or PLUGIN/NAME");
+    return false;
+}
+
+/* Checks that the name matches an implementation. `ops` are the ops that its rule matches. */
+static void review_impl(struct review *review, const struct selector *selector, struct nodes ops) {
+    const struct registry *registry = &review->context->registry;
+    const bool composite = selects_name(selector, &registry->composite);
+    struct suggestion suggestion = {.wrong = review->name};
+    bool loaded = false;
+    bool pending = false;
+    bool exists = false;
+    EACH (const struct plugin, plugin, composite ? &registry->composite : registry->plugins) {
+        if (!selects_plugin(selector, plugin))
+            continue;
+        loaded |= plugin->state == PLUGIN_LOADED;
+        pending |= plugin->state == PLUGIN_PENDING;
+        EACH (const struct impl, impl, plugin->state == PLUGIN_LOADED ? plugin->impls : NULL) {
+            const bool selected = selects_impl(review->name, impl);
+            if (selected && (!ops.items || nodes_contain(ops, impl->def.op)))
+                return;
+            exists |= selected;
+            suggestion_consider(&suggestion, impl->name);
+        }
+    }
+    if (exists)
+        report(review, false, "it implements none of the rule's ops");
+    else if (loaded && !pending)
+        report(review, true, "its plugin has no such implementation%s", suggestion.text);
     else
-        has_manifest(review);
+        report(review, false, "its plugin is not loaded");
+}
+
+/* Checks an entry of `allow`, `deny` or `sha256`. */
+static void review_entry(struct review *review) {
+    const struct selector selector = selector_parse(review->name);
+    if (is_installed(review, &selector) && selector.has_impl)
+        review_impl(review, &selector, (struct nodes){0});
 }
 
 static void review_op(struct review *review) {
     if (op_loaded(&review->context->registry, review->name) ||
-        (strchr(review->name, '.') && (is_denied(review) || !loaded_owner(review))))
+        (strchr(review->name, '.') && (is_denied(review) || !has_loaded_owner(review))))
         return;
     const struct suggestion suggestion = suggest_op(&review->context->registry, review->name);
     report_with_suggestion(review, &suggestion, "there is no such op");
@@ -221,9 +240,10 @@ static void review_each(struct review *review, const char *key, struct nodes nam
 static void review_choice(struct review *review, const char *key, const struct node *name,
                           const struct rule *rule) {
     set_current(review, key, name->text, name->where);
-    if (!has_name_prefix(review->context->registry.ops->reference.name, name->text, '/') &&
-        !is_denied(review))
-        review_impl(review, rule->ops);
+    const struct selector selector = selector_parse(name->text);
+    if (!selects_impl(name->text, &review->context->registry.ops->reference) &&
+        !is_denied(review) && is_installed(review, &selector))
+        review_impl(review, &selector, rule->ops);
 }
 
 static void review_match(struct review *review, const struct rule *rule) {
@@ -243,14 +263,16 @@ static void review_rules(struct review *review, const struct rule *rules) {
         EACH (const struct setting, setting, rule->settings) {
             set_current(review, "flags", setting->name, setting->where);
             if (!is_denied(review))
-                loaded_owner(review);
+                has_loaded_owner(review);
         }
     }
 }
 
 static opdock_status review_all(opdock_context *context, opdock_text *json) {
     struct review review = {.context = context, .json = json};
-    review_each(&review, "deny", context->config.deny, review_denial);
+    review_each(&review, "allow", context->config.allow, review_entry);
+    review_each(&review, "deny", context->config.deny, review_entry);
+    review_each(&review, "sha256", context->config.pinned, review_entry);
     review_each(&review, "device", context->config.devices, review_device);
     review_rules(&review, context->config.rules);
     /* Manifests' rules cover all of a vendor's hardware, so they are warned about but not

@@ -30,6 +30,8 @@ static opdock_status load_all(opdock_context *context) {
     EACH (struct plugin, plugin, context->registry.plugins)
         if (!plugin->provides.count || plugin->devices.count)
             TRY(plugin_load(&context->registry, plugin));
+    EACH (struct plugin, plugin, context->registry.plugins)
+        TRY(definitions_check(&context->registry, plugin));
     TRY(route_late_ops(context));
     TRY(unmatched_warn(context));
     return profiles_warn_unused(&context->registry);

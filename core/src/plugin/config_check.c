@@ -25,17 +25,3 @@ opdock_status config_check(const struct registry *registry) {
     }
     return OPDOCK_OK;
 }
-
-bool config_denies(const struct registry *registry, const char *name) {
-    if (nodes_contain(registry->config->deny, name))
-        return true;
-    if (plugin_find(registry, name))
-        return false;
-    EACH (const struct plugin, plugin, registry->plugins)
-        if (plugin->denied && belongs_to(name, plugin->name))
-            return true;
-    for (size_t i = 0; i < registry->config->deny.count; i++)
-        if (belongs_to(name, registry->config->deny.items[i]->text))
-            return true;
-    return false;
-}

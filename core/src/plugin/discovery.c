@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct folder {
     struct folder *next;
@@ -28,25 +29,26 @@ const char *installed_path(struct arena *arena, const char *name) {
                         name);
 }
 
-static const struct node *find_deny_entry(const struct registry *registry,
-                                          const struct plugin *plugin) {
-    for (size_t i = 0; i < registry->config->deny.count; i++) {
-        const struct node *entry = registry->config->deny.items[i];
-        const char *at = strchr(entry->text, '@');
-        if (has_name_prefix(entry->text, plugin->name, '@') &&
-            (!at || (plugin->version && strcmp(at + 1, plugin->version) == 0)))
-            return entry;
-    }
-    return NULL;
+static bool lies_in(const char *path, const char *folder) {
+    return has_name_prefix(path, folder, '/') && path + strlen(folder) == strrchr(path, '/');
+}
+
+/* Vendors install into the same folder, and may start from a copy of one of opdock's manifests. */
+bool plugin_is_shipped(const struct registry *registry, const struct plugin *plugin) {
+    static const char *const names[] = {OPDOCK_SHIPPED_PLUGINS, NULL};
+    return string_index(names, plugin->name) >= 0 && registry->own_folder &&
+           lies_in(plugin->path, registry->own_folder) &&
+           lies_in(plugin->library, registry->own_folder) &&
+           strcmp(plugin->version, OPDOCK_VERSION) == 0;
 }
 
 static opdock_status read_unless_denied(struct registry *registry, struct plugin *plugin) {
-    opdock_status status = manifest_read(registry, plugin);
-    const struct node *denied = plugin->name ? find_deny_entry(registry, plugin) : NULL;
-    plugin->denied = denied != NULL;
-    if (denied && status != OPDOCK_ERROR_MEMORY)
-        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "denied at %s", denied->where);
-    return status;
+    const opdock_status status = manifest_read(registry, plugin);
+    if (!plugin->name || status == OPDOCK_ERROR_MEMORY)
+        return status;
+    const opdock_status admitted = config_admits(registry->config, plugin);
+    plugin->denied = admitted != OPDOCK_OK;
+    return plugin->denied ? admitted : status;
 }
 
 static bool are_same_kinds(struct nodes a, struct nodes b) {
@@ -58,7 +60,7 @@ static bool are_same_kinds(struct nodes a, struct nodes b) {
 
 /* The context already relies on the plugin's name and device kinds, so those must not change. */
 opdock_status plugin_refresh(struct registry *registry, struct plugin *plugin) {
-    if (!file_has_changed(plugin->path, plugin->stamp))
+    if (file_stamp_at(plugin->path) == plugin->stamp)
         return OPDOCK_OK;
     struct plugin fresh = {.next = plugin->next,
                            .next_in_bucket = plugin->next_in_bucket,
@@ -74,13 +76,19 @@ opdock_status plugin_refresh(struct registry *registry, struct plugin *plugin) {
     return OPDOCK_OK;
 }
 
-/* A manifest that this opdock cannot use does not shadow one later in the search path. */
+static bool share_a_folder(const char *a, const char *b) {
+    const size_t length = (size_t)(strrchr(a, '/') - a) + 1;
+    return strncmp(a, b, length) == 0 && !strchr(b + length, '/');
+}
+
+/* The first folder wins, and within it the highest version. A manifest that this opdock cannot use
+ * shadows no other. */
 static opdock_status read_and_claim_name(struct registry *registry, struct plugin *plugin) {
     TRY(read_unless_denied(registry, plugin));
-    const struct plugin *first = plugin_find(registry, plugin->name);
-    if (first)
-        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "shadowed by %s", first->path);
-    plugin_claim_name(registry, plugin);
+    const struct plugin *owner = plugin_find(registry, plugin->name);
+    if (!owner || (share_a_folder(plugin->path, owner->path) &&
+                   version_compare(plugin->version, owner->version) > 0))
+        plugin_claim_name(registry, plugin);
     return OPDOCK_OK;
 }
 
@@ -110,6 +118,7 @@ static int compare_names(const struct dirent **a, const struct dirent **b) {
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
+/* Puts the folder first in `seen`, unless it cannot be read. */
 static opdock_status search(struct registry *registry, const char *given, struct folder **seen) {
     struct folder *folder = arena_array(registry->arena, 1, sizeof *folder);
     if (!given || !folder)
@@ -128,7 +137,8 @@ static opdock_status search(struct registry *registry, const char *given, struct
         repeated |= strcmp(earlier->path, path) == 0;
     folder->path = arena_format(registry->arena, "%s", path);
     opdock_status status = folder->path ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
-    APPEND(*seen, folder);
+    folder->next = *seen;
+    *seen = folder;
     for (int i = 0; i < count; i++) {
         if (status == OPDOCK_OK && !repeated) {
             const char *file = arena_format(registry->arena, "%s/%s", path, entries[i]->d_name);
@@ -140,22 +150,43 @@ static opdock_status search(struct registry *registry, const char *given, struct
     return status;
 }
 
-opdock_status plugins_discover(struct registry *registry) {
+static opdock_status search_named_folders(struct registry *registry, struct folder **seen) {
     struct arena *arena = registry->arena;
     const struct config *config = registry->config;
-    struct folder *seen = NULL;
     for (size_t i = 0; i < config->paths.count; i++) {
         const char *path = NULL;
         TRY(config_path(config, config->paths.items[i], &path));
-        TRY(search(registry, path, &seen));
+        TRY(search(registry, path, seen));
     }
     /* An empty entry does not mean the working directory, as it does in $PATH. */
     const char *rest = config->environment ? secure_getenv("OPDOCK_PLUGIN_PATH") : NULL;
     while (rest && *rest) {
         int length = (int)strcspn(rest, ":");
         if (length)
-            TRY(search(registry, arena_format(arena, "%.*s", length, rest), &seen));
+            TRY(search(registry, arena_format(arena, "%.*s", length, rest), seen));
         rest += length ? length : 1;
     }
-    return own_path[0] ? search(registry, installed_path(arena, "plugins"), &seen) : OPDOCK_OK;
+    return OPDOCK_OK;
+}
+
+opdock_status plugins_discover(struct registry *registry) {
+    static const char *const system_folders[] = {
+        "/etc/opdock/plugins", "/usr/local/lib/opdock/plugins", "/usr/lib/opdock/plugins"};
+    struct folder *seen = NULL;
+    TRY(search_named_folders(registry, &seen));
+    if (own_path[0]) {
+        const struct folder *before = seen;
+        TRY(search(registry, installed_path(registry->arena, "plugins"), &seen));
+        registry->own_folder = seen == before ? NULL : seen->path;
+    }
+    for (size_t i = 0; i < COUNT(system_folders); i++)
+        if (access(system_folders[i], F_OK) == 0 || errno != ENOENT)
+            TRY(search(registry, system_folders[i], &seen));
+    EACH (struct plugin, plugin, registry->plugins) {
+        if (plugin->state != PLUGIN_PENDING || plugin->owns_name)
+            continue;
+        set_message("shadowed by %s", plugin_find(registry, plugin->name)->path);
+        TRY(plugin_set_aside(registry, plugin, OPDOCK_ERROR_UNSUPPORTED));
+    }
+    return OPDOCK_OK;
 }

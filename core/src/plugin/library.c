@@ -1,4 +1,4 @@
-/* Checks what a manifest requires, then opens its library. OPDOCK_ERROR_UNSUPPORTED means that the
+/* Checks what a manifest requires, and opens its library. OPDOCK_ERROR_UNSUPPORTED means that the
  * plugin is not for this machine. */
 #include "plugin/plugin.h"
 
@@ -73,64 +73,48 @@ static bool is_truncated(int file, uint64_t size) {
     return truncated;
 }
 
-/* dlopen identifies a loaded library by the text of its path, even if the file has been replaced.
- * So for a path that it knows, this encodes the stamp in the last separator, as a run of "/" and
- * "./". dlopen then looks at the file, and loads it unless that same file is loaded. Unlike
- * /proc/self/fd/N, such a path works with $ORIGIN, dladdr and debuggers. */
-static opdock_status load_path(const char *path, uint64_t stamp, void **handle) {
-    enum { BITS = 32 };
-    const int mode = RTLD_NOW | RTLD_LOCAL;
-    void *known = dlopen(path, mode | RTLD_NOLOAD);
-    char *unique_path = NULL;
-    if (known) {
-        dlclose(known);
-        char run[2 * BITS + 1];
-        char *end = run;
-        for (int bit = 0; bit < BITS; bit++)
-            end = stpcpy(end, stamp >> bit & 1 ? "./" : "/");
-        const char *name = strrchr(path, '/') + 1;
-        if (asprintf(&unique_path, "%.*s%s%s", (int)(name - path), path, run, name) < 0)
-            return OUT_OF_MEMORY();
-    }
-    /* The library is never closed: its threads and exit handlers may outlive the context. */
-    *handle = dlopen(known ? unique_path : path, mode);
-    free(unique_path);
-    return *handle ? OPDOCK_OK : FAIL(OPDOCK_ERROR_PLUGIN, "%s", dlerror());
-}
-
-/* Checks the open file and loads it. Leaves `*handle` NULL if the file changed meanwhile. */
-static opdock_status load_file(const char *path, int descriptor, void **handle) {
+static opdock_status open_checked(const struct plugin *plugin, int *descriptor) {
     struct stat file;
-    if (fstat(descriptor, &file) != 0)
-        return fail_errno(OPDOCK_ERROR_PLUGIN, path);
-    TRY(file_check_mode(path, &file));
-    if (is_truncated(descriptor, (uint64_t)file.st_size))
-        return FAIL(OPDOCK_ERROR_PLUGIN, "%s: the file is truncated", path);
-    TRY(load_path(path, file_stamp(&file), handle));
-    if (file_has_changed(path, file_stamp(&file)))
-        *handle = NULL;
-    return OPDOCK_OK;
+    *descriptor = open(plugin->library, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (*descriptor < 0)
+        return fail_errno(OPDOCK_ERROR_PLUGIN, plugin->library);
+    if (fstat(*descriptor, &file) == 0 && file_stamp(&file) == plugin->library_stamp)
+        return OPDOCK_OK;
+    close(*descriptor);
+    return FAIL(OPDOCK_ERROR_PLUGIN, "%s: it changed after it was checked", plugin->library);
 }
 
-static opdock_status load(const char *path, void **handle) {
-    enum { ATTEMPTS = 3 };
-    for (int attempt = 0; attempt < ATTEMPTS && !*handle; attempt++) {
-        const int descriptor = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-        if (descriptor < 0)
-            return fail_errno(OPDOCK_ERROR_PLUGIN, path);
-        const opdock_status status = load_file(path, descriptor, handle);
-        close(descriptor);
-        TRY(status);
-    }
-    return *handle ? OPDOCK_OK : FAIL(OPDOCK_ERROR_PLUGIN, "%s: it changed while it loaded", path);
-}
-
-opdock_status library_open(const struct plugin *plugin, const opdock_plugin **def) {
+opdock_status library_check(const struct config *config, struct plugin *plugin) {
+    struct stat file;
+    int descriptor = -1;
     TRY(check_arch(plugin->archs));
     TRY(check_cpu(plugin->cpu_features));
+    TRY(file_check(plugin->library, &file));
+    plugin->library_stamp = file_stamp(&file);
+    plugin->pinned = checksum_is_given(config, plugin);
+    TRY(open_checked(plugin, &descriptor));
+    opdock_status status = OPDOCK_OK;
+    if (plugin->pinned)
+        status = checksum_verify(config, plugin, descriptor, (size_t)file.st_size);
+    if (status == OPDOCK_OK && is_truncated(descriptor, (uint64_t)file.st_size))
+        status = FAIL(OPDOCK_ERROR_PLUGIN, "%s: the file is truncated", plugin->library);
+    close(descriptor);
+    return status;
+}
+
+opdock_status library_open(const struct plugin *plugin, void **handle) {
+    int descriptor = -1;
     TRY(check_libraries(plugin->libraries));
-    void *handle = NULL;
-    TRY(load(plugin->library, &handle));
+    TRY(open_checked(plugin, &descriptor));
+    const opdock_status status =
+        plugin->pinned
+            ? dlopen_descriptor(plugin->library, descriptor, plugin->library_stamp, handle)
+            : dlopen_path(plugin->library, plugin->library_stamp, handle);
+    close(descriptor);
+    return status;
+}
+
+opdock_status library_enter(const struct plugin *plugin, void *handle, const opdock_plugin **def) {
     void *symbol = dlsym(handle, "opdock_plugin_entry");
     if (!symbol)
         return FAIL(OPDOCK_ERROR_PLUGIN, "rule 1: %s does not export opdock_plugin_entry",

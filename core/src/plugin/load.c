@@ -15,15 +15,33 @@ opdock_status plugin_set_aside(struct registry *registry, struct plugin *plugin,
     return reason && status != OPDOCK_ERROR_MEMORY ? OPDOCK_OK : OPDOCK_ERROR_MEMORY;
 }
 
+/* Starts again if the library is replaced meanwhile, as by a package manager. */
+static opdock_status check_and_open(struct registry *registry, struct plugin *plugin,
+                                    void **handle) {
+    enum { ATTEMPTS = 3 };
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        plugin->library_stamp = 0;
+        TRY(plugin_refresh(registry, plugin));
+        opdock_status status = library_check(registry->config, plugin);
+        if (status == OPDOCK_OK)
+            status = probe(registry, plugin, NULL, NULL, NULL);
+        if (status == OPDOCK_OK)
+            status = library_open(plugin, handle);
+        if (!plugin->library_stamp || file_stamp_at(plugin->library) == plugin->library_stamp)
+            return status;
+    }
+    return FAIL(OPDOCK_ERROR_PLUGIN, "%s: it changed while it loaded", plugin->library);
+}
+
 opdock_status plugin_load(struct registry *registry, struct plugin *plugin) {
     if (plugin->state != PLUGIN_PENDING)
         return plugin->has_tables ? config_check(registry) : OPDOCK_OK;
     const opdock_plugin *def = NULL;
-    opdock_status status = plugin_refresh(registry, plugin);
+    void *handle = NULL;
+    opdock_status status = plugin->checked_by_host ? library_open(plugin, &handle)
+                                                   : check_and_open(registry, plugin, &handle);
     if (status == OPDOCK_OK)
-        status = probe(registry, plugin, NULL, NULL);
-    if (status == OPDOCK_OK)
-        status = library_open(plugin, &def);
+        status = library_enter(plugin, handle, &def);
     if (status == OPDOCK_OK)
         status = tables_import(registry, plugin, def);
     if (status != OPDOCK_OK)
@@ -90,19 +108,8 @@ opdock_status driver_find(struct registry *registry, const char *kind, struct dr
                 suggestion.text);
 }
 
-opdock_status plugin_require(struct registry *registry, const struct node *name) {
-    struct plugin *plugin = plugin_find(registry, name->text);
-    if (plugin && strcmp(plugin->name, name->text) != 0)
-        return FAIL_AT(name, "require takes a plugin's name, not \"%s\"", name->text);
-    struct suggestion suggestion = {.wrong = name->text};
-    EACH (struct plugin, other, registry->plugins) {
-        suggestion_consider(&suggestion, other->name);
-        if (!plugin && strcmp(other->name, name->text) == 0)
-            plugin = other;
-    }
-    if (!plugin)
-        return FAIL(OPDOCK_ERROR_NOT_FOUND, "%s: required plugin \"%s\" has no manifest%s",
-                    name->where, name->text, suggestion.text);
+static opdock_status require_one(struct registry *registry, struct plugin *plugin,
+                                 const struct node *name) {
     TRY(plugin_load(registry, plugin));
     if (plugin->state == PLUGIN_LOADED)
         EACH (struct driver, driver, plugin->drivers)
@@ -114,13 +121,40 @@ opdock_status plugin_require(struct registry *registry, const struct node *name)
     return OPDOCK_OK;
 }
 
-opdock_status op_resolve(struct registry *registry, const char *name, const opdock_op **op) {
+/* If no manifest owns the name, one that was set aside gives the reason. */
+opdock_status plugin_require(struct registry *registry, const struct node *name) {
+    const struct selector selector = selector_parse(name->text);
+    if (selector.has_impl || strchr(selector.plugin, '.'))
+        return FAIL_AT(name, "require takes a plugin's name, not \"%s\"", name->text);
+    struct suggestion suggestion = {.wrong = selector.plugin};
+    struct plugin *aside = NULL;
+    bool found = false;
+    EACH (struct plugin, plugin, registry->plugins) {
+        suggestion_consider(&suggestion, plugin->name);
+        if (!selects_name(&selector, plugin))
+            continue;
+        if (plugin->owns_name)
+            TRY(require_one(registry, plugin, name));
+        else if (!aside || (selects_plugin(&selector, plugin) && !selects_plugin(&selector, aside)))
+            aside = plugin;
+        found |= plugin->owns_name;
+    }
+    if (found)
+        return OPDOCK_OK;
+    if (aside)
+        return require_one(registry, aside, name);
+    return FAIL(OPDOCK_ERROR_NOT_FOUND, "%s: required plugin \"%s\" has no manifest%s", name->where,
+                name->text, suggestion.text);
+}
+
+opdock_status op_resolve_original(struct registry *registry, const char *name,
+                                  const opdock_op **op) {
     bool vendors = strchr(name, '.') != NULL;
     struct plugin *owner = vendors ? plugin_find(registry, name) : NULL;
     if (owner)
         TRY(plugin_load(registry, owner));
     const opdock_op *found = op_loaded(registry, name);
-    if (found) {
+    if (found && (!vendors || found->plugin == owner)) {
         *op = found;
         return OPDOCK_OK;
     }
@@ -134,4 +168,36 @@ opdock_status op_resolve(struct registry *registry, const char *name, const opdo
                     name, (int)strcspn(name, "."), name);
     return FAIL(OPDOCK_ERROR_NOT_FOUND, "unknown op \"%s\"%s", name,
                 suggest_op(registry, name).text);
+}
+
+/* The copy with the most parameters is the latest, and of those the first on the search path is
+ * taken. So the choice does not depend on what had been loaded before. */
+static opdock_op *latest_copy(const struct registry *registry, const char *name) {
+    opdock_op *latest = NULL;
+    EACH (const struct plugin, plugin, registry->plugins) {
+        opdock_op *copy = op_carried(plugin, name);
+        if (copy && (!latest || copy->info.param_count > latest->info.param_count))
+            latest = copy;
+    }
+    return latest;
+}
+
+/* All of the vendor's ops come at once, as from its own plugin: one may pack for another. */
+opdock_status op_resolve(struct registry *registry, const char *name, const opdock_op **op) {
+    const opdock_status status = op_resolve_original(registry, name, op);
+    if (status != OPDOCK_ERROR_NOT_FOUND || !strchr(name, '.'))
+        return status;
+    EACH (struct plugin, plugin, registry->plugins)
+        if (plugin->state == PLUGIN_PENDING && !plugin_is_shipped(registry, plugin))
+            TRY(plugin_load(registry, plugin));
+    EACH (const struct plugin, plugin, registry->plugins) {
+        for (uint32_t i = 0; i < plugin->op_count; i++) {
+            const char *carried = plugin->ops[i].def.name;
+            if (strncmp(carried, name, strcspn(name, ".") + 1) == 0 &&
+                !op_loaded(registry, carried))
+                op_register(registry, latest_copy(registry, carried));
+        }
+    }
+    *op = op_loaded(registry, name);
+    return *op ? OPDOCK_OK : op_resolve_original(registry, name, op); /* for its message */
 }

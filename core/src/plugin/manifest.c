@@ -23,8 +23,7 @@ static opdock_status read_identity(const struct registry *registry, const struct
     const struct node *value = NULL;
     TRY(get_required(root, "name", &value));
     TRY(check_name(value));
-    if (strcmp(value->text, registry->builtin.name) == 0 ||
-        strcmp(value->text, registry->composite.name) == 0)
+    if (name_is_reserved(registry, value->text))
         return FAIL_AT(value, "the name \"%s\" is reserved", value->text);
     plugin->name = value->text;
 

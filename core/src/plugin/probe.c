@@ -1,8 +1,7 @@
-/* `probe: true`: tries a plugin in a separate program first, where a crash, hang or exit cannot
- * harm the host.
+/* Tries a plugin in a separate program first, where a crash, hang or exit cannot harm the host.
  *
- * The program is spawned, since a fork of a threaded host could itself hang. It reports success by
- * a byte on a pipe, not by its status: a plugin may exit with 0, and a host may reap its
+ * The program is spawned, since a fork of a threaded host could itself hang. It reports by
+ * bytes on a pipe, not by its status: a plugin may exit with 0, and a host may reap its
  * children. */
 #include "plugin/plugin.h"
 
@@ -10,18 +9,22 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Spawns the program in its own process group, with no terminal output. Returns an errno value. */
+/* Spawns the program in its own process group, with no terminal output. Returns an errno value.
+ * A privileged host passes on none of its environment, which the program might not distrust. */
 static int spawn(char *const *arguments, int pipe_end, pid_t *child) {
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
+    char *no_variables[] = {NULL};
     sigset_t none;
     sigset_t all;
     sigemptyset(&none);
@@ -36,7 +39,8 @@ static int spawn(char *const *arguments, int pipe_end, pid_t *child) {
     for (int standard = 0; standard <= STDERR_FILENO && !error; standard++)
         error = posix_spawn_file_actions_addopen(&files, standard, "/dev/null", O_RDWR, 0);
     if (!error)
-        error = posix_spawn(child, arguments[0], &files, &attributes, arguments, environ);
+        error = posix_spawn(child, arguments[0], &files, &attributes, arguments,
+                            getauxval(AT_SECURE) ? no_variables : environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     return error;
@@ -48,21 +52,25 @@ static bool has_ended(pid_t child) {
     return waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid;
 }
 
-enum outcome { SURVIVED, ENDED, TIMED_OUT };
+enum outcome { NOT_STARTED, ENDED, TIMED_OUT, SURVIVED };
 
 /* End of file on the pipe proves nothing, as another process may have inherited the pipe. */
 static enum outcome await(pid_t child, int pipe_end, double seconds) {
     enum { POLL_MS = 20 };
     struct pollfd wanted = {.fd = pipe_end, .events = POLLIN};
+    enum outcome outcome = NOT_STARTED;
     for (const double deadline = opdock_now() + seconds; opdock_now() < deadline;) {
         const bool ended = has_ended(child);
         char byte = 0;
-        if (poll(&wanted, 1, ended ? 0 : POLL_MS) > 0 && read(pipe_end, &byte, 1) == 1)
-            return SURVIVED;
-        if (ended)
-            return ENDED;
-        if (wanted.revents & POLLHUP)
+        if (poll(&wanted, 1, ended ? 0 : POLL_MS) > 0 && read(pipe_end, &byte, 1) == 1) {
+            if (byte == PROBE_SURVIVED)
+                return SURVIVED;
+            outcome = ENDED;
+        } else if (ended) {
+            return outcome;
+        } else if (wanted.revents & POLLHUP) {
             poll(NULL, 0, 1);
+        }
     }
     return TIMED_OUT;
 }
@@ -71,6 +79,8 @@ static opdock_status report_outcome(enum outcome outcome, int wait_status, const
                                     double seconds) {
     if (outcome == SURVIVED)
         return OPDOCK_OK;
+    if (outcome == NOT_STARTED)
+        return FAIL(OPDOCK_ERROR_UNSUPPORTED, "opdock-probe did not start");
     if (outcome == TIMED_OUT)
         return FAIL(OPDOCK_ERROR_PLUGIN, "rule 2: probed, it hung for %g s while %s", seconds,
                     task);
@@ -83,29 +93,22 @@ static opdock_status report_outcome(enum outcome outcome, int wait_status, const
     return FAIL(OPDOCK_ERROR_PLUGIN, "rule 2: probed, it crashed or exited while %s", task);
 }
 
-opdock_status probe(struct registry *registry, const struct plugin *plugin,
-                    const struct plugin *driver, const char *device) {
-    const double seconds = registry->config->probe_seconds;
-    if (seconds == 0)
-        return OPDOCK_OK;
-    const char *helper = installed_path(registry->arena, "opdock-probe");
-    if (!helper)
-        return OPDOCK_ERROR_MEMORY;
+/* Returns OPDOCK_ERROR_UNSUPPORTED if the program cannot be started. */
+static opdock_status run_program(const char *const *arguments, const char *device, double seconds) {
     struct stat file;
-    if (file_check(helper, &file) != OPDOCK_OK)
-        return FAIL(OPDOCK_ERROR_PLUGIN, "cannot be probed: %s", opdock_last_error());
-    const char *arguments[] = {helper, plugin->path, device, driver ? driver->path : NULL, NULL};
     int ends[2];
     pid_t child = 0;
+    if (file_check(arguments[0], &file) != OPDOCK_OK)
+        return OPDOCK_ERROR_UNSUPPORTED;
     if (pipe2(ends, O_CLOEXEC) != 0)
-        return fail_errno(OPDOCK_ERROR_PLUGIN, "cannot be probed");
+        return fail_errno(OPDOCK_ERROR_UNSUPPORTED, "pipe");
     const int error = spawn((char *const *)arguments, ends[1], &child);
     close(ends[1]);
-    const enum outcome outcome = error ? ENDED : await(child, ends[0], seconds);
+    const enum outcome outcome = error ? NOT_STARTED : await(child, ends[0], seconds);
     close(ends[0]);
     if (error) {
         errno = error;
-        return fail_errno(OPDOCK_ERROR_PLUGIN, helper);
+        return fail_errno(OPDOCK_ERROR_UNSUPPORTED, arguments[0]);
     }
     if (outcome == TIMED_OUT)
         kill(-child, SIGKILL);
@@ -118,4 +121,55 @@ opdock_status probe(struct registry *registry, const struct plugin *plugin,
     char task[128];
     snprintf(task, sizeof task, "%s%s", device ? "opening " : "loading", device ? device : "");
     return report_outcome(outcome, wait_status, task, seconds);
+}
+
+/* Tells the program which files the host has checked. */
+struct stamps {
+    char text[40];
+};
+
+static struct stamps stamps_of(const struct plugin *plugin) {
+    struct stamps stamps;
+    snprintf(stamps.text, sizeof stamps.text, "%" PRIx64 " %" PRIx64 " %d", plugin->stamp,
+             plugin->library_stamp, plugin->pinned);
+    return stamps;
+}
+
+opdock_status probe(struct registry *registry, const struct plugin *plugin,
+                    const struct plugin *driver, const char *device, const char *model) {
+    const struct config *config = registry->config;
+    const bool shipped = plugin_is_shipped(registry, plugin);
+    if (config->probe_seconds == 0 || (shipped && !config->probe_always))
+        return OPDOCK_OK;
+    const char *program = installed_path(registry->arena, "opdock-probe");
+    if (!program)
+        return OPDOCK_ERROR_MEMORY;
+    const struct plugin *first = driver ? driver : plugin;
+    const struct stamps stamps[] = {stamps_of(first), stamps_of(plugin)};
+    const char *const facts[] = {device,      model,          stamps[0].text,
+                                 first->path, stamps[1].text, plugin->path};
+    const struct verdict_key key = verdict_key(program, facts, COUNT(facts), config->probe_seconds);
+    opdock_status status = OPDOCK_OK;
+    if (!config->probe_always && verdict_recall(key.text, &status))
+        return status;
+    const char *const arguments[] = {program,
+                                     shipped ? "" : key.text,
+                                     device ? device : "",
+                                     stamps[0].text,
+                                     first->path,
+                                     first == plugin ? NULL : stamps[1].text,
+                                     plugin->path,
+                                     NULL};
+    log_line(registry->log, LOG_INFO, "plugin %s: probing%s%s", plugin->name, device ? " on " : "",
+             device ? device : "");
+    status = run_program(arguments, device, config->probe_seconds);
+    if (status == OPDOCK_ERROR_PLUGIN && !shipped)
+        verdict_store_failure(key.text, opdock_last_error());
+    if (status != OPDOCK_ERROR_UNSUPPORTED)
+        return status;
+    if (config->probe_always)
+        return FAIL(OPDOCK_ERROR_PLUGIN, "cannot be probed: %s", opdock_last_error());
+    log_line(registry->log, LOG_INFO, "plugin %s: not probed: %s", plugin->name,
+             opdock_last_error());
+    return OPDOCK_OK;
 }

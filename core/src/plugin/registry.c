@@ -11,8 +11,13 @@ static size_t bucket_of(const char *name) {
 
 void plugin_claim_name(struct registry *registry, struct plugin *plugin) {
     struct plugin **bucket = &registry->named[bucket_of(plugin->name)];
+    while (*bucket && strcmp((*bucket)->name, plugin->name) != 0)
+        bucket = &(*bucket)->next_in_bucket;
+    if (*bucket) {
+        (*bucket)->owns_name = false;
+        plugin->next_in_bucket = (*bucket)->next_in_bucket;
+    }
     plugin->owns_name = true;
-    plugin->next_in_bucket = *bucket;
     *bucket = plugin;
 }
 
@@ -21,6 +26,10 @@ struct plugin *plugin_find(const struct registry *registry, const char *name) {
     while (plugin && !belongs_to(name, plugin->name))
         plugin = plugin->next_in_bucket;
     return plugin;
+}
+
+bool name_is_reserved(const struct registry *registry, const char *name) {
+    return belongs_to(name, registry->builtin.name) || belongs_to(name, registry->composite.name);
 }
 
 const char *impl_name(const struct plugin *plugin, const char *name) {
@@ -35,6 +44,13 @@ const opdock_op *op_loaded(const struct registry *registry, const char *name) {
         if (strcmp(op->def.name, name) == 0)
             return op;
     return NULL;
+}
+
+void op_register(struct registry *registry, opdock_op *op) {
+    op->index = registry->op_count++;
+    APPEND(registry->ops, op);
+    if (op->def.steps)
+        APPEND(registry->composite.impls, &op->steps);
 }
 
 struct suggestion suggest_op(const struct registry *registry, const char *name) {

@@ -256,14 +256,18 @@ static opdock_status import_params(struct arena *arena, opdock_op *op) {
     return op->output_count ? OPDOCK_OK : BAD_TABLE("op \"%s\" has no output", name);
 }
 
+static bool is_vendors_op(const struct registry *registry, const char *name) {
+    const size_t vendor = name ? strspn(name, NAME_CHARACTERS) : 0;
+    return vendor && name[vendor] == '.' && is_name(name + vendor + 1) &&
+           !name_is_reserved(registry, name);
+}
+
 static opdock_status import_op(struct registry *registry, const struct plugin *plugin,
                                opdock_op *op) {
     opdock_op_def *def = &op->def;
-    const char *dot = def->name ? strchr(def->name, '.') : NULL;
-    bool well_named = dot && has_name_prefix(def->name, plugin->name, '.') && is_name(dot + 1);
-    if (plugin != &registry->builtin && !well_named)
-        return BAD_TABLE("op \"%s\" must be named \"%s.NAME\"", OR_UNNAMED(def->name),
-                         plugin->name);
+    if (plugin != &registry->builtin && !is_vendors_op(registry, def->name))
+        return BAD_TABLE("op \"%s\" must be named \"%s.NAME\", or after the plugin that defines it",
+                         OR_UNNAMED(def->name), plugin->name);
     if (!def->infer || !def->typical)
         return BAD_TABLE("op \"%s\" lacks %s", def->name, def->infer ? "typical" : "infer");
     if (def->class_count > OPDOCK_MAX_CLASSES)
@@ -277,6 +281,7 @@ static opdock_status import_op(struct registry *registry, const struct plugin *p
     if (!op->lacking)
         return OPDOCK_ERROR_MEMORY;
     op->registry = registry;
+    op->plugin = plugin;
     const opdock_impl any_call = {
         .revision = UINT32_MAX, .op = def->name, .data = def->data, .types = def->types};
     op->reference = (struct impl){.plugin = &registry->builtin,
@@ -291,8 +296,8 @@ static opdock_status import_op(struct registry *registry, const struct plugin *p
     return import_params(registry->arena, op);
 }
 
-/* Registers all of the plugin's ops, or none. */
-static opdock_status import_ops(struct registry *registry, const struct plugin *plugin) {
+/* Registers all of the plugin's own ops, or none. Those that it carries wait for op_resolve. */
+static opdock_status import_ops(struct registry *registry, struct plugin *plugin) {
     uint32_t count = table_length(plugin->def.ops);
     opdock_op *ops = arena_array(registry->arena, count, sizeof *ops);
     if (!ops)
@@ -304,12 +309,11 @@ static opdock_status import_ops(struct registry *registry, const struct plugin *
             if (strcmp(ops[earlier].def.name, ops[i].def.name) == 0)
                 return BAD_TABLE("has two ops named \"%s\"", ops[i].def.name);
     }
-    for (uint32_t i = 0; i < count; i++) {
-        ops[i].index = registry->op_count++;
-        APPEND(registry->ops, &ops[i]);
-        if (ops[i].def.steps)
-            APPEND(registry->composite.impls, &ops[i].steps);
-    }
+    plugin->ops = ops;
+    plugin->op_count = count;
+    for (uint32_t i = 0; i < count; i++)
+        if (plugin == &registry->builtin || belongs_to(ops[i].def.name, plugin->name))
+            op_register(registry, &ops[i]);
     return OPDOCK_OK;
 }
 

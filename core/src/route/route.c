@@ -11,12 +11,15 @@ static opdock_status check_use(const opdock_device *device, const struct node *u
         return OPDOCK_OK;
     struct suggestion suggestion = {.wrong = use->text};
     const struct impl *reference = &registry->ops->reference;
-    if ((device->info.traits & OPDOCK_HOST_MEMORY) &&
-        has_name_prefix(reference->name, use->text, '/'))
+    if ((device->info.traits & OPDOCK_HOST_MEMORY) && selects_impl(use->text, reference))
         return OPDOCK_OK;
-    if (registry->composite.impls && has_name_prefix(registry->ops->steps.name, use->text, '/'))
+    if (registry->composite.impls && selects_impl(use->text, &registry->ops->steps))
         return OPDOCK_OK;
-    const struct plugin *plugin = plugin_find(registry, use->text);
+    const struct selector selector = selector_parse(use->text);
+    const struct plugin *plugin = plugin_find(registry, selector.plugin);
+    if (plugin && plugin->path && !selects_plugin(&selector, plugin))
+        return FAIL_AT(use, "cannot use \"%s\", as the version in %s is %s", use->text,
+                       plugin->path, plugin->version);
     const char *reason = plugin ? plugin->reason : NULL;
     EACH (const struct attachment, attachment, device->attachments) {
         if (attachment->refusal && attachment->plugin == plugin)
@@ -24,7 +27,7 @@ static opdock_status check_use(const opdock_device *device, const struct node *u
         EACH (const struct impl, impl, attachment->refusal ? NULL : attachment->plugin->impls) {
             if (strcmp(impl->def.kind, device->info.kind) != 0)
                 continue;
-            if (has_name_prefix(impl->name, use->text, '/'))
+            if (selects_impl(use->text, impl))
                 return OPDOCK_OK;
             suggestion_consider(&suggestion, impl->name);
         }
@@ -39,8 +42,7 @@ static struct candidate candidate_of(const opdock_device *device,
                                   .state = attachment->state,
                                   .priority = impl->def.fixed_priority,
                                   .reason = attachment->refusal};
-    const struct nodes deny = device->registry->config->deny;
-    if (nodes_contain(deny, impl->name) || nodes_contain(deny, impl->plugin->name)) {
+    if (config_denies_impl(device->registry->config, impl)) {
         candidate.eligibility = DENIED;
         candidate.reason = "the config denies it";
         return candidate;
@@ -115,21 +117,19 @@ static void apply_rules(const opdock_device *device, const opdock_op *op, opdock
         for (size_t p = 0; p < rule->prefer.count; p++)
             for (uint32_t i = 0; i < route->count; i++)
                 if (route->candidates[i].eligibility < DENIED &&
-                    has_name_prefix(route->candidates[i].impl->name, rule->prefer.items[p]->text,
-                                    '/'))
+                    selects_impl(rule->prefer.items[p]->text, route->candidates[i].impl))
                     prefer = rule->prefer;
     }
     route->prefer = prefer.count ? prefer.items[0] : NULL;
     for (uint32_t i = 0; i < route->count; i++) {
         struct candidate *candidate = &route->candidates[i];
-        const char *name = candidate->impl->name;
         candidate->preference = candidate->measured = UINT32_MAX;
         if (candidate->eligibility >= DENIED)
             continue;
         for (size_t p = prefer.count; p-- > 0;)
-            if (has_name_prefix(name, prefer.items[p]->text, '/'))
+            if (selects_impl(prefer.items[p]->text, candidate->impl))
                 candidate->preference = (uint32_t)p;
-        if (route->use ? has_name_prefix(name, route->use->text, '/')
+        if (route->use ? selects_impl(route->use->text, candidate->impl)
                        : candidate->preference != UINT32_MAX) {
             candidate->eligibility = ROUTED;
             candidate->reason = NULL;

@@ -62,6 +62,7 @@ static const struct option {
     {"--list", "", "", FOR_CHECK | FOR_BENCH | FOR_TUNE, "print one device's cases, and stop"},
     {"--quick", "", "", FOR_BENCH | FOR_TUNE, "time with shorter samples, and no ceiling"},
     {"--svg", "", "FILE", FOR_EXPLAIN, "also draw the plan"},
+    {"--strict", "", "", FOR_LIST, "exit with 1 on a warning, failed plugin or inactive setting"},
     {"--json", "", "", FOR_ALL, "print JSON"},
     {"--help", "-h", "", FOR_ALL, "print this, or after a command its own options"},
     {"--version", "", "", FOR_ALL, "print the release and the ABI's version"},
@@ -164,6 +165,7 @@ static enum exit_status read_option(struct session *session, struct command_line
     session->json |= strcmp(option->name, "--json") == 0;
     session->list_only |= strcmp(option->name, "--list") == 0;
     session->quick |= strcmp(option->name, "--quick") == 0;
+    session->strict |= strcmp(option->name, "--strict") == 0;
     line->help |= strcmp(option->name, "--help") == 0;
     line->version |= strcmp(option->name, "--version") == 0;
     return EXIT_DONE;

@@ -24,7 +24,7 @@ struct session {
     /* The options and operands of the command line. */
     const char *config, *device_name, *impl, *plugin, *classes, *cases;
     char *flags;
-    bool json, list_only, quick;
+    bool json, list_only, quick, strict;
     bool device_has_index, ranks_given;
     uint64_t seed;
     int32_t ranks;

@@ -3,6 +3,7 @@
 #include "inspect/inspect.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static void print_plugin(struct json plugin) {
     const char *reason = json_field(plugin, "reason");
@@ -77,6 +78,29 @@ static void print_sections(struct json root) {
     }
 }
 
+/* Repeats on standard error what --strict fails for. */
+static enum exit_status report_problems(struct json root) {
+    const struct json plugins = json_get(root, "plugins");
+    const struct json inactive = json_get(root, "inactive");
+    const struct json warnings = json_get(root, "warnings");
+    enum exit_status status = EXIT_DONE;
+    for (size_t i = 0; i < json_count(plugins); i++) {
+        const struct json plugin = json_at(plugins, i);
+        if (strcmp(json_field(plugin, "state"), "failed") == 0)
+            status = print_error(EXIT_FAILED, "plugin %s failed: %s", json_field(plugin, "name"),
+                                 json_field(plugin, "reason"));
+    }
+    for (size_t i = 0; i < json_count(inactive); i++) {
+        const struct json setting = json_at(inactive, i);
+        status = print_error(EXIT_FAILED, "%s: %s %s is inactive: %s", json_field(setting, "where"),
+                             json_field(setting, "setting"), json_field(setting, "name"),
+                             json_field(setting, "reason"));
+    }
+    for (size_t i = 0; i < json_count(warnings); i++)
+        status = print_error(EXIT_FAILED, "warning: %s", json_text(json_at(warnings, i)));
+    return status;
+}
+
 enum exit_status list_main(struct session *session) {
     if (session->operands.count)
         return print_error(EXIT_USAGE, "list takes no operand, and got \"%s\"",
@@ -90,13 +114,14 @@ enum exit_status list_main(struct session *session) {
         status = report_status(opdock_list(session->context, &text));
     if (status != EXIT_DONE)
         return status;
-    if (session->json) {
+    struct json root = json_parse(text);
+    if (session->json)
         puts(text);
-    } else {
-        struct json root = json_parse(text);
+    else
         print_sections(root);
-        json_free(root);
-    }
+    if (session->strict)
+        status = report_problems(root);
+    json_free(root);
     opdock_text_free(text);
-    return EXIT_DONE;
+    return status;
 }

@@ -1,16 +1,18 @@
 opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
-  device.c isa.c plugin.c strided.c
+  arithmetic_ceiling.c device.c isa.c plugin.c strided.c
   attention/impls.c attention/schedule.c
   collective/shm_slots.c collective/impls.c collective/mpi.c collective/shared.c
   collective/ops.c collective/view.c collective/shm_wait.c
+  linear/blocks.c linear/f64.c linear/impls.c linear/plan.c linear/recompute.c linear/run.c
   norm/impls.c
-  pointwise/arithmetic_impls.c pointwise/transposed.c pointwise/direct.c pointwise/impls.c pointwise/strided_copy.c
-  pointwise/staged.c pointwise/cast.c pointwise/staging.c pointwise/iteration.c
-  pointwise/tiles_run.c pointwise/tiles_plan.c
+  pointwise/arithmetic_impls.c pointwise/transposed.c pointwise/direct.c pointwise/impls.c
+  pointwise/strided_copy.c pointwise/staged.c pointwise/cast.c pointwise/staging.c
+  pointwise/iteration.c pointwise/tiles_run.c pointwise/tiles_plan.c
   selection/topk.c selection/impls.c selection/long_partition.c selection/long_sort.c
   selection/moe.c selection/compress_tables.c selection/rows.c selection/short_rows.c
   selection/sort_keys.c
-  threads/cores.c threads/fork.c threads/openmp.c threads/parallel.c threads/pool.c)
+  threads/cores.c threads/fork.c threads/openmp.c threads/parallel.c threads/pool.c
+  weights/format.c weights/impls.c weights/pack.c weights/unpack.c)
 target_include_directories(opdock_cpu PRIVATE .)
 target_link_libraries(opdock_cpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -51,10 +53,12 @@ function(add_kernels name isa)
   target_link_libraries(opdock_cpu PRIVATE ${name})
 endfunction()
 foreach(isa IN LISTS isas)
-  add_kernels(opdock_cpu_${isa} ${isa} ceiling.c collective/kernels.c norm/kernels.c
+  add_kernels(opdock_cpu_${isa} ${isa} ceiling.c products.c collective/kernels.c norm/kernels.c
     pointwise/activate.c pointwise/arithmetic.c
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
-    pointwise/store.c pointwise/transpose.c)
+    pointwise/store.c pointwise/transpose.c weights/quantize.c
+    linear/decode.c linear/dots.c linear/factors.c linear/finish.c linear/multiply_floats.c
+    linear/prepare.c linear/stream_floats.c linear/transpose.c)
   add_kernels(opdock_cpu_${isa}_score ${isa} selection/moe_batch.c selection/moe_score.c)
   foreach(bits 32 64) # selection and attention are also compiled for each word width
     add_kernels(opdock_cpu_${isa}_${bits} ${isa}
@@ -73,5 +77,19 @@ if(avx512 IN_LIST isas)
       KERNEL=${matmul} REAL_BITS=32 MATMUL_HEADER="matmul_${matmul}.h")
     target_compile_options(opdock_cpu_avx512_${matmul} PRIVATE -mavx512bf16)
   endforeach()
+  target_sources(opdock_cpu_avx512_bf16 PRIVATE linear/multiply_pairs.c)
   target_compile_options(opdock_cpu_avx512_amx PRIVATE -mamx-tile -mamx-bf16)
+  add_kernels(opdock_cpu_tiles avx512 linear/multiply_amx.c)
+  target_compile_options(opdock_cpu_tiles PRIVATE -mamx-tile -mamx-bf16 -mamx-int8)
+  target_compile_definitions(opdock_cpu_tiles PRIVATE TILES_HEADER="tiles.h")
+  foreach(isa avx2 avx512)
+    foreach(dot plain vnni)
+      add_kernels(opdock_cpu_${isa}_${dot} ${isa} linear/bytes.c)
+      target_compile_definitions(opdock_cpu_${isa}_${dot} PRIVATE
+        DOT=${dot} DOT_HEADER="dot_${dot}.h")
+    endforeach()
+  endforeach()
+  if(OPDOCK_TESTS)
+    include(${PROJECT_SOURCE_DIR}/tests/plugins/amx_emulation.cmake)
+  endif()
 endif()

@@ -29,14 +29,18 @@ static void identify(struct device *device) {
         __builtin_cpu_supports("bmi2")) {
         device->native.exported.features = OPDOCK_CPU_AVX2;
         device->ceiling = ceiling_avx2;
+        if (__get_cpuid_count(7, 1, &words[0], &words[1], &words[2], &words[3]) &&
+            (words[0] & bit_AVXVNNI))
+            device->native.exported.features |= OPDOCK_CPU_AVX_VNNI;
     }
     if (device->native.exported.features && __builtin_cpu_supports("avx512f") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl")) {
         device->native.exported.features |= OPDOCK_CPU_AVX512;
+        if (__builtin_cpu_supports("avx512vnni"))
+            device->native.exported.features |= OPDOCK_CPU_AVX512_VNNI;
         if (__builtin_cpu_supports("avx512bf16"))
-            device->native.exported.features |=
-                OPDOCK_CPU_AVX512_BF16 | (amx_present() ? OPDOCK_CPU_AMX_BF16 : 0);
+            device->native.exported.features |= OPDOCK_CPU_AVX512_BF16 | amx_features();
         device->ceiling = ceiling_avx512;
     }
     for (unsigned part = 0; part < 3; part++) { /* the brand string */
@@ -166,4 +170,5 @@ const opdock_driver cpu_driver = {.size = sizeof cpu_driver,
                                   .transfer = transfer,
                                   .synchronize = synchronize,
                                   .ceilings = ceilings,
-                                  .ceiling = ceiling};
+                                  .ceiling = ceiling,
+                                  .arithmetic_ceiling = arithmetic_ceiling};

@@ -35,13 +35,17 @@ const struct isa isa_avx512 = {OPDOCK_CPU_AVX512,  "the processor lacks AVX-512 
 /* Linux 5.16's numbers for arch_prctl, which older headers lack. */
 enum { GET_SUPPORTED_STATES = 0x1021, REQUEST_STATE = 0x1023, AMX_STATE = 18 };
 
-bool amx_present(void) {
-    enum { AMX_BF16_BIT = 22 };
+uint32_t amx_features(void) {
+    enum { AMX_BF16_BIT = 22, AMX_INT8_BIT = 25 };
     unsigned words[4] = {0};
     uint64_t states = 0;
-    return __get_cpuid_count(7, 0, &words[0], &words[1], &words[2], &words[3]) &&
-           (words[3] >> AMX_BF16_BIT & 1) &&
-           syscall(SYS_arch_prctl, GET_SUPPORTED_STATES, &states) == 0 && (states >> AMX_STATE & 1);
+    __get_cpuid_count(7, 0, &words[0], &words[1], &words[2], &words[3]);
+    const uint32_t features = (words[3] >> AMX_BF16_BIT & 1 ? OPDOCK_CPU_AMX_BF16 : 0) |
+                              (words[3] >> AMX_INT8_BIT & 1 ? OPDOCK_CPU_AMX_INT8 : 0);
+    return features && syscall(SYS_arch_prctl, GET_SUPPORTED_STATES, &states) == 0 &&
+                   (states >> AMX_STATE & 1)
+               ? features
+               : 0;
 }
 
 bool amx_permitted(void) {

@@ -19,7 +19,12 @@ struct isa {
 
 extern const struct isa isa_portable, isa_avx2, isa_avx512;
 enum { PRIORITY_portable = 10, PRIORITY_avx2 = 50, PRIORITY_avx512 = 60 };
-enum { PRIORITY_avx512bf16 = 70, PRIORITY_amx = 80 };
+enum {
+    PRIORITY_avx2vnni = 55,
+    PRIORITY_avx512vnni = 65,
+    PRIORITY_avx512bf16 = 70,
+    PRIORITY_amx = 80
+};
 
 #ifdef __x86_64__
 #define EACH_ISA(F, ...) F(avx512, __VA_ARGS__), F(avx2, __VA_ARGS__), F(portable, __VA_ARGS__)
@@ -35,7 +40,8 @@ static inline const struct isa *isa_of(const opdock_job *job) {
 const char *isa_available(const opdock_job *job);
 
 #ifdef __x86_64__
-bool amx_present(void);
+/* The bits of the AMX features that both the processor and Linux have. */
+uint32_t amx_features(void);
 /* Asks Linux for permission to use AMX. From then on Linux refuses this process signal stacks too
  * small for AMX's registers, so ask only just before using them. Returns false if a thread already
  * has such a stack. */

@@ -19,6 +19,7 @@ enum {
 extern const opdock_driver cpu_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 extern const opdock_impl *const arithmetic_impls[], *const norm_impls[];
+extern const opdock_impl *const weights_impls[], *const linear_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
 
 /* ---- threads/fork.c ---- */
@@ -75,5 +76,16 @@ struct ceiling {
 
 typedef void ceiling_loop(const struct ceiling *loop);
 ceiling_loop ceiling_portable, ceiling_avx2, ceiling_avx512;
+
+/* ---- products.c, once for each instruction set ---- */
+
+enum product_kind { F32_PRODUCTS, F64_PRODUCTS, BF16_PRODUCTS, VNNI_PRODUCTS, BYTE_PRODUCTS };
+
+typedef void products_loop(enum product_kind kind, int64_t operations);
+products_loop repeat_products_portable, repeat_products_avx2, repeat_products_avx512;
+
+/* ---- arithmetic_ceiling.c ---- */
+
+opdock_status arithmetic_ceiling(const opdock_job *job, opdock_type type, uint64_t operations);
 
 #endif

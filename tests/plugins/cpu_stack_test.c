@@ -25,7 +25,11 @@ static const char *const calls[] = {
     "moe_route bf16[300,8] k=2",
     "attention bf16[1,2,100,128] bf16[1,2,300,128] bf16[1,2,300,128] causal=true",
     "attention f64[1,2,100,64] f64[1,2,300,64] f64[1,2,300,64] mask=f32[100,300]",
-    "attention f32[1,8,1,128] f32[1,2,3000,128] f32[1,2,3000,128]"};
+    "attention f32[1,8,1,128] f32[1,2,3000,128] f32[1,2,3000,128]",
+    "linear bf16[2,600] bf16[90,600] f32[90] activation=gelu gated=true norm_weight=f32[600]",
+    "linear bf16[40,600] f16[90,600]@1,0 residual=bf16[40,90]@1,0 precision=half",
+    "linear f64[5,600] f64[90,600]",
+    "quantize bf16[9,1024]@1,0 4"};
 
 struct probe {
     const opdock_case *made;

@@ -10,7 +10,10 @@ enum {
     OPDOCK_CPU_AVX2 = 1,   /* with FMA, F16C and BMI2 */
     OPDOCK_CPU_AVX512 = 2, /* F, BW, DQ and VL */
     OPDOCK_CPU_AVX512_BF16 = 4,
-    OPDOCK_CPU_AMX_BF16 = 8 /* request the tile state with arch_prctl before using it */
+    OPDOCK_CPU_AMX_BF16 = 8, /* request the tile state with arch_prctl before using it */
+    OPDOCK_CPU_AVX512_VNNI = 16,
+    OPDOCK_CPU_AVX_VNNI = 32, /* the same instructions for AVX2's vectors */
+    OPDOCK_CPU_AMX_INT8 = 64  /* likewise needs the tile state */
 };
 
 typedef struct opdock_cpu {

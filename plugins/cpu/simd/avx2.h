@@ -75,6 +75,19 @@ INLINE vec vec_swap_words(vec value, int apart) {
                               : _mm256_permute2x128_si256(words, words, 1));
 }
 
+INLINE vi32 vec_byte_of_words(vec value, int64_t byte) {
+    const vu32 places = {0, 4, 8, 12, 0, 4, 8, 12};
+    if (byte == 0 || byte == 3)
+        return (vi32)(byte ? (vu32)value >> 24 : (vu32)value & 0xff);
+    return (vi32)_mm256_shuffle_epi8((__m256i)value,
+                                     (__m256i)(places + 0x80808000 + (uint32_t)byte));
+}
+
+INLINE vec vec_deal_lanes(bool odd, vec a, vec b) {
+    return (vec)(odd ? _mm256_permute2x128_si256((__m256i)a, (__m256i)b, 0x31)
+                     : _mm256_permute2x128_si256((__m256i)a, (__m256i)b, 0x20));
+}
+
 INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
     return (vec)_mm256_setr_m128i(_mm256_cvtps_ph((__m256)lower, _MM_FROUND_TO_NEAREST_INT),
                                   _mm256_cvtps_ph((__m256)upper, _MM_FROUND_TO_NEAREST_INT));

@@ -124,6 +124,19 @@ INLINE vec vec_swap_words(vec value, int apart) {
                               : _mm512_shuffle_i32x4(words, words, _MM_PERM_BADC));
 }
 
+INLINE vi32 vec_byte_of_words(vec value, int64_t byte) {
+    const vu32 places = {0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12};
+    if (byte == 0 || byte == 3)
+        return (vi32)(byte ? (vu32)value >> 24 : (vu32)value & 0xff);
+    return (vi32)_mm512_shuffle_epi8((__m512i)value,
+                                     (__m512i)(places + 0x80808000 + (uint32_t)byte));
+}
+
+INLINE vec vec_deal_lanes(bool odd, vec a, vec b) {
+    return (vec)(odd ? _mm512_shuffle_i32x4((__m512i)a, (__m512i)b, _MM_SHUFFLE(3, 1, 3, 1))
+                     : _mm512_shuffle_i32x4((__m512i)a, (__m512i)b, _MM_SHUFFLE(2, 0, 2, 0)));
+}
+
 INLINE vec vec_narrow_f16(vf32 lower, vf32 upper) {
     __m256i low = _mm512_maskz_cvtps_ph(0xffff, (__m512)lower, _MM_FROUND_TO_NEAREST_INT);
     __m256i high = _mm512_maskz_cvtps_ph(0xffff, (__m512)upper, _MM_FROUND_TO_NEAREST_INT);

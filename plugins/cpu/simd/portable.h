@@ -79,6 +79,14 @@ INLINE vec vec_swap_words(vec value, int apart) {
                             : SHUFFLE(vu32, value, value, 2, 3, 0, 1));
 }
 
+INLINE vi32 vec_byte_of_words(vec value, int64_t byte) {
+    return (vi32)((vu32)value >> (uint32_t)(8 * byte) & 0xff);
+}
+
+INLINE vec vec_deal_lanes(bool odd, vec a, vec b) {
+    return odd ? b : a;
+}
+
 INLINE vec vec_high_halves(vu32 lower, vu32 upper) {
     return (vec)SHUFFLE(vu16, lower, upper, 1, 3, 5, 7, 9, 11, 13, 15);
 }

@@ -16,6 +16,8 @@
  *   vec_widen_f16, vec_widen_u16    widen a vector's lower half to 32-bit lanes
  *   vec_widen_bytes, vec_widen_i8   widen a vector's lowest quarter to 32-bit and 16-bit lanes
  *   vec_swap_words                  exchanges 32-bit lanes that are 1, 2, 4 or 8 apart
+ *   vec_byte_of_words               takes the same byte of each 32-bit lane
+ *   vec_deal_lanes                  the even or the odd 128-bit lanes of two vectors
  *   vec_narrow_f16, vec_high_halves narrow two vectors of 32-bit lanes to one of 16-bit lanes
  *   vec_narrow_bf16_alternate       rounds two vectors of f32 to the even and odd lanes of one
  *   vec_half_keys                   turns 16-bit sign and magnitude into two's complement

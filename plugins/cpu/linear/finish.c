@@ -1,0 +1,79 @@
+/* Turns a tile's sums into the output, a token at a time: the bias, the activation, the gate, the
+ * residual and the rounding. */
+#include "lanes.h"
+
+enum { TOKENS_AHEAD = 6 };
+
+/* Returns the bias from `first` on, or zeros. */
+static void read_bias(const struct finishing *tile, float *to, int64_t first, bool applies) {
+    if (applies && tile->call->bias)
+        strided_copy(tile->isa, contiguous(to, OPDOCK_F32),
+                     strided_from(strided_row(tile->call->bias, 0), first), tile->columns);
+    else
+        memset(to, 0, (size_t)tile->columns * sizeof *to);
+}
+
+static void add_to(float *restrict sums, const float *restrict terms, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        sums[i] += terms[i];
+}
+
+/* A tile's rows of out or of the residual. */
+struct cursor {
+    const opdock_arg *tensor;
+    int64_t row_stride; /* in bytes, or 0 unless the rows are evenly spaced */
+    struct strided first;
+};
+
+static struct cursor cursor_of(const struct finishing *tile, const opdock_arg *tensor) {
+    struct cursor cursor = {.tensor = tensor};
+    if (!tensor)
+        return cursor;
+    cursor.first = strided_from(strided_row(tensor, tile->first_token), tile->first_column);
+    if (tile->sums.tokens > 1 && opdock_row_stride(tensor, &cursor.row_stride))
+        cursor.row_stride *= opdock_type_size(tensor->type);
+    else
+        cursor.row_stride = 0;
+    return cursor;
+}
+
+/* Rows are far apart, where no hardware prefetcher follows, so this prefetches a later one. */
+static struct strided row_at(const struct finishing *tile, struct cursor cursor, int64_t token) {
+    struct strided row = cursor.first;
+    if (token && !cursor.row_stride)
+        return strided_from(strided_row(cursor.tensor, tile->first_token + token),
+                            tile->first_column);
+    row.at += token * cursor.row_stride;
+    if (is_contiguous(row) && token + TOKENS_AHEAD < tile->sums.tokens)
+        for (int64_t at = 0; at < tile->columns * row.stride; at += LINE_BYTES)
+            prefetch_to_l1(row.at, TOKENS_AHEAD * cursor.row_stride + at);
+    return row;
+}
+
+void FOR_ISA(finish_tile)(const struct finishing *tile) {
+    const opdock_linear_call *call = tile->call;
+    const int64_t columns = tile->columns;
+    const struct cursor out = cursor_of(tile, call->out);
+    const struct cursor residual = cursor_of(tile, call->residual);
+    alignas(VEC_BYTES) float bias[2][MAX_TILE_COLUMNS];
+    alignas(VEC_BYTES) float terms[MAX_TILE_COLUMNS];
+    if (call->bias)
+        read_bias(tile, bias[0], tile->first_column, true);
+    if (tile->second)
+        read_bias(tile, bias[1], call->width + tile->first_column, call->gated);
+    for (int64_t token = 0; token < tile->sums.tokens; token++) {
+        float *restrict y = tile->sums.at + token * tile->sums.pitch;
+        if (call->bias)
+            add_to(y, bias[0], columns);
+        if (call->activation != OPDOCK_ACTIVATION_NONE)
+            tile->isa->activate(y, columns, call->activation);
+        for (int64_t i = 0; tile->second && i < columns; i++)
+            y[i] *= tile->second[token * tile->sums.pitch + i] + bias[1][i];
+        if (call->residual) {
+            strided_copy(tile->isa, contiguous(terms, OPDOCK_F32), row_at(tile, residual, token),
+                         columns);
+            add_to(y, terms, columns);
+        }
+        strided_copy(tile->isa, row_at(tile, out, token), contiguous(y, OPDOCK_F32), columns);
+    }
+}

@@ -1,0 +1,179 @@
+/* linear on the cpu: the plan of a call, and the kernels that each instruction set has.
+ *
+ * A call has two steps. First each row of x is normalised and converted to the kernels' operand
+ * (prepare.c). Then tasks take tiles of the output (run.c), compute their sums in f32 by one of
+ * three methods, and apply the bias, the activation, the gate and the residual (finish.c):
+ *
+ *   dots     a few tokens and a tensor: dot products along its rows (dots.c)
+ *   stream   one token and a packed weight: panels are decoded in registers (stream_*.c)
+ *   blocks   all else: a block of weights is decoded to L1 (decode.c, transpose.c), and there
+ *            multiplied by every token of the tile (multiply_*.c) while the next is prefetched
+ *
+ * One task computes each sum, in an order that no tile's size changes. So the bits do not depend on
+ * the number of threads. */
+#ifndef OPDOCK_CPU_LINEAR_KERNELS_H
+#define OPDOCK_CPU_LINEAR_KERNELS_H
+
+#include "prefetcher.h"
+#include "weights/format.h"
+
+/* What a word of 32 bits holds when it is multiplied: an f32, two bf16, or four bytes. */
+enum operand { FLOATS, PAIRS, BYTES };
+enum method { DOTS, STREAM, BLOCKS };
+
+enum {
+    DOT_TOKENS = 4,  /* the most that the method of dots takes */
+    MAX_STRIP = 64,  /* rows of a decoded block, in any instruction set */
+    MAX_WORDS = 128, /* in a row of a decoded block */
+    MIN_CHUNK = 16,  /* a chunk is the columns over which no scale changes */
+    MAX_CHUNK = 128,
+    MAX_CHUNKS = BLOCK / MIN_CHUNK,
+    TICK_WORDS = 8 /* a product prefetches once in so many words */
+};
+
+/* A block of one token's x, rounded to bytes. */
+struct x_bytes {
+    int8_t values[BLOCK];
+    struct x_chunk {
+        float scale, sum; /* the sum is that of the bytes */
+        int32_t start;    /* the sum times minus the bias that the weight's bytes have */
+    } chunks[MAX_CHUNKS];
+};
+
+/* A block's columns, and its size for one token of x. */
+static inline int64_t step_of(enum operand operand) {
+    return operand == FLOATS ? MAX_WORDS : BLOCK;
+}
+
+static inline int64_t x_pitch_of(enum operand operand) {
+    return operand == BYTES ? (int64_t)sizeof(struct x_bytes) : (int64_t)4 * MAX_WORDS;
+}
+
+/* A block of a strip of rows, as [word][row], and its factors as [chunk][row]. */
+struct decoded {
+    _Alignas(LINE_BYTES) uint32_t words[MAX_WORDS * MAX_STRIP];
+    float scales[MAX_CHUNKS * MAX_STRIP], offsets[MAX_CHUNKS * MAX_STRIP];
+    char stage[PANEL * MAX_WORDS * 4]; /* for rows that are converted before they are transposed */
+};
+
+static inline bool is_column_major(const opdock_arg *weight) {
+    return weight->strides[0] == 1 && weight->strides[1] != 1;
+}
+
+struct product;
+
+/* Some rows of a weight. Where it is packed, the first begins a panel. */
+struct rows {
+    const struct product *product;
+    int64_t first, count;
+};
+
+/* Sums in f32, as [token][row]. */
+struct sums {
+    float *at;
+    int64_t pitch, tokens;
+};
+
+/* Adds the product of a decoded block and the same columns of x to the sums. */
+struct multiplication {
+    const struct product *product;
+    const struct decoded *weights;
+    const char *x;
+    struct sums sums;
+    int64_t words;
+    struct prefetcher ahead;
+};
+
+typedef void multiply_kernel(struct multiplication *work);
+/* Decodes the columns from `first` on, which are `count` with their padding. */
+typedef void decode_kernel(struct decoded *to, enum operand operand, struct rows rows,
+                           int64_t first, int64_t count, struct prefetcher *ahead);
+/* Writes the whole sums of the rows, for the methods of few tokens. */
+typedef void sums_kernel(struct rows rows, struct sums sums);
+
+/* x times one weight. A call with `up` has two. */
+struct product {
+    const struct isa *isa;
+    const opdock_arg *weight;
+    struct layout layout; /* of a tensor, only its `weight` */
+    enum method method;
+    enum operand operand;
+    int32_t chunk;
+    bool has_offset;
+    bool signed_bytes; /* the top bit of each byte of the weight is flipped before its product */
+    sums_kernel *few;
+    decode_kernel *decode;
+    multiply_kernel *multiply;
+    int64_t lanes;
+    int64_t strip, token_group; /* the rows and the tokens that `multiply` takes at once */
+    /* The prepared x, and its strides in bytes. A token's blocks may be far apart. */
+    char *x;
+    int64_t block_stride, token_stride;
+    /* For PAIRS, one for each token: a sum of less than this size may have lost subnormals. */
+    float *floors;
+};
+
+/* A tile's sums, and where they go. */
+struct finishing {
+    const struct isa *isa;
+    const opdock_linear_call *call;
+    struct sums sums;
+    const float *second; /* the sums that multiply the activation, or NULL */
+    int64_t first_token, first_column, columns;
+};
+
+enum { MAX_TILE_COLUMNS = 256 };
+
+struct byte_kernels {
+    bool takes_unsigned; /* if not, products of 8 bits would saturate unless both are signed */
+    int32_t token_group;
+    sums_kernel *stream;
+    multiply_kernel *multiply;
+};
+
+/* Those of AMX. */
+struct tile_kernels {
+    uint32_t features;
+    bool (*permitted)(void);
+    void (*begin)(void), (*end)(void); /* on each thread, around its products */
+    multiply_kernel *multiply_pairs, *multiply_bytes;
+    void (*repeat)(bool bytes, int64_t operations); /* a bare loop, for the arithmetic ceiling */
+};
+
+/* Converts a token's row, which is padded with zeros to whole blocks. */
+typedef void prepare_kernel(const struct product *product, int64_t token, float *row);
+typedef void finish_kernel(const struct finishing *tile);
+/* Writes the scales of `count` chunks from the `first`th of the block, and any offsets. */
+typedef void factors_kernel(const struct product *product, const struct block *block, int64_t first,
+                            int64_t count, float *scales, float *offsets, int64_t pitch);
+/* Writes sums[token][row] for 4 rows and 4 tokens, whose lengths are padded to a block. */
+typedef void f64_kernel(const double *rows, const double *x, int64_t length, double (*sums)[4]);
+
+struct float_kernels {
+    int32_t lanes, strip, token_group;
+    prepare_kernel *prepare;
+    sums_kernel *dots, *stream;
+    decode_kernel *decode, *transpose;
+    multiply_kernel *multiply;
+    finish_kernel *finish;
+    f64_kernel *dots_f64;
+};
+
+/* An implementation's `data`. All but the first two may be NULL. */
+struct linear_variant {
+    const struct isa *isa;
+    const struct float_kernels *floats;
+    const struct byte_kernels *bytes;
+    multiply_kernel *multiply_pairs;
+    const struct tile_kernels *tiles;
+    uint32_t features;
+    const char *missing_reason;
+};
+
+extern const struct float_kernels linear_portable, linear_avx2, linear_avx512;
+extern const struct byte_kernels bytes_avx2_plain, bytes_avx2_vnni;
+extern const struct byte_kernels bytes_avx512_plain, bytes_avx512_vnni;
+extern const struct tile_kernels linear_amx;
+multiply_kernel multiply_pairs;
+
+#endif

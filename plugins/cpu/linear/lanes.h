@@ -1,0 +1,48 @@
+/* What linear's kernels of one instruction set share. A lane of a vector belongs to one row of the
+ * weight, but in dots.c. */
+#ifndef OPDOCK_CPU_LINEAR_LANES_H
+#define OPDOCK_CPU_LINEAR_LANES_H
+
+#include "kernels.h"
+#include "simd/floats.h"
+
+#include <stdalign.h>
+
+/* A strip's vectors times a group's tokens fill most of the registers with sums. */
+enum { STRIP = VEC_BYTES == 64 ? MAX_STRIP : PANEL, STRIP_VECTORS = STRIP / LANES };
+enum { FLOAT_TOKENS = VEC_BYTES == 16 ? 3 : 6 };
+enum { STREAM_AHEAD = 2048 }; /* the bytes by which a stream of weights is prefetched */
+
+prepare_kernel FOR_ISA(prepare_row);
+sums_kernel FOR_ISA(dots), FOR_ISA(stream_floats);
+decode_kernel FOR_ISA(decode_panels), FOR_ISA(transpose_rows);
+multiply_kernel FOR_ISA(multiply_floats);
+finish_kernel FOR_ISA(finish_tile);
+factors_kernel FOR_ISA(read_factors);
+f64_kernel FOR_ISA(dots_f64);
+
+INLINE vec load_vec(const void *from) {
+    return vec_load(from, VEC_BYTES);
+}
+
+INLINE vec splat_word(const void *word) {
+    return vec_splat(word, 4);
+}
+
+/* Takes the size of the next of the fewest groups that hold the tokens, so that none is tiny. */
+INLINE int64_t next_group(int64_t tokens, int64_t most) {
+    return tokens >= most * most ? most : divide_up(tokens, divide_up(tokens, most));
+}
+
+INLINE void prefetch_to_l1(const void *now, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead), 0, 3);
+}
+
+/* Prefetches the sums of the group of tokens after this one. */
+INLINE void prefetch_next_sums(const float *sums, int64_t pitch, int64_t tokens) {
+    EACH (token, tokens)
+        EACH (line, STRIP / PANEL)
+            prefetch_to_l1(sums, 4 * ((tokens + token) * pitch + line * PANEL));
+}
+
+#endif

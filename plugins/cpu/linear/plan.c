@@ -1,0 +1,211 @@
+/* Plans a call of linear: each weight's operand and method, the tiles, and the scratch. */
+#include "plan.h"
+
+enum {
+    MAX_PASS_TOKENS = 2048,
+    MAX_TILE_TOKENS = 512,
+    MANY_TOKENS_COLUMNS = 128,
+    FEW_TOKENS_TILE_BYTES = 128 << 10,
+    SQUARE_TOKENS = 32,   /* AMX's, to which x and the sums are padded */
+    AMX_BYTE_TOKENS = 12, /* fewer run faster by VNNI */
+    AMX_CHUNK = 128,      /* a shorter one runs faster as pairs, which need no scaling */
+    TILES_PER_TASK = 8,
+    PAGE_BYTES = 4096
+};
+
+static enum operand choose_operand(const struct linear *plan, const struct product *product,
+                                   bool amx) {
+    const opdock_linear_call *call = &plan->call;
+    const opdock_encoding *encoding = &product->layout.weight.encoding;
+    const bool amx_pairs = amx && call->tokens >= AMX_BYTE_TOKENS && product->chunk < AMX_CHUNK;
+    if (call->precision == OPDOCK_PRECISION_INT8 && product->layout.integers &&
+        plan->variant->bytes && !amx_pairs)
+        return BYTES;
+    /* A weight that is quantised may be rounded to the dtype of x. Bytes and fp8 fit it exactly. */
+    const bool fits_bf16 = encoding->value == OPDOCK_BF16 || encoding->bits <= 8;
+    const bool allowed =
+        call->precision != OPDOCK_PRECISION_FULL || (call->x->type == OPDOCK_BF16 && fits_bf16);
+    return allowed && plan->variant->multiply_pairs && product->method == BLOCKS ? PAIRS : FLOATS;
+}
+
+static enum method choose_method(const opdock_arg *weight, int64_t tokens) {
+    if (!opdock_is_tensor(weight))
+        return tokens == 1 ? STREAM : BLOCKS;
+    return tokens <= DOT_TOKENS && weight->strides[1] == 1 && weight->type != OPDOCK_F64 ? DOTS
+                                                                                         : BLOCKS;
+}
+
+static void choose_kernels(struct linear *plan, struct product *product, bool amx) {
+    const struct linear_variant *variant = plan->variant;
+    const struct float_kernels *floats = variant->floats;
+    product->few = product->method == DOTS ? floats->dots : floats->stream;
+    product->decode = product->layout.weight.packed ? floats->decode : floats->transpose;
+    product->multiply = product->operand == PAIRS ? variant->multiply_pairs : floats->multiply;
+    product->lanes = floats->lanes;
+    product->strip = floats->strip;
+    product->token_group = floats->token_group;
+    if (product->operand == BYTES) {
+        product->few = variant->bytes->stream;
+        product->multiply = variant->bytes->multiply;
+        product->token_group = variant->bytes->token_group;
+        product->signed_bytes =
+            !variant->bytes->takes_unsigned && product->layout.weight.encoding.bits == 8;
+    }
+    if (amx && (product->operand == PAIRS ||
+                (product->operand == BYTES && plan->call.tokens >= AMX_BYTE_TOKENS))) {
+        product->multiply = product->operand == PAIRS ? variant->tiles->multiply_pairs
+                                                      : variant->tiles->multiply_bytes;
+        product->token_group = SQUARE_TOKENS;
+        plan->uses_amx = true;
+    }
+}
+
+static void plan_product(struct linear *plan, const opdock_arg *arg, bool amx) {
+    struct product *product = &plan->products[plan->product_count++];
+    const opdock_weight weight = opdock_weight_of(arg);
+    *product = (struct product){.isa = plan->variant->isa,
+                                .weight = arg,
+                                .layout = weight.packed ? layout_of(weight)
+                                                        : (struct layout){.weight = weight},
+                                .method = choose_method(arg, plan->call.tokens),
+                                .has_offset = weight.encoding.offset != OPDOCK_TYPE_COUNT};
+    product->chunk =
+        weight.packed && !product->layout.whole_rows ? (int32_t)weight.encoding.group : MAX_CHUNK;
+    product->operand = choose_operand(plan, product, amx);
+    choose_kernels(plan, product, amx);
+}
+
+static bool take_the_same_x(const struct product *a, const struct product *b) {
+    return a->operand == b->operand && (a->method == BLOCKS) == (b->method == BLOCKS) &&
+           (a->operand != BYTES || (a->chunk == b->chunk && a->layout.bias == b->layout.bias &&
+                                    a->signed_bytes == b->signed_bytes));
+}
+
+static bool uses_blocks(const struct linear *plan) {
+    return plan->products[0].method == BLOCKS ||
+           plan->products[plan->product_count - 1].method == BLOCKS;
+}
+
+static int64_t count_tiles(const struct linear *plan) {
+    return divide_up(plan->call.width, plan->tile_columns) *
+           divide_up(plan->pass_tokens, plan->tile_tokens);
+}
+
+/* The fewest equal parts, of at most `most` tokens. */
+static int64_t equal_share(int64_t tokens, int64_t most) {
+    return tokens <= most ? tokens
+                          : round_up(divide_up(tokens, divide_up(tokens, most)), SQUARE_TOKENS);
+}
+
+/* More tokens in a tile share the decoding of a block, and more columns share the reading of x.
+ * Tiles shrink where there would be too few for the tasks. */
+static void plan_tiles(struct linear *plan) {
+    const opdock_linear_call *call = &plan->call;
+    const int64_t row_bytes =
+        most_of(1, call->depth * plan->products[0].layout.weight.encoding.bits / 8);
+    const double cost = (double)call->rows * plan->product_count *
+                        ((double)row_bytes + (double)call->depth * (double)call->tokens / 8);
+    plan->tasks = tasks_for(plan->job, cost < 0x1p60 ? (int64_t)cost : INT64_C(1) << 60);
+    plan->pass_tokens = equal_share(call->tokens, MAX_PASS_TOKENS);
+    plan->tile_tokens = equal_share(plan->pass_tokens, MAX_TILE_TOKENS);
+    if (uses_blocks(plan)) {
+        plan->tile_columns = call->tokens > 64 ? MANY_TOKENS_COLUMNS : MAX_STRIP;
+        if (count_tiles(plan) < TILES_PER_TASK * plan->tasks)
+            plan->tile_columns = MAX_STRIP;
+        while (count_tiles(plan) < 2 * plan->tasks - 1 && plan->tile_tokens > SQUARE_TOKENS)
+            plan->tile_tokens = round_up(plan->tile_tokens / 2, SQUARE_TOKENS);
+    } else {
+        plan->tile_columns = least_of(MAX_TILE_COLUMNS,
+                                      round_up(divide_up(FEW_TOKENS_TILE_BYTES, row_bytes), PANEL));
+    }
+    /* A gate that starts within a panel takes one strip more. */
+    plan->sums_pitch =
+        plan->tile_columns + (call->gated && call->width % PANEL ? MAX_STRIP : 0) + PANEL;
+    plan->tasks = least_of(plan->tasks, count_tiles(plan));
+}
+
+/* ---- Scratch ---- */
+
+/* Hands out memory from `start`, which is NULL while only the size is wanted. */
+struct arena {
+    char *start;
+    int64_t used;
+};
+
+static void *take(struct arena *arena, int64_t bytes) {
+    const int64_t at = arena->used;
+    arena->used += round_up(bytes, 2 * (int64_t)LINE_BYTES);
+    return arena->start ? arena->start + at : NULL;
+}
+
+static int64_t padded_tokens(const struct linear *plan, int64_t tokens) {
+    return round_up(tokens, plan->uses_amx ? SQUARE_TOKENS : tokens > 2 ? DOT_TOKENS : 1);
+}
+
+static struct workspace take_workspace(const struct linear *plan, struct arena *arena) {
+    const int64_t sums_bytes = 4 * padded_tokens(plan, plan->tile_tokens) * plan->sums_pitch;
+    struct workspace own = {0};
+    own.row = take(arena, 4 * round_up(plan->call.depth, BLOCK));
+    own.sums[0] = take(arena, sums_bytes);
+    own.sums[1] = take(arena, plan->call.gated || plan->call.up ? sums_bytes : 0);
+    if (uses_blocks(plan)) {
+        own.decoded = take(arena, sizeof *own.decoded);
+        own.recomputed_x = take(arena, RECOMPUTED_TOKENS * x_pitch_of(FLOATS));
+        own.recomputed_sums = take(arena, sizeof(float[RECOMPUTED_TOKENS][MAX_STRIP]));
+    }
+    return own;
+}
+
+struct workspace linear_workspace(const struct linear *plan, int64_t task) {
+    struct arena arena = {plan->workspaces + task * plan->workspace_bytes, 0};
+    return take_workspace(plan, &arena);
+}
+
+/* For blocks, a block's tokens lie together. Otherwise a token's blocks do. */
+static void take_x(const struct linear *plan, struct product *product, struct arena *arena) {
+    const int64_t tokens = padded_tokens(plan, plan->pass_tokens);
+    const int64_t blocks = divide_up(plan->call.depth, step_of(product->operand));
+    const int64_t pitch = x_pitch_of(product->operand);
+    product->block_stride = product->method == BLOCKS ? tokens * pitch + LINE_BYTES : pitch;
+    product->token_stride = product->method == BLOCKS ? pitch : blocks * pitch + LINE_BYTES;
+    product->x = take(arena, blocks * tokens * pitch + (blocks + tokens) * LINE_BYTES);
+    product->floors = take(arena, 4 * tokens);
+}
+
+static void plan_scratch(struct linear *plan) {
+    struct arena one_task = {0};
+    struct arena arena = {plan->job->scratch, 0};
+    struct product *second = &plan->products[1];
+    take_workspace(plan, &one_task);
+    /* No prefetcher then takes another task's cache lines. */
+    plan->workspace_bytes = one_task.used + PAGE_BYTES;
+    plan->ranges = take(&arena, plan->tasks * (int64_t)sizeof *plan->ranges);
+    take_x(plan, &plan->products[0], &arena);
+    if (plan->product_count == 2) {
+        struct arena again = {arena.start, plan->tasks * (int64_t)sizeof *plan->ranges};
+        plan->shares_x = take_the_same_x(&plan->products[0], second);
+        take_x(plan, second, plan->shares_x ? &again : &arena);
+    }
+    plan->workspaces = take(&arena, plan->tasks * plan->workspace_bytes);
+    plan->scratch_bytes = arena.used;
+}
+
+const char *linear_plan(struct linear *plan, const opdock_job *job, bool may_use_amx) {
+    plan->job = job;
+    plan->variant = job->data;
+    plan->call = opdock_linear_of(job);
+    plan->product_count = 0;
+    plan->shares_x = plan->uses_amx = false;
+    plan->scratch_bytes = 0;
+    if (!plan->call.tokens || !plan->call.width)
+        return NULL;
+    if (plan->call.depth > MAX_DEPTH)
+        return TOO_DEEP;
+    plan->norm = norm_of(job, &plan->call);
+    plan_product(plan, plan->call.weight, may_use_amx && plan->variant->tiles);
+    if (plan->call.up)
+        plan_product(plan, plan->call.up, may_use_amx && plan->variant->tiles);
+    plan_tiles(plan);
+    plan_scratch(plan);
+    return NULL;
+}

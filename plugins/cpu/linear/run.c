@@ -1,0 +1,112 @@
+/* Runs a planned call of linear: for each pass, one parallel loop prepares x and a second takes the
+ * tiles. */
+#include "plan.h"
+
+#include <string.h>
+
+static void prepare_task(void *argument, int64_t task) {
+    const struct linear *plan = argument;
+    const struct isa *isa = plan->variant->isa;
+    const int64_t depth = plan->call.depth;
+    const int64_t share = divide_up(plan->tokens, plan->preparing_tasks);
+    float *values = linear_workspace(plan, task).row;
+    const struct strided row = contiguous(values, OPDOCK_F32);
+    memset(values + depth, 0, (size_t)(round_up(depth, BLOCK) - depth) * sizeof *values);
+    for (int64_t token = task * share; token < least_of(plan->tokens, (task + 1) * share);
+         token++) {
+        strided_copy(isa, row, strided_row(plan->call.x, plan->first_token + token), depth);
+        if (plan->norm.weight.at)
+            isa->norm->rms(&plan->norm, row, row);
+        for (int i = 0; i < plan->product_count - plan->shares_x; i++)
+            plan->variant->floats->prepare(&plan->products[i], token, values);
+    }
+    /* The method of dots runs three tokens as four, and garbage might be slow subnormals. */
+    for (int i = 0; !task && plan->tokens == DOT_TOKENS - 1 && i < plan->product_count; i++)
+        if (plan->products[i].method == DOTS)
+            memset(plan->products[i].x + plan->tokens * plan->products[i].token_stride, 0,
+                   (size_t)plan->products[i].token_stride);
+}
+
+static int64_t column_tiles(const struct linear *plan) {
+    return divide_up(plan->call.width, plan->tile_columns);
+}
+
+/* The rows for a tile's columns from `column` on: those that are activated, or else those that
+ * multiply them. A packed weight's are extended back to a panel's start. */
+static struct rows rows_for(const struct linear *plan, int64_t column, bool second) {
+    const opdock_linear_call *call = &plan->call;
+    const struct product *product = &plan->products[second && call->up];
+    const int64_t first = column + (second && call->gated ? call->width : 0);
+    const int64_t extra = product->layout.weight.packed ? first % PANEL : 0;
+    const int64_t count = least_of(plan->tile_columns, call->width - column);
+    return (struct rows){product, first - extra, count > 0 ? count + extra : 0};
+}
+
+static void compute_sums(const struct linear *plan, const struct workspace *own, struct rows rows,
+                         struct rows next, int64_t first_token, struct sums sums) {
+    if (rows.product->method != BLOCKS) {
+        rows.product->few(rows, sums);
+        return;
+    }
+    sum_by_blocks(rows, next, first_token, sums, own->decoded);
+    if (rows.product->operand == PAIRS)
+        recompute_small_sums(plan->variant->floats, rows, first_token, sums, own);
+}
+
+static void run_tile(const struct linear *plan, const struct workspace *own, int64_t index) {
+    const int64_t column = index % column_tiles(plan) * plan->tile_columns;
+    const int64_t token = index / column_tiles(plan) * plan->tile_tokens;
+    const bool has_second = plan->call.gated || plan->call.up;
+    const struct rows first = rows_for(plan, column, false);
+    const struct rows second = rows_for(plan, column, true);
+    const struct rows next = rows_for(plan, column + plan->tile_columns, false);
+    struct finishing tile = {
+        .isa = plan->variant->isa,
+        .call = &plan->call,
+        .sums = {own->sums[0], plan->sums_pitch, least_of(plan->tile_tokens, plan->tokens - token)},
+        .first_token = plan->first_token + token,
+        .first_column = column,
+        .columns = first.count};
+    compute_sums(plan, own, first, has_second ? second : next, token, tile.sums);
+    if (has_second) {
+        compute_sums(plan, own, second, next, token,
+                     (struct sums){own->sums[1], tile.sums.pitch, tile.sums.tokens});
+        tile.second = own->sums[1] + (second.count - first.count);
+    }
+    plan->variant->floats->finish(&tile);
+}
+
+static void tiles_task(void *argument, int64_t task) {
+    const struct linear *plan = argument;
+    const struct workspace own = linear_workspace(plan, task);
+    if (plan->uses_amx)
+        plan->variant->tiles->begin();
+    for (int64_t i = 0; i < plan->tasks; i++) {
+        struct tile_range *range = &plan->ranges[(task + i) % plan->tasks];
+        while (range->next < range->end) {
+            const int64_t index = range->next++;
+            if (index < range->end)
+                run_tile(plan, &own, index);
+        }
+    }
+    if (plan->uses_amx)
+        plan->variant->tiles->end();
+}
+
+void linear_run(struct linear *plan) {
+    const opdock_job *job = plan->job;
+    for (plan->first_token = 0; plan->first_token < plan->call.tokens;
+         plan->first_token += plan->tokens) {
+        plan->tokens = least_of(plan->pass_tokens, plan->call.tokens - plan->first_token);
+        const int64_t tiles = column_tiles(plan) * divide_up(plan->tokens, plan->tile_tokens);
+        const int64_t share = divide_up(tiles, plan->tasks);
+        for (int64_t task = 0; task < plan->tasks; task++) {
+            atomic_init(&plan->ranges[task].next, task * share);
+            plan->ranges[task].end = least_of(tiles, (task + 1) * share);
+        }
+        plan->preparing_tasks = least_of(least_of(plan->tasks, plan->tokens),
+                                         tasks_for(job, 16 * plan->tokens * plan->call.depth));
+        opdock_cpu_of(job)->parallel_for(job, plan->preparing_tasks, prepare_task, plan);
+        opdock_cpu_of(job)->parallel_for(job, plan->tasks, tiles_task, plan);
+    }
+}

@@ -9,8 +9,10 @@ configure_file(cmake/opdockConfig.cmake.in opdockConfig.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/opdockConfig.cmake cmake/opdockFunctions.cmake
   ${PROJECT_BINARY_DIR}/opdockConfigVersion.cmake DESTINATION lib/cmake/opdock)
 
-configure_file(cmake/opdock.pc.in opdock.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/opdock.pc DESTINATION lib/pkgconfig)
+foreach(name opdock opdock-sdk)
+  configure_file(cmake/${name}.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION lib/pkgconfig)
+endforeach()
 
 install(DIRECTORY configs/ DESTINATION share/opdock)
 install(FILES LICENSE DESTINATION share/doc/opdock RENAME copyright)
@@ -46,6 +48,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "The library, its plugins and headers, and 
 execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE libc ERROR_QUIET)
 string(REGEX MATCH [0-9.]+ libc "${libc}")
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= ${libc}), libstdc++6, libyaml-0-2")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libssl3) # for a config's sha256
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ocl-icd-libopencl1, libopenmpi3")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/triggers)
 file(WRITE ${PROJECT_BINARY_DIR}/triggers "activate-noawait ldconfig\n")

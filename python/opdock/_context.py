@@ -12,6 +12,7 @@ from typing import Any
 
 from . import _core
 from ._array import Array, moved
+from ._entry_points import on_search_path
 
 _NAME = re.compile(r"[\w.-]+", re.ASCII)
 
@@ -61,7 +62,8 @@ class Context:
     def __init__(self, config: str | os.PathLike[str] | None = None) -> None:
         self._flags: ContextVar[str | None] = ContextVar("opdock.flags", default=None)
         path = None if config is None else os.fsencode(config)
-        self._engine = _core.Engine(path, self._flags.get)
+        with on_search_path():
+            self._engine = _core.Engine(path, self._flags.get)
         self._ops: dict[str, tuple[_core.Op, Callable[..., Any]]] = {}
 
     def _find(self, name: str) -> tuple[_core.Op, Callable[..., Any]]:

@@ -32,7 +32,7 @@ def call(*words, **options):
 
 
 class Environment:
-    """A new one, which has opdock and nothing else."""
+    """A new one, which has only what is required."""
 
     def __init__(self, home, *requirement):
         self.home = home
@@ -104,6 +104,30 @@ print(*(torch.arange(9).topk(2).indices.tolist() for _ in range(2)), opdock.torc
 
 def test_a_git_url_installs_the_same(tmp_path, repository):
     assert_does_its_job(Environment(tmp_path, *QUICK, f"git+{repository.as_uri()}"))
+
+
+def test_a_vendors_wheel_needs_only_pip_install(run, repository, tmp_path):
+    """Its build and its user both get opdock's wheel as a dependency."""
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    call(*pip, "download", "--dest", tmp_path, "scikit-build-core")
+    local = ["--no-index", "--find-links", tmp_path, "--find-links", run.home]
+    vendor = ["-Ccmake.define.CMAKE_CUDA_COMPILER=", repository / "examples" / "vendor"]
+    call(*pip, "wheel", *local, "--no-deps", "--wheel-dir", tmp_path, *vendor)
+    assert list(tmp_path.glob("acme_plugin-1.4.0-py3-none-*.whl"))
+
+    user = Environment(tmp_path / "user", *local, "acme-plugin")
+    program = """
+import array, opdock
+x = array.array("f", [0, 1, -1])
+opdock.call("acme.gelu", x, out=x)
+print(x.tolist())
+"""
+    assert json.loads(user("python", "-c", program)) == pytest.approx([0, 0.841, -0.159], abs=1e-3)
+    explained = json.loads(user("opdock", "explain", "--json", "lt f32[64] f32[64]"))
+    assert explained["chosen"] == "acme/fast"
+    user("opdock", "list", "--strict")
+    call(*pip, "--python", user.home / "bin" / "python", "uninstall", "--yes", "acme-plugin")
+    assert "acme/" not in user("opdock", "list", "--strict")
 
 
 @pytest.mark.parametrize(

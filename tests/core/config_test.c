@@ -23,7 +23,7 @@ static const struct {
     {"plugins:\n  allow:\n  # - cpu", "site.yaml:2:3: allow has no value"},
     {"plugins: {sha256: {cpu: 9f86d08}}", "a sha256 is 64 hexadecimal digits, not \"9f86d08\""},
     {"plugins: {sha256: {cpu: }}", "\"cpu\" has no sha256"},
-    {"plugins: {sha256: {cpu/avx2: x}}", "sha256 takes a plugin's name"},
+    {"plugins: {sha256: {cpu/avx2: x}}", "sha256 takes PLUGIN or PLUGIN@VERSION"},
     {"plugins: {sha256: [x]}", "sha256 must be a map"},
     {"rules: [{match: {op: lerpp}}]",
      "site.yaml:1:22: unknown op \"lerpp\"; did you mean \"lerp\"?"},

@@ -37,7 +37,10 @@ START_TEST(a_wrong_version_of_a_required_plugin_fails_the_open) {
     assert_fails(open_config("plugins: {require: witness, allow: []}"), OPDOCK_ERROR_PLUGIN,
                  "allow");
     assert_fails(open_config("plugins: {require: 'z*'}"), OPDOCK_ERROR_NOT_FOUND, "no manifest");
-    assert_fails(open_config("plugins: {require: cpu/avx2}"), OPDOCK_ERROR_CONFIG, "plugin's name");
+    assert_fails(open_config("plugins: {require: cpu/avx2}"), OPDOCK_ERROR_CONFIG,
+                 "PLUGIN@VERSION");
+    assert_fails(open_config("{environment: false, plugins: {require: witness}}"),
+                 OPDOCK_ERROR_NOT_FOUND, "no manifest where \"environment: false\"");
     ck_assert_str_eq(ran(), "");
 }
 

@@ -9,6 +9,8 @@ static const struct {
     {"entry_fails", "", "plugin entry_fails failed: opdock_plugin_entry: the licence has expired"},
     {"sound", "profile: gone.yaml", "warning: site.yaml:1:10: the profile"},
     {"sound", "plugins: {allow: [cpu, acme]}", "site.yaml:1:24: allow acme is inactive"},
+    {"sound", "plugins: {allow: sound}",
+     "site.yaml:1:11: allow leaves no plugin that drives a device"},
     {"sound", "rules: {prefer: sound@2.*}",
      "prefer sound@2.* is inactive: the version here is 1.0.0"},
 };

@@ -62,7 +62,7 @@ static opdock_status read_allow(const struct node *plugins, struct config *confi
 
 static opdock_status read_sums(const struct node *map, const struct node *key, struct nodes *sums) {
     if (strcspn(key->text, "./") < strcspn(key->text, "@"))
-        return FAIL_AT(key, "sha256 takes a plugin's name, not \"%s\"", key->text);
+        return FAIL_AT(key, "sha256 takes PLUGIN or PLUGIN@VERSION, not \"%s\"", key->text);
     TRY(node_get_list(map, key->text, NODE_TEXT, sums));
     if (!sums->count)
         return FAIL_AT(key, "\"%s\" has no sha256", key->text);

@@ -69,6 +69,18 @@ static opdock_status find_tracer(opdock_context *context, const struct node *nam
     return OPDOCK_OK;
 }
 
+/* It is easy to list a vendor's plugin in `allow`, and forget the one that drives its device. */
+static opdock_status warn_if_no_driver_is_allowed(opdock_context *context) {
+    if (!context->config.allow.items)
+        return OPDOCK_OK;
+    EACH (const struct plugin, plugin, context->registry.plugins)
+        if (plugin->owns_name && plugin->devices.count)
+            return OPDOCK_OK;
+    set_message("%s: allow leaves no plugin that drives a device; add one, such as cpu",
+                context->config.allow_where);
+    return warn(&context->log);
+}
+
 opdock_status context_read_config(opdock_context *context, const char *path) {
     if (path && *path)
         TRY(config_read_file(&context->config, path));
@@ -84,6 +96,7 @@ static opdock_status start(opdock_context *context, const char *config_path) {
     TRY(plugins_discover(&context->registry));
     TRY(config_check(&context->registry));
     TRY(unmatched_warn(context));
+    TRY(warn_if_no_driver_is_allowed(context));
     for (size_t i = 0; i < context->config.require.count; i++)
         TRY(plugin_require(&context->registry, context->config.require.items[i]));
     return context->config.trace ? find_tracer(context, context->config.trace) : OPDOCK_OK;

@@ -125,7 +125,7 @@ static opdock_status require_one(struct registry *registry, struct plugin *plugi
 opdock_status plugin_require(struct registry *registry, const struct node *name) {
     const struct selector selector = selector_parse(name->text);
     if (selector.has_impl || strchr(selector.plugin, '.'))
-        return FAIL_AT(name, "require takes a plugin's name, not \"%s\"", name->text);
+        return FAIL_AT(name, "require takes PLUGIN or PLUGIN@VERSION, not \"%s\"", name->text);
     struct suggestion suggestion = {.wrong = selector.plugin};
     struct plugin *aside = NULL;
     bool found = false;
@@ -143,8 +143,11 @@ opdock_status plugin_require(struct registry *registry, const struct node *name)
         return OPDOCK_OK;
     if (aside)
         return require_one(registry, aside, name);
-    return FAIL(OPDOCK_ERROR_NOT_FOUND, "%s: required plugin \"%s\" has no manifest%s", name->where,
-                name->text, suggestion.text);
+    return FAIL(OPDOCK_ERROR_NOT_FOUND, "%s: required plugin \"%s\" has no manifest%s%s",
+                name->where, name->text,
+                registry->config->environment ? ""
+                                              : " where \"environment: false\" lets opdock look",
+                suggestion.text);
 }
 
 opdock_status op_resolve_original(struct registry *registry, const char *name,

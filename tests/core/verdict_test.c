@@ -1,6 +1,7 @@
 /* By default a vendor's plugin is probed once, and the verdict is cached. */
 #include "fakes/witness.h"
 
+#include <poll.h>
 #include <time.h>
 
 static time_t seconds_ahead;
@@ -12,6 +13,16 @@ __attribute__((visibility("default"))) time_t time(time_t *timer) {
     if (timer)
         *timer = now.tv_sec + seconds_ahead;
     return now.tv_sec + seconds_ahead;
+}
+
+static bool suspend;
+
+/* The engine's wait for the probe program. */
+__attribute__((visibility("default"))) int poll(struct pollfd *fds, nfds_t nfds, int timeout) {
+    if (suspend)
+        sleep(2);
+    suspend = false;
+    return ppoll(fds, nfds, &(struct timespec){timeout / 1000, timeout % 1000 * 1000000L}, NULL);
 }
 
 static void shell(const char *line) {
@@ -92,6 +103,13 @@ START_TEST(a_pass_does_not_age) {
     ck_assert_str_eq(ran(), ONLY_IN_HOST);
 }
 
+START_TEST(a_host_that_was_suspended_does_not_blame_the_plugin) {
+    install_witness();
+    suspend = true;
+    assert_ok(open_config("plugins: {require: witness, probe_seconds: 1.9}"));
+    ck_assert(!suspend);
+}
+
 /* The command runs from a copy of the installed tree, in which the witness is installed too. */
 static const char *log_of_a_copy(const char *change) {
     shell(format("mkdir -p copy/bin copy/lib/opdock/plugins && cp '%s' copy/bin && "
@@ -133,6 +151,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_failure_is_remembered_for_a_while, 0, 3);
     tcase_add_loop_test(tests, a_missing_driver_is_no_ban_and_a_pass_only_for_a_while, 0, 2);
     tcase_add_test(tests, a_pass_does_not_age);
+    tcase_add_test(tests, a_host_that_was_suspended_does_not_blame_the_plugin);
     tcase_add_loop_test(tests, only_what_was_built_with_the_library_counts_as_shipped, 0, 2);
     ADD_TABLE(tests, without_a_probe_program_it_loads_unless_the_config_insists, broken_programs);
 }

@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -54,12 +55,14 @@ static bool has_ended(pid_t child) {
 
 enum outcome { NOT_STARTED, ENDED, TIMED_OUT, SURVIVED };
 
-/* End of file on the pipe proves nothing, as another process may have inherited the pipe. */
+/* End of file on the pipe proves nothing, as another process may have inherited the pipe. A long
+ * gap between two polls means that the host was suspended, and is not held against the plugin. */
 static enum outcome await(pid_t child, int pipe_end, double seconds) {
     enum { POLL_MS = 20 };
     struct pollfd wanted = {.fd = pipe_end, .events = POLLIN};
     enum outcome outcome = NOT_STARTED;
-    for (const double deadline = opdock_now() + seconds; opdock_now() < deadline;) {
+    for (double left = seconds; left > 0;) {
+        const double start = opdock_now();
         const bool ended = has_ended(child);
         char byte = 0;
         if (poll(&wanted, 1, ended ? 0 : POLL_MS) > 0 && read(pipe_end, &byte, 1) == 1) {
@@ -71,6 +74,8 @@ static enum outcome await(pid_t child, int pipe_end, double seconds) {
         } else if (wanted.revents & POLLHUP) {
             poll(NULL, 0, 1);
         }
+        const double gap = opdock_now() - start;
+        left -= MIN(gap, 5 * POLL_MS / 1000.0);
     }
     return TIMED_OUT;
 }

@@ -123,8 +123,10 @@ START_TEST(a_weight_is_packed_and_used_in_the_hosts_context) {
     assert_ok(opdock_pack(&ops, device, &weight, &how, &packed, &own.options));
     assert_ok(opdock_unpack(&ops, device, &packed, &out, &own.options));
     assert_ok(opdock_transfer(device, OPDOCK_TO_HOST, out.data, 0, got, sizeof got, own.queue));
-    for (int i = 0; i < ROWS * DEPTH; i++)
-        ck_assert_int_eq((int)got[i], values[i] * (i / DEPTH + 1));
+    for (int i = 0; i < ROWS * DEPTH; i++) {
+        const int right = values[i] * (i / DEPTH + 1);
+        ck_assert_float_eq(got[i], (float)right);
+    }
 
     assert_fails(opdock_unpack(&ops, device, &packed, make_case("copy f32[3,32]")->tensors, NULL),
                  OPDOCK_ERROR_VALUE, "another OpenCL context");

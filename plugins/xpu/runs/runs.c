@@ -36,7 +36,7 @@ struct view view_of(const opdock_arg *arg) {
         starts |= (uintptr_t)stride_from_end(arg, from_end);
     return (struct view){offset_of(arg), step, arg->type,
                          step == size && arg->shape[arg->ndim - 1] % RUN == 0 &&
-                             starts % (uintptr_t)least_of(RUN * size, VECTOR_BYTES) == 0};
+                             starts % (size == 1 ? RUN : VECTOR_BYTES) == 0};
 }
 
 struct norm norm_of(const opdock_arg *weight, double eps, double weight_offset, bool wide) {

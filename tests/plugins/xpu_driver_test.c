@@ -52,7 +52,7 @@ static void damage_the_cache(void) {
 START_TEST(with_a_warm_cache_a_new_process_compiles_nothing) {
     const char *before = use_empty_cache();
     assert_passes("", SMALL " --flag xpu.cache_bytes=0");
-    ck_assert_int_ne(access("opdock", F_OK), 0);
+    ck_assert_int_ne(access("opdock/xpu", F_OK), 0);
     assert_compiles("", SMALL);
     assert_passes("", SMALL);
     assert_passes("broken", SMALL);

@@ -57,7 +57,7 @@ foreach(isa IN LISTS isas)
     pointwise/activate.c pointwise/arithmetic.c
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
     pointwise/store.c pointwise/transpose.c weights/quantize.c
-    linear/decode.c linear/dots.c linear/factors.c linear/finish.c linear/multiply_floats.c
+    linear/decode.c linear/dots.c linear/finish.c linear/multiply.c
     linear/prepare.c linear/stream_floats.c linear/transpose.c)
   add_kernels(opdock_cpu_${isa}_score ${isa} selection/moe_batch.c selection/moe_score.c)
   foreach(bits 32 64) # selection and attention are also compiled for each word width
@@ -77,7 +77,6 @@ if(avx512 IN_LIST isas)
       KERNEL=${matmul} REAL_BITS=32 MATMUL_HEADER="matmul_${matmul}.h")
     target_compile_options(opdock_cpu_avx512_${matmul} PRIVATE -mavx512bf16)
   endforeach()
-  target_sources(opdock_cpu_avx512_bf16 PRIVATE linear/multiply_pairs.c)
   target_compile_options(opdock_cpu_avx512_amx PRIVATE -mamx-tile -mamx-bf16)
   add_kernels(opdock_cpu_tiles avx512 linear/multiply_amx.c)
   target_compile_options(opdock_cpu_tiles PRIVATE -mamx-tile -mamx-bf16 -mamx-int8)

@@ -6,76 +6,59 @@
  *
  * For one token a panel is decoded in registers. For more, the integer sums of a strip and a group
  * of tokens fill the registers, and the sums in f32 stay in L1. */
-#include "panel.h"
 #include "scale_chunk.h"
+#include "stream.h"
 
 #include DOT_HEADER
 
 /* ---- One token ---- */
 
-INLINE void add_block(struct storage storage, const struct product *product, struct block block,
-                      const struct x_bytes *x, float *sums) {
+INLINE void add_chunk(struct storage storage, const struct product *product,
+                      const struct chunk *chunk, vf32 *sums) {
     const bool is_signed = !TAKES_UNSIGNED && storage.bits == 8;
-    const bool has_offset = product->has_offset;
-    const int64_t chunks = chunks_in(product, block.depth);
-    const int64_t chunk_slices = product->chunk / SLICE;
-    alignas(VEC_BYTES) float factors[2][MAX_CHUNKS * PANEL];
-    FOR_ISA(read_factors)(product, &block, 0, chunks, factors[0], factors[1], PANEL);
-    for (int64_t row = 0; row < PANEL; row += LANES) {
-        const char *values = values_from(storage, block, row);
-        vf32 total = load_f32(sums + row);
-        for (int64_t chunk = 0, slice = 0; chunk < chunks; chunk++) {
-            const int64_t end = least_of(slice + chunk_slices, block.depth / SLICE);
-            vi32 chains[2] = {(vi32){0} + x->chunks[chunk].start};
-            for (; slice < end; slice++) {
-                vec quads[SLICE_QUADS];
-                prefetch_slice(storage, values, slice);
-                load_quads(storage, values, slice, quads);
-                EACH (quad, SLICE_QUADS)
-                    chains[quad % 2] =
-                        add_dot(chains[quad % 2], is_signed ? quads[quad] ^ 0x80 : quads[quad],
-                                splat_word(x->values + slice * SLICE + 4 * quad), is_signed);
-            }
-            const int64_t at = chunk * PANEL + row;
-            total = add_scaled(total, chains[0] + chains[1], load_f32(factors[0] + at),
-                               load_f32(factors[has_offset] + at), has_offset, x->chunks[chunk]);
+    const struct x_bytes *x = (const struct x_bytes *)product->x + chunk->block;
+    vi32 products[STREAM_VECTORS];
+    EACH (vector, STREAM_VECTORS)
+        products[vector] = (vi32)splat_word(&x->chunks[chunk->index].start);
+    for (int64_t slice = chunk->first_slice; slice < chunk->end_slice; slice++) {
+        vec fours[SLICE_QUADS];
+        EACH (quad, SLICE_QUADS)
+            fours[quad] = splat_word(x->values + slice * SLICE + 4 * quad);
+        EACH (vector, STREAM_VECTORS) {
+            vec quads[SLICE_QUADS];
+            prefetch_slice(storage, chunk, vector, slice);
+            load_quads(storage, chunk->values[vector], slice, quads);
+            EACH (quad, SLICE_QUADS)
+                products[vector] =
+                    add_dot(products[vector], is_signed ? quads[quad] ^ 0x80 : quads[quad],
+                            fours[quad], is_signed);
         }
-        store_f32(sums + row, total);
     }
+    EACH (vector, STREAM_VECTORS)
+        sums[vector] = add_scaled(sums[vector], products[vector], chunk->scales[vector],
+                                  chunk->offsets[vector], true, x->chunks[chunk->index]);
 }
 
-static void stream(struct rows rows, struct sums sums) {
-    const struct product *product = rows.product;
-    const struct layout *layout = &product->layout;
-    for (int64_t row = 0; row < rows.count; row += PANEL) {
-        char *panel = panel_of(product, rows.first + row);
-        memset(sums.at + row, 0, PANEL * sizeof(float));
-        for (int64_t index = 0; index < layout->blocks; index++) {
-            const struct block block = block_at(layout, panel, index);
-            prefetch_header(block);
-            WITH_INTEGERS(layout, add_block, product, block,
-                          (const struct x_bytes *)product->x + index, sums.at + row)
-        }
-    }
-}
+static void stream(struct rows rows, struct sums sums){
+    WITH_INTEGERS(&rows.product->layout, stream_panels, rows, sums)}
 
 /* ---- A decoded block ---- */
 
-INLINE void add_chunk(const struct multiplication *work, const struct x_bytes *x, float *sums,
-                      int64_t tokens, int64_t chunk, vi32 (*products)[STRIP_VECTORS],
-                      bool has_offset) {
+INLINE void scale_products(const struct multiplication *work, const struct x_bytes *x, float *sums,
+                           int64_t tokens, int64_t chunk, vi32 (*products)[STRIP_VECTORS],
+                           bool has_offset) {
     const int64_t pitch = work->sums.pitch;
     const struct decoded *weights = work->weights;
     vf32 scales[STRIP_VECTORS];
     EACH (vector, STRIP_VECTORS)
-        scales[vector] = load_f32(weights->scales + chunk * STRIP + vector * LANES);
+        scales[vector] = load_f32(weights->factors.scales + chunk * STRIP + vector * LANES);
     EACH (token, tokens) {
         const struct x_chunk of_x = x[token].chunks[chunk];
         EACH (vector, STRIP_VECTORS) {
             vf32 *at = (vf32 *)(sums + token * pitch) + vector;
             *at = add_scaled(*at, products[token][vector], scales[vector],
-                             ((const vf32 *)(weights->offsets + chunk * STRIP))[vector], has_offset,
-                             of_x);
+                             ((const vf32 *)(weights->factors.offsets + chunk * STRIP))[vector],
+                             has_offset, of_x);
         }
     }
 }
@@ -111,9 +94,9 @@ INLINE void multiply_group(struct multiplication *work, const struct x_bytes *x,
             }
         }
         if (work->product->has_offset)
-            add_chunk(work, x, sums, tokens, chunk, products, true);
+            scale_products(work, x, sums, tokens, chunk, products, true);
         else
-            add_chunk(work, x, sums, tokens, chunk, products, false);
+            scale_products(work, x, sums, tokens, chunk, products, false);
     }
     work->ahead = ahead;
 }

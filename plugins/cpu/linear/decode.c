@@ -1,7 +1,7 @@
 /* Decodes a block of a packed weight for a product. Its panels are already laid out as products
  * need them, so integers only widen to bytes, or to floats with their scales and offsets. */
+#include "factors.h"
 #include "pairs.h"
-#include "panel.h"
 
 /* One panel's share of the work. */
 struct decoding {
@@ -9,7 +9,8 @@ struct decoding {
     struct block block;
     int64_t first_slice, slices;
     uint32_t *words;
-    const float *scales, *offsets; /* from the chunk of the first slice on */
+    const struct factors *factors; /* from the chunk of the first slice on */
+    int64_t first_row;             /* within the strip */
 };
 
 INLINE void store_words(const struct decoding *panel, int64_t word, int64_t row, vec words) {
@@ -40,9 +41,11 @@ INLINE void to_reals(struct storage storage, struct decoding panel, enum operand
             prefetch_tick(ahead);
         for (int64_t row = 0; row < PANEL; row += LANES) {
             const char *values = values_from(storage, panel.block, row);
+            const int64_t at = (done >> chunk_shift) * STRIP + panel.first_row + row;
             const struct affine affine =
-                load_affine(panel.product, storage, panel.scales, panel.offsets,
-                            (done >> chunk_shift) * STRIP + row);
+                without_bias(panel.product, storage,
+                             (struct affine){load_f32(panel.factors->scales + at),
+                                             load_f32(panel.factors->offsets + at)});
             vec quads[SLICE_QUADS];
             if (storage.type == OPDOCK_U8)
                 load_quads(storage, values, slice, quads);
@@ -77,11 +80,10 @@ INLINE void copy_words(struct decoding panel, int64_t slice_words, struct prefet
 static void decode_panel(const struct decoding *panel, enum operand operand,
                          struct prefetcher *shared) {
     const struct layout *layout = &panel->product->layout;
-    const opdock_type as_is = operand == PAIRS ? OPDOCK_BF16 : OPDOCK_F32;
     struct prefetcher ahead = *shared;
     if (operand == BYTES) {
         WITH_INTEGERS(layout, to_bytes, *panel, &ahead)
-    } else if (layout->weight.encoding.value == as_is && !layout->weight.encoding.group) {
+    } else if (is_stored_as(layout, operand)) {
         copy_words(*panel, operand == PAIRS ? SLICE / 2 : SLICE, &ahead);
     } else if (HAS_PAIRS && operand == PAIRS) {
         WITH_STORAGE(layout, to_reals, *panel, PAIRS, &ahead)
@@ -95,18 +97,27 @@ static void decode_panel(const struct decoding *panel, enum operand operand,
 void FOR_ISA(decode_panels)(struct decoded *to, enum operand operand, struct rows rows,
                             int64_t first, int64_t count, struct prefetcher *ahead) {
     const struct product *product = rows.product;
-    for (int64_t row = 0; row < STRIP; row += PANEL) {
-        char *start = panel_of(product, rows.first + least_of(row, rows.count - 1));
+    struct block blocks[STRIP_PANELS];
+    struct headers headers = {.layout = &product->layout, .vectors = STRIP_VECTORS};
+    EACH (i, STRIP_PANELS) {
+        char *panel = panel_of(product, rows.first + least_of(i * PANEL, rows.count - 1));
+        blocks[i] = block_at(&product->layout, panel, first / BLOCK);
+        headers.header = blocks[i].header;
+        headers.starts[i] = blocks[i].header_start;
+    }
+    load_supers(&headers);
+    for (int64_t chunk = 0; chunk < chunks_in(product, count); chunk++)
+        load_factors(&headers, chunks_in(product, first % BLOCK) + chunk,
+                     (vf32 *)(to->factors.scales + chunk * STRIP),
+                     (vf32 *)(to->factors.offsets + chunk * STRIP));
+    for (int64_t i = 0; i < STRIP_PANELS; i++) {
         const struct decoding panel = {.product = product,
-                                       .block = block_at(&product->layout, start, first / BLOCK),
+                                       .block = blocks[i],
                                        .first_slice = first % BLOCK / SLICE,
                                        .slices = count / SLICE,
-                                       .words = to->words + row,
-                                       .scales = to->scales + row,
-                                       .offsets = to->offsets + row};
-        FOR_ISA(read_factors)
-        (product, &panel.block, chunks_in(product, first % BLOCK), chunks_in(product, count),
-         to->scales + row, to->offsets + row, STRIP);
+                                       .words = to->words + i * PANEL,
+                                       .factors = &to->factors,
+                                       .first_row = i * PANEL};
         decode_panel(&panel, operand, ahead);
     }
 }

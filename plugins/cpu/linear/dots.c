@@ -1,77 +1,107 @@
-/* A few tokens times a tensor, which is read in place. A lane is a column here, so each sum ends
- * with one across the lanes. Several rows run side by side, and share the loads of x. Each of them
- * prefetches the row that will take its place. */
-#include "lanes.h"
+/* A few tokens times a tensor, which is read in place. A lane is a column here, or a pair of them,
+ * so each sum ends with one across the lanes. A row of each part runs side by side, and they share
+ * the loads of x. */
+#include "pairs.h"
 
-enum { MAX_ROWS = 4 };
+enum { MAX_STREAMS = 2 * PARTS };
 
-INLINE void add_vector(opdock_type type, const char *const *rows, int64_t count, const char *x,
-                       int64_t x_stride, int64_t tokens, int64_t column, int64_t columns,
-                       vf32 (*chains)[MAX_ROWS]) {
-    vf32 weights[MAX_ROWS];
-    EACH (row, count)
-        weights[row] = load_floats(type, rows[row] + column * opdock_type_size(type), columns);
-    EACH (token, tokens) {
-        const vf32 of_x = (vf32)load_vec(x + token * x_stride + 4 * column);
-        EACH (row, count)
-            chains[token][row] = vec_fma_f32(weights[row], of_x, chains[token][row]);
+/* The compile-time constants of a loop. */
+struct loop {
+    opdock_type type; /* of the weight */
+    enum operand operand;
+    int64_t tokens, streams;
+};
+
+INLINE void add_vector(struct loop loop, const char *const *rows, const char *x, int64_t x_stride,
+                       int64_t column, int64_t columns, vf32 (*sums)[MAX_STREAMS]) {
+    vf32 weights[MAX_STREAMS];
+    EACH (stream, loop.streams) {
+        const char *at = rows[stream] + column * opdock_type_size(loop.type);
+        weights[stream] = loop.operand == PAIRS ? (vf32)vec_load(at, 2 * columns)
+                                                : load_floats(loop.type, at, columns);
+    }
+    EACH (token, loop.tokens) {
+        const vf32 of_x = (vf32)load_vec(x + token * x_stride + (4 >> loop.operand) * column);
+        EACH (stream, loop.streams)
+            sums[token][stream] =
+                add_words(loop.operand, sums[token][stream], weights[stream], of_x);
     }
 }
 
-/* Where the rows end within a group, it repeats their last. */
-INLINE void dots_as(opdock_type type, int64_t tokens, struct rows all, struct sums sums) {
-    const struct product *product = all.product;
-    const int64_t count = VEC_BYTES == 64 || tokens <= 2 ? MAX_ROWS : 2;
-    const int64_t size = opdock_type_size(type);
-    const int64_t line = LINE_BYTES / size;
+/* Where there are few sums, each has two chains to hide the latency of a product. */
+INLINE void dot_rows(struct loop loop, const struct product *product, const char *const *rows,
+                     float (*sums)[MAX_STREAMS]) {
+    const int64_t size = opdock_type_size(loop.type);
+    const int64_t vector = LANES << loop.operand;
+    const int64_t step = most_of(LINE_BYTES / size, 2 * vector);
     const int64_t depth = product->layout.weight.depth;
-    const int64_t stride = product->weight->strides[0] * size;
-    const int64_t ahead =
-        count * stride * divide_up(2 * (int64_t)STREAM_AHEAD, most_of(1, count * depth * size));
+    const bool prefetches = loop.tokens > 1 || vector * size < LINE_BYTES;
     const char *x = product->x;
     const int64_t x_stride = product->token_stride;
-    for (int64_t first = 0; first < all.count; first += count) {
-        const char *rows[MAX_ROWS];
-        vf32 chains[DOT_TOKENS][MAX_ROWS];
-        EACH (row, count) {
-            rows[row] = product->weight->first +
-                        (all.first + least_of(first + row, all.count - 1)) * stride;
-            EACH (token, tokens)
-                chains[token][row] = (vf32){0};
+    vf32 chains[2][DOT_TOKENS][MAX_STREAMS] = {0};
+    int64_t column = 0;
+    for (; column + step <= depth; column += step) {
+        EACH (i, step / vector) {
+            if (prefetches && i * vector * size % LINE_BYTES == 0)
+                EACH (stream, loop.streams)
+                    prefetch_stream(rows[stream] + (column + i * vector) * size, loop.streams);
+            add_vector(loop, rows, x, x_stride, column + i * vector, vector,
+                       chains[loop.tokens * loop.streams < 8 ? i % 2 : 0]);
         }
-        int64_t column = 0;
-        for (; column + line <= depth; column += line) {
-            EACH (row, count)
-                vec_prefetch(rows[row], column * size + ahead);
-#pragma GCC unroll 2
-            for (int64_t i = 0; i < line; i += LANES)
-                add_vector(type, rows, count, x, x_stride, tokens, column + i, LANES, chains);
-        }
-        for (; column < depth; column += LANES)
-            add_vector(type, rows, count, x, x_stride, tokens, column, depth - column, chains);
+    }
+    for (; column < depth; column += vector)
+        add_vector(loop, rows, x, x_stride, column, depth - column, chains[0]);
+    EACH (token, loop.tokens)
+        EACH (stream, loop.streams)
+            sums[token][stream] = sum_lanes(chains[0][token][stream] + chains[1][token][stream])[0];
+}
+
+/* Where x takes more loads than the weight, and the registers allow, each part's rows run as two
+ * streams. That halves the loads of x, which for long rows come from L2. */
+INLINE void dots_as(opdock_type type, enum operand operand, int64_t tokens, struct rows all,
+                    struct sums to) {
+    const struct product *product = all.product;
+    const bool heavy = tokens * (4 >> operand) > opdock_type_size(type);
+    const int64_t halves = heavy && (VEC_BYTES == 64 || tokens <= 2) ? 2 : 1;
+    const struct loop loop = {type, operand, tokens, halves * PARTS};
+    const int64_t length = divide_up(all.count, halves);
+    const int64_t stride = product->weight->strides[0] * opdock_type_size(type);
+    for (int64_t row = 0; row < length; row++) {
+        const char *rows[MAX_STREAMS];
+        float sums[DOT_TOKENS][MAX_STREAMS];
+        EACH (stream, loop.streams)
+            rows[stream] = product->weight->first +
+                           stride * row_in_part(product, all.first + stream / PARTS * length + row,
+                                                stream % PARTS);
+        dot_rows(loop, product, rows, sums);
         EACH (token, tokens)
-            EACH (row, count)
-                sums.at[token * sums.pitch + first + row] = sum_lanes(chains[token][row])[0];
+            EACH (stream, loop.streams)
+                to.at[token * to.pitch + stream % PARTS * PART_PITCH + stream / PARTS * length +
+                      row] = sums[token][stream];
     }
 }
 
 /* Three tokens run as four, for which x and the sums have room. */
-INLINE void dots_of(opdock_type type, struct rows rows, struct sums sums) {
+INLINE void dots_of(opdock_type type, enum operand operand, struct rows rows, struct sums sums) {
     if (sums.tokens == 1)
-        dots_as(type, 1, rows, sums);
+        dots_as(type, operand, 1, rows, sums);
     else if (sums.tokens == 2)
-        dots_as(type, 2, rows, sums);
+        dots_as(type, operand, 2, rows, sums);
     else
-        dots_as(type, DOT_TOKENS, rows, sums);
+        dots_as(type, operand, DOT_TOKENS, rows, sums);
 }
 
 void FOR_ISA(dots)(struct rows rows, struct sums sums) {
+    if (HAS_PAIRS && rows.product->operand == PAIRS) {
+        dots_of(OPDOCK_BF16, PAIRS, rows, sums);
+        return;
+    }
     switch (rows.product->weight->type) {
-    case OPDOCK_F16: dots_of(OPDOCK_F16, rows, sums); break;
-    case OPDOCK_BF16: dots_of(OPDOCK_BF16, rows, sums); break;
-    case OPDOCK_F8E4M3: dots_of(OPDOCK_F8E4M3, rows, sums); break;
-    case OPDOCK_F8E5M2: dots_of(OPDOCK_F8E5M2, rows, sums); break;
-    default: dots_of(OPDOCK_F32, rows, sums);
+    case OPDOCK_F16: dots_of(OPDOCK_F16, FLOATS, rows, sums); break;
+    case OPDOCK_BF16: dots_of(OPDOCK_BF16, FLOATS, rows, sums); break;
+    case OPDOCK_F8E4M3: dots_of(OPDOCK_F8E4M3, FLOATS, rows, sums); break;
+    case OPDOCK_F8E5M2: dots_of(OPDOCK_F8E5M2, FLOATS, rows, sums); break;
+    default: dots_of(OPDOCK_F32, FLOATS, rows, sums);
     }
 }
 

@@ -31,6 +31,12 @@ enum {
     TICK_WORDS = 8 /* a product prefetches once in so many words */
 };
 
+enum { MAX_TILE_COLUMNS = 256 };
+
+/* Memory is read fastest as a few long streams that lie far apart. So the methods of few tokens cut
+ * the rows into parts, and a tile has some rows of each. Their sums are [token][part][row]. */
+enum { PARTS = 2, PART_PITCH = MAX_TILE_COLUMNS + 2 * PANEL };
+
 /* A block of one token's x, rounded to bytes. */
 struct x_bytes {
     int8_t values[BLOCK];
@@ -49,15 +55,27 @@ static inline int64_t x_pitch_of(enum operand operand) {
     return operand == BYTES ? (int64_t)sizeof(struct x_bytes) : (int64_t)4 * MAX_WORDS;
 }
 
-/* A block of a strip of rows, as [word][row], and its factors as [chunk][row]. */
+/* Those of a block of a strip of rows, as [chunk][row]. */
+struct factors {
+    _Alignas(LINE_BYTES) float scales[MAX_CHUNKS * MAX_STRIP];
+    float offsets[MAX_CHUNKS * MAX_STRIP];
+};
+
+/* A block of a strip of rows, as [word][row]. */
 struct decoded {
     _Alignas(LINE_BYTES) uint32_t words[MAX_WORDS * MAX_STRIP];
-    float scales[MAX_CHUNKS * MAX_STRIP], offsets[MAX_CHUNKS * MAX_STRIP];
+    struct factors factors;
     char stage[PANEL * MAX_WORDS * 4]; /* for rows that are converted before they are transposed */
 };
 
 static inline bool is_column_major(const opdock_arg *weight) {
     return weight->strides[0] == 1 && weight->strides[1] != 1;
+}
+
+/* Whether a weight's values are the operand's, with no factors. */
+static inline bool is_stored_as(const struct layout *layout, enum operand operand) {
+    const opdock_encoding *encoding = &layout->weight.encoding;
+    return encoding->value == (operand == PAIRS ? OPDOCK_BF16 : OPDOCK_F32) && !encoding->group;
 }
 
 struct product;
@@ -88,7 +106,8 @@ typedef void multiply_kernel(struct multiplication *work);
 /* Decodes the columns from `first` on, which are `count` with their padding. */
 typedef void decode_kernel(struct decoded *to, enum operand operand, struct rows rows,
                            int64_t first, int64_t count, struct prefetcher *ahead);
-/* Writes the whole sums of the rows, for the methods of few tokens. */
+/* For the methods of few tokens: writes the whole sums of the rows, which are in the first part,
+ * and of the same rows in the other parts. */
 typedef void sums_kernel(struct rows rows, struct sums sums);
 
 /* x times one weight. A call with `up` has two. */
@@ -105,6 +124,7 @@ struct product {
     decode_kernel *decode;
     multiply_kernel *multiply;
     int64_t lanes;
+    int64_t part_rows;          /* the distance between the parts, or 0 if there are none */
     int64_t strip, token_group; /* the rows and the tokens that `multiply` takes at once */
     /* The prepared x, and its strides in bytes. A token's blocks may be far apart. */
     char *x;
@@ -121,8 +141,6 @@ struct finishing {
     const float *second; /* the sums that multiply the activation, or NULL */
     int64_t first_token, first_column, columns;
 };
-
-enum { MAX_TILE_COLUMNS = 256 };
 
 struct byte_kernels {
     bool takes_unsigned; /* if not, products of 8 bits would saturate unless both are signed */
@@ -143,9 +161,6 @@ struct tile_kernels {
 /* Converts a token's row, which is padded with zeros to whole blocks. */
 typedef void prepare_kernel(const struct product *product, int64_t token, float *row);
 typedef void finish_kernel(const struct finishing *tile);
-/* Writes the scales of `count` chunks from the `first`th of the block, and any offsets. */
-typedef void factors_kernel(const struct product *product, const struct block *block, int64_t first,
-                            int64_t count, float *scales, float *offsets, int64_t pitch);
 /* Writes sums[token][row] for 4 rows and 4 tokens, whose lengths are padded to a block. */
 typedef void f64_kernel(const double *rows, const double *x, int64_t length, double (*sums)[4]);
 

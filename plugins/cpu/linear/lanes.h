@@ -11,14 +11,12 @@
 /* A strip's vectors times a group's tokens fill most of the registers with sums. */
 enum { STRIP = VEC_BYTES == 64 ? MAX_STRIP : PANEL, STRIP_VECTORS = STRIP / LANES };
 enum { FLOAT_TOKENS = VEC_BYTES == 16 ? 3 : 6 };
-enum { STREAM_AHEAD = 2048 }; /* the bytes by which a stream of weights is prefetched */
 
 prepare_kernel FOR_ISA(prepare_row);
 sums_kernel FOR_ISA(dots), FOR_ISA(stream_floats);
 decode_kernel FOR_ISA(decode_panels), FOR_ISA(transpose_rows);
 multiply_kernel FOR_ISA(multiply_floats);
 finish_kernel FOR_ISA(finish_tile);
-factors_kernel FOR_ISA(read_factors);
 f64_kernel FOR_ISA(dots_f64);
 
 INLINE vec load_vec(const void *from) {
@@ -36,6 +34,18 @@ INLINE int64_t next_group(int64_t tokens, int64_t most) {
 
 INLINE void prefetch_to_l1(const void *now, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead), 0, 3);
+}
+
+/* Prefetches one of so many streams of weights. The hardware does better by itself, but only ahead
+ * of a loop that has one instruction and the same stride for every cache line. */
+INLINE void prefetch_stream(const char *now, int64_t streams) {
+    enum { BYTES_IN_FLIGHT = 7 << 10 }; /* about what a core can wait for at once */
+    prefetch_to_l1(now, BYTES_IN_FLIGHT / streams);
+}
+
+/* A row of a part. The last part may end early, and then repeats the weight's last row. */
+INLINE int64_t row_in_part(const struct product *product, int64_t row, int64_t part) {
+    return least_of(row + part * product->part_rows, product->layout.weight.rows - 1);
 }
 
 /* Prefetches the sums of the group of tokens after this one. */

@@ -82,8 +82,9 @@ static void multiply_pair_tiles(struct multiplication *work) {
 static void add_chunk(const struct multiplication *work, const int32_t *products, int64_t first,
                       int64_t row, int64_t chunk) {
     const bool has_offset = work->product->has_offset;
-    const float *scales = work->weights->scales + chunk * STRIP + row;
-    const float *offsets = has_offset ? work->weights->offsets + chunk * STRIP + row : scales;
+    const float *scales = work->weights->factors.scales + chunk * STRIP + row;
+    const float *offsets =
+        has_offset ? work->weights->factors.offsets + chunk * STRIP + row : scales;
     for (int64_t token = first; token < least_of(first + SIDE, work->sums.tokens); token++) {
         const struct x_chunk x = ((const struct x_bytes *)work->x)[token].chunks[chunk];
         float *sums = work->sums.at + token * work->sums.pitch + row;

@@ -1,5 +1,5 @@
-/* Rounds two vectors of f32 to one of bf16 pairs. Only processors that have AVX-512 BF16 multiply
- * pairs, so this is empty elsewhere. It flushes subnormals, as their products would. */
+/* Pairs of bf16. Only processors that have AVX-512 BF16 multiply them, so these functions are empty
+ * elsewhere. Both flush subnormals. */
 #ifndef OPDOCK_CPU_LINEAR_PAIRS_H
 #define OPDOCK_CPU_LINEAR_PAIRS_H
 
@@ -18,6 +18,17 @@ INLINE vec round_to_pairs(vf32 even, vf32 odd) {
     (void)even, (void)odd;
     __builtin_unreachable();
 #endif
+}
+
+/* Adds the products of words, which are pairs or f32. With the intrinsic for pairs, GCC 12 copies
+ * each sum between registers. */
+INLINE vf32 add_words(enum operand operand, vf32 sums, vf32 weights, vf32 x) {
+    if (operand != PAIRS)
+        return vec_fma_f32(weights, x, sums);
+#ifdef __AVX512BW__
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(x));
+#endif
+    return sums;
 }
 
 #endif

@@ -7,6 +7,8 @@
 
 enum { SLICE = MIN_CHUNK, SLICE_QUADS = SLICE / 4 };
 
+enum { PANEL_VECTORS = PANEL / LANES, STRIP_PANELS = STRIP / PANEL };
+
 /* The compile-time constants that a kernel is specialised for. Any integers are OPDOCK_U8. */
 struct storage {
     opdock_type type;
@@ -83,17 +85,14 @@ INLINE vf32 load_f64_as_f32(const char *from) {
     return __builtin_convertvector(wide, vf32);
 }
 
-/* What a slice's stored numbers are multiplied by, and what is then added. */
+/* What a chunk's stored numbers are multiplied by, and what is then added. */
 struct affine {
     vf32 scale, offset;
 };
 
-/* The offset takes the integers' bias off again. */
-INLINE struct affine load_affine(const struct product *product, struct storage storage,
-                                 const float *scales, const float *offsets, int64_t index) {
-    struct affine affine = {load_f32(scales + index), splat(-0.0F)};
-    if (product->has_offset)
-        affine.offset = load_f32(offsets + index);
+/* Makes the offset take the integers' bias off again. */
+INLINE struct affine without_bias(const struct product *product, struct storage storage,
+                                  struct affine affine) {
     if (storage.type == OPDOCK_U8)
         affine.offset =
             vec_fma_f32(affine.scale, splat((float)-product->layout.bias), affine.offset);
@@ -117,17 +116,6 @@ INLINE vf32 load_column(struct storage storage, const char *values, const vec *q
             storage.type == OPDOCK_F64 ? load_f64_as_f32(at) : load_floats(storage.type, at, LANES);
     }
     return vec_fma_f32(stored, affine.scale, affine.offset);
-}
-
-/* For a kernel that streams a panel: prefetches as much as a slice or a header takes. */
-INLINE void prefetch_slice(struct storage storage, const char *values, int64_t slice) {
-    EACH (line, (slice_bytes(storage) + LINE_BYTES - 1) / LINE_BYTES)
-        vec_prefetch(values, slice * slice_bytes(storage) + line * LINE_BYTES + STREAM_AHEAD);
-}
-
-INLINE void prefetch_header(struct block block) {
-    for (int64_t at = 0; at < block.header->bytes; at += LINE_BYTES)
-        vec_prefetch(block.header_start, at + STREAM_AHEAD);
 }
 
 INLINE char *panel_of(const struct product *product, int64_t row) {

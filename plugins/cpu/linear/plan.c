@@ -5,7 +5,7 @@ enum {
     MAX_PASS_TOKENS = 2048,
     MAX_TILE_TOKENS = 512,
     MANY_TOKENS_COLUMNS = 128,
-    FEW_TOKENS_TILE_BYTES = 128 << 10,
+    FEW_TOKENS_TILE_BYTES = 32 << 10,
     SQUARE_TOKENS = 32,   /* AMX's, to which x and the sums are padded */
     AMX_BYTE_TOKENS = 12, /* fewer run faster by VNNI */
     AMX_CHUNK = 128,      /* a shorter one runs faster as pairs, which need no scaling */
@@ -25,7 +25,8 @@ static enum operand choose_operand(const struct linear *plan, const struct produ
     const bool fits_bf16 = encoding->value == OPDOCK_BF16 || encoding->bits <= 8;
     const bool allowed =
         call->precision != OPDOCK_PRECISION_FULL || (call->x->type == OPDOCK_BF16 && fits_bf16);
-    return allowed && plan->variant->multiply_pairs && product->method == BLOCKS ? PAIRS : FLOATS;
+    const bool pays = product->method == BLOCKS || is_stored_as(&product->layout, PAIRS);
+    return allowed && pays && plan->variant->multiply_pairs ? PAIRS : FLOATS;
 }
 
 static enum method choose_method(const opdock_arg *weight, int64_t tokens) {
@@ -51,8 +52,9 @@ static void choose_kernels(struct linear *plan, struct product *product, bool am
         product->signed_bytes =
             !variant->bytes->takes_unsigned && product->layout.weight.encoding.bits == 8;
     }
-    if (amx && (product->operand == PAIRS ||
-                (product->operand == BYTES && plan->call.tokens >= AMX_BYTE_TOKENS))) {
+    if (amx && product->method == BLOCKS &&
+        (product->operand == PAIRS ||
+         (product->operand == BYTES && plan->call.tokens >= AMX_BYTE_TOKENS))) {
         product->multiply = product->operand == PAIRS ? variant->tiles->multiply_pairs
                                                       : variant->tiles->multiply_bytes;
         product->token_group = SQUARE_TOKENS;
@@ -87,7 +89,7 @@ static bool uses_blocks(const struct linear *plan) {
 }
 
 static int64_t count_tiles(const struct linear *plan) {
-    return divide_up(plan->call.width, plan->tile_columns) *
+    return divide_up(plan->part_columns, plan->tile_columns) *
            divide_up(plan->pass_tokens, plan->tile_tokens);
 }
 
@@ -109,18 +111,25 @@ static void plan_tiles(struct linear *plan) {
     plan->pass_tokens = equal_share(call->tokens, MAX_PASS_TOKENS);
     plan->tile_tokens = equal_share(plan->pass_tokens, MAX_TILE_TOKENS);
     if (uses_blocks(plan)) {
+        plan->part_columns = call->width;
+        plan->most_joined = 1;
         plan->tile_columns = call->tokens > 64 ? MANY_TOKENS_COLUMNS : MAX_STRIP;
         if (count_tiles(plan) < TILES_PER_TASK * plan->tasks)
             plan->tile_columns = MAX_STRIP;
         while (count_tiles(plan) < 2 * plan->tasks - 1 && plan->tile_tokens > SQUARE_TOKENS)
             plan->tile_tokens = round_up(plan->tile_tokens / 2, SQUARE_TOKENS);
+        /* A gate that starts within a panel takes one strip more. */
+        plan->sums_pitch =
+            plan->tile_columns + (call->gated && call->width % PANEL ? MAX_STRIP : 0) + PANEL;
     } else {
-        plan->tile_columns = least_of(MAX_TILE_COLUMNS,
-                                      round_up(divide_up(FEW_TOKENS_TILE_BYTES, row_bytes), PANEL));
+        plan->part_columns = round_up(divide_up(call->width, PARTS), PANEL);
+        plan->tile_columns = least_of(
+            MAX_TILE_COLUMNS, round_up(divide_up(FEW_TOKENS_TILE_BYTES, PARTS * row_bytes), PANEL));
+        plan->most_joined = MAX_TILE_COLUMNS / plan->tile_columns;
+        plan->products[0].part_rows = plan->products[1].part_rows = plan->part_columns;
     }
-    /* A gate that starts within a panel takes one strip more. */
-    plan->sums_pitch =
-        plan->tile_columns + (call->gated && call->width % PANEL ? MAX_STRIP : 0) + PANEL;
+    if (call->tokens <= DOT_TOKENS)
+        plan->sums_pitch = (int64_t)PARTS * PART_PITCH;
     plan->tasks = least_of(plan->tasks, count_tiles(plan));
 }
 
@@ -148,7 +157,8 @@ static struct workspace take_workspace(const struct linear *plan, struct arena *
     own.row = take(arena, 4 * round_up(plan->call.depth, BLOCK));
     own.sums[0] = take(arena, sums_bytes);
     own.sums[1] = take(arena, plan->call.gated || plan->call.up ? sums_bytes : 0);
-    if (uses_blocks(plan)) {
+    if (uses_blocks(plan) || plan->products[0].operand == PAIRS ||
+        plan->products[plan->product_count - 1].operand == PAIRS) {
         own.decoded = take(arena, sizeof *own.decoded);
         own.recomputed_x = take(arena, RECOMPUTED_TOKENS * x_pitch_of(FLOATS));
         own.recomputed_sums = take(arena, sizeof(float[RECOMPUTED_TOKENS][MAX_STRIP]));

@@ -39,6 +39,8 @@ struct linear {
 
     /* A pass prepares some tokens and then multiplies them, which bounds the scratch. */
     int64_t pass_tokens, tile_tokens, tile_columns, sums_pitch;
+    int64_t part_columns; /* tiles cover so many columns, and repeat at that distance */
+    int64_t most_joined;  /* neighbouring tiles that may run as one */
     int64_t tasks;
     struct tile_range *ranges;
     char *workspaces;

@@ -28,38 +28,46 @@ static void prepare_task(void *argument, int64_t task) {
 }
 
 static int64_t column_tiles(const struct linear *plan) {
-    return divide_up(plan->call.width, plan->tile_columns);
+    return divide_up(plan->part_columns, plan->tile_columns);
 }
 
 /* The rows for a tile's columns from `column` on: those that are activated, or else those that
  * multiply them. A packed weight's are extended back to a panel's start. */
-static struct rows rows_for(const struct linear *plan, int64_t column, bool second) {
+static struct rows rows_for(const struct linear *plan, int64_t column, int64_t columns,
+                            bool second) {
     const opdock_linear_call *call = &plan->call;
     const struct product *product = &plan->products[second && call->up];
     const int64_t first = column + (second && call->gated ? call->width : 0);
     const int64_t extra = product->layout.weight.packed ? first % PANEL : 0;
-    const int64_t count = least_of(plan->tile_columns, call->width - column);
+    const int64_t count = least_of(columns, least_of(plan->part_columns, call->width) - column);
     return (struct rows){product, first - extra, count > 0 ? count + extra : 0};
 }
 
 static void compute_sums(const struct linear *plan, const struct workspace *own, struct rows rows,
                          struct rows next, int64_t first_token, struct sums sums) {
-    if (rows.product->method != BLOCKS) {
-        rows.product->few(rows, sums);
-        return;
-    }
-    sum_by_blocks(rows, next, first_token, sums, own->decoded);
-    if (rows.product->operand == PAIRS)
+    const struct product *product = rows.product;
+    if (product->method == BLOCKS)
+        sum_by_blocks(rows, next, first_token, sums, own->decoded);
+    else
+        product->few(rows, sums);
+    for (int part = 0; product->operand == PAIRS && part < (product->part_rows ? PARTS : 1);
+         part++) {
+        rows.count = least_of(rows.count, product->layout.weight.rows - rows.first);
         recompute_small_sums(plan->variant->floats, rows, first_token, sums, own);
+        rows.first += product->part_rows;
+        sums.at += PART_PITCH;
+    }
 }
 
-static void run_tile(const struct linear *plan, const struct workspace *own, int64_t index) {
+static void run_tile(const struct linear *plan, const struct workspace *own, int64_t index,
+                     int64_t joined) {
+    const int64_t columns = joined * plan->tile_columns;
     const int64_t column = index % column_tiles(plan) * plan->tile_columns;
     const int64_t token = index / column_tiles(plan) * plan->tile_tokens;
     const bool has_second = plan->call.gated || plan->call.up;
-    const struct rows first = rows_for(plan, column, false);
-    const struct rows second = rows_for(plan, column, true);
-    const struct rows next = rows_for(plan, column + plan->tile_columns, false);
+    const struct rows first = rows_for(plan, column, columns, false);
+    const struct rows second = rows_for(plan, column, columns, true);
+    const struct rows next = rows_for(plan, column + columns, columns, false);
     struct finishing tile = {
         .isa = plan->variant->isa,
         .call = &plan->call,
@@ -73,9 +81,15 @@ static void run_tile(const struct linear *plan, const struct workspace *own, int
                      (struct sums){own->sums[1], tile.sums.pitch, tile.sums.tokens});
         tile.second = own->sums[1] + (second.count - first.count);
     }
-    plan->variant->floats->finish(&tile);
+    for (; tile.first_column < plan->call.width; tile.first_column += plan->part_columns) {
+        tile.columns = least_of(tile.columns, plan->call.width - tile.first_column);
+        plan->variant->floats->finish(&tile);
+        tile.sums.at += PART_PITCH;
+        tile.second = has_second ? tile.second + PART_PITCH : NULL;
+    }
 }
 
+/* Cores differ in speed. So tiles are joined while many are left, and run singly near the end. */
 static void tiles_task(void *argument, int64_t task) {
     const struct linear *plan = argument;
     const struct workspace own = linear_workspace(plan, task);
@@ -83,10 +97,11 @@ static void tiles_task(void *argument, int64_t task) {
         plan->variant->tiles->begin();
     for (int64_t i = 0; i < plan->tasks; i++) {
         struct tile_range *range = &plan->ranges[(task + i) % plan->tasks];
-        while (range->next < range->end) {
-            const int64_t index = range->next++;
+        for (int64_t left = 0; (left = range->end - range->next) > 0;) {
+            const int64_t joined = least_of(plan->most_joined, divide_up(left, 4));
+            const int64_t index = atomic_fetch_add(&range->next, joined);
             if (index < range->end)
-                run_tile(plan, &own, index);
+                run_tile(plan, &own, index, least_of(joined, range->end - index));
         }
     }
     if (plan->uses_amx)

@@ -1,9 +1,9 @@
 /* The product of a decoded block of floats or of pairs. The sums of a strip and a group of tokens
  * fill the registers. For each word, the strip's vectors are loaded, and each token's word of x is
- * broadcast. The including file defines add_product. */
-#include "lanes.h"
+ * broadcast. */
+#include "pairs.h"
 
-INLINE void multiply_group(struct multiplication *work, const char *x, float *sums,
+INLINE void multiply_group(enum operand operand, struct multiplication *work, const char *x, float *sums,
                            int64_t tokens) {
     const int64_t x_pitch = x_pitch_of(FLOATS);
     const int64_t pitch = work->sums.pitch;
@@ -19,8 +19,8 @@ INLINE void multiply_group(struct multiplication *work, const char *x, float *su
         prefetch_tick(&ahead);
         EACH (line, x_lines)
             prefetch_to_l1(x, tokens * x_pitch + (tick * x_lines + line) * LINE_BYTES);
-#pragma GCC unroll 2
-        for (int64_t word = tick * TICK_WORDS; word < (tick + 1) * TICK_WORDS; word++) {
+        EACH (step, TICK_WORDS) {
+            const int64_t word = tick * TICK_WORDS + step;
             vf32 loaded[STRIP_VECTORS];
             EACH (vector, STRIP_VECTORS)
                 loaded[vector] = (vf32)load_vec(weights + word * STRIP + vector * LANES);
@@ -28,7 +28,7 @@ INLINE void multiply_group(struct multiplication *work, const char *x, float *su
                 const vf32 of_x = (vf32)splat_word(x + token * x_pitch + 4 * word);
                 EACH (vector, STRIP_VECTORS)
                     products[token][vector] =
-                        add_product(products[token][vector], loaded[vector], of_x);
+                        add_words(operand, products[token][vector], loaded[vector], of_x);
             }
         }
     }
@@ -38,14 +38,36 @@ INLINE void multiply_group(struct multiplication *work, const char *x, float *su
     work->ahead = ahead;
 }
 
-INLINE void multiply_block(struct multiplication *work) {
+INLINE void multiply_block(enum operand operand, struct multiplication *work) {
     for (int64_t first = 0, tokens = 0; first < work->sums.tokens; first += tokens) {
         const char *x = work->x + first * x_pitch_of(FLOATS);
         float *sums = work->sums.at + first * work->sums.pitch;
         tokens = next_group(work->sums.tokens - first, FLOAT_TOKENS);
 #define CASE(count)                                                                                \
     if (count <= FLOAT_TOKENS && tokens == count)                                                  \
-        multiply_group(work, x, sums, count);
+        multiply_group(operand, work, x, sums, count);
         CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
     }
 }
+
+void FOR_ISA(multiply_floats)(struct multiplication *work) {
+    multiply_block(FLOATS, work);
+}
+
+#ifdef __AVX512BW__
+void multiply_pairs(struct multiplication *work) {
+    multiply_block(PAIRS, work);
+}
+#endif
+
+const struct float_kernels FOR_ISA(linear) = {.lanes = LANES,
+                                              .strip = STRIP,
+                                              .token_group = FLOAT_TOKENS,
+                                              .prepare = FOR_ISA(prepare_row),
+                                              .dots = FOR_ISA(dots),
+                                              .stream = FOR_ISA(stream_floats),
+                                              .decode = FOR_ISA(decode_panels),
+                                              .transpose = FOR_ISA(transpose_rows),
+                                              .multiply = FOR_ISA(multiply_floats),
+                                              .finish = FOR_ISA(finish_tile),
+                                              .dots_f64 = FOR_ISA(dots_f64)};

@@ -3,32 +3,52 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
+
+struct loan {
+    union {
+        DLManagedTensor legacy;
+        DLManagedTensorVersioned versioned;
+    } managed;
+    PyObject *array;
+    uintptr_t serial; /* also the context of its capsule */
+    LIST_ENTRY(loan) link;
+};
+
+/* The loans that have not ended, newest first. The GIL guards them. */
+static LIST_HEAD(, loan) loans;
+static uintptr_t last_serial;
 
 /* A consumer may let go on any thread, and after the interpreter has ended. */
-static void let_go(void *array) {
+static void let_go(struct loan *loan) {
     if (!Py_IsInitialized())
         return;
     PyGILState_STATE held = PyGILState_Ensure();
-    Py_DECREF((PyObject *)array);
+    LIST_REMOVE(loan, link);
+    Py_DECREF(loan->array);
     PyGILState_Release(held);
+    free(loan);
 }
 
 static void delete_legacy(DLManagedTensor *managed) {
     let_go(managed->manager_ctx);
-    free(managed);
 }
 
 static void delete_versioned(DLManagedTensorVersioned *managed) {
     let_go(managed->manager_ctx);
-    free(managed);
 }
 
-/* A consumer renames the capsule that it takes. */
+/* A consumer renames the capsule that it takes. But where PyTorch fails to import a tensor, it ends
+ * the loan and leaves the name, so the capsule's pointer may be stale. */
 static void drop_if_unused(PyObject *capsule) {
-    if (PyCapsule_IsValid(capsule, LEGACY_CAPSULE))
-        delete_legacy(PyCapsule_GetPointer(capsule, LEGACY_CAPSULE));
-    else if (PyCapsule_IsValid(capsule, VERSIONED_CAPSULE))
-        delete_versioned(PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE));
+    if (!PyCapsule_IsValid(capsule, LEGACY_CAPSULE) &&
+        !PyCapsule_IsValid(capsule, VERSIONED_CAPSULE))
+        return;
+    struct loan *loan = LIST_FIRST(&loans);
+    while (loan && loan->serial != (uintptr_t)PyCapsule_GetContext(capsule))
+        loan = LIST_NEXT(loan, link);
+    if (loan)
+        let_go(loan);
 }
 
 PyObject *export_capsule(PyObject *self, PyObject *args) {
@@ -44,26 +64,27 @@ PyObject *export_capsule(PyObject *self, PyObject *args) {
     if (own->read_only && !versioned)
         return PyErr_Format(PyExc_BufferError,
                             "the array is read-only, which only DLPack 1 and later can say");
-    union {
-        DLManagedTensor legacy;
-        DLManagedTensorVersioned versioned;
-    } *managed = malloc(sizeof *managed);
-    if (!managed)
+    struct loan *loan = malloc(sizeof *loan);
+    if (!loan)
         return PyErr_NoMemory();
     const uint64_t flags = (own->read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
                            (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
     DLTensor tensor;
     memcpy(&tensor, &own->tensor, sizeof tensor);
     if (versioned)
-        managed->versioned = (DLManagedTensorVersioned){
-            {DLPACK_MAJOR_VERSION, 0}, self, delete_versioned, flags, tensor};
+        loan->managed.versioned = (DLManagedTensorVersioned){
+            {DLPACK_MAJOR_VERSION, 0}, loan, delete_versioned, flags, tensor};
     else
-        managed->legacy = (DLManagedTensor){tensor, self, delete_legacy};
+        loan->managed.legacy = (DLManagedTensor){tensor, loan, delete_legacy};
     PyObject *capsule =
-        PyCapsule_New(managed, versioned ? VERSIONED_CAPSULE : LEGACY_CAPSULE, drop_if_unused);
-    if (capsule)
-        Py_INCREF(self);
-    else
-        free(managed);
+        PyCapsule_New(loan, versioned ? VERSIONED_CAPSULE : LEGACY_CAPSULE, drop_if_unused);
+    if (!capsule) {
+        free(loan);
+        return NULL;
+    }
+    loan->array = Py_NewRef(self);
+    loan->serial = ++last_serial;
+    PyCapsule_SetContext(capsule, (void *)loan->serial);
+    LIST_INSERT_HEAD(&loans, loan, link);
     return capsule;
 }

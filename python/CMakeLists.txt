@@ -7,20 +7,30 @@ elseif(NOT Python_FOUND)
   return()
 endif()
 
+# Sets `variable` to the include folder that has `header` with the word `sign` in it, and looks first
+# in a Python package.
+function(find_header variable package header sign)
+  execute_process(OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND
+    ${Python_EXECUTABLE} -c "import importlib.util as u; print(*u.find_spec('${package}').submodule_search_locations)")
+  find_path(${variable} ${header} HINTS ${folder}/include)
+  if(${variable})
+    file(STRINGS ${${variable}}/${header} new_enough REGEX ${sign})
+  endif()
+  if(NOT new_enough)
+    unset(${variable} CACHE)
+  endif()
+endfunction()
+
 # On PyPI, DLPack's header comes with its maintainers' package apache-tvm-ffi.
-execute_process(OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET COMMAND
-  ${Python_EXECUTABLE} -c "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations)")
-find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${tvm_ffi}/include)
-if(DLPACK_INCLUDE_DIR)
-  file(STRINGS ${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h new_enough REGEX dltensor_from_py_object_no_sync)
-endif()
-if(NOT new_enough)
-  unset(DLPACK_INCLUDE_DIR CACHE)
+find_header(DLPACK_INCLUDE_DIR tvm_ffi dlpack/dlpack.h dltensor_from_py_object_no_sync)
+find_header(XLA_INCLUDE_DIR jaxlib xla/ffi/api/c_api.h state_type_id)
+if(NOT DLPACK_INCLUDE_DIR OR NOT XLA_INCLUDE_DIR)
   set(severity STATUS)
   if(SKBUILD)
     set(severity FATAL_ERROR)
   endif()
-  message(${severity} "opdock: the module needs dlpack.h 1.2 or later: pip install apache-tvm-ffi")
+  message(${severity} "opdock: the module needs the headers of DLPack 1.2 and jaxlib 0.10, or later: "
+    "pip install apache-tvm-ffi jaxlib")
   return()
 endif()
 
@@ -34,14 +44,15 @@ execute_process(COMMAND_ERROR_IS_FATAL ANY OUTPUT_FILE ${package}/_ops.pyi
 
 add_library(opdock_python MODULE
   src/call.c src/case.c src/comm.c src/direct.c src/empty.c src/engine.c src/export.c src/library.c
-  src/module.c src/ndarray.c src/op.c src/operand.c src/packed.c src/scratch.c src/tensor.c
-  src/threads.c src/torch.c src/value.c)
+  src/module.c src/ndarray.c src/op.c src/operand.c src/packed.c src/plan.c src/scratch.c
+  src/signature.c src/tensor.c src/threads.c src/torch.c src/value.c src/xla_calls.c
+  src/xla_handler.c)
 set_target_properties(opdock_python PROPERTIES PREFIX "" OUTPUT_NAME _core SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
 target_compile_definitions(opdock_python PRIVATE Py_LIMITED_API=0x030B0000)
 # Python's tables of slots hold functions as void pointers.
 target_compile_options(opdock_python PRIVATE -Wno-pedantic)
-target_include_directories(opdock_python SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+target_include_directories(opdock_python SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR} ${XLA_INCLUDE_DIR})
 target_link_libraries(opdock_python PRIVATE opdock Python::Module)
 
 if(SKBUILD)

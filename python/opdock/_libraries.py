@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from . import _core
+from ._errors import Traced
 from ._library import DTYPE_NAMES, Access, Exported, Library, Memo, first_line
 from ._packed import Packed
 
@@ -96,7 +97,7 @@ def _adopt_by_jax(result: Any, like: Any) -> Any:
     return jax.dlpack.from_dlpack(result, device=device)
 
 
-_JAX = replace(_DLPACK, export=_export_jax, adopt=_adopt_by_jax)
+_JAX = replace(_DLPACK, export=_export_jax, adopt=_adopt_by_jax, updater="._jax")
 
 
 # ---- CuPy ----
@@ -158,7 +159,7 @@ def library_of(kind: type, buffered: bool) -> Library:
     if _derives(kind, "cupy", "ndarray"):
         return _cupy_library()
     if _derives(kind, "jax.core", "Tracer"):
-        raise TypeError("is being traced by JAX, and has no memory; call opdock outside of jit")
+        raise Traced("is being traced by JAX, and has no memory", "._jax")
     if kind.__module__.partition(".")[0] in ("jax", "jaxlib") and hasattr(kind, "__dlpack__"):
         return _JAX
     if hasattr(kind, "__dlpack__"):

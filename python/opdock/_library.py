@@ -82,6 +82,8 @@ class Library:
     fill: Callable[[Any, int], Any] | None = None
     # Is told of a tuple of arrays that were written in place.
     written: Callable[[tuple[Any, ...]], Any] | None = None
+    # Where arrays never change: the module that runs an op on a copy of what it updates.
+    updater: str | None = None
 
 
 def first_line(error: Exception) -> str:

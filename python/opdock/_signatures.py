@@ -4,7 +4,7 @@ import functools
 import itertools
 import json
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _UPDATED, _CONDITIONAL, _KEYWORD = 1, 2, 8  # of a parameter's traits
 
@@ -31,6 +31,11 @@ class Param(NamedTuple):
     def is_array(self) -> bool:
         """Whether it may be a tensor or a packed weight."""
         return "tensor" in self.takes or "packed" in self.takes
+
+    @property
+    def may_be_number(self) -> bool:
+        """Whether it takes a number in place of a tensor."""
+        return "tensor" in self.takes and any(tag in self.takes for tag in ("float", "int", "bool"))
 
     @property
     def updated(self) -> bool:
@@ -79,14 +84,22 @@ class Signature(NamedTuple):
         return [param for param in self.params if param not in others]
 
     @property
+    def packs(self) -> bool:
+        return any("packed" in param.takes for param in self.outputs)
+
+    @property
     def collective(self) -> bool:
         return any("comm" in param.takes for param in self.params)
 
 
+def parse(op: dict[str, Any]) -> Signature:
+    """From an entry of ops.json, or from `Op.signature`."""
+    return Signature(op["name"], op["help"], [Param(**param) for param in op["params"]])
+
+
 def read(path: str) -> list[Signature]:
     with open(path, encoding="utf-8") as file:
-        ops = json.load(file)
-    return [Signature(op["name"], op["help"], [Param(**p) for p in op["params"]]) for op in ops]
+        return [parse(op) for op in json.load(file)]
 
 
 @functools.cache

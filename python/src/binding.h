@@ -23,18 +23,20 @@ extern struct globals {
     PyTypeObject *engine_type, *op_type, *tensor_type;
     /* From the package. */
     PyTypeObject *array_type, *packed_type;
-    PyObject *library_of, *error, *setting_error;
+    PyObject *library_of, *error, *setting_error, *traced;
     /* Interned names. */
     PyObject *out, *impl, *dtype, *storage_offset, *handle, *data, *layout;
 } globals;
 
 /* Raises the thread's last message. Returns NULL. */
 void *raise_status(opdock_status status);
-/* Puts "op: name " before the message of a TypeError or ValueError that is being raised. */
+/* Puts "op: name " before the message of a TypeError, ValueError or Traced that is being raised. */
 void name_culprit(const char *op, const char *name);
 /* Raises a TypeError: the format's one %U is the name of the object's type. Returns false. */
 bool refuse_type(const char *format, PyObject *object);
 PyObject *tuple_of(const int64_t *values, int32_t count);
+/* Reads at most OPDOCK_MAX_RANK integers. */
+bool read_tuple(PyObject *tuple, int64_t *values, int32_t *count);
 /* The end of a deallocator. */
 void free_object(PyObject *self);
 /* NULL for a string with a NUL in it too. */
@@ -100,7 +102,8 @@ struct library {
     enum access access;
     struct torch *torch; /* for BY_EXCHANGE */
     bool wants_strides;
-    PyObject *types, *dtypes, *export, *allocators, *adopt, *fill, *written; /* NULL for None */
+    PyObject *types, *dtypes, *export, *allocators, *adopt, *fill, *written,
+        *updater; /* NULL for None */
 };
 
 const struct library *library_for(PyObject *array);
@@ -171,12 +174,16 @@ struct tensor {
     PyObject_HEAD
     struct engine *engine;
     void *memory;           /* if it is the owner */
+    PyObject *base;         /* if it is a view of another opdock.Array */
     struct operand operand; /* the layout; and if it is not the owner, what it borrowed */
 };
 
 extern PyType_Spec tensor_spec;
 PyObject *tensor_empty(struct engine *engine, const struct device *device,
                        const opdock_shape *shape);
+/* Has no memory, and stands for an array in a plan. */
+PyObject *tensor_placeholder(struct engine *engine, const struct device *device,
+                             const opdock_shape *shape);
 PyObject *tensor_view(struct engine *engine, PyObject *array);
 bool wait_for(const struct device *device, void *stream);
 
@@ -220,14 +227,53 @@ static inline bool takes(const opdock_param *param, opdock_tag tag) {
     return param->takes & OPDOCK_TAKES(tag);
 }
 
+/* Whether only its caller can ask for the output, by passing it. */
+static inline bool is_on_request(const opdock_param *param) {
+    return takes(param, OPDOCK_TAG_ABSENT) && !(param->traits & OPDOCK_CONDITIONAL);
+}
+
 /* Whether the object is to be read by value_read, and not as an array. */
 bool is_plain_value(const opdock_param *param, PyObject *object);
 bool value_read(const opdock_param *param, PyObject *object, opdock_value *value);
 PyObject *value_show(const opdock_param *param, opdock_value value);
 
-/* `given` is indexed by parameter, with NULL for what was left out. */
-PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl);
-PyObject *call_explain(struct op *op, PyObject *const *given, PyObject *impl);
+/* A call whose arguments have been read. */
+struct bound_call {
+    struct op *op;
+    const struct device *device;
+    const opdock_value *args;
+    const opdock_options *options;
+    PyObject *impl, *scope; /* either may be NULL; the second keeps the options' scope alive */
+};
+typedef PyObject *call_reader(const struct bound_call *call);
+
+/* `given` is indexed by parameter, with NULL for what was left out. With `by_name`, the result is a
+ * dict of the outputs. */
+PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl, bool by_name);
+/* Hands the call to `read`, and does not run it. */
+PyObject *call_inspect(struct op *op, PyObject *const *given, PyObject *impl, call_reader *read);
+
+/* ---- signature.c ---- */
+
+PyObject *op_signature(PyObject *self, PyObject *unused);
+
+/* ---- plan.c ---- */
+
+bool plan_query(const struct bound_call *call, opdock_plan *plan);
+/* Whether the call is given its nth output, or makes it. */
+bool plan_has_output(const struct bound_call *call, const opdock_plan *plan, uint32_t output);
+/* opdock_explain's JSON. */
+call_reader plan_explain;
+/* The outputs and the bytes of scratch. An output is a tuple of its name, its dtype, its shape and,
+ * if it is packed, its layout. */
+call_reader plan_describe;
+
+/* ---- xla_calls.c, xla_handler.c ---- */
+
+/* Keeps the call for the handler, and returns the key by which a program names it. */
+call_reader xla_call_keep;
+/* Capsules of the handlers for the cpu, for cuda, and for calls on cuda that a graph may hold. */
+PyObject *xla_handlers(PyObject *module, PyObject *unused);
 
 /* ---- direct.c ---- */
 

@@ -68,6 +68,18 @@ static bool read_packed(struct call *call, uint32_t index, PyObject *object) {
     return held && check_eager(call, &call->operands[index]) && attach(call, index);
 }
 
+static bool refuse_read_only(const opdock_param *param, const struct library *library) {
+    if (!library->updater || !(param->traits & OPDOCK_UPDATED)) {
+        PyErr_SetString(PyExc_ValueError, "is read-only");
+        return false;
+    }
+    PyObject *error = PyObject_CallFunction(globals.traced, "sO", "is read-only", library->updater);
+    if (error)
+        PyErr_SetObject(globals.traced, error);
+    Py_XDECREF(error);
+    return false;
+}
+
 static bool read_argument(struct call *call, uint32_t index, PyObject *object) {
     const opdock_param *param = call->op->info->params[index];
     call->args[index] = (opdock_value){0};
@@ -88,8 +100,7 @@ static bool read_argument(struct call *call, uint32_t index, PyObject *object) {
         return false;
     if (param->role != OPDOCK_OUTPUT || !call->operands[index].read_only)
         return true;
-    PyErr_SetString(PyExc_ValueError, "is read-only");
-    return false;
+    return refuse_read_only(param, call->operands[index].library);
 }
 
 static bool is_host_scalar(const struct operand *operand) {
@@ -199,11 +210,6 @@ static void end(struct call *call) {
         operand_release(&call->operands[index]);
     Py_XDECREF(call->scope);
     Py_XDECREF(call->comm);
-}
-
-/* Whether only its caller can ask for the output, by passing it. */
-static bool is_on_request(const opdock_param *param) {
-    return takes(param, OPDOCK_TAG_ABSENT) && !(param->traits & OPDOCK_CONDITIONAL);
 }
 
 static bool hold_new_packed(struct call *call, uint32_t index, const opdock_packed *packed) {
@@ -335,32 +341,40 @@ static PyObject *results_of(const struct call *call) {
     return results;
 }
 
-PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl) {
+static PyObject *results_by_name(const struct call *call) {
+    PyObject *results = PyDict_New();
+    for (uint32_t output = 0; results && output < call->op->output_count; output++) {
+        const uint32_t index = call->op->outputs[output];
+        PyObject *result = call->held >> index & 1 ? result_of(call, index) : Py_NewRef(Py_None);
+        if (!result || PyDict_SetItem(results, call->op->names[index], result) != 0)
+            Py_CLEAR(results);
+        Py_XDECREF(result);
+    }
+    return results;
+}
+
+PyObject *call_run(struct op *op, PyObject *const *given, PyObject *impl, bool by_name) {
     struct operand operands[op->info->param_count + 1];
     opdock_packed packed[op->packed_count + 1];
     struct call call;
     call.operands = operands;
     call.spare = packed;
     bool ran = begin(&call, op, given, impl) && make_outputs(&call) && launch(&call);
-    PyObject *results = ran ? results_of(&call) : NULL;
+    PyObject *results = !ran ? NULL : by_name ? results_by_name(&call) : results_of(&call);
     end(&call);
     return results;
 }
 
-PyObject *call_explain(struct op *op, PyObject *const *given, PyObject *impl) {
+PyObject *call_inspect(struct op *op, PyObject *const *given, PyObject *impl, call_reader *read) {
     struct operand operands[op->info->param_count + 1];
     opdock_packed packed[op->packed_count + 1];
     struct call call;
     call.operands = operands;
     call.spare = packed;
-    char *json = NULL;
-    PyObject *text = NULL;
-    if (begin(&call, op, given, impl)) {
-        opdock_status status = opdock_explain(call.lead->device->handle, op->handle, call.args,
-                                              op->info->param_count, &call.options, &json);
-        text = status == OPDOCK_OK ? PyUnicode_DecodeFSDefault(json) : raise_status(status);
-    }
-    opdock_text_free(json);
+    PyObject *answer = begin(&call, op, given, impl)
+                           ? read(&(struct bound_call){op, call.lead->device, call.args,
+                                                       &call.options, impl, call.scope})
+                           : NULL;
     end(&call);
-    return text;
+    return answer;
 }

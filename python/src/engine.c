@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum { MOST_SCOPES = 256 };
 
@@ -170,6 +171,22 @@ static PyObject *empty_like(PyObject *self, PyObject *args) {
     return device ? tensor_empty((struct engine *)self, device, &shape) : NULL;
 }
 
+static PyObject *placeholder(PyObject *self, PyObject *args) {
+    const char *dtype = NULL;
+    PyObject *lengths = NULL;
+    PyObject *name = NULL;
+    opdock_shape shape = {0};
+    if (!PyArg_ParseTuple(args, "sOO", &dtype, &lengths, &name) ||
+        !read_tuple(lengths, shape.shape, &shape.ndim))
+        return NULL;
+    while (shape.type < OPDOCK_TYPE_END && strcmp(dtype, opdock_type_name(shape.type)) != 0)
+        shape.type++;
+    if (shape.type == OPDOCK_TYPE_END)
+        return PyErr_Format(PyExc_TypeError, "there is no dtype %s", dtype);
+    const struct device *device = device_named(self, name);
+    return device ? tensor_placeholder((struct engine *)self, device, &shape) : NULL;
+}
+
 static PyObject *new_engine(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)keywords;
     const char *path = NULL;
@@ -218,6 +235,7 @@ static PyMethodDef methods[] = {{"check_flags", check_flags, METH_O, NULL},
                                 {"device", open_device, METH_O, NULL},
                                 {"view", view, METH_O, NULL},
                                 {"empty_like", empty_like, METH_VARARGS, NULL},
+                                {"placeholder", placeholder, METH_VARARGS, NULL},
                                 {"comm", comm_create, METH_VARARGS, NULL},
                                 {0}};
 static PyType_Slot slots[] = {

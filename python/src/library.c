@@ -39,6 +39,7 @@ static bool read_library(struct library *library, PyObject *source) {
         !read_hook(source, "adopt", &library->adopt) ||
         !read_hook(source, "fill", &library->fill) ||
         !read_hook(source, "written", &library->written) ||
+        !read_hook(source, "updater", &library->updater) ||
         !read_hook(source, "exchange", &exchange))
         return false;
     library->source = Py_NewRef(source);

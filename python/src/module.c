@@ -17,7 +17,8 @@ void *raise_status(opdock_status status) {
 }
 
 void name_culprit(const char *op, const char *name) {
-    if (PyErr_Occurred() != PyExc_TypeError && PyErr_Occurred() != PyExc_ValueError)
+    if (PyErr_Occurred() != PyExc_TypeError && PyErr_Occurred() != PyExc_ValueError &&
+        PyErr_Occurred() != globals.traced)
         return;
     PyObject *type = NULL;
     PyObject *error = NULL;
@@ -47,6 +48,17 @@ PyObject *tuple_of(const int64_t *values, int32_t count) {
             Py_CLEAR(tuple);
     }
     return tuple;
+}
+
+bool read_tuple(PyObject *tuple, int64_t *values, int32_t *count) {
+    const Py_ssize_t length = PyTuple_Size(tuple);
+    if (length > OPDOCK_MAX_RANK)
+        PyErr_Format(PyExc_ValueError, "an array cannot have rank %zd; the most is %d", length,
+                     OPDOCK_MAX_RANK);
+    for (Py_ssize_t i = 0; i < length && !PyErr_Occurred(); i++)
+        values[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
+    *count = (int32_t)length;
+    return !PyErr_Occurred();
 }
 
 void free_object(PyObject *self) {
@@ -99,8 +111,9 @@ static bool import_errors(void) {
     PyObject *errors = PyImport_ImportModule("opdock._errors");
     globals.error = errors ? PyObject_GetAttrString(errors, "Error") : NULL;
     globals.setting_error = globals.error ? PyObject_GetAttrString(errors, "SettingError") : NULL;
+    globals.traced = globals.setting_error ? PyObject_GetAttrString(errors, "Traced") : NULL;
     Py_XDECREF(errors);
-    return globals.setting_error != NULL;
+    return globals.traced != NULL;
 }
 
 /* By number. The number that stands for no type has the name "?". */
@@ -121,6 +134,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyMethodDef methods[] = {{"link", link_package, METH_VARARGS, NULL},
                                     {"comm_check", comm_check, METH_O, NULL},
                                     {"comm_abort", comm_abort, METH_O, NULL},
+                                    {"xla_handlers", xla_handlers, METH_NOARGS, NULL},
                                     {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opdock._core", .m_size = -1,
                                      .m_methods = methods};

@@ -91,24 +91,84 @@ static bool bind(const struct op *op, PyObject *const *args, Py_ssize_t count, P
     return true;
 }
 
+static PyObject *named_arguments(const struct op *op, const struct arguments *arguments) {
+    PyObject *named = PyDict_New();
+    for (uint32_t i = 0; named && i <= op->info->param_count; i++) {
+        const bool is_impl = i == op->info->param_count;
+        PyObject *name = is_impl ? globals.impl : op->names[i];
+        PyObject *value = is_impl ? arguments->impl : arguments->given[i];
+        if (value && (value != Py_None || PyUnicode_CompareWithASCIIString(name, "axis") == 0) &&
+            PyDict_SetItem(named, name, value) != 0)
+            Py_CLEAR(named);
+    }
+    return named;
+}
+
+/* An argument has raised Traced, so its library is to record the call. */
+static PyObject *run_traced(struct op *op, const struct arguments *arguments) {
+    PyObject *type = NULL;
+    PyObject *error = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    PyObject *named = named_arguments(op, arguments);
+    PyObject *results = named ? PyObject_CallMethod(error, "record", "OO", op, named) : NULL;
+    Py_XDECREF(named);
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
+    return results;
+}
+
 static PyObject *run(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
     struct op *op = (struct op *)self;
     struct arguments arguments;
-    PyObject *results = bind(op, args, count, keywords, &arguments)
-                            ? call_run(op, arguments.given, arguments.impl)
-                            : NULL;
+    PyObject *results = NULL;
+    if (bind(op, args, count, keywords, &arguments)) {
+        results = call_run(op, arguments.given, arguments.impl, false);
+        if (!results && PyErr_ExceptionMatches(globals.traced))
+            results = run_traced(op, &arguments);
+    }
     if (!results && op->collective)
         comm_refuse(args, count + (keywords ? PyTuple_Size(keywords) : 0));
     return results;
 }
 
-static PyObject *explain(PyObject *self, PyObject *const *args, Py_ssize_t count,
-                         PyObject *keywords) {
+static PyObject *run_by_name(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                             PyObject *keywords) {
     struct op *op = (struct op *)self;
     struct arguments arguments;
     return bind(op, args, count, keywords, &arguments)
-               ? call_explain(op, arguments.given, arguments.impl)
+               ? call_run(op, arguments.given, arguments.impl, true)
                : NULL;
+}
+
+static PyObject *inspect(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                         PyObject *keywords, call_reader *read) {
+    struct op *op = (struct op *)self;
+    struct arguments arguments;
+    return bind(op, args, count, keywords, &arguments)
+               ? call_inspect(op, arguments.given, arguments.impl, read)
+               : NULL;
+}
+
+static PyObject *explain(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                         PyObject *keywords) {
+    return inspect(self, args, count, keywords, plan_explain);
+}
+
+static PyObject *plan(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    return inspect(self, args, count, keywords, plan_describe);
+}
+
+static PyObject *keep_for_xla(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                              PyObject *keywords) {
+    return inspect(self, args, count, keywords, xla_call_keep);
+}
+
+static PyObject *get_engine(PyObject *self, void *unused) {
+    (void)unused;
+    return Py_NewRef((PyObject *)((struct op *)self)->engine);
 }
 
 /* A built-in function, since nothing else is as quick to call under the limited API. */
@@ -183,11 +243,19 @@ static void free_op(PyObject *self) {
     free_object(self);
 }
 
-static PyMethodDef methods[] = {
-    {"function", function, METH_O, NULL},
-    {"describe", describe, METH_NOARGS, NULL},
-    {"explain", (PyCFunction)(void (*)(void))explain, METH_FASTCALL | METH_KEYWORDS, NULL},
-    {0}};
-static PyType_Slot slots[] = {{Py_tp_dealloc, free_op}, {Py_tp_methods, methods}, {0}};
+#define TAKES_A_CALL(function)                                                                     \
+#function, (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS
+
+static PyMethodDef methods[] = {{"function", function, METH_O, NULL},
+                                {"describe", describe, METH_NOARGS, NULL},
+                                {"signature", op_signature, METH_NOARGS, NULL},
+                                {TAKES_A_CALL(run_by_name), NULL},
+                                {TAKES_A_CALL(explain), NULL},
+                                {TAKES_A_CALL(plan), NULL},
+                                {TAKES_A_CALL(keep_for_xla), NULL},
+                                {0}};
+static PyGetSetDef fields[] = {{"engine", get_engine, NULL, NULL, NULL}, {0}};
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, free_op}, {Py_tp_methods, methods}, {Py_tp_getset, fields}, {0}};
 PyType_Spec op_spec = {"opdock._core.Op", sizeof(struct op), 0,
                        Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

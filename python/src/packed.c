@@ -5,10 +5,22 @@
 
 #include <string.h>
 
+/* Before an engine's first packed weight, which a program may pass to jit. */
+static bool tell_jax(const struct engine *engine) {
+    if (PyDict_Size(engine->layouts))
+        return true;
+    PyObject *compilers = PyImport_ImportModule("opdock._compilers");
+    PyObject *done =
+        compilers ? PyObject_CallMethod(compilers, "make_packed_a_pytree", NULL) : NULL;
+    Py_XDECREF(compilers);
+    Py_XDECREF(done);
+    return done != NULL;
+}
+
 /* _packed.py reads these fields. */
 PyObject *packed_layout(struct engine *engine, const struct device *device,
                         const opdock_packed *packed) {
-    PyObject *shape = tuple_of(packed->shape, packed->ndim);
+    PyObject *shape = tell_jax(engine) ? tuple_of(packed->shape, packed->ndim) : NULL;
     PyObject *layout =
         shape ? PyUnicode_FromFormat("%R; %s; %U; %s; context %zu", shape, packed->format,
                                      device->name, packed->origin, engine->number)

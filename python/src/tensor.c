@@ -28,8 +28,8 @@ static size_t bytes_of(const opdock_tensor *tensor) {
     return overflow ? SIZE_MAX : bytes;
 }
 
-PyObject *tensor_empty(struct engine *engine, const struct device *device,
-                       const opdock_shape *shape) {
+PyObject *tensor_placeholder(struct engine *engine, const struct device *device,
+                             const opdock_shape *shape) {
     struct tensor *self = create(engine);
     if (!self)
         return NULL;
@@ -43,6 +43,15 @@ PyObject *tensor_empty(struct engine *engine, const struct device *device,
                                      .dtype = opdock_dtype_of(shape->type),
                                      .shape = layout->shape,
                                      .strides = layout->strides};
+    return (PyObject *)self;
+}
+
+PyObject *tensor_empty(struct engine *engine, const struct device *device,
+                       const opdock_shape *shape) {
+    struct tensor *self = (struct tensor *)tensor_placeholder(engine, device, shape);
+    if (!self)
+        return NULL;
+    struct operand *layout = &self->operand;
     opdock_status status =
         opdock_allocate(device->handle, bytes_of(&layout->tensor), &self->memory);
     layout->tensor.data = self->memory;
@@ -66,6 +75,35 @@ PyObject *tensor_view(struct engine *engine, PyObject *array) {
     return NULL;
 }
 
+/* A view of the same memory, whose first element is `offset` elements after this one's. _array.py
+ * keeps it within bounds. */
+static PyObject *strided_view(PyObject *object, PyObject *args) {
+    const struct tensor *base = (struct tensor *)object;
+    PyObject *shape = NULL;
+    PyObject *strides = NULL;
+    long long offset = 0;
+    struct tensor *self =
+        PyArg_ParseTuple(args, "OOL", &shape, &strides, &offset) ? create(base->engine) : NULL;
+    if (!self)
+        return NULL;
+    self->base = Py_NewRef(base->base ? base->base : object);
+    struct operand *view = &self->operand;
+    view->device = base->operand.device;
+    view->read_only = base->operand.read_only;
+    view->tensor = base->operand.tensor;
+    view->tensor.shape = view->shape;
+    view->tensor.strides = view->strides;
+    const uint64_t bytes = (uint64_t)offset * (view->tensor.dtype.bits / 8U);
+    if (view->device->info->traits & OPDOCK_OPAQUE_BUFFERS)
+        view->tensor.byte_offset += bytes;
+    else /* not every library reads DLPack's byte_offset */
+        view->tensor.data = (void *)((uintptr_t)view->tensor.data + bytes);
+    if (!read_tuple(strides, view->strides, &view->tensor.ndim) ||
+        !read_tuple(shape, view->shape, &view->tensor.ndim))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
 static void free_tensor(PyObject *object) {
     struct tensor *self = (struct tensor *)object;
     const struct device *device = self->operand.device;
@@ -74,6 +112,7 @@ static void free_tensor(PyObject *object) {
     else if (self->operand.array && !on_host(device))
         opdock_synchronize(device->handle, NULL); /* its library knows nothing of queued work */
     operand_release(&self->operand);
+    Py_XDECREF(self->base);
     Py_DECREF(self->engine);
     free_object(object);
 }
@@ -147,6 +186,7 @@ static PyGetSetDef fields[] = {
     {"_engine", get, NULL, NULL, (void *)ENGINE},
     {0}};
 static PyMethodDef methods[] = {{"_receive", receive, METH_O, NULL},
+                                {"_view", strided_view, METH_VARARGS, NULL},
                                 {"_wait", wait, METH_NOARGS, NULL},
                                 {"_capsule", export_capsule, METH_VARARGS, NULL},
                                 {0}};

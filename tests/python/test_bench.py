@@ -115,6 +115,16 @@ def test_the_drop_in_is_timed_on_and_off(monkeypatch, capsys, words, shown):
     assert all(float(figure) > 0 for row in rows for figure in row.split()[:3:2])
 
 
+def test_jitted_calls_are_timed_beside_jaxs(monkeypatch, capsys):
+    jax_calls = pytest.importorskip("peers.jax_calls")
+    small = {name: ((4, 64), *functions) for name, (_, *functions) in jax_calls._CASES.items()}
+    monkeypatch.setattr(jax_calls, "_CASES", small)
+    monkeypatch.setattr("sys.argv", ["jax_calls", "--rounds", "1", "--sample", "0"])
+    jax_calls.main()
+    _, *rows = capsys.readouterr().out.splitlines()
+    assert len(rows) == len(small) and all(float(row.split()[2]) > 0 for row in rows)
+
+
 def test_the_start_is_measured_among_manifests(monkeypatch, capsys):
     words = ["--program", str(BUILD / "bin" / "start"), "--python", sys.executable, "--runs=1"]
     monkeypatch.setattr(sys, "argv", ["start", *words, "--manifests", "0", "500"])

@@ -9,9 +9,10 @@ are those of one Context, which opens at first use with the config that $OPDOCK_
 
 import copyreg
 import importlib
+from collections.abc import Callable
 from typing import Any
 
-from . import _core, _signatures
+from . import _compilers, _core, _signatures
 from ._array import Array
 from ._comm import Comm
 from ._context import Context, default_context
@@ -28,12 +29,27 @@ __all__ = ["Array", "Comm", "Context", "Error", "Packed", "SettingError"]
 __all__ += [name for name in _OF_CONTEXT + _OPS if name != "list"]  # which would hide the built-in
 
 
+def _call_by_name() -> Callable[..., Any]:
+    """A function, since torch.compile cannot be told to replace a bound method."""
+    find = default_context()._find
+
+    def call(op: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the op so named, a vendor's too: `call("acme.gelu", x)`."""
+        return find(op)[1](*args, **kwargs)
+
+    call.__qualname__ = "call"
+    return call
+
+
 def __getattr__(name: str) -> Any:
     if name == "torch":
         return importlib.import_module(".torch", __name__)
     if name not in _OF_CONTEXT + _OPS:
         raise AttributeError(f"module 'opdock' has no attribute {name!r}")
-    found = globals()[name] = getattr(default_context(), name)
+    found = _call_by_name() if name == "call" else getattr(default_context(), name)
+    found = globals().setdefault(name, found)
+    if name in ("call", *_OPS):
+        _compilers.make_traceable(found, None if name == "call" else name)
     return found
 
 

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 
+from ._errors import Traced
 from ._library import DTYPE_NAMES, Access, Exported, Library, Memo, first_line
 
 _LIBRARIES = Path(torch.__file__).parent / "lib"
@@ -35,12 +38,9 @@ def _is_traced() -> bool:
 def _export(tensor: Any) -> Exported:
     if fault := gradient_fault(tensor):
         raise ValueError(fault)
-    if _is_traced():
-        raise ValueError(
-            "is being traced, and the result would be a constant; use torch.ops.opdock"
-        )
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        raise ValueError("is under a torch.func transform, and has no memory; use torch.ops.opdock")
+    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    if wrapped or isinstance(tensor, FakeTensor | FunctionalTensor) or _is_traced():
+        raise Traced("is being traced or transformed by PyTorch", ".torch._tracing")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(
             f"is no dense tensor: it is {'nested' if tensor.is_nested else tensor.layout}"
@@ -91,7 +91,8 @@ def _version_bumper() -> Callable[[tuple[Any, ...]], Any]:
 
 
 def _find_stable_getters() -> bytes:
-    """The addresses of functions of PyTorch's stable C ABI. Older releases lack the first."""
+    """The addresses of functions of PyTorch's stable C ABI. Older releases lack the first, and
+    their others print a backtrace for a tensor that has no storage, so none is used there."""
     sample = torch.empty(0, device="cpu")
     if ctypes.c_void_p.from_address(id(sample) + object.__basicsize__).value != sample._cdata:
         return b""  # torch.c would not find the tensor that they take

@@ -73,7 +73,7 @@ BAD_ARRAYS = {
     "float8": (lambda: torch.ones(4).to(torch.float8_e5m2fnuz), TypeError, "dtype"),
     "rank": (lambda: torch.ones((1,) * 65), ValueError, "rank 65"),
     "freed": (freed_tensor, ValueError, "no memory"),
-    "fake": (fake_tensor, ValueError, "no memory"),
+    "fake": (fake_tensor, TypeError, "a must be a tensor, for PyTorch to trace"),
     "zero tensor": (lambda: torch._efficientzerotensor(4), ValueError, "no memory"),
     "no capsule": (lambda: Liar(lambda: 7), TypeError, "no unused capsule"),
     "used capsule": (lambda: Liar(used_capsule), TypeError, "no unused capsule"),
@@ -96,11 +96,6 @@ def test_a_bad_argument_is_named_and_out_is_untouched(name, capfd):
     assert not capfd.readouterr().err
 
 
-def test_a_tensor_under_vmap():
-    with pytest.raises(ValueError, match="no memory"):
-        torch.vmap(lambda row: opdock.lt(row, 1))(torch.ones(2, 4))
-
-
 def test_a_read_only_out():
     out = np.zeros(4, bool)
     out.flags.writeable = False
@@ -117,8 +112,6 @@ def test_what_jax_cannot_give():
     a = jax.numpy.ones(4)
     with pytest.raises(ValueError, match="lerp: out is read-only"):
         opdock.lerp(a, a, 0.5, out=a)
-    with pytest.raises(TypeError, match="outside of jit"):
-        jax.jit(lambda x: opdock.lt(x, 1))(a)
     a.delete()
     with pytest.raises(ValueError, match="deleted"):
         opdock.lt(a, 1)

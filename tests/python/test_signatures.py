@@ -1,5 +1,6 @@
 """All that is made from the ops' signatures: headers, stubs, schemas, shapes and the manual."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ from torch.export import Dim, export
 
 import opdock.torch
 from opdock import _signatures
-from opdock.torch._custom_ops import schemas
+from opdock._context import default_context
+from opdock.torch._schemas import overloads
 
 ROOT = Path(__file__).parents[2]
 OPS = torch.ops.opdock
@@ -35,6 +37,11 @@ RELEASED = [
 ]
 
 
+def schemas(op):
+    """Without `impl`, which each has as its last keyword."""
+    return [re.sub(r"(, \*)?, str\? impl=None", "", each.schema) for each in overloads(op)]
+
+
 def test_the_schemas_of_the_first_release_hold():
     assert set(RELEASED) <= {schema for op in _signatures.builtin() for schema in schemas(op)}
 
@@ -48,6 +55,9 @@ def test_the_manual_has_todays_signatures():
 def test_they_are_those_that_the_library_has():
     listed = [op["name"] for op in opdock.list()["ops"]]
     assert [op.name for op in _signatures.builtin()] == listed
+    for op in _signatures.builtin():
+        loaded = _signatures.parse(default_context()._find(op.name)[0].signature())
+        assert loaded == op._replace(params=[p._replace(choice_name="") for p in op.params])
 
 
 NEW_FAMILY = """

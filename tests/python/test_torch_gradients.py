@@ -46,7 +46,7 @@ DERIVATIVES = {
 @pytest.mark.parametrize("sort", [torch.ops.opdock.sort, opdock.sort], ids=["torch.ops", "direct"])
 def test_opdocks_own_ops_refuse_a_gradient(derivative, sort):
     torch.compiler.reset()
-    with pytest.raises(Exception, match=r"sort: .*(gradient, which opdock cannot give|transform)"):
+    with pytest.raises(Exception, match=r"sort: .*gradient, which opdock cannot give"):
         DERIVATIVES[derivative](lambda x: sort(x)[0] + x.sum())
 
 
@@ -65,7 +65,8 @@ def test_what_needs_no_gradient_is_not_refused():
         assert sort(x).tolist() == opdock.sort(x).tolist() == [1, 2, 3]
     assert torch.func.grad(lambda x: (x * sort(x.detach())).sum())(X).tolist() == [1, 2, 3]
     assert by_dual(lambda x: x * opdock.sort(X)).tolist() == [1, 6, 6]
-    assert torch.vmap(sort)(torch.stack([X, -X])).tolist() == [[1, 2, 3], [-3, -2, -1]]
+    for each in sort, opdock.sort:
+        assert torch.vmap(each)(torch.stack([X, -X])).tolist() == [[1, 2, 3], [-3, -2, -1]]
     with torch.device("cpu"):  # a mode that traces nothing
         assert opdock.sort(X).tolist() == [1, 2, 3]
 
@@ -84,10 +85,9 @@ def test_a_write_to_a_tensor_with_a_tangent_is_refused():
     ],
     ids=["make_fx", "pre_dispatch", "jit"],
 )
-def test_a_trace_holds_the_op_or_fails(trace):
+def test_a_trace_holds_the_op(trace):
     assert trace(lambda x: torch.ops.opdock.sort(x))(-X).tolist() == [-3, -2, -1]
-    with pytest.raises(ValueError, match=r"sort: x is being traced.*use torch.ops.opdock"):
-        trace(lambda x: opdock.sort(x))
+    assert trace(lambda x: opdock.sort(x))(-X).tolist() == [-3, -2, -1]
 
 
 @pytest.mark.parametrize("device", DEVICES)

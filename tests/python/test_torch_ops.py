@@ -27,6 +27,10 @@ CALLS = [
     ("moe_route", (X[0, 0], 2, "sigmoid", X[0, 0, 0], 4, 2, False, 2.5), {}),
     ("attention", (X, X[:, :2], X[:, :2, :, :8]), {}),
     ("attention", (X, X, X, X[..., :6] > 0, True, 0.5, LENGTHS), {}),
+    ("add.Scalar_Tensor", (2, X.mT), {}),
+    ("activate", (X, "silu"), {"times": X[0]}),
+    ("quantize", (X, 4, 16), {}),
+    ("linear", (X, X[0, 0]), {"gated": True, "norm_weight": X[0, 0, 0], "impl": None}),
 ]
 
 

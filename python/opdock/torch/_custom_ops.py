@@ -1,7 +1,11 @@
 """opdock's ops as torch.ops.opdock.*, with schemas and shape functions from their signatures."""
 
+import contextlib
 import ctypes
+import functools
+import itertools
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,72 +14,39 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch._C._dynamo import eval_frame
 
-import opdock
-
-from .._signatures import Param, Signature, builtin
+from .._context import default_context
+from .._errors import SettingError
+from .._packed import Packed
+from .._signatures import Signature, builtin, parse
 from .._torch import gradient_fault
 from . import _shapes
+from ._schemas import Binder, Overload, overloads, torch_name
+
+_MOST_UNDERSCORES = 8  # in a name that may be a vendor's op's
+_signatures: dict[str, Signature] = {}  # by their names in PyTorch
+_defining = threading.RLock()
 
 
-def _is_bool_or_choice(param: Param) -> bool:
-    """A schema has no such type, so it is a bool, and a keyword that says which choice is meant."""
-    return {"bool", "enum"} <= set(param.takes)
+def _returned(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
 
 
-def _declaration(param: Param, or_number: str) -> str:
-    if "tensor" in param.takes:
-        kind = or_number if "float" in param.takes else "Tensor"
-    else:
-        kind = next((tag for tag in ("float", "int", "bool") if tag in param.takes), "str")
-    if not param.optional:
-        return f"{'SymInt' if kind == 'int' else kind} {param.name}"
-    return f"{kind}{'?' * (param.default is None)} {param.name}={param.default!r}"
-
-
-def schemas(op: Signature) -> Iterator[str]:
-    """Where the last input may be a number, there is an overload for each form."""
-    plain = [param for param in op.inputs if not param.names_dtype]
-    last = next((p for p in reversed(plain) if {"tensor", "float"} <= set(p.takes)), None)
-    keywords = [f"ScalarType? {param.name}=None" for param in op.inputs if param.names_dtype]
-    keywords += [f"str {p.choice_name}={p.choices[0]!r}" for p in plain if _is_bool_or_choice(p)]
-    results = ", ".join(["Tensor"] * len(op.outputs))
-    for overload in ("Tensor", "Scalar") if last else ("",):
-        arguments = [_declaration(p, overload if p is last else "Tensor") for p in plain]
-        arguments += ["*", *keywords] if keywords else []
-        name = f"{op.name}.{overload}" if last else op.name
-        yield f"{name}({', '.join(arguments)}) -> {f'({results})' if op.outputs[1:] else results}"
-
-
-def _binder(op: Signature) -> Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]:
-    """From a schema's arguments to the op's, by name."""
-    names = [param.name for param in op.inputs if not param.names_dtype]
-    split = [param for param in op.inputs if _is_bool_or_choice(param)]
-
-    def bind(args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-        given = dict(zip(names, args, strict=False), **keywords)
-        for param in split:
-            keyword, choices = param.choice_name, param.choices
-            choice = given.pop(keyword, choices[0])
-            if choice not in choices:
-                raise ValueError(f"{op.name}: {keyword} must be one of {choices}, not {choice!r}")
-            if given.get(param.name):
-                given[param.name] = choice
-            elif choice != choices[0]:
-                raise ValueError(f"{op.name}: {keyword}={choice!r} needs {param.name}=True")
-        return given
-
-    return bind
-
-
-def _shape_function(op: Signature) -> Callable[..., Any]:
-    bind = _binder(op)
+def _shape_function(overload: Overload) -> Callable[..., Any]:
+    op, bind = overload.op, Binder(overload)
 
     def empty_results(*args: Any, **keywords: Any) -> Any:
-        tensors = [x for x in args if isinstance(x, torch.Tensor)]
+        tensors = [x for x in (*args, *keywords.values()) if isinstance(x, torch.Tensor)]
         lead = next((x for x in tensors if x.ndim or not x.is_cpu), tensors[0])
-        outputs = _shapes.infer(op, bind(args, keywords))
-        results = tuple(lead.new_empty(shape, dtype=dtype) for dtype, shape in outputs)
-        return results if results[1:] else results[0]
+        given = bind(args, keywords)
+        if op.packs:
+            nbytes, _ = _shapes.plan_packed(op.name, lead.device, given)
+            return lead.new_empty(nbytes, dtype=torch.uint8)
+        given.pop("impl", None)
+        outputs = _shapes.infer(op, given)
+        made = {
+            name: lead.new_empty(shape, dtype=dtype) for name, (dtype, shape) in outputs.items()
+        }
+        return _returned([made.get(param.name) for param in overload.returned])
 
     return empty_results
 
@@ -96,13 +67,29 @@ def _hide_from_compiler(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
-def _kernel(op: Signature) -> Callable[..., Any]:
-    name, is_finalizing, outliving = op.name, sys.is_finalizing, []
-    bind = _binder(op) if any(map(_is_bool_or_choice, op.inputs)) else None
+def _is_direct(overload: Overload) -> bool:
+    """Whether the op's function takes and returns the same as the overload."""
+    op, bind = overload.op, Binder(overload)
+    in_order = op.positional[: len(overload.positional)] == overload.positional
+    translated = bind.choices or bind.packed or bind.into or op.packs
+    return in_order and not translated and not any(p.optional or p.updated for p in op.outputs)
+
+
+def _kernel(overload: Overload) -> Callable[..., Any]:
+    is_finalizing, outliving = sys.is_finalizing, []
+    bind = None if _is_direct(overload) else Binder(overload)
+    returned = [param.name for param in overload.returned]
+    find = functools.cache(lambda: default_context()._find(overload.op.name))
 
     def run(*args: Any, **options: Any) -> Any:
-        function = getattr(opdock, name)
-        results = function(**bind(args, options)) if bind else function(*args, **options)
+        op, function = find()
+        if bind:
+            given = bind(args, options)
+            outputs = op.run_by_name(**given)
+            made = [None if name in given else outputs[name] for name in returned]
+            results = _returned([x.data if type(x) is Packed else x for x in made])
+        else:
+            results = function(*args, **options)
         if is_finalizing():  # PyTorch's C++ then holds no Python object, and aborts if one dies
             outliving.append(results)
         return results
@@ -127,7 +114,7 @@ def _autograd_kernel(name: str, op: Any, run: Callable[..., Any]) -> Callable[..
     def refuse_gradients(keys: Any, *args: Any, **options: Any) -> Any:
         if not keys.raw_repr() & unusual:  # so the direct call sees all there is to refuse
             return run(*args, **options)
-        for x in args:
+        for x in (*args, *options.values()):
             if isinstance(x, torch.Tensor) and (fault := gradient_fault(x)):
                 raise ValueError(f"{name}: an input {fault}")
         with torch._C._AutoDispatchBelowAutograd():
@@ -136,18 +123,61 @@ def _autograd_kernel(name: str, op: Any, run: Callable[..., Any]) -> Callable[..
     return _hide_from_compiler(refuse_gradients)
 
 
+@functools.cache
+def _library() -> Any:
+    return lasting_library("opdock", "DEF")
+
+
+def _define(op: Signature) -> None:
+    library, packet = _library(), torch_name(op.name)
+    if packet in _signatures:
+        raise ValueError(f"{op.name} and {_signatures[packet].name} have one name in torch.ops")
+    _signatures[packet] = op
+    for overload in () if op.collective else overloads(op):
+        schema, run = overload.schema, _kernel(overload)
+        library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        name = schema.partition("(")[0]
+        handle = getattr(getattr(torch.ops.opdock, packet), overload.name)
+        library.impl(name, _autograd_kernel(op.name, handle, run), "Autograd", with_keyset=True)
+        library.impl(name, run, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"opdock::{name}", _shape_function(overload), lib=library)
+
+
+def find(name: str) -> Signature:
+    """Defines a vendor's op at first use, which loads its plugin."""
+    with _defining:
+        known = _signatures.get(torch_name(name))
+        if known is None or known.name != name:
+            _define(parse(default_context()._find(name)[0].signature()))
+        return _signatures[torch_name(name)]
+
+
+def _vendors_spellings(packet: str) -> Iterator[str]:
+    """One underscore stands for the dot, and each other may stand for a hyphen."""
+    first, *rest = packet.split("_")
+    for marks in itertools.product("_-", repeat=max(len(rest) - 1, 0)):
+        for dot in range(len(rest)):
+            separators = (*marks[:dot], ".", *marks[dot:])
+            yield first + "".join(map("".join, zip(separators, rest, strict=True)))
+
+
+def _define_missing(packet: str) -> Any:
+    """Python asks this for an attribute that torch.ops.opdock lacks, and then asks PyTorch."""
+    with _defining:
+        if (
+            packet not in _signatures
+            and packet.find("_") > 0
+            and packet.count("_") <= _MOST_UNDERSCORES
+        ):
+            default_context()  # so that a wrong config is reported
+            for name in _vendors_spellings(packet):
+                with contextlib.suppress(SettingError):
+                    find(name)
+                    break
+    raise AttributeError(packet)
+
+
 def define() -> None:
-    library = lasting_library("opdock", "DEF")
-    for op in (each for each in builtin() if not each.collective):
-        run, shapes = _kernel(op), _shape_function(op)
-        for schema in schemas(op):
-            library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-            name = schema.partition("(")[0]
-            overload = getattr(
-                getattr(torch.ops.opdock, op.name), name.partition(".")[2] or "default"
-            )
-            library.impl(
-                name, _autograd_kernel(op.name, overload, run), "Autograd", with_keyset=True
-            )
-            library.impl(name, run, "CompositeExplicitAutograd")
-            torch.library.register_fake(f"opdock::{name}", shapes, lib=library)
+    for op in builtin():
+        _define(op)
+    torch.ops.opdock.__getattr__ = _hide_from_compiler(_define_missing)

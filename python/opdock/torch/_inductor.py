@@ -5,19 +5,16 @@ then turned into the op of one backend, which also gives a log-sum-exp. Where no
 pass puts in the shim's op, which decides when it runs between opdock and that backend."""
 
 import hashlib
-import importlib.abc
-import importlib.util
 import operator
-import sys
 import warnings
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend
 
+from .._imports import after_import
 from ._custom_ops import lasting_library
 
 _COMPILER = "torch._inductor.compile_fx"  # it takes seconds to import, so the pass waits for it
@@ -97,32 +94,6 @@ def _add_pass(is_on: Callable[[], bool]) -> None:
         common.custom_backend_passes[device] = RouteAttention(earlier)
 
 
-class _AfterImport(importlib.abc.MetaPathFinder):
-    """Calls `then` once the compiler has been imported."""
-
-    def __init__(self, then: Callable[[], None]) -> None:
-        self.then, self.searching = then, False
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name != _COMPILER or self.searching:
-            return None
-        self.searching = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self.searching = False
-        execute = spec.loader.exec_module
-
-        def execute_then(module: Any) -> None:
-            execute(module)
-            if module.__name__ == _COMPILER:  # a loader may serve many
-                self.then()
-
-        spec.loader.exec_module = execute_then
-        found: ModuleSpec = spec
-        return found
-
-
 def install(is_on: Callable[[], bool]) -> None:
     """For when the shim has been installed."""
     library = lasting_library("opdock_shim", "FRAGMENT")
@@ -135,7 +106,4 @@ def install(is_on: Callable[[], bool]) -> None:
             told = f"opdock cannot run attention in graphs of this PyTorch's inductor: {error}"
             warnings.warn(told, RuntimeWarning, stacklevel=1)
 
-    if _COMPILER in sys.modules:
-        add_pass()
-    else:
-        sys.meta_path.insert(0, _AfterImport(add_pass))
+    after_import(_COMPILER, add_pass)

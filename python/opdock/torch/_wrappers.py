@@ -100,6 +100,8 @@ class _Wrapper:
             return "its dtype, shape or names"
         if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
             return "a mode or a transform is active"
+        if torch._C._is_tracing():
+            return "it is being traced"
         if x.requires_grad and torch.is_grad_enabled():
             return "it needs a gradient"
         return "a backward pass may recompute it" if _may_be_recomputed() else None

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 from arrays import DTYPES, bits, hard_values
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import opdock
 
@@ -106,3 +108,70 @@ def test_truth_is_that_of_the_one_element():
     assert not opdock.asarray(np.zeros(1))
     with pytest.raises(ValueError, match="ambiguous"):
         bool(opdock.asarray(np.zeros(2)))
+
+
+SLICES = st.builds(slice, *[st.none() | st.integers(-6, 6)] * 2, st.sampled_from([None, 2, -1, -3]))
+KEYS = st.lists(SLICES | st.integers(-4, 4) | st.sampled_from([None, ...]), max_size=4).map(tuple)
+
+
+@settings(max_examples=200)
+@given(key=KEYS, data=st.data())
+def test_views_are_numpys(key, data):
+    a = np.arange(4 * 6 * 2).reshape(4, 6, 2)
+    ours = opdock.asarray(a)
+    try:
+        right = a[key if ... in key else (*key, ...)]
+    except IndexError:
+        with pytest.raises(IndexError):
+            ours[key]
+        return
+    order = data.draw(st.permutations(range(right.ndim)))
+    ours, right = ours[key].transpose(order), right.transpose(order)
+    np.testing.assert_array_equal(ours.numpy(), right, strict=True)
+    factors = [n for n in range(1, 49) if right.size % n == 0]
+    shape = data.draw(st.permutations([data.draw(st.sampled_from(factors)), 1, -1]))
+    ours, right = ours.reshape(*shape).numpy(), right.reshape(shape)
+    np.testing.assert_array_equal(ours, right, strict=True)
+    assert np.shares_memory(ours, a) == np.shares_memory(right, a)
+
+
+def test_a_view_keeps_its_memory_and_can_be_written():
+    a = np.zeros((2, 3))
+    alive, column = weakref.ref(a), opdock.asarray(a).T[1]
+    opdock.copy(np.ones(2), out=column)
+    assert a.tolist() == [[0, 1, 0]] * 2
+    del a
+    assert torch.from_dlpack(column[1:]).tolist() == [1] and alive() is not None
+    del column
+    assert alive() is None
+    with pytest.raises(ValueError, match="out is read-only"):
+        opdock.copy(np.ones(2), out=opdock.asarray(np.broadcast_to(1.0, 3))[1:])
+
+
+def test_a_view_comes_to_the_host_from_a_device_that_cannot_copy(toy):
+    a = np.arange(24.0).reshape(4, 6)
+    there = toy.asarray(a, device="toy")
+    assert [row.numpy().tolist() for row in there] == a.tolist()
+    assert np.from_dlpack(there[::-2, 1:4].T, device="cpu").tolist() == a[::-2, 1:4].T.tolist()
+    assert np.from_dlpack(toy.asarray(a, "cpu")[::-1], device="cpu").tolist() == a[::-1].tolist()
+    with pytest.raises(BufferError, match="needs a copy"):
+        np.from_dlpack(there, device="cpu", copy=False)
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda a: a[[0, 1]], IndexError),
+        (lambda a: a[True], IndexError),
+        (lambda a: a[np.arange(1)], IndexError),
+        (lambda a: a[::0], ValueError),
+        (lambda a: a[(None,) * 64], ValueError),
+        (lambda a: a.reshape(4, -1), ValueError),
+        (lambda a: a.reshape(-2, -3), ValueError),
+        (lambda a: a.transpose(0, 0), ValueError),
+        (lambda a: len(a[0, 0]), TypeError),
+    ],
+)
+def test_a_bad_view_is_refused(call, error):
+    with pytest.raises(error):
+        call(opdock.asarray(np.zeros((2, 3))))

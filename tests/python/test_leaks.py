@@ -43,6 +43,8 @@ WAYS = {
     "capsule": (50_000, lambda c, a, t: c.lt(Bare(a), memoryview(a))),
     "export": (20_000, lambda c, a, t: (np.from_dlpack(c.asarray(t)), c.asarray(a).__dlpack__())),
     "device": (20_000, lambda c, a, t: c.asarray(a[::2], device="toy").numpy()),
+    "packed": (20_000, lambda c, a, t: c.linear(t, c.pack(a[None]))),
+    "view": (20_000, lambda c, a, t: c.asarray(a).reshape(2, 4).T[1]),
     "flags": (20_000, lambda c, a, t: with_flags(c, a)),
     "bad type": (50_000, lambda c, a, t: fails(c.lerp, a, Bare(a), [])),
     "bad shape": (50_000, lambda c, a, t: fails(c.lt, t, a[:3], impl="cpu")),

@@ -1,7 +1,9 @@
+import gc
 import json
 import os
 import re
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Barrier
@@ -51,6 +53,26 @@ def test_ops_give_arrays_on_the_device():
     np.testing.assert_array_equal(opdock.topk(x, 7)[1].numpy(), np.argsort(-a)[:, :7])
     assert opdock.lerp(x, there(np.zeros_like(a)), 0.5, out=x) is x
     np.testing.assert_array_equal(opdock.copy(x, dtype="f16").numpy(), (a / 2).astype("f2"))
+
+
+def test_views_run_and_come_to_the_host():
+    a = np.arange(24, dtype="f4").reshape(4, 6)
+    x = there(a)
+    opdock.copy(x[0, ::-1], out=x.reshape(2, 2, 6)[1, 1])
+    a[3] = a[0, ::-1]
+    assert np.from_dlpack(x.T[2:], device="cpu").tolist() == a.T[2:].tolist()
+    assert torch.from_dlpack(opdock.asarray(x[1:], "cpu")).tolist() == a[1:].tolist()
+
+
+def test_an_import_that_pytorch_fails_leaves_the_array_whole():
+    """PyTorch asks for the device's own memory, even when it is told `device="cpu"`."""
+    x = there(np.ones(4, "f4"))
+    references = sys.getrefcount(x)
+    with pytest.raises(RuntimeError):
+        torch.from_dlpack(x, device="cpu")
+    gc.collect()
+    assert sys.getrefcount(x) == references
+    assert x.numpy().tolist() == [1] * 4
 
 
 def test_arrays_from_elsewhere_are_refused():

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from arrays import BACKENDS
+from devices import Device
 from hypothesis import HealthCheck, settings
 
 import opdock
@@ -11,6 +12,8 @@ import opdock
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Or ranks that are streams might share a queue, and wait for each other.
 os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+# Or PoCL would compile each kernel a second time, for its group size.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 os.environ["PYTHONPATH"] = str(Path(opdock.__file__).parents[1])  # for child processes
 BUILD = Path(opdock.__file__).parents[2]
 # Compiled kernels are kept where the C tests keep theirs, and apart from the user's own.
@@ -32,6 +35,13 @@ FAKES = BUILD / "tests" / "fakes"
 def backend(request):
     request.param.require()
     return request.param
+
+
+@pytest.fixture(params=["cpu", "cuda", "xpu"])
+def target(request):
+    device = Device(request.param)
+    device.require()
+    return device
 
 
 @pytest.fixture

@@ -33,12 +33,45 @@ def blocks(language):
 
 
 def test_no_example_is_of_a_kind_that_goes_untested():
-    assert {language for _, language, _ in BLOCKS} == {"python", "sh", "yaml", "text", "mermaid"}
+    tested = {"python", "c", "sh", "yaml", "text", "mermaid"}
+    assert {language for _, language, _ in BLOCKS} == tested
 
 
 @blocks("python")
 def test_a_python_example_runs(text):
     exec(text, {})
+
+
+HOST = """
+#include <opdock/ops.h>
+#define MATRIX(elements, type, columns) \\
+    {elements, opdock_device_describe(device)->place, 2, opdock_dtype_of(type), \\
+     (int64_t[]){1, columns}, NULL, 0}
+int main(void) {
+    const opdock_api *api = opdock_get_api(OPDOCK_ABI);
+    opdock_context *context;
+    opdock_device *device;
+    opdock_ops ops;
+    if (api->open(NULL, &context) || api->device_open(context, "cpu", &device) ||
+        opdock_ops_find(api, context, &ops))
+        return 2;
+    uint8_t levels[32] = {3, 5};
+    float factor = 0.5F, inputs[32] = {2, 4}, product = 0;
+    opdock_tensor values = MATRIX(levels, OPDOCK_U8, 32), scale = MATRIX(&factor, OPDOCK_F32, 1);
+    opdock_tensor x = MATRIX(inputs, OPDOCK_F32, 32), y = MATRIX(&product, OPDOCK_F32, 1);
+    EXAMPLE
+    return product != 13;
+}
+"""
+
+
+@blocks("c")
+def test_the_c_example_packs_and_multiplies(text, tmp_path):
+    (tmp_path / "host.c").write_text(HOST.replace("EXAMPLE", text))
+    words = [f"-I{ROOT}/core/include", f"-I{BUILD}/include", f"-L{BUILD}/lib", "-lopdock"]
+    words += [f"-Wl,-rpath,{BUILD}/lib", "-std=c11", "-Wall", "-Werror"]
+    subprocess.run(["cc", "host.c", *words], cwd=tmp_path, check=True)
+    subprocess.run([tmp_path / "a.out"], check=True)
 
 
 @blocks("sh")

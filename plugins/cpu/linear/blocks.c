@@ -64,7 +64,6 @@ void sum_by_blocks(struct rows rows, struct rows next, int64_t first_token, stru
     const int64_t step = step_of(operand);
     const int64_t strip = product->strip;
     const int64_t depth = round_up(product->layout.weight.depth, UNIT);
-    const int64_t groups = divide_up(sums.tokens, product->token_group);
     struct multiplication work = {.product = product, .weights = decoded, .sums = sums};
     memset(sums.at, 0, (size_t)(sums.tokens * sums.pitch) * sizeof *sums.at);
     work.x = product->x + first_token * product->token_stride;
@@ -83,8 +82,6 @@ void sum_by_blocks(struct rows rows, struct rows next, int64_t first_token, stru
             work.ahead.per_tick =
                 (int32_t)((work.ahead.lines * DECODING_TOKENS + ticks / 2) / ticks);
             product->decode(decoded, operand, own, first, count, &work.ahead);
-            work.ahead.per_tick =
-                (int32_t)divide_up(work.ahead.lines, groups * work.words / TICK_WORDS);
             work.sums.at = sums.at + row;
             product->multiply(&work);
         }

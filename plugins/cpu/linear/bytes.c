@@ -39,86 +39,138 @@ INLINE void add_chunk(struct storage storage, const struct product *product,
                                   chunk->offsets[vector], true, x->chunks[chunk->index]);
 }
 
-static void stream(struct rows rows, struct sums sums){
-    WITH_INTEGERS(&rows.product->layout, stream_panels, rows, sums)}
+static void stream(struct rows rows, struct sums sums) {
+    WITH_INTEGERS(&rows.product->layout, stream_panels, rows, sums)
+}
 
 /* ---- A decoded block ---- */
 
-INLINE void scale_products(const struct multiplication *work, const struct x_bytes *x, float *sums,
-                           int64_t tokens, int64_t chunk, vi32 (*products)[STRIP_VECTORS],
-                           bool has_offset) {
-    const int64_t pitch = work->sums.pitch;
-    const struct decoded *weights = work->weights;
-    vf32 scales[STRIP_VECTORS];
-    EACH (vector, STRIP_VECTORS)
-        scales[vector] = load_f32(weights->factors.scales + chunk * STRIP + vector * LANES);
-    EACH (token, tokens) {
-        const struct x_chunk of_x = x[token].chunks[chunk];
-        EACH (vector, STRIP_VECTORS) {
-            vf32 *at = (vf32 *)(sums + token * pitch) + vector;
-            *at = add_scaled(*at, products[token][vector], scales[vector],
-                             ((const vf32 *)(weights->factors.offsets + chunk * STRIP))[vector],
-                             has_offset, of_x);
-        }
-    }
-}
+/* The sums in f32 of a strip and a group of tokens, which x's scales have yet to multiply. */
+typedef vf32 totals[BYTE_TOKENS][STRIP_VECTORS];
 
-INLINE void multiply_group(struct multiplication *work, const struct x_bytes *x, float *sums,
-                           int64_t tokens, bool is_signed) {
-    const int64_t chunk_words = work->product->chunk / 4;
-    const uint32_t *weights = work->weights->words;
-    struct prefetcher ahead = work->ahead;
-    prefetch_next_sums(sums, work->sums.pitch, tokens);
-    for (int64_t chunk = 0, word = 0; word < work->words; chunk++) {
-        vi32 products[BYTE_TOKENS][STRIP_VECTORS];
-        EACH (token, tokens)
+INLINE void multiply_slice(const uint32_t *weights, const struct x_bytes *x, int64_t word,
+                           int64_t tokens, bool is_signed, vi32 (*products)[STRIP_VECTORS]) {
+    weights += word * STRIP;
+    EACH (quad, SLICE_QUADS) {
+        vec loaded[STRIP_VECTORS];
+        EACH (vector, STRIP_VECTORS)
+            loaded[vector] = load_vec(weights + quad * STRIP + vector * LANES);
+        EACH (token, tokens) {
+            const vec four = splat_word(x[token].values + 4 * word + 4 * quad);
             EACH (vector, STRIP_VECTORS)
-                products[token][vector] = (vi32)splat_word(&x[token].chunks[chunk].start);
-        for (const int64_t end = least_of(word + chunk_words, work->words); word < end;
-             word += SLICE_QUADS) {
-            if (word % TICK_WORDS == 0)
-                prefetch_tick(&ahead);
-            EACH (line, (tokens + 1) / 2)
-                prefetch_to_l1(x + tokens,
-                               (word / SLICE_QUADS * ((tokens + 1) / 2) + line) * LINE_BYTES);
-            EACH (quad, SLICE_QUADS) {
-                vec loaded[STRIP_VECTORS];
-                EACH (vector, STRIP_VECTORS)
-                    loaded[vector] = load_vec(weights + (word + quad) * STRIP + vector * LANES);
-                EACH (token, tokens) {
-                    const vec four = splat_word(x[token].values + 4 * (word + quad));
-                    EACH (vector, STRIP_VECTORS)
-                        products[token][vector] =
-                            add_dot(products[token][vector], loaded[vector], four, is_signed);
-                }
-            }
+                products[token][vector] =
+                    add_dot(products[token][vector], loaded[vector], four, is_signed);
         }
-        if (work->product->has_offset)
-            scale_products(work, x, sums, tokens, chunk, products, true);
-        else
-            scale_products(work, x, sums, tokens, chunk, products, false);
     }
-    work->ahead = ahead;
 }
 
-INLINE void multiply_as(struct multiplication *work, bool is_signed) {
-    for (int64_t first = 0, tokens = 0; first < work->sums.tokens; first += tokens) {
-        const struct x_bytes *x = (const struct x_bytes *)work->x + first;
-        float *sums = work->sums.at + first * work->sums.pitch;
-        tokens = next_group(work->sums.tokens - first, BYTE_TOKENS);
-#define CASE(count)                                                                                \
-    if (count <= BYTE_TOKENS && tokens == count)                                                   \
-        multiply_group(work, x, sums, count, is_signed);
-        CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
+INLINE void add_offsets(const struct factors *factors, const struct x_bytes *x, int64_t tokens,
+                        int64_t chunk, totals to) {
+    EACH (vector, STRIP_VECTORS) {
+        const vf32 offset = load_f32(factors->offsets + chunk * STRIP + vector * LANES);
+        EACH (token, tokens)
+            to[token][vector] =
+                vec_fma_f32(offset, splat(x[token].chunks[chunk].sum), to[token][vector]);
     }
 }
+
+/* The compile-time constants of a kernel. */
+struct loop {
+    int64_t tokens, chunk;
+    bool is_signed;
+};
+
+/* Adds the products of `chunks` chunks from the `first`th on, which share the scales of x. */
+INLINE void multiply_group(struct loop loop, const struct decoded *weights, const struct x_bytes *x,
+                           struct sums sums, int64_t first, int64_t chunks, bool has_offset) {
+    const int64_t tokens = loop.tokens;
+    totals unscaled = {0};
+    if (!first)
+        prefetch_sums(sums.at, sums.pitch, tokens);
+    else
+        EACH (line, tokens * (int64_t)sizeof *x / LINE_BYTES)
+            prefetch_to_l1(x + tokens, line * LINE_BYTES);
+    int64_t chunk = first;
+#pragma GCC unroll 1
+    do {
+        vi32 products[BYTE_TOKENS][STRIP_VECTORS];
+        EACH (token, tokens) {
+            vi32 start = (vi32)splat_word(&x[token].chunks[chunk].start);
+            __asm__("" : "+v"(start)); /* GCC would broadcast it again for each vector */
+            EACH (vector, STRIP_VECTORS)
+                products[token][vector] = start;
+        }
+        const int64_t first_word = chunk * (loop.chunk / 4);
+#pragma GCC unroll 1
+        for (int64_t word = 0; word < loop.chunk / 4; word += SLICE_QUADS)
+            multiply_slice(weights->words, x, first_word + word, tokens, loop.is_signed, products);
+        EACH (vector, STRIP_VECTORS) {
+            const vf32 scale = load_f32(weights->factors.scales + chunk * STRIP + vector * LANES);
+            EACH (token, tokens)
+                unscaled[token][vector] =
+                    vec_fma_f32(__builtin_convertvector(products[token][vector], vf32), scale,
+                                unscaled[token][vector]);
+        }
+        if (has_offset)
+            add_offsets(&weights->factors, x, tokens, chunk, unscaled);
+    } while (loop.chunk < X_GROUP && ++chunk < first + chunks);
+    EACH (token, tokens) {
+        const vf32 scale = splat(x[token].chunks[first].scale);
+        vf32 *at = (vf32 *)(sums.at + token * sums.pitch);
+        EACH (vector, STRIP_VECTORS)
+            at[vector] = vec_fma_f32(unscaled[token][vector], scale, at[vector]);
+    }
+}
+
+typedef void group_kernel(const struct decoded *weights, const struct x_bytes *x, float *sums,
+                          int64_t pitch, int64_t first, int64_t chunks, bool has_offset);
+
+/* Each is a function of its own, since GCC spills sums once the loops around it are inlined. */
+#define KERNEL(tokens, chunk, sign)                                                                \
+    static void group_##tokens##_##chunk##_##sign(                                                 \
+        const struct decoded *weights, const struct x_bytes *x, float *sums, int64_t pitch,        \
+        int64_t first, int64_t chunks, bool has_offset) {                                          \
+        if (tokens <= most_tokens(chunk) && (!sign || !TAKES_UNSIGNED))                            \
+            multiply_group((struct loop){tokens, chunk, sign}, weights, x,                         \
+                           (struct sums){sums, pitch, tokens}, first, chunks, has_offset);         \
+    }
+#define ENTRY(tokens, chunk, sign) group_##tokens##_##chunk##_##sign,
+#define EACH_TOKENS(F, ...)                                                                        \
+    F(1, __VA_ARGS__)                                                                              \
+    F(2, __VA_ARGS__) F(3, __VA_ARGS__) F(4, __VA_ARGS__) F(5, __VA_ARGS__) F(6, __VA_ARGS__)
+#define EACH_CHUNK(F, sign)                                                                        \
+    EACH_TOKENS(F, 16, sign)                                                                       \
+    EACH_TOKENS(F, 32, sign) EACH_TOKENS(F, 64, sign) EACH_TOKENS(F, 128, sign)
+
+/* Short chunks keep their sums in f32 in registers too. */
+INLINE int64_t most_tokens(int64_t chunk) {
+    return VEC_BYTES == 64 && chunk < X_GROUP ? 3 : BYTE_TOKENS;
+}
+
+EACH_CHUNK(KERNEL, 0)
+EACH_CHUNK(KERNEL, 1)
 
 static void multiply(struct multiplication *work) {
-    if (!TAKES_UNSIGNED && work->product->signed_bytes)
-        multiply_as(work, true);
-    else
-        multiply_as(work, false);
+    static group_kernel *const kernels[] = {EACH_CHUNK(ENTRY, 0) EACH_CHUNK(ENTRY, 1)};
+    const struct product *product = work->product;
+    group_kernel *const *by_tokens =
+        kernels + 6 * (4 * product->signed_bytes + __builtin_ctz((unsigned)product->chunk / SLICE));
+    const int64_t chunks = chunks_in(product, 4 * work->words);
+    const int64_t step = chunks_in(product, X_GROUP);
+    const int64_t most = most_tokens(product->chunk);
+    const int64_t pitch = work->sums.pitch;
+    struct prefetcher ahead = work->ahead;
+    spread_prefetches(&ahead, divide_up(work->sums.tokens, most) * divide_up(chunks, step));
+    for (int64_t first = 0, tokens = 0; first < work->sums.tokens; first += tokens) {
+        const struct x_bytes *x = (const struct x_bytes *)work->x + first;
+        float *sums = work->sums.at + first * pitch;
+        tokens = next_group(work->sums.tokens - first, most);
+        for (int64_t chunk = 0; chunk < chunks; chunk += step) {
+            prefetch_tick(&ahead);
+            by_tokens[tokens - 1](work->weights, x, sums, pitch, chunk,
+                                  least_of(step, chunks - chunk), product->has_offset);
+        }
+    }
 }
 
-const struct byte_kernels JOIN_EXPANDED(FOR_ISA(bytes), DOT) = {TAKES_UNSIGNED, BYTE_TOKENS, stream,
-                                                                multiply};
+const struct byte_kernels JOIN_EXPANDED(FOR_ISA(bytes), DOT) = {TAKES_UNSIGNED, stream, multiply};

@@ -2,6 +2,8 @@
  * residual and the rounding. */
 #include "lanes.h"
 
+#include <math.h>
+
 enum { TOKENS_AHEAD = 6 };
 
 /* Returns the bias from `first` on, or zeros. */
@@ -38,7 +40,7 @@ static struct cursor cursor_of(const struct finishing *tile, const opdock_arg *t
 }
 
 /* Rows are far apart, where no hardware prefetcher follows, so this prefetches a later one. */
-static struct strided row_at(const struct finishing *tile, struct cursor cursor, int64_t token) {
+INLINE struct strided row_at(const struct finishing *tile, struct cursor cursor, int64_t token) {
     struct strided row = cursor.first;
     if (token && !cursor.row_stride)
         return strided_from(strided_row(cursor.tensor, tile->first_token + token),
@@ -48,6 +50,38 @@ static struct strided row_at(const struct finishing *tile, struct cursor cursor,
         for (int64_t at = 0; at < tile->columns * row.stride; at += LINE_BYTES)
             prefetch_to_l1(row.at, TOKENS_AHEAD * cursor.row_stride + at);
     return row;
+}
+
+INLINE void write_as(opdock_type type, char *to, const float *y, int64_t count) {
+    for (int64_t i = 0; i < count; i += 2 * (int64_t)LANES)
+        store_floats(type, to + i * opdock_type_size(type), load_f32(y + i),
+                     load_f32(y + i + LANES), count - i);
+}
+
+/* `y` has room for whole pairs of vectors. */
+INLINE void write_row(const struct isa *isa, struct strided to, float *y, int64_t count) {
+    if (!is_contiguous(to))
+        strided_copy(isa, to, contiguous(y, OPDOCK_F32), count);
+    else if (to.type == OPDOCK_BF16)
+        write_as(OPDOCK_BF16, to.at, y, count);
+    else if (to.type == OPDOCK_F16)
+        write_as(OPDOCK_F16, to.at, y, count);
+    else
+        write_as(OPDOCK_F32, to.at, y, count);
+}
+
+bool FOR_ISA(has_small_sums)(struct sums sums, int64_t count, const float *floors) {
+    vf32 found = {0};
+    bool small = false;
+    for (int64_t token = 0; token < sums.tokens; token++) {
+        const float *at = sums.at + token * sums.pitch;
+        int64_t i = 0;
+        for (; i + LANES <= count; i += LANES)
+            found = where_below(absolute(load_f32(at + i)), splat(floors[token]), splat(1), found);
+        for (; i < count; i++)
+            small |= fabsf(at[i]) < floors[token];
+    }
+    return small || sum_lanes(found)[0] > 0;
 }
 
 void FOR_ISA(finish_tile)(const struct finishing *tile) {
@@ -74,6 +108,6 @@ void FOR_ISA(finish_tile)(const struct finishing *tile) {
                          columns);
             add_to(y, terms, columns);
         }
-        strided_copy(tile->isa, row_at(tile, out, token), contiguous(y, OPDOCK_F32), columns);
+        write_row(tile->isa, row_at(tile, out, token), y, columns);
     }
 }

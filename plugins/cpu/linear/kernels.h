@@ -27,8 +27,8 @@ enum {
     MAX_WORDS = 128, /* in a row of a decoded block */
     MIN_CHUNK = 16,  /* a chunk is the columns over which no scale changes */
     MAX_CHUNK = 128,
-    MAX_CHUNKS = BLOCK / MIN_CHUNK,
-    TICK_WORDS = 8 /* a product prefetches once in so many words */
+    X_GROUP = MAX_CHUNK, /* the columns that share a scale where x is rounded to bytes */
+    MAX_CHUNKS = BLOCK / MIN_CHUNK
 };
 
 enum { MAX_TILE_COLUMNS = 256 };
@@ -124,8 +124,8 @@ struct product {
     decode_kernel *decode;
     multiply_kernel *multiply;
     int64_t lanes;
-    int64_t part_rows;          /* the distance between the parts, or 0 if there are none */
-    int64_t strip, token_group; /* the rows and the tokens that `multiply` takes at once */
+    int64_t part_rows; /* the distance between the parts, or 0 if there are none */
+    int64_t strip;     /* the rows that `multiply` takes at once */
     /* The prepared x, and its strides in bytes. A token's blocks may be far apart. */
     char *x;
     int64_t block_stride, token_stride;
@@ -144,7 +144,6 @@ struct finishing {
 
 struct byte_kernels {
     bool takes_unsigned; /* if not, products of 8 bits would saturate unless both are signed */
-    int32_t token_group;
     sums_kernel *stream;
     multiply_kernel *multiply;
 };
@@ -158,18 +157,21 @@ struct tile_kernels {
     void (*repeat)(bool bytes, int64_t operations); /* a bare loop, for the arithmetic ceiling */
 };
 
-/* Converts a token's row, which is padded with zeros to whole blocks. */
-typedef void prepare_kernel(const struct product *product, int64_t token, float *row);
+/* Converts a token's row, and pads it with zeros to whole blocks. */
+typedef void prepare_kernel(const struct product *product, int64_t token, struct strided row);
+/* Whether any of the first `count` sums of a token is smaller than that token's floor. */
+typedef bool small_sums_kernel(struct sums sums, int64_t count, const float *floors);
 typedef void finish_kernel(const struct finishing *tile);
 /* Writes sums[token][row] for 4 rows and 4 tokens, whose lengths are padded to a block. */
 typedef void f64_kernel(const double *rows, const double *x, int64_t length, double (*sums)[4]);
 
 struct float_kernels {
-    int32_t lanes, strip, token_group;
+    int32_t lanes, strip;
     prepare_kernel *prepare;
     sums_kernel *dots, *stream;
     decode_kernel *decode, *transpose;
     multiply_kernel *multiply;
+    small_sums_kernel *has_small_sums;
     finish_kernel *finish;
     f64_kernel *dots_f64;
 };

@@ -10,12 +10,12 @@
 
 /* A strip's vectors times a group's tokens fill most of the registers with sums. */
 enum { STRIP = VEC_BYTES == 64 ? MAX_STRIP : PANEL, STRIP_VECTORS = STRIP / LANES };
-enum { FLOAT_TOKENS = VEC_BYTES == 16 ? 3 : 6 };
 
 prepare_kernel FOR_ISA(prepare_row);
 sums_kernel FOR_ISA(dots), FOR_ISA(stream_floats);
 decode_kernel FOR_ISA(decode_panels), FOR_ISA(transpose_rows);
 multiply_kernel FOR_ISA(multiply_floats);
+small_sums_kernel FOR_ISA(has_small_sums);
 finish_kernel FOR_ISA(finish_tile);
 f64_kernel FOR_ISA(dots_f64);
 
@@ -48,11 +48,11 @@ INLINE int64_t row_in_part(const struct product *product, int64_t row, int64_t p
     return least_of(row + part * product->part_rows, product->layout.weight.rows - 1);
 }
 
-/* Prefetches the sums of the group of tokens after this one. */
-INLINE void prefetch_next_sums(const float *sums, int64_t pitch, int64_t tokens) {
+/* Prefetches the sums of a strip, which are needed once its products are done. */
+INLINE void prefetch_sums(const float *sums, int64_t pitch, int64_t tokens) {
     EACH (token, tokens)
         EACH (line, STRIP / PANEL)
-            prefetch_to_l1(sums, 4 * ((tokens + token) * pitch + line * PANEL));
+            prefetch_to_l1(sums + token * pitch, line * LINE_BYTES);
 }
 
 #endif

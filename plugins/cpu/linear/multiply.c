@@ -3,8 +3,11 @@
  * broadcast. */
 #include "pairs.h"
 
-INLINE void multiply_group(enum operand operand, struct multiplication *work, const char *x, float *sums,
-                           int64_t tokens) {
+enum { FLOAT_TOKENS = VEC_BYTES == 16 ? 3 : 6 };
+enum { TICK_WORDS = 8 }; /* between two prefetches */
+
+INLINE void multiply_group(enum operand operand, struct multiplication *work, const char *x,
+                           float *sums, int64_t tokens) {
     const int64_t x_pitch = x_pitch_of(FLOATS);
     const int64_t pitch = work->sums.pitch;
     const int64_t x_lines = (tokens * TICK_WORDS * 4 + LINE_BYTES - 1) / LINE_BYTES;
@@ -14,7 +17,7 @@ INLINE void multiply_group(enum operand operand, struct multiplication *work, co
     EACH (token, tokens)
         EACH (vector, STRIP_VECTORS)
             products[token][vector] = (vf32){0};
-    prefetch_next_sums(sums, pitch, tokens);
+    prefetch_sums(sums, pitch, tokens);
     for (int64_t tick = 0; tick < work->words / TICK_WORDS; tick++) {
         prefetch_tick(&ahead);
         EACH (line, x_lines)
@@ -39,6 +42,8 @@ INLINE void multiply_group(enum operand operand, struct multiplication *work, co
 }
 
 INLINE void multiply_block(enum operand operand, struct multiplication *work) {
+    spread_prefetches(&work->ahead,
+                      divide_up(work->sums.tokens, FLOAT_TOKENS) * work->words / TICK_WORDS);
     for (int64_t first = 0, tokens = 0; first < work->sums.tokens; first += tokens) {
         const char *x = work->x + first * x_pitch_of(FLOATS);
         float *sums = work->sums.at + first * work->sums.pitch;
@@ -62,12 +67,13 @@ void multiply_pairs(struct multiplication *work) {
 
 const struct float_kernels FOR_ISA(linear) = {.lanes = LANES,
                                               .strip = STRIP,
-                                              .token_group = FLOAT_TOKENS,
+
                                               .prepare = FOR_ISA(prepare_row),
                                               .dots = FOR_ISA(dots),
                                               .stream = FOR_ISA(stream_floats),
                                               .decode = FOR_ISA(decode_panels),
                                               .transpose = FOR_ISA(transpose_rows),
                                               .multiply = FOR_ISA(multiply_floats),
+                                              .has_small_sums = FOR_ISA(has_small_sums),
                                               .finish = FOR_ISA(finish_tile),
                                               .dots_f64 = FOR_ISA(dots_f64)};

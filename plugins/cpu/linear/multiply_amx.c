@@ -61,8 +61,14 @@ INLINE void load_operands(struct multiplication *work, enum operand operand, int
     prefetch_tick(&work->ahead);
 }
 
+static void spread_over_squares(struct multiplication *work) {
+    spread_prefetches(&work->ahead, divide_up(work->sums.tokens, SIDE) * (STRIP / SIDE) *
+                                        divide_up(work->words, SQUARE));
+}
+
 static void multiply_pair_tiles(struct multiplication *work) {
     const int64_t pitch = work->sums.pitch;
+    spread_over_squares(work);
     compiler_barrier(work);
     for (int64_t token = 0; token < work->sums.tokens; token += SIDE) {
         const bool tall = work->sums.tokens - token > SQUARE;
@@ -101,6 +107,7 @@ static void multiply_byte_tiles(struct multiplication *work) {
     const int64_t chunk_words = work->product->chunk / 4;
     const int64_t pitch = SIDE;
     alignas(VEC_BYTES) int32_t sums[SIDE * SIDE];
+    spread_over_squares(work);
     for (int64_t token = 0; token < work->sums.tokens; token += SIDE) {
         const bool tall = work->sums.tokens - token > SQUARE;
         for (int64_t row = 0; row < STRIP; row += SIDE) {

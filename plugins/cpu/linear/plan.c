@@ -9,7 +9,6 @@ enum {
     SQUARE_TOKENS = 32,   /* AMX's, to which x and the sums are padded */
     AMX_BYTE_TOKENS = 12, /* fewer run faster by VNNI */
     AMX_CHUNK = 128,      /* a shorter one runs faster as pairs, which need no scaling */
-    TILES_PER_TASK = 8,
     PAGE_BYTES = 4096
 };
 
@@ -44,11 +43,9 @@ static void choose_kernels(struct linear *plan, struct product *product, bool am
     product->multiply = product->operand == PAIRS ? variant->multiply_pairs : floats->multiply;
     product->lanes = floats->lanes;
     product->strip = floats->strip;
-    product->token_group = floats->token_group;
     if (product->operand == BYTES) {
         product->few = variant->bytes->stream;
         product->multiply = variant->bytes->multiply;
-        product->token_group = variant->bytes->token_group;
         product->signed_bytes =
             !variant->bytes->takes_unsigned && product->layout.weight.encoding.bits == 8;
     }
@@ -57,7 +54,6 @@ static void choose_kernels(struct linear *plan, struct product *product, bool am
          (product->operand == BYTES && plan->call.tokens >= AMX_BYTE_TOKENS))) {
         product->multiply = product->operand == PAIRS ? variant->tiles->multiply_pairs
                                                       : variant->tiles->multiply_bytes;
-        product->token_group = SQUARE_TOKENS;
         plan->uses_amx = true;
     }
 }
@@ -112,15 +108,13 @@ static void plan_tiles(struct linear *plan) {
     plan->tile_tokens = equal_share(plan->pass_tokens, MAX_TILE_TOKENS);
     if (uses_blocks(plan)) {
         plan->part_columns = call->width;
-        plan->most_joined = 1;
-        plan->tile_columns = call->tokens > 64 ? MANY_TOKENS_COLUMNS : MAX_STRIP;
-        if (count_tiles(plan) < TILES_PER_TASK * plan->tasks)
-            plan->tile_columns = MAX_STRIP;
+        plan->tile_columns = MAX_STRIP;
+        plan->most_joined = call->tokens > 64 ? MANY_TOKENS_COLUMNS / MAX_STRIP : 1;
         while (count_tiles(plan) < 2 * plan->tasks - 1 && plan->tile_tokens > SQUARE_TOKENS)
             plan->tile_tokens = round_up(plan->tile_tokens / 2, SQUARE_TOKENS);
         /* A gate that starts within a panel takes one strip more. */
-        plan->sums_pitch =
-            plan->tile_columns + (call->gated && call->width % PANEL ? MAX_STRIP : 0) + PANEL;
+        plan->sums_pitch = plan->most_joined * plan->tile_columns +
+                           (call->gated && call->width % PANEL ? MAX_STRIP : 0) + PANEL;
     } else {
         plan->part_columns = round_up(divide_up(call->width, PARTS), PANEL);
         plan->tile_columns = least_of(
@@ -154,7 +148,7 @@ static int64_t padded_tokens(const struct linear *plan, int64_t tokens) {
 static struct workspace take_workspace(const struct linear *plan, struct arena *arena) {
     const int64_t sums_bytes = 4 * padded_tokens(plan, plan->tile_tokens) * plan->sums_pitch;
     struct workspace own = {0};
-    own.row = take(arena, 4 * round_up(plan->call.depth, BLOCK));
+    own.row = take(arena, plan->call.norm_weight ? 4 * plan->call.depth : 0);
     own.sums[0] = take(arena, sums_bytes);
     own.sums[1] = take(arena, plan->call.gated || plan->call.up ? sums_bytes : 0);
     if (uses_blocks(plan) || plan->products[0].operand == PAIRS ||

@@ -15,7 +15,7 @@ enum { RECOMPUTED_TOKENS = 24 }; /* at a time, in recompute.c */
 
 /* One task's buffers. */
 struct workspace {
-    float *row;     /* a row of x in f32 */
+    float *row;     /* a normalised row of x */
     float *sums[2]; /* of a tile, and of its gate */
     struct decoded *decoded;
     float *recomputed_x, *recomputed_sums;

@@ -13,6 +13,10 @@ struct prefetcher {
     int32_t per_tick; /* lines */
 };
 
+static inline void spread_prefetches(struct prefetcher *ahead, int64_t ticks) {
+    ahead->per_tick = (int32_t)divide_up(ahead->lines, ticks);
+}
+
 static inline __attribute__((always_inline)) void prefetch_tick(struct prefetcher *ahead) {
     int32_t count = ahead->lines < ahead->per_tick ? ahead->lines : ahead->per_tick;
     for (ahead->lines -= count; count > 0; count--) {

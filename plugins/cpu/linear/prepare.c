@@ -1,4 +1,4 @@
-/* Converts a row of x from f32 to the operand that a product multiplies. */
+/* Converts a row of x to the operand that a product multiplies. */
 #include "lanes.h"
 
 #include <math.h>
@@ -11,83 +11,91 @@ INLINE vi32 larger(vi32 a, vi32 b) {
     return most;
 }
 
-INLINE float largest_size(const float *values, int64_t count) {
+INLINE float largest_size(const float *group) {
     vi32 most = {0};
-    for (int64_t i = 0; i < count; i += LANES)
-        most = larger(most, (vi32)absolute(load_f32(values + i)));
+    EACH (i, X_GROUP / LANES)
+        most = larger(most, (vi32)absolute(load_f32(group + i * LANES)));
     EACH (step, __builtin_ctz(LANES))
         most = larger(most, (vi32)vec_swap_words((vec)most, 1 << step));
     return ((vf32)most)[0];
 }
 
-/* Rounds a chunk, and returns its sum. */
-INLINE float round_chunk(int8_t *to, const float *values, int64_t count, float factor) {
-    typedef int8_t narrow __attribute__((vector_size(LANES)));
+/* Rounds a group in place, so that its largest size becomes 127, and returns its scale. If that
+ * size is not finite, nor is the scale. */
+INLINE float round_group(int8_t *to, float *group) {
     const float rounder = 0x1.8p23F; /* leaves the nearest integer in the lowest bits */
-    vf32 sum = {0};
-    for (int64_t i = 0; i < count; i += LANES) {
-        const vf32 shifted = vec_fma_f32(load_f32(values + i), splat(factor), splat(rounder));
-        const narrow bytes = __builtin_convertvector((vi32)shifted, narrow);
-        memcpy(to + i, &bytes, sizeof bytes);
-        sum += shifted - rounder;
+    const float largest = largest_size(group);
+    const float boost = largest < 0x1p-100F ? 0x1p64F : 1; /* so that the factor cannot overflow */
+    const vf32 factor = splat(largest > 0 ? 127 / (largest * boost) : 0);
+    alignas(VEC_BYTES) uint32_t shifted[X_GROUP];
+    EACH (i, X_GROUP / LANES) {
+        const vf32 value = vec_fma_f32(load_f32(group + i * LANES) * boost, factor, splat(rounder));
+        memcpy(shifted + i * LANES, &value, sizeof value);
+        store_f32(group + i * LANES, value - rounder);
     }
-    return sum_lanes(sum)[0];
+    for (int64_t i = 0; i < X_GROUP; i++)
+        ((uint8_t *)to)[i] = (uint8_t)shifted[i];
+    return largest * (1.0F / 127);
 }
 
-/* A group's largest size becomes 127. If that is not finite, nor is its scale. */
-static void round_to_bytes(const struct product *product, struct x_bytes *to, const float *row) {
-    const int64_t chunk = product->chunk;
-    const int64_t group = most_of(chunk, UNIT);
+static void round_to_bytes(const struct product *product, struct x_bytes *restrict to,
+                           float *restrict block) {
     const int32_t bias = product->layout.bias - (product->signed_bytes ? 128 : 0);
+    const int64_t chunk = product->chunk;
+    float scales[BLOCK / X_GROUP];
+    EACH (group, BLOCK / X_GROUP)
+        scales[group] = round_group(to->values + group * X_GROUP, block + group * X_GROUP);
     struct x_chunk *next = to->chunks;
-    for (int64_t first = 0; first < BLOCK; first += group) {
-        alignas(VEC_BYTES) float enlarged[MAX_CHUNK];
-        const float *values = row + first;
-        const float largest = largest_size(values, group);
-        float factor = largest > 0 ? 127 / largest : 0;
-        if (largest < 0x1p-100F && largest > 0) { /* where the factor may overflow */
-            for (int64_t i = 0; i < group; i++)
-                enlarged[i] = values[i] * 0x1p64F;
-            values = enlarged;
-            factor = 127 / (largest * 0x1p64F);
-        }
-        for (int64_t i = 0; i < group; i += chunk) {
-            const float sum = round_chunk(to->values + first + i, values + i, chunk, factor);
-            *next++ = (struct x_chunk){largest * (1.0F / 127), sum,
-                                       isnan(sum) ? 0 : -bias * (int32_t)sum};
-        }
+    for (int64_t first = 0; first < BLOCK; first += chunk) {
+        vf32 lanes = {0};
+        for (int64_t i = first; i < first + chunk; i += LANES)
+            lanes += load_f32(block + i);
+        const float sum = sum_lanes(lanes)[0];
+        *next++ =
+            (struct x_chunk){scales[first / X_GROUP], sum, isnan(sum) ? 0 : -bias * (int32_t)sum};
     }
 }
 
 /* Products of pairs flush subnormals. Each loss is under 2^-126 times a value of x, or times 1,
  * which no sum above the floor can show. A subnormal in x itself might meet any weight. */
-static float floor_of(const float *row, int64_t count) {
-    const uint32_t least_normal = 0x00800000;
-    uint32_t least = UINT32_MAX; /* of the sizes' bits minus 1, which leaves the zeros out */
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t bits = 0;
-        memcpy(&bits, &row[i], sizeof bits);
-        bits = (bits & INT32_MAX) - 1;
-        least = bits < least ? bits : least;
+static float floor_of(const struct product *product, const char *x) {
+    const uint16_t least_normal = 0x0080;
+    uint16_t least = UINT16_MAX; /* of the sizes' bits minus 1, which leaves the zeros out */
+    uint16_t most = 0;
+    for (int64_t first = 0; first < product->layout.weight.depth; first += BLOCK) {
+        for (int64_t i = 0; i < BLOCK; i++) {
+            const uint16_t size = ((const uint16_t *)x)[i] & INT16_MAX;
+            const uint16_t below = (uint16_t)(size - 1);
+            least = below < least ? below : least;
+            most = size > most ? size : most;
+        }
+        x += product->block_stride;
     }
+    const uint32_t bits = (uint32_t)most << 16;
+    float largest = 0;
+    memcpy(&largest, &bits, sizeof largest);
     if (least < least_normal - 1)
         return INFINITY;
-    const float largest = largest_size(row, count);
     return largest > 0 && largest < INFINITY ? 0x1p-80F * (1 + largest) : 0;
 }
 
-void FOR_ISA(prepare_row)(const struct product *product, int64_t token, float *row) {
-    const int64_t step = step_of(product->operand);
-    const int64_t depth = round_up(product->layout.weight.depth, step);
-    char *to = product->x + token * product->token_stride;
+void FOR_ISA(prepare_row)(const struct product *product, int64_t token, struct strided row) {
+    const enum operand operand = product->operand;
+    const int64_t step = step_of(operand);
+    const int64_t depth = product->layout.weight.depth;
+    char *const start = product->x + token * product->token_stride;
+    char *to = start;
     for (int64_t first = 0; first < depth; first += step, to += product->block_stride) {
-        if (product->operand == BYTES)
-            round_to_bytes(product, (struct x_bytes *)to, row + first);
-        else if (product->operand == PAIRS)
-            product->isa->convert(to, OPDOCK_BF16, row + first, OPDOCK_F32, step);
-        else
-            memcpy(to, row + first, MAX_WORDS * sizeof *row);
+        alignas(VEC_BYTES) float floats[BLOCK];
+        const struct strided block = contiguous(operand == BYTES ? (char *)floats : to,
+                                                operand == PAIRS ? OPDOCK_BF16 : OPDOCK_F32);
+        const int64_t count = least_of(step, depth - first);
+        strided_copy(product->isa, block, strided_from(row, first), count);
+        if (count < step)
+            memset(strided_from(block, count).at, 0, (size_t)((step - count) * block.stride));
+        if (operand == BYTES)
+            round_to_bytes(product, (struct x_bytes *)to, floats);
     }
-    if (product->operand == PAIRS)
-        product->floors[token] = floor_of(row, depth);
+    if (operand == PAIRS)
+        product->floors[token] = floor_of(product, start);
 }

@@ -5,13 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-static bool has_small_sum(const float *sums, int64_t count, float floor) {
-    int small = 0;
-    for (int64_t i = 0; i < count; i++)
-        small |= fabsf(sums[i]) < floor;
-    return small;
-}
-
 /* Sums one strip for the listed tokens of the pass. */
 static void sum_in_f32(const struct float_kernels *kernels, struct rows strip,
                        const int64_t *tokens, int64_t count, const struct workspace *own) {
@@ -40,8 +33,8 @@ static void recompute_strip(const struct float_kernels *kernels, struct rows str
         int64_t listed[RECOMPUTED_TOKENS];
         int64_t count = 0;
         for (; token < sums.tokens && count < RECOMPUTED_TOKENS; token++)
-            if (has_small_sum(sums.at + token * sums.pitch, strip.count,
-                              floors[first_token + token]))
+            if (kernels->has_small_sums((struct sums){sums.at + token * sums.pitch, 0, 1},
+                                        strip.count, floors + first_token + token))
                 listed[count++] = first_token + token;
         if (count)
             sum_in_f32(kernels, strip, listed, count, own);
@@ -56,6 +49,8 @@ static void recompute_strip(const struct float_kernels *kernels, struct rows str
 
 void recompute_small_sums(const struct float_kernels *kernels, struct rows rows,
                           int64_t first_token, struct sums sums, const struct workspace *own) {
+    if (!kernels->has_small_sums(sums, rows.count, rows.product->floors + first_token))
+        return;
     for (int64_t row = 0; row < rows.count; row += kernels->strip)
         recompute_strip(kernels,
                         (struct rows){rows.product, rows.first + row,

@@ -9,16 +9,17 @@ static void prepare_task(void *argument, int64_t task) {
     const struct isa *isa = plan->variant->isa;
     const int64_t depth = plan->call.depth;
     const int64_t share = divide_up(plan->tokens, plan->preparing_tasks);
-    float *values = linear_workspace(plan, task).row;
-    const struct strided row = contiguous(values, OPDOCK_F32);
-    memset(values + depth, 0, (size_t)(round_up(depth, BLOCK) - depth) * sizeof *values);
+    const struct strided normalised = contiguous(linear_workspace(plan, task).row, OPDOCK_F32);
     for (int64_t token = task * share; token < least_of(plan->tokens, (task + 1) * share);
          token++) {
-        strided_copy(isa, row, strided_row(plan->call.x, plan->first_token + token), depth);
-        if (plan->norm.weight.at)
-            isa->norm->rms(&plan->norm, row, row);
+        struct strided row = strided_row(plan->call.x, plan->first_token + token);
+        if (plan->norm.weight.at) {
+            strided_copy(isa, normalised, row, depth);
+            isa->norm->rms(&plan->norm, normalised, normalised);
+            row = normalised;
+        }
         for (int i = 0; i < plan->product_count - plan->shares_x; i++)
-            plan->variant->floats->prepare(&plan->products[i], token, values);
+            plan->variant->floats->prepare(&plan->products[i], token, row);
     }
     /* The method of dots runs three tokens as four, and garbage might be slow subnormals. */
     for (int i = 0; !task && plan->tokens == DOT_TOKENS - 1 && i < plan->product_count; i++)
@@ -89,6 +90,17 @@ static void run_tile(const struct linear *plan, const struct workspace *own, int
     }
 }
 
+/* Runs as one those of the tiles that have the same tokens. */
+static void run_tiles(const struct linear *plan, const struct workspace *own, int64_t first,
+                      int64_t end) {
+    while (first < end) {
+        const int64_t joined =
+            least_of(end - first, column_tiles(plan) - first % column_tiles(plan));
+        run_tile(plan, own, first, joined);
+        first += joined;
+    }
+}
+
 /* Cores differ in speed. So tiles are joined while many are left, and run singly near the end. */
 static void tiles_task(void *argument, int64_t task) {
     const struct linear *plan = argument;
@@ -99,9 +111,8 @@ static void tiles_task(void *argument, int64_t task) {
         struct tile_range *range = &plan->ranges[(task + i) % plan->tasks];
         for (int64_t left = 0; (left = range->end - range->next) > 0;) {
             const int64_t joined = least_of(plan->most_joined, divide_up(left, 4));
-            const int64_t index = atomic_fetch_add(&range->next, joined);
-            if (index < range->end)
-                run_tile(plan, &own, index, least_of(joined, range->end - index));
+            const int64_t first = atomic_fetch_add(&range->next, joined);
+            run_tiles(plan, &own, first, least_of(first + joined, range->end));
         }
     }
     if (plan->uses_amx)

@@ -1,6 +1,6 @@
 # These programs time start-up, the host's cost of a call, all_reduce beside MPI, and the cases from
 # which the cuda plugin's priorities are fitted. None is installed.
-add_library(opdock_repeat MODULE repeat.c)
+add_library(opdock_repeat MODULE ceiling.c repeat.c)
 target_link_libraries(opdock_repeat PRIVATE opdock_timing)
 
 add_executable(cpu_call_cost cpu_call_cost.c)

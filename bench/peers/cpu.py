@@ -59,8 +59,13 @@ def kernel(case: str, device: str, inputs: str | None) -> Result:
     return race(kernel_result(case, call), entrants, peers.samples)
 
 
+def helpers() -> ctypes.CDLL:
+    """The functions of bench/repeat.c and bench/ceiling.c."""
+    return ctypes.CDLL(str(Path(opdock.__file__).parents[2] / "lib" / "libopdock_repeat.so"))
+
+
 def _enter_from_c(case: str) -> Sampler:
-    library = ctypes.CDLL(str(Path(opdock.__file__).parents[2] / "lib" / "libopdock_repeat.so"))
+    library = helpers()
     library.repeat_prepare.restype = ctypes.c_void_p
     subject = ctypes.c_void_p(library.repeat_prepare(case.encode()))
     if not subject:

@@ -30,7 +30,7 @@ _MOST_SETS = 64
 _QUEUED_CALLS = 200  # too few to fill the queue, which would time the GPU instead of the host
 
 
-def _timed(work: Callable[[], Any], calls: int) -> Sampler:
+def timed(work: Callable[[], Any], calls: int) -> Sampler:
     def sample() -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         work()
@@ -52,7 +52,7 @@ def _graph_sampler(run: Callable[[Call], Any], agree: Agreement, sets: list[Call
         results = {}
         for call in calls:
             results[id(call)] = run(call)
-    return _timed(graph.replay, len(calls))
+    return timed(graph.replay, len(calls))
 
 
 def _enter(peer: Peer, sets: list[Call]) -> Sampler:
@@ -68,7 +68,7 @@ def _enter(peer: Peer, sets: list[Call]) -> Sampler:
     cupy = importlib.import_module("cupy")
     given = [call.converted(cupy.from_dlpack) for call in sets[:2]]
     check(sets[0], lambda: given[0].by(peer.function), peer.agree)
-    return _timed(lambda: [call.by(peer.function) for call in given], len(given))
+    return timed(lambda: [call.by(peer.function) for call in given], len(given))
 
 
 def kernel(case: str, device: str, inputs: str | None) -> Result:

@@ -83,9 +83,29 @@ START_TEST(traffic_counts_each_distinct_element_once) {
     ck_assert(read == 400 + 80 && written == 200);
 }
 
+/* A buffer's handle may be any number, so two that are close do not overlap. */
+START_TEST(a_call_with_no_device_takes_no_handle_for_an_address) {
+    uint64_t read = 0;
+    uint64_t written = 0;
+    float elements[200];
+    opdock_case *parsed = NULL;
+    open_device("", "cpu");
+    assert_ok(opdock_case_parse(context, "lt f32[200] 1", &parsed));
+    for (uint32_t i = 0; i < parsed->count; i++) {
+        parsed->tensors[i].device.type = OPDOCK_DL_OPENCL;
+        parsed->tensors[i].data = &elements[2 * (size_t)i];
+    }
+    assert_ok(opdock_traffic(parsed->op, parsed->args, parsed->count, &read, &written));
+    ck_assert(read == 800 && written == 200);
+    assert_ok(opdock_fill_input(parsed->op, parsed->args, parsed->count, 0, OPDOCK_FOR_BENCH, 1,
+                                elements, 200));
+    opdock_case_free(parsed);
+}
+
 void add_tests(TCase *tests) {
     ADD_TABLE(tests, a_tensor_gets_its_strides_offset_and_buffer, layouts);
     ADD_TABLE(tests, a_number_keeps_its_kind, numbers);
     ADD_TABLE(tests, a_mistake_is_named, mistakes);
+    tcase_add_test(tests, a_call_with_no_device_takes_no_handle_for_an_address);
     tcase_add_test(tests, traffic_counts_each_distinct_element_once);
 }

@@ -378,6 +378,9 @@ __attribute__((noinline)) static opdock_status check_pair(const struct call *cal
     if (!arg->count || is_fresh(call, index) || is_fresh(call, other) ||
         (is_opaque(device) && call->spaces[index] != call->spaces[other]))
         return OPDOCK_OK;
+    if (!device && out->value.tag == OPDOCK_TAG_TENSOR &&
+        out->value.as.tensor->device.type > OPDOCK_DL_CPU)
+        return OPDOCK_OK; /* only its device knows whether `data` is an address or a handle */
     bool may_be_same = call->op->params[index].in_place >> other & 1;
     if (may_be_same && gap == 0 && same_view(out, arg))
         return OPDOCK_OK;

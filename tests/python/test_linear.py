@@ -136,8 +136,8 @@ def assert_within_bound(results, steps, *arrays):
 
 
 def product_on(target):
-    """PyTorch's product. In f32 its CPU kernels keep many partial sums, while a GPU's tile adds a
-    result's terms in order. So off the cpu, that is how the product is taken here."""
+    """PyTorch's product. In f32 its CPU kernels keep many partial sums, while on cuda it has cuBLAS
+    add a result's terms in order. So there, that is how the product is taken here."""
 
     def in_order(x, weight, bias=None):
         if x.dtype != torch.float32:
@@ -145,7 +145,7 @@ def product_on(target):
         sums = torch.from_numpy((x[:, None] * weight).numpy().cumsum(-1)[..., -1])
         return sums if bias is None else sums + bias
 
-    return functional.linear if target.kind == "cpu" else in_order
+    return in_order if target.kind == "cuda" else functional.linear
 
 
 def normed(x, weight, offset=0.0):

@@ -10,6 +10,7 @@
 #define TILE (SIDE * PER_ITEM)
 #define HALF (PER_ITEM / 2)
 #define DEPTH (RUN * GROUP / TILE) /* of a step */
+#define SPAN 128 /* products that are summed apart, which keeps a long sum's error down */
 
 /* The line of the tile that is the ith of a work-item, at that place along a side of the group. */
 DEVICE uint line_of(uint place, uint i) {
@@ -44,6 +45,8 @@ KERNEL tiled(BUFFERS, const struct linear_args all) {
     const long row = weight_row(&all, side, first_column + line % (TILE / 2));
 
     NUMBER sums[PER_ITEM][PER_ITEM] = {{0}};
+    /* Outside of the registers, so that one copy of `finish` in a loop serves all of them. */
+    NUMBER kept[PER_ITEM * PER_ITEM] = {0};
     NUMBER squares = 0;
     for (long first = 0; first < all.depth; first += DEPTH) {
         union spread x_run = {(values)0}, weight_run = {(values)0};
@@ -66,14 +69,15 @@ KERNEL tiled(BUFFERS, const struct linear_args all) {
                 sums[i][j] = fma(a[i], b[j], sums[i][j]);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+        if ((first + DEPTH) % SPAN == 0 || first + DEPTH >= all.depth)
+            UNROLL for (int i = 0; i < PER_ITEM * PER_ITEM; i++) {
+                kept[i] += sums[i / PER_ITEM][i % PER_ITEM];
+                sums[i / PER_ITEM][i % PER_ITEM] = 0;
+            }
     }
     xs[own / TILE][line] = squares;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    /* One copy of `finish` serves all sums, which move out of registers so that a loop can index
-     * them. */
-    NUMBER kept[PER_ITEM * PER_ITEM];
-    UNROLL for (int i = 0; i < PER_ITEM * PER_ITEM; i++) kept[i] = sums[i / PER_ITEM][i % PER_ITEM];
     ROLLED for (uint i = 0; i < PER_ITEM * PER_ITEM; i++) {
         const uint token_line = line_of(own / SIDE, i / PER_ITEM), j = i % PER_ITEM;
         NUMBER all_squares = 0;

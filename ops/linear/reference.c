@@ -116,7 +116,11 @@ static struct bounded sum_of(const struct product *product, const struct row *x,
     const opdock_linear_call *call = &product->call;
     const long double sum =
         dot(x->values, weight->values, call->depth, call->x->type == OPDOCK_F64);
-    const double summing = product->working * (4 + sqrt((double)call->depth));
+    /* Tensor cores truncate their sum after each 16 products, and those errors do not cancel. */
+    const bool on_tensor_cores =
+        opdock_is_half(call->x->type) || call->precision != OPDOCK_PRECISION_FULL;
+    const double summing = product->working * (4 + sqrt((double)call->depth) +
+                                               (on_tensor_cores ? (double)call->depth / 16 : 0));
     long double tolerance = 3 * (x->error + weight->error + summing) * x->norm4 * weight->norm4;
     if (call->precision == OPDOCK_PRECISION_INT8)
         tolerance += 4 * x->largest / 254 * weight->norm2;

@@ -22,13 +22,17 @@ add_custom_command(OUTPUT generated/selection_routes.inc
   DEPENDS opdock_emit_routes opdock selection/routes.tsv)
 
 opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
-  ceiling.cu device.c launch.c measure.c plugin.c
+  arithmetic_ceiling.cu ceiling.cu device.c launch.c measure.c plugin.c row_loop.c
   attention/decode.cu attention/general.cu attention/hopper.cu attention/join.cu attention/mma.cu
   attention/hopper_launch.c attention/impls.c attention/kernel_args.c
   collective/nccl_kernels.cu collective/norm.cu collective/sum.cu
   collective/driver.c collective/fd_passing.c collective/grids.c collective/impls.c
   collective/launch.c collective/multicast.c collective/nccl.c collective/nccl_transport.c
   collective/occupancy.c collective/peer_checks.c collective/peers.c
+  linear/general.cu linear/skinny_bf16.cu linear/skinny_f16.cu
+  linear/dense.c linear/general_launch.c linear/impls.c linear/skinny_launch.c linear/skinny_plan.c
+  norm/rmsnorm.cu norm/impls.c
+  pointwise/activate.cu pointwise/binary.cu pointwise/cast_fp8.cu
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
   pointwise/boxes.c pointwise/cast.cu pointwise/tiles.c
   ${CMAKE_CURRENT_BINARY_DIR}/planned/planned.h
@@ -36,7 +40,8 @@ opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   selection/radix_select.cu selection/warp.cu
   selection/block_launch.c selection/moe_launch.c selection/radix_launch.c selection/warp_launch.c
   selection/impls.c selection/priorities.c
-  ${CMAKE_CURRENT_BINARY_DIR}/generated/selection_routes.inc)
+  ${CMAKE_CURRENT_BINARY_DIR}/generated/selection_routes.inc
+  weights/pack.cu weights/quantize.cu weights/unpack.cu weights/format.c weights/impls.c)
 target_include_directories(opdock_cuda PRIVATE .)
 target_include_directories(opdock_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/planned)
 target_include_directories(opdock_cuda SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

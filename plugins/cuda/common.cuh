@@ -2,9 +2,44 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #define DEVICE __device__ __forceinline__
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
+
+template <class T> DEVICE T from_bits(uint64_t bits) {
+    T element;
+    memcpy(static_cast<void *>(&element), &bits, sizeof element);
+    return element;
+}
+
+/* One access where T is aligned to its size, and no wider than 16 bytes. */
+template <class T> DEVICE T load_at(const char *at) {
+    return *reinterpret_cast<const T *>(at);
+}
+
+template <class T> DEVICE void store_at(char *at, const T &value) {
+    *reinterpret_cast<T *>(at) = value;
+}
+
+DEVICE int lane() {
+    return threadIdx.x % 32;
+}
+
+/* Gives each lane the combination of its team's values. A team is a power of two of adjacent
+ * lanes, and the whole warp must call this. */
+template <class Value, class Combine>
+DEVICE Value reduce_lanes(Value value, int team, Combine combine) {
+    for (int distance = 1; distance < min(team, 32); distance *= 2)
+        value = combine(value, __shfl_xor_sync(~0U, value, distance));
+    return value;
+}
+
+template <class Value> DEVICE Value sum_lanes(Value value, int team) {
+    return reduce_lanes(value, team, [](Value a, Value b) { return a + b; });
+}
 
 /* The grid may have been launched before the stream's previous kernel ended. */
 DEVICE void await_previous_kernel() {

@@ -37,18 +37,23 @@ opdock_status loaded_code_attach(const opdock_host *host, const char *kind, cons
     return OPDOCK_OK;
 }
 
-opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
-                           struct grid grid) {
+opdock_status start_clusters(const opdock_job *job, const void *kernel, const void *argument,
+                             struct grid grid, int32_t cluster_blocks) {
     void *arguments[] = {(void *)argument};
-    cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                   .val = {.programmaticStreamSerializationAllowed = 1}};
+    cudaLaunchAttribute attributes[2];
     cudaLaunchConfig_t config = {.gridDim = {(unsigned)grid.blocks, 1, 1},
                                  .blockDim = {(unsigned)grid.threads, 1, 1},
                                  .dynamicSmemBytes = (size_t)grid.shared_bytes,
                                  .stream = job->stream,
-                                 .attrs = &overlap,
-                                 .numAttrs = job->flags[FLAG_OVERLAP_LAUNCH] &&
-                                             loaded_code_of(job)->architecture >= 90};
+                                 .attrs = attributes};
+    if (job->flags[FLAG_OVERLAP_LAUNCH] && loaded_code_of(job)->architecture >= 90)
+        attributes[config.numAttrs++] =
+            (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                  .val = {.programmaticStreamSerializationAllowed = 1}};
+    if (cluster_blocks > 1)
+        attributes[config.numAttrs++] =
+            (cudaLaunchAttribute){.id = cudaLaunchAttributeClusterDimension,
+                                  .val = {.clusterDim = {(unsigned)cluster_blocks, 1, 1}}};
     cudaError_t error = grid.blocks > INT32_MAX ? cudaErrorInvalidConfiguration : cudaSuccess;
     /* Always ask for the maximum, so that one thread cannot lower the limit that another needs. */
     if (error == cudaSuccess && grid.shared_bytes > MAX_SHARED_WITHOUT_OPT_IN)
@@ -57,6 +62,11 @@ opdock_status start_kernel(const opdock_job *job, const void *kernel, const void
     if (error == cudaSuccess)
         error = cudaLaunchKernelExC(&config, kernel, arguments);
     return cuda_status(job->host, error, "launching");
+}
+
+opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
+                           struct grid grid) {
+    return start_clusters(job, kernel, argument, grid, 1);
 }
 
 const char *kernels_available(const opdock_job *job) {

@@ -115,6 +115,43 @@ static const opdock_flag round_bytes = {
     .min = 2 << 10,
     .max = 1 << 20,
     .tries = untuned};
+static const opdock_flag ring_bytes = {
+    .size = sizeof ring_bytes,
+    .name = "ring_bytes",
+    .help = "shared memory that a block of skinny fills; 0 leaves room for the next kernel's block",
+    .max = 1 << 20,
+    .tries = OPDOCK_WORDS("0", "57344", "75776", "114688", "229376"),
+    .readers = OPDOCK_WORDS("skinny")};
+static const opdock_flag skinny_warps = {.size = sizeof skinny_warps,
+                                         .name = "skinny_warps",
+                                         .help = "the most warps in a block of skinny",
+                                         .preset = 16,
+                                         .min = 2,
+                                         .max = 16,
+                                         .tries = OPDOCK_WORDS("4", "8", "16"),
+                                         .readers = OPDOCK_WORDS("skinny")};
+static const opdock_flag row_warps = {
+    .size = sizeof row_warps,
+    .name = "row_warps",
+    .help = "how many of those take different rows; 0 leaves it to the call's size",
+    .max = 16,
+    .tries = OPDOCK_WORDS("0", "1", "2", "4", "8"),
+    .readers = OPDOCK_WORDS("skinny")};
+static const opdock_flag depth_parts = {
+    .size = sizeof depth_parts,
+    .name = "depth_parts",
+    .help =
+        "from compute capability 9.0, blocks of skinny that share a sum; 0 leaves it to the size",
+    .max = 8,
+    .tries = OPDOCK_WORDS("0", "1", "2", "4", "8"),
+    .readers = OPDOCK_WORDS("skinny")};
+static const opdock_flag admit_stages = {
+    .size = sizeof admit_stages,
+    .name = "admit_stages",
+    .help = "how many stages before its last load skinny lets the next kernel start",
+    .max = 1 << 20,
+    .tries = OPDOCK_WORDS("0", "2", "1048576"),
+    .readers = OPDOCK_WORDS("skinny")};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
@@ -132,9 +169,15 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_DECODE_BYTES] = &decode_bytes,
                                                [FLAG_COLLECTIVE_BLOCKS] = &collective_blocks,
                                                [FLAG_ROUND_BYTES] = &round_bytes,
+                                               [FLAG_RING_BYTES] = &ring_bytes,
+                                               [FLAG_SKINNY_WARPS] = &skinny_warps,
+                                               [FLAG_ROW_WARPS] = &row_warps,
+                                               [FLAG_DEPTH_PARTS] = &depth_parts,
+                                               [FLAG_ADMIT_STAGES] = &admit_stages,
                                                NULL};
-    static const opdock_impl *const *const families[] = {pointwise_impls, selection_impls,
-                                                         attention_impls, collective_impls, NULL};
+    static const opdock_impl *const *const families[] = {
+        pointwise_impls, selection_impls, attention_impls, collective_impls,
+        norm_impls,      weights_impls,   linear_impls,    NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

@@ -28,13 +28,19 @@ enum {
     FLAG_SECTION_BYTES,
     FLAG_DECODE_BYTES,
     FLAG_COLLECTIVE_BLOCKS,
-    FLAG_ROUND_BYTES
+    FLAG_ROUND_BYTES,
+    FLAG_RING_BYTES,
+    FLAG_SKINNY_WARPS,
+    FLAG_ROW_WARPS,
+    FLAG_DEPTH_PARTS,
+    FLAG_ADMIT_STAGES
 };
 enum { WARP_LOG2 = 5 };
 
 extern const opdock_driver cuda_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
+extern const opdock_impl *const norm_impls[], *const weights_impls[], *const linear_impls[];
 
 static inline opdock_simt simt_of(const opdock_job *job) {
     const opdock_cuda *device = opdock_cuda_of(job);
@@ -64,6 +70,9 @@ struct grid {
  * await_previous_kernel before it touches memory, since launches may overlap. */
 opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
                            struct grid grid);
+/* The same, in clusters of so many blocks. More than one needs code for compute capability 9.0. */
+opdock_status start_clusters(const opdock_job *job, const void *kernel, const void *argument,
+                             struct grid grid, int32_t cluster_blocks);
 /* Returns why this GPU cannot run the plugin's kernels, or NULL. It fits opdock_impl.available. */
 const char *kernels_available(const opdock_job *job);
 
@@ -84,6 +93,11 @@ opdock_status measure_graph(const opdock_host *host, opdock_work *work, void *us
 extern const char *const ceiling_names[];
 opdock_status ceiling_launch(const opdock_job *job, uint32_t which, void *memory, uint64_t read,
                              uint64_t written);
+
+/* ---- arithmetic_ceiling.cu ---- */
+
+opdock_status arithmetic_ceiling_launch(const opdock_job *job, opdock_type type,
+                                        uint64_t operations);
 
 #ifdef __cplusplus
 }

@@ -54,7 +54,13 @@ cudaError_t fake_cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const voi
         return real_cudaLaunchKernelExC(config, kernel, arguments);
     if (!config->gridDim.x || !config->blockDim.x || config->blockDim.x > 1024)
         return cudaErrorInvalidConfiguration;
-    /* Older code does not wait for the kernel that it would overlap. */
+    for (unsigned i = 0; i < config->numAttrs; i++) {
+        const unsigned blocks = config->attrs[i].val.clusterDim.x;
+        if (config->attrs[i].id == cudaLaunchAttributeClusterDimension &&
+            (blocks > 8 || config->gridDim.x % blocks))
+            return cudaErrorInvalidClusterSize;
+    }
+    /* Older code does not wait for the kernel that it would overlap, and has no clusters. */
     return config->numAttrs && gpu[ARCHITECTURE] < 90 ? cudaErrorNotSupported
                                                       : (cudaError_t)gpu[LOAD_ERROR];
 }

@@ -5,6 +5,9 @@ target_sources(plugins_cuda_test PRIVATE plugins/ptx_kernel.cu)
 target_include_directories(plugins_cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cuda)
 add_suite(plugins/cuda plugins_cuda_test cuda)
 
+add_program(plugins/cuda_linear)
+add_suite(plugins/cuda_linear plugins_cuda_linear_test cuda)
+
 # The plugin on a GPU that is faked, whole or in part.
 add_fake(cuda fakes/gpu.c)
 set_target_properties(fake_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY fakes)
@@ -19,6 +22,11 @@ endforeach()
 add_program(plugins/cuda_limits)
 target_include_directories(plugins_cuda_limits_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 add_dependencies(plugins_cuda_limits_test fake_cuda)
+if(TARGET opdock_cublas)
+  add_dependencies(plugins_cuda_limits_test opdock_cublas)
+  target_compile_definitions(plugins_cuda_limits_test PRIVATE
+    CUBLAS_SONAME="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}")
+endif()
 add_suite(plugins/cuda_limits plugins_cuda_limits_test)
 
 # The path that later GPUs take, on this one. A build with no PTX must say that it cannot run.

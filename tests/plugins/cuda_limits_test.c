@@ -2,24 +2,48 @@
 #include "support/support.h"
 
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
 #define ATTENTION "attention bf16[4,16,512,64] bf16[4,16,512,64] bf16[4,16,512,64]"
 
-static void open_gpu(int capability, int shared_kib, int architecture, bool is_sm_90a,
+static void fake_gpu(int capability, int shared_kib, int architecture, bool is_sm_90a,
                      cudaError_t error) {
     setenv("GPU", format("%d %d %d %d %d", capability, shared_kib, architecture, is_sm_90a, error),
            1);
     add_fake("cuda", "devices: cuda");
-    open_device("", "cuda");
+}
+
+/* cuBLASLt would look for a real GPU. */
+static void open_gpu(int capability, int shared_kib, int architecture, bool is_sm_90a,
+                     cudaError_t error) {
+    fake_gpu(capability, shared_kib, architecture, is_sm_90a, error);
+    open_device("plugins: {deny: [cublas]}", "cuda");
+}
+
+/* `origin` is "pack(...)". */
+static void plan_pack(const char *origin, opdock_plan *plan) {
+    opdock_case *pack = NULL;
+    const char *inside = strchr(origin, '(') + 1;
+    assert_ok(
+        opdock_case_parse(context, format("pack %.*s", (int)strlen(inside) - 1, inside), &pack));
+    *plan = (opdock_plan){.size = sizeof *plan};
+    assert_ok(opdock_query(device, pack->op, pack->args, pack->count, NULL, plan));
+    opdock_case_free(pack);
 }
 
 /* With tensors that have addresses and no memory. */
 static opdock_status launch(const char *spelled, const opdock_scope *scope) {
     opdock_case *parsed = NULL;
     assert_ok(opdock_case_parse(context, spelled, &parsed));
+    opdock_plan plans[OPDOCK_MAX_PARAMS];
     for (uint32_t i = 0; i < parsed->count; i++) {
         parsed->tensors[i].device = opdock_device_describe(device)->place;
         parsed->tensors[i].data = (void *)((uintptr_t)(i + 1) << 40);
+        if (parsed->args[i].tag == OPDOCK_TAG_PACKED) {
+            plan_pack(parsed->args[i].as.packed->origin, &plans[i]);
+            plans[i].packed.data = parsed->tensors[i].data;
+            parsed->args[i] = opdock_packed_value(&plans[i].packed);
+        }
     }
     const opdock_status status = call_case(parsed, scope);
     opdock_case_free(parsed);
@@ -55,8 +79,13 @@ static const struct {
                 {120, cudaErrorJitCompilationDisabled, "JIT"}};
 
 START_TEST(code_that_does_not_load_is_never_launched) {
-    static const char *const calls[] = {ATTENTION, "lt f32[9] 1", "copy f32[64,64]@1,0",
-                                        "topk f32[9] k=2", "moe_route f32[2,8] k=2"};
+    static const char *const calls[] = {ATTENTION,
+                                        "lt f32[9] 1",
+                                        "copy f32[64,64]@1,0",
+                                        "topk f32[9] k=2",
+                                        "moe_route f32[2,8] k=2",
+                                        "linear bf16[1,64] bf16[8,64]",
+                                        "rmsnorm f32[2,8]"};
     open_gpu(failures[_i].capability, 100, 0, false, failures[_i].error);
     for (int i = 0; i < COUNT(calls); i++)
         assert_fails(launch(calls[i], NULL), OPDOCK_ERROR_UNSUPPORTED, failures[_i].reason);
@@ -140,6 +169,87 @@ START_TEST(tensor_cores_sum_a_bounded_number_of_keys) {
         "parts of the keys: 4");
 }
 
+#define Q4 "pack(u8[4096,4096] bf16[4096,32] bf16[4096,32] bits=4)"
+
+static const char *const weights[] = {
+    "bf16[4096,4096]", Q4, "pack(i8[4096,4096] f64[4096,256] f64[4096,256])",
+    "pack(u8[4096,4096] u8[4096,128] u8[4096,128] bits=5 super_scale=f16[4096,16] "
+    "super_offset=f16[4096,16])"};
+
+START_TEST(skinny_fits_with_any_tokens_and_flags) {
+    static const int tokens[] = {1, 16, 32, 64, 1000};
+    open_listed_gpu(_i);
+    const opdock_scope *const scopes[] = {
+        scope_of(NULL, "cuda/skinny"),
+        scope_of("cuda.ring_bytes=1048576,cuda.row_warps=16,cuda.depth_parts=8", "cuda/skinny")};
+    for (int i = 0; i < COUNT(weights) * COUNT(tokens); i++) {
+        const int count = tokens[i % COUNT(tokens)];
+        const char *spelled = format(
+            "linear %s[%d,4096] %s gated=true precision=half %s", count == 16 ? "f32" : "bf16",
+            count, weights[i / COUNT(tokens)], count <= 16 ? "norm_weight=f32[4096]" : "");
+        for (int scope = 0; scope < COUNT(scopes); scope++)
+            ck_assert_msg(launch(spelled, scopes[scope]) == OPDOCK_OK, "%s: %s", spelled,
+                          opdock_last_error());
+    }
+}
+
+START_TEST(a_packed_weight_is_within_3_percent_of_its_bits_and_scales) {
+    static const struct {
+        const char *origin;
+        int64_t bytes;
+    } sizes[] = {
+        {"pack(bf16[1001,577])", INT64_C(1001) * 577 * 2},
+        {"pack(u8[1001,576] f16[1001,9] f16[1001,9] bits=4)", INT64_C(1001) * (288 + 36)},
+        {"pack(i8[1001,512] i8[1001,32] bits=6 super_scale=f16[1001,2])", INT64_C(1001) * 2 * 210},
+        {"pack(f8e4m3[8,768,2048] f32[8,768,1])", INT64_C(8) * 768 * 2052}};
+    open_listed_gpu(0);
+    for (int i = 0; i < COUNT(sizes); i++) {
+        opdock_plan plan;
+        plan_pack(sizes[i].origin, &plan);
+        ck_assert_str_eq(plan.packed.format, "cuda/fragments");
+        ck_assert_int_ge(plan.packed.bytes, sizes[i].bytes);
+        ck_assert_int_le(plan.packed.bytes, sizes[i].bytes + sizes[i].bytes * 3 / 100);
+    }
+}
+
+static const struct {
+    const char *spelled, *with_cublas, *without;
+} routes[] = {
+    {"bf16[16,4096] bf16[4096,4096]", "cuda/skinny", "cuda/skinny"},
+    {"bf16[64,4096] " Q4, "cuda/skinny", "cuda/skinny"},
+    {"bf16[512,4096] bf16[4096,4096] bf16[4096]", "cublas/matmul", "add by cuda/packed"},
+    {"bf16[512,4096] pack(bf16[4096,4096])", "linear by cublas/matmul", "linear by cuda/skinny"},
+    {"bf16[512,4096] " Q4, "unpack by cuda/fragments, linear by cublas/matmul",
+     "unpack by cuda/fragments, linear by cuda/skinny"},
+    {"f32[1,4096] f32[4096,4096]", "cublas/matmul", "cuda/general"},
+    {"f32[512,4096]:8192,2 f32[4096,4096]", "cuda/general", "cuda/general"}};
+
+static void assert_route(int index, const char *wanted) {
+    const char *spelled = format("linear %s", routes[index].spelled);
+    assert_contains(
+        format("%s %s", explained(spelled, NULL, "chosen"), explained(spelled, NULL, "steps")),
+        wanted);
+}
+
+START_TEST(linear_runs_without_cublas) {
+    open_gpu(90, 228, 90, true, cudaSuccess);
+    assert_route(_i, routes[_i].without);
+    assert_ok(launch(format("linear %s", routes[_i].spelled), NULL));
+}
+
+#ifdef CUBLAS_SONAME
+/* Only a call that may run on the library loads it. */
+START_TEST(many_tokens_go_to_cublas) {
+    fake_gpu(90, 228, 90, true, cudaSuccess);
+    open_device("", "cuda");
+    assert_ok(launch("linear bf16[1,64] bf16[8,64]", NULL));
+    ck_assert(!dlopen(CUBLAS_SONAME, RTLD_LAZY | RTLD_NOLOAD));
+    for (int i = 0; i < COUNT(routes); i++)
+        assert_route(i, routes[i].with_cublas);
+    ck_assert(dlopen(CUBLAS_SONAME, RTLD_LAZY | RTLD_NOLOAD));
+}
+#endif
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, hopper_is_unavailable_where_ptx_was_loaded, 0, 2);
     tcase_add_test(tests, hopper_takes_its_own_machine_code);
@@ -147,5 +257,11 @@ void add_tests(TCase *tests) {
     ADD_TABLE(tests, attention_fits_with_any_features_and_mask, gpus);
     ADD_TABLE(tests, tiles_and_boxes_fit_with_every_input_transposed, gpus);
     ADD_TABLE(tests, selection_fits_with_rows_of_any_length, gpus);
+    ADD_TABLE(tests, skinny_fits_with_any_tokens_and_flags, gpus);
+    tcase_add_test(tests, a_packed_weight_is_within_3_percent_of_its_bits_and_scales);
+    ADD_TABLE(tests, linear_runs_without_cublas, routes);
+#ifdef CUBLAS_SONAME
+    tcase_add_test(tests, many_tokens_go_to_cublas);
+#endif
     tcase_add_test(tests, tensor_cores_sum_a_bounded_number_of_keys);
 }

@@ -8,6 +8,7 @@
  * rows that are 8 apart; four adjacent lanes, a quad, share those rows. */
 #pragma once
 
+#include "instructions.cuh"
 #include "rows.cuh"
 
 #define LIKELY(condition) __builtin_expect(condition, true)
@@ -21,10 +22,6 @@ template <int COLUMNS> using Strip = float[COLUMNS / CHUNK][4];
 /* The same as the left operand of products. */
 template <int COLUMNS> using Operand = uint32_t[COLUMNS / STRIP][4];
 
-DEVICE int lane() {
-    return threadIdx.x % 32;
-}
-
 /* Of a strip; `half` is 0 or 1. */
 DEVICE int own_row(int half) {
     return lane() / 4 + 8 * half;
@@ -32,10 +29,6 @@ DEVICE int own_row(int half) {
 
 DEVICE int own_column() {
     return lane() % 4 * 2;
-}
-
-DEVICE uint32_t shared_address(const void *pointer) {
-    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
 template <int LINES> DEVICE uint32_t chunk_offset(uint32_t line, uint32_t chunk) {
@@ -64,43 +57,6 @@ DEVICE void load_square_turned(uint32_t (&to)[4], uint32_t at) {
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                  : "r"(at)
                  : "memory");
-}
-
-DEVICE void copy_whole_chunk(uint32_t to, const char *from) {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from)
-                 : "memory");
-}
-
-/* Copies the first `bytes` of a chunk, and reads no more; the rest becomes zeros. */
-DEVICE void copy_chunk(uint32_t to, const char *from, int bytes) {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(bytes)
-                 : "memory");
-}
-
-/* The same through L1, for what many threads read. */
-DEVICE void copy_cached_chunk(uint32_t to, const char *from, int bytes) {
-    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                 "r"(bytes)
-                 : "memory");
-}
-
-DEVICE void close_copies() {
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-/* Waits for this thread's groups of copies, but for the latest few. */
-template <int BUT> DEVICE void await_copies() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(BUT) : "memory");
-}
-
-template <class T> DEVICE uint32_t pack_pair(float low, float high) {
-    uint32_t pair;
-    if constexpr (std::is_same_v<T, __half>)
-        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    else
-        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
 }
 
 /* A sum of zeros stays all zero bits until it meets a pair that is not finite. */

@@ -1,37 +1,13 @@
 /* How the attention kernels find rows, and read the mask. */
 #pragma once
 
-#include "common.cuh"
+#include "floats.cuh"
 #include "kernel_args.h"
 
 #include <cfloat>
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <type_traits>
-
-/* What elements of T are summed in. */
-template <class T> using RealFor = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 /* The score of a key that is not attended to. */
 #define HIDDEN (-INFINITY)
-
-/* Calls `choose` with a value of the floating type. */
-template <class Choose> auto with_float_type(opdock_type type, Choose choose) {
-    switch (type) {
-    case OPDOCK_F16: return choose(__half{});
-    case OPDOCK_BF16: return choose(__nv_bfloat16{});
-    case OPDOCK_F32: return choose(float{});
-    default: return choose(double{});
-    }
-}
-
-template <class Choose> auto with_half_type(opdock_type type, Choose choose) {
-    return type == OPDOCK_F16 ? choose(__half{}) : choose(__nv_bfloat16{});
-}
-
-template <class T> DEVICE RealFor<T> number_at(const char *at) {
-    return static_cast<RealFor<T>>(*reinterpret_cast<const T *>(at));
-}
 
 /* One key head of one batch entry. Offsets are in bytes. */
 struct Head {

@@ -13,20 +13,6 @@
 
 #include <algorithm>
 
-template <class T>
-DEVICE void multiply(float (&sums)[4], const uint32_t (&left)[4], uint32_t upper, uint32_t lower) {
-#define MMA(type)                                                                                  \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                     \
-        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(upper), "r"(lower))
-    if constexpr (std::is_same_v<T, __half>)
-        MMA("f16");
-    else
-        MMA("bf16");
-#undef MMA
-}
-
 constexpr int KEYS = 64; /* of a tile */
 
 template <class T, int WIDTH, int WARPS, int STRIPS> struct Warps {

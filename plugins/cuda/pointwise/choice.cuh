@@ -24,6 +24,16 @@ template <class Op, class... In> kernels specialised(kernels general) {
     return general;
 }
 
+/* The kernels that walk rows, for an op that has no others. */
+template <class Op, class... In> kernels row_kernels() {
+    constexpr int WIDEST = std::max({sizeof(typename Op::Out), In::width...});
+    return {kernel_of<row_args32, Op, 16 / WIDEST, Op::PACKS, In...>(),
+            {},
+            {},
+            kernel_of<row_args32, Op, 1, 4, In...>(),
+            kernel_of<row_args64, Op, 1, 1, In...>()};
+}
+
 template <class Op> kernels unary_kernels() {
     using In = Typed<typename Op::In>;
     return specialised<Op, In>({{}, {}, {}, {}, kernel_of<row_args64, Op, 1, 4, In>()});

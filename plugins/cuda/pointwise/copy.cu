@@ -3,8 +3,9 @@
 #include "choice.cuh"
 
 kernels copy_kernels(const opdock_pointwise *plan) {
+    const bool has_fp8 = opdock_is_fp8(plan->stored[0]) || opdock_is_fp8(plan->stored[1]);
     if (plan->stored[0] != plan->stored[1])
-        return cast_kernels(plan);
+        return has_fp8 ? fp8_cast_kernels(plan) : cast_kernels(plan);
     return with_word(opdock_type_size(plan->stored[0]),
                      [](auto word) { return unary_kernels<Copy<decltype(word)>>(); });
 }

@@ -9,8 +9,6 @@
 #include <cuda_fp16.h>
 #include <type_traits>
 
-template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
-
 /* Any byte but 0 is true. */
 struct Bool {
     uint8_t byte;
@@ -27,12 +25,6 @@ DEVICE float value_of(__half element) {
 }
 DEVICE float value_of(__nv_bfloat16 element) {
     return __bfloat162float(element);
-}
-
-template <class T> DEVICE T from_bits(uint64_t bits) {
-    T element;
-    memcpy(static_cast<void *>(&element), &bits, sizeof element);
-    return element;
 }
 
 /* One thread's packs of one operand: `valid` of them, `step` bytes apart. */

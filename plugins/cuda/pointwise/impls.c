@@ -39,6 +39,8 @@ static const struct size_thresholds {
 
 static int32_t priority(const opdock_job *job) {
     const struct impl_data *impl = job->data;
+    if (impl->kernel == PACKED || impl->kernel == STRIDED)
+        return (int32_t)impl->kernel;
     opdock_pointwise plan;
     opdock_plan_pointwise(&plan, job, impl->op);
     const opdock_layout_class layout = opdock_pointwise_layout(job, (uint32_t)plan.operands - 1);
@@ -52,8 +54,6 @@ static int32_t priority(const opdock_job *job) {
         from.boxed = 0;
     if (impl->kernel == TILED)
         return count >> from.tiled ? TILED : LAST + 1;
-    if (impl->kernel != BOXED)
-        return (int32_t)impl->kernel;
     if (impl->op != OPDOCK_COPY)
         return boxed_count >> from.boxed ? BOXED : LAST;
     return boxed_count >> from.first_copy ? FIRST : boxed_count >> from.boxed_copy ? BOXED : LAST;
@@ -120,10 +120,12 @@ static const char *available(const opdock_job *job) {
         .size = sizeof(opdock_impl), .name = (impl_name), .op = (op_name), .kind = "cuda",         \
         .data = &(const struct impl_data){kernel, op_code, family##_kernels},                      \
         .available = available, .priority = priority, .accepts = accepts, .run = run,              \
-        .describe = describe, .draw = draw                                                         \
+        .describe = describe, .draw = draw,                                                        \
+        .types = OPDOCK_BASIC_TYPES | ((op_code) == OPDOCK_COPY ? OPDOCK_FP8_TYPES : 0)            \
     }
+#define ROW_IMPLS(...) IMPL("packed", PACKED, __VA_ARGS__), IMPL("strided", STRIDED, __VA_ARGS__),
 #define IMPLS(...)                                                                                 \
-    IMPL("packed", PACKED, __VA_ARGS__), IMPL("tiled", TILED, __VA_ARGS__),                        \
-        IMPL("boxed", BOXED, __VA_ARGS__), IMPL("strided", STRIDED, __VA_ARGS__),
+    ROW_IMPLS(__VA_ARGS__) IMPL("tiled", TILED, __VA_ARGS__), IMPL("boxed", BOXED, __VA_ARGS__),
 
-const opdock_impl *const pointwise_impls[] = {OPDOCK_POINTWISE_OPS(IMPLS) NULL};
+const opdock_impl *const pointwise_impls[] = {OPDOCK_POINTWISE_OPS(IMPLS)
+                                                  OPDOCK_ARITHMETIC_OPS(ROW_IMPLS) NULL};

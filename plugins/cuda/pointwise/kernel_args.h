@@ -21,7 +21,7 @@ struct pointwise_args {
     char *at[OPDOCK_LOOP_OPERANDS];      /* NULL for a scalar */
     uint64_t bits[OPDOCK_LOOP_OPERANDS]; /* a scalar's value */
     uint8_t types[OPDOCK_LOOP_OPERANDS];
-    uint8_t relation;
+    uint8_t relation; /* an opdock_pointwise_op, or for activate an opdock_activation */
     uint8_t team_log2;
     uint8_t ndim;
     uint8_t tail; /* elements after the last whole pack; only in a call with one row */
@@ -111,7 +111,8 @@ struct kernels {
 };
 
 typedef struct kernels kernel_chooser(const opdock_pointwise *plan);
-kernel_chooser compare_kernels, lerp_kernels, copy_kernels, cast_kernels;
+kernel_chooser compare_kernels, lerp_kernels, copy_kernels, cast_kernels, fp8_cast_kernels;
+kernel_chooser binary_kernels, activate_kernels;
 /* The tiled kernel for a copy without a cast, with the given way to read shared memory. */
 struct kernel tiled_copy_kernel(int size, enum tile_read read);
 /* The boxed kernel for a copy without a cast. `size` is the element's, up to a vector. */

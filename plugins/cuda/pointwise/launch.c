@@ -60,7 +60,7 @@ void launch_plan_strided(struct launch *launch, const struct kernels *kernels) {
 struct pointwise_args common_args(const struct launch *launch) {
     const opdock_pointwise *plan = &launch->plan;
     struct pointwise_args common = {
-        .relation = (uint8_t)plan->op,
+        .relation = (uint8_t)(plan->op == OPDOCK_ACTIVATE ? plan->activation : (int32_t)plan->op),
         .team_log2 = (uint8_t)launch->team_log2,
         .ndim = (uint8_t)launch->loop.ndim,
         .tail = (uint8_t)(launch->loop.axes[0].length & (launch->kernel.pack - 1))};

@@ -1,0 +1,78 @@
+/* The instructions of compute capability 8.0 that several families use: asynchronous copies of
+ * 16-byte chunks into shared memory, and products on the tensor cores. */
+#pragma once
+
+#include "floats.cuh"
+
+DEVICE char *dynamic_shared() {
+    extern __shared__ __align__(128) char dynamic_bytes[];
+    return dynamic_bytes;
+}
+
+DEVICE uint32_t shared_address(const void *pointer) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/* Makes the compiler keep a value in its register, and not work it out again at each use. */
+template <class T> DEVICE T *kept(T *pointer) {
+    asm("" : "+l"(pointer));
+    return pointer;
+}
+
+DEVICE int kept(int value) {
+    asm("" : "+r"(value));
+    return value;
+}
+
+DEVICE void copy_whole_chunk(uint32_t to, const char *from) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from)
+                 : "memory");
+}
+
+/* Copies the first `bytes` of a chunk, and reads no more; the rest becomes zeros. */
+DEVICE void copy_chunk(uint32_t to, const char *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+}
+
+/* The same through L1, for what many threads read. */
+DEVICE void copy_cached_chunk(uint32_t to, const char *from, int bytes) {
+    asm volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+}
+
+DEVICE void close_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+/* Waits for this thread's groups of copies, but for the latest few. */
+template <int BUT> DEVICE void await_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(BUT) : "memory");
+}
+
+template <class T> DEVICE uint32_t pack_pair(float low, float high) {
+    uint32_t pair;
+    if constexpr (std::is_same_v<T, __half>)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+/* Adds left [16,16] times right [16,8] to sums [16,8], all spread over a warp. Lane 4g + t has rows
+ * g and g + 8 of left and of sums, and column g of right. */
+template <class T>
+DEVICE void multiply(float (&sums)[4], const uint32_t (&left)[4], uint32_t upper, uint32_t lower) {
+#define MMA(type)                                                                                  \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                     \
+        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
+        : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(upper), "r"(lower))
+    if constexpr (std::is_same_v<T, __half>)
+        MMA("f16");
+    else
+        MMA("bf16");
+#undef MMA
+}

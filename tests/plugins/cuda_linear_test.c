@@ -1,0 +1,78 @@
+/* What `opdock check` does not reach of linear on cuda: every way to cut a call of cuda/skinny, and
+ * launches that overlap. */
+#include "support/support.h"
+
+/* Each is deep enough to go round the ring, and ends within a stage and within a tile. */
+static const char *const deep_cases[] = {
+    "bf16[1,9000] bf16[70,9000] bf16[70] activation=silu gated=true norm_weight=bf16[9000]",
+    "f16[13,5000] f16[41,5000] residual=f16[13,41] out=residual constant=true",
+    "bf16[70,2000] pack(bf16[50,2000]) up=bf16[50,2000] activation=gelu",
+    "bf16[1,16512] pack(u8[41,16512] bf16[41,129] bf16[41,129] bits=4) norm_weight=f32[16512]",
+    "f16[16,4224] pack(i8[64,4224] f16[64,132] bits=5) activation=silu gated=true",
+    "bf16[30,4224] pack(u8[41,4224] f32[41,264] f32[41,264] bits=8)",
+    "bf16[1,9001] pack(i8[41,9001] f32[41,1] bits=6)",
+    "bf16[130,1152] pack(f8e4m3[41,1152] bf16[41,9])",
+    "f32[9,4352] pack(u8[41,4352] u8[41,136] u8[41,136] bits=4 super_scale=f16[41,17] "
+    "super_offset=f16[41,17]) norm_weight=f32[4352] precision=half"};
+
+static const char *const cuts[] = {
+    "cuda.depth_parts=0", "cuda.depth_parts=1,cuda.skinny_warps=2",
+    "cuda.depth_parts=1,cuda.row_warps=16,cuda.ring_bytes=1",
+    "cuda.depth_parts=2,cuda.row_warps=3,cuda.ring_bytes=1048576",
+    "cuda.depth_parts=8,cuda.skinny_warps=5,cuda.admit_stages=1048576"};
+
+START_TEST(every_cut_is_right) {
+    char *arguments =
+        format("check --device %s --impl cuda/skinny --flag %s", device_name, cuts[_i]);
+    for (int i = 0; i < COUNT(deep_cases); i++)
+        arguments = format("%s 'linear %s'", arguments, deep_cases[i]);
+    const struct outcome outcome = command(arguments);
+    ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
+    assert_contains(outcome.out, format("%d passed, 0 declined", COUNT(deep_cases)));
+}
+
+enum { LAYERS = 40 };
+
+/* Each layer reads what the last one wrote, and overwrites what that one read. If the weight is not
+ * constant, a copy restores it before each layer and another spoils it after. */
+static void *run_chain(bool constant, const char *flags) {
+    const opdock_case *layer =
+        make_case(format("linear bf16[2,512] bf16[512,512] norm_weight=bf16[512] constant=%s",
+                         constant ? "true" : "false"));
+    const opdock_case *restore = make_case("copy bf16[512,512]");
+    const opdock_case *spoil = make_case("copy bf16[] out=bf16[512,512]");
+    const opdock_scope *scope = scope_of(flags, NULL);
+    opdock_tensor *tensors = layer->tensors;
+    void *const own[] = {restore->tensors[OPDOCK_COPY_OUT].data,
+                         spoil->tensors[OPDOCK_COPY_OUT].data};
+    upload(restore, OPDOCK_COPY_SRC, download(layer, OPDOCK_LINEAR_WEIGHT));
+    set_all(spoil, OPDOCK_COPY_SRC, 0);
+    restore->tensors[OPDOCK_COPY_OUT].data = tensors[OPDOCK_LINEAR_WEIGHT].data;
+    spoil->tensors[OPDOCK_COPY_OUT].data = tensors[OPDOCK_LINEAR_WEIGHT].data;
+    for (int i = 0; i < LAYERS; i++) {
+        if (!constant)
+            assert_ok(call_case(restore, scope));
+        assert_ok(call_case(layer, scope));
+        if (!constant)
+            assert_ok(call_case(spoil, scope));
+        void *x = tensors[OPDOCK_LINEAR_X].data;
+        tensors[OPDOCK_LINEAR_X].data = tensors[OPDOCK_LINEAR_OUT].data;
+        tensors[OPDOCK_LINEAR_OUT].data = x;
+    }
+    restore->tensors[OPDOCK_COPY_OUT].data = own[0];
+    spoil->tensors[OPDOCK_COPY_OUT].data = own[1];
+    return download(layer, OPDOCK_LINEAR_X);
+}
+
+START_TEST(overlapped_layers_give_the_bits_of_separate_ones) {
+    open_device("", device_name);
+    const uint16_t *separate = run_chain(true, "cuda.overlap_launch=false");
+    ck_assert((separate[0] & 0x7fff) != 0 && (separate[0] & 0x7fff) < 0x7f80);
+    const void *overlapped = run_chain(_i, "cuda.admit_stages=1048576");
+    ck_assert(memcmp(overlapped, separate, sizeof(uint16_t[2][512])) == 0);
+}
+
+void add_tests(TCase *tests) {
+    ADD_TABLE(tests, every_cut_is_right, cuts);
+    tcase_add_loop_test(tests, overlapped_layers_give_the_bits_of_separate_ones, 0, 2);
+}

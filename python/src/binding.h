@@ -69,6 +69,8 @@ const struct device *engine_device_at(struct engine *engine, opdock_place place)
 /* `*holder` keeps `*scope` alive. Both stay NULL where nothing is overridden. */
 bool engine_scope(struct engine *engine, PyObject *impl, PyObject **holder,
                   const opdock_scope **scope);
+/* The capsule of such a scope that also has `setting`, which is NAME=VALUE. */
+PyObject *engine_scope_with(struct engine *engine, PyObject *impl, const char *setting);
 
 /* ---- case.c ---- */
 

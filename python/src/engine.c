@@ -103,6 +103,17 @@ bool engine_scope(struct engine *engine, PyObject *impl, PyObject **holder,
     return plain || *holder;
 }
 
+PyObject *engine_scope_with(struct engine *engine, PyObject *impl, const char *setting) {
+    PyObject *current = PyObject_CallNoArgs(engine->current_flags);
+    PyObject *flags = !current             ? NULL
+                      : current == Py_None ? PyUnicode_FromString(setting)
+                                           : PyUnicode_FromFormat("%S,%s", current, setting);
+    PyObject *holder = flags ? find_scope(engine, flags, impl ? impl : Py_None) : NULL;
+    Py_XDECREF(current);
+    Py_XDECREF(flags);
+    return holder;
+}
+
 static PyObject *check_flags(PyObject *self, PyObject *flags) {
     PyObject *holder = find_scope((struct engine *)self, flags, Py_None);
     ((struct engine *)self)->has_had_flags = true;

@@ -94,6 +94,13 @@ static PyObject *spell_key(const struct xla_call *kept, const struct bound_call 
     return key;
 }
 
+/* XLA may copy a weight in the kernel just before the call, so nothing may be fetched early. */
+static PyObject *keep_scope(const struct bound_call *call) {
+    if (call->op->packed_count && call->device->info->place.type == OPDOCK_DL_CUDA)
+        return engine_scope_with(call->op->engine, call->impl, "cuda.overlap_launch=false");
+    return Py_NewRef(call->scope ? call->scope : Py_None);
+}
+
 PyObject *xla_call_keep(const struct bound_call *call) {
     opdock_plan plan;
     if (!plan_query(call, &plan))
@@ -102,19 +109,20 @@ PyObject *xla_call_keep(const struct bound_call *call) {
     if (!kept)
         return PyErr_NoMemory();
     kept->op = call->op;
-    kept->scope = call->options->scope;
     copy_arguments(kept, call, &plan);
-    PyObject *key = spell_key(kept, call);
+    PyObject *scope = keep_scope(call);
+    PyObject *key = scope ? spell_key(kept, call) : NULL;
     kept->key = key ? text_of(key) : NULL;
     kept->key_length = kept->key ? strlen(kept->key) : 0;
     if (!kept->key)
         Py_CLEAR(key);
     if (!key || xla_call_find(kept->key, kept->key_length)) {
+        Py_XDECREF(scope);
         free(kept);
         return key;
     }
     Py_INCREF((PyObject *)call->op);
-    Py_XINCREF(call->scope);
+    kept->scope = scope == Py_None ? NULL : PyCapsule_GetPointer(scope, NULL);
     const size_t bucket = bucket_of(kept->key, kept->key_length);
     kept->next = buckets[bucket];
     atomic_store(&buckets[bucket], kept);

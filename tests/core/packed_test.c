@@ -36,8 +36,8 @@ static opdock_status multiply(const opdock_packed *packed, const opdock_scope *s
     const opdock_status status =
         opdock_linear(&ops, device, &made->tensors[OPDOCK_LINEAR_X], opdock_packed_value(packed),
                       NULL, &made->tensors[OPDOCK_LINEAR_OUT], &options);
-    if (status == OPDOCK_OK)
-        ck_assert_mem_eq(download(made, OPDOCK_LINEAR_OUT), ((float[]){321, 654}), 8);
+    const float *out = download(made, OPDOCK_LINEAR_OUT);
+    ck_assert(status != OPDOCK_OK || (out[0] == 321 && out[1] == 654));
     return status;
 }
 

@@ -73,7 +73,7 @@ START_TEST(all_steps_share_the_one_scratch_that_the_plan_gives) {
     const opdock_options options = {.size = sizeof options, .allocator = &allocator};
     allocations = 0;
     assert_ok(opdock_call(device, made->op, made->args, made->count, &options));
-    ck_assert_int_eq(result_of(made), 3 * (LENGTH / 2));
+    ck_assert_int_eq(result_of(made), (int64_t)3 * (LENGTH / 2));
     ck_assert_int_eq(allocations, 1);
     const uint8_t *guard = (uint8_t *)download(room, 1) + plan.scratch_bytes;
     for (int i = 0; i < GUARD; i++)

@@ -54,6 +54,13 @@ foreach(fault keeps_subnormals follows_the_host resets_the_mode loads_fast_math)
   target_link_libraries(fake_${fault} PRIVATE m)
 endforeach()
 
+add_fake(stepwise stepwise.c)
+add_fake(formats formats.c)
+add_fake(overpacks formats.c)
+foreach(name stepwise formats overpacks)
+  target_link_libraries(fake_${name} PRIVATE opdock_sdk)
+endforeach()
+
 add_fake(fussy fussy.c)
 add_fake(track track.c)
 target_link_libraries(fake_track PRIVATE opdock_sdk)

@@ -218,7 +218,7 @@ START_TEST(every_half_agrees_with_the_reference) {
 }
 
 static bool is_pointwise(const char *spelled) {
-    return strstr(" lt le gt ge eq ne lerp copy ",
+    return strstr(" lt le gt ge eq ne lerp copy add mul activate ",
                   format(" %.*s ", (int)strcspn(spelled, " "), spelled));
 }
 

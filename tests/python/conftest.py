@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import opdock
 
+os.umask(0o022)  # or opdock might refuse the files that tests write
 # Or JAX would take most of a GPU's memory from the other libraries.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Or ranks that are streams might share a queue, and wait for each other.

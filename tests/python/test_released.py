@@ -77,6 +77,14 @@ def test_its_plugin_passes_the_checks(site):
     assert context.lt(a, b, impl="acme/fast").tolist() == [True, False]
 
 
+@pytest.mark.parametrize("dtype", ["f8e4m3", "f8e5m2"])
+def test_its_plugins_never_see_a_newer_dtype(context, dtype):
+    for op, device in ("acme.gelu", "cpu"), ("toy.probe", "toy:0"):
+        x = context.copy(context.asarray(np.ones(4, np.float32), device), dtype=dtype)
+        with pytest.raises(TypeError, match=f"{op}: x cannot be {dtype}"):
+            context.call(op, x)
+
+
 def test_its_manifests_and_config_hold(context):
     x = np.zeros(8, np.float16)
     states = {plugin["name"]: plugin["state"] for plugin in context.list()["plugins"]}

@@ -16,6 +16,7 @@ _GROUPS = {
     "bool": ["bool"],
     "integers": [f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64)],
     "floats": ["f16", "bf16", "f32", "f64"],
+    "fp8": ["f8e4m3", "f8e5m2"],
 }
 
 

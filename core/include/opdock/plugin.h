@@ -120,7 +120,7 @@ typedef struct opdock_flag {
 typedef struct opdock_op_def {
     uint32_t size;
     uint32_t class_count; /* 0 means 1 */
-    const char *name;     /* a vendor's is "plugin.name" */
+    const char *name;     /* a vendor's is "plugin.name", even in another plugin's copy of it */
     const char *help;
     const opdock_param *const *params;
     const void *data;

@@ -217,8 +217,7 @@ def _steps_of(word: str, options: argparse.Namespace) -> list[Shape]:
 
 def _time(word: str, options: argparse.Namespace) -> bool:
     steps, chained, passed = _steps_of(word, options), word in _MODELS, True
-    names = dict.fromkeys([options.dtype, *options.weights])  # PyTorch's peer takes the first
-    layouts = [_lay_out(name, steps, options) for name in names]
+    layouts = [_lay_out(name, steps, options) for name in dict.fromkeys(options.weights)]
     for layout in layouts:
         if chained and layout.packing_seconds:
             size = f"{_bytes_of(layout) * 1e-9:.3f} GB"
@@ -260,8 +259,8 @@ def main() -> None:
     add(
         "--weights",
         type=lambda text: text.split(","),
-        default=["8-bit", "4-bit"],
-        help=f"some of {','.join(layouts)}; 8-bit,4-bit by default",
+        default=["bf16", "8-bit", "4-bit"],
+        help=f"some of {','.join(layouts)}. PyTorch takes the first three",
     )
     add("--dtype", choices=weights.TENSORS, default="bf16", help="of x beside a packed weight")
     add(

@@ -3,7 +3,8 @@ opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
   attention/impls.c attention/schedule.c
   collective/shm_slots.c collective/impls.c collective/mpi.c collective/shared.c
   collective/ops.c collective/view.c collective/shm_wait.c
-  linear/blocks.c linear/f64.c linear/impls.c linear/plan.c linear/recompute.c linear/run.c
+  linear/blocks.c linear/choose.c linear/f64.c linear/impls.c linear/plan.c linear/recompute.c
+  linear/run.c
   norm/impls.c
   pointwise/arithmetic_impls.c pointwise/transposed.c pointwise/direct.c pointwise/impls.c
   pointwise/strided_copy.c pointwise/staged.c pointwise/cast.c pointwise/staging.c
@@ -83,7 +84,7 @@ if(avx512 IN_LIST isas)
   target_compile_definitions(opdock_cpu_tiles PRIVATE TILES_HEADER="tiles.h")
   foreach(isa avx2 avx512)
     foreach(dot plain vnni)
-      add_kernels(opdock_cpu_${isa}_${dot} ${isa} linear/bytes.c)
+      add_kernels(opdock_cpu_${isa}_${dot} ${isa} linear/multiply_bytes.c linear/stream_bytes.c)
       target_compile_definitions(opdock_cpu_${isa}_${dot} PRIVATE
         DOT=${dot} DOT_HEADER="dot_${dot}.h")
     endforeach()

@@ -58,7 +58,7 @@ static float result_at(const opdock_case *made, int64_t index) {
 }
 
 /* Each of these reaches another method, or other tiles. */
-static const int token_counts[] = {1, 3, 9, 40};
+static const int token_counts[] = {1, 2, 7, 40};
 enum { ROWS = 70 }; /* of each weight below */
 
 static const struct {
@@ -198,7 +198,7 @@ static const char *random_weight(unsigned *seed, int count, int depth) {
 }
 
 static const char *random_case(unsigned *seed) {
-    static const int tokens[] = {1, 1, 1, 2, 3, 4, 5, 7, 12, 16, 17, 33, 67};
+    static const int tokens[] = {1, 1, 1, 2, 3, 4, 5, 7, 9, 10, 12, 16, 17, 31, 33, 67};
     static const int widths[] = {1, 15, 16, 17, 63, 64, 65, 100, 129, 272};
     static const int depths[] = {1, 31, 32, 96, 128, 160, 255, 256, 257, 384, 640};
     static const char *const types[] = {"bf16", "bf16", "f32", "f16"};

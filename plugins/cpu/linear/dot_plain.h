@@ -1,4 +1,4 @@
-/* For bytes.c: products of bytes before VNNI. Neighbouring products are summed in 16 bits, which
+/* For bytes.h: products of bytes before VNNI. Neighbouring products are summed in 16 bits, which
  * two of 8 unsigned bits would overflow. So such weights come signed, and give x their signs. */
 enum { TAKES_UNSIGNED = false, BYTE_TOKENS = VEC_BYTES == 64 ? 5 : 4 };
 

@@ -1,4 +1,4 @@
-/* For bytes.c: products of bytes by VNNI. With the intrinsic, GCC 12 copies each sum between
+/* For bytes.h: products of bytes by VNNI. With the intrinsic, GCC 12 copies each sum between
  * registers. */
 enum { TAKES_UNSIGNED = true, BYTE_TOKENS = 6 };
 

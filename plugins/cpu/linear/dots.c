@@ -30,15 +30,14 @@ INLINE void add_vector(struct loop loop, const char *const *rows, const char *x,
 
 /* Where there are few sums, each has two chains to hide the latency of a product. */
 INLINE void dot_rows(struct loop loop, const struct product *product, const char *const *rows,
-                     float (*sums)[MAX_STREAMS]) {
+                     const char *x, float (*sums)[MAX_STREAMS]) {
     const int64_t size = opdock_type_size(loop.type);
     const int64_t vector = LANES << loop.operand;
     const int64_t step = most_of(LINE_BYTES / size, 2 * vector);
     const int64_t depth = product->layout.weight.depth;
     const bool prefetches = loop.tokens > 1 || vector * size < LINE_BYTES;
-    const char *x = product->x;
     const int64_t x_stride = product->token_stride;
-    vf32 chains[2][DOT_TOKENS][MAX_STREAMS] = {0};
+    vf32 chains[2][FEW_TOKENS][MAX_STREAMS] = {0};
     int64_t column = 0;
     for (; column + step <= depth; column += step) {
         EACH (i, step / vector) {
@@ -68,27 +67,29 @@ INLINE void dots_as(opdock_type type, enum operand operand, int64_t tokens, stru
     const int64_t stride = product->weight->strides[0] * opdock_type_size(type);
     for (int64_t row = 0; row < length; row++) {
         const char *rows[MAX_STREAMS];
-        float sums[DOT_TOKENS][MAX_STREAMS];
+        float sums[FEW_TOKENS][MAX_STREAMS];
         EACH (stream, loop.streams)
             rows[stream] = product->weight->first +
                            stride * row_in_part(product, all.first + stream / PARTS * length + row,
                                                 stream % PARTS);
-        dot_rows(loop, product, rows, sums);
-        EACH (token, tokens)
-            EACH (stream, loop.streams)
-                to.at[token * to.pitch + stream % PARTS * PART_PITCH + stream / PARTS * length +
-                      row] = sums[token][stream];
+        for (int64_t first = 0; first < (tokens < FEW_TOKENS ? tokens : to.tokens);
+             first += tokens) {
+            dot_rows(loop, product, rows, product->x + first * product->token_stride, sums);
+            EACH (token, tokens)
+                EACH (stream, loop.streams)
+                    to.at[(first + token) * to.pitch + stream % PARTS * PART_PITCH +
+                          stream / PARTS * length + row] = sums[token][stream];
+        }
     }
 }
 
-/* Three tokens run as four, for which x and the sums have room. */
 INLINE void dots_of(opdock_type type, enum operand operand, struct rows rows, struct sums sums) {
     if (sums.tokens == 1)
         dots_as(type, operand, 1, rows, sums);
     else if (sums.tokens == 2)
         dots_as(type, operand, 2, rows, sums);
     else
-        dots_as(type, operand, DOT_TOKENS, rows, sums);
+        dots_as(type, operand, FEW_TOKENS, rows, sums);
 }
 
 void FOR_ISA(dots)(struct rows rows, struct sums sums) {

@@ -5,9 +5,10 @@
  * three methods, and apply the bias, the activation, the gate and the residual (finish.c):
  *
  *   dots     a few tokens and a tensor: dot products along its rows (dots.c)
- *   stream   one token and a packed weight: panels are decoded in registers (stream_*.c)
+ *   stream   a few tokens and a packed weight: panels are decoded in registers (stream.h)
  *   blocks   all else: a block of weights is decoded to L1 (decode.c, transpose.c), and there
- *            multiplied by every token of the tile (multiply_*.c) while the next is prefetched
+ *            multiplied by every token of the tile while the next is prefetched
+ *            (multiply.c, multiply_bytes.c, multiply_amx.c)
  *
  * One task computes each sum, in an order that no tile's size changes. So the bits do not depend on
  * the number of threads. */
@@ -22,7 +23,8 @@ enum operand { FLOATS, PAIRS, BYTES };
 enum method { DOTS, STREAM, BLOCKS };
 
 enum {
-    DOT_TOKENS = 4,  /* the most that the method of dots takes */
+    FEW_TOKENS =
+        4, /* the methods of few tokens take so many at once, and pad more than two to that */
     MAX_STRIP = 64,  /* rows of a decoded block, in any instruction set */
     MAX_WORDS = 128, /* in a row of a decoded block */
     MIN_CHUNK = 16,  /* a chunk is the columns over which no scale changes */

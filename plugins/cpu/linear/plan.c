@@ -1,4 +1,4 @@
-/* Plans a call of linear: each weight's operand and method, the tiles, and the scratch. */
+/* Plans a call of linear: its products, its tiles and its scratch. */
 #include "plan.h"
 
 enum {
@@ -6,72 +6,8 @@ enum {
     MAX_TILE_TOKENS = 512,
     MANY_TOKENS_COLUMNS = 128,
     FEW_TOKENS_TILE_BYTES = 32 << 10,
-    SQUARE_TOKENS = 32,   /* AMX's, to which x and the sums are padded */
-    AMX_BYTE_TOKENS = 12, /* fewer run faster by VNNI */
-    AMX_CHUNK = 128,      /* a shorter one runs faster as pairs, which need no scaling */
     PAGE_BYTES = 4096
 };
-
-static enum operand choose_operand(const struct linear *plan, const struct product *product,
-                                   bool amx) {
-    const opdock_linear_call *call = &plan->call;
-    const opdock_encoding *encoding = &product->layout.weight.encoding;
-    const bool amx_pairs = amx && call->tokens >= AMX_BYTE_TOKENS && product->chunk < AMX_CHUNK;
-    if (call->precision == OPDOCK_PRECISION_INT8 && product->layout.integers &&
-        plan->variant->bytes && !amx_pairs)
-        return BYTES;
-    /* A weight that is quantised may be rounded to the dtype of x. Bytes and fp8 fit it exactly. */
-    const bool fits_bf16 = encoding->value == OPDOCK_BF16 || encoding->bits <= 8;
-    const bool allowed =
-        call->precision != OPDOCK_PRECISION_FULL || (call->x->type == OPDOCK_BF16 && fits_bf16);
-    const bool pays = product->method == BLOCKS || is_stored_as(&product->layout, PAIRS);
-    return allowed && pays && plan->variant->multiply_pairs ? PAIRS : FLOATS;
-}
-
-static enum method choose_method(const opdock_arg *weight, int64_t tokens) {
-    if (!opdock_is_tensor(weight))
-        return tokens == 1 ? STREAM : BLOCKS;
-    return tokens <= DOT_TOKENS && weight->strides[1] == 1 && weight->type != OPDOCK_F64 ? DOTS
-                                                                                         : BLOCKS;
-}
-
-static void choose_kernels(struct linear *plan, struct product *product, bool amx) {
-    const struct linear_variant *variant = plan->variant;
-    const struct float_kernels *floats = variant->floats;
-    product->few = product->method == DOTS ? floats->dots : floats->stream;
-    product->decode = product->layout.weight.packed ? floats->decode : floats->transpose;
-    product->multiply = product->operand == PAIRS ? variant->multiply_pairs : floats->multiply;
-    product->lanes = floats->lanes;
-    product->strip = floats->strip;
-    if (product->operand == BYTES) {
-        product->few = variant->bytes->stream;
-        product->multiply = variant->bytes->multiply;
-        product->signed_bytes =
-            !variant->bytes->takes_unsigned && product->layout.weight.encoding.bits == 8;
-    }
-    if (amx && product->method == BLOCKS &&
-        (product->operand == PAIRS ||
-         (product->operand == BYTES && plan->call.tokens >= AMX_BYTE_TOKENS))) {
-        product->multiply = product->operand == PAIRS ? variant->tiles->multiply_pairs
-                                                      : variant->tiles->multiply_bytes;
-        plan->uses_amx = true;
-    }
-}
-
-static void plan_product(struct linear *plan, const opdock_arg *arg, bool amx) {
-    struct product *product = &plan->products[plan->product_count++];
-    const opdock_weight weight = opdock_weight_of(arg);
-    *product = (struct product){.isa = plan->variant->isa,
-                                .weight = arg,
-                                .layout = weight.packed ? layout_of(weight)
-                                                        : (struct layout){.weight = weight},
-                                .method = choose_method(arg, plan->call.tokens),
-                                .has_offset = weight.encoding.offset != OPDOCK_TYPE_COUNT};
-    product->chunk =
-        weight.packed && !product->layout.whole_rows ? (int32_t)weight.encoding.group : MAX_CHUNK;
-    product->operand = choose_operand(plan, product, amx);
-    choose_kernels(plan, product, amx);
-}
 
 static bool take_the_same_x(const struct product *a, const struct product *b) {
     return a->operand == b->operand && (a->method == BLOCKS) == (b->method == BLOCKS) &&
@@ -122,7 +58,8 @@ static void plan_tiles(struct linear *plan) {
         plan->most_joined = MAX_TILE_COLUMNS / plan->tile_columns;
         plan->products[0].part_rows = plan->products[1].part_rows = plan->part_columns;
     }
-    if (call->tokens <= DOT_TOKENS)
+    if (plan->products[0].method != BLOCKS ||
+        plan->products[plan->product_count - 1].method != BLOCKS)
         plan->sums_pitch = (int64_t)PARTS * PART_PITCH;
     plan->tasks = least_of(plan->tasks, count_tiles(plan));
 }
@@ -139,10 +76,6 @@ static void *take(struct arena *arena, int64_t bytes) {
     const int64_t at = arena->used;
     arena->used += round_up(bytes, 2 * (int64_t)LINE_BYTES);
     return arena->start ? arena->start + at : NULL;
-}
-
-static int64_t padded_tokens(const struct linear *plan, int64_t tokens) {
-    return round_up(tokens, plan->uses_amx ? SQUARE_TOKENS : tokens > 2 ? DOT_TOKENS : 1);
 }
 
 static struct workspace take_workspace(const struct linear *plan, struct arena *arena) {

@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+enum { SQUARE_TOKENS = 32 };     /* that AMX takes at once */
 enum { RECOMPUTED_TOKENS = 24 }; /* at a time, in recompute.c */
 
 /* A broadcast x may have any length, and the size of the scratch must not overflow. */
@@ -55,6 +56,11 @@ const char *linear_plan(struct linear *plan, const opdock_job *job, bool may_use
 struct workspace linear_workspace(const struct linear *plan, int64_t task);
 void linear_run(struct linear *plan);
 
+/* x and the sums have room for so many. */
+static inline int64_t padded_tokens(const struct linear *plan, int64_t tokens) {
+    return round_up(tokens, plan->uses_amx ? SQUARE_TOKENS : tokens > 2 ? FEW_TOKENS : 1);
+}
+
 static inline struct norm norm_of(const opdock_job *job, const opdock_linear_call *call) {
     return (struct norm){.isa = isa_of(job),
                          .width = call->depth,
@@ -62,6 +68,11 @@ static inline struct norm norm_of(const opdock_job *job, const opdock_linear_cal
                          .eps = call->eps,
                          .weight_offset = call->weight_offset};
 }
+
+/* ---- choose.c ---- */
+
+/* Adds a weight's product to the plan. */
+void plan_product(struct linear *plan, const opdock_arg *arg, bool amx);
 
 /* ---- blocks.c ---- */
 

@@ -1,4 +1,4 @@
-/* Prefetches the next block of weights into L2, a few cache lines at each tick of the loops that
+/* Prefetches the next block of weights, a few cache lines at each tick of the loops that
  * work on the present one. So memory stays busy while the core computes. */
 #ifndef OPDOCK_CPU_PREFETCHER_H
 #define OPDOCK_CPU_PREFETCHER_H
@@ -20,7 +20,7 @@ static inline void spread_prefetches(struct prefetcher *ahead, int64_t ticks) {
 static inline __attribute__((always_inline)) void prefetch_tick(struct prefetcher *ahead) {
     int32_t count = ahead->lines < ahead->per_tick ? ahead->lines : ahead->per_tick;
     for (ahead->lines -= count; count > 0; count--) {
-        __builtin_prefetch((const void *)ahead->at, 0, 2);
+        __builtin_prefetch((const void *)ahead->at, 0, 3);
         ahead->at += LINE_BYTES;
         if (ahead->at == ahead->run_end) {
             ahead->run_end += ahead->stride;

@@ -21,11 +21,13 @@ static void prepare_task(void *argument, int64_t task) {
         for (int i = 0; i < plan->product_count - plan->shares_x; i++)
             plan->variant->floats->prepare(&plan->products[i], token, row);
     }
-    /* The method of dots runs three tokens as four, and garbage might be slow subnormals. */
-    for (int i = 0; !task && plan->tokens == DOT_TOKENS - 1 && i < plan->product_count; i++)
-        if (plan->products[i].method == DOTS)
+    /* The methods of few tokens multiply their padding too, and garbage might be slow subnormals.
+     */
+    const int64_t padding = padded_tokens(plan, plan->tokens) - plan->tokens;
+    for (int i = 0; !task && i < plan->product_count; i++)
+        if (plan->products[i].method != BLOCKS)
             memset(plan->products[i].x + plan->tokens * plan->products[i].token_stride, 0,
-                   (size_t)plan->products[i].token_stride);
+                   (size_t)(padding * plan->products[i].token_stride));
 }
 
 static int64_t column_tiles(const struct linear *plan) {

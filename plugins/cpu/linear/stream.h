@@ -1,11 +1,21 @@
-/* The loop of the kernels that multiply one token by a packed weight. A panel of each part runs
- * side by side. Each is read once and in order, and its weights are decoded in registers.
+/* The loop of the kernels that multiply a few tokens by a packed weight. A panel of each part runs
+ * side by side. Each is read in order, and its weights are decoded in registers. If the tokens are
+ * more than one group, later groups find the panels in L2.
  *
  * All of it is inlined, since any pause between prefetches leaves memory idle. The including file
  * defines add_chunk. */
 #include "factors.h"
 
 enum { STREAM_VECTORS = PARTS * PANEL_VECTORS };
+enum { STREAM_TOKENS = 8 / STREAM_VECTORS }; /* the most in a group */
+
+/* Tokens that are multiplied together. */
+struct token_group {
+    int64_t count; /* a constant */
+    const char *x;
+    int64_t stride;
+    vf32 (*sums)[STREAM_VECTORS];
+};
 
 /* A chunk of a block of each panel. */
 struct chunk {
@@ -15,7 +25,7 @@ struct chunk {
 };
 
 INLINE void add_chunk(struct storage storage, const struct product *product,
-                      const struct chunk *chunk, vf32 *sums);
+                      const struct chunk *chunk, struct token_group tokens);
 
 /* Prefetches as much as a slice of the vector's rows takes. */
 INLINE void prefetch_slice(struct storage storage, const struct chunk *chunk, int64_t vector,
@@ -27,7 +37,7 @@ INLINE void prefetch_slice(struct storage storage, const struct chunk *chunk, in
 }
 
 INLINE void add_block(struct storage storage, const struct product *product, struct block first,
-                      const int64_t *distances, int64_t index, vf32 *sums) {
+                      const int64_t *distances, int64_t index, struct token_group tokens) {
     const int64_t slices = first.depth / SLICE;
     struct headers headers = {&product->layout, first.header, .vectors = STREAM_VECTORS};
     struct chunk chunk = {.block = index};
@@ -43,28 +53,44 @@ INLINE void add_block(struct storage storage, const struct product *product, str
     for (; chunk.first_slice < slices; chunk.index++, chunk.first_slice = chunk.end_slice) {
         chunk.end_slice = least_of(chunk.first_slice + (uint32_t)product->chunk / SLICE, slices);
         load_factors(&headers, chunk.index, chunk.scales, chunk.offsets);
-        add_chunk(storage, product, &chunk, sums);
+        add_chunk(storage, product, &chunk, tokens);
     }
 }
 
-INLINE void store_sums(struct sums to, int64_t row, int64_t vector, vf32 sums) {
-    store_f32(to.at + vector / PANEL_VECTORS * PART_PITCH + row + vector % PANEL_VECTORS * LANES,
-              sums);
+INLINE void store_sums(struct token_group tokens, float *to, int64_t pitch) {
+    EACH (token, tokens.count)
+        EACH (vector, STREAM_VECTORS)
+            store_f32(to + token * pitch + vector / PANEL_VECTORS * PART_PITCH +
+                          vector % PANEL_VECTORS * LANES,
+                      tokens.sums[token][vector]);
 }
 
-INLINE void stream_panels(struct storage storage, struct rows rows, struct sums to) {
+/* Takes the tokens in groups of `count`. */
+INLINE void stream_panels(struct storage storage, int64_t count, struct rows rows, struct sums to) {
     const struct product *product = rows.product;
     for (int64_t row = 0; row < rows.count; row += PANEL) {
         char *first = panel_of(product, row_in_part(product, rows.first + row, 0));
         int64_t distances[PARTS] = {0};
-        vf32 sums[STREAM_VECTORS] = {0};
         EACH (part, PARTS)
             distances[part] =
                 panel_of(product, row_in_part(product, rows.first + row, part)) - first;
-        for (int64_t index = 0; index < product->layout.blocks; index++)
-            add_block(storage, product, block_at(&product->layout, first, index), distances, index,
-                      sums);
-        EACH (vector, STREAM_VECTORS)
-            store_sums(to, row, vector, sums[vector]);
+        for (int64_t token = 0; token < to.tokens; token += count) {
+            vf32 sums[STREAM_TOKENS][STREAM_VECTORS] = {0};
+            const struct token_group tokens = {count, product->x + token * product->token_stride,
+                                               product->token_stride, sums};
+            for (int64_t index = 0; index < product->layout.blocks; index++)
+                add_block(storage, product, block_at(&product->layout, first, index), distances,
+                          index, tokens);
+            store_sums(tokens, to.at + token * to.pitch + row, to.pitch);
+        }
     }
+}
+
+INLINE void stream_as(struct storage storage, struct rows rows, struct sums to) {
+    if (to.tokens == 1 || STREAM_TOKENS == 1)
+        stream_panels(storage, 1, rows, to);
+    else if (to.tokens == 2 || STREAM_TOKENS == 2)
+        stream_panels(storage, 2, rows, to);
+    else
+        stream_panels(storage, STREAM_TOKENS, rows, to);
 }

@@ -1,62 +1,90 @@
-/* One token times a packed weight, in f32 or in pairs of bf16. */
+/* A few tokens times a packed weight, in f32 or in pairs of bf16. */
 #include "pairs.h"
 #include "stream.h"
 
-enum { CHAINS = 8 / STREAM_VECTORS }; /* for each vector, to hide the latency of an FMA */
-
+/* A lone token's sums run as several chains, to hide the latency of an FMA. */
 INLINE void add_chunk(struct storage storage, const struct product *product,
-                      const struct chunk *chunk, vf32 *sums) {
-    const float *x = (const float *)product->x + chunk->block * BLOCK;
-    vf32 chains[STREAM_VECTORS][CHAINS] = {0};
+                      const struct chunk *chunk, struct token_group tokens) {
+    vf32 chains[STREAM_TOKENS][STREAM_VECTORS] = {0};
+    const int64_t each = STREAM_TOKENS / tokens.count;
     for (int64_t slice = chunk->first_slice; slice < chunk->end_slice; slice++) {
+        const char *x = tokens.x + 4 * (chunk->block * BLOCK + slice * SLICE);
+        struct affine affines[STREAM_VECTORS];
+        vec quads[STREAM_VECTORS][SLICE_QUADS];
         EACH (vector, STREAM_VECTORS) {
-            const char *values = chunk->values[vector];
-            const struct affine affine = without_bias(
+            affines[vector] = without_bias(
                 product, storage, (struct affine){chunk->scales[vector], chunk->offsets[vector]});
-            vec quads[SLICE_QUADS];
             prefetch_slice(storage, chunk, vector, slice);
             if (storage.type == OPDOCK_U8)
-                load_quads(storage, values, slice, quads);
-            EACH (column, SLICE) {
-                vf32 *chain = &chains[vector][column % CHAINS];
-                *chain = vec_fma_f32(load_column(storage, values, quads, slice, column, affine),
-                                     splat(x[slice * SLICE + column]), *chain);
-            }
+                load_quads(storage, chunk->values[vector], slice, quads[vector]);
         }
-    }
-    EACH (vector, STREAM_VECTORS) {
-        EACH (chain, CHAINS - 1)
-            chains[vector][0] += chains[vector][chain + 1];
-        sums[vector] += chains[vector][0];
-    }
-}
-
-/* A panel that is stored as the operand is one run of lines, each for one word of x. */
-INLINE void stream_words(enum operand operand, struct rows rows, struct sums to) {
-    enum { WORD_CHAINS = CHAINS < 2 ? 1 : 2 };
-    const struct product *product = rows.product;
-    const int64_t words = product->layout.panel_bytes / LINE_BYTES;
-    const char *x = product->x;
-    for (int64_t row = 0; row < rows.count; row += PANEL) {
-        const char *panels[PARTS];
-        vf32 chains[STREAM_VECTORS][2] = {0};
-        EACH (part, PARTS)
-            panels[part] = panel_of(product, row_in_part(product, rows.first + row, part));
-        for (int64_t word = 0; word < words; word += WORD_CHAINS) {
-            EACH (chain, WORD_CHAINS) {
-                const vf32 of_x = (vf32)splat_word(x + 4 * (word + chain));
-                EACH (vector, STREAM_VECTORS) {
-                    const char *at = panels[vector / PANEL_VECTORS] + (word + chain) * LINE_BYTES +
-                                     vector % PANEL_VECTORS * VEC_BYTES;
-                    if (PANEL_VECTORS > 1 && vector % PANEL_VECTORS == 0)
-                        prefetch_stream(at, PARTS);
-                    chains[vector][chain] =
-                        add_words(operand, chains[vector][chain], (vf32)load_vec(at), of_x);
+        EACH (column, SLICE) {
+            vf32 of_x[STREAM_TOKENS];
+            EACH (token, tokens.count)
+                of_x[token] = (vf32)splat_word(x + token * tokens.stride + 4 * column);
+            EACH (vector, STREAM_VECTORS) {
+                const vf32 weights = load_column(storage, chunk->values[vector], quads[vector],
+                                                 slice, column, affines[vector]);
+                EACH (token, tokens.count) {
+                    vf32 *chain = &chains[token * each + column % each][vector];
+                    *chain = add_words(FLOATS, *chain, weights, of_x[token]);
                 }
             }
         }
+    }
+    EACH (chain, STREAM_TOKENS)
         EACH (vector, STREAM_VECTORS)
-            store_sums(to, row, vector, chains[vector][0] + chains[vector][1]);
+            tokens.sums[chain / each][vector] += chains[chain][vector];
+}
+
+/* ---- A weight that is stored as the operand. Its panel is a line for each word of x. ---- */
+
+enum { WORD_TOKENS = VEC_BYTES == 64 ? 2 * STREAM_TOKENS : STREAM_TOKENS };
+
+INLINE void sum_words(enum operand operand, int64_t count, const struct product *product,
+                      const char *const *panels, int64_t first_token, struct sums to) {
+    const int64_t words = product->layout.panel_bytes / LINE_BYTES;
+    const int64_t each = count < STREAM_TOKENS ? 2 : 1; /* chains */
+    vf32 sums[WORD_TOKENS][STREAM_VECTORS] = {0};
+    const struct token_group tokens = {count, product->x + first_token * product->token_stride,
+                                       product->token_stride, sums};
+    for (int64_t word = 0; word < words; word += each) {
+        EACH (chain, each) {
+            vf32 weights[STREAM_VECTORS];
+            EACH (vector, STREAM_VECTORS) {
+                const char *line = panels[vector / PANEL_VECTORS] + (word + chain) * LINE_BYTES;
+                if (count * PANEL_VECTORS > 1 && vector % PANEL_VECTORS == 0)
+                    prefetch_stream(line, PARTS);
+                weights[vector] = (vf32)load_vec(line + vector % PANEL_VECTORS * VEC_BYTES);
+            }
+            EACH (token, count) {
+                const vf32 of_x =
+                    (vf32)splat_word(tokens.x + token * tokens.stride + 4 * (word + chain));
+                vf32 *own = sums[chain * count + token];
+                EACH (vector, STREAM_VECTORS)
+                    own[vector] = add_words(operand, own[vector], weights[vector], of_x);
+            }
+        }
+    }
+    EACH (token, count * (each - 1))
+        EACH (vector, STREAM_VECTORS)
+            sums[token][vector] += sums[count + token][vector];
+    store_sums(tokens, to.at + first_token * to.pitch, to.pitch);
+}
+
+INLINE void stream_words(enum operand operand, struct rows rows, struct sums to) {
+    const struct product *product = rows.product;
+    for (int64_t row = 0; row < rows.count; row += PANEL, to.at += PANEL) {
+        const char *panels[PARTS];
+        EACH (part, PARTS)
+            panels[part] = panel_of(product, row_in_part(product, rows.first + row, part));
+        for (int64_t token = 0; token < to.tokens; token += WORD_TOKENS) {
+            const int64_t left = to.tokens - token;
+#define CASE(count)                                                                                \
+    if (count <= WORD_TOKENS && left > count / 2 && (left <= count || count == WORD_TOKENS))       \
+        sum_words(operand, count, product, panels, token, to);
+            CASE(1) CASE(2) CASE(4) CASE(8)
+        }
     }
 }
 
@@ -67,5 +95,5 @@ void FOR_ISA(stream_floats)(struct rows rows, struct sums sums) {
     else if (is_stored_as(&product->layout, FLOATS))
         stream_words(FLOATS, rows, sums);
     else
-        WITH_STORAGE(&product->layout, stream_panels, rows, sums)
+        WITH_STORAGE(&product->layout, stream_as, rows, sums)
 }

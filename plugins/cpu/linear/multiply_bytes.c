@@ -1,49 +1,7 @@
-/* Products of integer weights and an x that is rounded to bytes.
- *
- * A lane sums four products at once, in 32 bits and exactly. At the end of each chunk those sums
- * are scaled and added to the sums in f32. The weights are unsigned, so each sum starts at the
- * value that takes their bias off.
- *
- * For one token a panel is decoded in registers. For more, the integer sums of a strip and a group
- * of tokens fill the registers, and the sums in f32 stay in L1. */
-#include "scale_chunk.h"
-#include "stream.h"
-
-#include DOT_HEADER
-
-/* ---- One token ---- */
-
-INLINE void add_chunk(struct storage storage, const struct product *product,
-                      const struct chunk *chunk, vf32 *sums) {
-    const bool is_signed = !TAKES_UNSIGNED && storage.bits == 8;
-    const struct x_bytes *x = (const struct x_bytes *)product->x + chunk->block;
-    vi32 products[STREAM_VECTORS];
-    EACH (vector, STREAM_VECTORS)
-        products[vector] = (vi32)splat_word(&x->chunks[chunk->index].start);
-    for (int64_t slice = chunk->first_slice; slice < chunk->end_slice; slice++) {
-        vec fours[SLICE_QUADS];
-        EACH (quad, SLICE_QUADS)
-            fours[quad] = splat_word(x->values + slice * SLICE + 4 * quad);
-        EACH (vector, STREAM_VECTORS) {
-            vec quads[SLICE_QUADS];
-            prefetch_slice(storage, chunk, vector, slice);
-            load_quads(storage, chunk->values[vector], slice, quads);
-            EACH (quad, SLICE_QUADS)
-                products[vector] =
-                    add_dot(products[vector], is_signed ? quads[quad] ^ 0x80 : quads[quad],
-                            fours[quad], is_signed);
-        }
-    }
-    EACH (vector, STREAM_VECTORS)
-        sums[vector] = add_scaled(sums[vector], products[vector], chunk->scales[vector],
-                                  chunk->offsets[vector], true, x->chunks[chunk->index]);
-}
-
-static void stream(struct rows rows, struct sums sums) {
-    WITH_INTEGERS(&rows.product->layout, stream_panels, rows, sums)
-}
-
-/* ---- A decoded block ---- */
+/* The product of a decoded block of bytes. The integer sums of a strip and a few tokens fill the
+ * registers. The chunks of a group of x are scaled by the weight's factors alone, and their total by
+ * the scale of x. */
+#include "bytes.h"
 
 /* The sums in f32 of a strip and a group of tokens, which x's scales have yet to multiply. */
 typedef vf32 totals[BYTE_TOKENS][STRIP_VECTORS];
@@ -95,8 +53,7 @@ INLINE void multiply_group(struct loop loop, const struct decoded *weights, cons
     do {
         vi32 products[BYTE_TOKENS][STRIP_VECTORS];
         EACH (token, tokens) {
-            vi32 start = (vi32)splat_word(&x[token].chunks[chunk].start);
-            __asm__("" : "+v"(start)); /* GCC would broadcast it again for each vector */
+            const vi32 start = start_of(&x[token], chunk);
             EACH (vector, STRIP_VECTORS)
                 products[token][vector] = start;
         }
@@ -150,7 +107,7 @@ INLINE int64_t most_tokens(int64_t chunk) {
 EACH_CHUNK(KERNEL, 0)
 EACH_CHUNK(KERNEL, 1)
 
-static void multiply(struct multiplication *work) {
+void FOR_DOT(multiply_bytes)(struct multiplication *work) {
     static group_kernel *const kernels[] = {EACH_CHUNK(ENTRY, 0) EACH_CHUNK(ENTRY, 1)};
     const struct product *product = work->product;
     group_kernel *const *by_tokens =
@@ -173,4 +130,4 @@ static void multiply(struct multiplication *work) {
     }
 }
 
-const struct byte_kernels JOIN_EXPANDED(FOR_ISA(bytes), DOT) = {TAKES_UNSIGNED, stream, multiply};
+const struct byte_kernels FOR_DOT(bytes) = {TAKES_UNSIGNED, FOR_DOT(stream_bytes), FOR_DOT(multiply_bytes)};

@@ -35,7 +35,10 @@ INLINE void dot_rows(struct loop loop, const struct product *product, const char
     const int64_t vector = LANES << loop.operand;
     const int64_t step = most_of(LINE_BYTES / size, 2 * vector);
     const int64_t depth = product->layout.weight.depth;
-    const bool prefetches = loop.tokens > 1 || vector * size < LINE_BYTES;
+    const bool whole_lines =
+        vector * size == LINE_BYTES &&
+        ((uintptr_t)rows[0] | (uintptr_t)(product->weight->strides[0] * size)) % LINE_BYTES == 0;
+    const bool prefetches = loop.tokens > 1 || !whole_lines;
     const int64_t x_stride = product->token_stride;
     vf32 chains[2][FEW_TOKENS][MAX_STREAMS] = {0};
     int64_t column = 0;

@@ -27,6 +27,7 @@ _MODELS = [name for name, config in SHAPES.items() if "intermediate_size" in con
 _COLD_BYTES = 1 << 28  # copies of a lone weight take so much, so that no cache holds them
 _HOST_OPERATIONS = 2e10  # unless they would make a sample on the host longer than this
 _MOST_COPIES = 256
+_CEILING_BYTES, _HOST_CEILING_BYTES = 1 << 31, 1 << 29
 _CEILING_LOOPS = 3  # the fastest, which are timed again beside the chain
 
 
@@ -78,7 +79,7 @@ def _ceilings(device: Device) -> list[Sampler]:
     library = cpu.helpers()
     library.ceiling_prepare.restype = ctypes.c_void_p
     library.ceiling_seconds.restype = ctypes.c_double
-    size = 1 << (31 if device.of_torch != "cpu" else 29)
+    size = _HOST_CEILING_BYTES if device.name.startswith("cpu") else _CEILING_BYTES
     subject = ctypes.c_void_p(library.ceiling_prepare(device.name.encode(), ctypes.c_uint64(size)))
     if not subject:
         raise MemoryError
@@ -194,12 +195,12 @@ def _show(layouts: list[Layout], result: Result, limit: float | None, calls: int
         if layout.name not in seconds:
             continue
         own = seconds[layout.name]
-        line = f"    {layout.name:7}{own / calls * 1e6:12.1f} us"
+        line = f"    {layout.name:7} {own / calls * 1e6:11.1f} us"
         if limit:
-            line += f"{limit * _bytes_of(layout) / own:8.1%} of the limit"
+            line += f" {limit * _bytes_of(layout) / own:7.1%} of the limit"
         for peer in (f"torch {layout.dtype}", layout.dtype):
             if peer in seconds and peer != layout.name:
-                line += f"{seconds[peer] / own:7.2f}x {peer}"
+                line += f" {seconds[peer] / own:6.2f}x {peer}"
         print(line, flush=True)
     for name, why in result.failures.items():
         print(f"    {name} failed: {why}")

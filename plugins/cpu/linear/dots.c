@@ -58,13 +58,10 @@ INLINE void dot_rows(struct loop loop, const struct product *product, const char
             sums[token][stream] = sum_lanes(chains[0][token][stream] + chains[1][token][stream])[0];
 }
 
-/* Where x takes more loads than the weight, and the registers allow, each part's rows run as two
- * streams. That halves the loads of x, which for long rows come from L2. */
-INLINE void dots_as(opdock_type type, enum operand operand, int64_t tokens, struct rows all,
-                    struct sums to) {
+/* With two halves, each part's rows run as two streams, which halves the loads of x. */
+INLINE void dots_as(opdock_type type, enum operand operand, int64_t tokens, int64_t halves,
+                    struct rows all, struct sums to) {
     const struct product *product = all.product;
-    const bool heavy = tokens * (4 >> operand) > opdock_type_size(type);
-    const int64_t halves = heavy && (VEC_BYTES == 64 || tokens <= 2) ? 2 : 1;
     const struct loop loop = {type, operand, tokens, halves * PARTS};
     const int64_t length = divide_up(all.count, halves);
     const int64_t stride = product->weight->strides[0] * opdock_type_size(type);
@@ -86,13 +83,18 @@ INLINE void dots_as(opdock_type type, enum operand operand, int64_t tokens, stru
     }
 }
 
+/* Halves pay where x is wider than the weight and too long for L1, if the registers allow. */
 INLINE void dots_of(opdock_type type, enum operand operand, struct rows rows, struct sums sums) {
-    if (sums.tokens == 1)
-        dots_as(type, operand, 1, rows, sums);
+    enum { LONGEST_IN_L1 = 4096 };
+    const bool wide_x = 4 >> operand > opdock_type_size(type);
+    if (sums.tokens == 1 && wide_x && rows.product->layout.weight.depth > LONGEST_IN_L1)
+        dots_as(type, operand, 1, 2, rows, sums);
+    else if (sums.tokens == 1)
+        dots_as(type, operand, 1, 1, rows, sums);
     else if (sums.tokens == 2)
-        dots_as(type, operand, 2, rows, sums);
+        dots_as(type, operand, 2, 2, rows, sums);
     else
-        dots_as(type, operand, FEW_TOKENS, rows, sums);
+        dots_as(type, operand, FEW_TOKENS, VEC_BYTES == 64 ? 2 : 1, rows, sums);
 }
 
 void FOR_ISA(dots)(struct rows rows, struct sums sums) {

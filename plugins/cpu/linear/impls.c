@@ -52,10 +52,10 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
         return;
     }
     snprintf(text, capacity,
-             "%s in %s%s; tiles of %" PRId64 " x %" PRId64 " on %" PRId64 " thread%s",
+             "%s in %s%s; tiles of up to %" PRId64 " x %" PRId64 " on %" PRId64 " thread%s",
              methods[plan.products[0].method], operands[plan.products[0].operand],
-             plan.uses_amx ? " by AMX" : "", plan.tile_tokens, plan.tile_columns, plan.tasks,
-             plan.tasks == 1 ? "" : "s");
+             plan.uses_amx ? " by AMX" : "", plan.tile_tokens, plan.most_joined * plan.tile_columns,
+             plan.tasks, plan.tasks == 1 ? "" : "s");
 }
 
 #define IMPL(impl_name, set, ...)                                                                  \

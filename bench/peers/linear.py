@@ -146,21 +146,25 @@ def _check(linear: Callable[..., Any], layout: Layout, tokens: int, device: Devi
 def _runner(
     linear: Callable[..., Any], layout: Layout, tokens: int, chained: bool, device: Device
 ) -> Callable[[], Any]:
-    depths = [weight.shape[1] for weight in layout.weights]
-    first = torch.randn((tokens, depths[0]), device=device.of_torch)
-    first = device.copy(first.to(torch_dtype(layout.dtype)))
-    rows = [weight.shape[0] for weight in layout.weights]
-    # A step takes the first columns of a wider result.
-    cuts = [
-        depth if depth < width else None
-        for depth, width in zip(depths, [0, *rows[:-1]], strict=True)
-    ]
+    """Inputs and outputs are made beforehand. A step takes the first columns of a wider result."""
+
+    @cache
+    def array(columns: int, role: Any) -> Any:
+        normal = torch.randn((tokens, columns), device=device.of_torch)
+        return device.copy(normal.to(torch_dtype(layout.dtype)))
+
+    steps = []
+    x = first = array(layout.weights[0].shape[1], "x")
+    for index, weight in enumerate(layout.weights):
+        rows, depth = weight.shape
+        out = array(rows, index % 2)
+        steps.append((x[:, :depth], weight, out))
+        x = out if chained else first
 
     def run() -> Any:
-        result = first
-        for weight, cut in zip(layout.weights, cuts, strict=True):
-            result = linear((result[:, :cut] if cut else result) if chained else first, weight)
-        return result
+        for x, weight, out in steps:
+            linear(x, weight, out=out)
+        return steps[-1][-1]
 
     return run
 

@@ -27,7 +27,7 @@ struct cursor {
     struct strided first;
 };
 
-static struct cursor cursor_of(const struct finishing *tile, const opdock_arg *tensor) {
+INLINE struct cursor cursor_of(const struct finishing *tile, const opdock_arg *tensor) {
     struct cursor cursor = {.tensor = tensor};
     if (!tensor)
         return cursor;

@@ -22,9 +22,10 @@
 enum operand { FLOATS, PAIRS, BYTES };
 enum method { DOTS, STREAM, BLOCKS };
 
+/* The methods of few tokens take so many at once, and pad more than two tokens to a multiple. */
+enum { FEW_TOKENS = 4 };
+
 enum {
-    FEW_TOKENS =
-        4, /* the methods of few tokens take so many at once, and pad more than two to that */
     MAX_STRIP = 64,  /* rows of a decoded block, in any instruction set */
     MAX_WORDS = 128, /* in a row of a decoded block */
     MIN_CHUNK = 16,  /* a chunk is the columns over which no scale changes */
@@ -57,7 +58,7 @@ static inline int64_t x_pitch_of(enum operand operand) {
     return operand == BYTES ? (int64_t)sizeof(struct x_bytes) : (int64_t)4 * MAX_WORDS;
 }
 
-/* Those of a block of a strip of rows, as [chunk][row]. */
+/* The scales and offsets of a block of a strip of rows, as [chunk][row]. */
 struct factors {
     _Alignas(LINE_BYTES) float scales[MAX_CHUNKS * MAX_STRIP];
     float offsets[MAX_CHUNKS * MAX_STRIP];

@@ -1,6 +1,6 @@
 /* The product of a decoded block of bytes. The integer sums of a strip and a few tokens fill the
- * registers. The chunks of a group of x are scaled by the weight's factors alone, and their total by
- * the scale of x. */
+ * registers. The chunks of a group of x are scaled by the weight's factors alone, and their total
+ * by the scale of x. */
 #include "bytes.h"
 
 /* The sums in f32 of a strip and a group of tokens, which x's scales have yet to multiply. */
@@ -43,6 +43,7 @@ INLINE void multiply_group(struct loop loop, const struct decoded *weights, cons
                            struct sums sums, int64_t first, int64_t chunks, bool has_offset) {
     const int64_t tokens = loop.tokens;
     totals unscaled = {0};
+    /* A block has two groups. The first prefetches the sums, and the second the next tokens. */
     if (!first)
         prefetch_sums(sums.at, sums.pitch, tokens);
     else
@@ -91,13 +92,16 @@ typedef void group_kernel(const struct decoded *weights, const struct x_bytes *x
             multiply_group((struct loop){tokens, chunk, sign}, weights, x,                         \
                            (struct sums){sums, pitch, tokens}, first, chunks, has_offset);         \
     }
-#define ENTRY(tokens, chunk, sign) group_##tokens##_##chunk##_##sign,
+#define ENTRY(tokens, chunk, sign)                                                                 \
+    [sign][(chunk) / MIN_CHUNK][(tokens)-1] = group_##tokens##_##chunk##_##sign,
+/* clang-format off */
 #define EACH_TOKENS(F, ...)                                                                        \
-    F(1, __VA_ARGS__)                                                                              \
-    F(2, __VA_ARGS__) F(3, __VA_ARGS__) F(4, __VA_ARGS__) F(5, __VA_ARGS__) F(6, __VA_ARGS__)
+    F(1, __VA_ARGS__) F(2, __VA_ARGS__) F(3, __VA_ARGS__)                                          \
+    F(4, __VA_ARGS__) F(5, __VA_ARGS__) F(6, __VA_ARGS__)
 #define EACH_CHUNK(F, sign)                                                                        \
-    EACH_TOKENS(F, 16, sign)                                                                       \
-    EACH_TOKENS(F, 32, sign) EACH_TOKENS(F, 64, sign) EACH_TOKENS(F, 128, sign)
+    EACH_TOKENS(F, 16, sign) EACH_TOKENS(F, 32, sign)                                              \
+    EACH_TOKENS(F, 64, sign) EACH_TOKENS(F, 128, sign)
+/* clang-format on */
 
 /* Short chunks keep their sums in f32 in registers too. */
 INLINE int64_t most_tokens(int64_t chunk) {
@@ -108,10 +112,10 @@ EACH_CHUNK(KERNEL, 0)
 EACH_CHUNK(KERNEL, 1)
 
 void FOR_DOT(multiply_bytes)(struct multiplication *work) {
-    static group_kernel *const kernels[] = {EACH_CHUNK(ENTRY, 0) EACH_CHUNK(ENTRY, 1)};
+    static group_kernel *const kernels[2][MAX_CHUNK / MIN_CHUNK + 1][6] = {
+        EACH_CHUNK(ENTRY, 0) EACH_CHUNK(ENTRY, 1)};
     const struct product *product = work->product;
-    group_kernel *const *by_tokens =
-        kernels + 6 * (4 * product->signed_bytes + __builtin_ctz((unsigned)product->chunk / SLICE));
+    group_kernel *const *by_tokens = kernels[product->signed_bytes][product->chunk / MIN_CHUNK];
     const int64_t chunks = chunks_in(product, 4 * work->words);
     const int64_t step = chunks_in(product, X_GROUP);
     const int64_t most = most_tokens(product->chunk);
@@ -130,4 +134,5 @@ void FOR_DOT(multiply_bytes)(struct multiplication *work) {
     }
 }
 
-const struct byte_kernels FOR_DOT(bytes) = {TAKES_UNSIGNED, FOR_DOT(stream_bytes), FOR_DOT(multiply_bytes)};
+const struct byte_kernels FOR_DOT(bytes) = {TAKES_UNSIGNED, FOR_DOT(stream_bytes),
+                                            FOR_DOT(multiply_bytes)};

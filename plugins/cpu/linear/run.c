@@ -103,16 +103,26 @@ static void run_tiles(const struct linear *plan, const struct workspace *own, in
     }
 }
 
+/* Another core has just written the plan and x, so their cache lines are fetched together. */
+static void prefetch_inputs(const struct linear *plan) {
+    const struct product *product = plan->products;
+    for (size_t at = 0; at < sizeof *plan; at += LINE_BYTES)
+        __builtin_prefetch((const char *)plan + at);
+    for (int64_t at = 0; at < least_of(product->token_stride, 8 << 10); at += LINE_BYTES)
+        __builtin_prefetch(product->x + at);
+}
+
 /* Cores differ in speed. So tiles are joined while many are left, and run singly near the end. */
 static void tiles_task(void *argument, int64_t task) {
     const struct linear *plan = argument;
+    prefetch_inputs(plan);
     const struct workspace own = linear_workspace(plan, task);
     if (plan->uses_amx)
         plan->variant->tiles->begin();
     for (int64_t i = 0; i < plan->tasks; i++) {
         struct tile_range *range = &plan->ranges[(task + i) % plan->tasks];
         for (int64_t left = 0; (left = range->end - range->next) > 0;) {
-            const int64_t joined = least_of(plan->most_joined, divide_up(left, 4));
+            const int64_t joined = least_of(plan->most_joined, divide_up(left, 3));
             const int64_t first = atomic_fetch_add(&range->next, joined);
             run_tiles(plan, &own, first, least_of(first + joined, range->end));
         }

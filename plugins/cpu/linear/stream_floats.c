@@ -41,14 +41,13 @@ INLINE void add_chunk(struct storage storage, const struct product *product,
 
 enum { WORD_TOKENS = VEC_BYTES == 64 ? 2 * STREAM_TOKENS : STREAM_TOKENS };
 
-INLINE void sum_words(enum operand operand, int64_t count, const struct product *product,
-                      const char *const *panels, int64_t first_token, struct sums to) {
-    const int64_t words = product->layout.panel_bytes / LINE_BYTES;
-    const int64_t each = count < STREAM_TOKENS ? 2 : 1; /* chains */
-    vf32 sums[WORD_TOKENS][STREAM_VECTORS] = {0};
-    const struct token_group tokens = {count, product->x + first_token * product->token_stride,
-                                       product->token_stride, sums};
-    for (int64_t word = 0; word < words; word += each) {
+/* A few tokens' sums run as two chains each. */
+INLINE void add_lines(enum operand operand, const char *const *panels, int64_t first, int64_t end,
+                      struct token_group tokens) {
+    const int64_t count = tokens.count;
+    const int64_t each = count < STREAM_TOKENS ? 2 : 1;
+    vf32 chains[WORD_TOKENS][STREAM_VECTORS] = {0};
+    for (int64_t word = first; word < end; word += each) {
         EACH (chain, each) {
             vf32 weights[STREAM_VECTORS];
             EACH (vector, STREAM_VECTORS) {
@@ -60,15 +59,26 @@ INLINE void sum_words(enum operand operand, int64_t count, const struct product 
             EACH (token, count) {
                 const vf32 of_x =
                     (vf32)splat_word(tokens.x + token * tokens.stride + 4 * (word + chain));
-                vf32 *own = sums[chain * count + token];
+                vf32 *own = chains[token * each + chain];
                 EACH (vector, STREAM_VECTORS)
                     own[vector] = add_words(operand, own[vector], weights[vector], of_x);
             }
         }
     }
-    EACH (token, count * (each - 1))
+    EACH (chain, count * each)
         EACH (vector, STREAM_VECTORS)
-            sums[token][vector] += sums[count + token][vector];
+            tokens.sums[chain / each][vector] += chains[chain][vector];
+}
+
+/* Adds up a long row in runs, since one chain's rounding error would grow with its length. */
+INLINE void sum_words(enum operand operand, int64_t count, const struct product *product,
+                      const char *const *panels, int64_t first_token, struct sums to) {
+    const int64_t words = product->layout.panel_bytes / LINE_BYTES;
+    vf32 sums[WORD_TOKENS][STREAM_VECTORS] = {0};
+    const struct token_group tokens = {count, product->x + first_token * product->token_stride,
+                                       product->token_stride, sums};
+    for (int64_t first = 0; first < words; first += BLOCK)
+        add_lines(operand, panels, first, least_of(first + BLOCK, words), tokens);
     store_sums(tokens, to.at + first_token * to.pitch, to.pitch);
 }
 

@@ -101,6 +101,9 @@ static const struct {
     /* An x that is too small or too large for 127 / x to be normal. */
     {"f32", "i8[70,128]", "int8", 128, true, 0x00400000, {1}, 0x1p-120F},
     {"f32", "i8[70,128] f32[70,1]", "int8", 128, true, 0x7f000000, {1, 0x35800000}, 0x1p114F},
+    /* A long row of 0.1s would drift in a single chain of sums. */
+    {"f32", "bf16[70,16384]", "full", 16384, false, 0x3dcccccd, {BF16_ONE}, 1638.4F},
+    {"f32", "f32[70,16384]", "full", 16384, true, 0x3dcccccd, {ONE}, 1638.4F},
     /* Products of bf16 pairs would flush a subnormal x, weight or product. */
     {"bf16", "bf16[70,64]", "full", 64, false, 0x0001, {0x7e80}, 0.5F},
     {"bf16", "bf16[70,64]", "full", 64, true, 0x7e80, {0x0001}, 0.5F},

@@ -3,7 +3,7 @@
  * the loads of x. */
 #include "pairs.h"
 
-enum { MAX_STREAMS = 2 * PARTS };
+enum { MAX_STREAMS = 2 * PARTS, RUN_VECTORS = 128 };
 
 /* The compile-time constants of a loop. */
 struct loop {
@@ -28,34 +28,48 @@ INLINE void add_vector(struct loop loop, const char *const *rows, const char *x,
     }
 }
 
-/* Where there are few sums, each has two chains to hide the latency of a product. */
-INLINE void dot_rows(struct loop loop, const struct product *product, const char *const *rows,
-                     const char *x, float (*sums)[MAX_STREAMS]) {
+/* Adds the columns from `column` to `end`. Where there are few sums, each has two chains to hide
+ * the latency of a product. */
+INLINE void add_run(struct loop loop, const struct product *product, const char *const *rows,
+                    const char *x, int64_t column, int64_t end, vf32 (*sums)[MAX_STREAMS]) {
     const int64_t size = opdock_type_size(loop.type);
     const int64_t vector = LANES << loop.operand;
     const int64_t step = most_of(LINE_BYTES / size, 2 * vector);
-    const int64_t depth = product->layout.weight.depth;
+    const uintptr_t stride = (uintptr_t)(product->weight->strides[0] * size);
     const bool whole_lines =
-        vector * size == LINE_BYTES &&
-        ((uintptr_t)rows[0] | (uintptr_t)(product->weight->strides[0] * size)) % LINE_BYTES == 0;
+        vector * size == LINE_BYTES && ((uintptr_t)rows[0] | stride) % LINE_BYTES == 0;
     const bool prefetches = loop.tokens > 1 || !whole_lines;
+    const int64_t chain_count = loop.tokens * loop.streams < 8 ? 2 : 1;
     const int64_t x_stride = product->token_stride;
     vf32 chains[2][FEW_TOKENS][MAX_STREAMS] = {0};
-    int64_t column = 0;
-    for (; column + step <= depth; column += step) {
+    for (; column + step <= end; column += step) {
         EACH (i, step / vector) {
             if (prefetches && i * vector * size % LINE_BYTES == 0)
                 EACH (stream, loop.streams)
                     prefetch_stream(rows[stream] + (column + i * vector) * size, loop.streams);
             add_vector(loop, rows, x, x_stride, column + i * vector, vector,
-                       chains[loop.tokens * loop.streams < 8 ? i % 2 : 0]);
+                       chains[i % chain_count]);
         }
     }
-    for (; column < depth; column += vector)
-        add_vector(loop, rows, x, x_stride, column, depth - column, chains[0]);
+    for (; column < end; column += vector)
+        add_vector(loop, rows, x, x_stride, column, end - column, chains[0]);
+    EACH (chain, chain_count)
+        EACH (token, loop.tokens)
+            EACH (stream, loop.streams)
+                sums[token][stream] += chains[chain][token][stream];
+}
+
+/* Adds up long rows in runs, since one chain's rounding error would grow with its length. */
+INLINE void dot_rows(struct loop loop, const struct product *product, const char *const *rows,
+                     const char *x, float (*to)[MAX_STREAMS]) {
+    const int64_t run = (int64_t)RUN_VECTORS * LANES << loop.operand;
+    const int64_t depth = product->layout.weight.depth;
+    vf32 sums[FEW_TOKENS][MAX_STREAMS] = {0};
+    for (int64_t first = 0; first < depth; first += run)
+        add_run(loop, product, rows, x, first, least_of(first + run, depth), sums);
     EACH (token, loop.tokens)
         EACH (stream, loop.streams)
-            sums[token][stream] = sum_lanes(chains[0][token][stream] + chains[1][token][stream])[0];
+            to[token][stream] = sum_lanes(sums[token][stream])[0];
 }
 
 /* With two halves, each part's rows run as two streams, which halves the loads of x. */

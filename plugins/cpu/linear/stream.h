@@ -27,13 +27,18 @@ struct chunk {
 INLINE void add_chunk(struct storage storage, const struct product *product,
                       const struct chunk *chunk, struct token_group tokens);
 
+/* A cache line of few bits takes longer to multiply, so it is best fetched from further ahead. */
+INLINE void prefetch_panel(struct storage storage, const char *now) {
+    prefetch_to_l1(now, storage.bits < 8 ? 4096 : 3072);
+}
+
 /* Prefetches as much as a slice of the vector's rows takes. */
 INLINE void prefetch_slice(struct storage storage, const struct chunk *chunk, int64_t vector,
                            int64_t slice) {
     const char *now = chunk->values[vector] + slice * slice_bytes(storage);
     EACH (line, (slice_bytes(storage) + LINE_BYTES - 1) / LINE_BYTES)
         if (line % PANEL_VECTORS == vector % PANEL_VECTORS)
-            prefetch_stream(now + line * LINE_BYTES, PARTS);
+            prefetch_panel(storage, now + line * LINE_BYTES);
 }
 
 INLINE void add_block(struct storage storage, const struct product *product, struct block first,
@@ -48,7 +53,7 @@ INLINE void add_block(struct storage storage, const struct product *product, str
                                distances[vector / PANEL_VECTORS];
     for (int64_t at = 0; at < first.header->bytes; at += LINE_BYTES)
         EACH (part, PARTS)
-            prefetch_stream(headers.starts[part] + at, PARTS);
+            prefetch_panel(storage, headers.starts[part] + at);
     load_supers(&headers);
     for (; chunk.first_slice < slices; chunk.index++, chunk.first_slice = chunk.end_slice) {
         chunk.end_slice = least_of(chunk.first_slice + (uint32_t)product->chunk / SLICE, slices);

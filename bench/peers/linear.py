@@ -5,7 +5,6 @@ before. On cuda a sample is one CUDA graph."""
 import argparse
 import ctypes
 import math
-import statistics
 import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,7 +27,6 @@ _COLD_BYTES = 1 << 28  # copies of a lone weight take so much, so that no cache 
 _HOST_OPERATIONS = 2e10  # unless they would make a sample on the host longer than this
 _MOST_COPIES = 256
 _CEILING_BYTES, _HOST_CEILING_BYTES = 1 << 31, 1 << 29
-_CEILING_LOOPS = 3  # the fastest, which are timed again beside the chain
 
 
 def _chain_of(model: str, layers: int | None) -> list[Shape]:
@@ -75,7 +73,7 @@ class Device:
 
 @cache
 def _ceilings(device: Device) -> list[Sampler]:
-    """Each gives the seconds for one byte."""
+    """Each of the device's loops, which give the seconds for one byte."""
     library = cpu.helpers()
     library.ceiling_prepare.restype = ctypes.c_void_p
     library.ceiling_seconds.restype = ctypes.c_double
@@ -87,10 +85,7 @@ def _ceilings(device: Device) -> list[Sampler]:
     def sample(loop: int) -> float:
         return float(library.ceiling_seconds(subject, loop)) / size
 
-    loops = range(library.ceiling_loops(subject))
-    rounds = [[sample(loop) for loop in loops] for _ in range(3)]
-    fastest = sorted(loops, key=lambda loop: statistics.median(each[loop] for each in rounds))
-    return [partial(sample, loop) for loop in fastest[:_CEILING_LOOPS]]
+    return [partial(sample, loop) for loop in range(library.ceiling_loops(subject))]
 
 
 @dataclass(frozen=True)

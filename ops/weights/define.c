@@ -78,11 +78,28 @@ static opdock_status check_factors(const opdock_job *job, uint32_t position,
     return check_part(job, super_position, depth / OPDOCK_SUPER_GROUP);
 }
 
+/* The scale, or without one the offset, sets the groups. */
+static uint32_t first_factor(const opdock_job *job) {
+    return opdock_is_tensor(&job->args[OPDOCK_PACK_SCALE]) ? OPDOCK_PACK_SCALE : OPDOCK_PACK_OFFSET;
+}
+
 /* The number of groups in a row, or -1 if there is no scale and no offset. */
 static int64_t groups_of(const opdock_job *job) {
-    const opdock_arg *scale = &job->args[OPDOCK_PACK_SCALE];
-    const opdock_arg *first = opdock_is_tensor(scale) ? scale : &job->args[OPDOCK_PACK_OFFSET];
+    const opdock_arg *first = &job->args[first_factor(job)];
     return !opdock_is_tensor(first) ? -1 : first->ndim ? last_length(first) : 1;
+}
+
+/* Checkpoints often store the factors transposed, and their last length then says nothing. */
+static opdock_status check_factor_rows(const opdock_job *job) {
+    const opdock_arg *weight = &job->args[OPDOCK_PACK_WEIGHT];
+    const opdock_arg *first = &job->args[first_factor(job)];
+    if (!opdock_is_tensor(first) ||
+        (first->ndim == weight->ndim &&
+         !memcmp(first->shape, weight->shape, (size_t)(first->ndim - 1) * sizeof *first->shape)))
+        return OPDOCK_OK;
+    return BAD_VALUE("weight is %s, so %s must be %s, not %s", spelled(weight).text,
+                     pack_params[first_factor(job)]->name,
+                     weight->ndim == 2 ? "[N,K/G]" : "[E,N,K/G]", spelled(first).text);
 }
 
 static void describe_packed(const opdock_job *job, opdock_packed *packed) {
@@ -128,6 +145,7 @@ static opdock_status check_values(const opdock_job *job) {
 
 static opdock_status infer_pack(const opdock_job *job, opdock_shape *outputs) {
     TRY(check_values(job));
+    TRY(check_factor_rows(job));
     const int64_t depth = last_length(&job->args[OPDOCK_PACK_WEIGHT]);
     const int64_t groups = groups_of(job);
     if (depth && groups >= 0 && (!groups || depth % groups))

@@ -173,8 +173,8 @@ START_TEST(tensor_cores_sum_a_bounded_number_of_keys) {
 
 static const char *const weights[] = {
     "bf16[4096,4096]", Q4, "pack(i8[4096,4096] f64[4096,256] f64[4096,256])",
-    "pack(u8[4096,4096] u8[4096,128] u8[4096,128] bits=5 super_scale=f16[4096,16] "
-    "super_offset=f16[4096,16])"};
+    ("pack(u8[4096,4096] u8[4096,128] u8[4096,128] bits=5 super_scale=f16[4096,16] "
+     "super_offset=f16[4096,16])")};
 
 START_TEST(skinny_fits_with_any_tokens_and_flags) {
     static const int tokens[] = {1, 16, 32, 64, 1000};

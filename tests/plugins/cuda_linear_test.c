@@ -12,8 +12,8 @@ static const char *const deep_cases[] = {
     "bf16[30,4224] pack(u8[41,4224] f32[41,264] f32[41,264] bits=8)",
     "bf16[1,9001] pack(i8[41,9001] f32[41,1] bits=6)",
     "bf16[130,1152] pack(f8e4m3[41,1152] bf16[41,9])",
-    "f32[9,4352] pack(u8[41,4352] u8[41,136] u8[41,136] bits=4 super_scale=f16[41,17] "
-    "super_offset=f16[41,17]) norm_weight=f32[4352] precision=half"};
+    ("f32[9,4352] pack(u8[41,4352] u8[41,136] u8[41,136] bits=4 super_scale=f16[41,17] "
+     "super_offset=f16[41,17]) norm_weight=f32[4352] precision=half")};
 
 static const char *const cuts[] = {
     "cuda.depth_parts=0", "cuda.depth_parts=1,cuda.skinny_warps=2",

@@ -237,7 +237,9 @@ static opdock_status place_fresh(struct call *call, const opdock_device *device,
     *tensor = *arg->value.as.tensor;
     arg->value.as.tensor = tensor;
     opdock_span span = {.start = fresh_address(call, owner)};
-    if (is_opaque(device)) {
+    if (device && !is_opaque(device)) {
+        tensor->data = (void *)(uintptr_t)span.start;
+    } else if (device) {
         span.start = 0;
         TRY(device_placeholder(device, call->depth * OPDOCK_MAX_PARAMS + owner, &tensor->data));
         const opdock_driver *driver = &device->driver->def;
@@ -245,8 +247,6 @@ static opdock_status place_fresh(struct call *call, const opdock_device *device,
             driver->locate ? driver->locate(device->opened.state, tensor->data, &span) : OPDOCK_OK;
         if (status != OPDOCK_OK)
             return WRAP_FAILURE(status, "%s: %s", NAMES);
-    } else if (device) {
-        tensor->data = (void *)(uintptr_t)span.start;
     }
     tensor->device = device ? device->info.place : tensor->device;
     arg->first = (char *)(uintptr_t)(span.start + tensor->byte_offset);

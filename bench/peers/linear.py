@@ -26,7 +26,7 @@ _MODELS = [name for name, config in SHAPES.items() if "intermediate_size" in con
 _COLD_BYTES = 1 << 28  # copies of a lone weight take so much, so that no cache holds them
 _HOST_OPERATIONS = 2e10  # unless they would make a sample on the host longer than this
 _MOST_COPIES = 256
-_CEILING_BYTES, _HOST_CEILING_BYTES = 1 << 31, 1 << 29
+_CEILING_BYTES, _HOST_CEILING_BYTES = 1 << 31, 1 << 30
 
 
 def _chain_of(model: str, layers: int | None) -> list[Shape]:
@@ -64,7 +64,8 @@ class Device:
     def sampler(self, work: Callable[[], Any]) -> Sampler:
         work()
         if self.of_torch == "cpu":
-            return partial(timeit.timeit, lambda: self.fetch(work()), number=1)
+            # Like the ceiling's, a sample's first run wakes the threads.
+            return lambda: timeit.repeat(lambda: self.fetch(work()), number=1, repeat=2)[1]
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             work()
@@ -168,8 +169,9 @@ def _race(
     layouts: list[Layout], tokens: int, chained: bool, options: argparse.Namespace
 ) -> tuple[Result, float | None]:
     """Also returns the limit's seconds for one byte, if the device has a ceiling."""
-    device = options.device
     ours = partial(opdock.linear, constant=True, impl=options.impl)
+
+    device: Device = options.device
 
     def enter(layout: Layout) -> Sampler:
         is_dense = layout.name in (*weights.TENSORS, "packed")

@@ -241,8 +241,7 @@ static const char *const encodings[] = {
     "u8[256,2880] f16[256,90] bits=4",
     "u8[1000,896] f16[1000,7] u8[1000,7] bits=4",
     "i8[256,512] i8[256,4] bits=4",
-    "u8[3,256,512] u8[3,256,16] u8[3,256,16] bits=5 super_scale=f16[3,256,2] "
-    "super_offset=f16[3,256,2]",
+    "u8[3,32,512] u8[3,32,16] u8[3,32,16] bits=5 super_scale=f16[3,32,2] super_offset=f16[3,32,2]",
     "i8[256,512] i8[256,32] bits=6 super_scale=f16[256,2]"};
 
 START_TEST(a_packed_weight_is_within_3_percent_of_its_bits_and_scales) {

@@ -80,7 +80,7 @@ void sum_by_blocks(struct rows rows, struct rows next, int64_t first_token, stru
             const int64_t ticks =
                 decoding_ticks(product, count, work.words) * (DECODING_TOKENS + sums.tokens);
             work.ahead.per_tick =
-                (int32_t)((work.ahead.lines * DECODING_TOKENS + ticks / 2) / ticks);
+                (int32_t)(((int64_t)work.ahead.lines * DECODING_TOKENS + ticks / 2) / ticks);
             product->decode(decoded, operand, own, first, count, &work.ahead);
             work.sums.at = sums.at + row;
             product->multiply(&work);

@@ -83,8 +83,10 @@ static void finish(const struct linear_f64 *plan, int64_t token, int64_t column,
     if (plan->columns < SIDE)
         y *= sum[plan->columns] +
              element_of(plan, call->gated ? call->bias : NULL, 0, call->width + column);
-    *(double *)strided_from(strided_row(call->out, token), column).at =
-        call->residual ? y + element_of(plan, call->residual, token, column) : y;
+    if (call->residual)
+        y += element_of(plan, call->residual, token, column);
+    strided_copy(plan->variant->isa, strided_from(strided_row(call->out, token), column),
+                 contiguous(&y, OPDOCK_F64), 1);
 }
 
 static void run_columns(const struct linear_f64 *plan, double *rows, int64_t first) {

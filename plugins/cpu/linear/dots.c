@@ -34,7 +34,8 @@ INLINE void add_run(struct loop loop, const struct product *product, const char 
                     const char *x, int64_t column, int64_t end, vf32 (*sums)[MAX_STREAMS]) {
     const int64_t size = opdock_type_size(loop.type);
     const int64_t vector = LANES << loop.operand;
-    const int64_t step = most_of(LINE_BYTES / size, 2 * vector);
+    const int64_t vectors = most_of(LINE_BYTES / size / vector, 2);
+    const int64_t step = vectors * vector;
     const uintptr_t stride = (uintptr_t)(product->weight->strides[0] * size);
     const bool whole_lines =
         vector * size == LINE_BYTES && ((uintptr_t)rows[0] | stride) % LINE_BYTES == 0;
@@ -43,7 +44,7 @@ INLINE void add_run(struct loop loop, const struct product *product, const char 
     const int64_t x_stride = product->token_stride;
     vf32 chains[2][FEW_TOKENS][MAX_STREAMS] = {0};
     for (; column + step <= end; column += step) {
-        EACH (i, step / vector) {
+        EACH (i, vectors) {
             if (prefetches && i * vector * size % LINE_BYTES == 0)
                 EACH (stream, loop.streams)
                     prefetch_stream(rows[stream] + (column + i * vector) * size, loop.streams);

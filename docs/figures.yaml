@@ -353,6 +353,53 @@ tables:
       `cpu/avx512bf16` runs the `bf16` cases here. Where both opdock and PyTorch use AMX, the `bf16` ratios are
       much lower, and can be near 1.
 
+  # ---- linear.md ----
+
+  linear-cpu-one:
+    hardware: zen5
+    command: [python -m peers.linear 1B --precision int8 --weights WEIGHTS, opdock bench CASE]
+    runs: >-
+      Each range is of three runs. The ceiling moves between 42 and 81 GB/s from one second to the next, and
+      the shares are lowest when it is high.
+    columns: one token | GB in the chain | share of the limit, the chain | its `[128256,2048]` head alone
+    rows: |
+      `bf16`  | 2.47 | 94–95% | 97–104%
+      `f32`   |      |        | 97–105%
+      `8-bit` | 1.27 | 87–96% | 94–105%
+      `4-bit` | 0.66 | 84–88% | 91–96%
+      `Q4_0`  | 0.70 | 82–88% |
+      `Q4_K`  | 0.71 | 85–90% |
+      `Q6_K`  | 1.02 | 85–88% |
+    notes: |
+      A chain loses about 10 µs a call, in Python, in converting `x`, and in starting and joining the threads.
+      The `bf16` chain is 1.1 to 1.2 times as fast as PyTorch's. Packing a chain's weights takes under 2 s.
+
+  linear-cpu-many:
+    hardware: zen5
+    command: python -m peers.linear 1B --layers 1 --tokens 512 --precision int8 --weights WEIGHTS
+    runs: Each time is the median of three runs. PyTorch's weight is `bf16` in every row but that of `f32`.
+    columns: 512 tokens, one layer | ms | ratio to PyTorch
+    rows: |
+      `f32`    | 143 | 2.68–2.83
+      `bf16`   | 71  | 1.05–1.15
+      `packed` | 70  | 1.07–1.16
+      `8-bit`  | 43  | 1.74–1.92
+      `4-bit`  | 43  | 1.74–1.92
+      `Q4_0`   | 44  | 1.71–1.87
+      `Q4_K`   | 48  | 1.58–1.69
+      `Q6_K`   | 48  | 1.57–1.70
+
+  linear-cpu-few:
+    hardware: zen5
+    command: python -m peers.linear 1B --layers 4 --tokens 1,4,16,64 --precision int8 --weights bf16,packed,4-bit
+    runs: Each figure is from one run, in ms, with its ratio to PyTorch's `bf16`.
+    columns: tokens, four layers | `bf16` | `packed` | `4-bit`
+    rows: |
+      1  | 6.8 (1.15) | 6.5 (1.21) | 2.0 (4.0)
+      4  | 8.5 (2.4)  | 7.1 (2.9)  | 2.2 (9.3)
+      16 | 19 (1.5)   | 12 (2.4)   | 6.5 (4.2)
+      64 | 42 (1.3)   | 41 (1.4)   | 22 (2.5)
+
   # ---- collectives.md ----
 
   all-reduce-h100:

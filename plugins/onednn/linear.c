@@ -6,6 +6,7 @@
 #include "linear.h"
 
 #include "matmul.h"
+#include "subnormals.h"
 
 #include <opdock/cpu.h>
 #include <opdock/sdk/integers.h>
@@ -124,6 +125,8 @@ static void run_tiles(void *argument, int64_t task) {
         const dnnl_status_t status = matmul_run(&plan->kinds[kind], addresses);
         if (status != dnnl_success)
             plan->status = status;
+        else if (whole->type == OPDOCK_BF16)
+            mend_flushed(&plan->kinds[kind].shape, addresses);
     }
 }
 

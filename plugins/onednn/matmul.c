@@ -62,6 +62,7 @@ dnnl_status_t matmul_describe(struct matmul *matmul, const struct matmul_shape *
         [OUT] = {{shape->tokens, shape->columns}, {shape->out_stride, 1}, shape->type}};
     const int threads = use_one_thread();
     dnnl_primitive_attr_t attributes = NULL;
+    matmul->shape = *shape;
     dnnl_status_t status = dnnl.engine_create(&matmul->engine, dnnl_cpu, 0);
     THEN(dnnl.primitive_attr_create(&attributes));
     THEN(dnnl.primitive_attr_set_fpmath_mode(attributes, dnnl_fpmath_mode_strict));

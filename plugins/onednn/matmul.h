@@ -17,6 +17,7 @@ struct matmul_shape {
 
 /* All zeros before it is described, and safe to destroy at any stage. */
 struct matmul {
+    struct matmul_shape shape;
     dnnl_engine_t engine;
     dnnl_primitive_desc_t description;
     dnnl_primitive_t primitive;

@@ -72,8 +72,31 @@ START_TEST(the_bits_are_right_and_the_same_at_any_thread_count) {
     ck_assert_int_eq(get_threads(), 7); /* the host's setting is put back */
 }
 
+/* The bits of bf16 that fill x, the weight and the bias, and those of 64 products plus the bias. */
+static const uint16_t subnormals[][4] = {{0x0040, 0x7180, 0, 0x3500}, /* 2^-127 * 2^100 */
+                                         {0x7180, 0x0040, 0, 0x3500},
+                                         {0x0040, 0x7f00, 0x3f80, 0x4282}, /* 2^-127 * 2^127 */
+                                         {0x1f00, 0x1f00, 0, 0x0180},      /* 2^-65 * 2^-65 */
+                                         {0, 0x3f80, 0x0001, 0x0001}};
+
+/* Where oneDNN has no fast kernel for bf16, the cpu plugin runs the call. */
+START_TEST(subnormals_are_kept) {
+    open_device("rules: [{match: {op: linear}, prefer: [onednn/matmul]}]", "cpu");
+    for (int tokens = 2; tokens <= 40; tokens += 38) {
+        const opdock_case *made =
+            make_case(format("linear bf16[%d,64] bf16[16,64] bf16[16]", tokens));
+        for (uint32_t i = 0; i <= OPDOCK_LINEAR_BIAS; i++)
+            set_all(made, i, subnormals[_i][i]);
+        assert_ok(call_case(made, NULL));
+        const uint16_t *out = download(made, OPDOCK_LINEAR_OUT);
+        for (int i = 0; i < tokens * 16; i++)
+            ck_assert_uint_eq(out[i], subnormals[_i][3]);
+    }
+}
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, the_library_loads_only_for_a_call_that_may_run_on_it);
     tcase_add_test(tests, a_missing_library_or_symbol_gives_the_reason);
     ADD_TABLE(tests, the_bits_are_right_and_the_same_at_any_thread_count, products);
+    ADD_TABLE(tests, subnormals_are_kept, subnormals);
 }

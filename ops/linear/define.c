@@ -81,8 +81,10 @@ static const struct {
 } token_ranges[] = {{1, 1}, {4, 4}, {16, 16}, {64, 48}, {256, 128}, {INT64_MAX, 512}};
 
 enum kind { TENSOR, PACKED_FLOATS, BYTES, FEW_BITS, BYTES_BY_INT8, FEW_BITS_BY_INT8, KINDS };
-enum { TOKEN_RANGES = sizeof token_ranges / sizeof *token_ranges, LARGE_WEIGHT = 1 << 23 };
-enum { CLASSES = TOKEN_RANGES * KINDS * 2 * 2 };
+enum size { SMALL, LARGE, NARROW, SIZES }; /* a narrow weight has few rows, as a router's does */
+enum { LARGE_VALUES = 1 << 23, NARROW_ROWS = 64 };
+enum { TOKEN_RANGES = sizeof token_ranges / sizeof *token_ranges };
+enum { CLASSES = TOKEN_RANGES * KINDS * SIZES * 2 };
 
 static enum kind kind_of(const opdock_linear_call *call) {
     const opdock_weight weight = opdock_weight_of(call->weight);
@@ -95,32 +97,35 @@ static enum kind kind_of(const opdock_linear_call *call) {
 
 static uint32_t classify(const opdock_job *job) {
     const opdock_linear_call call = opdock_linear_of(job);
-    const bool large = (double)call.rows * (double)call.depth >= LARGE_WEIGHT;
+    const bool large = (double)call.rows * (double)call.depth >= LARGE_VALUES;
+    const enum size size = call.rows < NARROW_ROWS ? NARROW : large ? LARGE : SMALL;
     const bool fused = call.norm_weight || call.gated || call.up || call.activation;
     uint32_t range = 0;
     while (call.tokens > token_ranges[range].most)
         range++;
-    return range + TOKEN_RANGES * (kind_of(&call) + KINDS * (2U * large + fused));
+    return range + TOKEN_RANGES * (kind_of(&call) + KINDS * (2U * size + fused));
 }
 
 static void typical(uint32_t class_index, const char *dtype, char *text, size_t capacity) {
     const enum kind kind = class_index / TOKEN_RANGES % KINDS;
     const bool fused = class_index / TOKEN_RANGES / KINDS % 2;
-    const int size = class_index / TOKEN_RANGES / KINDS / 2 ? 4096 : 2048;
+    const enum size size = class_index / TOKEN_RANGES / KINDS / 2;
+    const int depth = size == LARGE ? 4096 : 2048;
+    const int rows = size == NARROW ? NARROW_ROWS / 2 : depth;
     char weight[96];
     char steps[64] = "";
     if (kind == TENSOR || kind == PACKED_FLOATS)
         snprintf(weight, sizeof weight, kind == TENSOR ? "%s[%d,%d]" : "pack(%s[%d,%d])", dtype,
-                 size, size);
+                 rows, depth);
     else
-        snprintf(weight, sizeof weight, "pack(u8[%d,%d] %s[%d,%d] %s[%d,%d] bits=%d)", size, size,
-                 dtype, size, size / 128, dtype, size, size / 128,
+        snprintf(weight, sizeof weight, "pack(u8[%d,%d] %s[%d,%d] %s[%d,%d] bits=%d)", rows, depth,
+                 dtype, rows, depth / 128, dtype, rows, depth / 128,
                  kind == BYTES || kind == BYTES_BY_INT8 ? 8 : 4);
     if (fused)
         snprintf(steps, sizeof steps, " activation=silu gated=true norm_weight=%s[%d]", dtype,
-                 size);
+                 depth);
     snprintf(text, capacity, "%s[%d,%d] %s%s%s", dtype,
-             token_ranges[class_index % TOKEN_RANGES].typical, size, weight, steps,
+             token_ranges[class_index % TOKEN_RANGES].typical, depth, weight, steps,
              kind >= BYTES_BY_INT8 ? " precision=int8" : "");
 }
 

@@ -18,6 +18,7 @@ hardware:
   h100: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11)
   h100-cudnn: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, cuDNN 9.19)
   zen5: two shared cores of an EPYC (Zen 5, NumPy 2.4, PyTorch 2.16)
+  zen5-jax: two shared cores of an EPYC (Zen 5, JAX 0.10.2)
   zen5-pocl: two shared cores of an EPYC (Zen 5, PoCL 3.1)
 
 tables:
@@ -590,6 +591,20 @@ tables:
       candidate's time, is a copy that stays on the fallback kernel because the faster kernel loses on other
       calls of its class. Tuning the 222 smallest classes takes 150 s. The others have not been tuned there.
 
+  # ---- jax.md ----
+
+  jax-cpu:
+    hardware: zen5-jax
+    command: python -m peers.jax_calls
+    runs: Each figure is the median of three runs. On one core, the first ratio is 8.4.
+    columns: case | opdock, ms | JAX, ms | ratio
+    rows: |
+      `topk` 50 of `[64,131072]`, beside `jax.lax.top_k` | 0.64   | 10.5   | 17
+      the same, as `vmap` over the rows                  | 0.62   | 10.5   | 17
+      `topk` 8 of `[16384,256]`                          | 1.2    | 19     | 16
+      `sort` of `[64,4096]`, beside `jax.numpy.sort`     | 0.17   | 34     | 198
+      `lt` of `[8]`                                      | 0.0045 | 0.0032 | 0.72
+
   # ---- hosts.md ----
 
   start:
@@ -598,11 +613,11 @@ tables:
     runs: Each figure is the median of 41 runs.
     columns: with | ms | time over Python's | peak MiB
     rows: |
-      no config            | 2.4 | 0.23 | 2.9
-      a 126-route profile  | 3.7 | 0.35 | 3.5
-      1,000 more manifests | 26  | 2.4  | 8.3
-      2,000 more manifests | 50  | 4.4  | 13.7
-      4,000 more manifests | 97  | 8.6  | 24.5
+      no config            | 2.8 | 0.27 | 3.3
+      a 126-route profile  | 4.1 | 0.37 | 3.9
+      1,000 more manifests | 28  | 2.0  | 8.7
+      2,000 more manifests | 54  | 3.7  | 14.2
+      4,000 more manifests | 108 | 6.8  | 25.0
 
 # A range runs from the lowest to the highest figure in some cells. It is a list of sources:
 #
@@ -685,6 +700,10 @@ headlines:
     device: CPU
     peer: PyTorch
     range: [{table: attention-cpu, columns: [ratio to PyTorch]}]
+  - op: "[`linear`](docs/linear.md#speed), 512 tokens"
+    device: CPU
+    peer: PyTorch
+    range: [{table: linear-cpu-many, columns: [ratio to PyTorch]}]
   - op: "[`all_reduce`](docs/collectives.md#cpu), 2 ranks"
     device: CPU
     peer: Open MPI

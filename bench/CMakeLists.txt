@@ -5,7 +5,7 @@ target_link_libraries(opdock_repeat PRIVATE opdock_timing)
 
 add_executable(cpu_call_cost cpu_call_cost.c)
 target_link_libraries(cpu_call_cost PRIVATE opdock_timing)
-target_link_options(cpu_call_cost PRIVATE LINKER:--gc-sections) # it calls few of the kernels
+target_sources(cpu_call_cost PRIVATE ../plugins/cpu/strided.c ../plugins/cpu/pointwise/strided_copy.c)
 foreach(isa portable avx2 avx512)
   if(TARGET opdock_cpu_${isa})
     target_link_libraries(cpu_call_cost PRIVATE opdock_cpu_${isa})

@@ -19,7 +19,7 @@ INLINE void add_chunk(struct storage storage, const struct product *product,
                 load_quads(storage, chunk->values[vector], slice, quads[vector]);
         }
         EACH (column, SLICE) {
-            vf32 of_x[STREAM_TOKENS];
+            vf32 of_x[STREAM_TOKENS] = {0};
             EACH (token, tokens.count)
                 of_x[token] = (vf32)splat_word(x + token * tokens.stride + 4 * column);
             EACH (vector, STREAM_VECTORS) {

@@ -5,19 +5,13 @@
  * words and zeros past its depth. Registers 0 to 3 hold sums, 4 and 5 the left operand, and 6 and 7
  * the right. */
 #include "bf16_pairs.h"
+#include "simd/amx.h"
 
 enum { SQUARE = LANES, PRODUCT_ROWS = SQUARE };
 enum { MAX_VECTORS = 2, PANELS = 4, TILE_KEYS = 128 };
 
 INLINE void start_products(void) {
-    static const struct {
-        uint8_t palette, unused[15];
-        uint16_t row_bytes[16];
-        uint8_t rows[16];
-    } shapes = {.palette = 1,
-                .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
-                .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
-    _tile_loadconfig(&shapes);
+    _tile_loadconfig(&square_tiles);
 }
 
 INLINE void end_products(void) {

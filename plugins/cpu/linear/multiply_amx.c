@@ -7,20 +7,14 @@
  *
  * Sums of bytes leave the registers after each chunk, to be scaled by AVX-512. */
 #include "scale_chunk.h"
+#include "simd/amx.h"
 
 #include TILES_HEADER
 
 enum { SQUARE = 16, SIDE = 2 * SQUARE, WEIGHTS_PITCH = 4 * STRIP };
 
 static void begin(void) {
-    static const struct {
-        uint8_t palette, unused[15];
-        uint16_t row_bytes[16];
-        uint8_t rows[16];
-    } shapes = {.palette = 1,
-                .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
-                .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
-    tile_configure(&shapes);
+    tile_configure(&square_tiles);
 }
 
 static void end(void) {

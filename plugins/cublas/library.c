@@ -36,32 +36,34 @@ static cublasStatus_t create_handle(cublasLtHandle_t *handle) {
     return status;
 }
 
-struct known_gpu {
+static struct known_gpu {
     int32_t ordinal;
     cublasLtHandle_t handle;
     struct known_gpu *next;
-};
+} * known;
+
+static cublasStatus_t find_or_add(int32_t ordinal, cublasLtHandle_t *handle) {
+    for (const struct known_gpu *gpu = known; gpu; gpu = gpu->next) {
+        if (gpu->ordinal == ordinal) {
+            *handle = gpu->handle;
+            return CUBLAS_STATUS_SUCCESS;
+        }
+    }
+    struct known_gpu *added = malloc(sizeof *added);
+    const cublasStatus_t status = added ? create_handle(handle) : CUBLAS_STATUS_ALLOC_FAILED;
+    if (status != CUBLAS_STATUS_SUCCESS) {
+        free(added);
+        return status;
+    }
+    *added = (struct known_gpu){ordinal, *handle, known};
+    known = added;
+    return status;
+}
 
 cublasStatus_t cublas_handle(int32_t ordinal, cublasLtHandle_t *handle) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static struct known_gpu *known;
-    cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
     pthread_mutex_lock(&lock);
-    struct known_gpu *gpu = known;
-    while (gpu && gpu->ordinal != ordinal)
-        gpu = gpu->next;
-    if (!gpu) {
-        gpu = malloc(sizeof *gpu);
-        status = gpu ? create_handle(handle) : CUBLAS_STATUS_ALLOC_FAILED;
-        if (status == CUBLAS_STATUS_SUCCESS) {
-            *gpu = (struct known_gpu){ordinal, *handle, known};
-            known = gpu;
-        } else {
-            free(gpu);
-        }
-    } else {
-        *handle = gpu->handle;
-    }
+    const cublasStatus_t status = find_or_add(ordinal, handle);
     pthread_mutex_unlock(&lock);
     return status;
 }

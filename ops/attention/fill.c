@@ -2,12 +2,12 @@
 #include "fill.h"
 
 #include "common/random.h"
+#include "reference.h"
 
 #include <opdock/positions.h>
 #include <opdock/sdk/number.h>
 #include <opdock/sdk/testing.h>
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -22,7 +22,7 @@ struct source {
 };
 
 static uint64_t float_bits(const struct source *source, double value) {
-    return opdock_is_float(source->type)
+    return opdock_is_float(source->type) || opdock_is_fp8(source->type)
                ? opdock_round_number(opdock_float_value(value), source->type)
                : 0;
 }
@@ -49,7 +49,8 @@ static uint64_t next_mask(struct source *source) {
     return float_bits(source, -INFINITY) - source->attends;
 }
 
-/* Any magnitude, so that some fall within the keys, however many those are. */
+/* For opdock_fill, which does not see the call. Any magnitude, so that some fall within the keys,
+ * however many those are. */
 static uint64_t next_length(struct source *source) {
     const uint64_t random = opdock_random(&source->seed);
     if (!source->check || random % 16 == 0)
@@ -62,17 +63,13 @@ static uint64_t next_length(struct source *source) {
 void attention_fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_type type,
                     void *elements, int64_t count) {
     const size_t size = (size_t)opdock_type_size(type);
-    static const double largest[OPDOCK_TYPE_COUNT] = {[OPDOCK_F16] = 0x1.ffcp15,
-                                                      [OPDOCK_BF16] = 0x1.fep127,
-                                                      [OPDOCK_F32] = FLT_MAX,
-                                                      [OPDOCK_F64] = DBL_MAX};
     struct source source = {seed + param, type, purpose == OPDOCK_FOR_CHECK, 1, 0, 1, 0, false};
     if (source.check && opdock_random(&source.seed) % 2) {
         source.spread = 2; /* so that a few keys have most of the weight */
         source.longest_run = 400;
     }
     if (source.check && param == OPDOCK_ATTENTION_V && opdock_random(&source.seed) % 16 == 0)
-        source.top = largest[type]; /* so that undivided sums overflow */
+        source.top = attention_largest(type); /* so that undivided sums overflow */
     uint64_t (*const next)(struct source *) = param == OPDOCK_ATTENTION_MASK     ? next_mask
                                               : param == OPDOCK_ATTENTION_KV_LEN ? next_length
                                                                                  : next_number;

@@ -22,6 +22,11 @@ struct c_type {
     const char *name, *to_value, *absent;
 };
 
+/* A program that predates a field leaves it zero, which must then mean the default. */
+static bool has_hidden_default(const opdock_param *param) {
+    return param->since && param->preset.as.u;
+}
+
 /* NULL names the type of an enum. */
 static struct c_type type_of(const opdock_param *param) {
     const uint32_t tags = param->takes & ~TAKES(ABSENT);
@@ -31,7 +36,8 @@ static struct c_type type_of(const opdock_param *param) {
         return (struct c_type){"const opdock_packed *", "opdock_packed_value", "NULL"};
     if (tags == TAKES(COMM))
         return (struct c_type){"opdock_comm *", "opdock_comm_value", NULL};
-    if (takes(param, OPDOCK_TAG_TENSOR) || (takes(param, OPDOCK_TAG_ABSENT) && !param->preset.tag))
+    if (takes(param, OPDOCK_TAG_TENSOR) ||
+        (takes(param, OPDOCK_TAG_ABSENT) && !param->preset.tag) || has_hidden_default(param))
         return (struct c_type){"opdock_value ", "", "{0, 0, {0}}"};
     if (takes(param, OPDOCK_TAG_FLOAT))
         return (struct c_type){"double ", "opdock_float_value", NULL};
@@ -105,7 +111,7 @@ static struct fields fields_defined_by(const struct op_signature *op) {
 
 static void print_default(const opdock_param *param) {
     const opdock_value preset = param->preset;
-    if (preset.tag == OPDOCK_TAG_ABSENT)
+    if (preset.tag == OPDOCK_TAG_ABSENT || has_hidden_default(param))
         printf("%s", type_of(param).absent);
     else if (preset.tag == OPDOCK_TAG_BOOL)
         printf("%s", preset.as.i ? "true" : "false");

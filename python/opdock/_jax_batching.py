@@ -53,6 +53,14 @@ def _folded(names: set[str], call: Call, given: Arguments, mapped: set[str], siz
     return jax.tree.map(lambda x: x.reshape(size, own, *x.shape[1:]), results)
 
 
+def _attention(call: Call, given: Arguments, mapped: set[str], size: int) -> Any:
+    """A pool of pages has no batch, and a ragged batch cannot be folded."""
+    cache = {"page_table"} if "page_table" in given else {"k", "v"}
+    if "q_offsets" in given:
+        return None
+    return _folded({"q", "kv_len", *cache}, call, given, mapped, size)
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), _elementwise),
     **dict.fromkeys(("lerp", "copy", "add", "mul"), _elementwise),
@@ -60,5 +68,5 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("topk", "partition", "argpartition", "sort", "argsort"), _along_axis),
     **dict.fromkeys(("rmsnorm", "linear"), _by_rows),
     "moe_route": functools.partial(_folded, {"logits"}),
-    "attention": functools.partial(_folded, {"q", "k", "v", "kv_len"}),
+    "attention": _attention,
 }

@@ -23,12 +23,48 @@ static double scale_of(opdock_value given, int64_t depth) {
     return given.tag == OPDOCK_TAG_INT ? (double)given.as.i : given.as.f;
 }
 
+static bool is_long(const opdock_arg *arg) {
+    return arg->value.tag == OPDOCK_TAG_TENSOR && arg->type == OPDOCK_I64;
+}
+
+/* Adds what came with revision 2. */
+static void plan_serving(opdock_attention_plan *plan, const opdock_arg *args) {
+    const opdock_arg *table = &args[OPDOCK_ATTENTION_PAGE_TABLE];
+    const opdock_arg *offsets = &args[OPDOCK_ATTENTION_Q_OFFSETS];
+    const opdock_value window = args[OPDOCK_ATTENTION_WINDOW].value;
+    const opdock_value softcap = args[OPDOCK_ATTENTION_SOFTCAP].value;
+    plan->scale *= args[OPDOCK_ATTENTION_K_SCALE].value.as.f;
+    plan->v_scale = args[OPDOCK_ATTENTION_V_SCALE].value.as.f;
+    plan->softcap = softcap.tag ? softcap.as.f : 0;
+    plan->half = args[OPDOCK_ATTENTION_PRECISION].value.as.i == OPDOCK_PRECISION_HALF;
+    plan->sinks = heads_of(&args[OPDOCK_ATTENTION_SINKS], 2);
+    plan->sinks_type = args[OPDOCK_ATTENTION_SINKS].type;
+    plan->lse = heads_of(&args[OPDOCK_ATTENTION_LSE], 3);
+    if (table->value.tag) {
+        const opdock_heads steps = heads_of(table, 2);
+        plan->page_table = (opdock_heads){table, .batch = steps.batch, .column = steps.head};
+        plan->paged = true;
+        plan->long_pages = is_long(table);
+        plan->page_size = plan->keys;
+        plan->pool_pages = plan->k.arg->shape[0];
+        plan->keys *= table->shape[1];
+    }
+    if (offsets->value.tag) {
+        plan->q_offsets = heads_of(offsets, 1);
+        plan->ragged = true;
+        plan->long_offsets = is_long(offsets);
+        plan->batches = offsets->count - 1;
+    }
+    if (window.tag && window.as.i < (plan->bottom_right ? plan->keys : plan->queries))
+        plan->window = window.as.i;
+}
+
 opdock_attention_plan opdock_plan_attention(const opdock_job *job) {
     const opdock_arg *q = &job->args[OPDOCK_ATTENTION_Q];
     const opdock_arg *v = &job->args[OPDOCK_ATTENTION_V];
     const opdock_arg *lengths = &job->args[OPDOCK_ATTENTION_KV_LEN];
     const opdock_value causal = job->args[OPDOCK_ATTENTION_CAUSAL].value;
-    return (opdock_attention_plan){
+    opdock_attention_plan plan = {
         .type = q->type,
         .q = heads_of(q, 4),
         .k = heads_of(&job->args[OPDOCK_ATTENTION_K], 4),
@@ -45,8 +81,15 @@ opdock_attention_plan opdock_plan_attention(const opdock_job *job) {
         .group = v->shape[1] ? q->shape[1] / v->shape[1] : 0,
         .causal = causal.tag == OPDOCK_TAG_ENUM || causal.as.i,
         .bottom_right = causal.tag == OPDOCK_TAG_ENUM && causal.as.i == OPDOCK_BOTTOM_RIGHT,
-        .long_lengths = lengths->value.tag == OPDOCK_TAG_TENSOR && lengths->type == OPDOCK_I64,
-        .scale = scale_of(job->args[OPDOCK_ATTENTION_SCALE].value, q->shape[3])};
+        .long_lengths = is_long(lengths),
+        .scale = scale_of(job->args[OPDOCK_ATTENTION_SCALE].value, q->shape[3]),
+        .k_type = job->args[OPDOCK_ATTENTION_K].type,
+        .v_type = v->type,
+        .v_scale = 1,
+        .sinks_type = OPDOCK_TYPE_COUNT};
+    if (job->arg_count > OPDOCK_ATTENTION_LSE) /* an older library's op ends at `out` */
+        plan_serving(&plan, job->args);
+    return plan;
 }
 
 opdock_attention_cut opdock_cut_attention(const opdock_attention_plan *plan, int64_t block_rows,
@@ -56,8 +99,9 @@ opdock_attention_cut opdock_cut_attention(const opdock_attention_plan *plan, int
     const int64_t heads = plan->batches * plan->key_heads;
     const int64_t rows = plan->group * plan->queries;
     const int64_t tiles = plan->keys ? divide_up(plan->keys, tile_keys) : 1;
-    opdock_attention_cut cut = {.blocks = divide_up(rows, block_rows),
-                                .slices = divide_up(plan->value_depth, slice_features)};
+    opdock_attention_cut cut = {
+        .blocks = divide_up(rows, block_rows),
+        .slices = plan->value_depth ? divide_up(plan->value_depth, slice_features) : 1};
     const int64_t uncut = heads * cut.blocks * cut.slices;
     const int64_t parts =
         wanted / uncut < tiles / FEWEST_TILES ? wanted / uncut : tiles / FEWEST_TILES;

@@ -139,10 +139,10 @@ START_TEST(what_lies_past_kv_len_is_never_used) {
 }
 
 static opdock_status verdict_on(const opdock_case *made) {
-    opdock_tensor tensors[OUT + 1];
-    opdock_value args[OUT + 1];
+    opdock_tensor tensors[OPDOCK_MAX_PARAMS];
+    opdock_value args[OPDOCK_MAX_PARAMS];
     download_args(made, args, tensors);
-    return opdock_verify(made->op, args, args, OUT + 1);
+    return opdock_verify(made->op, args, args, made->count);
 }
 
 static void assert_all_agree(const opdock_case *made) {
@@ -319,8 +319,11 @@ START_TEST(the_wrapper_passes_its_options) {
     set_all(made, Q, bits_of(made, Q, 1));
     upload(made, MASK, (uint8_t[]){0, 1, 1, 1, 1});
     set_all(made, KV_LEN, 4);
-    const opdock_attention_options how = {all + MASK, all + KV_LEN, true, OPDOCK_BOTTOM_RIGHT,
-                                          opdock_float_value(0)};
+    const opdock_attention_options how = {.mask = all + MASK,
+                                          .kv_len = all + KV_LEN,
+                                          .causal = true,
+                                          .corner = OPDOCK_BOTTOM_RIGHT,
+                                          .scale = opdock_float_value(0)};
     assert_ok(opdock_attention(&ops, device, all + Q, all + K, all + V, &how, all + OUT, NULL));
     ck_assert_float_eq(*(float *)download(made, OUT), 7.5F);
 }
@@ -352,6 +355,8 @@ START_TEST(scratch_stays_small_for_long_sequences) {
 }
 
 #define QKV "f32[2,4,5,8] f32[2,2,7,8] f32[2,2,7,8]"
+#define PAGED "f32[2,4,5,8] f32[9,2,7,8] f32[9,2,7,8] kv_len=i32[2]"
+#define RAGGED "f32[1,4,5,8] f32[2,2,7,8] f32[2,2,7,8]"
 
 static const struct {
     const char *spelled;
@@ -367,14 +372,38 @@ static const struct {
     {"f32[2,4,5,8] f32[2,2,7,9] f32[2,2,7,8]", OPDOCK_ERROR_VALUE, "same features"},
     {"f32[4,5,8] f32[4,5,8] f32[4,5,8]", OPDOCK_ERROR_VALUE, "[batch, heads, length, features]"},
     {"f32[1,1,1,1] f32[1,1,1,1] f32[1,1,1,2^25]", OPDOCK_ERROR_VALUE, "at most 2^24"},
-    {"f32[2,4,5,8] f16[2,2,7,8] f32[2,2,7,8]", OPDOCK_ERROR_TYPE, "one floating dtype"},
-    {"i32[1,1,1,1] i32[1,1,1,1] i32[1,1,1,1]", OPDOCK_ERROR_TYPE, "one floating dtype"},
+    {"f32[2,4,5,8] i8[2,2,7,8] f32[2,2,7,8]", OPDOCK_ERROR_TYPE, "k and v must be floats or fp8"},
+    {"i32[1,1,1,1] i32[1,1,1,1] i32[1,1,1,1]", OPDOCK_ERROR_TYPE,
+     "q must be f16, bf16, f32 or f64"},
     {QKV " mask=bool[2,5,7]", OPDOCK_ERROR_VALUE,
      "mask is bool[2,5,7], which does not broadcast to bool[2,4,5,7]"},
     {QKV " mask=bool[1,1,1,1,1]", OPDOCK_ERROR_VALUE, "does not broadcast"},
     {QKV " mask=u8[7]", OPDOCK_ERROR_TYPE, "bool or floats, not u8[7]"},
     {QKV " kv_len=u32[2]", OPDOCK_ERROR_TYPE, "must be i32 or i64, not u32[2]"},
     {QKV " kv_len=i32[3]", OPDOCK_ERROR_VALUE, "must be i32[2], not i32[3]"},
+    {QKV " window=3", OPDOCK_ERROR_VALUE, "window needs causal"},
+    {QKV " causal=true window=0", OPDOCK_ERROR_VALUE, "window must be at least 1"},
+    {QKV " softcap=0", OPDOCK_ERROR_VALUE, "softcap must be positive"},
+    {QKV " softcap=nan", OPDOCK_ERROR_VALUE, "softcap must be positive"},
+    {QKV " v_scale=inf", OPDOCK_ERROR_VALUE, "v_scale must be finite"},
+    {QKV " precision=int8", OPDOCK_ERROR_VALUE, "precision must be full or half"},
+    {QKV " sinks=f32[2]", OPDOCK_ERROR_VALUE, "sinks must be f32[4], not f32[2]"},
+    {QKV " sinks=f8e4m3[4]", OPDOCK_ERROR_TYPE, "sinks must be f16"},
+    {QKV " mask=f8e5m2[7]", OPDOCK_ERROR_TYPE, "bool or floats"},
+    {QKV " lse=f64[2,4,5]", OPDOCK_ERROR_TYPE, "lse must be f32[2,4,5]"},
+    {QKV " page_table=i32[2,3]", OPDOCK_ERROR_VALUE, "page_table needs kv_len"},
+    {PAGED " page_table=i32[3,3]", OPDOCK_ERROR_VALUE, "page_table must be [2, most pages]"},
+    {PAGED " page_table=i16[2,3]", OPDOCK_ERROR_TYPE, "page_table must be i32 or i64"},
+    {PAGED " page_table=i32[2,2^47]:0,0", OPDOCK_ERROR_VALUE, "at most 2^48 keys"},
+    {PAGED " page_table=i32[2,3] causal=true", OPDOCK_ERROR_VALUE, "false or bottom_right"},
+    {PAGED " page_table=i32[2,3] mask=bool[7]", OPDOCK_ERROR_VALUE, "to bool[2,4,5,21]"},
+    {QKV " q_offsets=i32[3]", OPDOCK_ERROR_VALUE, "q must be [1, heads, all queries, features]"},
+    {RAGGED " q_offsets=i32[2]", OPDOCK_ERROR_VALUE, "one element more than k's batch of 2"},
+    {RAGGED " q_offsets=i32[0]", OPDOCK_ERROR_VALUE, "must be [batch + 1], not i32[0]"},
+    {RAGGED " q_offsets=f32[3]", OPDOCK_ERROR_TYPE, "q_offsets must be i32 or i64"},
+    {RAGGED " q_offsets=i32[3] kv_len=i32[1]", OPDOCK_ERROR_VALUE, "kv_len must be i32[2]"},
+    {RAGGED " q_offsets=i32[3] mask=bool[7]", OPDOCK_ERROR_VALUE, "takes no mask"},
+    {RAGGED " q_offsets=i32[3] causal=top_left", OPDOCK_ERROR_VALUE, "false or bottom_right"},
     {QKV " causal=bottom_left", OPDOCK_ERROR_TYPE, "bottom_left"}};
 
 START_TEST(bad_arguments_are_shown) {

@@ -85,6 +85,64 @@ def test_its_plugins_never_see_a_newer_dtype(context, dtype):
             context.call(op, x)
 
 
+OLD_ATTENTION = """
+#include <opdock/ops.h>
+#include <opdock/plugin.h>
+#include <stdlib.h>
+
+static int32_t priority(const opdock_job *job) {
+    const opdock_arg *q = &job->args[OPDOCK_ATTENTION_Q], *k = &job->args[OPDOCK_ATTENTION_K];
+    if (k->shape[0] != q->shape[0] || k->type != q->type)
+        abort();
+    return 1000;
+}
+static opdock_status run(const opdock_job *job) {
+    *(float *)job->args[OPDOCK_ATTENTION_OUT].first = -1;
+    return OPDOCK_OK;
+}
+static const opdock_impl impl = {.size = sizeof impl, .name = "any", .op = "attention",
+                                 .kind = "cpu", .priority = priority, .run = run};
+opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
+    static const opdock_impl *const impls[] = {&impl, NULL};
+    static const opdock_plugin self = {sizeof self, OPDOCK_ABI, "old", .impls = impls};
+    *plugin = &self;
+    return OPDOCK_OK;
+}
+"""
+
+
+def test_its_plugins_attention_is_skipped_for_calls_that_use_anything_newer(tmp_path):
+    words = ["-shared", "-fPIC", f"-I{RELEASE}/include", "-x", "c", "-", "-o", "old.so"]
+    call("cc", *words, input=OLD_ATTENTION, cwd=tmp_path)
+    (tmp_path / "old.yaml").write_text(
+        'manifest: 1\nname: old\nversion: 1.0.0\nabi: "1.0"\nprovides: [cpu]\nlibrary: old.so'
+    )
+    (tmp_path / "config").write_text("config: 1\nplugins: {paths: [.]}")
+    context = opdock.Context(config=tmp_path / "config")
+    one = np.ones((1, 1, 1, 1), np.float32)
+    plain = {"q": one, "k": one, "v": one, "causal": "bottom_right", "kv_len": np.int32([1])}
+    defaults = {"window": None, "k_scale": 1, "precision": "full", "return_lse": False}
+    assert context.attention(**plain).item() == context.attention(**plain, **defaults).item() == -1
+    for newer in (
+        {"kv_len": np.int64([1])},
+        {"window": 5},
+        {"softcap": 50},
+        {"sinks": np.float32([0])},
+        {"page_table": np.int32([[0]])},
+        {"q_offsets": np.int32([0, 1])},
+        {"k_scale": 2},
+        {"v_scale": 2},
+        {"precision": "half"},
+        {"return_lse": True},
+        {"lse": one[0].copy()},
+        {"k": one.astype(np.float16)},
+        {"v": context.copy(context.asarray(one), dtype="f8e4m3")},
+    ):
+        candidates = context.explain("attention", **plain | newer)["candidates"]
+        (old,) = (each for each in candidates if each["name"] == "old/any")
+        assert "predates" in old["reason"], newer
+
+
 def test_its_manifests_and_config_hold(context):
     x = np.zeros(8, np.float16)
     states = {plugin["name"]: plugin["state"] for plugin in context.list()["plugins"]}

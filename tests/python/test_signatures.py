@@ -43,7 +43,10 @@ def schemas(op):
 
 
 def test_the_schemas_of_the_first_release_hold():
-    assert set(RELEASED) <= {schema for op in _signatures.builtin() for schema in schemas(op)}
+    """Attention has gained keywords, which have defaults."""
+    todays = [schema for op in _signatures.builtin() for schema in schemas(op)]
+    added = r"int\? window=None, [^)]* str precision='full', "
+    assert set(RELEASED) <= {re.sub(added, "", schema) for schema in todays}
 
 
 def test_the_manual_has_todays_signatures():

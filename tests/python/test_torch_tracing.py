@@ -236,5 +236,5 @@ def test_a_vendors_ops_compile_whatever_is_imported_first(site, tmp_path):  # no
     assert printed.splitlines() == [
         "opdock::acme_gelu(Tensor x, *, str? impl=None) -> Tensor",
         "opdock::stepwise_put(Tensor(a!) table, Tensor ids, Tensor values, *, "
-        "bool return_skipped=False, str? impl=None) -> Tensor",
+        "str? impl=None) -> ()",
     ]

@@ -156,6 +156,7 @@ static opdock_status ask_priorities(const opdock_device *device, const opdock_op
         struct candidate *candidate = &route->candidates[i];
         if (candidate->eligibility >= DENIED || !candidate->impl->def.priority ||
             (call.types & ~candidate->impl->def.types) ||
+            call.revision > candidate->impl->def.revision ||
             (call.packed && !candidate->impl->format_name))
             continue;
         call.job.data = candidate->impl->def.data;

@@ -2,7 +2,8 @@
 
 An op has an overload for each choice of the inputs that are numbers, and each again with `into`,
 which writes to outputs that it is given. A packed weight is its bytes, with a keyword for its
-layout."""
+layout. An output NAME that the option `return_NAME` asks for has overloads of its own, since a
+schema's number of results is fixed."""
 
 import itertools
 import math
@@ -40,8 +41,19 @@ def _declaration(param: Param, kind: str | None, after_default: bool) -> str:
     return f"{kind}{'?' * (default is None)} {param.name}={default!r}"
 
 
+def extra_outputs(op: Signature) -> list[str]:
+    """The outputs that are asked for by a `return_NAME`."""
+    names = {param.name for param in op.inputs}
+    return [p.name for p in op.outputs if p.conditional and f"return_{p.name}" in names]
+
+
+def without_extras(op: Signature) -> Signature:
+    dropped = [f"{prefix}{name}" for name in extra_outputs(op) for prefix in ("", "return_")]
+    return op._replace(params=[param for param in op.params if param.name not in dropped])
+
+
 class Overload(NamedTuple):
-    op: Signature
+    op: Signature  # with its extra outputs or without
     numbers: tuple[str, ...]  # the inputs that are numbers, and might be tensors
     into: bool
 
@@ -51,7 +63,7 @@ class Overload(NamedTuple):
         inputs = (param for param in self.op.inputs if param.may_be_number)
         forms = ["Scalar" if param.name in self.numbers else "Tensor" for param in inputs]
         forms = forms if "Scalar" in forms[:-1] else forms[-1:]
-        return "_".join(forms + ["into"] * self.into) or "default"
+        return "_".join(forms + extra_outputs(self.op) + ["into"] * self.into) or "default"
 
     @property
     def positional(self) -> list[Param]:
@@ -101,6 +113,9 @@ class Overload(NamedTuple):
 
 
 def overloads(op: Signature) -> Iterator[Overload]:
+    """PyTorch takes the first that fits a call."""
+    if extra_outputs(op):
+        yield from overloads(without_extras(op))
     either = [param.name for param in op.inputs if param.may_be_number]
     only_those = all(
         param.name in either for param in op.params if param.is_array and param not in op.out

@@ -14,7 +14,7 @@ from .. import _core
 from .._context import default_context
 from .._packed import Packed
 from . import _custom_ops, _shapes
-from ._schemas import Overload, choice_keyword, torch_name
+from ._schemas import Overload, choice_keyword, extra_outputs, torch_name, without_extras
 
 Names = tuple[str, ...]
 
@@ -42,12 +42,19 @@ def _role(op: str, name: str) -> tuple[str, str]:
         return "either" if param.may_be_number else "array", name
     if keyword := choice_keyword(param):
         return "choice", keyword
+    if name in (f"return_{output}" for output in extra_outputs(signature)):
+        return "request", name
     return "dtype" if param.names_dtype else "option", name
 
 
-def _overload(op: str, numbers: Names, into: bool) -> tuple[str, str, Names, Names, bool]:
+def _overload(
+    op: str, numbers: Names, into: bool, keywords: Names
+) -> tuple[str, str, Names, Names, bool]:
     """Its packet, its name, the outputs that it returns, all outputs, and whether it packs."""
-    overload = Overload(_custom_ops.find(op), numbers, into)
+    signature = _custom_ops.find(op)
+    extras = extra_outputs(signature)
+    asked = any(f"return_{name}" in keywords or f"into_{name}" in keywords for name in extras)
+    overload = Overload(signature if asked else without_extras(signature), numbers, into)
     returned, outputs = (
         tuple(param.name for param in params) for params in (overload.returned, overload.op.outputs)
     )
@@ -108,6 +115,9 @@ def _call_by_name(op: str, given: dict[str, Any]) -> Any:
             keywords[name] = getattr(torch, _dtype_name(op, name, value))
         elif role == "choice" and isinstance(value, str):
             keywords[name], keywords[keyword] = True, value
+        elif role == "request":
+            if value:
+                keywords[name] = value
         elif role in ("choice", "option"):
             keywords[name] = value
         elif role == "either" and _is_number(value):
@@ -118,7 +128,9 @@ def _call_by_name(op: str, given: dict[str, Any]) -> Any:
                 value, keywords[f"{name}_layout"] = value.data, value.layout
             keywords[keyword] = _as_tensor(op, name, value, leads or keyword != name)
             into, leads = into or keyword != name, leads and not isinstance(value, torch.Tensor)
-    packet, overload, returned, outputs, packs = _overload(op, tuple(numbers), into)
+    packet, overload, returned, outputs, packs = _overload(
+        op, tuple(numbers), into, tuple(keywords)
+    )
     function = getattr(getattr(torch.ops.opdock, packet), overload)
     if packs:
         return _packed(op, function, given, keywords)

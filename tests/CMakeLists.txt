@@ -72,6 +72,8 @@ endforeach()
 
 add_dependencies(core_comm_threads_test opdock_cpu fake_relay)
 
+add_program(ops/serving)
+add_program(ops/serving_random)
 add_program(ops/collective)
 foreach(device cpu cuda)
   add_suite(ops/collective/${device} ops_collective_test ${device})

@@ -4,19 +4,20 @@
 
 #include "common.cuh"
 
-/* Waits for every thread of the cluster, and then sees what they have stored. */
-DEVICE void sync_cluster() {
-#if __CUDA_ARCH__ >= 900
-    __cluster_barrier_arrive();
-    __cluster_barrier_wait();
-#endif
-}
-
-/* The same without that promise, which saves a fence. */
+/* Waits for every thread of the cluster. */
 DEVICE void meet_cluster() {
 #if __CUDA_ARCH__ >= 900
     __cluster_barrier_arrive_relaxed();
     __cluster_barrier_wait();
+#endif
+}
+
+/* Also shows each what the others have stored in their shared memory. A fence for global memory too
+ * would wait for L2. */
+DEVICE void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+    meet_cluster();
 #endif
 }
 

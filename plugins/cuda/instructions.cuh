@@ -13,20 +13,37 @@ DEVICE uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/* Makes the compiler keep a value in its register, and not work it out again at each use. */
-template <class T> DEVICE T *kept(T *pointer) {
-    asm("" : "+l"(pointer));
-    return pointer;
+/* Makes the compiler keep a value in a register, and not work it out again at each use: it cannot
+ * see through a shuffle. The whole warp must call this. */
+DEVICE int kept(int value) {
+    return __shfl_sync(~0U, value, lane());
 }
 
-DEVICE int kept(int value) {
-    asm("" : "+r"(value));
-    return value;
+DEVICE const char *kept(const char *pointer) {
+    return reinterpret_cast<const char *>(
+        __shfl_sync(~0U, reinterpret_cast<uintptr_t>(pointer), lane()));
 }
 
 DEVICE void copy_whole_chunk(uint32_t to, const char *from) {
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from)
                  : "memory");
+}
+
+/* Does nothing unless it is `wanted`, with no branch. Unless the chunk `exists`, it reads nothing
+ * and stores zeros. */
+DEVICE void copy_chunk_if(bool wanted, bool exists, uint32_t to, const char *from) {
+    asm volatile("{\n"
+                 ".reg .pred wanted, missing;\n"
+                 "setp.ne.u32 wanted, %2, 0;\n"
+                 "setp.eq.u32 missing, %3, 0;\n"
+                 "@wanted cp.async.cg.shared.global.L2::256B [%0], [%1], 16, missing;\n"
+                 "}" ::"r"(to),
+                 "l"(from), "r"(int{wanted}), "r"(int{exists})
+                 : "memory");
+}
+
+DEVICE void prefetch_to_l2(const char *at) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
 }
 
 /* Copies the first `bytes` of a chunk, and reads no more; the rest becomes zeros. */
@@ -50,6 +67,17 @@ DEVICE void close_copies() {
 /* Waits for this thread's groups of copies, but for the latest few. */
 template <int BUT> DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(BUT) : "memory");
+}
+
+/* The same for a number that is known only at run time. It is at most MOST. */
+template <int MOST, int LEAST = 0> DEVICE void await_copies_but(int but) {
+    constexpr int MIDDLE = (LEAST + MOST + 1) / 2;
+    if constexpr (LEAST == MOST)
+        await_copies<MOST>();
+    else if (but >= MIDDLE)
+        await_copies_but<MOST, MIDDLE>(but);
+    else
+        await_copies_but<MIDDLE - 1, LEAST>(but);
 }
 
 template <class T> DEVICE uint32_t pack_pair(float low, float high) {

@@ -177,16 +177,16 @@ static const char *const weights[] = {
      "super_offset=f16[4096,16])")};
 
 START_TEST(skinny_fits_with_any_tokens_and_flags) {
-    static const int tokens[] = {1, 16, 32, 64, 1000};
+    static const int tokens[] = {1, 4, 16, 32, 64, 1000};
     open_listed_gpu(_i);
     const opdock_scope *const scopes[] = {
         scope_of(NULL, "cuda/skinny"),
-        scope_of("cuda.ring_bytes=1048576,cuda.row_warps=16,cuda.depth_parts=8", "cuda/skinny")};
+        scope_of("cuda.ring_bytes=1048576,cuda.row_warps=8,cuda.depth_parts=8", "cuda/skinny")};
     for (int i = 0; i < COUNT(weights) * COUNT(tokens); i++) {
         const int count = tokens[i % COUNT(tokens)];
-        const char *spelled = format(
-            "linear %s[%d,4096] %s gated=true precision=half %s", count == 16 ? "f32" : "bf16",
-            count, weights[i / COUNT(tokens)], count <= 16 ? "norm_weight=f32[4096]" : "");
+        const char *spelled = format("linear %s[%d,4096] %s gated=true precision=half %s",
+                                     count == 4 ? "f32" : "bf16", count, weights[i / COUNT(tokens)],
+                                     count <= 4 ? "norm_weight=f32[4096]" : "");
         for (int scope = 0; scope < COUNT(scopes); scope++)
             ck_assert_msg(launch(spelled, scopes[scope]) == OPDOCK_OK, "%s: %s", spelled,
                           opdock_last_error());

@@ -10,16 +10,16 @@ static const char *const deep_cases[] = {
     "bf16[1,16512] pack(u8[41,16512] bf16[41,129] bf16[41,129] bits=4) norm_weight=f32[16512]",
     "f16[16,4224] pack(i8[64,4224] f16[64,132] bits=5) activation=silu gated=true",
     "bf16[30,4224] pack(u8[41,4224] f32[41,264] f32[41,264] bits=8)",
-    "bf16[1,9001] pack(i8[41,9001] f32[41,1] bits=6)",
+    "bf16[1,9000] pack(i8[41,9000] f32[41,1] bits=6)",
     "bf16[130,1152] pack(f8e4m3[41,1152] bf16[41,9])",
     ("f32[9,4352] pack(u8[41,4352] u8[41,136] u8[41,136] bits=4 super_scale=f16[41,17] "
      "super_offset=f16[41,17]) norm_weight=f32[4352] precision=half")};
 
 static const char *const cuts[] = {
-    "cuda.depth_parts=0", "cuda.depth_parts=1,cuda.skinny_warps=2",
-    "cuda.depth_parts=1,cuda.row_warps=16,cuda.ring_bytes=1",
-    "cuda.depth_parts=2,cuda.row_warps=3,cuda.ring_bytes=1048576",
-    "cuda.depth_parts=8,cuda.skinny_warps=5,cuda.admit_stages=1048576"};
+    "cuda.depth_parts=0", "cuda.depth_parts=1,cuda.row_warps=1,cuda.skinny_blocks=1",
+    "cuda.depth_parts=1,cuda.row_warps=8,cuda.ring_bytes=50000",
+    "cuda.depth_parts=2,cuda.row_warps=2,cuda.skinny_blocks=3,cuda.ring_bytes=1048576",
+    "cuda.depth_parts=8,cuda.row_warps=4,cuda.admit_stages=1048576"};
 
 START_TEST(every_cut_is_right) {
     char *arguments =

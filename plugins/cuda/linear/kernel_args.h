@@ -25,7 +25,9 @@ const void *general_product_kernel(opdock_type type);
 
 /* ---- skinny: see skinny.cuh ---- */
 
-enum { MAX_SLOTS = 10, MAX_STAGE_CHUNKS = 4, SUMS_PADDING = 4 };
+enum { SKINNY_WARPS_LOG2 = 3, SKINNY_WARPS = 8, SKINNY_THREADS = 256, MAX_SLOTS = 6 };
+/* After each token's line of x, in bytes, and of sums, in floats: they keep banks apart. */
+enum { X_PADDING = 16, SUMS_PADDING = 4 };
 
 /* A matrix of floats, or a vector as one row. `first` is NULL if it is absent. */
 struct operand {
@@ -37,25 +39,22 @@ struct operand {
 /* How a call is cut among blocks and warps. */
 struct skinny_cut {
     int32_t passes, pass_tokens; /* a block takes the tokens of one pass */
-    int32_t parts;               /* of K, which the blocks of a cluster take */
-    int32_t row_warps, depth_warps;
-    int32_t columns;     /* of the result, that a block makes */
-    int32_t stages;      /* that a block goes through */
-    int32_t admit_stage; /* at which it lets the next kernel start */
+    int32_t parts_log2;          /* of K, which the blocks of a cluster take */
+    int32_t tiles, longer;       /* of the result for a block; the first `longer` take one more */
+    int32_t row_warps_log2;      /* of the warps that take different tiles; the others split K */
+    int32_t rounds, stages;      /* a round takes the warps' tiles through so many stages of K */
+    int32_t admit_stage; /* of all rounds' stages, the one that lets the next kernel start */
     int32_t team_log2;   /* of the threads that share a token of x */
 };
 
-/* Sizes and offsets in a block's shared memory. The ring has `slots` stages. A stage has a line of
- * x for each token, one of the norm's weight, and then each warp's tiles. A tile has its values,
- * the records of its groups, and that of its super-group. */
+/* Sizes and offsets in a block's shared memory. First comes the ring, whose slots have each warp's
+ * tiles. A tile has its values, the records of its groups, and that of its super-group. */
 struct skinny_memory {
-    int32_t slots, stage_bytes;
-    int32_t line_bytes, norm_start, norm_bytes, tiles_start;
-    int32_t tile_bytes, groups_bytes;
-    int32_t
-        chunk_records[MAX_STAGE_CHUNKS]; /* where each chunk's first record starts among those */
-    int32_t staged_start;  /* of x as it is multiplied, if that differs from x; else 0 */
-    int32_t squares_start; /* after the sums, which take the ring's place at the end */
+    int32_t slots, slot_bytes, tile_bytes, groups_bytes;
+    int32_t x_start, x_pitch;
+    int32_t x_stages; /* that the window of x holds: all of them, or else one for each slot */
+    int32_t sums_start, sums_pitch; /* the sums of a single round take the ring's place */
+    int32_t squares_start;
 };
 
 struct skinny_args {
@@ -67,7 +66,8 @@ struct skinny_args {
     int64_t tokens;
     int32_t gate_log2; /* 1 if there is a second weight, and else 0 */
     int32_t activation;
-    bool constant;
+    bool constant, normalises;
+    bool plain_factors; /* there are scales, and they and any offsets are what is multiplied in */
     float eps, weight_offset;
     struct skinny_cut cut;
     struct skinny_memory memory;
@@ -76,10 +76,9 @@ struct skinny_args {
 struct skinny_kernel {
     const void *function;
     int32_t tiles;  /* of a warp */
-    int32_t tokens; /* the most in a pass */
+    int32_t octets; /* of tokens, at most */
     int32_t chunks; /* of each tile in a stage */
-    int32_t max_warps;
-    bool narrow; /* it can normalise and round x, and two of its blocks fit in the registers */
+    bool paired;    /* two of its blocks fit in a multiprocessor's registers */
 };
 
 enum { MAX_PASS_TOKENS = 64 };

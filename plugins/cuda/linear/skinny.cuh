@@ -4,10 +4,10 @@
  * right operand. So one kernel streams the weights at the speed of memory for 1 to 16 tokens, and a
  * wider form of it takes 64 in a pass.
  *
- * A block takes a few tiles of rows through a ring of stages in shared memory. Its warps differ in
- * their tiles, and where there are too few tiles to go round, in their part of each stage's depth.
- * On Hopper a cluster of blocks may split K further, so that each reads less of x. At the end the
- * partial sums meet in shared memory, in a fixed order: see skinny_finish.cuh.
+ * A block takes a band of rows, in rounds of a few tiles. Its warps differ in their tiles, or in
+ * their part of each stage's depth, and each copies its own weights through a ring in shared
+ * memory. On Hopper a cluster of blocks may split K further, so that each reads less of x. At the
+ * end the partial sums meet in shared memory, in a fixed order: see skinny_finish.cuh.
  *
  * Memory would idle between two kernels. So a block lets the next kernel start once its own last
  * load is on the way, and takes half of the shared memory to leave it room. That kernel fills its
@@ -18,73 +18,90 @@
 #include "skinny_tile.cuh"
 #include "skinny_x.cuh"
 
-/* Waits for this thread's groups of copies, but for the latest `but`. */
-template <int LEAST = 0> DEVICE void await_copies_but(int but) {
-    if constexpr (LEAST < MAX_SLOTS - 2)
-        if (but > LEAST)
-            return await_copies_but<LEAST + 1>(but);
-    await_copies<LEAST>();
-}
-
 template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
-    static constexpr bool NARROW = TILES == 1;
-    static constexpr int MAX_WARPS = NARROW && CODING != ROW_MAJOR ? 16 : 8;
+    static constexpr bool PAIRED = OCTETS <= 4;
     /* A warp takes 2 to 4 KiB of values in a stage. */
-    static constexpr int CHUNKS = (CODING == ROW_MAJOR || CODING >= BITS_8 ? 2 : 4) / TILES;
+    static constexpr int CHUNKS = CODING == ROW_MAJOR ? 1 : (CODING >= BITS_8 ? 2 : 4) / TILES;
     static constexpr int DEPTH = CHUNKS * CHUNK_DEPTH;
-    using Tile = std::conditional_t<CODING == ROW_MAJOR, DenseTile<CHUNKS>,
-                                    QuantisedTile<T, CODING, CHUNKS>>;
+    using Tile =
+        std::conditional_t<CODING == ROW_MAJOR, DenseTile, QuantisedTile<T, CODING, CHUNKS>>;
 
     const Share &share;
     const skinny_args &args = share.args;
+    const skinny_cut &cut = args.cut;
     const skinny_memory &memory = args.memory;
-    const int stage_depth = DEPTH * args.cut.depth_warps;
-    const int first_k = kept(share.part * args.cut.stages * stage_depth);
-    const int own_k = kept(share.depth_warp * DEPTH); /* in a stage */
-    const int own_tiles = kept(memory.tiles_start + threadIdx.x / 32 * TILES * memory.tile_bytes);
-    const uint32_t ring_address = kept(shared_address(share.ring));
-    const XLines x_lines{share};
+    const XWindow<T> window{share};
+    const int stage_depth = DEPTH * share.depth_warps();
+    const int first_k = share.part * cut.stages * stage_depth;
+    const int end_k = kept(first_k + cut.stages * stage_depth);
+    const int slots = memory.slots;
+    const int own_k = kept(share.depth_warp * DEPTH);                         /* in a stage */
+    const int own_tiles = kept(threadIdx.x / 32 * TILES * memory.tile_bytes); /* in a slot */
+    int x_lines[OCTETS]; /* where the lane's elements of each octet start */
+
+    /* The copies run a ring's length ahead of the products. */
     Tile tiles[TILES];
-    float sums[TILES][OCTETS][4] = {};
+    int fetched_round = 0, fetched_k = first_k;
 
     DEVICE explicit Skinny(const Share &own) : share(own) {
+        EACH (i, TILES) {
+            tiles[i].prepare(share);
+            tiles[i].start(share, tile_of(0, i));
+        }
+        EACH (octet, OCTETS) { /* a lane whose token is missing repeats the last one */
+            const int token = min(8 * octet + lane() / 4, share.tokens - 1);
+            x_lines[octet] = kept(memory.x_start + token * memory.x_pitch +
+                                  2 * (own_k + lane() % 4 * LANE_DEPTH));
+        }
+    }
+
+    DEVICE int tile_of(int round, int i) const {
+        return ((round << cut.row_warps_log2) + share.row_warp) * TILES + i;
+    }
+
+    DEVICE uint32_t own_tile(int slot, int i) const {
+        return slot * memory.slot_bytes + own_tiles + i * memory.tile_bytes;
+    }
+
+    DEVICE void fetch_weights(int slot) const {
         EACH (i, TILES)
-            tiles[i].start(share, share.row_warp * TILES + i);
+            tiles[i].fetch(share, fetched_round < cut.rounds,
+                           shared_address(share.shared) + own_tile(slot, i), fetched_k + own_k);
     }
 
-    enum Which { WEIGHTS = 1, X = 2 };
-
-    template <int WHICH, bool EDGE> DEVICE void fetch_from(int k, uint32_t to) const {
-        if constexpr (WHICH & X)
-            x_lines.fetch<EDGE>(share, to, k);
-        if constexpr (WHICH & WEIGHTS)
+    /* Makes a group of a stage's copies, which is empty after the last stage, and moves on. */
+    DEVICE void close_stage(int slot) {
+        if (__builtin_expect(memory.groups_bytes > 512 && fetched_round < cut.rounds, 0))
             EACH (i, TILES)
-                tiles[i].template fetch<EDGE>(args, to + own_tiles + i * memory.tile_bytes,
-                                              k + own_k);
+                tiles[i].fetch_rest(share, shared_address(share.shared) + own_tile(slot, i),
+                                    fetched_k + own_k);
+        close_copies();
+        fetched_k += stage_depth;
+        if (__builtin_expect(fetched_k == end_k, 0)) {
+            fetched_k = first_k;
+            fetched_round++;
+            EACH (i, TILES)
+                tiles[i].start(share, tile_of(fetched_round, i));
+        }
     }
 
-    template <int WHICH> DEVICE void fetch(int stage, int slot) const {
-        const int k = first_k + stage * stage_depth;
-        const uint32_t to = ring_address + slot * memory.stage_bytes;
-        if (k + stage_depth <= static_cast<int>(args.weights->depth))
-            fetch_from<WHICH, false>(k, to);
-        else
-            fetch_from<WHICH, true>(k, to);
-    }
-
-    /* `x` is the stage's lines of x, in T. A lane whose token is missing repeats the last one. */
-    DEVICE void multiply_stage(const char *stage, const char *x) {
+    /* Also refills the warp's tiles of the slot, as soon as they are in registers. */
+    DEVICE void multiply_stage(float (&sums)[TILES][OCTETS][4], int slot, int x_stage) const {
+        const char *x = share.shared + 2 * x_stage * stage_depth;
         typename Tile::Factors factors[TILES];
         EACH (i, TILES)
-            factors[i] = tiles[i].factors(args, stage + own_tiles + i * memory.tile_bytes);
+            factors[i] = tiles[i].factors(args, share.shared + own_tile(slot, i));
         EACH (chunk, CHUNKS) {
             uint32_t left[TILES][4][4];
             EACH (i, TILES)
-                Tile::decode(left[i], stage + own_tiles + i * memory.tile_bytes, chunk, factors[i]);
+                Tile::decode(left[i], share.shared + own_tile(slot, i), chunk, factors[i]);
             EACH (octet, OCTETS) {
-                const int token = min(8 * octet + lane() / 4, share.tokens - 1);
-                const auto right =
-                    load_lane_elements(x + 2 * (token * stage_depth + own_k), token, chunk);
+                const char *elements = x + x_lines[octet] + 2 * chunk * CHUNK_DEPTH;
+                const auto right = load_lane_elements(elements, elements + 16);
+                if (chunk == CHUNKS - 1 && octet == 0) {
+                    __syncwarp();
+                    fetch_weights(slot);
+                }
                 EACH (step, 4)
                     EACH (i, TILES)
                         multiply<T>(sums[i][octet], left[i][step], right.at[2 * step],
@@ -93,75 +110,77 @@ template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
         }
     }
 
-    /* Fills every slot. Each stage of x is a group of copies, and the first has the weights too. */
-    DEVICE void fill_ring() const {
+    DEVICE void fill_ring() {
+        window.prefetch_norm_weight();
         if (!args.constant)
             await_previous_kernel();
-        for (int stage = 0; stage < min(memory.slots, args.cut.stages); stage++)
-            fetch<WEIGHTS>(stage, stage);
-        if (args.cut.admit_stage == 0)
-            admit_next_kernel();
-        await_previous_kernel();
-        for (int stage = 0; stage < memory.slots; stage++) {
-            if (stage < args.cut.stages)
-                fetch<X>(stage, stage);
-            close_copies();
+#pragma unroll 1
+        for (int slot = 0; slot < slots; slot++) {
+            fetch_weights(slot);
+            close_stage(slot);
         }
+        if (cut.admit_stage == 0)
+            admit_next_kernel();
     }
 
     DEVICE void run() {
         fill_ring();
-        const Terms first_terms = load_terms(share, first_result(share));
-        float squares = 0;
-        for (int stage = 0, slot = 0, free_slot = -1; stage < args.cut.stages; stage++) {
-            char *landed = share.ring + slot * memory.stage_bytes;
-            const bool staged = NARROW && memory.staged_start;
-            await_copies_but(memory.slots - 2);
-            __syncthreads();
-            if (staged)
-                squares += stage_x<T>(share, landed, stage_depth);
-            if (stage > 0) {
-                if (stage - 1 + memory.slots < args.cut.stages)
-                    fetch<X | WEIGHTS>(stage - 1 + memory.slots, free_slot);
-                close_copies();
-                if (stage == args.cut.admit_stage)
-                    admit_next_kernel();
-            }
-            if (staged)
-                __syncthreads();
-            multiply_stage(landed, staged ? share.ring + memory.staged_start : landed);
-            free_slot = slot;
-            slot = slot + 1 == memory.slots ? 0 : slot + 1;
-        }
+        await_previous_kernel();
+        if (args.normalises || args.x.type == OPDOCK_F32)
+            window.fill_rounded(first_k, memory.x_stages * stage_depth);
+        else
+            window.fill(first_k, memory.x_stages * stage_depth);
+        const Terms first_terms(share, first_index(share));
+        await_copies_but<MAX_SLOTS - 1>(slots - 1);
         __syncthreads();
-        EACH (i, TILES)
-            put_sums(share, share.row_warp * TILES + i, sums[i]);
-        finish(share, squares, first_terms);
+
+        const bool moving = memory.x_stages < cut.stages;
+        for (int round = 0, slot = 0, done = 0; round < cut.rounds; round++) {
+            float sums[TILES][OCTETS][4] = {};
+#pragma unroll 1
+            for (int stage = 0; stage < cut.stages; stage++) {
+                multiply_stage(sums, slot, moving ? slot : stage);
+                if (++done == cut.admit_stage)
+                    admit_next_kernel();
+                await_copies_but<MAX_SLOTS - 2>(slots - 2);
+                if (moving) { /* one barrier frees this slot's x, and shows all the next one's */
+                    __syncthreads();
+                    if (fetched_round < cut.rounds)
+                        window.fetch(slot * stage_depth, fetched_k, stage_depth);
+                }
+                close_stage(slot);
+                __syncwarp();
+                slot = slot + 1 == slots ? 0 : slot + 1;
+            }
+            if (cut.rounds == 1)
+                __syncthreads();
+            EACH (i, TILES)
+                put_sums(share, tile_of(round, i), sums[i]);
+        }
+        finish(share, first_terms);
     }
 };
 
 template <class Form>
-__global__ void __launch_bounds__(32 * Form::MAX_WARPS, Form::NARROW ? 2 : 1)
+__global__ void __launch_bounds__(SKINNY_THREADS, Form::PAIRED ? 2 : 1)
     skinny(const __grid_constant__ skinny_args args) {
     const Share share(args);
     Form(share).run();
 }
 
+/* Two tiles to a warp halve its reads of x, which compete with unpacking for the same time. */
+template <class T, coding CODING, int OCTETS> skinny_kernel skinny_kernel_of() {
+    constexpr int TILES = OCTETS > (CODING == ROW_MAJOR ? 4 : 1) ? 2 : 1;
+    using Form = Skinny<T, CODING, TILES, OCTETS>;
+    return {reinterpret_cast<const void *>(&skinny<Form>), TILES, OCTETS, Form::CHUNKS,
+            Form::PAIRED};
+}
+
 template <class T, coding CODING> skinny_kernel skinny_kernel_for(int64_t tokens) {
-    const auto of = [](auto tiles, auto octets) {
-        using Form = Skinny<T, CODING, decltype(tiles)::value, decltype(octets)::value>;
-        return skinny_kernel{reinterpret_cast<const void *>(&skinny<Form>),
-                             tiles,
-                             8 * octets,
-                             Form::CHUNKS,
-                             Form::MAX_WARPS,
-                             Form::NARROW};
-    };
-    using std::integral_constant;
-    return tokens <= 8    ? of(integral_constant<int, 1>{}, integral_constant<int, 1>{})
-           : tokens <= 16 ? of(integral_constant<int, 1>{}, integral_constant<int, 2>{})
-           : tokens <= 32 ? of(integral_constant<int, 2>{}, integral_constant<int, 4>{})
-                          : of(integral_constant<int, 2>{}, integral_constant<int, 8>{});
+    return tokens <= 8    ? skinny_kernel_of<T, CODING, 1>()
+           : tokens <= 16 ? skinny_kernel_of<T, CODING, 2>()
+           : tokens <= 32 ? skinny_kernel_of<T, CODING, 4>()
+                          : skinny_kernel_of<T, CODING, 8>();
 }
 
 template <class T> skinny_kernel skinny_kernel_for(coding which, int64_t tokens) {

@@ -6,7 +6,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { MAX_DEPTH = 1 << 28, MAX_TOKENS = 1 << 30 }; /* for the kernel's 32-bit offsets */
+enum { MAX_DEPTH = 1 << 24, MAX_EXTENT = 1 << 30 }; /* for the kernel's 32-bit offsets */
+
+/* Each block rounds x for itself, so with more, a kernel of its own is faster. */
+enum { MAX_ROUNDED_TOKENS = 16 };
 
 /* Returns false unless the tensor's rows are evenly spaced. A vector repeats for every token. */
 static bool read_operand(const opdock_arg *tensor, struct operand *operand) {
@@ -70,12 +73,15 @@ static const char *choose_kernel(const opdock_linear_call *call, struct skinny_p
         return "it needs x in the weight's 16-bit dtype, or in f32 that `precision` lets it round";
     if (type == OPDOCK_F16 && (call->norm_weight || !factors_fit_f16(weight)))
         return "in f16 it takes no norm, and only scales and offsets that f16 holds";
+    plan->args.plain_factors =
+        weight->groups.scale == type &&
+        (weight->groups.offset == type || weight->groups.offset == OPDOCK_TYPE_COUNT);
     struct skinny_cut *cut = &plan->args.cut;
     cut->passes = (int32_t)divide_up(call->tokens, MAX_PASS_TOKENS);
     cut->pass_tokens = (int32_t)divide_up(call->tokens, cut->passes);
     plan->kernel = (type == OPDOCK_F16 ? skinny_kernel_f16 : skinny_kernel_bf16)(weight->coding,
                                                                                  cut->pass_tokens);
-    if ((rounds_x || call->norm_weight) && !plan->kernel.narrow)
+    if ((rounds_x || call->norm_weight) && call->tokens > MAX_ROUNDED_TOKENS)
         return "it normalises or rounds at most 16 tokens";
     if (call->norm_weight &&
         (!is_aligned_vector(call->norm_weight) ||
@@ -91,15 +97,20 @@ static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
     *args = (struct skinny_args){.tokens = call.tokens,
                                  .activation = (int32_t)call.activation,
                                  .constant = call.constant,
+                                 .normalises = call.norm_weight != NULL,
                                  .eps = (float)call.eps,
                                  .weight_offset = (float)call.weight_offset};
-    if (!call.depth || call.depth > MAX_DEPTH || call.tokens > MAX_TOKENS)
-        return "it needs K from 1 to 2^28, and at most 2^30 tokens";
+    if (!call.depth || call.depth % 8 || call.depth > MAX_DEPTH)
+        return "it needs K to be a multiple of 8, from 8 to 2^24";
+    if (call.tokens > MAX_EXTENT || call.width > MAX_EXTENT)
+        return "it takes at most 2^30 tokens and columns";
     if (!read_operand(call.x, &args->x) || !read_operand(call.out, &args->out) ||
         !read_operand(call.residual, &args->residual))
         return "it needs evenly spaced rows";
     if (!is_aligned_vector(call.x) || args->x.row_stride % 16)
         return "it needs x's rows to be contiguous, and aligned to 16 bytes";
+    if (call.bias && call.bias->type == OPDOCK_F64)
+        return "it takes no bias in f64";
     read_operand(call.norm_weight, &args->norm_weight);
     read_operand(call.bias, &args->biases[0]);
     if (call.gated && call.bias) {
@@ -131,7 +142,7 @@ static opdock_status run(const opdock_job *job) {
     const char *refusal = make_plan(job, &plan);
     return refusal ? job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", refusal)
                    : start_clusters(job, plan.kernel.function, &plan.args, plan.grid,
-                                    plan.args.cut.parts);
+                                    1 << plan.args.cut.parts_log2);
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {
@@ -141,10 +152,12 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
         snprintf(text, capacity, "no elements");
     else
         snprintf(text, capacity,
-                 "%" PRId64 " blocks of %d tokens by %d columns; parts of K: %d blocks x %d warps; "
-                 "%d stages of %d bytes through a ring of %d",
-                 plan.grid.blocks, cut->pass_tokens, cut->columns, cut->parts, cut->depth_warps,
-                 cut->stages, plan.args.memory.stage_bytes, plan.args.memory.slots);
+                 "%" PRId64 " blocks of %d tokens; K among %d blocks x %d warps; "
+                 "%d rounds of %d stages through a ring of %d; x %s",
+                 plan.grid.blocks, cut->pass_tokens, 1 << cut->parts_log2,
+                 SKINNY_WARPS >> cut->row_warps_log2, cut->rounds, cut->stages,
+                 plan.args.memory.slots,
+                 plan.args.memory.x_stages < cut->stages ? "streamed" : "held");
 }
 
 const opdock_impl skinny_impl = {.size = sizeof skinny_impl,

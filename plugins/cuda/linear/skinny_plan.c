@@ -1,160 +1,181 @@
 /* Cuts a call of skinny among blocks and warps, and lays out their shared memory.
  *
- * The aim is one block on each multiprocessor, or whole waves of them, with as few bytes as can be
- * for the busiest to load. Each block reads all of x over its part of K, so with many tokens and
- * few rows it pays to split K among a cluster, and give each block more rows. */
+ * The aim is one block on each multiprocessor, or whole waves of them. There are few ways to share
+ * K among a cluster and among a block's warps, so each is laid out, and a model of its time picks
+ * one. Each round reads all of x over its part of K, so with many tokens and few rows it pays to
+ * split K among a cluster, and give each block more rows. */
 #include "launch.h"
 #include "loaded.h"
 
-enum { GOOD_SLOTS = 3, MAX_PARTS = 8, SECTOR = 32 };
-/* The time that a cluster takes to meet, as the bytes that a multiprocessor gets meanwhile. */
-enum { CLUSTER_COST = 32 << 10 };
+enum { MAX_PARTS_LOG2 = 3, SECTOR = 32, SQUARES_BYTES = SKINNY_THREADS * sizeof(float) };
 
-/* What all cuts of a call have in common. */
-struct sizes {
-    int64_t tiles, warps; /* of one weight, and that all tiles need */
-    int64_t steps;        /* how many times K holds the depth of a warp's stage */
-    int64_t warp_bytes;   /* of its tiles in a stage */
-    int64_t line_bytes, norm_bytes, x_bytes, staged_bytes; /* for each warp along K */
-    int64_t budget;                                        /* of shared memory */
-    int64_t max_warps, max_row_warps, row_warps_multiple;
-};
+/* The model of an H100's multiprocessor: bytes in a cycle, and cycles. */
+enum { DRAM_RATE = 13, L2_RATE = 32 };
+enum { PRODUCT = 13, UNPACKING = 38, STAGE = 140, ROUND = 120, CLUSTER = 1200, WAVE = 1500 };
+enum { NO_OVERLAP = 4000, GOOD_SLOTS = 4 };
 
-static int64_t stage_bytes(const struct sizes *sizes, int64_t row_warps, int64_t depth_warps) {
-    return depth_warps * (sizes->x_bytes + row_warps * sizes->warp_bytes);
+static bool rounds_x(const struct skinny_args *args) {
+    return args->normalises || args->x.type == OPDOCK_F32;
 }
 
-static void lay_out_tile(struct skinny_plan *plan) {
+static int64_t depth_warps_of(const struct skinny_cut *cut) {
+    return SKINNY_WARPS >> cut->row_warps_log2;
+}
+
+static int64_t stage_depth_of(const struct skinny_plan *plan) {
+    return plan->kernel.chunks * depth_warps_of(&plan->args.cut) * CHUNK_DEPTH;
+}
+
+static void lay_out_slot(struct skinny_plan *plan) {
     const struct planes *weight = plan->args.weights;
     struct skinny_memory *memory = &plan->args.memory;
     const int64_t depth = (int64_t)plan->kernel.chunks * CHUNK_DEPTH;
-    const struct factor_plane *groups = &weight->groups;
-    for (int64_t chunk = 0; chunk < plan->kernel.chunks; chunk++)
-        memory->chunk_records[chunk] =
-            (int32_t)(chunk * CHUNK_DEPTH >> groups->shift) * groups->record_bytes;
-    memory->groups_bytes = (int32_t)most_of(depth >> groups->shift, 1) * groups->record_bytes;
+    memory->groups_bytes =
+        (int32_t)most_of(depth >> weight->groups.shift, 1) * weight->groups.record_bytes;
     memory->tile_bytes = (int32_t)round_up(depth * TILE_ROWS * weight->bits / 8 +
                                                memory->groups_bytes + weight->supers.record_bytes,
                                            SECTOR);
-}
-
-static struct sizes sizes_of(const struct skinny_plan *plan, const opdock_job *job) {
-    const struct skinny_args *args = &plan->args;
-    const int64_t depth = (int64_t)plan->kernel.chunks * CHUNK_DEPTH;
-    const bool has_norm = job->args[OPDOCK_LINEAR_NORM_WEIGHT].value.tag != OPDOCK_TAG_ABSENT;
-    struct sizes sizes = {
-        .tiles = divide_up(args->weights->rows, TILE_ROWS),
-        .steps = divide_up(args->weights->depth, depth),
-        .warp_bytes = (int64_t)plan->kernel.tiles * args->memory.tile_bytes,
-        .line_bytes = depth * opdock_type_size(args->x.type),
-        .norm_bytes = has_norm ? depth * opdock_type_size(args->norm_weight.type) : 0,
-        .staged_bytes =
-            has_norm || args->x.type == OPDOCK_F32 ? 2 * depth * args->cut.pass_tokens : 0,
-        .budget = plan->kernel.narrow ? opdock_cuda_of(job)->shared_bytes / 2 - BLOCK_RESERVED_BYTES
-                                      : block_shared_limit(job),
-        .max_warps = least_of(plan->kernel.max_warps, job->flags[FLAG_SKINNY_WARPS]),
-        .row_warps_multiple = plan->kernel.tiles == 1 ? 1 << args->gate_log2 : 1};
-    sizes.warps = divide_up(sizes.tiles << args->gate_log2, plan->kernel.tiles);
-    sizes.x_bytes = args->cut.pass_tokens * sizes.line_bytes + sizes.norm_bytes;
-    if (job->flags[FLAG_RING_BYTES])
-        sizes.budget = job->flags[FLAG_RING_BYTES];
-    /* Room for a fair ring of the narrowest block comes before room for the next kernel. */
-    const int64_t least = GOOD_SLOTS * stage_bytes(&sizes, 4, 1) + sizes.staged_bytes;
-    sizes.budget = least_of(most_of(sizes.budget, least), block_shared_limit(job));
-    const int64_t fitting =
-        ((sizes.budget - sizes.staged_bytes) / GOOD_SLOTS - sizes.x_bytes) / sizes.warp_bytes;
-    sizes.max_row_warps = most_of(least_of(fitting, sizes.max_warps), 2) /
-                          sizes.row_warps_multiple * sizes.row_warps_multiple;
-    return sizes;
-}
-
-static int64_t blocks_of(const struct sizes *sizes, const struct skinny_cut *cut) {
-    return divide_up(sizes->tiles * TILE_ROWS, cut->columns) * cut->passes * cut->parts;
+    memory->slot_bytes = SKINNY_WARPS * plan->kernel.tiles * memory->tile_bytes;
 }
 
 /* A cluster must lie within one of the chip's GPCs, so large ones leave a few unused. */
-static int64_t usable_multiprocessors(const opdock_job *job, int64_t parts) {
-    return most_of(opdock_cuda_of(job)->multiprocessors - (parts > 2 ? 3 * parts : 0), 1);
+static int64_t wave_of(const opdock_job *job, const struct skinny_cut *cut) {
+    const int64_t unused = cut->parts_log2 > 1 ? 3 << cut->parts_log2 : 0;
+    return job->flags[FLAG_SKINNY_BLOCKS]
+               ? job->flags[FLAG_SKINNY_BLOCKS]
+               : most_of(opdock_cuda_of(job)->multiprocessors - unused, 1);
 }
 
-/* A multiprocessor is taken to keep up with half as much again as its share of the bandwidth. Below
- * that the weights' size sets the time, and a lighter load only breaks ties. */
-static int64_t cost_of(const opdock_job *job, const struct sizes *sizes,
-                       const struct skinny_cut *cut) {
-    const int64_t waves = divide_up(blocks_of(sizes, cut), usable_multiprocessors(job, cut->parts));
-    const int64_t load = waves * cut->stages * stage_bytes(sizes, cut->row_warps, cut->depth_warps);
-    const int64_t share =
-        sizes->warps * sizes->steps * sizes->warp_bytes / opdock_cuda_of(job)->multiprocessors;
-    return most_of(share, load / 3 * 2) + load / 8 + (cut->parts > 1 ? waves * CLUSTER_COST : 0);
+/* Cuts the rows into bands, whose sums take at most `room` bytes unless one round makes them. */
+static void cut_rows(struct skinny_plan *plan, const opdock_job *job, int64_t room) {
+    const struct skinny_args *args = &plan->args;
+    struct skinny_cut *cut = &plan->args.cut;
+    const int64_t tiles = divide_up(args->weights->rows, TILE_ROWS);
+    const int64_t round_tiles = plan->kernel.tiles << cut->row_warps_log2 >> args->gate_log2;
+    const int64_t tile_sums = depth_warps_of(cut) * cut->pass_tokens * TILE_ROWS << args->gate_log2;
+    const int64_t most_tiles =
+        most_of(room / (tile_sums * (int64_t)sizeof(float) * round_tiles), 1) * round_tiles;
+    const int64_t copies = (int64_t)cut->passes << cut->parts_log2, wave = wave_of(job, cut);
+    const int64_t bands =
+        least_of(round_up(divide_up(tiles, most_tiles) * copies, wave) / copies, tiles);
+    cut->tiles = (int32_t)(tiles / bands);
+    cut->longer = (int32_t)(tiles % bands);
+    cut->rounds = (int32_t)divide_up(cut->tiles + (cut->longer > 0), round_tiles);
+    cut->stages = (int32_t)divide_up(args->weights->depth, stage_depth_of(plan) << cut->parts_log2);
+    plan->grid.blocks = bands * copies;
 }
 
-/* Completes a cut whose `parts` is set. */
-static void cut_parts(const struct skinny_plan *plan, const opdock_job *job,
-                      const struct sizes *sizes, struct skinny_cut *cut) {
-    const int64_t multiprocessors = usable_multiprocessors(job, cut->parts);
-    const int64_t copies = (int64_t)cut->passes * cut->parts;
-    const int64_t waves =
-        divide_up(divide_up(sizes->warps, sizes->max_row_warps) * copies, multiprocessors);
-    int64_t row_warps = job->flags[FLAG_ROW_WARPS]
-                            ? job->flags[FLAG_ROW_WARPS]
-                            : divide_up(sizes->warps, waves * multiprocessors / copies);
-    row_warps = least_of(round_up(row_warps, sizes->row_warps_multiple), sizes->max_row_warps);
-    const int64_t fitting =
-        sizes->budget / (GOOD_SLOTS * stage_bytes(sizes, row_warps, 1) + sizes->staged_bytes);
-    const int64_t steps = divide_up(sizes->steps, cut->parts);
-    cut->stages = (int32_t)divide_up(steps, least_of(fitting, sizes->max_warps / row_warps));
-    cut->depth_warps = (int32_t)divide_up(steps, cut->stages);
-    cut->row_warps = (int32_t)row_warps;
-    cut->columns = cut->row_warps * plan->kernel.tiles * TILE_ROWS >> plan->args.gate_log2;
+/* Returns false if a ring does not fit in the budget. */
+static bool lay_out_memory(struct skinny_plan *plan, int64_t budget) {
+    const struct skinny_cut *cut = &plan->args.cut;
+    struct skinny_memory *memory = &plan->args.memory;
+    memory->sums_pitch =
+        ((cut->tiles + (cut->longer > 0)) * TILE_ROWS << plan->args.gate_log2) + SUMS_PADDING;
+    const int64_t sums =
+        depth_warps_of(cut) * cut->pass_tokens * memory->sums_pitch * (int64_t)sizeof(float);
+    const int64_t x_stage = 2 * stage_depth_of(plan) * cut->pass_tokens;
+    const int64_t room = budget - SQUARES_BYTES - (int64_t)cut->pass_tokens * X_PADDING -
+                         (cut->rounds > 1 ? sums : 0);
+    const int64_t whole_x = x_stage * cut->stages;
+    const int64_t moving_slots = least_of(room / (memory->slot_bytes + x_stage), MAX_SLOTS);
+    const bool moving = !rounds_x(&plan->args) && whole_x > room / 3 && cut->stages > moving_slots;
+    const int64_t slots =
+        least_of(moving ? moving_slots : least_of((room - whole_x) / memory->slot_bytes, MAX_SLOTS),
+                 most_of((int64_t)cut->rounds * cut->stages, 2));
+    if (slots < 2)
+        return false;
+    memory->slots = (int32_t)slots;
+    memory->x_stages = moving ? memory->slots : cut->stages;
+    memory->x_pitch = (int32_t)(2 * stage_depth_of(plan) * memory->x_stages + X_PADDING);
+    memory->x_start = memory->slots * memory->slot_bytes;
+    const int32_t x_end = memory->x_start + cut->pass_tokens * memory->x_pitch;
+    memory->sums_start = cut->rounds > 1 ? x_end : 0;
+    memory->squares_start = (int32_t)most_of(x_end, memory->sums_start + sums);
+    plan->grid.shared_bytes = memory->squares_start + SQUARES_BYTES;
+    return plan->grid.shared_bytes <= budget;
 }
 
-static struct skinny_cut cheapest_cut(const struct skinny_plan *plan, const opdock_job *job,
-                                      const struct sizes *sizes) {
-    const int64_t wanted = job->flags[FLAG_DEPTH_PARTS];
-    const int64_t most = loaded_code_of(job)->architecture < 90 ? 1 : wanted ? wanted : MAX_PARTS;
-    struct skinny_cut best = plan->args.cut;
-    int64_t least_cost = INT64_MAX;
-    for (struct skinny_cut cut = best; cut.parts <= most; cut.parts *= 2) {
-        cut_parts(plan, job, sizes, &cut);
-        const int64_t cost = cost_of(job, sizes, &cut);
-        if (cost < least_cost || wanted) {
-            least_cost = cost;
-            best = cut;
+static int64_t half_of_shared(const opdock_job *job) {
+    return opdock_cuda_of(job)->shared_bytes / 2 - BLOCK_RESERVED_BYTES;
+}
+
+/* The slowest of memory, loads and arithmetic sets the time. The last two also count a little by
+ * themselves, as they set how soon a block catches up with the weights that it has fetched early.
+ */
+static int64_t cycles_of(const struct skinny_plan *plan, const opdock_job *job) {
+    const struct skinny_args *args = &plan->args;
+    const struct skinny_cut *cut = &args->cut;
+    const struct skinny_memory *memory = &args->memory;
+    const struct skinny_kernel *kernel = &plan->kernel;
+    const int64_t waves = divide_up(plan->grid.blocks, wave_of(job, cut));
+    const int64_t stages = (int64_t)cut->rounds * cut->stages;
+    const int64_t tile_bytes =
+        divide_up(args->weights->depth, (int64_t)kernel->chunks * CHUNK_DEPTH) * memory->tile_bytes
+        << args->gate_log2;
+    const int64_t dram = divide_up(args->weights->rows, TILE_ROWS) * tile_bytes /
+                         (DRAM_RATE * (int64_t)opdock_cuda_of(job)->multiprocessors);
+    const int64_t x_bytes = 2 * stage_depth_of(plan) * cut->pass_tokens *
+                            (memory->x_stages < cut->stages ? stages : cut->stages);
+    const int64_t loads =
+        waves * (((cut->tiles + (cut->longer > 0)) * tile_bytes >> cut->parts_log2) + x_bytes) /
+        L2_RATE;
+    const int64_t step =
+        (args->weights->coding != ROW_MAJOR) * UNPACKING + kernel->octets * PRODUCT;
+    const int64_t arithmetic =
+        waves * (stages * (4 * step * kernel->tiles * kernel->chunks + STAGE) +
+                 (int64_t)cut->rounds * ROUND);
+    const int64_t slowest = most_of(dram, most_of(loads, arithmetic));
+    const int64_t short_ring = most_of(least_of(stages, GOOD_SLOTS) - memory->slots, 0);
+    return slowest + slowest * short_ring / 8 + (loads + arithmetic) / 4 +
+           waves * (WAVE + (cut->parts_log2 ? CLUSTER : 0)) +
+           (kernel->paired && plan->grid.shared_bytes > half_of_shared(job) ? NO_OVERLAP : 0);
+}
+
+/* A flag that is not 0 names a power of two, rounded down, which is kept within what can be. */
+static void narrow(int32_t *least_log2, int32_t *most_log2, int64_t flag) {
+    if (flag)
+        *least_log2 = *most_log2 =
+            (int32_t)least_of(most_of(opdock_ceil_log2(flag + 1) - 1, *least_log2), *most_log2);
+}
+
+/* Replaces `best` by each cut that fits in the budget and takes fewer cycles. */
+static void try_cuts(struct skinny_plan plan, const opdock_job *job, int64_t budget,
+                     struct skinny_plan *best, int64_t *least_cycles) {
+    struct skinny_cut *cut = &plan.args.cut;
+    int32_t least_parts = 0;
+    int32_t most_parts = loaded_code_of(job)->architecture < 90 ? 0 : MAX_PARTS_LOG2;
+    int32_t least_rows = plan.kernel.tiles == 1 ? plan.args.gate_log2 : 0;
+    int32_t most_rows = SKINNY_WARPS_LOG2;
+    narrow(&least_parts, &most_parts, job->flags[FLAG_DEPTH_PARTS]);
+    narrow(&least_rows, &most_rows, job->flags[FLAG_ROW_WARPS]);
+    for (int32_t parts = least_parts; parts <= most_parts; parts++)
+        for (int32_t rows = least_rows; rows <= most_rows; rows++) {
+            cut->parts_log2 = parts;
+            cut->row_warps_log2 = rows;
+            cut_rows(&plan, job, budget / 4);
+            if (plan.grid.blocks > INT32_MAX || !lay_out_memory(&plan, budget))
+                continue;
+            const int64_t cycles = cycles_of(&plan, job);
+            if (cycles < *least_cycles) {
+                *least_cycles = cycles;
+                *best = plan;
+            }
         }
-    }
-    return best;
 }
 
 const char *skinny_cut_call(struct skinny_plan *plan, const opdock_job *job) {
     struct skinny_cut *cut = &plan->args.cut;
-    struct skinny_memory *memory = &plan->args.memory;
-    lay_out_tile(plan);
-    const struct sizes sizes = sizes_of(plan, job);
-    cut->parts = 1;
-    *cut = cheapest_cut(plan, job, &sizes);
-
-    const int64_t threads = (int64_t)cut->row_warps * cut->depth_warps << WARP_LOG2;
-    const int64_t staged = cut->depth_warps * sizes.staged_bytes;
-    const int64_t stage = stage_bytes(&sizes, cut->row_warps, cut->depth_warps);
-    const int64_t slots =
-        most_of(least_of((sizes.budget - staged) / stage, least_of(cut->stages, MAX_SLOTS)), 2);
-    cut->admit_stage = (int32_t)most_of(cut->stages - slots - job->flags[FLAG_ADMIT_STAGES], 0);
-    cut->team_log2 = opdock_ceil_log2(most_of(threads / cut->pass_tokens, 1) + 1) - 1;
-    memory->slots = (int32_t)slots;
-    memory->stage_bytes = (int32_t)stage;
-    memory->line_bytes = (int32_t)(cut->depth_warps * sizes.line_bytes);
-    memory->norm_start = cut->pass_tokens * memory->line_bytes;
-    memory->norm_bytes = (int32_t)(cut->depth_warps * sizes.norm_bytes);
-    memory->tiles_start = (int32_t)(cut->depth_warps * sizes.x_bytes);
-    memory->staged_start = (int32_t)(staged ? slots * stage : 0);
-    memory->squares_start = cut->depth_warps * cut->pass_tokens * (int32_t)sizeof(float) *
-                            ((cut->columns << plan->args.gate_log2) + SUMS_PADDING);
-    plan->grid = (struct grid){
-        blocks_of(&sizes, cut), threads,
-        most_of(slots * stage + staged, memory->squares_start + threads * (int64_t)sizeof(float))};
-    if (plan->grid.blocks > INT32_MAX)
-        return "it needs too many blocks";
-    return plan->grid.shared_bytes > block_shared_limit(job)
-               ? "its stages do not fit in shared memory"
-               : NULL;
+    const int64_t all = block_shared_limit(job), wanted = job->flags[FLAG_RING_BYTES];
+    int64_t cycles = INT64_MAX;
+    lay_out_slot(plan);
+    plan->grid.threads = SKINNY_THREADS;
+    cut->team_log2 = opdock_ceil_log2(SKINNY_THREADS / cut->pass_tokens + 1) - 1;
+    if (wanted || plan->kernel.paired)
+        try_cuts(*plan, job, wanted ? least_of(wanted, all) : half_of_shared(job), plan, &cycles);
+    if (cycles == INT64_MAX || (!wanted && plan->args.memory.slots < GOOD_SLOTS))
+        try_cuts(*plan, job, all, plan, &cycles);
+    cut->admit_stage = (int32_t)most_of((int64_t)cut->rounds * cut->stages -
+                                            plan->args.memory.slots - job->flags[FLAG_ADMIT_STAGES],
+                                        0);
+    return cycles == INT64_MAX ? "its stages do not fit in shared memory" : NULL;
 }

@@ -1,4 +1,4 @@
-/* The share of a call that a block and a warp of skinny have, and their lines in shared memory. */
+/* The share of a call that a block of skinny has, and each of its warps. */
 #pragma once
 
 #include "instructions.cuh"
@@ -8,55 +8,38 @@
 /* The blocks of a cluster are adjacent, and so are the passes that read the same weights. */
 struct Share {
     const skinny_args &args;
-    char *ring = dynamic_shared();
-    int part, tokens;
-    int64_t first_token, first_column;
+    char *shared = dynamic_shared();
+    int part, first_token, tokens;
+    int first_column, columns; /* of the result */
     int row_warp, depth_warp;
 
     DEVICE explicit Share(const skinny_args &all) : args(all) {
         const skinny_cut &cut = args.cut;
-        const uint32_t cluster = blockIdx.x / cut.parts;
-        part = blockIdx.x % cut.parts;
-        first_token = int64_t{cluster % cut.passes} * cut.pass_tokens;
-        tokens = static_cast<int>(min(args.tokens - first_token, int64_t{cut.pass_tokens}));
-        first_column = int64_t{cluster / cut.passes} * cut.columns;
-        row_warp = threadIdx.x / 32 % cut.row_warps;
-        depth_warp = threadIdx.x / 32 / cut.row_warps;
+        const uint32_t cluster = blockIdx.x >> cut.parts_log2;
+        const int band = cluster / cut.passes;
+        part = blockIdx.x - (cluster << cut.parts_log2);
+        first_token = (cluster - band * cut.passes) * cut.pass_tokens;
+        tokens = min(static_cast<int>(args.tokens) - first_token, cut.pass_tokens);
+        first_column = (band * cut.tiles + min(band, cut.longer)) * TILE_ROWS;
+        columns = min((cut.tiles + (band < cut.longer)) * TILE_ROWS,
+                      static_cast<int>(args.weights->rows) - first_column);
+        depth_warp = threadIdx.x / 32 >> cut.row_warps_log2;
+        row_warp = threadIdx.x / 32 - (depth_warp << cut.row_warps_log2);
+    }
+
+    DEVICE int depth() const {
+        return static_cast<int>(args.weights->depth);
+    }
+    DEVICE int depth_warps() const {
+        return SKINNY_WARPS >> args.cut.row_warps_log2;
     }
 
     /* With a gate, a block's tiles come from the two weights in turn. */
     DEVICE const planes &weight_of(int tile) const {
         return args.weights[tile & args.gate_log2];
     }
-    DEVICE int64_t first_row_of(int tile) const {
-        return first_column + (tile >> args.gate_log2) * TILE_ROWS;
+    /* Where the tile starts among the block's columns, or past them if the block has no such. */
+    DEVICE int column_of(int tile) const {
+        return (tile >> args.gate_log2) * TILE_ROWS;
     }
 };
-
-/* In shared memory, an odd line has each two chunks of 16 bytes swapped. Four lanes read every
- * other chunk of a line, so two lines then fill the banks. */
-DEVICE int swizzled(int offset, int line) {
-    return offset ^ (line & 1) * 16;
-}
-
-/* Copies a chunk of 16 bytes. Only at the EDGE, where a stage passes the end of K, does `valid`
- * count: the bytes from there on become zeros. */
-template <bool EDGE> DEVICE void fetch_chunk(uint32_t to, const char *from, int valid) {
-    if constexpr (EDGE)
-        copy_chunk(to, from, min(max(valid, 0), 16));
-    else
-        copy_whole_chunk(to, from);
-}
-
-/* The lane's 16 elements of a chunk's depth, from a line of 16-bit elements. */
-DEVICE Pack<uint32_t, 8> load_lane_elements(const char *line_start, int line, int chunk) {
-    const int own = lane() % 4 * 2 * LANE_DEPTH;
-    Pack<uint32_t, 8> pairs;
-    EACH (half, 2) {
-        const auto four = load_at<Pack<uint32_t, 4>>(line_start + swizzled(own + 16 * half, line) +
-                                                     chunk * 2 * CHUNK_DEPTH);
-        EACH (i, 4)
-            pairs.at[4 * half + i] = four.at[i];
-    }
-    return pairs;
-}

@@ -1,48 +1,68 @@
 /* A warp's tile of weights in skinny: how a stage of it is copied into shared memory, and how each
- * chunk of that becomes four left operands. Past the end of K it is zeros, and rows past the
- * end of the weight repeat earlier ones. */
+ * chunk of that becomes four left operands. What lies past the end of K or of the block's rows is
+ * zeros, and is not read. */
 #pragma once
 
 #include "skinny_share.cuh"
 #include "weights/factors.cuh"
 
-template <int CHUNKS> struct DenseTile {
-    static constexpr int LINE_BYTES = 2 * CHUNKS * CHUNK_DEPTH, LINE_LANES = LINE_BYTES / 16;
+/* A lane's 16 adjacent elements of 16 bits, which lie in two halves of 16 bytes. */
+DEVICE Pack<uint32_t, 8> load_lane_elements(const char *first_half, const char *second_half) {
+    Pack<uint32_t, 8> pairs;
+    EACH (half, 2) {
+        const auto four = load_at<Pack<uint32_t, 4>>(half ? second_half : first_half);
+        EACH (i, 4)
+            pairs.at[4 * half + i] = four.at[i];
+    }
+    return pairs;
+}
+
+/* A stage is one chunk: a line of 128 bytes for each row. */
+struct DenseTile {
+    static constexpr int LINE_BYTES = 2 * CHUNK_DEPTH, LINE_LANES = LINE_BYTES / 16;
+    static constexpr int LINES_AT_ONCE = 32 / LINE_LANES;
     struct Factors {};
 
-    const char *first; /* of the lane's chunks, in the tile's first row */
-    int64_t row_stride;
-    int last_row;
+    const char *first; /* of the lane's pieces of 16 bytes */
+    int64_t step;      /* to its piece of the next rows */
+    int rows;          /* from that first one to the block's last */
 
-    static DEVICE int own_bytes() {
-        return lane() % LINE_LANES * 16;
+    /* An odd line has each two pieces swapped. Four lanes read every other piece of a line, so two
+     * lines then fill the banks. */
+    static DEVICE int place_of(int row, int piece) {
+        return row * LINE_BYTES + 16 * (piece ^ (row & 1));
     }
+
+    DEVICE void prepare(const Share &) {}
 
     DEVICE void start(const Share &share, int tile) {
         const planes &weight = share.weight_of(tile);
-        const int64_t row = min(share.first_row_of(tile), weight.rows - 1);
-        row_stride = weight.row_stride;
-        first = kept(weight.values + row * row_stride + own_bytes());
-        last_row = kept(static_cast<int>(min(weight.rows - row, int64_t{TILE_ROWS})) - 1);
+        const int column = share.column_of(tile) + lane() / LINE_LANES;
+        first = weight.values + (share.first_column + column) * weight.row_stride +
+                lane() % LINE_LANES * 16;
+        step = LINES_AT_ONCE * weight.row_stride;
+        rows = share.columns - column;
     }
 
-    template <bool EDGE> DEVICE void fetch(const skinny_args &args, uint32_t to, int k) const {
-        const int valid = 2 * (static_cast<int>(args.weights->depth) - k) - own_bytes();
-        EACH (i, TILE_ROWS * LINE_LANES / 32) {
-            const int row = i * (32 / LINE_LANES) + lane() / LINE_LANES;
-            fetch_chunk<EDGE>(to + row * LINE_BYTES + swizzled(own_bytes(), row),
-                              first + min(row, last_row) * row_stride + 2 * k, valid);
-        }
+    DEVICE void fetch(const Share &share, bool wanted, uint32_t to, int k) const {
+        const int live_rows = k + lane() % LINE_LANES * 8 < share.depth() ? rows : 0;
+        to += place_of(lane() / LINE_LANES, lane() % LINE_LANES);
+        EACH (i, TILE_ROWS / LINES_AT_ONCE)
+            copy_chunk_if(wanted, i * LINES_AT_ONCE < live_rows, to + 512 * i,
+                          first + 2 * k + i * step);
     }
+
+    DEVICE void fetch_rest(const Share &, uint32_t, int) const {}
 
     DEVICE Factors factors(const skinny_args &, const char *) const {
         return {};
     }
 
-    static DEVICE void decode(uint32_t (&left)[4][4], const char *tile, int chunk, Factors) {
+    static DEVICE void decode(uint32_t (&left)[4][4], const char *tile, int, Factors) {
         EACH (half, 2) {
-            const int row = lane() / 4 + 8 * half;
-            const auto pairs = load_lane_elements(tile + row * LINE_BYTES, row, chunk);
+            const char *rows = tile + 8 * half * LINE_BYTES;
+            const auto pairs = load_lane_elements(rows + place_of(lane() / 4, lane() % 4 * 2),
+                                                  rows + place_of(lane() / 4, lane() % 4 * 2 + 1));
             EACH (i, 8)
                 left[i / 2][i % 2 * 2 + half] = pairs.at[i];
         }
@@ -68,69 +88,85 @@ template <class T, coding CODING, int CHUNKS> struct QuantisedTile {
         uint32_t zero;
     };
 
-    const char *values, *groups, *supers; /* the lane's first chunk of 16 bytes in each plane */
-    int own_record; /* where the lane's group lies, after the first one of a chunk */
+    const char *values, *groups, *supers; /* the lane's first piece of 16 bytes in each plane */
+    int depth;                            /* K, or 0 if the block has no such tile */
+    int records[CHUNKS]; /* where the record of the lane's group lies in a stage, by chunk */
+    uint32_t zero;
 
     static DEVICE int record_of(const factor_plane &plane, int k) {
         return k >> min(plane.shift, 31);
     }
 
+    DEVICE void prepare(const Share &share) {
+        const planes &weight = share.args.weights[0];
+        EACH (chunk, CHUNKS)
+            records[chunk] =
+                kept(record_of(weight.groups, chunk * CHUNK_DEPTH + lane() % 4 * LANE_DEPTH) *
+                         weight.groups.record_bytes +
+                     VALUE_BYTES);
+        zero = kept(Values::template zero_for<T>(weight.value));
+    }
+
     DEVICE void start(const Share &share, int tile) {
-        const planes &weight = share.weight_of(tile);
-        const int64_t index = min(share.first_row_of(tile), weight.rows - 1) / TILE_ROWS;
-        const auto first_of = [index](const factor_plane &plane) {
-            return kept(plane.first + index * plane.records * plane.record_bytes + 16 * lane());
+        const planes &weight = share.weight_of(tile), &alike = share.args.weights[0];
+        const uint32_t index = (share.first_column + share.column_of(tile)) / TILE_ROWS;
+        const auto first_of = [index](const char *plane, uint32_t tile_bytes) {
+            return plane + uint64_t{index} * tile_bytes + 16 * lane();
         };
-        values = kept(weight.values + index * weight.chunks * Values::BYTES + 16 * lane());
-        groups = first_of(weight.groups);
-        supers = first_of(weight.supers);
-        own_record =
-            kept(record_of(weight.groups, lane() % 4 * LANE_DEPTH) * weight.groups.record_bytes);
+        values = first_of(weight.values, alike.chunks * Values::BYTES);
+        groups = first_of(weight.groups.first, alike.groups.records * alike.groups.record_bytes);
+        supers = first_of(weight.supers.first, alike.supers.records * alike.supers.record_bytes);
+        depth = share.column_of(tile) < share.columns ? share.depth() : 0;
     }
 
-    template <bool EDGE>
-    static DEVICE void fetch_records(uint32_t to, const char *from, const factor_plane &plane,
-                                     int k, int bytes) {
-        const int record = record_of(plane, k);
-        const int valid = min(static_cast<int>(plane.records) - record, bytes) * plane.record_bytes;
-        from += int64_t{record} * plane.record_bytes;
-#pragma unroll 1
-        for (int at = 16 * lane(); at < bytes; at += 512, from += 512)
-            fetch_chunk<EDGE>(to + at, from, valid - at);
+    /* Copies the lane's piece of the groups' records, `at` bytes on. */
+    DEVICE void fetch_groups(const Share &share, bool wanted, uint32_t to, int k, int at) const {
+        const factor_plane &plane = share.args.weights->groups;
+        const uint32_t first = record_of(plane, k) * plane.record_bytes + at;
+        const uint32_t end = plane.records * plane.record_bytes, own = 16 * lane();
+        copy_chunk_if(wanted & (at + own < share.args.memory.groups_bytes),
+                      (k < depth) & (first + own < end), to + own + VALUE_BYTES + at,
+                      groups + first);
     }
 
-    template <bool EDGE> DEVICE void fetch(const skinny_args &args, uint32_t to, int k) const {
-        const planes &weight = args.weights[0];
-        const int chunk = static_cast<uint32_t>(k) / CHUNK_DEPTH;
-        const int valid = min(static_cast<int>(weight.chunks) - chunk, CHUNKS) * Values::BYTES;
+    /* Has no branch, so that its instructions mix with those of the products. */
+    DEVICE void fetch(const Share &share, bool wanted, uint32_t to, int k) const {
+        const uint32_t chunk = static_cast<uint32_t>(k) / CHUNK_DEPTH;
+        const int own = 16 * lane();
+        const char *first = values + chunk * Values::BYTES;
         EACH (i, (VALUE_BYTES + 511) / 512) {
-            const int at = 512 * i + 16 * lane();
-            if (512 * (i + 1) <= VALUE_BYTES || at < VALUE_BYTES)
-                fetch_chunk<EDGE>(to + at, values + chunk * int64_t{Values::BYTES} + 512 * i,
-                                  valid - at);
+            const int own_chunk =
+                Values::BYTES % 512 ? (512 * i + own) / Values::BYTES : 512 * i / Values::BYTES;
+            copy_chunk_if(wanted & (512 * (i + 1) <= VALUE_BYTES || 512 * i + own < VALUE_BYTES),
+                          own_chunk * CHUNK_DEPTH < depth - k, to + own + 512 * i, first + 512 * i);
         }
-        fetch_records<EDGE>(to + VALUE_BYTES, groups, weight.groups, k, args.memory.groups_bytes);
-        fetch_records<EDGE>(to + VALUE_BYTES + args.memory.groups_bytes, supers, weight.supers, k,
-                            weight.supers.record_bytes);
+        fetch_groups(share, wanted, to, k, 0);
+        const int super_bytes = share.args.weights->supers.record_bytes;
+        copy_chunk_if(wanted & (own < super_bytes), k < depth,
+                      to + own + VALUE_BYTES + share.args.memory.groups_bytes,
+                      supers + chunk / (OPDOCK_SUPER_GROUP / CHUNK_DEPTH) * super_bytes);
+    }
+
+    /* What `fetch` leaves, where groups are small and their factors wide. */
+    DEVICE void fetch_rest(const Share &share, uint32_t to, int k) const {
+#pragma unroll 1
+        for (int at = 512; at < share.args.memory.groups_bytes; at += 512)
+            fetch_groups(share, true, to, k, at);
     }
 
     /* Reads the scales, or the offsets. The switch on their dtype runs once for a stage. */
-    static DEVICE void read_factors(uint32_t (&to)[CHUNKS], const skinny_memory &memory,
-                                    const char *records, opdock_type type, const char *super,
-                                    opdock_type super_type, float absent) {
+    DEVICE void read_factors(uint32_t (&to)[CHUNKS], const char *tile, opdock_type type,
+                             const char *super, opdock_type super_type, float absent) const {
         const int g = lane() / 4;
-        if (type == TYPE_OF<T>) {
-            EACH (chunk, CHUNKS)
-                to[chunk] = load_at<uint32_t>(records + 4 * g + memory.chunk_records[chunk]);
-        } else if (type == OPDOCK_TYPE_COUNT) {
+        if (type == OPDOCK_TYPE_COUNT) {
             EACH (chunk, CHUNKS)
                 to[chunk] = pack_pair<T>(absent, absent);
         } else {
             const auto times = load_factors<float>(super, super_type, g, 1);
             with_factor_type(type, [&](auto stored) {
                 EACH (chunk, CHUNKS) {
-                    const auto pair = stored_factors<float, decltype(stored)>(
-                        records + memory.chunk_records[chunk], g);
+                    const auto pair =
+                        stored_factors<float, decltype(stored)>(tile + records[chunk], g);
                     to[chunk] = pack_pair<T>(pair.at[0] * times.at[0], pair.at[1] * times.at[1]);
                 }
             });
@@ -139,15 +175,21 @@ template <class T, coding CODING, int CHUNKS> struct QuantisedTile {
 
     DEVICE Factors factors(const skinny_args &args, const char *tile) const {
         const planes &weight = args.weights[0];
-        const char *records = tile + VALUE_BYTES + own_record;
         const char *super = tile + VALUE_BYTES + args.memory.groups_bytes;
         Factors all;
-        read_factors(all.scales, args.memory, records, weight.groups.scale, super,
-                     weight.supers.scale, 1);
-        read_factors(all.offsets, args.memory, records + weight.groups.offsets_start,
-                     weight.groups.offset, super + weight.supers.offsets_start,
-                     weight.supers.offset, 0);
-        all.zero = Values::template zero_for<T>(weight.value);
+        all.zero = zero;
+        if (__builtin_expect(args.plain_factors, 1)) {
+            const bool has_offsets = weight.groups.offset == TYPE_OF<T>;
+            EACH (chunk, CHUNKS) {
+                const char *scales = tile + records[chunk] + lane() / 4 * 4;
+                all.scales[chunk] = load_at<uint32_t>(scales);
+                all.offsets[chunk] = has_offsets ? load_at<uint32_t>(scales + 2 * TILE_ROWS) : 0;
+            }
+            return all;
+        }
+        read_factors(all.scales, tile, weight.groups.scale, super, weight.supers.scale, 1);
+        read_factors(all.offsets, tile + weight.groups.offsets_start, weight.groups.offset,
+                     super + weight.supers.offsets_start, weight.supers.offset, 0);
         return all;
     }
 

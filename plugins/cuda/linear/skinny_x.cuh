@@ -1,101 +1,110 @@
-/* How x reaches the tensor cores in skinny.
+/* How x reaches the tensor cores in skinny: through a window in shared memory, with a line of
+ * 16-bit elements for each token.
  *
- * Most calls multiply its lines as they land. With a norm, or in f32, each stage of x is first
- * turned into 16 bits in a buffer of its own. A norm's scale is known only once all of x has
- * passed, so only its weight is applied here, and the scale multiplies the sums at the end. */
+ * With few tokens the window holds the block's whole part of K. It is filled once, and the warps
+ * need not wait for each other again. Only then can x be rounded from f32, or normalised: the
+ * norm's weight is applied here, and its scale to the sums at the end. Otherwise the window is a
+ * ring that moves in step with the weights. */
 #pragma once
 
 #include "skinny_share.cuh"
 
-DEVICE int element_size(const operand &line) {
-    return line.type == OPDOCK_F32 ? 4 : 2;
-}
+/* Eight elements of T or of f32, as they were loaded. */
+template <class T> struct Eight {
+    Pack<uint32_t, 4> words[2] = {};
 
-/* A thread's part in copying x. A team takes a token, and reads at least a cache line at once. */
-struct XLines {
-    const char *first; /* the row of its first token */
-    int token;         /* past the last, if the team is wider than a line and has no need of it */
-
-    static DEVICE int team_log2(const skinny_args &args) {
-        return max(args.cut.team_log2, 3);
-    }
-    static DEVICE int own_bytes(const skinny_args &args) {
-        return 16 * (threadIdx.x & ((1 << team_log2(args)) - 1));
+    DEVICE void load(const char *row, opdock_type type, int k) {
+        if (type == OPDOCK_F32) {
+            EACH (half, 2)
+                words[half] = load_at<Pack<uint32_t, 4>>(row + 4 * k + 16 * half);
+        } else {
+            words[0] = load_at<Pack<uint32_t, 4>>(row + 2 * k);
+        }
     }
 
-    DEVICE explicit XLines(const Share &share) {
-        const skinny_args &args = share.args;
-        token = kept(own_bytes(args) < args.memory.line_bytes ? threadIdx.x >> team_log2(args)
-                                                              : MAX_PASS_TOKENS);
-        first = kept(args.x.first + (share.first_token + token) * args.x.row_stride);
-    }
-
-    template <bool EDGE> DEVICE void fetch(const Share &share, uint32_t stage, int k) const {
-        const skinny_args &args = share.args;
-        const skinny_memory &memory = args.memory;
-        const int valid = static_cast<int>(args.weights->depth) - k;
-        const int teams = blockDim.x >> team_log2(args);
-        const char *from = first + k * element_size(args.x);
-#pragma unroll 1
-        for (int line = token; line < share.tokens;
-             line += teams, from += teams * args.x.row_stride)
-#pragma unroll 1
-            for (int at = own_bytes(args); at < memory.line_bytes; at += 16 << team_log2(args))
-                fetch_chunk<EDGE>(stage + line * memory.line_bytes + swizzled(at, line), from + at,
-                                  valid * element_size(args.x) - at);
-#pragma unroll 1
-        for (int at = 16 * threadIdx.x; at < memory.norm_bytes; at += 16 * blockDim.x)
-            fetch_chunk<EDGE>(stage + memory.norm_start + at,
-                              args.norm_weight.first + k * element_size(args.norm_weight) + at,
-                              valid * element_size(args.norm_weight) - at);
+    DEVICE float at(opdock_type type, int i) const {
+        return type == OPDOCK_F32
+                   ? __uint_as_float(words[i / 4].at[i % 4])
+                   : static_cast<float>(from_bits<T>(words[0].at[i / 2] >> i % 2 * 16));
     }
 };
 
-/* Elements k to k + 7 of a line of T or of f32. */
-template <class T>
-DEVICE Pack<float, 8> load_eight(const char *line_start, opdock_type type, int line, int k) {
-    Pack<float, 8> floats;
-    if (type == OPDOCK_F32) {
-        EACH (half, 2) {
-            const auto four =
-                load_at<Pack<float, 4>>(line_start + swizzled(4 * k + 16 * half, line));
-            EACH (i, 4)
-                floats.at[4 * half + i] = four.at[i];
-        }
-    } else {
-        const auto halves = load_at<Pack<T, 8>>(line_start + swizzled(2 * k, line));
-        EACH (i, 8)
-            floats.at[i] = static_cast<float>(halves.at[i]);
-    }
-    return floats;
-}
-
-/* Returns the sum of the squares that this thread saw, all of which are of one token. */
-template <class T> DEVICE float stage_x(const Share &share, const char *stage, int stage_depth) {
+/* A thread's part in filling the window. A team of threads takes each token. */
+template <class T> struct XWindow {
+    const Share &share;
     const skinny_args &args = share.args;
-    const skinny_memory &memory = args.memory;
-    const int team = 1 << args.cut.team_log2;
     const int token = threadIdx.x >> args.cut.team_log2;
-    float squares = 0;
-    if (token >= share.tokens)
-        return squares;
+    const int step = 8 << args.cut.team_log2;
+    /* The thread's first element. A team that has no token starts past every end. */
+    const int own = kept(token < share.tokens ? 8 * threadIdx.x & (step - 1) : INT32_MAX / 2);
+    const char *row = kept(args.x.first + (share.first_token + token) * args.x.row_stride);
+    const int line = kept(args.memory.x_start + token * args.memory.x_pitch);
+
+    /* Asks for what only L2 may have before the previous kernel ends. */
+    DEVICE void prefetch_norm_weight() const {
+        const operand &weight = args.norm_weight;
+        const int bytes = args.normalises ? share.depth() * (weight.type == OPDOCK_F32 ? 4 : 2) : 0;
+        const int at = (blockIdx.x * SKINNY_THREADS + threadIdx.x) * 32;
+        if (blockIdx.x < 1024 && at < bytes)
+            prefetch_to_l2(weight.first + at);
+    }
+
+    /* These loads pass through registers, as waiting for a copy would wait for all the weights that
+     * were asked for before it. */
+    DEVICE void fill(int first_k, int length) const {
+        constexpr int BATCH = 8;
+        const int live = min(length, share.depth() - first_k);
 #pragma unroll 1
-    for (int k = 8 * (threadIdx.x & (team - 1)); k < stage_depth; k += 8 * team) {
-        auto x = load_eight<T>(stage + token * memory.line_bytes, args.x.type, token, k);
-        if (args.norm_weight.first) {
-            const auto weight =
-                load_eight<T>(stage + memory.norm_start, args.norm_weight.type, 0, k);
-            EACH (i, 8) {
-                squares += x.at[i] * x.at[i];
-                x.at[i] *= weight.at[i] + args.weight_offset;
+        for (int k = own; k < length; k += BATCH * step) {
+            Pack<uint32_t, 4> pieces[BATCH] = {};
+            EACH (i, BATCH)
+                if (k + i * step < live)
+                    pieces[i] = load_at<Pack<uint32_t, 4>>(row + 2 * (first_k + k + i * step));
+            EACH (i, BATCH)
+                if (k + i * step < length)
+                    store_at(share.shared + line + 2 * (k + i * step), pieces[i]);
+        }
+    }
+
+    /* Leaves the sum of each warp's or team's squares where its first thread's would be. */
+    DEVICE void fill_rounded(int first_k, int length) const {
+        constexpr int BATCH = 2;
+        const operand &norm = args.norm_weight;
+        const int live = min(length, share.depth() - first_k);
+        const float offset = args.normalises ? args.weight_offset : 1;
+        float squares = 0;
+#pragma unroll 1
+        for (int k = own; k < length; k += BATCH * step) {
+            Eight<T> x[BATCH], weights[BATCH];
+            EACH (i, BATCH)
+                if (k + i * step < live) {
+                    x[i].load(row, args.x.type, first_k + k + i * step);
+                    if (args.normalises)
+                        weights[i].load(norm.first, norm.type, first_k + k + i * step);
+                }
+            EACH (i, BATCH) {
+                float weighted[8];
+                EACH (j, 8) {
+                    const float element = x[i].at(args.x.type, j);
+                    squares += element * element;
+                    weighted[j] = element * (weights[i].at(norm.type, j) + offset);
+                }
+                Pack<uint32_t, 4> pairs;
+                EACH (j, 4)
+                    pairs.at[j] = pack_pair<T>(weighted[2 * j], weighted[2 * j + 1]);
+                if (k + i * step < length)
+                    store_at(share.shared + line + 2 * (k + i * step), pairs);
             }
         }
-        Pack<uint32_t, 4> pairs;
-        EACH (i, 4)
-            pairs.at[i] = pack_pair<T>(x.at[2 * i], x.at[2 * i + 1]);
-        store_at(share.ring + memory.staged_start + 2 * token * stage_depth +
-                     swizzled(2 * k, token),
-                 pairs);
+        store_at(share.shared + args.memory.squares_start + threadIdx.x * sizeof(float),
+                 sum_lanes(squares, 1 << args.cut.team_log2));
     }
-    return squares;
-}
+
+    /* Starts to copy `length` elements from `k` on, to the window's element `to`. */
+    DEVICE void fetch(int to, int k, int length) const {
+#pragma unroll 1
+        for (int i = own; i < length; i += step)
+            copy_chunk_if(true, k + i < share.depth(),
+                          shared_address(share.shared) + line + 2 * (to + i), row + 2 * (k + i));
+    }
+};

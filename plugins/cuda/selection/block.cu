@@ -5,13 +5,15 @@
  * team reads the top level once, keeping only each group's least key in shared memory; cuts those
  * to a list of little more than k; and then goes down, level by level, reading only the listed
  * groups and listing what is within the bound. A list that would overflow, as when values crowd
- * together, is cut again first. Lists are filled through an atomic, but the last is then sorted.
+ * together, is cut again first. Lists are filled through an atomic, but the last is then sorted, or
+ * put in the order of positions.
  *
  * The levels between the row and the top are written by the summary kernel, on the whole device.
  * With groups of one and k the row's length, what is left is a merge sort. */
 #include "cut.cuh"
 #include "line.cuh"
 #include "merge.cuh"
+#include "unsorted.cuh"
 
 namespace {
 
@@ -159,6 +161,9 @@ __global__ void __launch_bounds__(MAX_TEAM_THREADS)
     int64_t index;
     const Team team = team_of(args, index);
     const rows &rows = args.rows;
+    uint32_t *marks = team.bins + args.marks_start / sizeof(uint32_t);
+    for (uint32_t word = team.rank; word < BINS * args.mark_words; word += team.size)
+        marks[word] = 0;
     await_previous_kernel();
     admit_next_kernel();
     if (index >= rows.count)
@@ -186,7 +191,12 @@ __global__ void __launch_bounds__(MAX_TEAM_THREADS)
                                args.levels[number].group_log2, spare, bound)};
         spare = above;
     }
-    const E *sorted = sort_entries(team, list.entries, list.count, spare);
+    const E *sorted = spare;
+    if (args.mark_words)
+        keep_by_position(team, list.entries, list.count, bottom.end, rows.kept, marks,
+                         args.mark_words, spare);
+    else
+        sorted = sort_entries(team, list.entries, list.count, spare);
     for (uint32_t place = team.rank; place < rows.kept; place += team.size) {
         const E entry = sorted[place];
         const uint32_t position = entry.position - bottom.lead;

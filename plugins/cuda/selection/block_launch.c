@@ -96,6 +96,22 @@ static int64_t team_bytes(const struct layout *layout) {
            most_of(list, round_up(keys * args->rows.width, VECTOR_BYTES));
 }
 
+/* Gives a topk in any order a bitmap of the row after a team's other `bytes`, where that costs less
+ * than the sort. Returns the bytes of both. */
+static int64_t add_marks(struct layout *layout, const opdock_job *job, int64_t bytes) {
+    enum { FEW_KEPT = 192, MOST_WORDS_PER_KEPT = 4 };
+    struct block_args *args = &layout->args;
+    /* An odd number, so that threads that count neighbouring bins read different banks. */
+    const int64_t words = divide_up(layout->lengths[0], (int64_t)32 * BINS) | 1;
+    const int64_t all = bytes + words * BINS * (int64_t)sizeof(uint32_t);
+    if (!args->rows.any_order || args->rows.kept <= FEW_KEPT ||
+        words * BINS > MOST_WORDS_PER_KEPT * args->rows.kept || all > block_shared_limit(job))
+        return bytes;
+    args->mark_words = (uint32_t)words;
+    args->marks_start = (uint32_t)bytes;
+    return all;
+}
+
 static const char *plan_launch(struct layout *layout, const opdock_job *job,
                                const struct rows *rows) {
     const bool split = launcher_of(job) == &launcher_split;
@@ -114,7 +130,7 @@ static const char *plan_launch(struct layout *layout, const opdock_job *job,
     }
     int64_t team = clamp(useful_team_size(layout, job), WARP, MAX_TEAM_THREADS);
     args->levels[args->top].group_log2 = top_group_log2(layout, job, team);
-    const int64_t bytes = team_bytes(layout);
+    const int64_t bytes = add_marks(layout, job, team_bytes(layout));
     if (bytes > block_shared_limit(job))
         return "the keys and the chosen entries of a row do not fit in shared memory";
     /* If shared memory holds only a few teams, they must be large to fill the SM. */
@@ -165,9 +181,9 @@ static void describe(const opdock_job *job, const struct rows *rows, char *text,
     const struct level *top = &args->levels[args->top];
     snprintf(text, capacity,
              "levels in scratch: %u; elements to a key in shared memory: %" PRId64
-             "; %u threads and %u bytes to a row",
+             "; %u threads and %u bytes to a row%s",
              args->top, INT64_C(1) << (top->scale_log2 + top->group_log2), args->team_size,
-             args->team_bytes);
+             args->team_bytes, args->mark_words ? "; no sort" : "");
 }
 
 const struct launcher launcher_block = {LAUNCHER_BLOCK, accepts, run, describe};

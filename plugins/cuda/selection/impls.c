@@ -1,6 +1,8 @@
 /* The implementations of topk, partition, argpartition, sort and argsort. */
 #include "launch.h"
 
+#include <opdock/positions.h>
+
 #include <stdio.h>
 #include <string.h>
 
@@ -28,6 +30,8 @@ static const struct launcher *prepare(const opdock_job *job, opdock_selection *p
                           .order = order_of(plan),
                           .width = opdock_type_size(plan->type),
                           .index_bytes = plan->index_bytes,
+                          .any_order = impl_data->op == OPDOCK_TOPK &&
+                                       !job->args[OPDOCK_TOPK_SORTED].value.as.i,
                           .ndim = plan->rows.ndim < MAX_AXES ? plan->rows.ndim : MAX_AXES};
     memcpy(rows->step, plan->step, sizeof rows->step);
     for (int32_t a = 0; a < rows->ndim; a++) {

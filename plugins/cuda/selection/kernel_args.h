@@ -28,6 +28,7 @@ struct rows {
     int64_t length, kept, kth;
     struct order order;
     int32_t width, index_bytes, ndim;
+    bool any_order; /* topk need not sort what it keeps */
     struct {
         int64_t length, stride[OPDOCK_ROW_OPERANDS];
     } axes[MAX_AXES];
@@ -67,6 +68,9 @@ struct block_args {
     uint32_t team_size;
     uint32_t max_entries; /* that a radix select may leave */
     uint32_t capacity;    /* of a list, in entries */
+    /* Where topk skips the sort: the words of its bitmap for each bin, or else 0, and where that
+     * starts in a team's shared memory. See unsorted.cuh. */
+    uint32_t mark_words, marks_start;
 };
 
 const void *summary_kernel(int width);

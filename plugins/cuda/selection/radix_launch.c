@@ -1,8 +1,8 @@
 /* Launches "radix" and "sort", whose kernels are in radix_select.cu and scatter.cu.
  *
  * Sort makes one pass for each byte of the key. Radix finds the pivot and partitions the row around
- * it in one pass; for topk, the first k go to scratch and are then sorted. Rows are processed in
- * batches, which bounds the scratch. */
+ * it in one pass; for a sorted topk, the first k go to scratch and are then sorted. Rows are
+ * processed in batches, which bounds the scratch. */
 #include "launch.h"
 
 #include <inttypes.h>
@@ -42,7 +42,8 @@ static int64_t max_spans(const opdock_job *job, const struct rows *rows, int64_t
 static struct layout plan_launch(const opdock_job *job, const struct rows *rows) {
     struct layout layout = {.finds_pivot = launcher_of(job) == &launcher_radix,
                             .wide_indices = rows->length > UINT32_MAX - TILE};
-    layout.sorted = !layout.finds_pivot ? rows->length : rows->kth < 0 ? rows->kept : 0;
+    const bool sorts_kept = rows->kth < 0 && !rows->any_order;
+    layout.sorted = !layout.finds_pivot ? rows->length : sorts_kept ? rows->kept : 0;
     layout.batch = most_of(1, SORT_BATCH_ELEMENTS / most_of(layout.sorted, 1));
     layout.batch = least_of(
         rows->count, layout.finds_pivot ? least_of(layout.batch, SELECT_BATCH_ROWS) : layout.batch);

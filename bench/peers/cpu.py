@@ -44,7 +44,7 @@ def _ours(op: str, library: str) -> Peer:
     return Peer(OURS, library, getattr(opdock, op), same)
 
 
-def kernel(case: str, device: str, inputs: str | None) -> Result:
+def kernel(case: str, device: str, inputs: str | None, samples: int | None = None) -> Result:
     """opdock has its default threads, which are PyTorch's; PyTorch tries each power of two."""
     call = make(case, device, inputs)
     peers = PEERS[call.op]
@@ -56,7 +56,7 @@ def kernel(case: str, device: str, inputs: str | None) -> Result:
             entrants[f"{peer.name} x{threads}"] = _entrant(peer, call, threads=threads)
     if twin := peers.twin(call):
         entrants[TWIN] = _entrant(_ours(call.op, "numpy"), twin)
-    return race(kernel_result(case, call), entrants, peers.samples)
+    return race(kernel_result(case, call), entrants, samples or peers.samples)
 
 
 def helpers() -> ctypes.CDLL:

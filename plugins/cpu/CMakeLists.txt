@@ -1,6 +1,6 @@
 opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
   arithmetic_ceiling.c device.c isa.c plugin.c strided.c
-  attention/impls.c attention/schedule.c
+  attention/impls.c attention/plan.c attention/schedule.c
   collective/shm_slots.c collective/impls.c collective/mpi.c collective/shared.c
   collective/ops.c collective/view.c collective/shm_wait.c
   linear/blocks.c linear/choose.c linear/f64.c linear/impls.c linear/plan.c linear/recompute.c
@@ -55,7 +55,7 @@ function(add_kernels name isa)
 endfunction()
 foreach(isa IN LISTS isas)
   add_kernels(opdock_cpu_${isa} ${isa} ceiling.c products.c collective/kernels.c norm/kernels.c
-    pointwise/activate.c pointwise/arithmetic.c
+    attention/mask.c pointwise/activate.c pointwise/arithmetic.c
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
     pointwise/store.c pointwise/transpose.c weights/quantize.c
     linear/decode.c linear/dots.c linear/finish.c linear/multiply.c
@@ -79,6 +79,7 @@ if(avx512 IN_LIST isas)
     target_compile_options(opdock_cpu_avx512_${matmul} PRIVATE -mavx512bf16)
   endforeach()
   target_compile_options(opdock_cpu_avx512_amx PRIVATE -mamx-tile -mamx-bf16)
+  target_compile_definitions(opdock_cpu_avx512_amx PRIVATE TILES_HEADER="linear/tiles.h")
   add_kernels(opdock_cpu_tiles avx512 linear/multiply_amx.c)
   target_compile_options(opdock_cpu_tiles PRIVATE -mamx-tile -mamx-bf16 -mamx-int8)
   target_compile_definitions(opdock_cpu_tiles PRIVATE TILES_HEADER="tiles.h")

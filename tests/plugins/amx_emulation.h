@@ -89,7 +89,7 @@ static void tile_add_pairs(int sums, int left, int right) {
     }
 }
 
-static void tile_add_bytes(int sums, int left, int right) {
+static inline void tile_add_bytes(int sums, int left, int right) {
     for (int row = 0; row < TILE_ROWS; row++) {
         union tile_word *to = tile_row(sums, row);
         for (int word = 0; word < TILE_WORDS; word++) {

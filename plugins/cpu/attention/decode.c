@@ -1,297 +1,333 @@
 /* Attention for a few query rows, as in decoding, where reading K and V once takes most of the
  * time.
  *
- * Lanes lie along whichever axis of K or V is contiguous, and halves are widened in registers. If
- * that is the axis summed over, a product is many dot products. Otherwise it is a sum of scaled
- * vectors (axpy). A chunk's scores fit in the cache, so its softmax need not be online. */
+ * A chunk's keys are first listed as runs, without those that the mask hides from every row or
+ * whose page is not in the pool. The scores of what is left lie side by side. They fit in the
+ * cache, so a chunk's softmax need not be online. Lanes lie along whichever axis of K or V is
+ * contiguous. */
 #include "recompute.h"
+#include "softmax.h"
 
-enum { ROWS_PER_LOAD = VEC_BYTES == 64 ? 4 : 2 }; /* query rows that share each load of K or V */
-enum { SIDE = LANE_BYTES / REAL_BYTES, SPAN = 4, RUN = 16 };
+#include "decode_products.h"
 
-/* The product to = a b^T. The rows of `a` are padded with zeros to whole vectors, and `to` has room
- * for SPAN whole vectors past its end. */
-struct product {
-    real *to;
-    const real *a;
-    int64_t to_pitch, a_pitch;
-    struct matrix b;
+enum { CHUNK_KEYS = 1024, SCORE_PITCH = CHUNK_KEYS + SPAN / 2 * LANES + LINE_BYTES / REAL_BYTES };
+enum { MASK_KEYS = 32 };  /* the mask can drop keys in groups of so many */
+enum { MOST_AHEAD = 64 }; /* lines */
+
+struct partial {
+    real max[MAX_DECODE_ROWS], total[MAX_DECODE_ROWS];
+    _Alignas(LINE_BYTES) real sums[]; /* a line for each row */
 };
 
 struct workspace {
-    real *queries, *scores, *sums, *biases, *spare;
-    double *combined;
+    real *queries, *scores, *biases, *spare;
     int64_t query_pitch, sum_pitch;
+    struct run *runs, *runs_end;
+    int64_t keys;                   /* in all runs */
+    bool biased;                    /* the mask changes some of their scores */
+    const char **lines, **features; /* the addresses of keys, and of a transposed run's features */
+    bool merged;
+    double max[MAX_DECODE_ROWS], total[MAX_DECODE_ROWS], *sums; /* of the merged chunks */
 };
 
-enum { SCORE_PITCH = CHUNK_KEYS + LINE_BYTES / REAL_BYTES };
+static int64_t sum_pitch(const opdock_attention_plan *plan) {
+    return round_up(plan->value_depth, (int64_t)SPAN / 2 * LANES) + SPAN / 2 * LANES;
+}
 
-static uintptr_t place_workspace(struct workspace *ws, const opdock_attention_plan *plan,
-                                 uintptr_t scratch) {
+INLINE uintptr_t place_workspace(struct workspace *ws, const opdock_attention_plan *plan,
+                                 int64_t rows, uintptr_t scratch) {
+    const int64_t keys = least_of(plan->keys, CHUNK_KEYS);
+    const int64_t longest = round_up(most_of(plan->depth, plan->value_depth), LANES);
+    (void)ALLOC(&scratch, struct workspace, 1);
     ws->query_pitch = round_up(plan->depth, LANES);
-    ws->sum_pitch = round_up(plan->value_depth, (int64_t)SPAN * LANES);
-    ws->queries = alloc_reals(&scratch, MAX_DECODE_ROWS * ws->query_pitch);
-    ws->scores = alloc_reals(&scratch, (int64_t)MAX_DECODE_ROWS * SCORE_PITCH);
-    ws->sums = alloc_reals(&scratch, MAX_DECODE_ROWS * ws->sum_pitch);
-    ws->combined = alloc_doubles(&scratch, ws->sum_pitch);
-    ws->biases = alloc_reals(&scratch, CHUNK_KEYS);
-    ws->spare = alloc_reals(&scratch, SIDE * (CHUNK_KEYS + ws->query_pitch) + ws->sum_pitch);
+    ws->sum_pitch = sum_pitch(plan);
+    ws->queries = ALLOC(&scratch, real, padded_rows(rows) * ws->query_pitch);
+    ws->scores = ALLOC(&scratch, real, (int64_t)padded_rows(rows) * SCORE_PITCH);
+    ws->biases = ALLOC(&scratch, real, keys);
+    ws->runs = ALLOC(&scratch, struct run, keys);
+    ws->lines = ALLOC(&scratch, const char *, 2 * (keys + SIDE) + MOST_AHEAD + SPARE_LINES);
+    ws->features = ALLOC(&scratch, const char *, longest + 2 * (int64_t)RUN);
+    ws->sums = ALLOC(&scratch, double, rows * ws->sum_pitch);
+    ws->spare = ALLOC(&scratch, real, RUN * most_of(longest, round_up(keys, LANES)));
     return scratch;
 }
 
-static int64_t workspace_bytes(const opdock_attention_plan *plan) {
+static int64_t workspace_bytes(const opdock_attention_plan *plan, int64_t rows) {
     struct workspace ws;
-    return (int64_t)place_workspace(&ws, plan, 0);
+    return (int64_t)place_workspace(&ws, plan, rows, 0);
 }
 
-/* Stores the horizontal sum of each of SIDE vectors. */
-INLINE void store_sums(real *to, vreal *sums) {
-    typedef real part __attribute__((vector_size(LANE_BYTES)));
-    EACH (round, SIDE / 2) { /* SIDE / 2 is log2(SIDE), as SIDE is 2 or 4 */
-        const int count = SIDE >> round;
-        EACH (i, count / 2) {
-            const vec a = (vec)sums[i];
-            const vec b = (vec)sums[i + count / 2];
-            sums[i] = (vreal)vec_interleave(REAL_BYTES, false, a, b) +
-                      (vreal)vec_interleave(REAL_BYTES, true, a, b);
+static int64_t partial_bytes(const opdock_attention_plan *plan, int64_t rows) {
+    return round_up((int64_t)sizeof(struct partial) +
+                        padded_rows(rows) * sum_pitch(plan) * REAL_BYTES,
+                    LINE_BYTES);
+}
+
+static bool start(const struct block *block) {
+    struct workspace *ws = (struct workspace *)block->scratch;
+    const struct lines queries = queries_of(block, 0, padded_rows(block->count));
+    place_workspace(ws, block->plan, block->count, (uintptr_t)block->scratch);
+    read_lines(ws->queries, ws->query_pitch, &queries);
+    ws->merged = false;
+    return true;
+}
+
+/* ---- The keys of a chunk ---- */
+
+static void add_runs(const struct block *block, struct workspace *ws, int64_t first, int64_t end) {
+    while (first < end) {
+        const struct run run = run_at(block, first, end);
+        first += run.count;
+        if (!run.hidden) {
+            *ws->runs_end++ = run;
+            ws->keys += run.count;
         }
     }
-    part whole = {0};
-    EACH (lane, VEC_BYTES / LANE_BYTES) {
-        part own;
-        vec_store_lane((char *)&own, (vec)sums[0], (int)lane);
-        whole = lane ? whole + own : own;
-    }
-    memcpy(to, &whole, sizeof whole);
 }
 
-INLINE void add_dots(vreal (*sums)[SIDE], const struct product *all, const char *const *lines,
-                     int64_t at, int64_t count, opdock_type type, int rows) {
-    const int size = type == REAL_TYPE ? REAL_BYTES : 2;
-    vreal own[ROWS_PER_LOAD];
-    EACH (i, rows)
-        own[i] = load(all->a + i * all->a_pitch + at);
-    EACH (j, SIDE) {
-        const vreal shared = load_as_reals(type, lines[j] + at * size, count);
-        vec_prefetch(lines[j] + at * size, RUN * all->b.row_step);
-        EACH (i, rows)
-            sums[i][j] = vec_fma(own[i], shared, sums[i][j]);
-    }
-}
-
-INLINE void multiply_by_dots(const struct product all, opdock_type type, int rows) {
-    const struct matrix b = all.b;
-    for (int64_t first = 0; first < b.rows; first += SIDE) {
-        const char *lines[SIDE];
-        vreal sums[ROWS_PER_LOAD][SIDE];
-        EACH (j, SIDE) {
-            lines[j] = b.at + least_of(first + j, b.rows - 1) * b.row_step;
-            EACH (i, rows)
-                sums[i][j] = splat(0);
-        }
-        int64_t at = 0;
-        for (; at + LANES <= b.depth; at += LANES)
-            add_dots(sums, &all, lines, at, LANES, type, rows);
-        if (at < b.depth)
-            add_dots(sums, &all, lines, at, b.depth - at, type, rows);
-        EACH (i, rows)
-            store_sums(all.to + i * all.to_pitch + first, sums[i]);
-    }
-}
-
-/* Accumulates `count` of b's rows from `first` on, in `vectors` vectors, over RUN steps of its
- * depth from `start` on. */
-INLINE void add_axpy(const struct product *all, int64_t first, int64_t count, int64_t start,
-                     opdock_type type, int rows, int vectors) {
-    const int64_t size = type == REAL_TYPE ? REAL_BYTES : 2;
-    const int64_t end = least_of(start + RUN, all->b.depth);
-    vreal sums[ROWS_PER_LOAD][SPAN];
-    EACH (i, rows)
-        EACH (j, vectors)
-            sums[i][j] = splat(0);
-    for (int64_t d = start; d < end; d++) {
-        const char *line = all->b.at + d * all->b.step + first * size;
-        EACH (j, vectors) {
-            const vreal shared = load_as_reals(type, line + j * LANES * size, count - j * LANES);
-            if (j * LANES * size % LINE_BYTES == 0)
-                vec_prefetch(line + j * LANES * size, RUN * all->b.step);
-            EACH (i, rows)
-                sums[i][j] = vec_fma(splat(all->a[i * all->a_pitch + d]), shared, sums[i][j]);
+static void find_runs(const struct block *block, struct workspace *ws, opdock_key_range chunk) {
+    const int64_t keys = chunk.end - chunk.first;
+    const enum cover whole = keys ? cover_of(block, 0, block->count, chunk.first, keys) : HIDDEN;
+    int64_t shown = chunk.first; /* the first key after the last hidden group */
+    ws->runs_end = ws->runs;
+    ws->keys = 0;
+    ws->biased = false;
+    for (int64_t first = chunk.first; first < chunk.end && whole == MIXED; first += MASK_KEYS) {
+        const int64_t count = least_of(MASK_KEYS, chunk.end - first);
+        const enum cover cover =
+            count == keys ? whole : cover_of(block, 0, block->count, first, count);
+        ws->biased |= cover == MIXED;
+        if (cover == HIDDEN) {
+            add_runs(block, ws, shown, first);
+            shown = first + count;
         }
     }
-    EACH (i, rows) {
-        real *to = all->to + i * all->to_pitch + first;
-        EACH (j, vectors)
-            store(to + j * LANES, start ? load(to + j * LANES) + sums[i][j] : sums[i][j]);
-    }
+    if (whole != HIDDEN)
+        add_runs(block, ws, shown, chunk.end);
 }
 
-INLINE void multiply_by_axpy(const struct product all, opdock_type type, int rows) {
-    const int64_t span = (int64_t)SPAN * LANES;
-    for (int64_t start = 0; start < all.b.depth; start += RUN) {
-        int64_t first = 0;
-        for (; first + span <= all.b.rows; first += span)
-            add_axpy(&all, first, span, start, type, rows, SPAN);
-        if (first + span / 2 <= all.b.rows) {
-            add_axpy(&all, first, span / 2, start, type, rows, SPAN / 2);
-            first += span / 2;
+/* How many lines ahead to prefetch. */
+static int64_t prefetch_distance(const opdock_attention_plan *plan, int which) {
+    enum { AHEAD_BYTES = 4096 };
+    const int64_t bytes =
+        features_of(plan, which) * opdock_type_size(cache_of(plan, which)->arg->type);
+    int64_t lines = RUN;
+    while (lines < MOST_AHEAD && lines * bytes < AHEAD_BYTES)
+        lines *= 2;
+    return lines;
+}
+
+/* Repeats the last of `count` lines up to a multiple of SIDE. Returns the list's new end. */
+INLINE const char **pad_list(const char **end, int64_t count) {
+    for (; count % SIDE; count++, end++)
+        *end = end[-1];
+    return end;
+}
+
+/* Lists the address of each key in K and then in V, and then of the keys of K that come next. */
+static void list_keys(const struct block *block, const struct workspace *ws) {
+    const opdock_attention_plan *plan = block->plan;
+    const struct run *last = ws->runs_end - 1;
+    const int64_t ahead = most_of(prefetch_distance(plan, K), prefetch_distance(plan, V));
+    const char **to = ws->lines;
+    for (int which = 0; which < CACHES; which++) {
+        const int64_t step = cache_of(plan, which)->row;
+        for (const struct run *run = ws->runs; run <= last; to += run->count, run++)
+            list_lines(to, (uintptr_t)run->at[which], step, run->count);
+        to = pad_list(to, ws->keys);
+    }
+    int64_t next = last->first + last->count;
+    for (int64_t listed = 0; listed < ahead;) {
+        struct run run = {.count = ahead - listed};
+        uintptr_t at = (uintptr_t)last->at[K] + (uintptr_t)(last->count * plan->k.row);
+        if (plan->paged && next < block->span.end) {
+            run = run_at(block, next, least_of(next + run.count, block->span.end));
+            at = (uintptr_t)run.at[K];
         }
-        if (first < all.b.rows)
-            add_axpy(&all, first, all.b.rows - first, start, type, rows, SPAN / 2);
+        list_lines(to + listed, at, plan->k.row, run.count);
+        listed += run.count;
+        next += run.count;
     }
 }
 
-INLINE void multiply_sized(const struct product *all, opdock_type type, bool dots, int rows) {
-    if (dots)
-        multiply_by_dots(*all, type, rows);
-    else
-        multiply_by_axpy(*all, type, rows);
-}
-
-INLINE void multiply_typed(struct product all, opdock_type type, bool dots, int rows) {
-    if (rows == 1) {
-        multiply_sized(&all, type, dots, 1);
+/* Multiplies by K or by V. A transposed one goes a run at a time, with a line for each feature. */
+static void multiply_cache(const struct block *block, const struct workspace *ws, int which,
+                           struct product all) {
+    const opdock_heads *cache = cache_of(block->plan, which);
+    const int64_t features = features_of(block->plan, which);
+    const int rows = padded_rows(block->count);
+    if (!is_transposed(cache) || features <= 1) {
+        all.b = (struct lines){ws->lines + which * round_up(ws->keys, SIDE), ws->keys, features,
+                               cache->column, cache->arg->type};
+        all.ahead = prefetch_distance(block->plan, which);
+        all.dots = which == K;
+        multiply(&all, rows, ws->spare);
         return;
     }
-    if (rows == 2 && ROWS_PER_LOAD > 2) {
-        multiply_sized(&all, type, dots, 2);
-        return;
-    }
-    for (int done = 0; done < rows; done += ROWS_PER_LOAD) {
-        multiply_sized(&all, type, dots, ROWS_PER_LOAD);
-        all.a += ROWS_PER_LOAD * all.a_pitch;
-        all.to += ROWS_PER_LOAD * all.to_pitch;
-    }
-}
-
-static void multiply(struct product all, opdock_type type, int rows, real *stage) {
-    const int size = opdock_type_size(type);
-    const struct matrix b = all.b;
-    const bool dots = b.step == size || !b.depth;
-    if (dots || b.row_step == size) {
-        if (REAL_BITS == 64 || type == REAL_TYPE)
-            multiply_typed(all, REAL_TYPE, dots, rows);
-        else if (type == OPDOCK_F16)
-            multiply_typed(all, OPDOCK_F16, dots, rows);
-        else
-            multiply_typed(all, OPDOCK_BF16, dots, rows);
-        return;
-    }
-    for (int64_t first = 0; first < b.rows; first += SIDE, all.to += SIDE) {
-        all.b = (struct matrix){(char *)stage, least_of(SIDE, b.rows - first), b.depth,
-                                b.depth * size, size};
-        for (int64_t i = 0; i < all.b.rows; i++)
-            copy_elements((char *)stage + i * all.b.row_step, size, b.at + (first + i) * b.row_step,
-                          b.step, b.depth, size);
-        multiply(all, type, rows, NULL);
+    all.ahead = RUN;
+    all.dots = which == V;
+    for (const struct run *run = ws->runs; run < ws->runs_end; run++) {
+        const uintptr_t at = (uintptr_t)run->at[which];
+        const uintptr_t next = run + 1 < ws->runs_end ? (uintptr_t)run[1].at[which]
+                                                      : at + (uintptr_t)(run->count * cache->row);
+        list_lines(ws->features, at, cache->column, features);
+        list_lines(pad_list(ws->features + features, features), next, cache->column, RUN);
+        all.b = (struct lines){ws->features, features, run->count, cache->row, cache->arg->type};
+        multiply(&all, rows, ws->spare);
+        all.to += which == K ? run->count : 0;
+        all.a += which == V ? run->count : 0;
+        all.adds = which == V;
     }
 }
 
-static void mask_row(const struct block *block, const struct workspace *ws, int32_t row,
-                     int64_t first, int64_t count) {
+/* ---- The softmax ---- */
+
+static void read_mask(const struct block *block, const struct workspace *ws, int32_t row) {
     const opdock_heads mask = block->plan->mask;
-    real *scores = ws->scores + (int64_t)row * SCORE_PITCH;
-    const int64_t visible =
-        least_of(count, block->visible[row] < first ? 0 : block->visible[row] - first);
-    if (block->mask) {
-        const int size = opdock_type_size(mask.arg->type);
-        copy_elements(ws->spare, size, block->mask + block->mask_offsets[row] + first * mask.column,
-                      mask.column, visible, size);
-        read_biases(ws->biases, mask.arg->type, ws->spare, visible);
-    }
-    for (int64_t i = 0; i < visible && (block->mask || block->score_scale != 1); i += LANES) {
-        const vreal scaled = load(scores + i) * (real)block->score_scale;
-        store(scores + i, block->mask ? biased(scaled, load(ws->biases + i)) : scaled);
-    }
-    for (int64_t i = visible; i < round_up(count, LANES); i++)
-        scores[i] = MASKED;
+    const int size = opdock_type_size(mask.arg->type);
+    char *to = (char *)ws->spare;
+    for (const struct run *run = ws->runs; run < ws->runs_end; to += run->count * size, run++)
+        copy_elements(to, size, block->mask + block->mask_offsets[row] + run->first * mask.column,
+                      mask.column, run->count, size);
+    read_biases(ws->biases, mask.arg->type, ws->spare, ws->keys);
 }
 
-static void softmax_row(real *scores, int64_t count, real exp2_scale, real *partial) {
+/* How many of the listed keys come before this one. */
+INLINE int64_t keys_before(const struct workspace *ws, int64_t key) {
+    int64_t before = ws->keys;
+    if (key <= ws->runs->first)
+        return 0;
+    for (const struct run *run = ws->runs_end; run-- > ws->runs && key < run->first + run->count;)
+        before -= least_of(run->count, run->first + run->count - key);
+    return before;
+}
+
+/* Turns a row's dot products into weights, and pads them with a vector of zeros. */
+static void softmax_row(const struct block *block, const struct workspace *ws, int32_t row,
+                        struct partial *partial) {
+    real *scores = ws->scores + (int64_t)row * SCORE_PITCH;
+    const int64_t count = ws->keys;
+    const bool has_biases = ws->biased;
+    const real *biases = ws->biases;
+    const real score_scale = (real)block->score_scale;
+    const real exp2_scale = (real)block->exp2_scale;
+    const vreal first = splat((real)keys_before(ws, block->visible[row].first));
+    const vreal end = splat((real)keys_before(ws, block->visible[row].end));
     vreal maxima = splat(MASKED);
     vreal totals = splat(0);
-    for (int64_t i = 0; i < count; i += LANES)
-        maxima = max_of(load(scores + i), maxima);
-    real max = MASKED;
-    for (int lane = 0; lane < LANES; lane++)
-        max = maxima[lane] > max ? maxima[lane] : max;
-    const vreal offset = softmax_offset(splat(max));
+    vreal places;
+    EACH (i, LANES)
+        places[i] = (real)i;
+    if (block->plan->softcap != 0)
+        cap_scores(scores, count, (real)block->cap_scale);
+    for (int64_t i = 0; i < count; i += LANES, places += (real)LANES) {
+        vreal score = load(scores + i) * score_scale;
+        score = has_biases ? biased(score, load(biases + i)) : score;
+        score = where(places, OPDOCK_LT, end, score, splat(MASKED));
+        score = where(first, OPDOCK_LE, places, score, splat(MASKED));
+        store(scores + i, score);
+        maxima = max_of(score, maxima);
+    }
+    partial->max[row] = max_of_lanes(maxima);
+    const vreal offset = softmax_offset(splat(partial->max[row]));
     for (int64_t i = 0; i < count; i += LANES) {
         const vreal weights = power_of_two((load(scores + i) - offset) * exp2_scale, false);
         store(scores + i, weights);
         totals += weights;
     }
-    partial[ROW_MAX] = max;
-    partial[TOTAL] = 0;
-    for (int lane = 0; lane < LANES; lane++)
-        partial[TOTAL] += totals[lane];
+    store(scores + round_up(count, LANES), splat(0));
+    partial->total[row] = sum_of_lanes(totals);
 }
 
-static void run(const struct block *block, int64_t first, void *partial) {
-    const opdock_attention_plan *plan = block->plan;
-    const int64_t count = least_of(CHUNK_KEYS, block->visible[block->count - 1] - first);
-    const int rows = block->count <= 2 ? block->count : (int)round_up(block->count, ROWS_PER_LOAD);
-    real heads[MAX_DECODE_ROWS][SUMS];
-    struct workspace ws;
-    place_workspace(&ws, plan, (uintptr_t)block->scratch);
-    for (int32_t i = 0; i < rows; i++)
-        read_reals(ws.queries + i * ws.query_pitch, plan->type, block->q[i], plan->q.column,
-                   plan->depth);
-    multiply((struct product){ws.scores, ws.queries, SCORE_PITCH, ws.query_pitch,
-                              keys_of(block, first, count)},
-             plan->type, rows, ws.spare);
-    for (int32_t i = 0; i < rows; i++) {
-        mask_row(block, &ws, i, first, count);
-        softmax_row(ws.scores + (int64_t)i * SCORE_PITCH, count, (real)block->exp2_scale, heads[i]);
+static void attend(const struct block *block, opdock_key_range chunk, void *result) {
+    struct workspace *ws = (struct workspace *)block->scratch;
+    struct partial *partial = result;
+    find_runs(block, ws, chunk);
+    if (!ws->keys) {
+        for (int32_t row = 0; row < block->count; row++) {
+            partial->max[row] = MASKED;
+            partial->total[row] = 0;
+        }
+        return;
     }
-    multiply((struct product){ws.sums, ws.scores, ws.sum_pitch, SCORE_PITCH,
-                              values_of(block, first, count)},
-             plan->type, rows, ws.spare);
-    for (int32_t i = 0; i < block->count; i++) {
-        real *own = (real *)partial + i * (SUMS + plan->value_depth);
-        memcpy(own, heads[i], sizeof heads[i]);
-        memcpy(own + SUMS, ws.sums + i * ws.sum_pitch, (size_t)plan->value_depth * sizeof *own);
+    list_keys(block, ws);
+    multiply_cache(
+        block, ws, K,
+        (struct product){ws->scores, ws->queries, SCORE_PITCH, .a_pitch = ws->query_pitch});
+    for (int32_t row = 0; row < padded_rows(block->count); row++) {
+        if (ws->biased && (!row || block->mask_offsets[row] != block->mask_offsets[row - 1]))
+            read_mask(block, ws, row);
+        softmax_row(block, ws, row, partial);
     }
+    multiply_cache(
+        block, ws, V,
+        (struct product){partial->sums, ws->scores, ws->sum_pitch, .a_pitch = SCORE_PITCH});
 }
 
-/* Combines a row's chunks in f64, so that rounding error does not grow with their number. */
-static void combine_row(const struct block *block, const struct workspace *ws, int32_t row,
-                        const real *partials) {
+/* ---- The results ---- */
+
+static void merge(const struct block *block, const void *result) {
+    struct workspace *ws = (struct workspace *)block->scratch;
+    const struct partial *partial = result;
     const int64_t depth = block->plan->value_depth;
-    const int64_t pitch = block->count * (SUMS + depth);
-    const int64_t chunks = (block->visible[row] + CHUNK_KEYS - 1) / CHUNK_KEYS;
-    double *sums = ws->combined;
-    real max = MASKED;
-    double total = 0;
-    for (int64_t chunk = 0; chunk < chunks; chunk++)
-        max = partials[chunk * pitch + ROW_MAX] > max ? partials[chunk * pitch + ROW_MAX] : max;
-    memset(sums, 0, (size_t)depth * sizeof *sums);
-    for (int64_t chunk = 0; chunk < chunks; chunk++) {
-        const real *own = partials + chunk * pitch;
-        const double rescale = power_of_two(
-            (own[ROW_MAX] - softmax_offset(splat(max))) * (real)block->exp2_scale, false)[0];
-        total += rescale * own[TOTAL];
+    for (int32_t row = 0; row < block->count; row++) {
+        double *sums = ws->sums + row * ws->sum_pitch;
+        const real *own = partial->sums + row * ws->sum_pitch;
+        if (!ws->merged) {
+            ws->max[row] = -INFINITY;
+            ws->total[row] = 0;
+            memset(sums, 0, (size_t)depth * sizeof *sums);
+        }
+        if (partial->total[row] == 0)
+            continue;
+        const struct rescale by = merge_chunk(&ws->max[row], &ws->total[row], partial->max[row],
+                                              partial->total[row], block->exp2_scale);
 #pragma omp simd
         for (int64_t d = 0; d < depth; d++)
-            sums[d] += rescale * own[SUMS + d];
+            sums[d] = sums[d] * by.earlier + own[d] * by.own;
     }
-    real *results = ws->sums;
-    real zero = 0; /* becomes NaN if a result is not finite */
-#pragma omp simd reduction(+ : zero)
-    for (int64_t d = 0; d < depth; d++) {
-        results[d] = (real)(total != 0 ? sums[d] / total : 0);
-        zero += results[d] * 0;
-    }
-    if (zero != 0)
-        recompute_row(block, row, results);
-    write_row(block, row, results, ws->spare);
+    ws->merged = true;
 }
 
-static void combine(const struct block *block, const void *partials) {
-    struct workspace ws;
-    place_workspace(&ws, block->plan, (uintptr_t)block->scratch);
-    for (int32_t i = 0; i < block->count; i++)
-        combine_row(block, &ws, i, (const real *)partials + i * (SUMS + block->plan->value_depth));
+static bool finish(const struct block *block, void *result) {
+    const struct workspace *ws = (struct workspace *)block->scratch;
+    struct partial *partial = result;
+    const int64_t depth = block->plan->value_depth;
+    const int64_t pitch = ws->sum_pitch;
+    const vreal v_scale = splat((real)block->plan->v_scale);
+    for (int32_t row = 0; row < block->count && ws->merged; row++) {
+        const double *merged = ws->sums + row * pitch;
+        partial->max[row] = (real)ws->max[row];
+        partial->total[row] = (real)ws->total[row];
+#pragma omp simd
+        for (int64_t d = 0; d < depth; d++)
+            partial->sums[row * pitch + d] = (real)merged[d];
+    }
+    close_rows(block, 0, block->count, partial->max, partial->total);
+    vreal zeros = splat(0); /* becomes NaN if a result is not finite */
+    for (int32_t row = 0; row < block->count; row++) {
+        real *sums = partial->sums + row * pitch;
+        const vreal total = splat(partial->total[row]);
+        for (int64_t d = 0; d < depth; d += LANES) {
+            const vreal mean =
+                result_of(load_as_reals(REAL_TYPE, (char *)(sums + d), depth - d), total, v_scale);
+            zeros += mean * 0;
+            store(sums + d, mean);
+        }
+    }
+    if (sum_of_lanes(zeros) != 0)
+        for (int32_t row = 0; row < block->count; row++)
+            recompute_row(block, row, partial->sums + row * pitch);
+    write_rows(block, 0, block->count, partial->sums, pitch, ws->spare);
+    return true;
 }
 
-const struct decode_kernel FOR_KERNEL(decode) = {workspace_bytes, run, combine};
+const struct kernel FOR_KERNEL(decode) = {.block_rows = MAX_DECODE_ROWS,
+                                          .row_multiple = 2,
+                                          .chunk_keys = CHUNK_KEYS,
+                                          .workspace_bytes = workspace_bytes,
+                                          .partial_bytes = partial_bytes,
+                                          .start = start,
+                                          .attend = attend,
+                                          .merge = merge,
+                                          .finish = finish};

@@ -1,9 +1,10 @@
 /* The interface between attention's scheduler and its kernels.
  *
  * The query heads that share a key head form one matrix of rows, ordered by position and then by
- * head. The prefill kernel takes a block of many rows through all their keys. The decode kernel
- * takes a few rows through one chunk of the keys. Both splits depend on the shapes alone, so
- * results are bitwise equal at any thread count. */
+ * head. A kernel takes a block of those rows through one chunk of their keys, which leaves a
+ * partial result, and merges a block's partial results in order. The decode kernel is for few rows,
+ * and the prefill kernel for many. Blocks and chunks never depend on the threads, so results are
+ * bitwise equal at any thread count. */
 #ifndef OPDOCK_CPU_ATTENTION_KERNELS_H
 #define OPDOCK_CPU_ATTENTION_KERNELS_H
 
@@ -11,66 +12,63 @@
 
 #include <opdock/sdk/attention.h>
 
-enum { MAX_BLOCK_ROWS = 128, MAX_DECODE_ROWS = 8, CHUNK_KEYS = 1024 };
+enum { MAX_BLOCK_ROWS = 128, MAX_DECODE_ROWS = 24 };
 
-/* A block of query rows of one key head. Entries past `count` repeat the last row. */
+/* A block of query rows of one key head. Up to the kernel's `row_multiple`, entries past `count`
+ * repeat the last row. */
 struct block {
     const opdock_attention_plan *plan;
-    const char *k, *v, *mask;
-    int64_t valid; /* how many keys this batch entry has */
+    int64_t batch, key_head;
+    int64_t first_row;     /* among all rows of the key head in q */
+    bool is_padding;       /* the rows of a ragged call that belong to no entry */
+    const char *k, *v;     /* the key head in its batch entry, or in page 0 */
+    const char *mask;      /* the batch entry's, or NULL */
+    opdock_key_range span; /* no row sees a key outside it */
     int32_t count;
     const char *q[MAX_BLOCK_ROWS];
     char *out[MAX_BLOCK_ROWS];
     int64_t mask_offsets[MAX_BLOCK_ROWS];
-    /* The keys that each row sees; never fewer than the row before. */
-    int64_t visible[MAX_BLOCK_ROWS];
-    /* A score is multiplied by `score_scale` and then masked. Its weight is
+    /* The keys that `causal` and `window` let each row see. Neither end falls from row to row. */
+    opdock_key_range visible[MAX_BLOCK_ROWS];
+    /* With softcap, a dot product is first multiplied by `cap_scale` and replaced by its tanh. A
+     * score is multiplied by `score_scale` and then masked. Its weight is
      * 2^(exp2_scale * (score - the row's maximum)). */
-    double score_scale, exp2_scale;
-    char *scratch; /* this task's part of the call's scratch */
+    double cap_scale, score_scale, exp2_scale;
+    char *scratch; /* the kernel's workspace, which lasts from `start` to `finish` */
 };
 
-struct prefill_kernel {
-    int32_t block_rows;
-    int64_t (*workspace_bytes)(const opdock_attention_plan *plan);
-    /* Returns false, with nothing written, for inputs on which it would not be accurate enough. */
-    bool (*run)(const struct block *block);
+struct kernel {
+    int32_t block_rows;  /* the most in a block */
+    int32_t fewest_rows; /* of a key head, from which a prefill kernel is faster than decode */
+    int32_t row_multiple;
+    int32_t chunk_keys; /* the most in a chunk, whose sums are in the kernel's own type */
+    int64_t (*workspace_bytes)(const opdock_attention_plan *plan, int64_t rows);
+    int64_t (*partial_bytes)(const opdock_attention_plan *plan, int64_t rows);
+    /* Reads the queries. Returns false for a block on which it would not be accurate enough. */
+    bool (*start)(const struct block *block);
+    void (*attend)(const struct block *block, opdock_key_range chunk, void *partial);
+    void (*merge)(const struct block *block, const void *partial);
+    /* Writes the output from the merged chunks, or if there are none, from `partial`. Returns false
+     * if that output is not accurate enough. */
+    bool (*finish)(const struct block *block, void *partial);
+    uint32_t features;       /* that it needs beyond its instruction set */
+    bool (*permitted)(void); /* optional: asks the system for the right to run it */
 };
 
-/* Each chunk leaves a partial result: for each row, its maximum, its total and `value_depth`
- * sums. */
-struct decode_kernel {
-    int64_t (*workspace_bytes)(const opdock_attention_plan *plan);
-    void (*run)(const struct block *block, int64_t first_key, void *partial);
-    /* Combines the partial results, which are contiguous, and writes the output. */
-    void (*combine)(const struct block *block, const void *partials);
-};
+/* ---- mask.c, once for each instruction set ---- */
 
-struct attention_kernels {
-    const struct decode_kernel *decode;
-    const struct prefill_kernel *prefill;
-    const struct prefill_kernel *prefill_bf16; /* optional: for bf16, and tried before `prefill` */
-};
+/* What a part of a mask does: it hides every score, changes none, or neither. */
+enum cover { HIDDEN, CLEAR, MIXED };
 
-/* ---- schedule.c ---- */
+/* Looks at `count` columns from `at` on, in the rows at `offsets` from it. */
+typedef enum cover mask_scanner(const opdock_heads *mask, const char *at, const int64_t *offsets,
+                                int64_t rows, int64_t count);
+mask_scanner scan_mask_portable, scan_mask_avx2, scan_mask_avx512;
 
-struct attention {
-    const opdock_job *job;
-    struct attention_kernels kernels;
-    opdock_attention_plan plan;
-    int64_t heads, rows; /* key heads in all batch entries, and the rows of each */
-    int64_t parts;       /* blocks of rows or chunks of keys, per head */
-    int64_t tasks, task_bytes, partial_bytes, scratch_bytes;
-    int64_t next; /* the next part for a task to take; atomic */
-};
-
-static inline bool is_decode(const struct attention *call) {
-    return call->rows <= MAX_DECODE_ROWS;
+static inline char *address_of(const opdock_heads *tensor, int64_t batch, int64_t head,
+                               int64_t row) {
+    return (char *)((uintptr_t)tensor->arg->first +
+                    (uintptr_t)(batch * tensor->batch + head * tensor->head + row * tensor->row));
 }
-
-/* Returns NULL, or the reason why the call cannot run. */
-const char *attention_plan(struct attention *call, const opdock_job *job,
-                           struct attention_kernels kernels);
-void attention_run(struct attention *call);
 
 #endif

@@ -5,17 +5,22 @@
  * words and zeros past its depth. Registers 0 to 3 hold sums, 4 and 5 the left operand, and 6 and 7
  * the right. */
 #include "bf16_pairs.h"
+#include "isa.h"
 #include "simd/amx.h"
 
-enum { SQUARE = LANES, PRODUCT_ROWS = SQUARE };
-enum { MAX_VECTORS = 2, PANELS = 4, TILE_KEYS = 128 };
+#include TILES_HEADER
+
+enum { SQUARE = LANES, MOST_PRODUCT_ROWS = SQUARE };
+enum { FEATURES = OPDOCK_CPU_AVX512_BF16 | (TILE_FEATURES & OPDOCK_CPU_AMX_BF16) };
+#define PERMITTED tiles_permitted
+enum { MAX_VECTORS = 2, PANELS = 4, TILE_KEYS = 128, FEWEST_ROWS = 9 };
 
 INLINE void start_products(void) {
-    _tile_loadconfig(&square_tiles);
+    tile_configure(&square_tiles);
 }
 
 INLINE void end_products(void) {
-    _tile_release();
+    tile_release();
 }
 
 /* GCC does not know which memory the intrinsics read and write. */
@@ -33,10 +38,10 @@ INLINE void compiler_barrier(void) {
         if (tall && wide)                                                                          \
             DO(3, 5, 7, to + SQUARE * width + SQUARE);                                             \
     } while (0)
-#define ZERO_SUM(sum, left, right, at) _tile_zero(sum)
-#define LOAD_SUM(sum, left, right, at) _tile_loadd(sum, at, pitch)
-#define ADD_PRODUCT(sum, left, right, at) _tile_dpbf16ps(sum, left, right)
-#define STORE_SUM(sum, left, right, at) _tile_stored(sum, at, pitch)
+#define ZERO_SUM(sum, left, right, at) tile_zero(sum)
+#define LOAD_SUM(sum, left, right, at) tile_load(sum, at, pitch)
+#define ADD_PRODUCT(sum, left, right, at) tile_add_pairs(sum, left, right)
+#define STORE_SUM(sum, left, right, at) tile_store(sum, at, pitch)
 
 /* Computes up to 2 x 2 squares of the result. */
 INLINE void multiply_squares(real *to, struct matrix a, const real *b, int64_t width, bool adds,
@@ -48,19 +53,20 @@ INLINE void multiply_squares(real *to, struct matrix a, const real *b, int64_t w
     else
         EACH_SUM(ZERO_SUM);
     for (int64_t d = 0; d < a.depth; d += SQUARE) {
-        _tile_loadd(4, a.at + d * REAL_BYTES, a.row_step);
-        _tile_loadd(6, b + d * width, pitch);
+        tile_load(4, a.at + d * REAL_BYTES, a.row_step);
+        tile_load(6, b + d * width, pitch);
         if (wide)
-            _tile_loadd(7, b + d * width + SQUARE, pitch);
+            tile_load(7, b + d * width + SQUARE, pitch);
         if (tall)
-            _tile_loadd(5, a.at + d * REAL_BYTES + SQUARE * a.row_step, a.row_step);
+            tile_load(5, a.at + d * REAL_BYTES + SQUARE * a.row_step, a.row_step);
         EACH_SUM(ADD_PRODUCT);
     }
     EACH_SUM(STORE_SUM);
 }
 
 /* Computes to = a b + rescale * to, or just a b if `rescale` is NULL. It pads b with zeros. */
-INLINE void multiply(real *to, struct matrix a, real *b, const vreal *rescale, int vectors) {
+INLINE void multiply(real *to, struct matrix a, real *b, const vreal *rescale, int vectors,
+                     struct prefetcher *ahead) {
     const int64_t width = (int64_t)vectors * LANES;
     for (int64_t at = a.depth * width; at < round_up(a.depth, SQUARE) * width; at += LANES)
         store(b + at, splat(0));
@@ -70,6 +76,7 @@ INLINE void multiply(real *to, struct matrix a, real *b, const vreal *rescale, i
                 store(line, load(line) * rescale[j]);
     compiler_barrier();
     for (; a.rows > 0; a.rows -= (int64_t)2 * SQUARE) {
+        prefetch_tick(ahead, least_of(a.rows, (int64_t)2 * SQUARE));
         EACH (j, (vectors + 1) / 2)
             multiply_squares(to + 2 * j * LANES, a, b + 2 * j * LANES, width, rescale,
                              2 * j + 1 < vectors);
@@ -79,45 +86,28 @@ INLINE void multiply(real *to, struct matrix a, real *b, const vreal *rescale, i
     compiler_barrier();
 }
 
-/* Transposes a square of words: each round interleaves its first half with its second. */
-INLINE void transpose_square(__m512i *lines) {
-    const vu32 lower = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
-    EACH (round, 4) {
-        __m512i next[SQUARE];
-        EACH (i, SQUARE)
-            next[i] = _mm512_permutex2var_epi32(lines[i / 2],
-                                                (__m512i)(i % 2 ? lower + SQUARE / 2 : lower),
-                                                lines[(SQUARE + i) / 2]);
-        EACH (i, SQUARE)
-            lines[i] = next[i];
-    }
-}
-
 /* Stages one square's depth of a vector of rows, from a column-major matrix. Halves are interleaved
  * within each 16 bytes, so a square holds four of every eight rows. */
 INLINE void stage_column_major(char *to, int64_t pitch, struct matrix from, bool upper) {
-    __m512i lines[SQUARE];
+    vreal lines[SQUARE];
     EACH (i, SQUARE) {
         vec pair[2];
         EACH (j, 2) {
             const int64_t d = 2 * i + j;
             pair[j] = d < from.depth ? vec_load(from.at + d * from.step, 2 * from.rows) : (vec){0};
-            if (!upper)
-                vec_prefetch(from.at, (d + TILE_KEYS) * from.step);
         }
-        lines[i] = (__m512i)vec_interleave(2, upper, pair[0], pair[1]);
+        lines[i] = (vreal)vec_interleave(2, upper, pair[0], pair[1]);
     }
     transpose_square(lines);
     EACH (i, SQUARE)
         vec_store(to + (i / 4 * 8 + i % 4 + (upper ? 4 : 0)) * pitch, (vec)lines[i], false);
 }
 
-static struct matrix as_words(real *stage, opdock_type type, struct matrix given) {
+static struct matrix as_words(real *stage, struct matrix given) {
     enum { HALVES = 2 * SQUARE };
     const int64_t words = (given.depth + 1) / 2;
     const int64_t pitch = round_up(words, SQUARE) * REAL_BYTES;
     const bool whole = given.step == 2 && 2 * given.depth == pitch && given.rows % SQUARE == 0;
-    (void)type;
     /* A square that straddles cache lines loads three times as slowly. */
     if (whole && ((uintptr_t)given.at | (uintptr_t)given.row_step) % LINE_BYTES == 0)
         return (struct matrix){given.at, given.rows, words, given.row_step, REAL_BYTES};

@@ -1,6 +1,8 @@
 /* For prefill.c: a matrix product of bf16 pairs with AVX-512 BF16. */
 #include "bf16_pairs.h"
 
+enum { FEATURES = OPDOCK_CPU_AVX512_BF16, FEWEST_ROWS = 11 };
+
 INLINE vreal multiply_add(const char *word, vreal words, vreal sum) {
     return multiply_pairs((vu32)vec_splat(word, 4), words, sum);
 }
@@ -25,9 +27,8 @@ static void interleave(real *stage, int64_t pitch, struct matrix given) {
     }
 }
 
-static struct matrix as_words(real *stage, opdock_type type, struct matrix given) {
+static struct matrix as_words(real *stage, struct matrix given) {
     const int64_t words = (given.depth + 1) / 2;
-    (void)type;
     if (given.step == 2 && given.depth % 2 == 0)
         return (struct matrix){given.at, given.rows, words, given.row_step, REAL_BYTES};
     if (given.row_step == 2) {
@@ -35,7 +36,10 @@ static struct matrix as_words(real *stage, opdock_type type, struct matrix given
         interleave(stage, pitch, given);
         return (struct matrix){(char *)stage, given.rows, words, REAL_BYTES, pitch * REAL_BYTES};
     }
-    for (int64_t i = 0; i < given.rows; i++)
-        gather_pairs(stage + i * words, given.at + i * given.row_step, given.step, given.depth);
+    for (int64_t i = 0; i < given.rows; i++) {
+        stage[i * words + given.depth / 2] = 0;
+        copy_elements(stage + i * words, 2, given.at + i * given.row_step, given.step, given.depth,
+                      2);
+    }
     return (struct matrix){(char *)stage, given.rows, words, words * REAL_BYTES, REAL_BYTES};
 }

@@ -2,7 +2,8 @@
 #ifndef OPDOCK_CPU_ATTENTION_REAL_H
 #define OPDOCK_CPU_ATTENTION_REAL_H
 
-#include "simd/vec.h"
+#include "pointwise/kernels.h"
+#include "simd/dtypes.h"
 
 #include <math.h>
 
@@ -25,6 +26,8 @@ enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127, MIN_EXPONENT = -64 };
 #endif
 
 enum { REAL_BYTES = sizeof(real), LANES = VEC_BYTES / REAL_BYTES };
+/* Shuffles are cheapest within a segment of 16 bytes, which holds SIDE lanes. */
+enum { SIDE = LANE_BYTES / REAL_BYTES, SEGMENTS = LANES / SIDE };
 
 #define FOR_KERNEL(name) JOIN_EXPANDED(FOR_ISA(name), KERNEL)
 /* An unrolled loop for a constant count, so that the arrays it indexes stay in registers. */
@@ -45,8 +48,12 @@ INLINE void store(real *to, vreal value) {
 
 /* Loads up to a vector of contiguous elements, padded with zeros. */
 INLINE vreal load_as_reals(opdock_type type, const char *from, int64_t count) {
-    return type == REAL_TYPE ? (vreal)vec_load(from, count * REAL_BYTES)
-                             : (vreal)vec_load_widened(type, from, 2 * count);
+    if (type == REAL_TYPE)
+        return (vreal)vec_load(from, count * REAL_BYTES);
+    const vf32 floats = load_floats(type, from, count < LANES ? count : LANES);
+    float __attribute__((vector_size(LANES * sizeof(float)))) lower;
+    memcpy(&lower, &floats, sizeof lower);
+    return __builtin_convertvector(lower, vreal);
 }
 
 /* `yes` where the relation holds between a and b, and else `no`. */
@@ -63,49 +70,42 @@ INLINE vreal max_of(vreal a, vreal b) {
 #endif
 }
 
-INLINE bool any_nonzero(vreal value) {
-    bool any = false;
-    for (int i = 0; i < LANES; i++)
-        any |= value[i] != 0;
-    return any;
+/* Exchanges the lanes that are 2^`step` apart. */
+INLINE vreal swap_lanes(vreal value, int64_t step) {
+    return (vreal)vec_swap_words((vec)value, REAL_BYTES / 4 << step);
 }
 
-/* Returns what to subtract from a row's scores: its maximum, or 0 while all are masked, so that
- * their weights are still 0. */
-INLINE vreal softmax_offset(vreal max) {
-    return where(max, OPDOCK_EQ, splat(MASKED), splat(0), max);
+INLINE real max_of_lanes(vreal value) {
+    EACH (step, __builtin_ctz(LANES))
+        value = max_of(swap_lanes(value, step), value);
+    return value[0];
 }
 
-/* Adds the mask's bias. A masked score stays masked, even if the key is not finite. */
-INLINE vreal biased(vreal score, vreal bias) {
-    return where(bias, OPDOCK_EQ, splat(MASKED), bias, score + bias);
+INLINE real sum_of_lanes(vreal value) {
+    EACH (step, __builtin_ctz(LANES))
+        value += swap_lanes(value, step);
+    return value[0];
 }
 
-/* Computes 2^x for x <= 0: exactly 1 at 0, and NaN for NaN. The nearest integer goes into the
- * exponent, and the rest through a polynomial. The relative error is about the type's epsilon, or
- * 1e-4 if `coarse`. */
-INLINE vreal power_of_two(vreal x, bool coarse) {
-#if REAL_BITS == 64
-    static const real fine[] = {
-        2.5678435993488196e-11, 4.44553827187081e-10,   7.054911620801121e-09,
-        1.0178086009239696e-07, 1.3215486790144305e-06, 1.5252733804059838e-05,
-        1.5403530393381606e-04, 1.3333558146428441e-03, 9.618129107628477e-03,
-        5.5504108664821576e-02, 0.2402265069591007,     0.6931471805599453};
-#else
-    static const real fine[] = {0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F,
-                                0.693147004F};
-#endif
-    static const real rough[] = {0.0550089292F, 0.242210969F, 0.693282902F};
-    const real *series = coarse ? rough : fine;
-    const int terms = (int)((coarse ? sizeof rough : sizeof fine) / sizeof(real));
-    const real rounder = (real)((int64_t)3 << (FRACTION_BITS - 1)) + EXPONENT_BIAS;
-    const vreal shifted = x + rounder; /* its low bits are the exponent */
-    const vreal rest = x - (shifted - rounder);
-    vreal sum = splat(series[0]);
-    EACH (i, terms - 1)
-        sum = vec_fma(sum, rest, splat(series[i + 1]));
-    const vreal power = vec_fma(sum, rest, splat(1)) * (vreal)((vbits)shifted << FRACTION_BITS);
-    return where(x, OPDOCK_LT, splat(MIN_EXPONENT), splat(0), power);
+/* Transposes LANES vectors: first the small squares within segments, and then the segments. */
+INLINE void transpose_square(vreal *lines) {
+    vreal next[LANES];
+    EACH (round, __builtin_ctz(SIDE)) {
+        EACH (i, LANES) {
+            const vreal *pair = lines + i / SIDE * SIDE + i % SIDE / 2;
+            next[i] = (vreal)vec_interleave(REAL_BYTES, i % 2, (vec)pair[0], (vec)pair[SIDE / 2]);
+        }
+        EACH (i, LANES)
+            lines[i] = next[i];
+    }
+    EACH (round, __builtin_ctz(SEGMENTS)) {
+        EACH (i, LANES) {
+            const vreal *pair = lines + i / SIDE * 2 % SEGMENTS * SIDE + i % SIDE;
+            next[i] = (vreal)vec_deal_lanes(i >= LANES / 2, (vec)pair[0], (vec)pair[SIDE]);
+        }
+        EACH (i, LANES)
+            lines[i] = next[i];
+    }
 }
 
 #endif

@@ -1,140 +1,157 @@
-/* Splits attention into parts and schedules them. Tasks take parts dynamically, since the cost of a
- * causal block grows with its keys. */
-#include "kernels.h"
+/* Runs attention's parts. Each task has a queue of consecutive parts, which mostly read the same
+ * keys. Parts differ in cost, so a task that has emptied its queue takes from the others'. */
+#include "call.h"
 
 #include <math.h>
 
-static int64_t tasks_worth(const struct attention *call) {
-    enum { PRODUCTS_TO_BYTE = 4 }; /* this many products take as long as moving one byte */
-    const opdock_attention_plan *plan = &call->plan;
-    const double products = (double)call->heads * (double)(call->rows + MAX_DECODE_ROWS) *
-                            (double)plan->keys * (double)(plan->depth + plan->value_depth);
-    const double bytes = products / PRODUCTS_TO_BYTE;
-    return tasks_for(call->job, bytes < 0x1p60 ? (int64_t)bytes : (int64_t)1 << 60);
-}
-
-const char *attention_plan(struct attention *call, const opdock_job *job,
-                           struct attention_kernels kernels) {
-    *call = (struct attention){.job = job, .kernels = kernels, .plan = opdock_plan_attention(job)};
-    const opdock_attention_plan *plan = &call->plan;
-    if (!plan->out.arg->count)
-        return NULL;
-    call->heads = plan->batches * plan->key_heads;
-    call->rows = plan->group * plan->queries;
-    if (is_decode(call)) {
-        call->parts = plan->keys ? divide_up(plan->keys, CHUNK_KEYS) : 1;
-        call->task_bytes = kernels.decode->workspace_bytes(plan);
-        call->partial_bytes =
-            call->rows * (plan->value_depth + 2) * (plan->type == OPDOCK_F64 ? 8 : 4);
-    } else {
-        call->parts = divide_up(call->rows, kernels.prefill->block_rows);
-        call->task_bytes = kernels.prefill->workspace_bytes(plan);
-        if (kernels.prefill_bf16 && kernels.prefill_bf16->workspace_bytes(plan) > call->task_bytes)
-            call->task_bytes = kernels.prefill_bf16->workspace_bytes(plan);
-    }
-    if ((double)call->heads * (double)call->parts * (double)(call->partial_bytes + 1) > 0x1p62)
-        return "its scratch would be too large to address";
-    call->tasks = least_of(tasks_worth(call), call->heads * call->parts);
-    call->scratch_bytes =
-        call->tasks * call->task_bytes + call->heads * call->parts * call->partial_bytes;
-    return NULL;
-}
-
-static char *address_of(opdock_heads tensor, int64_t batch, int64_t head, int64_t row) {
-    return (char *)((uintptr_t)tensor.arg->first +
-                    (uintptr_t)(batch * tensor.batch + head * tensor.head + row * tensor.row));
-}
-
 /* The scale is folded into the exponent's factor at no cost, unless it is extreme, not positive, or
  * a mask is added to the scores. */
-static void start_block(struct block *block, const struct attention *call, int64_t task) {
-    const opdock_attention_plan *plan = &call->plan;
-    const bool folds = plan->scale > 0x1p-60 && plan->scale < 0x1p60 &&
+static void set_scales(struct block *block, const opdock_attention_plan *plan) {
+    const bool caps = plan->softcap != 0;
+    const double scale = caps ? plan->softcap : plan->scale;
+    const bool folds = scale > 0x1p-60 && scale < 0x1p60 &&
                        (!plan->mask.arg || plan->mask.arg->type == OPDOCK_BOOL);
-    block->plan = plan;
-    block->score_scale = folds ? 1 : plan->scale;
-    block->exp2_scale = folds ? plan->scale * M_LOG2E : M_LOG2E;
-    block->scratch = (char *)call->job->scratch + task * call->task_bytes;
+    block->cap_scale = caps ? plan->scale / plan->softcap : 0;
+    block->score_scale = folds ? 1 : scale;
+    block->exp2_scale = folds ? scale * M_LOG2E : M_LOG2E;
 }
 
-static void find_rows(struct block *block, const struct attention *call, int64_t head,
-                      int64_t first, int32_t max_rows) {
-    const opdock_attention_plan *plan = &call->plan;
-    const int64_t batch = head / plan->key_heads;
-    const int64_t key_head = head % plan->key_heads;
-    block->k = address_of(plan->k, batch, key_head, 0);
-    block->v = address_of(plan->v, batch, key_head, 0);
-    block->mask = plan->mask.arg ? address_of(plan->mask, batch, 0, 0) : NULL;
-    block->valid = plan->kv_len.arg
-                       ? opdock_valid_keys_at(plan, address_of(plan->kv_len, batch, 0, 0))
-                       : plan->keys;
-    block->count = (int32_t)least_of(max_rows, call->rows - first);
-    int64_t query = first / plan->group;
-    int64_t member = first % plan->group;
-    for (int32_t i = 0; i < max_rows; i++) {
-        const int64_t query_head = key_head * plan->group + member;
-        block->q[i] = address_of(plan->q, batch, query_head, query);
-        block->out[i] = address_of(plan->out, batch, query_head, query);
-        block->mask_offsets[i] = query_head * plan->mask.head + query * plan->mask.row;
-        block->visible[i] = opdock_seen_keys(plan, block->valid, query);
-        if (i + 1 < block->count && ++member == plan->group) {
+static void find_rows(struct block *block, const struct entry *entry, int64_t first) {
+    const opdock_attention_plan plan = *block->plan;
+    const int32_t count =
+        (int32_t)least_of(entry->block_rows, entry->sizes.queries * plan.group - first);
+    const int64_t filled = round_up(count, entry->kernel->row_multiple);
+    int64_t query = first / plan.group;
+    int64_t member = first % plan.group;
+    const int64_t head = block->key_head * plan.group;
+    const char *q = address_of(&plan.q, block->batch, head, entry->sizes.first_query);
+    char *out = address_of(&plan.out, block->batch, head, entry->sizes.first_query);
+    block->first_row = entry->sizes.first_query * plan.group + first;
+    block->count = count;
+    for (int32_t i = 0; i < filled; i++) {
+        block->q[i] = q + member * plan.q.head + query * plan.q.row;
+        block->out[i] = out + member * plan.out.head + query * plan.out.row;
+        block->mask_offsets[i] = (head + member) * plan.mask.head + query * plan.mask.row;
+        block->visible[i] = opdock_visible_keys(&plan, entry->sizes, query);
+        if (i + 1 < count && ++member == plan.group) {
             member = 0;
             query++;
         }
     }
 }
 
-static int64_t next_part(struct attention *call) {
-    return __atomic_fetch_add(&call->next, 1, __ATOMIC_RELAXED);
+/* A head's last blocks go first, so that the short ones of a causal call are left to balance the
+ * load. */
+static void find_block(struct block *block, const struct entry *entry, int64_t index) {
+    const opdock_attention_plan *plan = block->plan;
+    const int64_t head = index / entry->blocks;
+    block->batch = entry->batch + head / plan->key_heads;
+    block->key_head = head % plan->key_heads;
+    block->is_padding = entry->is_padding;
+    block->k = address_of(&plan->k, plan->paged ? 0 : block->batch, block->key_head, 0);
+    block->v = address_of(&plan->v, plan->paged ? 0 : block->batch, block->key_head, 0);
+    block->mask = plan->mask.arg ? address_of(&plan->mask, block->batch, 0, 0) : NULL;
+    find_rows(block, entry, (entry->blocks - 1 - index % entry->blocks) * entry->block_rows);
+    const int64_t first = most_of(block->visible[0].first, entry->span.first);
+    const int64_t end = least_of(block->visible[block->count - 1].end, entry->span.end);
+    block->span = (opdock_key_range){first, most_of(first, end)};
 }
 
-/* A head's last blocks go first, so that the short ones are left to balance the load. */
-static void run_blocks(void *argument, int64_t task) {
-    struct attention *call = argument;
-    const struct attention_kernels *kernels = &call->kernels;
-    const int32_t rows = kernels->prefill->block_rows;
-    struct block block;
-    start_block(&block, call, task);
-    for (int64_t part = next_part(call); part < call->heads * call->parts; part = next_part(call)) {
-        find_rows(&block, call, part / call->parts, (call->parts - 1 - part % call->parts) * rows,
-                  rows);
-        if (!kernels->prefill_bf16 || !kernels->prefill_bf16->run(&block))
-            kernels->prefill->run(&block);
+static opdock_key_range chunk_from(const struct block *block, int64_t first, int64_t chunk_keys) {
+    return (opdock_key_range){first, first + least_of(chunk_keys, block->span.end - first)};
+}
+
+/* Takes the block through all its chunks. Returns false if the kernel declines it. */
+static bool run_whole(const struct kernel *kernel, const struct block *block, int64_t chunk_keys,
+                      void *partial) {
+    const opdock_key_range span = block->span;
+    if (!kernel->start(block))
+        return false;
+    if (span.end - span.first <= chunk_keys) {
+        kernel->attend(block, span, partial);
+    } else {
+        for (int64_t first = span.first; first < span.end; first += chunk_keys) {
+            kernel->attend(block, chunk_from(block, first, chunk_keys), partial);
+            kernel->merge(block, partial);
+        }
     }
+    return kernel->finish(block, partial);
 }
 
-static char *partial_of(const struct attention *call, int64_t part) {
-    return (char *)call->job->scratch + call->tasks * call->task_bytes + part * call->partial_bytes;
+/* The task that ends a block's last chunk merges them all. Returns false, to one task, if the
+ * kernel declines the block. */
+static bool run_chunk(const struct entry *entry, const struct block *block, int64_t chunk,
+                      char *slot, void *partial) {
+    const struct kernel *kernel = entry->kernel;
+    const int64_t chunks = divide_up(block->span.end - block->span.first, entry->chunk_keys);
+    char *partials = slot + LINE_BYTES;
+    if (chunks <= 1)
+        return chunk > 0 || run_whole(kernel, block, entry->chunk_keys, partial);
+    if (chunk >= chunks || !kernel->start(block))
+        return chunk > 0;
+    kernel->attend(
+        block, chunk_from(block, block->span.first + chunk * entry->chunk_keys, entry->chunk_keys),
+        partials + chunk * entry->partial_bytes);
+    if (__atomic_add_fetch((int64_t *)slot, 1, __ATOMIC_ACQ_REL) < chunks)
+        return true;
+    for (int64_t i = 0; i < chunks; i++)
+        kernel->merge(block, partials + i * entry->partial_bytes);
+    return kernel->finish(block, partial);
 }
 
-static void run_chunks(void *argument, int64_t task) {
-    struct attention *call = argument;
+static const struct entry *entry_of_part(const struct attention *call, int64_t part) {
+    const struct entry *entry = call->entries;
+    for (int64_t count = call->entry_count; count > 1; count -= count / 2)
+        if (entry[count / 2].first_part <= part)
+            entry += count / 2;
+    return entry;
+}
+
+static void run_part(const struct attention *call, struct block *block, int64_t part,
+                     void *partial) {
+    const struct entry *entry = entry_of_part(call, part);
+    const struct kernel *in_f32 = call->kernels.prefill;
+    const int64_t index = (part - entry->first_part) / entry->parts;
+    find_block(block, entry, index);
+    const bool done = entry->shared
+                          ? run_chunk(entry, block, (part - entry->first_part) % entry->parts,
+                                      entry->shared + index * entry->slot_bytes, partial)
+                          : run_whole(entry->kernel, block, entry->chunk_keys, partial);
+    if (!done)
+        run_whole(in_f32, block, in_f32->chunk_keys, partial);
+}
+
+struct queue {
+    int64_t next, end; /* `next` is atomic */
+};
+
+static struct queue *queue_of(const struct attention *call, int64_t task) {
+    return (struct queue *)((char *)call->job->scratch + call->entries_bytes +
+                            task * call->task_bytes);
+}
+
+static void run_task(void *argument, int64_t task) {
+    const struct attention *call = argument;
+    char *partial = (char *)queue_of(call, task) + LINE_BYTES;
     struct block block;
-    start_block(&block, call, task);
-    for (int64_t part = next_part(call); part < call->heads * call->parts; part = next_part(call)) {
-        const int64_t first_key = part % call->parts * CHUNK_KEYS;
-        find_rows(&block, call, part / call->parts, 0, MAX_DECODE_ROWS);
-        if (first_key < block.visible[block.count - 1])
-            call->kernels.decode->run(&block, first_key, partial_of(call, part));
-        if (call->parts == 1)
-            call->kernels.decode->combine(&block, partial_of(call, part));
-    }
-}
-
-static void combine_chunks(void *argument, int64_t task) {
-    struct attention *call = argument;
-    struct block block;
-    start_block(&block, call, task);
-    for (int64_t head = next_part(call); head < call->heads; head = next_part(call)) {
-        find_rows(&block, call, head, 0, MAX_DECODE_ROWS);
-        call->kernels.decode->combine(&block, partial_of(call, head * call->parts));
+    block.plan = call->plan;
+    block.scratch = partial + call->partial_bytes;
+    set_scales(&block, call->plan);
+    for (int64_t i = 0; i < call->tasks; i++) {
+        struct queue *queue = queue_of(call, (task + i) % call->tasks);
+        while (__atomic_load_n(&queue->next, __ATOMIC_RELAXED) < queue->end) {
+            const int64_t part = __atomic_fetch_add(&queue->next, 1, __ATOMIC_RELAXED);
+            if (part < queue->end)
+                run_part(call, &block, part, partial);
+        }
     }
 }
 
 void attention_run(struct attention *call) {
-    const opdock_cpu *cpu = opdock_cpu_of(call->job);
-    cpu->parallel_for(call->job, call->tasks, is_decode(call) ? run_chunks : run_blocks, call);
-    call->next = 0;
-    if (is_decode(call) && call->parts > 1)
-        cpu->parallel_for(call->job, least_of(call->tasks, call->heads), combine_chunks, call);
+    attention_split(call);
+    const int64_t each = divide_up(call->parts, call->tasks);
+    for (int64_t task = 0; task < call->tasks; task++)
+        *queue_of(call, task) =
+            (struct queue){task * each, least_of((task + 1) * each, call->parts)};
+    opdock_cpu_of(call->job)->parallel_for(call->job, call->tasks, run_task, call);
 }

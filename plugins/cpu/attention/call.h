@@ -1,0 +1,58 @@
+/* An attention call, as plan.c splits it into parts and schedule.c runs them. */
+#ifndef OPDOCK_CPU_ATTENTION_CALL_H
+#define OPDOCK_CPU_ATTENTION_CALL_H
+
+#include "kernels.h"
+
+struct attention_kernels {
+    const struct kernel *decode, *prefill;
+    const struct kernel *prefill_bf16; /* optional; `prefill` takes the blocks that it declines */
+    mask_scanner *scan_mask;
+};
+
+/* A batch entry, or all of them where they are alike. Each of its key heads has `blocks` blocks,
+ * and each block is `parts` parts: one, or one for each chunk if the tasks share its chunks. */
+struct entry {
+    int64_t batch; /* the first */
+    int64_t heads; /* key heads, in all of its batch entries */
+    opdock_attention_entry sizes;
+    opdock_key_range span; /* no query sees a key outside it */
+    bool is_padding;
+    const struct kernel *kernel;
+    int64_t block_rows, blocks, chunk_keys;
+    int64_t chunks; /* the most in a block */
+    double cost;    /* in multiply-adds */
+    int64_t parts, first_part;
+    /* Where the tasks share chunks, each block has a slot in `shared`: a cache line that counts its
+     * finished chunks, and then their partial results. */
+    char *shared;
+    int64_t partial_bytes, slot_bytes;
+};
+
+/* The scratch holds the entries, then an area for each task, and then the shared slots. A task's
+ * area is a cache line for its queue, a partial result, and the kernel's workspace. */
+struct attention {
+    const opdock_job *job;
+    const opdock_attention_plan *plan;
+    struct attention_kernels kernels;
+    int64_t fewest_prefill_rows, tasks;
+    int64_t entries_bytes, task_bytes, partial_bytes, shared_bytes, scratch_bytes;
+    /* These depend on the lengths, offsets and mask. */
+    struct entry *entries;
+    int64_t entry_count, parts;
+};
+
+/* ---- plan.c ---- */
+
+/* Sizes the scratch, from the shapes alone. Returns NULL, or the reason why the call cannot run. */
+const char *attention_plan(struct attention *call);
+/* Returns the entry that the shapes give, where every key is valid and no mask hides any. */
+struct entry fullest_entry(const struct attention *call);
+/* Reads the lengths and offsets, lists the entries in the scratch, and may lower `tasks`. */
+void attention_split(struct attention *call);
+
+/* ---- schedule.c ---- */
+
+void attention_run(struct attention *call);
+
+#endif

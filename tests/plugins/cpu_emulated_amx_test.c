@@ -1,5 +1,5 @@
-/* linear's AMX kernels, on an emulation of the instructions. */
-#include "cpu_linear.h"
+/* The AMX kernels, on an emulation of the instructions. */
+#include "cpu_support.h"
 
 static const char *const amx_calls[] = {
     "linear bf16[40,256] bf16[64,256]",
@@ -23,6 +23,17 @@ START_TEST(vectors_take_over_where_linux_refuses_amx) {
     unsetenv("REFUSE_AMX");
 }
 
+#define MANY_ROWS "attention bf16[1,2,70,64] bf16[1,2,150,64] bf16[1,2,150,64]"
+
+START_TEST(attention_passes_by_emulated_amx_and_where_linux_refuses_it) {
+    emulate_amx();
+    assert_checked("--impl cpu/amx attention");
+    setenv("REFUSE_AMX", "1", 1);
+    assert_checked("--impl cpu/amx '" MANY_ROWS "'");
+    assert_checked("--impl cpu/amx 'attention bf16[1,1,9,64] bf16[1,1,99,64] bf16[1,1,99,64]'");
+    unsetenv("REFUSE_AMX");
+}
+
 void add_tests(TCase *tests) {
     if (system("grep -qw avx512_bf16 /proc/cpuinfo") != 0) {
         puts("skipped: the processor lacks AVX-512 BF16, which the kernels around AMX need");
@@ -30,4 +41,5 @@ void add_tests(TCase *tests) {
     }
     tcase_add_test(tests, the_listed_cases_pass_by_emulated_amx);
     tcase_add_test(tests, vectors_take_over_where_linux_refuses_amx);
+    tcase_add_test(tests, attention_passes_by_emulated_amx_and_where_linux_refuses_it);
 }

@@ -1,5 +1,5 @@
 /* linear and its weights on the cpu, by every instruction set. AMX runs on an emulation. */
-#include "cpu_linear.h"
+#include "cpu_support.h"
 
 #include <opdock/sdk/linear.h>
 

@@ -10,16 +10,15 @@ struct attention_kernels {
     mask_scanner *scan_mask;
 };
 
-/* A batch entry, or all of them where they are alike. Each of its key heads has `blocks` blocks,
- * and each block is `parts` parts: one, or one for each chunk if the tasks share its chunks. */
+/* A batch entry, or all of them where they are alike. Each has `head_blocks` times `row_blocks`
+ * blocks. A block is `parts` parts: one, or one for each chunk if the tasks share its chunks. */
 struct entry {
-    int64_t batch; /* the first */
-    int64_t heads; /* key heads, in all of its batch entries */
+    int64_t batch, batches;
     opdock_attention_entry sizes;
     opdock_key_range span; /* no query sees a key outside it */
     bool is_padding;
     const struct kernel *kernel;
-    int64_t block_rows, blocks, chunk_keys;
+    int64_t block_heads, head_blocks, block_rows, row_blocks, chunk_keys;
     int64_t chunks; /* the most in a block */
     double cost;    /* in multiply-adds */
     int64_t parts, first_part;
@@ -28,6 +27,10 @@ struct entry {
     char *shared;
     int64_t partial_bytes, slot_bytes;
 };
+
+static inline int64_t blocks_in(const struct entry *entry) {
+    return entry->batches * entry->head_blocks * entry->row_blocks;
+}
 
 /* The scratch holds the entries, then an area for each task, and then the shared slots. A task's
  * area is a cache line for its queue, a partial result, and the kernel's workspace. */

@@ -10,12 +10,15 @@
 
 #include "decode_products.h"
 
+#include <stdlib.h>
+
 enum { CHUNK_KEYS = 1024, SCORE_PITCH = CHUNK_KEYS + SPAN / 2 * LANES + LINE_BYTES / REAL_BYTES };
-enum { MASK_KEYS = 32 };  /* the mask can drop keys in groups of so many */
-enum { MOST_AHEAD = 64 }; /* lines */
+enum { MASK_KEYS = 32 }; /* the mask can drop keys in groups of so many */
+enum { AHEAD_BYTES = 8 << 10, FAR_BYTES = 32 << 10 };
+enum { MOST_AHEAD = 256 }; /* lines */
 
 struct partial {
-    real max[MAX_DECODE_ROWS], total[MAX_DECODE_ROWS];
+    real max[MAX_DECODE_BLOCK], total[MAX_DECODE_BLOCK];
     _Alignas(LINE_BYTES) real sums[]; /* a line for each row */
 };
 
@@ -26,8 +29,9 @@ struct workspace {
     int64_t keys;                   /* in all runs */
     bool biased;                    /* the mask changes some of their scores */
     const char **lines, **features; /* the addresses of keys, and of a transposed run's features */
+    int64_t listed;                 /* in `lines` */
     bool merged;
-    double max[MAX_DECODE_ROWS], total[MAX_DECODE_ROWS], *sums; /* of the merged chunks */
+    double max[MAX_DECODE_BLOCK], total[MAX_DECODE_BLOCK], *sums; /* of the merged chunks */
 };
 
 static int64_t sum_pitch(const opdock_attention_plan *plan) {
@@ -41,8 +45,8 @@ INLINE uintptr_t place_workspace(struct workspace *ws, const opdock_attention_pl
     (void)ALLOC(&scratch, struct workspace, 1);
     ws->query_pitch = round_up(plan->depth, LANES);
     ws->sum_pitch = sum_pitch(plan);
-    ws->queries = ALLOC(&scratch, real, padded_rows(rows) * ws->query_pitch);
-    ws->scores = ALLOC(&scratch, real, (int64_t)padded_rows(rows) * SCORE_PITCH);
+    ws->queries = ALLOC(&scratch, real, rows * ws->query_pitch);
+    ws->scores = ALLOC(&scratch, real, rows * SCORE_PITCH);
     ws->biases = ALLOC(&scratch, real, keys);
     ws->runs = ALLOC(&scratch, struct run, keys);
     ws->lines = ALLOC(&scratch, const char *, 2 * (keys + SIDE) + MOST_AHEAD + SPARE_LINES);
@@ -58,14 +62,13 @@ static int64_t workspace_bytes(const opdock_attention_plan *plan, int64_t rows) 
 }
 
 static int64_t partial_bytes(const opdock_attention_plan *plan, int64_t rows) {
-    return round_up((int64_t)sizeof(struct partial) +
-                        padded_rows(rows) * sum_pitch(plan) * REAL_BYTES,
+    return round_up((int64_t)sizeof(struct partial) + rows * sum_pitch(plan) * REAL_BYTES,
                     LINE_BYTES);
 }
 
 static bool start(const struct block *block) {
     struct workspace *ws = (struct workspace *)block->scratch;
-    const struct lines queries = queries_of(block, 0, padded_rows(block->count));
+    const struct lines queries = queries_of(block, 0, block->count);
     place_workspace(ws, block->plan, block->count, (uintptr_t)block->scratch);
     read_lines(ws->queries, ws->query_pitch, &queries);
     ws->merged = false;
@@ -106,15 +109,10 @@ static void find_runs(const struct block *block, struct workspace *ws, opdock_ke
         add_runs(block, ws, shown, chunk.end);
 }
 
-/* How many lines ahead to prefetch. */
-static int64_t prefetch_distance(const opdock_attention_plan *plan, int which) {
-    enum { AHEAD_BYTES = 4096 };
-    const int64_t bytes =
-        features_of(plan, which) * opdock_type_size(cache_of(plan, which)->arg->type);
-    int64_t lines = RUN;
-    while (lines < MOST_AHEAD && lines * bytes < AHEAD_BYTES)
-        lines *= 2;
-    return lines;
+/* How many steps of a product read so many bytes of K or V. */
+static int64_t steps_in(int64_t bytes, const opdock_attention_plan *plan, int which) {
+    const int size = opdock_type_size(cache_of(plan, which)->arg->type);
+    return least_of(divide_up(bytes, RUN * features_of(plan, which) * size), MOST_AHEAD / RUN - 1);
 }
 
 /* Repeats the last of `count` lines up to a multiple of SIDE. Returns the list's new end. */
@@ -125,10 +123,10 @@ INLINE const char **pad_list(const char **end, int64_t count) {
 }
 
 /* Lists the address of each key in K and then in V, and then of the keys of K that come next. */
-static void list_keys(const struct block *block, const struct workspace *ws) {
+static void list_keys(const struct block *block, struct workspace *ws) {
     const opdock_attention_plan *plan = block->plan;
     const struct run *last = ws->runs_end - 1;
-    const int64_t ahead = most_of(prefetch_distance(plan, K), prefetch_distance(plan, V));
+    const int64_t ahead = (divide_up(steps_in(AHEAD_BYTES, plan, V), block->heads) + 2) * RUN;
     const char **to = ws->lines;
     for (int which = 0; which < CACHES; which++) {
         const int64_t step = cache_of(plan, which)->row;
@@ -148,36 +146,62 @@ static void list_keys(const struct block *block, const struct workspace *ws) {
         listed += run.count;
         next += run.count;
     }
+    ws->listed = to + ahead - ws->lines;
 }
 
-/* Multiplies by K or by V. A transposed one goes a run at a time, with a line for each feature. */
-static void multiply_cache(const struct block *block, const struct workspace *ws, int which,
-                           struct product all) {
+/* Multiplies by a transposed K or V a run at a time, with a line for each feature. */
+static void multiply_transposed(const struct block *block, const struct workspace *ws, int which,
+                                struct product all) {
     const opdock_heads *cache = cache_of(block->plan, which);
     const int64_t features = features_of(block->plan, which);
-    const int rows = padded_rows(block->count);
-    if (!is_transposed(cache) || features <= 1) {
-        all.b = (struct lines){ws->lines + which * round_up(ws->keys, SIDE), ws->keys, features,
-                               cache->column, cache->arg->type};
-        all.ahead = prefetch_distance(block->plan, which);
-        all.dots = which == K;
-        multiply(&all, rows, ws->spare);
-        return;
-    }
-    all.ahead = RUN;
+    all.heads = 1;
+    all.listed = round_up(features, SIDE) + RUN;
     all.dots = which == V;
     for (const struct run *run = ws->runs; run < ws->runs_end; run++) {
-        const uintptr_t at = (uintptr_t)run->at[which];
-        const uintptr_t next = run + 1 < ws->runs_end ? (uintptr_t)run[1].at[which]
-                                                      : at + (uintptr_t)(run->count * cache->row);
-        list_lines(ws->features, at, cache->column, features);
-        list_lines(pad_list(ws->features + features, features), next, cache->column, RUN);
-        all.b = (struct lines){ws->features, features, run->count, cache->row, cache->arg->type};
-        multiply(&all, rows, ws->spare);
+        const uintptr_t after = run + 1 < ws->runs_end ? (uintptr_t)run[1].at[which]
+                                                       : (uintptr_t)run->at[which] +
+                                                             (uintptr_t)(run->count * cache->row);
+        struct product own = all;
+        own.ahead = least_of(round_up(divide_up(AHEAD_BYTES, run->count * cache->row), SIDE), RUN);
+        own.b = (struct lines){ws->features, features, run->count, cache->row, cache->arg->type};
+        for (int64_t head = 0; head < block->heads; head++) {
+            const uintptr_t at = (uintptr_t)(run->at[which] + head * cache->head);
+            list_lines(ws->features, at, cache->column, features);
+            list_lines(pad_list(ws->features + features, features),
+                       head + 1 < block->heads ? at + (uintptr_t)cache->head : after, cache->column,
+                       RUN);
+            multiply(&own, ws->spare);
+            own.to += own.rows * own.to_pitch;
+            own.a += own.rows * own.a_pitch;
+        }
         all.to += which == K ? run->count : 0;
         all.a += which == V ? run->count : 0;
         all.adds = which == V;
     }
+}
+
+static void multiply_cache(const struct block *block, const struct workspace *ws, int which,
+                           struct product all) {
+    const opdock_attention_plan *plan = block->plan;
+    const opdock_heads *cache = cache_of(plan, which);
+    const int64_t skipped = which * round_up(ws->keys, SIDE);
+    all.rows = block->head_rows;
+    if (is_transposed(cache) && features_of(plan, which) > 1) {
+        multiply_transposed(block, ws, which, all);
+        return;
+    }
+    all.b = (struct lines){ws->lines + skipped, ws->keys, features_of(plan, which), cache->column,
+                           cache->arg->type};
+    all.heads = block->heads;
+    all.head_step = cache->head;
+    all.listed = ws->listed - skipped;
+    all.ahead = steps_in(AHEAD_BYTES, plan, which) * RUN;
+    all.far_ahead = plan->paged ? divide_up(steps_in(FAR_BYTES, plan, which), all.heads) * RUN : 0;
+    all.interleaved = all.heads > 1 && llabs(cache->head) < llabs(cache->row);
+    if (all.interleaved)
+        all.ahead += (all.heads - 1) * RUN;
+    all.dots = which == K;
+    multiply(&all, ws->spare);
 }
 
 /* ---- The softmax ---- */
@@ -254,7 +278,7 @@ static void attend(const struct block *block, opdock_key_range chunk, void *resu
     multiply_cache(
         block, ws, K,
         (struct product){ws->scores, ws->queries, SCORE_PITCH, .a_pitch = ws->query_pitch});
-    for (int32_t row = 0; row < padded_rows(block->count); row++) {
+    for (int32_t row = 0; row < block->count; row++) {
         if (ws->biased && (!row || block->mask_offsets[row] != block->mask_offsets[row - 1]))
             read_mask(block, ws, row);
         softmax_row(block, ws, row, partial);
@@ -322,8 +346,8 @@ static bool finish(const struct block *block, void *result) {
     return true;
 }
 
-const struct kernel FOR_KERNEL(decode) = {.block_rows = MAX_DECODE_ROWS,
-                                          .row_multiple = 2,
+const struct kernel FOR_KERNEL(decode) = {.block_rows = MAX_DECODE_BLOCK,
+                                          .row_multiple = 1,
                                           .chunk_keys = CHUNK_KEYS,
                                           .workspace_bytes = workspace_bytes,
                                           .partial_bytes = partial_bytes,

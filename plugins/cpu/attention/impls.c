@@ -70,8 +70,9 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
         snprintf(text, capacity,
                  "%s on %" PRId64 " key heads with %" PRId64 " rows each; blocks of rows: %" PRId64
                  "; chunks of keys: %" PRId64 "; tasks: %" PRId64,
-                 entry.kernel == call.kernels.decode ? "decode" : "prefill", entry.heads,
-                 plan.group * plan.queries, entry.blocks, entry.chunks, call.tasks);
+                 entry.kernel == call.kernels.decode ? "decode" : "prefill",
+                 plan.batches * plan.key_heads, plan.group * plan.queries, entry.row_blocks,
+                 entry.chunks, call.tasks);
     }
 }
 

@@ -12,23 +12,23 @@
 
 #include <opdock/sdk/attention.h>
 
-enum { MAX_BLOCK_ROWS = 128, MAX_DECODE_ROWS = 24 };
+enum { MAX_BLOCK_ROWS = 128, MAX_DECODE_BLOCK = 64 }; /* in all of a block's key heads */
 
-/* A block of query rows of one key head. Up to the kernel's `row_multiple`, entries past `count`
- * repeat the last row. */
+/* A block of query rows of one key head, or for decode, all the rows of several. Up to the kernel's
+ * `row_multiple`, entries past `count` repeat the last row. */
 struct block {
     const opdock_attention_plan *plan;
-    int64_t batch, key_head;
-    int64_t first_row;     /* among all rows of the key head in q */
-    bool is_padding;       /* the rows of a ragged call that belong to no entry */
-    const char *k, *v;     /* the key head in its batch entry, or in page 0 */
-    const char *mask;      /* the batch entry's, or NULL */
-    opdock_key_range span; /* no row sees a key outside it */
-    int32_t count;
+    int64_t batch, key_head;         /* the first */
+    int64_t first_row;               /* among all rows of the key head in q */
+    bool is_padding;                 /* the rows of a ragged call that belong to no entry */
+    const char *k, *v;               /* the key head in its batch entry, or in page 0 */
+    const char *mask;                /* the batch entry's, or NULL */
+    opdock_key_range span;           /* no row sees a key outside it */
+    int32_t heads, head_rows, count; /* key heads, the rows of each, and all rows */
     const char *q[MAX_BLOCK_ROWS];
     char *out[MAX_BLOCK_ROWS];
     int64_t mask_offsets[MAX_BLOCK_ROWS];
-    /* The keys that `causal` and `window` let each row see. Neither end falls from row to row. */
+    /* The keys that `causal` and `window` let each row see. Neither end falls within a head. */
     opdock_key_range visible[MAX_BLOCK_ROWS];
     /* With softcap, a dot product is first multiplied by `cap_scale` and replaced by its tanh. A
      * score is multiplied by `score_scale` and then masked. Its weight is

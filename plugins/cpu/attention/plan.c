@@ -5,9 +5,11 @@
  * other tasks might wait for it. The tasks then share its chunks, with the same result. */
 #include "call.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { BLOCKS_PER_TASK = 16 }; /* a block is shared if a task's time holds fewer like it */
+enum { PARTS_PER_TASK = 2 };
 enum { DECODE_PARTS = 4, SHORTEST_CHUNK = 256, SHORTEST_PREFILL_CHUNK = 512 };
 enum { FEW_ROWS = 8 }; /* up to so many, reading the keys takes longer than the products */
 
@@ -21,12 +23,29 @@ static int64_t length_of(opdock_key_range range) {
     return range.end - range.first;
 }
 
+/* Whether a few keys of neighbouring heads lie closer together than one head's keys do, as in
+ * pages. Decoding those heads together then reads memory in longer runs. */
+static bool heads_are_close(const opdock_attention_plan *plan) {
+    return llabs(plan->k.head) < llabs(plan->paged ? plan->k.batch : plan->k.row);
+}
+
+/* The most key heads that a block of decode may have. They must share the mask, or the keys that it
+ * drops would depend on the block. */
+static int64_t most_block_heads(const struct attention *call, int64_t rows, int64_t keys) {
+    enum { FEW_KEYS = 32 }; /* with so few, setting up a block is much of its time */
+    const opdock_attention_plan *plan = call->plan;
+    return plan->mask.head || !(heads_are_close(plan) || keys <= FEW_KEYS)
+               ? 1
+               : least_of(plan->key_heads, call->kernels.decode->block_rows / rows);
+}
+
 /* Few key heads get shorter chunks. The rest of the batch has no say in that, so an entry decodes
  * to the same bits in any batch. */
 static void cut_decode(const struct attention *call, struct entry *entry, int64_t keys) {
-    if (call->plan->key_heads < DECODE_PARTS && keys < entry->chunk_keys * DECODE_PARTS)
+    const opdock_attention_plan *plan = call->plan;
+    if (plan->key_heads < DECODE_PARTS && keys < entry->chunk_keys * DECODE_PARTS)
         entry->chunk_keys =
-            least_of(round_up(keys * call->plan->key_heads / DECODE_PARTS + 1, SHORTEST_CHUNK),
+            least_of(round_up(most_of(keys * plan->key_heads / DECODE_PARTS, 1), SHORTEST_CHUNK),
                      entry->chunk_keys);
 }
 
@@ -66,11 +85,13 @@ static void cut(const struct attention *call, struct entry *entry) {
         cut_decode(call, entry, keys);
     else
         cut_prefill(call, entry, rows, keys);
-    entry->blocks = divide_up(rows, entry->block_rows);
+    entry->row_blocks = divide_up(rows, entry->block_rows);
+    entry->block_heads = 1;
+    entry->head_blocks = plan->key_heads;
     entry->chunks = most_of(divide_up(keys, entry->chunk_keys), 1);
     const int64_t typical =
         least_of(length_of(opdock_visible_keys(plan, entry->sizes, queries / 2)), keys);
-    entry->cost = (double)entry->heads * (double)(rows + FEW_ROWS) *
+    entry->cost = (double)(entry->batches * plan->key_heads) * (double)(rows + FEW_ROWS) *
                   (double)(typical + KEYS_PER_ROW) *
                   (double)(plan->depth + plan->value_depth + SOFTMAX_FEATURES);
     entry->parts = 1;
@@ -79,7 +100,7 @@ static void cut(const struct attention *call, struct entry *entry) {
 static struct entry entry_with(const struct attention *call, int64_t batch, int64_t batches,
                                opdock_attention_entry sizes) {
     return (struct entry){.batch = batch,
-                          .heads = batches * call->plan->key_heads,
+                          .batches = batches,
                           .sizes = sizes,
                           .span = {opdock_visible_keys(call->plan, sizes, 0).first,
                                    opdock_visible_keys(call->plan, sizes, sizes.queries - 1).end}};
@@ -106,7 +127,8 @@ static bool entries_are_alike(const opdock_attention_plan *plan) {
 
 static void make_room_for(struct attention *call, const struct kernel *kernel) {
     const opdock_attention_plan *plan = call->plan;
-    const int64_t rows = least_of(plan->queries * plan->group, kernel->block_rows);
+    const int64_t heads = kernel == call->kernels.decode ? plan->key_heads : 1;
+    const int64_t rows = least_of(heads * plan->queries * plan->group, kernel->block_rows);
     call->task_bytes = most_of(call->task_bytes, kernel->workspace_bytes(plan, rows));
     call->partial_bytes = most_of(call->partial_bytes, kernel->partial_bytes(plan, rows));
 }
@@ -117,17 +139,24 @@ static int64_t shared_bytes(const struct attention *call, const struct entry *fu
     const opdock_attention_plan *plan = call->plan;
     const int64_t most = MOST_BYTES + call->tasks * MORE_PER_TASK;
     const int64_t most_blocks = BLOCKS_PER_TASK * call->tasks;
-    if (call->tasks == 1 || plan->keys <= SHORTEST_CHUNK ||
-        (!plan->ragged && plan->key_heads * fullest->blocks >= most_blocks))
+    if (call->tasks == 1 || plan->keys <= SHORTEST_CHUNK)
         return 0;
-    const int64_t blocks =
-        plan->ragged ? most_blocks : least_of(fullest->heads * fullest->blocks, most_blocks);
     /* An entry with fewer keys may have shorter chunks. */
-    const int64_t chunks = fullest->kernel == call->kernels.decode
-                               ? most_of(fullest->chunks, DECODE_PARTS)
-                               : divide_up(plan->keys, SHORTEST_PREFILL_CHUNK);
-    const double bytes =
-        (double)blocks * (LINE_BYTES + (double)chunks * (double)call->partial_bytes);
+    int64_t chunks = divide_up(plan->keys, SHORTEST_PREFILL_CHUNK);
+    int64_t blocks = most_blocks;
+    int64_t partial_bytes = call->partial_bytes;
+    if (!plan->ragged && fullest->kernel == call->kernels.decode) {
+        const int64_t rows = plan->queries * plan->group;
+        chunks = most_of(fullest->chunks, DECODE_PARTS);
+        blocks =
+            least_of(blocks_in(fullest), most_blocks * most_block_heads(call, rows, plan->keys));
+        partial_bytes = fullest->kernel->partial_bytes(plan, rows);
+    } else if (!plan->ragged) {
+        blocks = plan->key_heads * fullest->row_blocks < most_blocks
+                     ? least_of(blocks_in(fullest), most_blocks)
+                     : 0;
+    }
+    const double bytes = (double)blocks * (LINE_BYTES + (double)chunks * (double)partial_bytes);
     return bytes < (double)most ? (int64_t)bytes : most;
 }
 
@@ -146,7 +175,7 @@ const char *attention_plan(struct attention *call) {
             make_room_for(call, paired);
     }
     call->task_bytes += LINE_BYTES + call->partial_bytes;
-    const double parts = (double)fullest.heads * (double)fullest.blocks * (double)fullest.chunks;
+    const double parts = (double)blocks_in(&fullest) * (double)fullest.chunks;
     /* In a ragged call, each query may have keys of its own to read. */
     call->tasks = tasks_worth(call, fullest.cost * (plan->ragged ? FEW_ROWS : 1));
     if (!plan->ragged && parts < (double)call->tasks)
@@ -216,9 +245,10 @@ static void add_ragged_entries(struct attention *call) {
 /* Gives the entry's blocks their slots, if they fit in what is left from `*free` on. */
 static void share_chunks(const struct attention *call, struct entry *entry, char **free) {
     const char *end = (char *)call->job->scratch + call->scratch_bytes;
-    const int64_t blocks = entry->heads * entry->blocks;
+    const int64_t blocks = blocks_in(entry);
     entry->partial_bytes = entry->kernel->partial_bytes(
-        call->plan, least_of(entry->sizes.queries * call->plan->group, entry->block_rows));
+        call->plan,
+        entry->block_heads * least_of(entry->sizes.queries * call->plan->group, entry->block_rows));
     if (entry->chunks > ((end - *free) / blocks - LINE_BYTES) / entry->partial_bytes)
         return;
     entry->parts = entry->chunks;
@@ -226,6 +256,21 @@ static void share_chunks(const struct attention *call, struct entry *entry, char
     entry->slot_bytes = LINE_BYTES + entry->chunks * entry->partial_bytes;
     for (int64_t i = 0; i < blocks; i++, *free += entry->slot_bytes)
         memset(*free, 0, sizeof(int64_t));
+}
+
+/* Gives a block of decode as many key heads as still leaves parts for every task. `cost` is the
+ * whole call's. */
+static void join_heads(const struct attention *call, struct entry *entry, double cost) {
+    const int64_t heads = call->plan->key_heads;
+    const double part = entry->cost / (double)(blocks_in(entry) * entry->chunks);
+    const double affordable = cost / (double)(call->tasks * PARTS_PER_TASK) / part + 0.5;
+    int64_t most =
+        most_block_heads(call, entry->sizes.queries * call->plan->group, length_of(entry->span));
+    if (call->tasks > 1 && affordable < (double)most)
+        most = most_of((int64_t)affordable, 1);
+    entry->head_blocks = divide_up(heads, most);
+    entry->block_heads = divide_up(heads, entry->head_blocks);
+    entry->head_blocks = divide_up(heads, entry->block_heads);
 }
 
 void attention_split(struct attention *call) {
@@ -245,7 +290,9 @@ void attention_split(struct attention *call) {
     const double longest = cost / (double)(BLOCKS_PER_TASK * call->tasks);
     char *free = (char *)call->job->scratch + call->scratch_bytes - call->shared_bytes;
     for (struct entry *entry = call->entries; entry < end; entry++) {
-        const int64_t blocks = entry->heads * entry->blocks;
+        if (entry->kernel == call->kernels.decode)
+            join_heads(call, entry, cost);
+        const int64_t blocks = blocks_in(entry);
         if (call->tasks > 1 && entry->chunks > 1 && entry->cost > longest * (double)blocks)
             share_chunks(call, entry, &free);
         entry->first_part = call->parts;

@@ -239,7 +239,7 @@ static bool finish(const struct block *block, void *partial) {
     return true;
 }
 
-_Static_assert(FEWEST_ROWS <= MAX_DECODE_ROWS + 1, "decode must take what has fewer rows");
+_Static_assert(FEWEST_ROWS <= (int)MAX_DECODE_BLOCK, "decode must take what has fewer rows");
 _Static_assert(MAX_BLOCK_ROWS / PANEL_ROWS >= PANELS, "a block must hold its panels");
 const struct kernel FOR_KERNEL(prefill) = {
     .block_rows = PANELS * PANEL_ROWS,

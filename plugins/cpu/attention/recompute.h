@@ -16,14 +16,12 @@ struct row_sum {
     double max, total;
 };
 
-static int64_t head_of(const struct block *block, int64_t row) {
-    return block->key_head * block->plan->group + (block->first_row + row) % block->plan->group;
-}
-
 /* Adds the row's sink to its sum, and writes its lse. Returns the new total, at the old maximum. */
 static double close_sum(const struct block *block, int64_t row, struct row_sum sum) {
     const opdock_attention_plan *plan = block->plan;
-    const int64_t head = head_of(block, row);
+    const int64_t place = block->first_row + row % block->head_rows;
+    const int64_t head =
+        (block->key_head + row / block->head_rows) * plan->group + place % plan->group;
     double sink = -INFINITY;
     if (plan->sinks.arg && !block->is_padding) {
         const char *given = address_of(&plan->sinks, 0, head, 0);
@@ -36,8 +34,7 @@ static double close_sum(const struct block *block, int64_t row, struct row_sum s
     const double shrink = sink > sum.max ? exp(sum.max - most) : 1;
     const double whole = sum.total * shrink + (sink == -INFINITY ? 0 : exp(sink - most));
     if (plan->lse.arg) {
-        const int64_t query = (block->first_row + row) / plan->group;
-        *(float *)address_of(&plan->lse, block->batch, head, query) =
+        *(float *)address_of(&plan->lse, block->batch, head, place / plan->group) =
             (float)(sum.total == 0 ? sink : most + log(whole));
     }
     return sum.total == 0 ? 0 : whole / shrink;
@@ -63,7 +60,7 @@ static double score_in_f64(const struct block *block, int64_t row, const struct 
     for (int64_t first = 0; first < plan->depth; first += SLICE) {
         const int64_t count = least_of(SLICE, plan->depth - first);
         read_slice(q, &plan->q, block->q[row], first, count);
-        read_slice(k, &plan->k, key->at[K], first, count);
+        read_slice(k, &plan->k, key->at[K] + row / block->head_rows * plan->k.head, first, count);
         for (int64_t d = 0; d < count; d++)
             dot += (double)q[d] * k[d];
     }
@@ -74,6 +71,7 @@ static double score_in_f64(const struct block *block, int64_t row, const struct 
 /* `results` holds `count` features from `first` on. Only those that are not finite are replaced. */
 static void recompute_slice(const struct block *block, int64_t row, int64_t first, int64_t count,
                             real *results) {
+    const opdock_heads *v = &block->plan->v;
     const opdock_key_range visible = block->visible[row];
     const double shrink = ldexp(1, -1 - opdock_ceil_log2(visible.end - visible.first));
     double sums[SLICE] = {0};
@@ -87,7 +85,7 @@ static void recompute_slice(const struct block *block, int64_t row, int64_t firs
         const double rescale = score > sum.max ? exp(sum.max - score) : 1;
         sum.max = score > sum.max ? score : sum.max;
         const double weight = exp(score - sum.max);
-        read_slice(values, &block->plan->v, key.at[V], first, count);
+        read_slice(values, v, key.at[V] + row / block->head_rows * v->head, first, count);
         sum.total = sum.total * rescale + weight;
         for (int64_t d = 0; d < count; d++)
             sums[d] = sums[d] * rescale + weight * shrink * values[d];

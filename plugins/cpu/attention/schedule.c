@@ -18,25 +18,31 @@ static void set_scales(struct block *block, const opdock_attention_plan *plan) {
 
 static void find_rows(struct block *block, const struct entry *entry, int64_t first) {
     const opdock_attention_plan plan = *block->plan;
-    const int32_t count =
-        (int32_t)least_of(entry->block_rows, entry->sizes.queries * plan.group - first);
-    const int64_t filled = round_up(count, entry->kernel->row_multiple);
+    const int64_t rows = least_of(entry->block_rows, entry->sizes.queries * plan.group - first);
+    const int64_t filled = round_up(rows, entry->kernel->row_multiple);
     int64_t query = first / plan.group;
     int64_t member = first % plan.group;
     const int64_t head = block->key_head * plan.group;
     const char *q = address_of(&plan.q, block->batch, head, entry->sizes.first_query);
     char *out = address_of(&plan.out, block->batch, head, entry->sizes.first_query);
     block->first_row = entry->sizes.first_query * plan.group + first;
-    block->count = count;
-    for (int32_t i = 0; i < filled; i++) {
+    block->head_rows = (int32_t)rows;
+    block->count = block->heads * block->head_rows;
+    for (int64_t i = 0; i < filled; i++) {
         block->q[i] = q + member * plan.q.head + query * plan.q.row;
         block->out[i] = out + member * plan.out.head + query * plan.out.row;
         block->mask_offsets[i] = (head + member) * plan.mask.head + query * plan.mask.row;
         block->visible[i] = opdock_visible_keys(&plan, entry->sizes, query);
-        if (i + 1 < count && ++member == plan.group) {
+        if (i + 1 < rows && ++member == plan.group) {
             member = 0;
             query++;
         }
+    }
+    for (int64_t i = rows; i < block->count; i++) { /* further key heads share the mask */
+        block->q[i] = block->q[i - rows] + plan.group * plan.q.head;
+        block->out[i] = block->out[i - rows] + plan.group * plan.out.head;
+        block->mask_offsets[i] = block->mask_offsets[i - rows];
+        block->visible[i] = block->visible[i - rows];
     }
 }
 
@@ -44,14 +50,16 @@ static void find_rows(struct block *block, const struct entry *entry, int64_t fi
  * load. */
 static void find_block(struct block *block, const struct entry *entry, int64_t index) {
     const opdock_attention_plan *plan = block->plan;
-    const int64_t head = index / entry->blocks;
-    block->batch = entry->batch + head / plan->key_heads;
-    block->key_head = head % plan->key_heads;
+    const int64_t heads = index / entry->row_blocks;
+    block->batch = entry->batch + heads / entry->head_blocks;
+    block->key_head = heads % entry->head_blocks * entry->block_heads;
+    block->heads = (int32_t)least_of(entry->block_heads, plan->key_heads - block->key_head);
     block->is_padding = entry->is_padding;
     block->k = address_of(&plan->k, plan->paged ? 0 : block->batch, block->key_head, 0);
     block->v = address_of(&plan->v, plan->paged ? 0 : block->batch, block->key_head, 0);
     block->mask = plan->mask.arg ? address_of(&plan->mask, block->batch, 0, 0) : NULL;
-    find_rows(block, entry, (entry->blocks - 1 - index % entry->blocks) * entry->block_rows);
+    find_rows(block, entry,
+              (entry->row_blocks - 1 - index % entry->row_blocks) * entry->block_rows);
     const int64_t first = most_of(block->visible[0].first, entry->span.first);
     const int64_t end = least_of(block->visible[block->count - 1].end, entry->span.end);
     block->span = (opdock_key_range){first, most_of(first, end)};

@@ -14,12 +14,17 @@ INLINE void store_some(void *to, vec value, int64_t bytes) {
 
 /* e5m2 is the upper byte of an f16. e4m3 fits one bit lower, where it reads 256 times too small,
  * and only its NaN carries into the exponent's top bit. */
-INLINE vf32 widen_fp8(opdock_type type, vec bytes) {
+INLINE vec fp8_as_f16(opdock_type type, vec bytes) {
     const vu16 wide = (vu16)vec_widen_i8(bytes);
     if (type == OPDOCK_F8E5M2)
-        return vec_widen_f16((vec)(wide << 8));
-    const vu16 half = wide << 7 & 0xbfff;
-    return vec_widen_f16((vec)(half | ((half + 0x80) & 0x4000))) * 256;
+        return (vec)(wide << 8);
+    const vu16 half = wide << 7; /* both of its top bits are the sign */
+    return (vec)(half ^ ((half + 0x80) & 0x4000));
+}
+
+INLINE vf32 widen_fp8(opdock_type type, vec bytes) {
+    const vf32 wide = vec_widen_f16(fp8_as_f16(type, bytes));
+    return type == OPDOCK_F8E4M3 ? wide * 256 : wide;
 }
 
 /* Loads up to a vector of contiguous elements, padded with zeros. The type is f32, a half, fp8, i8

@@ -1,6 +1,6 @@
-/* What the tests of linear on the cpu share. */
-#ifndef OPDOCK_TESTS_CPU_LINEAR_H
-#define OPDOCK_TESTS_CPU_LINEAR_H
+/* What the tests of linear and attention on the cpu share. */
+#ifndef OPDOCK_TESTS_CPU_SUPPORT_H
+#define OPDOCK_TESTS_CPU_SUPPORT_H
 
 #include "support/support.h"
 

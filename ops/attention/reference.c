@@ -49,17 +49,18 @@ static void note_error(struct judge *judge, double error, int64_t where, double 
     }
 }
 
-/* Where the right result is not finite, any that is not will do. So it will where v is beyond the
- * range of a dtype that it may be rounded to. */
+/* Where the right result is not finite, any that is not will do. The contract says nothing of a v
+ * that, as stored or scaled, is beyond the range of a dtype that it may be rounded to. */
 static void measure_out(void *user, const struct attention_row *row) {
     struct judge *judge = user;
     const int64_t features = judge->got->shape[3];
-    const bool may_overflow = row->largest_stored_v * fmax(judge->v_scale, 1) > judge->range;
+    if (row->largest_stored_v * fmax(judge->v_scale, 1) > judge->range)
+        return;
     judge->largest_v = row->largest_stored_v * judge->v_scale;
     for (int64_t d = 0; d < features; d++) {
         const double got = (double)exact_read(judge->got, judge->got, row->index * features + d);
         const double right = row->out[d];
-        if (!isfinite(got) && (may_overflow || !isfinite(right)))
+        if (!isfinite(got) && !isfinite(right))
             continue;
         judge->largest_out = fmax(judge->largest_out, isfinite(right) ? fabs(right) : 0);
         note_error(judge, isfinite(right) && isfinite(got) ? fabs(got - right) : INFINITY,

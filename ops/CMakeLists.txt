@@ -1,6 +1,7 @@
 # The one list that a new family of ops is entered in. Its folder has signature.c, define.c,
 # FAMILY.cases and any other sources.
-set(families compare lerp copy selection moe attention collective arithmetic norm weights linear)
+set(families compare lerp copy selection moe attention collective arithmetic norm weights linear
+  softmax rope sample experts)
 
 # What follows from the signatures is written now, since the SDK and every plugin include some of it.
 set(build_cc ${CMAKE_C_COMPILER})
@@ -24,7 +25,7 @@ endforeach()
 install(DIRECTORY ${PROJECT_BINARY_DIR}/include/ DESTINATION include)
 
 add_library(opdock_ops OBJECT common/activation.c common/builtin.c common/checks.c common/exact.c
-  common/random.c)
+  common/indices.c common/random.c common/steps.c)
 target_include_directories(opdock_ops PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(opdock_ops PUBLIC opdock_sdk m)
 foreach(family IN LISTS families)

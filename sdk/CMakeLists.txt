@@ -4,7 +4,7 @@ add_library(opdock_sdk STATIC
   src/cache.c src/clock.c src/fork.c src/library.c
   src/attention.c src/collective.c src/linear.c src/loop.c src/number.c
   src/pointwise_plan.c src/pointwise_class.c src/pointwise_shape.c
-  src/selection.c src/tables.c src/testing.c src/text.c)
+  src/decoder.c src/selection.c src/tables.c src/testing.c src/text.c)
 add_library(opdock::sdk ALIAS opdock_sdk)
 set_target_properties(opdock_sdk PROPERTIES EXPORT_NAME sdk)
 target_include_directories(opdock_sdk PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

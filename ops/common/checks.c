@@ -22,13 +22,28 @@ opdock_status check_floats(const opdock_job *job, const opdock_arg *arg, const c
     return OPDOCK_OK;
 }
 
+opdock_status check_shape(const opdock_job *job, const opdock_arg *arg, const char *name,
+                          opdock_type type, int32_t ndim, const int64_t *shape) {
+    if (!opdock_is_tensor(arg))
+        return OPDOCK_OK;
+    const bool fits = arg->ndim == ndim && !memcmp(arg->shape, shape, (size_t)ndim * sizeof *shape);
+    if (fits && arg->type == type)
+        return OPDOCK_OK;
+    return job->host->fail(fits ? OPDOCK_ERROR_TYPE : OPDOCK_ERROR_VALUE, "%s must be %s, not %s",
+                           name, opdock_spell(type, ndim, shape).text, spelled(arg).text);
+}
+
 opdock_status check_vector(const opdock_job *job, const opdock_arg *arg, const char *name,
                            int64_t length) {
     TRY(check_floats(job, arg, name, 0));
-    if (!opdock_is_tensor(arg) || (arg->ndim == 1 && arg->shape[0] == length))
+    return check_shape(job, arg, name, arg->type, 1, &length);
+}
+
+opdock_status check_indices(const opdock_job *job, const opdock_arg *arg, const char *name) {
+    if (!opdock_is_tensor(arg) || arg->type == OPDOCK_I32 || arg->type == OPDOCK_I64)
         return OPDOCK_OK;
-    return job->host->fail(OPDOCK_ERROR_VALUE, "%s must be %s, not %s", name,
-                           opdock_spell(arg->type, 1, &length).text, spelled(arg).text);
+    return job->host->fail(OPDOCK_ERROR_TYPE, "%s must be i32 or i64, not %s", name,
+                           spelled(arg).text);
 }
 
 opdock_status check_norm(const opdock_job *job, const opdock_arg *weight, const char *name,

@@ -22,9 +22,14 @@ void shape_like(opdock_shape *shape, const opdock_arg *arg);
 /* Requires f16, bf16, f32 or f64, and at least `min_rank` axes. */
 opdock_status check_floats(const opdock_job *job, const opdock_arg *arg, const char *name,
                            int32_t min_rank);
+/* Requires that dtype and shape. */
+opdock_status check_shape(const opdock_job *job, const opdock_arg *arg, const char *name,
+                          opdock_type type, int32_t ndim, const int64_t *shape);
 /* Requires floats of the shape [length]. */
 opdock_status check_vector(const opdock_job *job, const opdock_arg *arg, const char *name,
                            int64_t length);
+/* Requires i32 or i64. */
+opdock_status check_indices(const opdock_job *job, const opdock_arg *arg, const char *name);
 /* Checks an RMS norm's weight, of `width` elements, and its options. */
 opdock_status check_norm(const opdock_job *job, const opdock_arg *weight, const char *name,
                          int64_t width, double eps, double weight_offset);

@@ -3,6 +3,7 @@
 #include "common/checks.h"
 #include "common/random.h"
 #include "linear_cases.h"
+#include "product.h"
 #include "reference.h"
 #include "steps.h"
 
@@ -10,123 +11,97 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
-
-static opdock_spelling spell_weight(const opdock_arg *arg) {
-    const opdock_packed *packed = arg->value.as.packed;
-    return opdock_is_tensor(arg)
-               ? spelled(arg)
-               : opdock_spell(packed->encoding.value, packed->ndim, packed->shape);
-}
 
 /* `rows` may be -1 for any number. */
-static opdock_status check_weight(const opdock_job *job, uint32_t position, int64_t rows) {
+static opdock_status check_matrix(const opdock_job *job, uint32_t position, int64_t rows) {
     const opdock_arg *x = &job->args[OPDOCK_LINEAR_X];
     const opdock_arg *arg = &job->args[position];
+    const opdock_arg *weight = &job->args[OPDOCK_LINEAR_WEIGHT];
+    const bool stacked = opdock_is_tensor(&job->args[OPDOCK_LINEAR_IDS]);
     const char *name = linear_params[position]->name;
-    if (!opdock_is_tensor(arg))
-        TRY(check_packed(job, arg, name));
-    else if (!opdock_is_float(arg->type) && !opdock_is_fp8(arg->type))
-        return job->host->fail(OPDOCK_ERROR_TYPE, "%s must be floats, fp8 or packed, not %s", name,
-                               spelled(arg).text);
-    const int32_t ndim = opdock_is_tensor(arg) ? arg->ndim : arg->value.as.packed->ndim;
-    if (ndim != 2 || opdock_weight_of(arg).depth != x->shape[x->ndim - 1])
-        return job->host->fail(OPDOCK_ERROR_VALUE, "x is %s, so %s must be [N,%" PRId64 "], not %s",
-                               spelled(x).text, name, x->shape[x->ndim - 1],
-                               spell_weight(arg).text);
-    if (rows < 0 || opdock_weight_of(arg).rows == rows)
+    TRY(check_weight(job, arg, name));
+    if (weight_rank(arg) != 2 + stacked || opdock_weight_of(arg).depth != x->shape[x->ndim - 1])
+        return job->host->fail(
+            OPDOCK_ERROR_VALUE, "x is %s, so %s must be [%sN,%" PRId64 "], not %s%s",
+            spelled(x).text, name, stacked ? "E," : "", x->shape[x->ndim - 1],
+            spell_weight(arg).text, !stacked && weight_rank(arg) == 3 ? "; a stack needs ids" : "");
+    if (rows < 0 || (opdock_weight_of(arg).rows == rows &&
+                     opdock_weight_of(arg).matrices == opdock_weight_of(weight).matrices))
         return OPDOCK_OK;
     return job->host->fail(OPDOCK_ERROR_VALUE, "%s must have the shape of weight, %s, and is %s",
-                           name, spell_weight(&job->args[OPDOCK_LINEAR_WEIGHT]).text,
-                           spell_weight(arg).text);
+                           name, spell_weight(weight).text, spell_weight(arg).text);
 }
 
-static opdock_status check_residual(const opdock_job *job, const opdock_arg *residual,
-                                    const opdock_shape *out) {
-    const bool fits = residual->ndim == out->ndim &&
-                      !memcmp(residual->shape, out->shape, (size_t)out->ndim * sizeof *out->shape);
-    if (fits && residual->type == out->type)
+static opdock_status check_ids(const opdock_job *job, const opdock_arg *x, const opdock_arg *ids) {
+    TRY(check_indices(job, ids, "ids"));
+    if (!opdock_is_tensor(ids) ||
+        (ids->ndim == 2 && (x->ndim == 2 || x->ndim == 3) && x->shape[0] == ids->shape[0] &&
+         (x->ndim == 2 || x->shape[1] == ids->shape[1])))
         return OPDOCK_OK;
-    return job->host->fail(
-        fits ? OPDOCK_ERROR_TYPE : OPDOCK_ERROR_VALUE, "residual must be %s, not %s",
-        opdock_spell(out->type, out->ndim, out->shape).text, spelled(residual).text);
+    return job->host->fail(OPDOCK_ERROR_VALUE,
+                           "ids must be [T,k], and x then [T,K] or [T,k,K]; they are %s and %s",
+                           spelled(ids).text, spelled(x).text);
 }
 
 static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
     const opdock_arg *args = job->args;
     TRY(check_floats(job, &args[OPDOCK_LINEAR_X], "x", 1));
-    TRY(check_weight(job, OPDOCK_LINEAR_WEIGHT, -1));
+    TRY(check_ids(job, &args[OPDOCK_LINEAR_X], &args[OPDOCK_LINEAR_IDS]));
+    TRY(check_matrix(job, OPDOCK_LINEAR_WEIGHT, -1));
     const opdock_linear_call call = opdock_linear_of(job);
     if (call.up)
-        TRY(check_weight(job, OPDOCK_LINEAR_UP, call.rows));
+        TRY(check_matrix(job, OPDOCK_LINEAR_UP, call.rows));
     if (call.gated && call.up)
         return job->host->fail(OPDOCK_ERROR_VALUE, "give either gated or up");
     if (call.gated && call.rows % 2)
         return job->host->fail(OPDOCK_ERROR_VALUE, "gated needs an even N, and weight is %s",
                                spell_weight(call.weight).text);
-    TRY(check_vector(job, &args[OPDOCK_LINEAR_BIAS], "bias", call.rows));
+    const opdock_arg *bias = &args[OPDOCK_LINEAR_BIAS];
+    TRY(check_floats(job, bias, "bias", 0));
+    TRY(call.ids
+            ? check_shape(job, bias, "bias", bias->type, 2, (int64_t[]){call.experts, call.rows})
+            : check_vector(job, bias, "bias", call.rows));
     TRY(check_norm(job, &args[OPDOCK_LINEAR_NORM_WEIGHT], "norm_weight", call.depth, call.eps,
                    call.weight_offset));
     shape_like(outputs, call.x);
+    if (call.ids) {
+        outputs->ndim = 3;
+        outputs->shape[1] = call.slots;
+    }
     outputs->shape[outputs->ndim - 1] = call.width;
-    return call.residual ? check_residual(job, call.residual, outputs) : OPDOCK_OK;
+    return check_shape(job, &args[OPDOCK_LINEAR_RESIDUAL], "residual", outputs->type, outputs->ndim,
+                       outputs->shape);
 }
 
-/* ---- Classes: a range of tokens, a kind of weight, its size, and whether anything is fused ----
- */
+/* ---- Classes ---- */
 
-static const struct {
-    int64_t most;
-    int typical;
-} token_ranges[] = {{1, 1}, {4, 4}, {16, 16}, {64, 48}, {256, 128}, {INT64_MAX, 512}};
-
-enum kind { TENSOR, PACKED_FLOATS, BYTES, FEW_BITS, BYTES_BY_INT8, FEW_BITS_BY_INT8, KINDS };
-enum size { SMALL, LARGE, NARROW, SIZES }; /* a narrow weight has few rows, as a router's does */
-enum { LARGE_VALUES = 1 << 23, NARROW_ROWS = 64 };
-enum { TOKEN_RANGES = sizeof token_ranges / sizeof *token_ranges };
-enum { CLASSES = TOKEN_RANGES * KINDS * SIZES * 2 };
-
-static enum kind kind_of(const opdock_linear_call *call) {
-    const opdock_weight weight = opdock_weight_of(call->weight);
-    if (!weight.packed || weight.encoding.bits > 8)
-        return weight.packed ? PACKED_FLOATS : TENSOR;
-    if (call->precision == OPDOCK_PRECISION_INT8)
-        return weight.encoding.bits == 8 ? BYTES_BY_INT8 : FEW_BITS_BY_INT8;
-    return weight.encoding.bits == 8 ? BYTES : FEW_BITS;
-}
+/* Each of these sizes has the classes of a product twice: fused, and not. A narrow weight has few
+ * rows, as a router's does. Calls with ids have the classes of a product once more. */
+enum size { SMALL, LARGE, NARROW, SIZES };
+enum { LARGE_VALUES = 1 << 23, NARROW_ROWS = 64, WITH_IDS = 2 * SIZES };
 
 static uint32_t classify(const opdock_job *job) {
     const opdock_linear_call call = opdock_linear_of(job);
     const bool large = (double)call.rows * (double)call.depth >= LARGE_VALUES;
     const enum size size = call.rows < NARROW_ROWS ? NARROW : large ? LARGE : SMALL;
     const bool fused = call.norm_weight || call.gated || call.up || call.activation;
-    uint32_t range = 0;
-    while (call.tokens > token_ranges[range].most)
-        range++;
-    return range + TOKEN_RANGES * (kind_of(&call) + KINDS * (2U * size + fused));
+    return product_class(call.tokens, call.weight, call.precision) +
+           PRODUCT_CLASSES * (call.ids ? WITH_IDS : 2U * size + fused);
 }
 
 static void typical(uint32_t class_index, const char *dtype, char *text, size_t capacity) {
-    const enum kind kind = class_index / TOKEN_RANGES % KINDS;
-    const bool fused = class_index / TOKEN_RANGES / KINDS % 2;
-    const enum size size = class_index / TOKEN_RANGES / KINDS / 2;
-    const int depth = size == LARGE ? 4096 : 2048;
-    const int rows = size == NARROW ? NARROW_ROWS / 2 : depth;
-    char weight[96];
-    char steps[64] = "";
-    if (kind == TENSOR || kind == PACKED_FLOATS)
-        snprintf(weight, sizeof weight, kind == TENSOR ? "%s[%d,%d]" : "pack(%s[%d,%d])", dtype,
-                 rows, depth);
-    else
-        snprintf(weight, sizeof weight, "pack(u8[%d,%d] %s[%d,%d] %s[%d,%d] bits=%d)", rows, depth,
-                 dtype, rows, depth / 128, dtype, rows, depth / 128,
-                 kind == BYTES || kind == BYTES_BY_INT8 ? 8 : 4);
-    if (fused)
-        snprintf(steps, sizeof steps, " activation=silu gated=true norm_weight=%s[%d]", dtype,
-                 depth);
-    snprintf(text, capacity, "%s[%d,%d] %s%s%s", dtype,
-             token_ranges[class_index % TOKEN_RANGES].typical, depth, weight, steps,
-             kind >= BYTES_BY_INT8 ? " precision=int8" : "");
+    const struct typical_product product = typical_product(class_index % PRODUCT_CLASSES, dtype);
+    const uint32_t group = class_index / PRODUCT_CLASSES;
+    const bool has_ids = group == WITH_IDS;
+    const int depth = group / 2 == LARGE ? 4096 : 2048;
+    const int rows = has_ids ? 768 : group / 2 == NARROW ? NARROW_ROWS / 2 : depth;
+    char more[64] = "";
+    if (has_ids)
+        snprintf(more, sizeof more, " ids=i32[%d,8]", product.tokens);
+    else if (group % 2)
+        snprintf(more, sizeof more, " activation=silu gated=true norm_weight=%s[%d]", dtype, depth);
+    snprintf(text, capacity, "%s[%d,%d] %s%s%s", dtype, product.tokens, depth,
+             typical_weight(&product, has_ids ? 64 : 0, rows, depth).text, more, product.precision);
 }
 
 /* ---- For check and bench ---- */
@@ -138,34 +113,29 @@ static void fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_t
     fill_bell(seed + param, 0, is_weight ? 0x1p-4 : 1, type, elements, count);
 }
 
-static uint64_t bytes_of(const opdock_arg *arg) {
-    if (!arg || opdock_is_tensor(arg))
-        return arg ? (uint64_t)(arg->count * opdock_type_size(arg->type)) : 0;
-    const opdock_weight weight = opdock_weight_of(arg);
-    return (uint64_t)opdock_weight_bytes(&weight);
+static void fill_ids(const opdock_job *job, uint32_t param, opdock_purpose purpose, uint64_t seed,
+                     void *elements, int64_t count) {
+    fill_expert_ids(indices_start(&job->args[param], purpose, seed, elements, count),
+                    opdock_linear_of(job).experts);
 }
 
 static void traffic(const opdock_job *job, uint64_t *read, uint64_t *written) {
     const opdock_linear_call call = opdock_linear_of(job);
-    *read = bytes_of(call.x) + bytes_of(call.weight) + bytes_of(call.up) + bytes_of(call.bias) +
-            bytes_of(call.residual) + bytes_of(call.norm_weight);
+    const int64_t uses = call.ids ? call.ids->count : 1;
+    *read = bytes_of(call.x) + weight_traffic(call.weight, uses) + weight_traffic(call.up, uses) +
+            bytes_of(call.bias) + bytes_of(call.residual) + bytes_of(call.norm_weight);
     *written = bytes_of(call.out);
 }
 
 static uint64_t arithmetic(const opdock_job *job, opdock_type *type) {
     const opdock_linear_call call = opdock_linear_of(job);
-    const opdock_type weight = opdock_weight_of(call.weight).encoding.value;
-    const bool integers = weight == OPDOCK_I8 || weight == OPDOCK_U8;
-    *type = opdock_is_float(weight) ? opdock_promote_floats(call.x->type, weight) : call.x->type;
-    if (call.precision == OPDOCK_PRECISION_INT8 && integers)
-        *type = OPDOCK_I8;
-    else if (call.precision != OPDOCK_PRECISION_FULL && !opdock_is_half(*type))
-        *type = OPDOCK_BF16;
-    return (call.up ? 4U : 2U) * (uint64_t)call.tokens * (uint64_t)call.rows * (uint64_t)call.depth;
+    *type = multiplied_type(call.x->type, call.weight, call.precision);
+    return (call.up ? 4U : 2U) * (uint64_t)call.tokens * (uint64_t)call.slots *
+           (uint64_t)call.rows * (uint64_t)call.depth;
 }
 
 const opdock_op_def op_linear = {SIGNATURE(linear),
-                                 .class_count = CLASSES,
+                                 .class_count = PRODUCT_CLASSES * (WITH_IDS + 1),
                                  .infer = infer,
                                  .classify = classify,
                                  .typical = typical,
@@ -176,5 +146,6 @@ const opdock_op_def op_linear = {SIGNATURE(linear),
                                  .traffic = traffic,
                                  .types = OPDOCK_BASIC_TYPES | OPDOCK_FP8_TYPES,
                                  .arithmetic = arithmetic,
+                                 .fill_fitted = fill_ids,
                                  .steps = linear_steps,
                                  .calls = linear_calls};

@@ -3,28 +3,17 @@
  * Each call takes off one layer, and hands the rest to linear again: the norm, the activation and
  * its gate, the residual, the bias, and last the weight's packing or dtype. So an implementation
  * that fuses only the inner layers still gets them together, and the least that a device needs is a
- * product of two tensors of one dtype. */
+ * product of two tensors of one dtype. steps_ids.c takes off the ids. */
 #include "steps.h"
 
-#include "common/checks.h"
+#include "common/steps.h"
 
-#include <opdock/sdk/linear.h>
+const char *const linear_calls[] = {
+    [LINEAR] = "linear", [RMSNORM] = "rmsnorm", [ACTIVATE] = "activate",
+    [ADD] = "add",       [MUL] = "mul",         [COPY] = "copy",
+    [UNPACK] = "unpack", [TAKE] = "take",       NULL};
 
-enum callee { LINEAR, RMSNORM, ACTIVATE, ADD, COPY, UNPACK };
-const char *const linear_calls[] = {[LINEAR] = "linear",
-                                    [RMSNORM] = "rmsnorm",
-                                    [ACTIVATE] = "activate",
-                                    [ADD] = "add",
-                                    [COPY] = "copy",
-                                    [UNPACK] = "unpack",
-                                    NULL};
-
-#define CALL(callee, ...)                                                                          \
-    job->host->call(job, callee, (const opdock_value[]){__VA_ARGS__},                              \
-                    sizeof((const opdock_value[]){__VA_ARGS__}) / sizeof(opdock_value))
 #define VALUE(name) job->args[OPDOCK_LINEAR_##name].value
-
-static const opdock_value absent;
 
 /* The arguments of the inner linear. */
 struct inner {
@@ -71,15 +60,16 @@ static opdock_status activate_after(const opdock_job *job, const opdock_linear_c
                                     struct inner *inner) {
     struct temporary y;
     struct temporary second;
+    struct view mask;
     opdock_value times = absent;
     int64_t strides[OPDOCK_MAX_RANK];
-    TRY(make_like(job, call->x, call->x->type, call->rows, &y));
+    TRY(make_like(job, call->out, call->x->type, call->rows, &y));
     inner->args[OPDOCK_LINEAR_ACTIVATION] = inner->args[OPDOCK_LINEAR_GATED] = absent;
     inner->args[OPDOCK_LINEAR_UP] = inner->args[OPDOCK_LINEAR_RESIDUAL] = absent;
     inner->args[OPDOCK_LINEAR_OUT] = y.value;
     TRY(call_inner(job, inner));
     if (call->up) {
-        TRY(make_like(job, call->x, call->x->type, call->rows, &second));
+        TRY(make_like(job, call->out, call->x->type, call->rows, &second));
         inner->args[OPDOCK_LINEAR_WEIGHT] = VALUE(UP);
         inner->args[OPDOCK_LINEAR_BIAS] = absent;
         times = inner->args[OPDOCK_LINEAR_OUT] = second.value;
@@ -93,6 +83,9 @@ static opdock_status activate_after(const opdock_job *job, const opdock_linear_c
         second.tensor = y.tensor;
         second.tensor.byte_offset += (uint64_t)(call->width * opdock_type_size(call->x->type));
         times = opdock_tensor_value(&second.tensor);
+    } else if (call->ids && call->activation == OPDOCK_ACTIVATION_SIGMOID) {
+        TRY(mask_of_ids(job, call, &mask)); /* the other activations keep a row of zeros */
+        times = view_value(&mask);
     }
     TRY(CALL(ACTIVATE, y.value, VALUE(ACTIVATION), times, call->residual ? y.value : VALUE(OUT)));
     return call->residual ? CALL(ADD, y.value, VALUE(RESIDUAL), VALUE(OUT)) : OPDOCK_OK;
@@ -104,15 +97,20 @@ static opdock_status add_after(const opdock_job *job, const opdock_linear_call *
     const opdock_arg *term = &job->args[position];
     const opdock_type sum_type = opdock_promote_floats(call->x->type, term->type);
     struct temporary y;
-    TRY(make_like(job, call->x, call->x->type, call->rows, &y));
+    TRY(make_like(job, call->out, call->x->type, call->rows, &y));
     inner->args[position] = absent;
     inner->args[OPDOCK_LINEAR_OUT] = y.value;
     TRY(call_inner(job, inner));
+    struct temporary biases = {.value = term->value};
+    if (call->ids && position == OPDOCK_LINEAR_BIAS) {
+        TRY(make_like(job, call->out, term->type, call->rows, &biases));
+        TRY(CALL(TAKE, term->value, VALUE(IDS), absent, biases.value));
+    }
     if (sum_type == call->x->type)
-        return CALL(ADD, y.value, term->value, VALUE(OUT));
+        return CALL(ADD, y.value, biases.value, VALUE(OUT));
     struct temporary sum;
-    TRY(make_like(job, call->x, sum_type, call->rows, &sum));
-    TRY(CALL(ADD, y.value, term->value, sum.value));
+    TRY(make_like(job, call->out, sum_type, call->rows, &sum));
+    TRY(CALL(ADD, y.value, biases.value, sum.value));
     return CALL(COPY, sum.value, VALUE(OUT));
 }
 
@@ -124,6 +122,8 @@ static opdock_status convert_first(const opdock_job *job, const opdock_linear_ca
     const opdock_type type =
         opdock_is_float(own) ? opdock_promote_floats(call->x->type, own) : call->x->type;
     struct temporary converted = {.shape = {type, 2, {call->rows, call->depth}}};
+    if (call->ids)
+        converted.shape = (opdock_shape){type, 3, {call->experts, call->rows, call->depth}};
     if (weight.packed || own != type) {
         TRY(make(job, &converted));
         TRY(weight.packed ? CALL(UNPACK, VALUE(WEIGHT), absent, converted.value)
@@ -138,7 +138,7 @@ static opdock_status convert_first(const opdock_job *job, const opdock_linear_ca
     struct temporary x;
     struct temporary y;
     TRY(make_like(job, call->x, type, call->depth, &x));
-    TRY(make_like(job, call->x, type, call->rows, &y));
+    TRY(make_like(job, call->out, type, call->rows, &y));
     TRY(CALL(COPY, VALUE(X), x.value));
     inner->args[OPDOCK_LINEAR_X] = x.value;
     inner->args[OPDOCK_LINEAR_OUT] = y.value;
@@ -151,6 +151,8 @@ opdock_status linear_steps(const opdock_job *job) {
     struct inner inner;
     for (uint32_t i = 0; i <= OPDOCK_LINEAR_OUT; i++)
         inner.args[i] = job->args[i].value;
+    if (call.ids && !call.out->count)
+        return OPDOCK_OK;
     if (call.norm_weight)
         return normalise_first(job, &call, &inner);
     if (call.activation != OPDOCK_ACTIVATION_NONE || call.gated || call.up)
@@ -158,5 +160,7 @@ opdock_status linear_steps(const opdock_job *job) {
     if (call.residual || call.bias)
         return add_after(job, &call, &inner,
                          call.residual ? OPDOCK_LINEAR_RESIDUAL : OPDOCK_LINEAR_BIAS);
+    if (call.ids && opdock_is_tensor(call.weight))
+        return multiply_by_ids(job, &call);
     return convert_first(job, &call, &inner);
 }

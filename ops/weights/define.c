@@ -173,8 +173,7 @@ static void typical_pack(uint32_t class_index, const char *dtype, char *text, si
     snprintf(text, capacity, "%s[4096,4096]", dtype);
 }
 
-/* Checkpoints give a weight, or its scales, the dtype of the activations. The reader is of one
- * matrix, so a stack goes by the priorities of pack. */
+/* Checkpoints give a weight, or its scales, the dtype of the activations. */
 static void typical_reader(const opdock_job *job, const char *origin, char *text, size_t capacity) {
     enum { MANY_TOKENS = 1 << 12 };
     const opdock_arg *weight = &job->args[OPDOCK_PACK_WEIGHT];
@@ -183,9 +182,12 @@ static void typical_reader(const opdock_job *job, const char *origin, char *text
                              : opdock_is_float(scale)      ? scale
                                                            : OPDOCK_F32;
     const int64_t tokens = job->args[OPDOCK_PACK_TOKENS].value.as.i;
-    if (weight->ndim == 2)
-        snprintf(text, capacity, "linear %s[%" PRId64 ",%" PRId64 "] %s", opdock_type_name(type),
-                 tokens < MANY_TOKENS ? tokens : MANY_TOKENS, last_length(weight), origin);
+    const int rows = tokens < MANY_TOKENS ? (int)tokens : MANY_TOKENS;
+    char ids[32] = "";
+    if (weight->ndim == 3)
+        snprintf(ids, sizeof ids, " ids=i32[%d,1]", rows);
+    snprintf(text, capacity, "linear %s[%d,%" PRId64 "] %s%s", opdock_type_name(type), rows,
+             last_length(weight), origin, ids);
 }
 
 /* The weight that results is about as large as linear's own `fill` makes one. */

@@ -38,6 +38,8 @@ static const char *read_call(const opdock_job *job, struct matmul *matmul) {
                               .bias = call.bias ? call.bias->first : NULL,
                               .has_residual = call.residual != NULL,
                               .may_round = call.precision != OPDOCK_PRECISION_FULL};
+    if (call.ids)
+        return "it takes no ids";
     if (call.norm_weight || call.activation || call.gated || call.up)
         return "it fuses only a bias and a residual";
     if (call.weight->type != matmul->type)

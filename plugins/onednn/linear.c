@@ -47,6 +47,8 @@ static const char *read_call(struct plan *plan) {
     *whole =
         (struct matmul_shape){call->x->type, call->bias ? call->bias->type : OPDOCK_TYPE_COUNT,
                               .tokens = call->tokens, .columns = call->rows, .depth = call->depth};
+    if (call->ids)
+        return "it takes no ids";
     if (call->norm_weight || call->activation || call->gated || call->up || call->residual)
         return "it fuses only a bias";
     if (call->weight->type != whole->type ||

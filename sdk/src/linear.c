@@ -1,4 +1,6 @@
 /* Reads the arguments of linear, and of the ops that make its weights. */
+#include "given.h"
+
 #include <opdock/sdk/linear.h>
 
 #include <inttypes.h>
@@ -45,10 +47,6 @@ opdock_status opdock_fail_bits(const opdock_job *job, int64_t index, int value) 
                            weight.encoding.value == OPDOCK_I8 ? "signed" : "unsigned");
 }
 
-static const opdock_arg *if_given(const opdock_arg *arg) {
-    return arg->value.tag == OPDOCK_TAG_ABSENT ? NULL : arg;
-}
-
 opdock_linear_call opdock_linear_of(const opdock_job *job) {
     const opdock_arg *args = job->args;
     const opdock_weight weight = opdock_weight_of(&args[OPDOCK_LINEAR_WEIGHT]);
@@ -60,6 +58,8 @@ opdock_linear_call opdock_linear_of(const opdock_job *job) {
         .up = if_given(&args[OPDOCK_LINEAR_UP]),
         .residual = if_given(&args[OPDOCK_LINEAR_RESIDUAL]),
         .norm_weight = if_given(&args[OPDOCK_LINEAR_NORM_WEIGHT]),
+        .ids = if_given(&args[OPDOCK_LINEAR_IDS]),
+        .experts = weight.matrices,
         .tokens = 1,
         .depth = weight.depth,
         .rows = weight.rows,
@@ -71,8 +71,10 @@ opdock_linear_call opdock_linear_of(const opdock_job *job) {
     call.width = call.gated ? call.rows / 2 : call.rows;
     call.constant = args[OPDOCK_LINEAR_CONSTANT].value.as.i ||
                     (weight.packed && (!call.up || call.up->value.tag == OPDOCK_TAG_PACKED));
+    call.slots = call.ids ? call.ids->shape[1] : 1;
+    call.x_has_slots = call.ids && call.x->ndim == 3;
     /* This can overflow only if x and out are both empty. */
-    for (int32_t axis = 0; axis < call.x->ndim - 1; axis++)
+    for (int32_t axis = 0; axis < call.x->ndim - 1 - call.x_has_slots; axis++)
         if (__builtin_mul_overflow(call.tokens, call.x->shape[axis], &call.tokens))
             call.tokens = 0;
     return call;

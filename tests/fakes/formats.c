@@ -44,6 +44,8 @@ static opdock_status unpack(const opdock_job *job) {
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     const opdock_linear_call call = opdock_linear_of(job);
     *scratch_bytes = 0;
+    if (call.ids)
+        return "it takes no ids";
     if (call.bias || call.up || call.residual || call.norm_weight || call.gated || call.activation)
         return "it fuses nothing";
     return opdock_weight_of(call.weight).packed == (job->data != NULL)

@@ -18,6 +18,8 @@ static const char *available(const opdock_job *job) {
 
 /* Linux may yet refuse AMX, so the scratch must also serve a plan without it. */
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
+    if (opdock_linear_of(job).ids)
+        return "it takes no ids";
     if (is_f64(job))
         return linear_f64_accepts(job, scratch_bytes);
     struct linear plan;

@@ -4,6 +4,8 @@
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     const opdock_linear_call call = opdock_linear_of(job);
     *scratch_bytes = 0;
+    if (call.ids)
+        return "it takes no ids";
     if (call.bias || call.norm_weight || call.activation || call.gated || call.up || call.residual)
         return "it fuses nothing";
     return call.weight->type == call.x->type ? NULL : "it needs a weight of x's dtype";

@@ -100,6 +100,8 @@ static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
                                  .normalises = call.norm_weight != NULL,
                                  .eps = (float)call.eps,
                                  .weight_offset = (float)call.weight_offset};
+    if (call.ids)
+        return "it takes no ids";
     if (!call.depth || call.depth % 8 || call.depth > MAX_DEPTH)
         return "it needs K to be a multiple of 8, from 8 to 2^24";
     if (call.tokens > MAX_EXTENT || call.width > MAX_EXTENT)

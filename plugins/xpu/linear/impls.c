@@ -22,6 +22,8 @@ static int32_t streamed_priority(const opdock_job *job) {
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     const struct impl_data *impl = job->data;
     struct product product;
+    if (opdock_linear_of(job).ids)
+        return "it takes no ids";
     const char *refusal = plan_product(&product, job);
     *scratch_bytes = 0;
     return refusal || !impl->refusal ? refusal : impl->refusal(&product);

@@ -34,15 +34,20 @@ opdock_status opdock_fail_bits(const opdock_job *job, int64_t index, int value);
 typedef struct opdock_linear_call {
     const opdock_arg *x, *weight, *out;
     const opdock_arg *bias, *up, *residual, *norm_weight; /* each NULL if it is absent */
-    int64_t tokens;                                       /* the rows of x and of out */
-    int64_t depth;                                        /* K */
-    int64_t rows;                                         /* N */
-    int64_t width;                                        /* of out: N, or N / 2 if gated */
+    /* NULL, or i32 or i64 [tokens, slots]. The weights and the bias are then stacks, and out is
+     * [tokens, slots, width]. Before its residual, a row whose id is out of range is 0. */
+    const opdock_arg *ids;
+    int64_t experts, slots; /* both 1 without ids */
+    bool x_has_slots;       /* x is [tokens, slots, depth], and not [tokens, depth] */
+    int64_t tokens;         /* without ids, the rows of x and of out */
+    int64_t depth;          /* K */
+    int64_t rows;           /* N */
+    int64_t width;          /* of out: N, or N / 2 if gated */
     opdock_activation activation;
     opdock_precision precision;
     bool gated;
-    bool
-        constant; /* nothing in flight writes the weights: the caller says so, or they are packed */
+    /* Nothing in flight writes the weights: the caller says so, or they are packed. */
+    bool constant;
     double eps, weight_offset;
 } opdock_linear_call;
 

@@ -25,13 +25,13 @@ static const char *seeded_cache(const char *type, const char *axes, int features
 static const char *seeded_case(void) {
     const char *type = WORD("f32", "f32", "bf16", "bf16", "f16", "f64");
     const int entries = NUMBER(1, 1, 3);
-    const int key_heads = NUMBER(1, 1, 2);
+    const int key_heads = NUMBER(1, 1, 2, 5);
     const int heads = key_heads * NUMBER(1, 1, 3);
     const int queries = NUMBER(1, 2, 3, 7, 11, 24, 25, 43, 65, 130);
     const bool large = entries * heads * queries > 100;
     const int keys = large ? NUMBER(3, 65, 600) : NUMBER(1, 33, 130, 300, 1100, 2100);
     const int depth = keys > 300 ? NUMBER(3, 8, 17) : NUMBER(1, 17, 32, 40, 64, 80);
-    const int page = NUMBER(0, 0, 0, 1, 7, 16, 200);
+    const int page = NUMBER(0, 0, 0, 1, 7, 16, 16, 40, 200);
     const int columns = page ? (keys + page - 1) / page : 0;
     const bool ragged = !NUMBER(0, 1, 1);
     const char *causal =

@@ -196,10 +196,14 @@ static void multiply_cache(const struct block *block, const struct workspace *ws
     all.head_step = cache->head;
     all.listed = ws->listed - skipped;
     all.ahead = steps_in(AHEAD_BYTES, plan, which) * RUN;
-    all.far_ahead = plan->paged ? divide_up(steps_in(FAR_BYTES, plan, which), all.heads) * RUN : 0;
     all.interleaved = all.heads > 1 && llabs(cache->head) < llabs(cache->row);
     if (all.interleaved)
         all.ahead += (all.heads - 1) * RUN;
+    else if (plan->paged)
+        all.turn = round_up(least_of(plan->page_size, CHUNK_KEYS), RUN);
+    if (plan->paged)
+        all.far_ahead = round_up(divide_up(steps_in(FAR_BYTES, plan, which), all.heads) * RUN,
+                                 most_of(all.turn, RUN));
     all.dots = which == K;
     multiply(&all, ws->spare);
 }

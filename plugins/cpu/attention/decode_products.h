@@ -1,8 +1,8 @@
 /* For decode.c: products of a few rows with lines of K or V, which are widened in registers.
  *
  * If the lines lie along the axis that is summed over, a product is many dot products. Otherwise it
- * is a sum of scaled lines (axpy). Both go in steps of RUN lines of one head, through all the heads
- * before the next RUN lines, and prefetch the lines of a later step. */
+ * is a sum of scaled lines (axpy). Both go in steps of RUN lines of one head, and prefetch the
+ * lines of a later step. The heads take turns, so that the steps follow the order of memory. */
 
 enum { ROWS_PER_LOAD = VEC_BYTES == 64 ? 4 : 2 }; /* query rows that share each load of K or V */
 enum { SPAN = 4, RUN = 16 };
@@ -18,6 +18,7 @@ struct product {
     int64_t rows;             /* of `a` and `to`, for each head */
     struct lines b;           /* of the first head. The list can be read to a multiple of SIDE */
     int64_t heads, head_step; /* each head's lines are so many bytes past the last one's */
+    int64_t turn;             /* each head takes so many lines in its turn, and at least RUN */
     int64_t listed;           /* the list's length, with what is only there to be prefetched */
     int64_t ahead;            /* the prefetch distance, in lines of any head */
     int64_t far_ahead;        /* if not 0, the distance in lines at which a page is first touched */
@@ -234,31 +235,42 @@ INLINE void list_in_memory_order(const char **to, const char *const *lines, int6
     }
 }
 
+/* A place in the order of steps. */
+struct cursor {
+    int64_t start, head, within; /* `start` is the first line of the heads' turns */
+};
+
+INLINE void advance(struct cursor *at, const struct product *all) {
+    at->within += RUN;
+    if (at->within < all->turn && at->start + at->within < all->b.count)
+        return;
+    if (++at->head == all->heads) {
+        at->head = 0;
+        at->start += at->within;
+    }
+    at->within = 0;
+}
+
 INLINE void multiply_typed(const struct product all, opdock_type type, bool dots) {
     const char *in_order[RUN];
-    int64_t later = all.ahead / RUN / all.heads * RUN + all.ahead % RUN;
-    int64_t later_head = all.ahead / RUN % all.heads;
-    for (int64_t first = 0; first < all.b.count; first += RUN) {
-        const bool touches = all.far_ahead && first + all.far_ahead < all.listed;
-        for (int64_t head = 0; head < all.heads; head++) {
-            if (touches)
-                EACH (i, TOUCHED_LINES)
-                    prefetch_line(all.b.at[first + all.far_ahead],
-                                  head * all.head_step + i * LINE_BYTES);
-            struct step step = step_of(&all, first, head, dots);
-            step.later = all.b.at + least_of(later, all.listed - RUN);
-            step.later_offset = later_head * all.head_step;
-            if (all.interleaved) {
-                list_in_memory_order(in_order, step.later, later_head, &all);
-                step.later = in_order;
-                step.later_offset = 0;
-            }
-            multiply_rows(step, type, dots, all.rows);
-            if (++later_head == all.heads) {
-                later_head = 0;
-                later += RUN;
-            }
+    struct cursor later = {0};
+    for (int64_t i = RUN; i <= all.ahead; i += RUN)
+        advance(&later, &all);
+    for (struct cursor at = {0}; at.start < all.b.count;
+         advance(&at, &all), advance(&later, &all)) {
+        struct step step = step_of(&all, at.start + at.within, at.head, dots);
+        step.later =
+            all.b.at + least_of(later.start + later.within + all.ahead % RUN, all.listed - RUN);
+        step.later_offset = later.head * all.head_step;
+        if (all.interleaved) {
+            list_in_memory_order(in_order, step.later, later.head, &all);
+            step.later = in_order;
+            step.later_offset = 0;
         }
+        if (all.far_ahead && !at.within && at.start + all.far_ahead < all.listed)
+            EACH (i, TOUCHED_LINES)
+                prefetch_line(all.b.at[at.start + all.far_ahead], step.offset + i * LINE_BYTES);
+        multiply_rows(step, type, dots, all.rows);
     }
 }
 

@@ -103,6 +103,11 @@ INLINE void stage_column_major(char *to, int64_t pitch, struct matrix from, bool
         vec_store(to + (i / 4 * 8 + i % 4 + (upper ? 4 : 0)) * pitch, (vec)lines[i], false);
 }
 
+INLINE bool follows_keys(int which, int64_t features) {
+    (void)which, (void)features;
+    return false;
+}
+
 static struct matrix as_words(real *stage, struct matrix given) {
     enum { HALVES = 2 * SQUARE };
     const int64_t words = (given.depth + 1) / 2;
@@ -110,14 +115,14 @@ static struct matrix as_words(real *stage, struct matrix given) {
     const bool whole = given.step == 2 && 2 * given.depth == pitch && given.rows % SQUARE == 0;
     /* A square that straddles cache lines loads three times as slowly. */
     if (whole && ((uintptr_t)given.at | (uintptr_t)given.row_step) % LINE_BYTES == 0)
-        return (struct matrix){given.at, given.rows, words, given.row_step, REAL_BYTES};
+        return (struct matrix){given.at, given.rows, words, given.row_step, .step = REAL_BYTES};
     const bool column_major = given.row_step == 2 && given.step != 2;
     for (int64_t row = 0; row < given.rows; row += column_major ? HALVES : 1) {
         for (int64_t d = 0; d < given.depth; d += HALVES) {
             char *to = (char *)stage + row * pitch + 2 * d;
             const struct matrix part = {given.at + row * given.row_step + d * given.step,
                                         given.rows - row, least_of(HALVES, given.depth - d),
-                                        given.row_step, given.step};
+                                        given.row_step, .step = given.step};
             if (column_major) {
                 stage_column_major(to, pitch, part, false);
                 stage_column_major(to, pitch, part, true);
@@ -129,5 +134,5 @@ static struct matrix as_words(real *stage, struct matrix given) {
             }
         }
     }
-    return (struct matrix){(char *)stage, given.rows, words, pitch, REAL_BYTES};
+    return (struct matrix){(char *)stage, given.rows, words, pitch, .step = REAL_BYTES};
 }

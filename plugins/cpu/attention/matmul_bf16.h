@@ -14,12 +14,16 @@ static void interleave(real *stage, int64_t pitch, struct matrix given) {
     const vu16 lower = {0, 32, 1, 33, 2,  34, 3,  35, 4,  36, 5,  37, 6,  38, 7,  39,
                         8, 40, 9, 41, 10, 42, 11, 43, 12, 44, 13, 45, 14, 46, 15, 47};
     for (int64_t d = 0; d < given.depth; d += 2, stage += pitch) {
+        const char *columns[2];
+        EACH (j, 2) {
+            const int64_t own = least_of(d + j, given.depth - 1);
+            columns[j] = given.keys ? given.keys[own] : given.at + own * given.step;
+        }
         for (int64_t i = 0; i < given.rows; i += (int64_t)2 * LANES) {
-            const char *at = given.at + d * given.step + 2 * i;
             const int64_t bytes = 2 * (given.rows - i);
-            const __m512i even = (__m512i)vec_load(at, bytes);
+            const __m512i even = (__m512i)vec_load(columns[0] + 2 * i, bytes);
             const __m512i odd =
-                (__m512i)(d + 1 < given.depth ? vec_load(at + given.step, bytes) : (vec){0});
+                (__m512i)(d + 1 < given.depth ? vec_load(columns[1] + 2 * i, bytes) : (vec){0});
             store(stage + i, (vreal)_mm512_permutex2var_epi16(even, (__m512i)lower, odd));
             store(stage + i + LANES,
                   (vreal)_mm512_permutex2var_epi16(even, (__m512i)(lower + LANES), odd));
@@ -27,19 +31,25 @@ static void interleave(real *stage, int64_t pitch, struct matrix given) {
     }
 }
 
+INLINE bool follows_keys(int which, int64_t features) {
+    return which == V || features % 2 == 0;
+}
+
 static struct matrix as_words(real *stage, struct matrix given) {
     const int64_t words = (given.depth + 1) / 2;
     if (given.step == 2 && given.depth % 2 == 0)
-        return (struct matrix){given.at, given.rows, words, given.row_step, REAL_BYTES};
+        return (struct matrix){given.at, given.rows, words, given.row_step, REAL_BYTES, given.keys};
     if (given.row_step == 2) {
         const int64_t pitch = round_up(given.rows, LANES);
         interleave(stage, pitch, given);
-        return (struct matrix){(char *)stage, given.rows, words, REAL_BYTES, pitch * REAL_BYTES};
+        return (struct matrix){(char *)stage, given.rows, words, REAL_BYTES,
+                               .step = pitch * REAL_BYTES};
     }
     for (int64_t i = 0; i < given.rows; i++) {
         stage[i * words + given.depth / 2] = 0;
         copy_elements(stage + i * words, 2, given.at + i * given.row_step, given.step, given.depth,
                       2);
     }
-    return (struct matrix){(char *)stage, given.rows, words, words * REAL_BYTES, REAL_BYTES};
+    return (struct matrix){(char *)stage, given.rows, words, words * REAL_BYTES,
+                           .step = REAL_BYTES};
 }

@@ -14,6 +14,22 @@ INLINE int product_rows(int vectors) {
     return 2 * vectors <= MAX_VECTORS ? MOST_PRODUCT_ROWS : MOST_PRODUCT_ROWS / 2;
 }
 
+/* Adds the products of a few rows of `a`, which start at `at`. If its depth is a list of keys, `at`
+ * holds offsets from those. */
+INLINE void add_products(vreal (*sums)[MAX_VECTORS], const uintptr_t *at, struct matrix a,
+                         const real *b, bool depth_is_listed, int vectors) {
+    const int rows = product_rows(vectors);
+    for (int64_t d = 0; d < a.depth; d++) {
+        const uintptr_t column = depth_is_listed ? (uintptr_t)a.keys[d] : (uintptr_t)(d * a.step);
+        vreal words[MAX_VECTORS];
+        EACH (j, vectors)
+            words[j] = load(b + (d * vectors + j) * LANES);
+        EACH (i, rows)
+            EACH (j, vectors)
+                sums[i][j] = multiply_add((const char *)(at[i] + column), words[j], sums[i][j]);
+    }
+}
+
 /* Computes to = a b + rescale * to, or just a b if `rescale` is NULL. Rows past a's last repeat
  * it. */
 INLINE void multiply(real *to, struct matrix a, const real *b, const vreal *rescale, int vectors,
@@ -21,22 +37,20 @@ INLINE void multiply(real *to, struct matrix a, const real *b, const vreal *resc
     const int64_t width = (int64_t)vectors * LANES;
     const int rows = product_rows(vectors);
     for (int64_t row = 0; row < a.rows; row += rows) {
-        const char *at[MOST_PRODUCT_ROWS];
+        uintptr_t at[MOST_PRODUCT_ROWS];
         vreal sums[MOST_PRODUCT_ROWS][MAX_VECTORS];
         prefetch_tick(ahead, rows);
         EACH (i, rows) {
-            at[i] = a.at + least_of(row + i, a.rows - 1) * a.row_step;
+            const int64_t own = least_of(row + i, a.rows - 1);
+            at[i] = a.keys && a.step ? (uintptr_t)a.keys[own]
+                                     : (uintptr_t)a.at + (uintptr_t)(own * a.row_step);
             EACH (j, vectors)
                 sums[i][j] = splat(0);
         }
-        for (int64_t d = 0; d < a.depth; d++) {
-            vreal words[MAX_VECTORS];
-            EACH (j, vectors)
-                words[j] = load(b + d * width + j * LANES);
-            EACH (i, rows)
-                EACH (j, vectors)
-                    sums[i][j] = multiply_add(at[i] + d * a.step, words[j], sums[i][j]);
-        }
+        if (PER_WORD == 1 && a.keys && !a.step)
+            add_products(sums, at, a, b, true, vectors);
+        else
+            add_products(sums, at, a, b, false, vectors);
         EACH (i, rows) {
             real *line = to + (row + i) * width;
             EACH (j, vectors)

@@ -15,6 +15,12 @@ INLINE void read_words(char *to, int64_t pitch, const struct lines *lines) {
     read_lines((real *)to, pitch, lines);
 }
 
+/* Whether K or V may be given by the address of each key. */
+INLINE bool follows_keys(int which, int64_t features) {
+    (void)which, (void)features;
+    return true;
+}
+
 /* Returns the matrix with its depth counted in words. It may be rearranged into `stage`. */
 INLINE struct matrix as_words(const real *stage, struct matrix given) {
     (void)stage;

@@ -9,8 +9,8 @@
 #include <string.h>
 
 enum { BLOCKS_PER_TASK = 16 }; /* a block is shared if a task's time holds fewer like it */
-enum { PARTS_PER_TASK = 2 };
-enum { DECODE_PARTS = 4, SHORTEST_CHUNK = 256, SHORTEST_PREFILL_CHUNK = 512 };
+enum { DECODE_PARTS = 4 };     /* an entry with enough keys is decoded in at least so many */
+enum { SHORTEST_CHUNK = 256, SHORTEST_PREFILL_CHUNK = 512 }; /* keys */
 enum { FEW_ROWS = 8 }; /* up to so many, reading the keys takes longer than the products */
 
 static int64_t tasks_worth(const struct attention *call, double cost) {
@@ -26,7 +26,9 @@ static int64_t length_of(opdock_key_range range) {
 /* Whether a few keys of neighbouring heads lie closer together than one head's keys do, as in
  * pages. Decoding those heads together then reads memory in longer runs. */
 static bool heads_are_close(const opdock_attention_plan *plan) {
-    return llabs(plan->k.head) < llabs(plan->paged ? plan->k.batch : plan->k.row);
+    enum { LONG_RUN_BYTES = 64 << 10 };
+    return llabs(plan->k.head) < llabs(plan->k.row) ||
+           (plan->paged && llabs(plan->k.head) < least_of(llabs(plan->k.batch), LONG_RUN_BYTES));
 }
 
 /* The most key heads that a block of decode may have. They must share the mask, or the keys that it
@@ -164,6 +166,8 @@ const char *attention_plan(struct attention *call) {
     const opdock_attention_plan *plan = call->plan;
     if (!plan->queries || !plan->group || (!plan->batches && !plan->ragged))
         return NULL;
+    if (plan->batches > INT64_C(1) << 50 || plan->keys > INT64_C(1) << 62)
+        return "its scratch would be too large to address";
     const struct kernel *paired = call->kernels.prefill_bf16;
     call->fewest_prefill_rows = (paired ? paired : call->kernels.prefill)->fewest_rows;
     const struct entry fullest = fullest_entry(call);
@@ -180,8 +184,6 @@ const char *attention_plan(struct attention *call) {
     call->tasks = tasks_worth(call, fullest.cost * (plan->ragged ? FEW_ROWS : 1));
     if (!plan->ragged && parts < (double)call->tasks)
         call->tasks = (int64_t)parts;
-    if (plan->batches > INT64_C(1) << 50)
-        return "its scratch would be too large to address";
     const int64_t entries = entries_are_alike(plan) ? 1 : plan->batches + 2;
     call->entries_bytes = round_up(entries * (int64_t)sizeof(struct entry), LINE_BYTES);
     call->shared_bytes = shared_bytes(call, &fullest);
@@ -261,6 +263,7 @@ static void share_chunks(const struct attention *call, struct entry *entry, char
 /* Gives a block of decode as many key heads as still leaves parts for every task. `cost` is the
  * whole call's. */
 static void join_heads(const struct attention *call, struct entry *entry, double cost) {
+    enum { PARTS_PER_TASK = 2 };
     const int64_t heads = call->plan->key_heads;
     const double part = entry->cost / (double)(blocks_in(entry) * entry->chunks);
     const double affordable = cost / (double)(call->tasks * PARTS_PER_TASK) / part + 0.5;

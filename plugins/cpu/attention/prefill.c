@@ -3,8 +3,9 @@
  * Each lane of a vector is a query row, and a panel is a few such vectors. So the scores are
  * computed transposed, as K Q^T, and so is the output, as V^T times the weights. No step of the
  * softmax crosses lanes, and K and V are only ever the left side of a product, which vector code
- * reads in place at any strides. A tile that is in several pages or in another dtype is first
- * copied, once for all of the block's panels. A tile that no row sees is never read.
+ * reads in place at any strides. A tile that the product cannot read so, for its dtype or its
+ * pages, is first copied, once for all of the block's panels. A tile that no row sees is never
+ * read.
  *
  * MATMUL_HEADER supplies the product, and defines a word: one number, or a pair of bf16. */
 #include "prefill.h"

@@ -7,6 +7,7 @@ struct matrix {
     const char *at;
     int64_t rows, depth; /* depth is the axis that the product sums over */
     int64_t row_step, step;
+    const char *const *keys; /* or NULL; each key's address, and the step between keys is then 0 */
 };
 
 /* Prefetches the next tile's keys and values, a few at each tick of the products of this one. So

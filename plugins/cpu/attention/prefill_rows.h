@@ -1,9 +1,17 @@
 /* For prefill.c: transposes a block's queries into panels, merges the panels' partial results, and
  * transposes them back into the output. */
 
+/* With few keys, a block's time goes to reading q and writing the output. */
+INLINE void prefetch_row(const char *row, int64_t step, int64_t count, int size) {
+    for (int64_t at = 0; step == size && at < count * size; at += LINE_BYTES)
+        vec_prefetch(row, at);
+}
+
 static bool read_queries(const struct block *block, const struct workspace *ws,
                          const struct panel *panel) {
-    const int64_t words = divide_up(block->plan->depth, PER_WORD);
+    const opdock_attention_plan *plan = block->plan;
+    const int size = opdock_type_size(plan->type);
+    const int64_t words = divide_up(plan->depth, PER_WORD);
     const int64_t width = width_of(panel);
     const int64_t pitch = ws->row_pitch;
     real *rows = ws->rows;
@@ -11,6 +19,12 @@ static bool read_queries(const struct block *block, const struct workspace *ws,
         const struct lines queries = queries_of(block, panel->first + row, LANES);
         real *to = panel->queries + row;
         read_words((char *)rows, pitch, &queries);
+        for (int64_t i = panel->first + row; i < panel->first + row + LANES && i < block->count;
+             i++) {
+            if (i + LANES < block->count)
+                prefetch_row(block->q[i + LANES], plan->q.column, plan->depth, size);
+            prefetch_row(block->out[i], plan->out.column, plan->value_depth, size);
+        }
         for (int64_t first = 0; first < words; first += LANES) {
             vreal square[LANES];
             EACH (i, LANES)

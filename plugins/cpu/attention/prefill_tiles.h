@@ -76,30 +76,38 @@ static void gather_transposed(real *to, int64_t pitch, const struct tile *tile,
 }
 
 /* Returns the tile's K or V in the product's dtype, with a row for each key. It is read in place if
- * it has that dtype and is one run. */
+ * it has that dtype, and is one run or the product can follow its keys from page to page. */
 static struct matrix gather(const opdock_attention_plan *plan, real *stage, const struct tile *tile,
                             int which) {
     const opdock_heads *cache = cache_of(plan, which);
     const int64_t features = features_of(plan, which);
-    if (cache->arg->type == OPERAND_TYPE && tile->run_count == 1)
-        return (struct matrix){tile->runs->at[which], tile->count, features, cache->row,
-                               cache->column};
+    struct matrix staged = {(char *)stage, tile->count, features, .step = OPERAND_BYTES};
+    if (cache->arg->type == OPERAND_TYPE) {
+        if (tile->run_count == 1)
+            return (struct matrix){tile->runs->at[which], tile->count, features, cache->row,
+                                   .step = cache->column};
+        if (cache->column == OPERAND_BYTES && follows_keys(which, features))
+            return (struct matrix){NULL, tile->count,   features,
+                                   0,    OPERAND_BYTES, tile->lines[which]};
+    }
     if (is_transposed(cache)) {
         const int64_t pitch = word_pitch(TILE_KEYS) + LANES; /* a run may end in a whole vector */
         gather_transposed(stage, pitch, tile, cache, features, which);
-        return (struct matrix){(char *)stage, tile->count, features, OPERAND_BYTES,
-                               pitch * REAL_BYTES};
+        staged.row_step = OPERAND_BYTES;
+        staged.step = pitch * REAL_BYTES;
+    } else {
+        read_words((char *)stage, word_pitch(features),
+                   &(struct lines){tile->lines[which], tile->count, features, cache->column,
+                                   cache->arg->type});
+        staged.row_step = word_pitch(features) * REAL_BYTES;
     }
-    read_words((char *)stage, word_pitch(features),
-               &(struct lines){tile->lines[which], tile->count, features, cache->column,
-                               cache->arg->type});
-    return (struct matrix){(char *)stage, tile->count, features, word_pitch(features) * REAL_BYTES,
-                           OPERAND_BYTES};
+    return staged;
 }
 
 static struct matrix operand_of(const struct block *block, const struct workspace *ws,
                                 const struct tile *tile, int which) {
-    const struct matrix keys = gather(block->plan, ws->gathered[which], tile, which);
-    const struct matrix features = {keys.at, keys.depth, keys.rows, keys.step, keys.row_step};
-    return as_words(ws->paired[which], which == K ? keys : features);
+    const struct matrix by_key = gather(block->plan, ws->gathered[which], tile, which);
+    const struct matrix by_feature = {by_key.at,   by_key.depth,    by_key.rows,
+                                      by_key.step, by_key.row_step, by_key.keys};
+    return as_words(ws->paired[which], which == K ? by_key : by_feature);
 }

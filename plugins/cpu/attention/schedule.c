@@ -46,11 +46,12 @@ static void find_rows(struct block *block, const struct entry *entry, int64_t fi
     }
 }
 
-/* A head's last blocks go first, so that the short ones of a causal call are left to balance the
+/* In a causal call a head's last blocks go first, so that the short ones are left to balance the
  * load. */
 static void find_block(struct block *block, const struct entry *entry, int64_t index) {
     const opdock_attention_plan *plan = block->plan;
     const int64_t heads = index / entry->row_blocks;
+    const int64_t row_block = index % entry->row_blocks;
     block->batch = entry->batch + heads / entry->head_blocks;
     block->key_head = heads % entry->head_blocks * entry->block_heads;
     block->heads = (int32_t)least_of(entry->block_heads, plan->key_heads - block->key_head);
@@ -59,7 +60,7 @@ static void find_block(struct block *block, const struct entry *entry, int64_t i
     block->v = address_of(&plan->v, plan->paged ? 0 : block->batch, block->key_head, 0);
     block->mask = plan->mask.arg ? address_of(&plan->mask, block->batch, 0, 0) : NULL;
     find_rows(block, entry,
-              (entry->row_blocks - 1 - index % entry->row_blocks) * entry->block_rows);
+              (plan->causal ? entry->row_blocks - 1 - row_block : row_block) * entry->block_rows);
     const int64_t first = most_of(block->visible[0].first, entry->span.first);
     const int64_t end = least_of(block->visible[block->count - 1].end, entry->span.end);
     block->span = (opdock_key_range){first, most_of(first, end)};

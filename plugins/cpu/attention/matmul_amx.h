@@ -76,7 +76,7 @@ INLINE void multiply(real *to, struct matrix a, real *b, const vreal *rescale, i
                 store(line, load(line) * rescale[j]);
     compiler_barrier();
     for (; a.rows > 0; a.rows -= (int64_t)2 * SQUARE) {
-        prefetch_tick(ahead, least_of(a.rows, (int64_t)2 * SQUARE));
+        prefetch_tick(ahead, least_of(a.rows, (int64_t)2 * SQUARE) * a.depth);
         EACH (j, (vectors + 1) / 2)
             multiply_squares(to + 2 * j * LANES, a, b + 2 * j * LANES, width, rescale,
                              2 * j + 1 < vectors);

@@ -17,16 +17,24 @@ INLINE int product_rows(int vectors) {
 /* Adds the products of a few rows of `a`, which start at `at`. If its depth is a list of keys, `at`
  * holds offsets from those. */
 INLINE void add_products(vreal (*sums)[MAX_VECTORS], const uintptr_t *at, struct matrix a,
-                         const real *b, bool depth_is_listed, int vectors) {
+                         const real *b, bool depth_is_listed, int vectors,
+                         struct prefetcher *ahead) {
     const int rows = product_rows(vectors);
-    for (int64_t d = 0; d < a.depth; d++) {
-        const uintptr_t column = depth_is_listed ? (uintptr_t)a.keys[d] : (uintptr_t)(d * a.step);
-        vreal words[MAX_VECTORS];
-        EACH (j, vectors)
-            words[j] = load(b + (d * vectors + j) * LANES);
-        EACH (i, rows)
+    /* A narrow panel needs many prefetches, which would stall the core if they came all at once. */
+    const int64_t per_tick = rows == MOST_PRODUCT_ROWS ? 32 : a.depth;
+    for (int64_t d = 0; d < a.depth;) {
+        const int64_t end = least_of(d + per_tick, a.depth);
+        prefetch_tick(ahead, rows * (end - d));
+        for (; d < end; d++) {
+            const uintptr_t column =
+                depth_is_listed ? (uintptr_t)a.keys[d] : (uintptr_t)(d * a.step);
+            vreal words[MAX_VECTORS];
             EACH (j, vectors)
-                sums[i][j] = multiply_add((const char *)(at[i] + column), words[j], sums[i][j]);
+                words[j] = load(b + (d * vectors + j) * LANES);
+            EACH (i, rows)
+                EACH (j, vectors)
+                    sums[i][j] = multiply_add((const char *)(at[i] + column), words[j], sums[i][j]);
+        }
     }
 }
 
@@ -39,7 +47,6 @@ INLINE void multiply(real *to, struct matrix a, const real *b, const vreal *resc
     for (int64_t row = 0; row < a.rows; row += rows) {
         uintptr_t at[MOST_PRODUCT_ROWS];
         vreal sums[MOST_PRODUCT_ROWS][MAX_VECTORS];
-        prefetch_tick(ahead, rows);
         EACH (i, rows) {
             const int64_t own = least_of(row + i, a.rows - 1);
             at[i] = a.keys && a.step ? (uintptr_t)a.keys[own]
@@ -48,9 +55,9 @@ INLINE void multiply(real *to, struct matrix a, const real *b, const vreal *resc
                 sums[i][j] = splat(0);
         }
         if (PER_WORD == 1 && a.keys && !a.step)
-            add_products(sums, at, a, b, true, vectors);
+            add_products(sums, at, a, b, true, vectors, ahead);
         else
-            add_products(sums, at, a, b, false, vectors);
+            add_products(sums, at, a, b, false, vectors, ahead);
         EACH (i, rows) {
             real *line = to + (row + i) * width;
             EACH (j, vectors)

@@ -16,12 +16,12 @@ struct prefetcher {
     const char *const *lines[CACHES];
     int64_t bytes[CACHES]; /* of a line, or 0 to leave that tensor alone */
     int64_t done, keys;
-    int64_t due, per_row; /* in 256ths of a key; `per_row` is for each row of a product */
+    int64_t due, pace; /* in 2^-24 keys; `pace` is for each word of a product's left side */
 };
 
-INLINE void prefetch_tick(struct prefetcher *ahead, int64_t rows) {
-    ahead->due += rows * ahead->per_row;
-    const int64_t end = least_of(ahead->due >> 8, ahead->keys);
+INLINE void prefetch_tick(struct prefetcher *ahead, int64_t words) {
+    ahead->due += words * ahead->pace;
+    const int64_t end = least_of(ahead->due >> 24, ahead->keys);
     for (int64_t key = ahead->done; key < end; key++)
         EACH (which, CACHES)
             for (int64_t at = 0; at < ahead->bytes[which]; at += LINE_BYTES)

@@ -43,11 +43,12 @@ static void find_tile(const struct block *block, const struct workspace *ws, str
 /* Spreads the prefetches of `next` over the products of `tile`. */
 static void start_prefetching(const opdock_attention_plan *plan, struct workspace *ws,
                               const struct tile *tile, const struct tile *next) {
-    int64_t rows = 0;
+    const int64_t per_panel = tile->count * (plan->depth + plan->value_depth) / PER_WORD;
+    int64_t words = 0;
     for (int64_t i = 0; i < ws->panels_end - ws->panels; i++)
-        rows += tile->covers[i] == HIDDEN ? 0 : tile->count + plan->value_depth;
+        words += tile->covers[i] == HIDDEN ? 0 : per_panel;
     ws->ahead =
-        (struct prefetcher){.keys = next->count, .per_row = divide_up(next->count << 8, rows)};
+        (struct prefetcher){.keys = next->count, .pace = divide_up(next->count << 24, words)};
     for (int which = 0; which < CACHES && next->count; which++) {
         const opdock_heads *cache = cache_of(plan, which);
         const int64_t bytes = features_of(plan, which) * cache->column;

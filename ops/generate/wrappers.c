@@ -17,7 +17,7 @@ static enum form form_of(const opdock_param *param) {
     return takes(param, OPDOCK_TAG_ABSENT) ? IN_STRUCT : ARGUMENT;
 }
 
-/* A C type, the function that makes a value of it, and the default of an option that has none. */
+/* A C type, the function that makes a value of it, and how it is left out, if it can be. */
 struct c_type {
     const char *name, *to_value, *absent;
 };
@@ -111,7 +111,7 @@ static struct fields fields_defined_by(const struct op_signature *op) {
 
 static void print_default(const opdock_param *param) {
     const opdock_value preset = param->preset;
-    if (preset.tag == OPDOCK_TAG_ABSENT || has_hidden_default(param))
+    if (type_of(param).absent)
         printf("%s", type_of(param).absent);
     else if (preset.tag == OPDOCK_TAG_BOOL)
         printf("%s", preset.as.i ? "true" : "false");

@@ -35,7 +35,8 @@ function(add_program path)
 endfunction()
 
 # These run once on each device. The other programs in core/, sdk/ and tools/ run once.
-set(per_device ops/attention ops/contract ops/scale ops/selection core/fallback core/steps plugins/events)
+set(per_device ops/attention ops/contract ops/scale ops/selection ops/serving ops/serving_random
+  core/fallback core/steps plugins/events)
 file(GLOB once CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   core/*_test.c sdk/*_test.c tools/*_test.c plugins/amx_test.c plugins/cpu*_test.c)
 list(TRANSFORM once REPLACE "_test.c$" "")
@@ -72,15 +73,13 @@ endforeach()
 
 add_dependencies(core_comm_threads_test opdock_cpu fake_relay)
 
-add_program(ops/serving)
-add_program(ops/serving_random)
 add_program(ops/collective)
 foreach(device cpu cuda)
   add_suite(ops/collective/${device} ops_collective_test ${device})
 endforeach()
 
 # These compile many kernels unless the cache has them, so they start first.
-set_tests_properties(ops/contract/xpu ops/scale/xpu PROPERTIES COST 1000)
+set_tests_properties(ops/contract/xpu ops/scale/xpu ops/serving_random/xpu PROPERTIES COST 1000)
 
 if(TARGET opdock_xpu)
   foreach(name xpu xpu_driver xpu_host xpu_linear xpu_threads)

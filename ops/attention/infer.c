@@ -75,14 +75,6 @@ static opdock_status check_operands(const opdock_job *job) {
         spelled(&args[OPDOCK_ATTENTION_V]).text);
 }
 
-static opdock_status check_indices(const opdock_job *job, int param, const char *name) {
-    const opdock_arg *given = &job->args[param];
-    if (!has(job->args, param) || given->type == OPDOCK_I32 || given->type == OPDOCK_I64)
-        return OPDOCK_OK;
-    return job->host->fail(OPDOCK_ERROR_TYPE, "%s must be i32 or i64, not %s", name,
-                           spelled(given).text);
-}
-
 /* Sets `entries` to the number of batch entries. */
 static opdock_status check_offsets(const opdock_job *job, int64_t *entries) {
     const opdock_arg *given = &job->args[OPDOCK_ATTENTION_Q_OFFSETS];
@@ -90,7 +82,7 @@ static opdock_status check_offsets(const opdock_job *job, int64_t *entries) {
     *entries = job->args[OPDOCK_ATTENTION_Q].shape[BATCH];
     if (!opdock_is_tensor(given))
         return OPDOCK_OK;
-    TRY(check_indices(job, OPDOCK_ATTENTION_Q_OFFSETS, "q_offsets"));
+    TRY(check_indices(job, given, "q_offsets"));
     if (given->ndim != 1 || !given->count)
         return job->host->fail(OPDOCK_ERROR_VALUE, "q_offsets must be [batch + 1], not %s",
                                spelled(given).text);
@@ -109,7 +101,7 @@ static opdock_status check_table(const opdock_job *job, int64_t entries, int64_t
     *keys = job->args[OPDOCK_ATTENTION_K].shape[LENGTH];
     if (!opdock_is_tensor(given))
         return OPDOCK_OK;
-    TRY(check_indices(job, OPDOCK_ATTENTION_PAGE_TABLE, "page_table"));
+    TRY(check_indices(job, given, "page_table"));
     if (given->ndim != 2 || given->shape[0] != entries)
         return job->host->fail(OPDOCK_ERROR_VALUE,
                                "page_table must be [%" PRId64 ", most pages], with a row for each "
@@ -123,7 +115,7 @@ static opdock_status check_table(const opdock_job *job, int64_t entries, int64_t
 
 static opdock_status check_lengths(const opdock_job *job, int64_t entries) {
     const opdock_arg *given = &job->args[OPDOCK_ATTENTION_KV_LEN];
-    TRY(check_indices(job, OPDOCK_ATTENTION_KV_LEN, "kv_len"));
+    TRY(check_indices(job, given, "kv_len"));
     if (!opdock_is_tensor(given) || (given->ndim == 1 && given->shape[0] == entries))
         return OPDOCK_OK;
     return job->host->fail(OPDOCK_ERROR_VALUE, "kv_len must be %s, not %s",

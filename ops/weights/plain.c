@@ -56,3 +56,11 @@ struct plain_value plain_read(const struct plain_weight *plain, int64_t index) {
                                part_at(plain, SUPER_OFFSETS, index, OPDOCK_SUPER_GROUP, 1);
     return (struct plain_value){scaled + offset, fabsl(scaled) + fabsl(offset)};
 }
+
+bool plain_is_near(const struct plain_weight *plain, int64_t index, long double got,
+                   opdock_type type) {
+    const struct plain_value right = plain_read(plain, index);
+    const double epsilon =
+        plain->weight.encoding.group ? 2 * exact_epsilon(exact_working_type(type)) : 0;
+    return exact_is_near(got, right.value, epsilon * right.size, type);
+}

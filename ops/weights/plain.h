@@ -28,5 +28,9 @@ struct plain_value {
 };
 
 struct plain_value plain_read(const struct plain_weight *plain, int64_t index);
+/* Whether `got`, of that type, is close enough to the value. One with no scale and no offset must
+ * be rounded exactly. */
+bool plain_is_near(const struct plain_weight *plain, int64_t index, long double got,
+                   opdock_type type);
 
 #endif

@@ -41,17 +41,12 @@ opdock_status unpack_reference(const opdock_job *job) {
     return OPDOCK_OK;
 }
 
-/* Values that have no scale and no offset come back exactly. */
 opdock_status unpack_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got) {
     struct plain_weight plain;
     plain_view(&plain, &expected->args[OPDOCK_UNPACK_PACKED]);
-    const double epsilon =
-        plain.weight.encoding.group ? 2 * exact_epsilon(exact_working_type(got->type)) : 0;
-    for (int64_t i = 0; i < got->count; i++) {
-        const struct plain_value right = plain_read(&plain, i);
-        if (!exact_is_near(exact_read(got, got, i), right.value, epsilon * right.size, got->type))
+    for (int64_t i = 0; i < got->count; i++)
+        if (!plain_is_near(&plain, i, exact_read(got, got, i), got->type))
             return opdock_fail_element(expected, param, got, i, 0);
-    }
     return OPDOCK_OK;
 }
 

@@ -5,6 +5,7 @@ opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
   collective/ops.c collective/view.c collective/shm_wait.c
   linear/blocks.c linear/choose.c linear/f64.c linear/impls.c linear/plan.c linear/recompute.c
   linear/run.c
+  lookup/impls.c
   norm/impls.c
   pointwise/arithmetic_impls.c pointwise/transposed.c pointwise/direct.c pointwise/impls.c
   pointwise/strided_copy.c pointwise/staged.c pointwise/cast.c pointwise/staging.c

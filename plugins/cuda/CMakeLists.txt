@@ -31,6 +31,7 @@ opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   collective/occupancy.c collective/peer_checks.c collective/peers.c
   linear/general.cu linear/skinny_bf16.cu linear/skinny_f16.cu
   linear/dense.c linear/general_launch.c linear/impls.c linear/skinny_launch.c linear/skinny_plan.c
+  lookup/lookup.cu lookup/impls.c
   norm/rmsnorm.cu norm/impls.c
   pointwise/activate.cu pointwise/binary.cu pointwise/cast_fp8.cu
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c

@@ -41,6 +41,7 @@ extern const opdock_driver cuda_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
 extern const opdock_impl *const norm_impls[], *const weights_impls[], *const linear_impls[];
+extern const opdock_impl *const lookup_impls[];
 
 static inline opdock_simt simt_of(const opdock_job *job) {
     const opdock_cuda *device = opdock_cuda_of(job);

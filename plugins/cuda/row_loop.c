@@ -1,18 +1,8 @@
 #include "row_loop.h"
 
 void row_loop_plan(struct row_loop *plan, const opdock_arg *const *operands, int count) {
-    const opdock_arg *out = operands[0];
-    opdock_arg columns[OPDOCK_LOOP_OPERANDS]; /* the first of each operand */
-    const opdock_arg *pointers[OPDOCK_LOOP_OPERANDS] = {0};
     struct row_batch *batch = &plan->batch;
-    for (int i = 0; i < count; i++) {
-        columns[i] = *operands[i];
-        columns[i].ndim--;
-        columns[i].count = out->count / out->shape[out->ndim - 1];
-        columns[i].dense = false;
-        pointers[i] = &columns[i];
-    }
-    opdock_loop_plan(&plan->loop, pointers, count);
+    opdock_loop_plan_rows(&plan->loop, operands, count);
     *batch = (struct row_batch){.rows = 1, .ndim = (int32_t)least_of(plan->loop.ndim, BATCH_AXES)};
     for (int i = 0; i < count; i++) {
         batch->first[i] = operands[i]->first + plan->loop.offset[i];

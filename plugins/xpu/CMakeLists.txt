@@ -3,6 +3,7 @@ opdock_add_plugin(xpu MANIFEST xpu.yaml.in SOURCES
   status.c
   attention/impls.c
   linear/impls.c linear/product.c linear/streamed.c linear/tiled.c
+  lookup/impls.c
   norm/impls.c
   pointwise/boxes.c pointwise/impls.c pointwise/rows.c pointwise/tile_maps.c pointwise/tiles.c
   pointwise/variant.c
@@ -17,8 +18,9 @@ target_link_libraries(opdock_xpu PRIVATE PkgConfig::OPENCL Threads::Threads)
 foreach(file
     activation.cl arithmetic_ceiling.cl carry.cl ceiling.cl common.cl fp8.cl axis.h
     attention/elements.cl attention/join.cl attention/recompute.cl attention/tiled.cl
-    attention/kernel_args.h
+    attention/block.cl attention/keys.cl attention/numbers.cl attention/kernel_args.h
     linear/finish.cl linear/streamed.cl linear/tiled.cl linear/kernel_args.h
+    lookup/lookup.cl lookup/kernel_args.h
     norm/rmsnorm.cl norm/kernel_args.h
     pointwise/activate.cl pointwise/binary.cl pointwise/cast_fp8.cl
     pointwise/boxed.cl pointwise/compare.cl pointwise/copy.cl pointwise/elements.cl

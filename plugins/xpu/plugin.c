@@ -42,6 +42,14 @@ static const opdock_flag box_bytes = {.size = sizeof box_bytes,
                                       .tries = OPDOCK_WORDS("12288", "24576"),
                                       .readers = OPDOCK_WORDS("boxed")};
 
+static const opdock_flag attention_typed = {
+    .size = sizeof attention_typed,
+    .name = "attention_typed",
+    .help = "the fewest scores or elements of k for which attention with pages, windows and the "
+            "like compiles a kernel for the call's dtypes",
+    .preset = 1 << 21,
+    .max = INT64_C(1) << 60,
+    .tries = untuned};
 static const opdock_flag norm_runs = {
     .size = sizeof norm_runs,
     .name = "norm_runs",
@@ -121,6 +129,7 @@ static const opdock_flag *const flags[] = {
     [FLAG_BOX_BYTES] = &box_bytes,
     [FLAG_SORT_GROUP] = GROUP_FLAG("sort_group", "selection's kernels", 256, "topk", "partition",
                                    "argpartition", "sort", "argsort", "moe_route"),
+    [FLAG_ATTENTION_TYPED] = &attention_typed,
     [FLAG_NORM_RUNS] = &norm_runs,
     [FLAG_LINEAR_TYPED] = &linear_typed,
     [FLAG_LINEAR_GROUP] = &linear_group,
@@ -145,13 +154,9 @@ static void detach(void *state) {
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&xpu_driver, NULL};
-    static const opdock_impl *const *const families[] = {pointwise_impls,
-                                                         selection_impls,
-                                                         attention_impls,
-                                                         norm_impls,
-                                                         weights_impls,
-                                                         linear_impls,
-                                                         NULL};
+    static const opdock_impl *const *const families[] = {
+        pointwise_impls, selection_impls, attention_impls, norm_impls,
+        weights_impls,   linear_impls,    lookup_impls,    NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

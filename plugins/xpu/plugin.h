@@ -19,6 +19,7 @@ enum {
     FLAG_BOX_GROUP,
     FLAG_BOX_BYTES,
     FLAG_SORT_GROUP,
+    FLAG_ATTENTION_TYPED,
     FLAG_NORM_RUNS,
     FLAG_LINEAR_TYPED,
     FLAG_LINEAR_GROUP,
@@ -33,6 +34,7 @@ extern const opdock_driver xpu_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[],
                                                        *const attention_impls[];
 extern const opdock_impl *const norm_impls[], *const weights_impls[], *const linear_impls[];
+extern const opdock_impl *const lookup_impls[];
 
 static inline bool has_feature(const opdock_job *job, uint32_t feature) {
     return opdock_opencl_of(job)->features & feature;
@@ -104,7 +106,7 @@ struct kernel_cache;
 opdock_status kernel_cache_create(const opdock_host *host, struct kernel_cache **cache);
 void kernel_cache_destroy(struct kernel_cache *cache);
 
-enum { MAX_BUFFERS = 7, MAX_GROUPS = 1 << 22 };
+enum { MAX_BUFFERS = 11, MAX_GROUPS = 1 << 22 };
 
 /* One launch. The kernel's parameters are the buffers, the struct at `args`, and then local memory
  * if `local_bytes` is not 0. */

@@ -53,6 +53,10 @@ def _folded(names: set[str], call: Call, given: Arguments, mapped: set[str], siz
     return jax.tree.map(lambda x: x.reshape(size, own, *x.shape[1:]), results)
 
 
+def _take(call: Call, given: Arguments, mapped: set[str], size: int) -> Any:
+    return call(given) if mapped == {"ids"} else None
+
+
 def _attention(call: Call, given: Arguments, mapped: set[str], size: int) -> Any:
     """A pool of pages has no batch, and a ragged batch cannot be folded."""
     cache = {"page_table"} if "page_table" in given else {"k", "v"}
@@ -69,4 +73,5 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("rmsnorm", "linear"), _by_rows),
     "moe_route": functools.partial(_folded, {"logits"}),
     "attention": _attention,
+    "take": _take,
 }

@@ -58,6 +58,21 @@ void opdock_loop_plan(opdock_loop *loop, const opdock_arg *const *operands, int 
     }
 }
 
+void opdock_loop_plan_rows(opdock_loop *loop, const opdock_arg *const *tensors, int count) {
+    const int64_t rows = tensors[0]->count / tensors[0]->shape[tensors[0]->ndim - 1];
+    opdock_arg firsts[OPDOCK_LOOP_OPERANDS]; /* each row's first element */
+    const opdock_arg *operands[OPDOCK_LOOP_OPERANDS] = {firsts};
+    firsts[0] = *tensors[0];
+    for (int i = 0; i < count; i++) {
+        firsts[i] = *tensors[i];
+        firsts[i].ndim = tensors[i]->count ? tensors[i]->ndim - 1 : 0;
+        firsts[i].count = rows;
+        firsts[i].dense = false;
+        operands[i] = &firsts[i];
+    }
+    opdock_loop_plan(loop, operands, count);
+}
+
 char *opdock_element(const opdock_arg *tensor, const opdock_arg *frame, int64_t index) {
     int64_t offset = 0;
     for (int32_t back = 1; back <= tensor->ndim; back++) {

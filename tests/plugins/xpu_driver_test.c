@@ -104,6 +104,8 @@ static const struct {
     {"plain", "'copy f32[72,136]@1,0' 'copy i64[1203] dtype=f16'"},
     {"plain", "'topk u64[3,700] k=70' 'moe_route f32[5,1500] k=3'"},
     {"plain", "'attention f16[1,2,21,24] f16[1,1,300,24] f16[1,1,300,40] causal=bottom_right'"},
+    {"plain", "'attention f16[1,2,21,24] f8e5m2[60,1,5,24] f16[60,1,5,40] kv_len=i32[3] "
+              "page_table=i32[3,20] q_offsets=i32[4] causal=bottom_right window=40'"},
     {"plain", "--impl xpu 'linear f16[37,128] pack(u8[40,128] f16[40,2] bits=4) "
               "norm_weight=f16[128]' 'quantize f16[5,2048] 4 group=2048'"},
     {"card", "'attention f64[1,1,70,8] f64[1,1,90,8] f64[1,1,90,130] mask=bool[70,90]'"},

@@ -21,29 +21,6 @@ __global__ void __launch_bounds__(WEIGHTS_BLOCK)
                 at.row / 8 % 2 ? factors.weight(value, 1) : factors.weight(value, 0));
 }
 
-template <coding CODING>
-DEVICE Pack<__half2, PAIRS> lane_values(const planes &weight, int64_t item) {
-    using Values = Chunk<CODING>;
-    Values chunk;
-    chunk.load(weight.values + item / 32 * Values::BYTES, lane());
-    Pack<__half2, PAIRS> pairs;
-    EACH (pair, PAIRS)
-        pairs.at[pair] =
-            chunk.template values<__half>(pair, Values::template zero_for<__half>(weight.value));
-    return pairs;
-}
-
-DEVICE Pack<__half2, PAIRS> lane_values(const planes &weight, int64_t item) {
-    switch (weight.coding) {
-    case BITS_4: return lane_values<BITS_4>(weight, item);
-    case BITS_5: return lane_values<BITS_5>(weight, item);
-    case BITS_6: return lane_values<BITS_6>(weight, item);
-    case BITS_8: return lane_values<BITS_8>(weight, item);
-    case E4M3: return lane_values<E4M3>(weight, item);
-    default: return lane_values<E5M2>(weight, item);
-    }
-}
-
 template <class T>
 __global__ void __launch_bounds__(WEIGHTS_BLOCK)
     unpack_chunks(const __grid_constant__ transfer_args args) {

@@ -1,11 +1,11 @@
-/* Adds up what the parts of the keys gave. A work-item takes one element of the output. */
-KERNEL join(global const char *q, global const char *k, global const char *v,
-            global const char *mask, global const char *kv_len, global char *out,
-            global const REAL *partials, const struct attention_args all) {
+/* Adds up what the parts of the keys gave. A work-item takes one element of the output, or
+ * a row's lse if v has no features. */
+KERNEL join(OPERANDS, global const REAL *partials, const struct attention_args all) {
     const long index = all.first * GROUP + get_global_id(0);
-    const long feature = index % all.value_head_dim;
-    const long row = index / all.value_head_dim % (all.group * all.queries);
-    const long head = index / all.value_head_dim / (all.group * all.queries);
+    const long features = max(all.value_head_dim, 1L);
+    const long feature = index % features;
+    const long row = index / features % (all.group * all.queries);
+    const long head = index / features / (all.group * all.queries);
     if (head >= all.heads)
         return;
     REAL most = HIDDEN;
@@ -17,12 +17,18 @@ KERNEL join(global const char *q, global const char *k, global const char *v,
         global const REAL *own = partials + partial_index(&all, head, row, part);
         const REAL kept = exp(own[MAX_SCORE] - origin_for(most));
         low_total = fma(kept, own[TOTAL], low_total);
-        low_sum = fma(kept, own[SUMS + feature], low_sum);
+        if (!SERVING || all.value_head_dim)
+            low_sum = fma(kept, own[SUMS + feature], low_sum);
         CARRY(REAL, total, low_total);
         CARRY(REAL, sum, low_sum);
     }
+    const long entry =
+        USES(&all, ragged) ? find_entry(&all, INPUTS, row, 1, 0) : head / all.key_heads;
+    const struct ending ending =
+        ending_of(&all, most, total, sink_of(&all, INPUTS, entry, head, row));
+    if (feature == 0)
+        put_lse(&all, lse, head, row, ending);
     global char *at = out + row_offset(&all, OUT, head, row) + feature * all.tensors[OUT].column;
-    if (!put_number(at, total == 0 ? 0 : sum / total))
-        recompute_unless_finite((struct inputs){q, k, v, mask, kv_len}, out, &all, head, row,
-                                feature);
+    if (all.value_head_dim && !put_number(&all, at, result_of(&all, ending, sum)))
+        recompute_unless_finite(INPUTS, out, &all, entry, head, row, feature);
 }

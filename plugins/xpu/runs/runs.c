@@ -45,20 +45,6 @@ struct norm norm_of(const opdock_arg *weight, double eps, double weight_offset, 
                          opdock_round_number(opdock_float_value(weight_offset), type)};
 }
 
-void plan_rows(opdock_loop *loop, const opdock_arg *const *tensors, int count) {
-    const int64_t rows = tensors[0]->count / tensors[0]->shape[tensors[0]->ndim - 1];
-    opdock_arg firsts[OPDOCK_LOOP_OPERANDS]; /* each row's first element */
-    const opdock_arg *operands[OPDOCK_LOOP_OPERANDS] = {NULL};
-    for (int i = 0; i < count; i++) {
-        firsts[i] = *tensors[i];
-        firsts[i].ndim = tensors[i]->count ? tensors[i]->ndim - 1 : 0;
-        firsts[i].count = rows;
-        firsts[i].dense = false;
-        operands[i] = &firsts[i];
-    }
-    opdock_loop_plan(loop, operands, count);
-}
-
 struct row_axes row_axes_of(const opdock_loop *piece) {
     struct row_axes rows = {.count = (uint32_t)piece->count, .ndim = (uint32_t)piece->ndim};
     for (int i = 0; i < OPDOCK_LOOP_OPERANDS; i++)

@@ -29,17 +29,24 @@ DEVICE floats floats_of(uints bits, uint type) {
     return CONVERT(float, type == I8 ? AS(int, bits << 24) >> 24 : AS(int, bits & 0xff));
 }
 
-/* For f16, bf16 and f32. An f64 goes to a half by way of an f32 that is truncated, with its last
- * bit set if anything was lost, so it is rounded once. */
-DEVICE uints bits_of(values run, uint type) {
-    floats narrow = CONVERT(float, run);
-    if (type == F32)
-        return AS(uint, narrow);
+/* An f64 goes to a narrower type by way of an f32 that is truncated, with its last bit set if
+ * anything was lost, so it is rounded once. */
+DEVICE floats rounded_to_odd(values run) {
+    const floats narrow = CONVERT(float, run);
 #if WIDE
     const values back = to_values(narrow);
     const int8 cut = AS(int, narrow) + CONVERT(int, fabs(back) > fabs(run));
-    narrow = AS(float, cut | (CONVERT(int, back != run) & 1));
+    return AS(float, cut | (CONVERT(int, back != run) & 1));
+#else
+    return narrow;
 #endif
+}
+
+/* For f16, bf16 and f32. */
+DEVICE uints bits_of(values run, uint type) {
+    if (type == F32)
+        return AS(uint, CONVERT(float, run));
+    const floats narrow = rounded_to_odd(run);
     if (type == F16) {
         ushort8 halves;
         vstore_half8(narrow, 0, (half *)&halves);

@@ -18,9 +18,11 @@ int64_t stride_from_end(const opdock_arg *tensor, int32_t from_end);
 struct view view_of(const opdock_arg *arg);
 struct norm norm_of(const opdock_arg *weight, double eps, double weight_offset, bool wide);
 
-/* Plans the loop over all axes but the last, along which the tensors must be alike. The first
- * tensor must not be empty. Run it in pieces of FEW_AXES axes and MAX_ROWS rows. */
-void plan_rows(opdock_loop *loop, const opdock_arg *const *tensors, int count);
+/* Run this loop in pieces of FEW_AXES axes and MAX_ROWS rows. */
+static inline void plan_rows(opdock_loop *loop, const opdock_arg *const *tensors, int count) {
+    opdock_loop_plan_rows(loop, tensors, count);
+}
+
 struct row_axes row_axes_of(const opdock_loop *piece);
 /* The log2 of the lanes in a team, each of which takes about `runs` runs of a row. */
 uint32_t team_log2_for(int64_t length, int64_t runs, int32_t group_size);

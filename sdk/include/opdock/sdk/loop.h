@@ -25,6 +25,9 @@ typedef struct opdock_loop {
 
 /* Operand 0 is the output, which the others broadcast to. A scalar has strides of 0. */
 void opdock_loop_plan(opdock_loop *loop, const opdock_arg *const *operands, int count);
+/* The same over all axes but the last, along which the tensors must be alike. The first tensor must
+ * not be empty. */
+void opdock_loop_plan_rows(opdock_loop *loop, const opdock_arg *const *tensors, int count);
 
 /* Whether one flat loop can walk the argument beside a dense output of `count` elements. */
 static inline bool opdock_is_flat(const opdock_arg *arg, int64_t count) {

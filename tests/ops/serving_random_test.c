@@ -171,7 +171,7 @@ static char *with_offset_out(const char *spelled) {
     const opdock_tensor *out = &make_case(spelled)->tensors[OUT];
     const opdock_type type = opdock_type_of(out->dtype);
     return format("%s out=%s+%d", spelled, opdock_spell(type, out->ndim, out->shape).text,
-                  GUARD_BYTES / opdock_type_size(type));
+                  GUARD_BYTES * 8 / out->dtype.bits);
 }
 
 /* Offsets that go up and down give every other entry all the queries. Reads out of bounds show

@@ -53,3 +53,8 @@ def test_a_language_model_gives_the_same_greedy_tokens(model, device, always):
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_layer_of_experts_matches_plain_pytorch(device):
     assert "4 of 32 experts: within" in output_of(EXAMPLES / "experts.py", device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_continuous_batching_matches_plain_attention(device):
+    assert "8 requests, 132 new tokens" in output_of(EXAMPLES / "serving.py", device)

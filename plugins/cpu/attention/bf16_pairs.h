@@ -16,7 +16,8 @@ INLINE vreal multiply_pairs(vu32 a, vreal b, vreal sum) {
 INLINE vec load_as_pairs(opdock_type type, const char *from, int64_t count) {
     if (type == OPDOCK_BF16)
         return vec_load(from, 2 * count);
-    const vf32 upper = load_floats(type, from + LANES * opdock_type_size(type), count - LANES);
+    const vf32 upper =
+        load_floats(type, from + (int64_t)LANES * opdock_type_size(type), count - LANES);
     return (vec)_mm512_cvtne2ps_pbh((__m512)upper, (__m512)load_floats(type, from, count));
 }
 

@@ -4,6 +4,10 @@
 
 #include "kernels.h"
 
+enum { DECODE_PARTS = 4 }; /* an entry with enough keys is decoded in at least so many */
+enum { SHORTEST_CHUNK = 256, SHORTEST_PREFILL_CHUNK = 512 }; /* keys */
+enum { FEW_ROWS = 8 }; /* up to so many, reading the keys takes longer than the products */
+
 struct attention_kernels {
     const struct kernel *decode, *prefill;
     const struct kernel *prefill_bf16; /* optional; `prefill` takes the blocks that it declines */
@@ -44,6 +48,20 @@ struct attention {
     struct entry *entries;
     int64_t entry_count, parts;
 };
+
+static inline int64_t length_of(opdock_key_range range) {
+    return range.end - range.first;
+}
+
+/* ---- cut.c ---- */
+
+/* Chooses the kernel, blocks and chunks of an entry whose sizes and span are set. */
+void cut_entry(const struct attention *call, struct entry *entry);
+/* The most key heads that a block of decode may have. */
+int64_t most_block_heads(const struct attention *call, int64_t rows, int64_t keys);
+/* Gives a block of decode as many key heads as still leaves parts for every task. That does not
+ * change the results. `cost` is the whole call's. */
+void join_heads(const struct attention *call, struct entry *entry, double cost);
 
 /* ---- plan.c ---- */
 

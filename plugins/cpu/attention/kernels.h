@@ -3,8 +3,8 @@
  * The query heads that share a key head form one matrix of rows, ordered by position and then by
  * head. A kernel takes a block of those rows through one chunk of their keys, which leaves a
  * partial result, and merges a block's partial results in order. The decode kernel is for few rows,
- * and the prefill kernel for many. Blocks and chunks never depend on the threads, so results are
- * bitwise equal at any thread count. */
+ * and the prefill kernel for many. A head's rows and keys are cut without regard to the threads, so
+ * results are bitwise equal at any thread count. */
 #ifndef OPDOCK_CPU_ATTENTION_KERNELS_H
 #define OPDOCK_CPU_ATTENTION_KERNELS_H
 

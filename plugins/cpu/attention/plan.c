@@ -1,102 +1,18 @@
-/* Splits attention into parts. Each batch entry gets the kernel, the blocks and the chunks that
- * suit its own queries and keys, so one call mixes prefill and decoding.
+/* Sizes attention's scratch, and splits the call into parts. Each batch entry is cut by itself, so
+ * one call mixes prefill and decoding.
  *
  * One task takes a block through all its chunks, unless the block is so much of the call that the
  * other tasks might wait for it. The tasks then share its chunks, with the same result. */
 #include "call.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { BLOCKS_PER_TASK = 16 }; /* a block is shared if a task's time holds fewer like it */
-enum { DECODE_PARTS = 4 };     /* an entry with enough keys is decoded in at least so many */
-enum { SHORTEST_CHUNK = 256, SHORTEST_PREFILL_CHUNK = 512 }; /* keys */
-enum { FEW_ROWS = 8 }; /* up to so many, reading the keys takes longer than the products */
 
 static int64_t tasks_worth(const struct attention *call, double cost) {
     enum { PRODUCTS_TO_BYTE = 4 }; /* this many products take as long as moving one byte */
     const double bytes = cost / PRODUCTS_TO_BYTE;
     return tasks_for(call->job, bytes < 0x1p60 ? (int64_t)bytes : (int64_t)1 << 60);
-}
-
-static int64_t length_of(opdock_key_range range) {
-    return range.end - range.first;
-}
-
-/* Whether a few keys of neighbouring heads lie closer together than one head's keys do, as in
- * pages. Decoding those heads together then reads memory in longer runs. */
-static bool heads_are_close(const opdock_attention_plan *plan) {
-    enum { LONG_RUN_BYTES = 64 << 10 };
-    return llabs(plan->k.head) < llabs(plan->k.row) ||
-           (plan->paged && llabs(plan->k.head) < least_of(llabs(plan->k.batch), LONG_RUN_BYTES));
-}
-
-/* The most key heads that a block of decode may have. They must share the mask, or the keys that it
- * drops would depend on the block. */
-static int64_t most_block_heads(const struct attention *call, int64_t rows, int64_t keys) {
-    enum { FEW_KEYS = 32 }; /* with so few, setting up a block is much of its time */
-    const opdock_attention_plan *plan = call->plan;
-    return plan->mask.head || !(heads_are_close(plan) || keys <= FEW_KEYS)
-               ? 1
-               : least_of(plan->key_heads, call->kernels.decode->block_rows / rows);
-}
-
-/* Few key heads get shorter chunks. The rest of the batch has no say in that, so an entry decodes
- * to the same bits in any batch. */
-static void cut_decode(const struct attention *call, struct entry *entry, int64_t keys) {
-    const opdock_attention_plan *plan = call->plan;
-    if (plan->key_heads < DECODE_PARTS && keys < entry->chunk_keys * DECODE_PARTS)
-        entry->chunk_keys =
-            least_of(round_up(most_of(keys * plan->key_heads / DECODE_PARTS, 1), SHORTEST_CHUNK),
-                     entry->chunk_keys);
-}
-
-/* A call with few blocks gets shorter chunks, and if its keys are few too, smaller blocks. */
-static void cut_prefill(const struct attention *call, struct entry *entry, int64_t rows,
-                        int64_t keys) {
-    enum { WANTED_PARTS = 32, FEWEST_PARTS = 8, SMALLEST_BLOCK = 32 };
-    const int64_t heads = call->plan->key_heads * (call->plan->ragged ? 1 : call->plan->batches);
-    const int64_t blocks = least_of(heads * divide_up(rows, entry->block_rows), WANTED_PARTS);
-    const int64_t wanted = divide_up(keys, divide_up(WANTED_PARTS, blocks));
-    if (blocks < WANTED_PARTS)
-        entry->chunk_keys =
-            least_of(round_up(wanted + !wanted, SHORTEST_PREFILL_CHUNK), entry->chunk_keys);
-    const int64_t chunks = most_of(divide_up(keys, entry->chunk_keys), 1);
-    if (chunks < FEWEST_PARTS && blocks * chunks < FEWEST_PARTS) {
-        const int64_t even = divide_up(rows, divide_up(FEWEST_PARTS, heads * chunks));
-        entry->block_rows = least_of(round_up(even, SMALLEST_BLOCK), entry->block_rows);
-    }
-}
-
-/* Chooses the kernel, blocks and chunks of an entry whose sizes and span are set. */
-static void cut(const struct attention *call, struct entry *entry) {
-    enum { KEYS_PER_ROW = 8, SOFTMAX_FEATURES = 16 }; /* fixed costs, as so many of these */
-    const opdock_attention_plan *plan = call->plan;
-    const struct attention_kernels *kernels = &call->kernels;
-    const int64_t queries = entry->sizes.queries;
-    const int64_t rows = queries * plan->group;
-    const int64_t spanned = length_of(entry->span);
-    const int64_t keys = plan->window ? least_of(spanned, plan->window + MAX_BLOCK_ROWS) : spanned;
-    const bool decodes = rows < call->fewest_prefill_rows;
-    entry->kernel = decodes                 ? kernels->decode
-                    : kernels->prefill_bf16 ? kernels->prefill_bf16
-                                            : kernels->prefill;
-    entry->block_rows = entry->kernel->block_rows;
-    entry->chunk_keys = entry->kernel->chunk_keys;
-    if (decodes)
-        cut_decode(call, entry, keys);
-    else
-        cut_prefill(call, entry, rows, keys);
-    entry->row_blocks = divide_up(rows, entry->block_rows);
-    entry->block_heads = 1;
-    entry->head_blocks = plan->key_heads;
-    entry->chunks = most_of(divide_up(keys, entry->chunk_keys), 1);
-    const int64_t typical =
-        least_of(length_of(opdock_visible_keys(plan, entry->sizes, queries / 2)), keys);
-    entry->cost = (double)(entry->batches * plan->key_heads) * (double)(rows + FEW_ROWS) *
-                  (double)(typical + KEYS_PER_ROW) *
-                  (double)(plan->depth + plan->value_depth + SOFTMAX_FEATURES);
-    entry->parts = 1;
 }
 
 static struct entry entry_with(const struct attention *call, int64_t batch, int64_t batches,
@@ -114,7 +30,7 @@ struct entry fullest_entry(const struct attention *call) {
     const opdock_attention_plan *plan = call->plan;
     struct entry entry = entry_with(call, 0, plan->ragged ? 1 : plan->batches,
                                     (opdock_attention_entry){0, plan->queries, plan->keys});
-    cut(call, &entry);
+    cut_entry(call, &entry);
     return entry;
 }
 
@@ -222,7 +138,7 @@ static void add_entry(struct attention *call, int64_t batch, int64_t batches,
     entry->is_padding = is_padding;
     if (trims_by_mask(call->plan))
         trim_by_mask(call, entry);
-    cut(call, entry);
+    cut_entry(call, entry);
 }
 
 static opdock_attention_entry sizes_of(const opdock_attention_plan *plan, int64_t batch) {
@@ -258,22 +174,6 @@ static void share_chunks(const struct attention *call, struct entry *entry, char
     entry->slot_bytes = LINE_BYTES + entry->chunks * entry->partial_bytes;
     for (int64_t i = 0; i < blocks; i++, *free += entry->slot_bytes)
         memset(*free, 0, sizeof(int64_t));
-}
-
-/* Gives a block of decode as many key heads as still leaves parts for every task. `cost` is the
- * whole call's. */
-static void join_heads(const struct attention *call, struct entry *entry, double cost) {
-    enum { PARTS_PER_TASK = 2 };
-    const int64_t heads = call->plan->key_heads;
-    const double part = entry->cost / (double)(blocks_in(entry) * entry->chunks);
-    const double affordable = cost / (double)(call->tasks * PARTS_PER_TASK) / part + 0.5;
-    int64_t most =
-        most_block_heads(call, entry->sizes.queries * call->plan->group, length_of(entry->span));
-    if (call->tasks > 1 && affordable < (double)most)
-        most = most_of((int64_t)affordable, 1);
-    entry->head_blocks = divide_up(heads, most);
-    entry->block_heads = divide_up(heads, entry->head_blocks);
-    entry->head_blocks = divide_up(heads, entry->block_heads);
 }
 
 void attention_split(struct attention *call) {

@@ -75,11 +75,11 @@ static void recompute_slice(const struct block *block, int64_t row, int64_t firs
     const opdock_key_range visible = block->visible[row];
     const double shrink = ldexp(1, -1 - opdock_ceil_log2(visible.end - visible.first));
     double sums[SLICE] = {0};
+    real values[SLICE] = {0};
     struct row_sum sum = {-INFINITY, 0};
     for (int64_t at = visible.first; at < visible.end && !isnan(sum.total); at++) {
         const struct run key = run_at(block, at, at + 1);
         const double score = score_in_f64(block, row, &key);
-        real values[SLICE];
         if (score == -INFINITY)
             continue;
         const double rescale = score > sum.max ? exp(sum.max - score) : 1;

@@ -16,34 +16,39 @@ static void set_scales(struct block *block, const opdock_attention_plan *plan) {
     block->exp2_scale = folds ? scale * M_LOG2E : M_LOG2E;
 }
 
+/* Lists the rows from `first` on of each of the block's key heads, and finds their keys. */
 static void find_rows(struct block *block, const struct entry *entry, int64_t first) {
     const opdock_attention_plan plan = *block->plan;
     const int64_t rows = least_of(entry->block_rows, entry->sizes.queries * plan.group - first);
-    const int64_t filled = round_up(rows, entry->kernel->row_multiple);
+    const int64_t count = block->heads * rows;
+    const int64_t filled = round_up(count, entry->kernel->row_multiple);
+    const char *q = address_of(&plan.q, block->batch, 0, entry->sizes.first_query);
+    char *out = address_of(&plan.out, block->batch, 0, entry->sizes.first_query);
+    int64_t group_start = block->key_head * plan.group;
     int64_t query = first / plan.group;
     int64_t member = first % plan.group;
-    const int64_t head = block->key_head * plan.group;
-    const char *q = address_of(&plan.q, block->batch, head, entry->sizes.first_query);
-    char *out = address_of(&plan.out, block->batch, head, entry->sizes.first_query);
-    block->first_row = entry->sizes.first_query * plan.group + first;
-    block->head_rows = (int32_t)rows;
-    block->count = block->heads * block->head_rows;
+    const int64_t start =
+        most_of(opdock_visible_keys(&plan, entry->sizes, query).first, entry->span.first);
     for (int64_t i = 0; i < filled; i++) {
-        block->q[i] = q + member * plan.q.head + query * plan.q.row;
-        block->out[i] = out + member * plan.out.head + query * plan.out.row;
-        block->mask_offsets[i] = (head + member) * plan.mask.head + query * plan.mask.row;
+        const int64_t head = group_start + member;
+        block->q[i] = q + head * plan.q.head + query * plan.q.row;
+        block->out[i] = out + head * plan.out.head + query * plan.out.row;
+        block->mask_offsets[i] = head * plan.mask.head + query * plan.mask.row;
         block->visible[i] = opdock_visible_keys(&plan, entry->sizes, query);
-        if (i + 1 < rows && ++member == plan.group) {
-            member = 0;
-            query++;
+        if (i + 1 >= count || ++member < plan.group)
+            continue;
+        member = 0;
+        if (++query == entry->sizes.queries) {
+            query = 0;
+            group_start += plan.group;
         }
     }
-    for (int64_t i = rows; i < block->count; i++) { /* further key heads share the mask */
-        block->q[i] = block->q[i - rows] + plan.group * plan.q.head;
-        block->out[i] = block->out[i - rows] + plan.group * plan.out.head;
-        block->mask_offsets[i] = block->mask_offsets[i - rows];
-        block->visible[i] = block->visible[i - rows];
-    }
+    const int64_t end =
+        least_of(opdock_visible_keys(&plan, entry->sizes, query).end, entry->span.end);
+    block->span = (opdock_key_range){start, most_of(start, end)};
+    block->first_row = entry->sizes.first_query * plan.group + first;
+    block->head_rows = (int32_t)rows;
+    block->count = (int32_t)count;
 }
 
 /* In a causal call a head's last blocks go first, so that the short ones are left to balance the
@@ -61,9 +66,6 @@ static void find_block(struct block *block, const struct entry *entry, int64_t i
     block->mask = plan->mask.arg ? address_of(&plan->mask, block->batch, 0, 0) : NULL;
     find_rows(block, entry,
               (plan->causal ? entry->row_blocks - 1 - row_block : row_block) * entry->block_rows);
-    const int64_t first = most_of(block->visible[0].first, entry->span.first);
-    const int64_t end = least_of(block->visible[block->count - 1].end, entry->span.end);
-    block->span = (opdock_key_range){first, most_of(first, end)};
 }
 
 static opdock_key_range chunk_from(const struct block *block, int64_t first, int64_t chunk_keys) {
@@ -76,7 +78,7 @@ static bool run_whole(const struct kernel *kernel, const struct block *block, in
     const opdock_key_range span = block->span;
     if (!kernel->start(block))
         return false;
-    if (span.end - span.first <= chunk_keys) {
+    if (length_of(span) <= chunk_keys) {
         kernel->attend(block, span, partial);
     } else {
         for (int64_t first = span.first; first < span.end; first += chunk_keys) {
@@ -92,7 +94,7 @@ static bool run_whole(const struct kernel *kernel, const struct block *block, in
 static bool run_chunk(const struct entry *entry, const struct block *block, int64_t chunk,
                       char *slot, void *partial) {
     const struct kernel *kernel = entry->kernel;
-    const int64_t chunks = divide_up(block->span.end - block->span.first, entry->chunk_keys);
+    const int64_t chunks = divide_up(length_of(block->span), entry->chunk_keys);
     char *partials = slot + LINE_BYTES;
     if (chunks <= 1)
         return chunk > 0 || run_whole(kernel, block, entry->chunk_keys, partial);

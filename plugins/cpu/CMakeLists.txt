@@ -6,7 +6,8 @@ opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
   linear/blocks.c linear/choose.c linear/f64.c linear/impls.c linear/plan.c linear/recompute.c
   linear/run.c
   lookup/impls.c
-  norm/impls.c
+  experts/grouping.c experts/moe.c experts/products.c
+  norm/impls.c rope/impls.c rope/plain.c sample/draw.c sample/impls.c softmax/impls.c
   pointwise/arithmetic_impls.c pointwise/transposed.c pointwise/direct.c pointwise/impls.c
   pointwise/strided_copy.c pointwise/staged.c pointwise/cast.c pointwise/staging.c
   pointwise/iteration.c pointwise/tiles_run.c pointwise/tiles_plan.c
@@ -43,6 +44,11 @@ set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 # vectorise it.
 set_source_files_properties(pointwise/convert.c attention/decode.c attention/prefill.c
   PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+# Exponentials are long chains of dependent instructions, which this interleaves.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(sample/kernels.c softmax/kernels.c
+    PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
 # Without a fixed alignment, code placement changes a large transpose's time by up to a third.
 set_source_files_properties(pointwise/store.c pointwise/tiles_run.c pointwise/transpose.c
   PROPERTIES COMPILE_OPTIONS "-falign-functions=64;-falign-loops=64")
@@ -56,7 +62,8 @@ function(add_kernels name isa)
 endfunction()
 foreach(isa IN LISTS isas)
   add_kernels(opdock_cpu_${isa} ${isa} ceiling.c products.c collective/kernels.c norm/kernels.c
-    attention/mask.c pointwise/activate.c pointwise/arithmetic.c
+    attention/mask.c norm/layer.c rope/kernels.c sample/kernels.c softmax/kernels.c
+    pointwise/activate.c pointwise/arithmetic.c
     pointwise/compare.c pointwise/convert.c pointwise/copy.c pointwise/lerp.c
     pointwise/store.c pointwise/transpose.c weights/quantize.c
     linear/decode.c linear/dots.c linear/finish.c linear/multiply.c

@@ -63,9 +63,19 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_READ_STREAMS] = &read_streams,
                                                [FLAG_PIECE_BYTES] = &piece_bytes,
                                                NULL};
-    static const opdock_impl *const *const families[] = {
-        pointwise_impls, arithmetic_impls, norm_impls,      weights_impls,    linear_impls,
-        lookup_impls,    selection_impls,  attention_impls, collective_impls, NULL};
+    static const opdock_impl *const *const families[] = {pointwise_impls,
+                                                         arithmetic_impls,
+                                                         norm_impls,
+                                                         weights_impls,
+                                                         linear_impls,
+                                                         lookup_impls,
+                                                         selection_impls,
+                                                         attention_impls,
+                                                         collective_impls,
+                                                         softmax_impls,
+                                                         rope_impls,
+                                                         sample_impls,
+                                                         NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

@@ -21,6 +21,7 @@ extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 extern const opdock_impl *const arithmetic_impls[], *const norm_impls[];
 extern const opdock_impl *const weights_impls[], *const linear_impls[];
 extern const opdock_impl *const lookup_impls[];
+extern const opdock_impl *const softmax_impls[], *const rope_impls[], *const sample_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
 
 /* ---- threads/fork.c ---- */

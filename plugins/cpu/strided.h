@@ -39,6 +39,20 @@ static inline struct strided strided_row(const opdock_arg *tensor, int64_t row) 
                             tensor->type};
 }
 
+static inline int64_t index_by_offset(const opdock_arg *tensor, int64_t offset) {
+    return tensor->type == OPDOCK_I32 ? ((const int32_t *)tensor->first)[offset]
+                                      : ((const int64_t *)tensor->first)[offset];
+}
+
+/* An element of a vector, or of a matrix, of i32 or i64. */
+static inline int64_t index_at(const opdock_arg *vector, int64_t i) {
+    return index_by_offset(vector, i * vector->strides[0]);
+}
+
+static inline int64_t pair_index_at(const opdock_arg *matrix, int64_t row, int64_t column) {
+    return index_by_offset(matrix, row * matrix->strides[0] + column * matrix->strides[1]);
+}
+
 /* Copies elements, and converts them by copy's rules. One of the two rows must be contiguous. */
 void strided_copy(const struct isa *isa, struct strided to, struct strided from, int64_t count);
 

@@ -5,13 +5,14 @@ static const char *const amx_calls[] = {
     "linear bf16[40,256] bf16[64,256]",
     "linear f32[40,256] pack(u8[64,256] f16[64,2] f16[64,2] bits=4) precision=int8",
     "linear f32[40,256] pack(i8[64,256] f16[64,8]) precision=int8"};
+#define EXPERTS "moe bf16[90,64] f32[90,2] i32[90,2] bf16[3,64,64] bf16[3,64,32]"
 
 START_TEST(the_listed_cases_pass_by_emulated_amx) {
     emulate_amx();
     open_device("", "cpu");
     for (int i = 0; i < COUNT(amx_calls); i++)
         assert_contains(explained(amx_calls[i], NULL, "plan"), "by AMX");
-    assert_checked("--impl cpu/amx linear");
+    assert_checked("--impl cpu/amx linear moe");
 }
 
 /* The emulation aborts if it is used all the same. */
@@ -20,6 +21,7 @@ START_TEST(vectors_take_over_where_linux_refuses_amx) {
     setenv("REFUSE_AMX", "1", 1);
     for (int i = 0; i < COUNT(amx_calls); i++)
         assert_checked(format("--impl cpu/amx '%s'", amx_calls[i]));
+    assert_checked("--impl cpu/amx '" EXPERTS "'");
     unsetenv("REFUSE_AMX");
 }
 

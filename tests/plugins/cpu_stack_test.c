@@ -29,6 +29,16 @@ static const char *const calls[] = {
     "linear bf16[2,600] bf16[90,600] f32[90] activation=gelu gated=true norm_weight=f32[600]",
     "linear bf16[40,600] f16[90,600]@1,0 residual=bf16[40,90]@1,0 precision=half",
     "linear f64[5,600] f64[90,600]",
+    "linear bf16[40,600] f16[3,90,600] residual=bf16[40,2,90] ids=i32[40,2]",
+    "moe bf16[40,600] f32[40,2] i32[40,2] bf16[3,90,600] bf16[3,600,45]",
+    "add_rmsnorm f16[9,600]@1,0 f16[9,600] f64[600]",
+    "layernorm f16[9,600]@1,0 f64[600]",
+    "softmax bf16[9,2000]:4000,2",
+    "softmax f32[90,600] 0",
+    "rope f64[9,2,600] i32[9] f32[300]",
+    "rope_put f16[9,2,64] f16[9,1,64] f16[9,1,64] i32[9] f32[32] f8e4m3[9,1,64] f64[9,1,64] i32[9] "
+    "k_weight=f64[64] v_scale=2",
+    "sample f32[9,100000] f32[9] top_p=0.99",
     "quantize bf16[9,1024]@1,0 4"};
 
 struct probe {

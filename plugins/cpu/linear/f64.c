@@ -49,7 +49,7 @@ static void prepare_x(void *argument, int64_t task) {
         strided_copy(norm.isa, row, strided_row(plan->call.x, plan->first_token + token),
                      plan->call.depth);
         if (norm.weight.at)
-            norm.isa->norm->rms(&norm, row, row);
+            rms_in_place(&norm, row);
     }
 }
 

@@ -1,6 +1,7 @@
 /* Turns a tile's sums into the output, a token at a time: the bias, the activation, the gate, the
  * residual and the rounding. */
 #include "lanes.h"
+#include "simd/rows.h"
 
 #include <math.h>
 
@@ -29,7 +30,7 @@ struct cursor {
 
 INLINE struct cursor cursor_of(const struct finishing *tile, const opdock_arg *tensor) {
     struct cursor cursor = {.tensor = tensor};
-    if (!tensor)
+    if (!tensor || tile->places)
         return cursor;
     cursor.first = strided_from(strided_row(tensor, tile->first_token), tile->first_column);
     if (tile->sums.tokens > 1 && opdock_row_stride(tensor, &cursor.row_stride))
@@ -39,16 +40,30 @@ INLINE struct cursor cursor_of(const struct finishing *tile, const opdock_arg *t
     return cursor;
 }
 
+INLINE void prefetch_row(const struct finishing *tile, struct strided row, int64_t ahead) {
+    for (int64_t at = 0; is_contiguous(row) && at < tile->columns * row.stride; at += LINE_BYTES)
+        prefetch_to_l1(row.at, ahead + at);
+}
+
+INLINE struct strided placed_row(const struct finishing *tile, struct cursor cursor,
+                                 int64_t token) {
+    return strided_from(strided_row(cursor.tensor, tile->places[tile->first_token + token]),
+                        tile->first_column);
+}
+
 /* Rows are far apart, where no hardware prefetcher follows, so this prefetches a later one. */
 INLINE struct strided row_at(const struct finishing *tile, struct cursor cursor, int64_t token) {
     struct strided row = cursor.first;
+    if (tile->places && token + TOKENS_AHEAD < tile->sums.tokens)
+        prefetch_row(tile, placed_row(tile, cursor, token + TOKENS_AHEAD), 0);
+    if (tile->places)
+        return placed_row(tile, cursor, token);
     if (token && !cursor.row_stride)
         return strided_from(strided_row(cursor.tensor, tile->first_token + token),
                             tile->first_column);
     row.at += token * cursor.row_stride;
-    if (is_contiguous(row) && token + TOKENS_AHEAD < tile->sums.tokens)
-        for (int64_t at = 0; at < tile->columns * row.stride; at += LINE_BYTES)
-            prefetch_to_l1(row.at, TOKENS_AHEAD * cursor.row_stride + at);
+    if (token + TOKENS_AHEAD < tile->sums.tokens)
+        prefetch_row(tile, row, TOKENS_AHEAD * cursor.row_stride);
     return row;
 }
 
@@ -62,12 +77,20 @@ INLINE void write_as(opdock_type type, char *to, const float *y, int64_t count) 
 INLINE void write_row(const struct isa *isa, struct strided to, float *y, int64_t count) {
     if (!is_contiguous(to))
         strided_copy(isa, to, contiguous(y, OPDOCK_F32), count);
-    else if (to.type == OPDOCK_BF16)
-        write_as(OPDOCK_BF16, to.at, y, count);
-    else if (to.type == OPDOCK_F16)
-        write_as(OPDOCK_F16, to.at, y, count);
     else
-        write_as(OPDOCK_F32, to.at, y, count);
+        WITH_TYPE(to.type, write_as, to.at, y, count);
+}
+
+INLINE void add_weighted_as(opdock_type type, float *sums, const char *row, float weight,
+                            int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES)
+        store_f32(sums + i,
+                  vec_fma_f32(load_floats(type, row + i * opdock_type_size(type), count - i),
+                              splat(weight), load_f32(sums + i)));
+}
+
+void FOR_ISA(add_weighted)(float *sums, struct strided row, float weight, int64_t count) {
+    WITH_TYPE(row.type, add_weighted_as, sums, row.at, weight, count);
 }
 
 bool FOR_ISA(has_small_sums)(struct sums sums, int64_t count, const float *floors) {

@@ -143,6 +143,7 @@ struct finishing {
     struct sums sums;
     const float *second; /* the sums that multiply the activation, or NULL */
     int64_t first_token, first_column, columns;
+    const int64_t *places; /* with ids, each token's row of out; or else NULL */
 };
 
 struct byte_kernels {
@@ -165,6 +166,8 @@ typedef void prepare_kernel(const struct product *product, int64_t token, struct
 /* Whether any of the first `count` sums of a token is smaller than that token's floor. */
 typedef bool small_sums_kernel(struct sums sums, int64_t count, const float *floors);
 typedef void finish_kernel(const struct finishing *tile);
+/* Adds a contiguous row, times the weight, to sums that are padded to a panel. */
+typedef void weighted_sum_kernel(float *sums, struct strided row, float weight, int64_t count);
 /* Writes sums[token][row] for 4 rows and 4 tokens, whose lengths are padded to a block. */
 typedef void f64_kernel(const double *rows, const double *x, int64_t length, double (*sums)[4]);
 
@@ -177,6 +180,7 @@ struct float_kernels {
     small_sums_kernel *has_small_sums;
     finish_kernel *finish;
     f64_kernel *dots_f64;
+    weighted_sum_kernel *add_weighted;
 };
 
 /* An implementation's `data`. All but the first two may be NULL. */

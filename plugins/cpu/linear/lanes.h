@@ -18,6 +18,7 @@ multiply_kernel FOR_ISA(multiply_floats);
 small_sums_kernel FOR_ISA(has_small_sums);
 finish_kernel FOR_ISA(finish_tile);
 f64_kernel FOR_ISA(dots_f64);
+weighted_sum_kernel FOR_ISA(add_weighted);
 
 INLINE vec load_vec(const void *from) {
     return vec_load(from, VEC_BYTES);

@@ -76,4 +76,5 @@ const struct float_kernels FOR_ISA(linear) = {.lanes = LANES,
                                               .multiply = FOR_ISA(multiply_floats),
                                               .has_small_sums = FOR_ISA(has_small_sums),
                                               .finish = FOR_ISA(finish_tile),
-                                              .dots_f64 = FOR_ISA(dots_f64)};
+                                              .dots_f64 = FOR_ISA(dots_f64),
+                                              .add_weighted = FOR_ISA(add_weighted)};

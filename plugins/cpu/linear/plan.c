@@ -3,7 +3,6 @@
 
 enum {
     MAX_PASS_TOKENS = 2048,
-    MAX_TILE_TOKENS = 512,
     MANY_TOKENS_COLUMNS = 128,
     FEW_TOKENS_TILE_BYTES = 64 << 10,
     PAGE_BYTES = 4096
@@ -25,12 +24,6 @@ static int64_t count_tiles(const struct linear *plan) {
            divide_up(plan->pass_tokens, plan->tile_tokens);
 }
 
-/* The fewest equal parts, of at most `most` tokens. */
-static int64_t equal_share(int64_t tokens, int64_t most) {
-    return tokens <= most ? tokens
-                          : round_up(divide_up(tokens, divide_up(tokens, most)), SQUARE_TOKENS);
-}
-
 /* More tokens in a tile share the decoding of a block, and more columns share the reading of x.
  * Tiles shrink where there would be too few for the tasks. */
 static void plan_tiles(struct linear *plan) {
@@ -39,7 +32,8 @@ static void plan_tiles(struct linear *plan) {
         most_of(1, call->depth * plan->products[0].layout.weight.encoding.bits / 8);
     const double cost = (double)call->rows * plan->product_count *
                         ((double)row_bytes + (double)call->depth * (double)call->tokens / 8);
-    plan->tasks = tasks_for(plan->job, cost < 0x1p60 ? (int64_t)cost : INT64_C(1) << 60);
+    plan->tasks =
+        plan->places ? 1 : tasks_for(plan->job, cost < 0x1p60 ? (int64_t)cost : INT64_C(1) << 60);
     plan->pass_tokens = equal_share(call->tokens, MAX_PASS_TOKENS);
     plan->tile_tokens = equal_share(plan->pass_tokens, MAX_TILE_TOKENS);
     if (uses_blocks(plan)) {
@@ -109,9 +103,9 @@ static void take_x(const struct linear *plan, struct product *product, struct ar
     product->floors = take(arena, 4 * tokens);
 }
 
-static void plan_scratch(struct linear *plan) {
+static void plan_scratch(struct linear *plan, char *scratch) {
     struct arena one_task = {0};
-    struct arena arena = {plan->job->scratch, 0};
+    struct arena arena = {scratch, 0};
     struct product *second = &plan->products[1];
     take_workspace(plan, &one_task);
     /* No prefetcher then takes another task's cache lines. */
@@ -127,10 +121,10 @@ static void plan_scratch(struct linear *plan) {
     plan->scratch_bytes = arena.used;
 }
 
-const char *linear_plan(struct linear *plan, const opdock_job *job, bool may_use_amx) {
+static const char *plan_call(struct linear *plan, const opdock_job *job, bool may_use_amx,
+                             char *scratch) {
     plan->job = job;
     plan->variant = job->data;
-    plan->call = opdock_linear_of(job);
     plan->product_count = 0;
     plan->shares_x = plan->uses_amx = false;
     plan->scratch_bytes = 0;
@@ -143,6 +137,34 @@ const char *linear_plan(struct linear *plan, const opdock_job *job, bool may_use
     if (plan->call.up)
         plan_product(plan, plan->call.up, may_use_amx && plan->variant->tiles);
     plan_tiles(plan);
-    plan_scratch(plan);
+    plan_scratch(plan, scratch);
     return NULL;
+}
+
+const char *linear_plan(struct linear *plan, const opdock_job *job, bool may_use_amx) {
+    plan->call = opdock_linear_of(job);
+    plan->places = NULL;
+    return plan_call(plan, job, may_use_amx, job->scratch);
+}
+
+void linear_plan_alone(struct linear *plan, const opdock_job *job, const opdock_linear_call *call,
+                       const int64_t *places, bool may_use_amx, char *scratch) {
+    plan->call = *call;
+    plan->places = places;
+    plan_call(plan, job, may_use_amx, scratch);
+}
+
+/* No plan needs more than one whose products take f32 and share no x, with the
+ * padding of AMX and the sums of few tokens. */
+int64_t linear_scratch_alone(const opdock_linear_call *call, int64_t tokens) {
+    struct linear plan = {.call = *call,
+                          .products = {{.method = BLOCKS}, {.method = DOTS}},
+                          .product_count = call->up ? 2 : 1,
+                          .uses_amx = true,
+                          .pass_tokens = tokens,
+                          .tile_tokens = tokens,
+                          .sums_pitch = (int64_t)PARTS * PART_PITCH,
+                          .tasks = 1};
+    plan_scratch(&plan, NULL);
+    return plan.scratch_bytes;
 }

@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+enum { MAX_TILE_TOKENS = 512 };
 enum { SQUARE_TOKENS = 32 };     /* that AMX takes at once */
 enum { RECOMPUTED_TOKENS = 24 }; /* at a time, in recompute.c */
 
@@ -32,6 +33,7 @@ struct linear {
     const opdock_job *job;
     const struct linear_variant *variant;
     opdock_linear_call call;
+    const int64_t *places; /* for a group of a call with ids, each token's; or else NULL */
     struct norm norm;
     struct product products[2];
     int product_count;
@@ -55,6 +57,29 @@ struct linear {
 const char *linear_plan(struct linear *plan, const opdock_job *job, bool may_use_amx);
 struct workspace linear_workspace(const struct linear *plan, int64_t task);
 void linear_run(struct linear *plan);
+
+/* These are for one task that multiplies a group of a call with ids, of up to MAX_TILE_TOKENS. The
+ * call is that of the group's matrix, with a token for each of its places. */
+
+/* Enough for any group of up to so many tokens. */
+int64_t linear_scratch_alone(const opdock_linear_call *call, int64_t tokens);
+void linear_plan_alone(struct linear *plan, const opdock_job *job, const opdock_linear_call *call,
+                       const int64_t *places, bool may_use_amx, char *scratch);
+void linear_prepare_alone(struct linear *plan);
+/* Cuts the tiles into even `shares`, and runs those from `first` to before `end`. */
+void linear_run_share(const struct linear *plan, int64_t first, int64_t end, int64_t shares);
+
+/* Gives each task an even range of the tiles. */
+void share_tiles(struct tile_range *ranges, int64_t tasks, int64_t tiles);
+/* Runs the task's own range, and then helps with the others. */
+void claim_tiles(struct tile_range *ranges, int64_t tasks, int64_t task, int64_t most_joined,
+                 void (*run)(void *argument, int64_t first, int64_t end), void *argument);
+
+/* The fewest equal parts, of at most `most` tokens. */
+static inline int64_t equal_share(int64_t tokens, int64_t most) {
+    return tokens <= most ? tokens
+                          : round_up(divide_up(tokens, divide_up(tokens, most)), SQUARE_TOKENS);
+}
 
 /* x and the sums have room for so many. */
 static inline int64_t padded_tokens(const struct linear *plan, int64_t tokens) {

@@ -4,6 +4,13 @@
 
 #include <string.h>
 
+static struct strided x_of(const struct linear *plan, int64_t token) {
+    const opdock_linear_call *call = &plan->call;
+    if (!plan->places)
+        return strided_row(call->x, plan->first_token + token);
+    return strided_row(call->x, plan->places[token] / (call->x_has_slots ? 1 : call->slots));
+}
+
 static void prepare_task(void *argument, int64_t task) {
     const struct linear *plan = argument;
     const struct isa *isa = plan->variant->isa;
@@ -12,10 +19,10 @@ static void prepare_task(void *argument, int64_t task) {
     const struct strided normalised = contiguous(linear_workspace(plan, task).row, OPDOCK_F32);
     for (int64_t token = task * share; token < least_of(plan->tokens, (task + 1) * share);
          token++) {
-        struct strided row = strided_row(plan->call.x, plan->first_token + token);
+        struct strided row = x_of(plan, token);
         if (plan->norm.weight.at) {
             strided_copy(isa, normalised, row, depth);
-            isa->norm->rms(&plan->norm, normalised, normalised);
+            rms_in_place(&plan->norm, normalised);
             row = normalised;
         }
         for (int i = 0; i < plan->product_count - plan->shares_x; i++)
@@ -77,7 +84,8 @@ static void run_tile(const struct linear *plan, const struct workspace *own, int
         .sums = {own->sums[0], plan->sums_pitch, least_of(plan->tile_tokens, plan->tokens - token)},
         .first_token = plan->first_token + token,
         .first_column = column,
-        .columns = first.count};
+        .columns = first.count,
+        .places = plan->places};
     compute_sums(plan, own, first, has_second ? second : next, token, tile.sums);
     if (has_second) {
         compute_sums(plan, own, second, next, token,
@@ -92,13 +100,19 @@ static void run_tile(const struct linear *plan, const struct workspace *own, int
     }
 }
 
+struct worker {
+    const struct linear *plan;
+    struct workspace own;
+};
+
 /* Runs as one those of the tiles that have the same tokens. */
-static void run_tiles(const struct linear *plan, const struct workspace *own, int64_t first,
-                      int64_t end) {
+static void run_tiles(void *argument, int64_t first, int64_t end) {
+    const struct worker *worker = argument;
+    const struct linear *plan = worker->plan;
     while (first < end) {
-        const int64_t joined =
-            least_of(end - first, column_tiles(plan) - first % column_tiles(plan));
-        run_tile(plan, own, first, joined);
+        const int64_t joined = least_of(least_of(end - first, plan->most_joined),
+                                        column_tiles(plan) - first % column_tiles(plan));
+        run_tile(plan, &worker->own, first, joined);
         first += joined;
     }
 }
@@ -112,21 +126,52 @@ static void prefetch_inputs(const struct linear *plan) {
         __builtin_prefetch(product->x + at);
 }
 
+void share_tiles(struct tile_range *ranges, int64_t tasks, int64_t tiles) {
+    const int64_t share = divide_up(tiles, tasks);
+    for (int64_t task = 0; task < tasks; task++) {
+        atomic_init(&ranges[task].next, task * share);
+        ranges[task].end = least_of(tiles, (task + 1) * share);
+    }
+}
+
 /* Cores differ in speed. So tiles are joined while many are left, and run singly near the end. */
+void claim_tiles(struct tile_range *ranges, int64_t tasks, int64_t task, int64_t most_joined,
+                 void (*run)(void *argument, int64_t first, int64_t end), void *argument) {
+    for (int64_t i = 0; i < tasks; i++) {
+        struct tile_range *range = &ranges[(task + i) % tasks];
+        for (int64_t left = 0; (left = range->end - range->next) > 0;) {
+            const int64_t joined = least_of(most_joined, divide_up(left, 3));
+            const int64_t first = atomic_fetch_add(&range->next, joined);
+            run(argument, first, least_of(first + joined, range->end));
+        }
+    }
+}
+
 static void tiles_task(void *argument, int64_t task) {
     const struct linear *plan = argument;
     prefetch_inputs(plan);
-    const struct workspace own = linear_workspace(plan, task);
+    struct worker worker = {plan, linear_workspace(plan, task)};
     if (plan->uses_amx)
         plan->variant->tiles->begin();
-    for (int64_t i = 0; i < plan->tasks; i++) {
-        struct tile_range *range = &plan->ranges[(task + i) % plan->tasks];
-        for (int64_t left = 0; (left = range->end - range->next) > 0;) {
-            const int64_t joined = least_of(plan->most_joined, divide_up(left, 3));
-            const int64_t first = atomic_fetch_add(&range->next, joined);
-            run_tiles(plan, &own, first, least_of(first + joined, range->end));
-        }
-    }
+    claim_tiles(plan->ranges, plan->tasks, task, plan->most_joined, run_tiles, &worker);
+    if (plan->uses_amx)
+        plan->variant->tiles->end();
+}
+
+void linear_prepare_alone(struct linear *plan) {
+    plan->first_token = 0;
+    plan->tokens = plan->call.tokens;
+    plan->preparing_tasks = 1;
+    prepare_task(plan, 0);
+}
+
+void linear_run_share(const struct linear *plan, int64_t first, int64_t end, int64_t shares) {
+    const int64_t tiles = column_tiles(plan);
+    struct worker worker = {plan, linear_workspace(plan, 0)};
+    if (plan->uses_amx)
+        plan->variant->tiles->begin();
+    run_tiles(&worker, (int64_t)((double)first / (double)shares * (double)tiles),
+              (int64_t)((double)end / (double)shares * (double)tiles));
     if (plan->uses_amx)
         plan->variant->tiles->end();
 }
@@ -136,12 +181,8 @@ void linear_run(struct linear *plan) {
     for (plan->first_token = 0; plan->first_token < plan->call.tokens;
          plan->first_token += plan->tokens) {
         plan->tokens = least_of(plan->pass_tokens, plan->call.tokens - plan->first_token);
-        const int64_t tiles = column_tiles(plan) * divide_up(plan->tokens, plan->tile_tokens);
-        const int64_t share = divide_up(tiles, plan->tasks);
-        for (int64_t task = 0; task < plan->tasks; task++) {
-            atomic_init(&plan->ranges[task].next, task * share);
-            plan->ranges[task].end = least_of(tiles, (task + 1) * share);
-        }
+        share_tiles(plan->ranges, plan->tasks,
+                    column_tiles(plan) * divide_up(plan->tokens, plan->tile_tokens));
         plan->preparing_tasks = least_of(least_of(plan->tasks, plan->tokens),
                                          tasks_for(job, 16 * plan->tokens * plan->call.depth));
         opdock_cpu_of(job)->parallel_for(job, plan->preparing_tasks, prepare_task, plan);

@@ -6,7 +6,8 @@ enum {
     /* Longer rows go to long_partition.c. The choice depends on the length alone, so that the
      * result is the same at any thread count. */
     LONG_PARTITION = 1 << 18,
-    SORTING_WORK = 8, /* the cost of sorting, relative to reading */
+    SORTING_WORK = 8,   /* the cost of sorting, relative to reading */
+    SORTED_ANYWAY = 64, /* a topk of so few is faster by a sort */
     SPARE_SCRATCH = 8 << 20
 };
 
@@ -19,8 +20,10 @@ static int output_of(const struct call *call) {
 }
 
 static int64_t place_list(const struct call *call, struct candidates *list, char *scratch) {
-    return candidates_init(list, call->isa_kernels, call->encoding.source.width, call->plan.length,
-                           call->plan.kept, scratch);
+    const int64_t bytes = candidates_init(list, call->isa_kernels, call->encoding.source.width,
+                                          call->plan.length, call->plan.kept, scratch);
+    list->any_order = !call->job->args[OPDOCK_TOPK_SORTED].value.as.i && list->k > SORTED_ANYWAY;
+    return bytes;
 }
 
 static void plan_tasks(struct call *call) {

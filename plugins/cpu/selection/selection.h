@@ -79,6 +79,7 @@ struct candidates {
     const struct selection_kernels *isa_kernels;
     const struct word_kernels *kernels; /* of the keys and the positions */
     int64_t k, count, full;
+    bool any_order; /* the best k need not be ranked */
     char *keys, *positions, *piece, *spare;
 };
 
@@ -90,7 +91,8 @@ void candidates_fill(struct candidates *list, const struct source *source, int64
                      int64_t end);
 /* Appends the list of a later range of the row. */
 void candidates_merge(struct candidates *list, struct candidates *later);
-/* Returns the best k positions, best first. They are valid until the list is next used. */
+/* Returns the best k positions, best first or with `any_order` ascending. They are valid until the
+ * list is next used. */
 const int64_t *candidates_rank(struct candidates *list);
 /* Fills and ranks the list, for a whole row. */
 const int64_t *topk_of_row(struct candidates *list, const struct source *source, int64_t length);

@@ -104,7 +104,18 @@ static int64_t *rank(struct candidates *list, const struct source *source, int64
     return (int64_t *)list->spare;
 }
 
+static const int64_t *best_in_row_order(struct candidates *list) {
+    int64_t *best = (int64_t *)list->spare;
+    if (list->count > list->k)
+        prune(list);
+    for (int64_t i = 0; i < list->k; i++)
+        best[i] = (int64_t)word_of(list->kernels, list->positions, i);
+    return best;
+}
+
 const int64_t *candidates_rank(struct candidates *list) {
+    if (list->any_order)
+        return best_in_row_order(list);
     const int bytes = list->kernels->bytes;
     const uint64_t ones = word_max(list->kernels);
     const struct source keys = {list->keys, bytes, bytes, .ones = ones, .max_magnitude = ones};
@@ -115,7 +126,7 @@ const int64_t *candidates_rank(struct candidates *list) {
 }
 
 const int64_t *topk_of_row(struct candidates *list, const struct source *source, int64_t length) {
-    if (length <= list->full)
+    if (length <= list->full && !list->any_order)
         return rank(list, source, length);
     candidates_fill(list, source, 0, length);
     return candidates_rank(list);

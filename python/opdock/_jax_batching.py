@@ -38,7 +38,7 @@ def _along_axis(call: Call, given: Arguments, mapped: set[str], size: int) -> An
 def _by_rows(call: Call, given: Arguments, mapped: set[str], size: int) -> Any:
     """For an op that takes any number of leading axes."""
     fits = mapped == given.keys() & {"x", "residual"} and given["x"].ndim > 1
-    return call(given) if fits else None
+    return call(given) if fits and "ids" not in given else None
 
 
 def _folded(names: set[str], call: Call, given: Arguments, mapped: set[str], size: int) -> Any:
@@ -65,12 +65,22 @@ def _attention(call: Call, given: Arguments, mapped: set[str], size: int) -> Any
     return _folded({"q", "kv_len", *cache}, call, given, mapped, size)
 
 
+def _sample(call: Call, given: Arguments, mapped: set[str], size: int) -> Any:
+    """An option that is a tensor has a value for each row."""
+    rows = {name for name, x in given.items() if isinstance(x, jax.Array)}
+    return _folded(rows, call, given, mapped, size)
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), _elementwise),
     **dict.fromkeys(("lerp", "copy", "add", "mul"), _elementwise),
     "activate": _activate,
     **dict.fromkeys(("topk", "partition", "argpartition", "sort", "argsort"), _along_axis),
-    **dict.fromkeys(("rmsnorm", "linear"), _by_rows),
+    "softmax": _along_axis,
+    **dict.fromkeys(("rmsnorm", "add_rmsnorm", "layernorm", "linear"), _by_rows),
+    "rope": functools.partial(_folded, {"x", "positions"}),
+    "sample": _sample,
+    "moe": functools.partial(_folded, {"x", "weights", "ids"}),
     "moe_route": functools.partial(_folded, {"logits"}),
     "attention": _attention,
     "take": _take,

@@ -4,7 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-/* NumPy's float64 derives from float, but has a buffer, and is a 0-d array. */
+/* NumPy's float64 derives from float, but has a buffer, and is a 0-d array. A parameter whose
+ * default is a number takes NumPy's scalars as numbers. */
 bool is_plain_value(const opdock_param *param, PyObject *object) {
     if (!takes(param, OPDOCK_TAG_TENSOR) || PyFloat_CheckExact(object))
         return true;
@@ -14,6 +15,8 @@ bool is_plain_value(const opdock_param *param, PyObject *object) {
         return true;
     if (PyUnicode_Check(object))
         return param->choices != NULL;
+    if (param->preset.tag && PyNumber_Check(object))
+        return !PyObject_HasAttrString(object, "__len__");
     return !PyObject_CheckBuffer(object) && PyFloat_Check(object);
 }
 

@@ -61,6 +61,10 @@ foreach(name stepwise formats overpacks)
   target_link_libraries(fake_${name} PRIVATE opdock_sdk)
 endforeach()
 
+add_fake(least least.c)
+target_link_libraries(fake_least PRIVATE opdock_ops)
+target_include_directories(fake_least PRIVATE ${PROJECT_SOURCE_DIR}/ops ${PROJECT_BINARY_DIR}/ops)
+
 add_fake(fussy fussy.c)
 add_fake(track track.c)
 target_link_libraries(fake_track PRIVATE opdock_sdk)

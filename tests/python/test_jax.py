@@ -16,6 +16,8 @@ jax = pytest.importorskip("jax")
 pytest.importorskip("jax.extend")
 X = np.random.default_rng(0).normal(size=(2, 4, 6, 32)).astype("f4")
 ROWS = X[0, 0]
+IDS, FREQUENCIES = np.int32([5, 0, -1, 2]), np.float32([1, 0.1, 0.01])
+PICKS = np.int32([[0, 3], [2, 2], [-1, 1], [3, 0], [1, 4], [0, 1]])
 CALLS = {
     **{name: (lambda op, x: op(x, 0.5)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     "lerp": lambda op, x: op(x, ROWS, 0.25),
@@ -35,6 +37,23 @@ CALLS = {
     "pack": lambda op, x: opdock.linear(x, op(x[0, 0])),
     "unpack": lambda op, x: op(opdock.pack(x[0]), "f16"),
     "linear": lambda op, x: op(x, ROWS, activation="relu", up=x[1, 1], norm_weight=ROWS[0]),
+    "take": lambda op, x: op(x[0], IDS),
+    "put": lambda op, x: op(x[0, 0] * 1, IDS, x[1, 0, :4]),
+    "add_rmsnorm": lambda op, x: op(x, X, ROWS[0]),
+    "layernorm": lambda op, x: op(x, ROWS[0], ROWS[1]),
+    "softmax": lambda op, x: op(x, 1),
+    "rope": lambda op, x: op(x[0], IDS, FREQUENCIES, interleaved=True),
+    "rope_put": lambda op, x: op(
+        x[0],
+        x[1, :, :2],
+        x[1, :, 2:4],
+        IDS,
+        FREQUENCIES,
+        *(x[0, :2, :, :].swapaxes(0, 1) * n for n in (1, 2)),
+        IDS,
+    ),
+    "sample": lambda op, x: op(x[0, 0], abs(ROWS[:, 0]) % 1, top_k=PICKS[:, 1], top_p=0.9),
+    "moe": lambda op, x: op(x[0, 0], ROWS[:, :2], PICKS, X[0], X[1, :, :3].swapaxes(1, 2)),
 }
 
 
@@ -100,6 +119,10 @@ BATCHES = {
         (ROWS, ROWS[0, :6]),
         False,
     ),
+    "sums": (opdock.add_rmsnorm, (0, 0), (X[0], X[1]), True),
+    "softmax": (lambda x: opdock.softmax(x, 0), (0,), (X,), True),
+    "ids": (lambda x: opdock.linear(x, X[1], ids=PICKS), (0,), (X[0],), False),
+    "draws": (opdock.sample, (0, 0), (X[0], abs(X[1, ..., 0]) % 1), True),
     "tokens": (lambda x: opdock.moe_route(x, 2), (0,), (X[0],), True),
     "heads": (attend, (0, 0, None), (HEADS, HEADS, MASKS[:1]), True),
     "masks": (attend, (0, 0, None), (HEADS, HEADS, MASKS), False),

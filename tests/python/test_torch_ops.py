@@ -10,6 +10,8 @@ import opdock.torch
 OPS = torch.ops.opdock
 X = torch.randn(2, 4, 6, 16, generator=torch.Generator().manual_seed(0))
 LENGTHS = torch.tensor([5, 6], dtype=torch.int32)
+IDS, FREQUENCIES = torch.tensor([5, 0, -1, 2]), torch.tensor([1, 0.1, 0.01])
+PICKS = torch.tensor([[0, 3], [2, 2], [-1, 1], [3, 0], [1, 4], [0, 1]])
 CALLS = [
     *((f"{name}.Scalar", (X.mT, 0.5), {}) for name in ("lt", "le", "gt", "ge", "eq", "ne")),
     ("lt.Tensor", (X[0, 0, :, :1], X.half()), {}),
@@ -31,6 +33,17 @@ CALLS = [
     ("activate", (X, "silu"), {"times": X[0]}),
     ("quantize", (X, 4, 16), {}),
     ("linear", (X, X[0, 0]), {"gated": True, "norm_weight": X[0, 0, 0], "impl": None}),
+    ("linear", (X[0, 0], X[1]), {"ids": PICKS}),
+    ("add_rmsnorm", (X, X.flip(0), X[0, 0, 0]), {"weight_offset": 1.0}),
+    ("layernorm", (X.mT, None, X[0, 0, :, 0]), {}),
+    ("softmax", (X.half(), 1), {}),
+    ("rope", (X[0], IDS, FREQUENCIES), {"interleaved": True, "scale": 0.5}),
+    (
+        "sample.Scalar_Tensor_Scalar_Scalar",
+        (X[0, 0], X[0, 0, :, 0].abs() % 1),
+        {"top_k": PICKS[:, 1], "top_p": 0.9},
+    ),
+    ("moe", (X[0, 0], X[1, 0, :, :2], PICKS, X[0], X[1, :, :3].mT), {"activation": "gelu"}),
 ]
 
 
@@ -38,10 +51,22 @@ CALLS = [
 @pytest.mark.parametrize(("name", "args", "options"), CALLS, ids=[call[0] for call in CALLS])
 def test_an_op_is_opdocks_and_its_shape_function_agrees(device, name, args, options):
     args = [x.to(device) if isinstance(x, torch.Tensor) else x for x in args]
+    options = {key: x.to(device) if torch.is_tensor(x) else x for key, x in options.items()}
     name, _, overload = name.partition(".")
     op = getattr(getattr(OPS, name), overload or "default")
     assert_alike(op(*args, **options), opdock.call(name, *args, **options))
     torch.library.opcheck(op, args, options)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_rope_put_writes_its_tables_and_returns_q(device):
+    q, k, v = X[0].to(device), X[1, :, :2].to(device), X[1, :, 2:4].to(device)
+    ids, tables = IDS.to(device), torch.zeros(2, 2, 6, 2, 16, device=device)
+    ours, direct = ((q, k, v, ids, FREQUENCIES.to(device), *each, ids) for each in tables)
+    assert torch.equal(OPS.rope_put(*ours), opdock.rope_put(*direct)[-1])
+    assert torch.equal(*tables) and torch.equal(tables[0, 1, 5], v[0])
+    apart = (*ours[:5], *(each.clone() for each in tables[0]), ids)
+    torch.library.opcheck(OPS.rope_put.default, apart)
 
 
 def test_the_corner_of_a_causal_mask_is_an_argument_of_its_own():

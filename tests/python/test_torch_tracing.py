@@ -39,7 +39,16 @@ class Layer(torch.nn.Module):
     def forward(self, x):
         heads = x[None, None]
         gated = opdock.linear(x, self.weight, activation="silu", gated=True, norm_weight=x[0])
+        ids, split = opdock.argsort(x[:, 0]), x.view(-1, 2, 32)
+        frequencies, stack = x[0, :16], x[:4].expand(3, 4, 64)
+        tables = torch.zeros_like(split), torch.zeros_like(split)
         return [
+            *opdock.add_rmsnorm(x, opdock.layernorm(opdock.softmax(x), x[0])),
+            opdock.put(torch.zeros_like(x), ids, opdock.take(x, ids.flip(0))),
+            opdock.rope(split, ids, frequencies),
+            *opdock.rope_put(split, split, split, ids, frequencies, *tables, ids),
+            opdock.sample(x, x[:, 0].sigmoid(), temperature=x[:, 1].exp(), top_k=9),
+            opdock.moe(x, x[:, :1], ids[:, None], stack, stack[:, :2].mT),
             *(opdock.call(name, x, 0.5) for name in ("lt", "le", "gt", "ge", "eq")),
             opdock.ne(1, x),
             opdock.lerp(x, x[0], np.float32(0.25)),

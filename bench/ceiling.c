@@ -1,4 +1,4 @@
-/* Times a device's loops of bare reads, for bench/peers to set beside a chain of linears. */
+/* Times a device's loops of bare reads and writes, for bench/peers to set beside its ops. */
 #include "support.h"
 
 struct ceiling {
@@ -9,6 +9,9 @@ struct ceiling {
 };
 
 /* The result lasts until the program ends. */
+OPDOCK_EXPORT struct ceiling *ceiling_prepare_writing(const char *device_name, uint64_t bytes,
+                                                      uint64_t written);
+/* Like a linear's, its output is tiny. */
 OPDOCK_EXPORT struct ceiling *ceiling_prepare(const char *device_name, uint64_t bytes);
 OPDOCK_EXPORT uint32_t ceiling_loops(const struct ceiling *ceiling);
 OPDOCK_EXPORT double ceiling_seconds(struct ceiling *ceiling, uint32_t loop);
@@ -21,11 +24,14 @@ uint32_t ceiling_loops(const struct ceiling *ceiling) {
 }
 
 struct ceiling *ceiling_prepare(const char *device_name, uint64_t bytes) {
+    return ceiling_prepare_writing(device_name, bytes, bytes / 8192);
+}
+
+struct ceiling *ceiling_prepare_writing(const char *device_name, uint64_t bytes, uint64_t written) {
     struct ceiling *ceiling = malloc(sizeof *ceiling);
     if (!ceiling)
         return NULL;
-    /* Like a linear's, its output is tiny. */
-    *ceiling = (struct ceiling){.read = bytes, .written = bytes / 8192};
+    *ceiling = (struct ceiling){.read = bytes, .written = written};
     opdock_context *context = NULL;
     require(opdock_open(NULL, &context));
     require(opdock_device_open(context, device_name, &ceiling->device));

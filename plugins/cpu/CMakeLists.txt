@@ -1,5 +1,5 @@
 opdock_add_plugin(cpu MANIFEST cpu.yaml.in SOURCES
-  arithmetic_ceiling.c device.c isa.c plugin.c strided.c
+  arithmetic_ceiling.c device.c isa.c plugin.c strided.c tile_ranges.c
   attention/cut.c attention/impls.c attention/plan.c attention/schedule.c
   collective/shm_slots.c collective/impls.c collective/mpi.c collective/shared.c
   collective/ops.c collective/view.c collective/shm_wait.c

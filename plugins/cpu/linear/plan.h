@@ -4,8 +4,7 @@
 
 #include "kernels.h"
 #include "norm/kernels.h"
-
-#include <stdatomic.h>
+#include "tile_ranges.h"
 
 enum { MAX_TILE_TOKENS = 512 };
 enum { SQUARE_TOKENS = 32 };     /* that AMX takes at once */
@@ -21,12 +20,6 @@ struct workspace {
     float *sums[2]; /* of a tile, and of its gate */
     struct decoded *decoded;
     float *recomputed_x, *recomputed_sums;
-};
-
-/* Each task owns a range of tiles, which others help with when they have finished theirs. */
-struct tile_range {
-    _Alignas(2 * LINE_BYTES) _Atomic int64_t next;
-    int64_t end;
 };
 
 struct linear {
@@ -68,12 +61,6 @@ void linear_plan_alone(struct linear *plan, const opdock_job *job, const opdock_
 void linear_prepare_alone(struct linear *plan);
 /* Cuts the tiles into even `shares`, and runs those from `first` to before `end`. */
 void linear_run_share(const struct linear *plan, int64_t first, int64_t end, int64_t shares);
-
-/* Gives each task an even range of the tiles. */
-void share_tiles(struct tile_range *ranges, int64_t tasks, int64_t tiles);
-/* Runs the task's own range, and then helps with the others. */
-void claim_tiles(struct tile_range *ranges, int64_t tasks, int64_t task, int64_t most_joined,
-                 void (*run)(void *argument, int64_t first, int64_t end), void *argument);
 
 /* The fewest equal parts, of at most `most` tokens. */
 static inline int64_t equal_share(int64_t tokens, int64_t most) {

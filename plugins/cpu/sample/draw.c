@@ -24,7 +24,7 @@ struct drawing {
     float *maxima, *sums; /* of each chunk */
     uint32_t *keys, *ids; /* the candidates */
     int64_t count;
-    uint32_t *ranked, *places; /* a copy of their keys to reorder, and room for their indices */
+    uint32_t *ranked; /* a copy of their keys to reorder */
 };
 
 static int64_t array_bytes(int64_t count) {
@@ -32,7 +32,7 @@ static int64_t array_bytes(int64_t count) {
 }
 
 int64_t draw_scratch_bytes(int64_t length) {
-    return 2 * array_bytes(divide_up(length, CHUNK)) + 4 * array_bytes(length);
+    return 2 * array_bytes(divide_up(length, CHUNK)) + 3 * array_bytes(length);
 }
 
 static void *take(char **scratch, int64_t count) {
@@ -89,20 +89,8 @@ static uint32_t bound_for_weight(const struct drawing *row, double weight, float
 
 /* Keeps the `count` best candidates. They begin `ranked`, and the worst of them is last. */
 static void keep_best(struct drawing *row, int64_t count) {
-    const uint32_t last = row->ranked[count - 1];
-    int64_t ties = 0;
-    if (count == row->count)
-        return;
-    for (int64_t i = 0; i < count; i++)
-        ties += row->ranked[i] == last;
-    const int64_t listed =
-        row->words->filter(row->keys, row->count, last, 0, row->ranked, row->places);
-    row->count = 0;
-    for (int64_t i = 0; i < listed; i++) {
-        row->keys[row->count] = row->ranked[i];
-        row->ids[row->count] = row->ids[row->places[i]];
-        row->count += row->ranked[i] != last || ties-- > 0;
-    }
+    row->words->keep(row->keys, row->ids, row->count, row->ranked, count);
+    row->count = count;
 }
 
 static void copy_keys(const struct drawing *row) {
@@ -200,7 +188,6 @@ int64_t draw(const struct isa *isa, const struct sample_kernels *kernels, struct
     row.keys = take(&scratch, logits.count);
     row.ids = take(&scratch, logits.count);
     row.ranked = take(&scratch, logits.count);
-    row.places = take(&scratch, logits.count);
     const float best = kernels->maxima(row.maxima, logits);
     if (best == -INFINITY)
         return 0;

@@ -1,11 +1,11 @@
-/* The sample implementations: one for each instruction set. Tasks take one row at a time, since
+/* The sample implementations: one for each instruction set. Tasks claim one row at a time, since
  * rows differ in their options and so in their cost. */
 #include "kernels.h"
+#include "tile_ranges.h"
 
 #include <opdock/sdk/sample.h>
 
 #include <float.h>
-#include <stdatomic.h>
 
 struct variant {
     const struct isa *isa;
@@ -17,7 +17,6 @@ struct plan {
     opdock_sample_call call;
     int64_t copy_bytes; /* for a row that is strided or in f64 */
     int64_t tasks, task_bytes;
-    _Atomic int64_t next_row;
 };
 
 static void make_plan(struct plan *plan, const opdock_job *job) {
@@ -51,34 +50,49 @@ static struct draw_options options_of(const struct plan *plan, int64_t row) {
         .top_k = top_k > 0 ? least_of(top_k, call->length) : call->length};
 }
 
-static void run_task(void *argument, int64_t task) {
-    struct plan *plan = argument;
+struct worker {
+    const struct plan *plan;
+    char *scratch;
+};
+
+static void draw_rows(void *argument, int64_t first, int64_t end) {
+    const struct worker *worker = argument;
+    const struct plan *plan = worker->plan;
     const struct variant *variant = plan->job->data;
     const opdock_sample_call *call = &plan->call;
-    char *scratch = (char *)plan->job->scratch + task * plan->task_bytes;
-    for (int64_t row = 0; (row = atomic_fetch_add(&plan->next_row, 1)) < call->rows;) {
+    for (int64_t row = first; row < end; row++) {
         const struct draw_options options = options_of(plan, row);
         struct strided logits = strided_row(call->logits, row);
         if (plan->copy_bytes) {
-            strided_copy(variant->isa, contiguous(scratch, OPDOCK_F32), logits, call->length);
-            logits = contiguous(scratch, OPDOCK_F32);
+            strided_copy(variant->isa, contiguous(worker->scratch, OPDOCK_F32), logits,
+                         call->length);
+            logits = contiguous(worker->scratch, OPDOCK_F32);
         }
         ((int64_t *)call->out->first)[row * call->out->strides[0]] = draw(
             variant->isa, variant->kernels, (struct logits){logits.at, logits.type, call->length},
-            &options, scratch + plan->copy_bytes);
+            &options, worker->scratch + plan->copy_bytes);
     }
+}
+
+/* The scratch starts with the tasks' ranges of rows. */
+static void run_task(void *argument, int64_t task) {
+    const struct plan *plan = argument;
+    struct tile_range *ranges = plan->job->scratch;
+    struct worker worker = {plan, (char *)(ranges + plan->tasks) + task * plan->task_bytes};
+    claim_tiles(ranges, plan->tasks, task, 1, draw_rows, &worker);
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     struct plan plan;
     make_plan(&plan, job);
-    *scratch_bytes = (size_t)(plan.tasks * plan.task_bytes);
+    *scratch_bytes = (size_t)plan.tasks * (sizeof(struct tile_range) + (size_t)plan.task_bytes);
     return NULL;
 }
 
 static opdock_status run(const opdock_job *job) {
     struct plan plan;
     make_plan(&plan, job);
+    share_tiles(job->scratch, plan.tasks, plan.call.rows);
     opdock_cpu_of(job)->parallel_for(job, plan.tasks, run_task, &plan);
     return OPDOCK_OK;
 }

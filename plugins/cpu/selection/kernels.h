@@ -12,7 +12,9 @@
 
 #include <string.h>
 
-enum { SLACK_BYTES = 64 }; /* `split3` and `filter` may write this far past what they keep */
+enum {
+    SLACK_BYTES = 64
+}; /* `split3`, `filter` and `keep` may write this far past what they keep */
 enum { BATCH_ROWS = 16, MAX_BATCHED_LENGTH = 16 }; /* see short_rows.c */
 
 /* A row of elements, and how to turn them into keys. An element's sign and magnitude become an
@@ -72,6 +74,9 @@ struct word_kernels {
      * Returns their count. */
     int64_t (*filter)(const void *keys, int64_t count, uint64_t bound, int64_t first, void *kept,
                       void *positions);
+    /* Keeps the k best keys and their positions, in place and in order, with ties going to the
+     * earlier. `best` holds those k keys in any order, but with the worst of them last. */
+    void (*keep)(void *keys, void *positions, int64_t count, const void *best, int64_t k);
     /* Cheaply finds a bound that at least k of the keys do not exceed. `spare` must hold `count`
      * keys. */
     uint64_t (*rough_bound)(const void *keys, int64_t count, int64_t k, void *spare);

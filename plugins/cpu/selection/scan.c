@@ -101,6 +101,28 @@ static int64_t filter(const void *all, int64_t count, uint64_t bound, int64_t fi
     return state.kept - (word *)kept;
 }
 
+static void keep(void *all_keys, void *all_positions, int64_t count, const void *all_best,
+                 int64_t k) {
+    const word *best = all_best;
+    const word last = best[k - 1];
+    const lanes bound = lanes_splat(last);
+    word *keys = all_keys;
+    word *positions = all_positions;
+    int64_t ties = 0; /* how many keys equal to the last may stay */
+    for (int64_t i = 0; i < k; i++)
+        ties += best[i] == last;
+    for (int64_t i = 0, kept = 0; kept < k; i += LANES) {
+        const lanes own = lanes_load_part(keys + i, count - i);
+        const lanes places = lanes_load_part(positions + i, count - i);
+        unsigned chosen = lanes_below(own, bound);
+        unsigned tied = ~(chosen | lanes_below(bound, own)) & lanes_first(count - i);
+        for (; tied && ties; tied &= tied - 1, ties--)
+            chosen |= tied & -tied;
+        compress_store(positions + kept, places, chosen);
+        kept = compress_store(keys + kept, own, chosen) - keys;
+    }
+}
+
 /* Folds the keys into about 2k columns. The kth smallest of the columns' minima is a bound. */
 static uint64_t rough_bound(const void *all, int64_t count, int64_t k, void *spare) {
     const word *keys = all;
@@ -163,5 +185,6 @@ const struct word_kernels FOR_WORD(word_kernels) = {.bytes = sizeof(word),
                                                     .count3 = count3,
                                                     .split3 = split3,
                                                     .filter = filter,
+                                                    .keep = keep,
                                                     .rough_bound = rough_bound,
                                                     .count_ranks = count_ranks};

@@ -34,22 +34,9 @@ static uint64_t prune(struct candidates *list) {
     const struct word_kernels *kernels = list->kernels;
     memcpy(list->spare, list->keys, (size_t)(list->count * kernels->bytes));
     kernels->select(list->spare, list->count, list->k - 1);
-    const uint64_t bound = word_of(kernels, list->spare, list->k - 1);
-    int64_t equals = 0; /* how many keys equal to the bound may stay */
-    for (int64_t i = 0; i < list->k; i++)
-        equals += word_of(kernels, list->spare, i) == bound;
-    const struct candidates old = *list;
-    int64_t kept = 0;
-    for (int64_t i = 0; i < old.count; i++) {
-        const uint64_t key = word_of(kernels, old.keys, i);
-        write_bits(word_at(kernels, old.keys, kept), kernels->bytes, key);
-        write_bits(word_at(kernels, old.positions, kept), kernels->bytes,
-                   word_of(kernels, old.positions, i));
-        equals -= key == bound;
-        kept += (key < bound) | ((key == bound) & (equals >= 0));
-    }
-    list->count = kept;
-    return bound;
+    kernels->keep(list->keys, list->positions, list->count, list->spare, list->k);
+    list->count = list->k;
+    return word_of(kernels, list->spare, list->k - 1);
 }
 
 void candidates_fill(struct candidates *list, const struct source *source, int64_t first,

@@ -73,6 +73,8 @@ endforeach()
 
 add_dependencies(core_comm_threads_test opdock_cpu fake_relay)
 
+add_program(ops/decoder)
+add_suite(ops/decoder ops_decoder_test)
 add_program(ops/collective)
 foreach(device cpu cuda)
   add_suite(ops/collective/${device} ops_collective_test ${device})

@@ -72,8 +72,8 @@ def _rms_norm(weight: Any, x: Any) -> Any:
 
 
 def on_rows(op: str, make: Maker, tokens: int) -> Iterator[Case]:
-    norms = {"torch": _rms_norm, "torch's steps": _norm_steps}
-    ours, peers = {
+    norms: dict[str, Function] = {"torch": _rms_norm, "torch's steps": _norm_steps}
+    ways: dict[str, tuple[Function, dict[str, Function]]] = {
         "rmsnorm": (lambda w, x: opdock.rmsnorm(x, w), norms),
         "add_rmsnorm": (
             lambda w, x, residual: opdock.add_rmsnorm(x, residual, w),
@@ -88,7 +88,8 @@ def on_rows(op: str, make: Maker, tokens: int) -> Iterator[Case]:
             lambda _, x, y: opdock.activate(x, "silu", times=y),
             {"torch's steps": lambda _, x, y: functional.silu(x) * y},
         ),
-    }[op]
+    }
+    ours, peers = ways[op]
     inputs, outputs = 1 + (op in ("add_rmsnorm", "activate")), 1 + (op == "add_rmsnorm")
     for rows, width in (tokens, HIDDEN), (tokens * HEADS, FEATURES):
         if width == HIDDEN or (op in ("rmsnorm", "layernorm", "softmax") and tokens > 1):
@@ -99,7 +100,8 @@ def on_rows(op: str, make: Maker, tokens: int) -> Iterator[Case]:
                 ),
                 ours,
                 peers,
-                *(make.bytes(count * rows * width) for count in (inputs, outputs)),
+                make.bytes(inputs * rows * width),
+                make.bytes(outputs * rows * width),
                 weights=(make.normal(width),),
                 compiles=list(peers)[-1],
             )
@@ -248,8 +250,10 @@ def moe(op: str, make: Maker, tokens: int) -> Iterator[Case]:
         best, ids = torch.randn(tokens, experts, device=make.device).topk(chosen)
         return make.normal(tokens, hidden), best.softmax(-1).to(make.dtype), ids
 
-    def ours(gate_up: Any, down: Any, *given: Any, precision: Any = "full") -> Any:
-        return opdock.moe(*given, gate_up, down, precision=precision)
+    def ours(
+        gate_up: Any, down: Any, x: Any, weights: Any, ids: Any, precision: Any = "full"
+    ) -> Any:
+        return opdock.moe(x, weights, ids, gate_up, down, precision=precision)
 
     # batched_mm copies an expert for each id.
     batches = tokens <= (1 if make.device == "cpu" else 64)

@@ -48,7 +48,7 @@ static void turn_head(const struct path *path, int64_t token, struct head head) 
     const double epsilon = exact_epsilon(exact_working_type(rope->x->type));
     const float position = (float)exact_read(rope->positions, rope->positions, token);
     for (int64_t pair = 0; pair < rope->pairs; pair++) {
-        const float angle =
+        const double angle =
             position * (float)exact_read(rope->frequencies, rope->frequencies, pair);
         const long double cosine = rope->scale * cos(angle);
         const long double sine = rope->scale * sin(angle);

@@ -123,7 +123,7 @@ static opdock_status verify(const opdock_job *expected, uint32_t param, const op
             return expected->host->fail(
                 OPDOCK_ERROR_MISMATCH,
                 "element %" PRId64 " of row %" PRId64 " is %.9Lg and should be %.9Lg",
-                wrong % call.length, row, exact_read(&call.out, &call.out, wrong),
+                wrong - row * call.length, row, exact_read(&call.out, &call.out, wrong),
                 exact_read(&right.out, &right.out, wrong));
     }
     return OPDOCK_OK;

@@ -44,11 +44,6 @@ set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 # vectorise it.
 set_source_files_properties(pointwise/convert.c attention/decode.c attention/prefill.c
   PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
-# Exponentials are long chains of dependent instructions, which this interleaves.
-if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(sample/kernels.c softmax/kernels.c
-    PROPERTIES COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
-endif()
 # Without a fixed alignment, code placement changes a large transpose's time by up to a third.
 set_source_files_properties(pointwise/store.c pointwise/tiles_run.c pointwise/transpose.c
   PROPERTIES COMPILE_OPTIONS "-falign-functions=64;-falign-loops=64")

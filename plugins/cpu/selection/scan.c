@@ -111,7 +111,7 @@ static void keep(void *all_keys, void *all_positions, int64_t count, const void 
     int64_t ties = 0; /* how many keys equal to the last may stay */
     for (int64_t i = 0; i < k; i++)
         ties += best[i] == last;
-    for (int64_t i = 0, kept = 0; kept < k; i += LANES) {
+    for (int64_t i = 0, kept = 0; i < count && kept < k; i += LANES) {
         const lanes own = lanes_load_part(keys + i, count - i);
         const lanes places = lanes_load_part(positions + i, count - i);
         unsigned chosen = lanes_below(own, bound);

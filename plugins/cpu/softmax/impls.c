@@ -15,6 +15,7 @@
 
 enum method { ROWS, COLUMNS, COPIED };
 enum { OUT, X };
+enum { COLUMNS_STEP = 32 };      /* a task's columns fill whole cache lines */
 enum { STACK_BYTES = 16 << 10 }; /* a longer row's buffer is scratch */
 enum { ROOM_PADDING = 128, MIN_COLUMNS = 4, WORK = 2 /* the cost, relative to copying */ };
 
@@ -57,7 +58,7 @@ static void make_plan(struct plan *plan, const opdock_job *job) {
     if (call->x.type == OPDOCK_F64)
         plan->method = COPIED;
     plan->share = round_up(divide_up(call->rows, tasks_for(job, WORK * bytes)),
-                           plan->method == COLUMNS ? LINE_BYTES / size : 1);
+                           plan->method == COLUMNS ? COLUMNS_STEP : 1);
     plan->tasks = divide_up(call->rows, plan->share);
     if (plan->method != COLUMNS && call->length * most_of(size, 4) > STACK_BYTES)
         plan->task_bytes = round_up(call->length * most_of(size, 4), LINE_BYTES) + ROOM_PADDING;

@@ -92,6 +92,11 @@ def _steps(options: argparse.Namespace, dtype: Any) -> Works:
     normal = partial(torch.randn, device=options.device, dtype=dtype)
     yield "sampling from [64,131072]", partial(_sample, normal(64, 131072))
     yield "routing [16384,256]", partial(_route, normal(16384, 256))
+    x, weight, functional = normal(512, 4096), normal(4096), torch.nn.functional
+    yield "softmax of [512,4096]", partial(x.softmax, -1)
+    yield "layer_norm of [512,4096]", partial(functional.layer_norm, x, [4096], weight, weight)
+    yield "rms_norm of [512,4096]", partial(functional.rms_norm, x, [4096], weight)
+    yield "linear of [8,4096] by [4096,4096]", partial(functional.linear, x[:8], normal(4096, 4096))
 
 
 def _compiled(options: argparse.Namespace, dtype: Any) -> Works:

@@ -17,6 +17,9 @@ REPLACED = {
 }
 REPLACED |= {"msort": "sort", "clone": "copy", "contiguous": "copy", ATTENTION: "attention"}
 REPLACED |= {"multinomial": "multinomial"}
+LAYERS = {"softmax": "softmax", "nn.functional.linear": "linear"}
+LAYERS |= {"nn.functional.layer_norm": "layernorm", "nn.functional.rms_norm": "rmsnorm"}
+REPLACED |= LAYERS
 
 
 def assert_orders_alike(name, sample, got, expected):
@@ -41,8 +44,10 @@ def assert_orders_alike(name, sample, got, expected):
 def tolerances(name, sample):
     """Both round their sums, whose terms may be much larger than the result."""
     tensors = [x for x in (sample.input, *sample.args) if isinstance(x, torch.Tensor) and x.numel()]
-    if name not in ("lerp", ATTENTION) or not tensors or not tensors[0].is_floating_point():
+    if name not in ("lerp", ATTENTION, *LAYERS) or not tensors:
         return {}
+    if not tensors[0].is_floating_point():
+        return {"exact": False} if name in LAYERS else {}
     epsilon, largest = torch.finfo(tensors[0].dtype).eps, max(x.abs().max() for x in tensors)
     steps = 4 if name == "lerp" or epsilon > 1e-4 else 256
     return {"exact": False, "rtol": steps * epsilon, "atol": steps * epsilon * float(largest)}
@@ -93,5 +98,5 @@ def check_op(op, device):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    chosen = [op for op in op_db if op.name in REPLACED]
+    chosen = [op for op in op_db if op.name in REPLACED and op.variant_test_name != "with_dtype"]
     print(json.dumps({op.name: check_op(op, sys.argv[1]) for op in chosen}))

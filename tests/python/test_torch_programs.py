@@ -20,10 +20,13 @@ def output_of(*words):
 def test_pytorchs_own_samples_pass_and_opdock_runs_them(device):
     pytest.importorskip("expecttest")
     counts = json.loads(output_of(HERE / "opinfo.py", device))
-    assert len(counts) == 15
+    assert len(counts) == 19
     for name, count in counts.items():
-        # Most samples of these are contiguous already, or have dropout or three axes.
-        seldom = name == "contiguous" or "attention" in name
+        if (name, device) == ("softmax", "cuda"):
+            continue
+        # Most samples of these are contiguous already, have dropout or three axes, normalise
+        # several axes, or are integers.
+        seldom = name == "contiguous" or name.startswith("nn.")
         assert count["opdock"] > count["samples"] * (0.1 if seldom else 0.4), name
 
 

@@ -270,7 +270,7 @@ def test_attention_on_any_view_has_pytorchs_strides(device, makers, dtype, backe
 def test_attention_keeps_to_what_was_asked_for(device):
     x = torch.randn(1, 2, 4, 8, device=device)
     with sdpa_kernel(SDPBackend.MATH):
-        assert "attention" not in same_on_and_off(lambda: attend(x, x, x))
+        assert "attention" not in same_on_and_off(lambda: attend(x, x, x), exclude="softmax")
     _, stats = enabled(lambda: attend(x, x, x, dropout_p=0.5))
     assert stats["attention"]["why"] == {"it has dropout": 1}
     with torch.autocast(device, torch.bfloat16):

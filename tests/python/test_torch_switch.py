@@ -111,7 +111,9 @@ def test_each_name_switches_its_own_op(name):
         compared = [getattr(x, op)(1) for op in OPS[:6]]
         ordered = x.topk(1), x.sort(), x.argsort(), x[0, 0].multinomial(1)
         attended = torch.nn.functional.scaled_dot_product_attention(x, x, x)
-        return compared, ordered, attended, x.lerp(x, 0.5), x.mT.contiguous()
+        layers = x.softmax(-1), torch.layer_norm(x, [8]), torch.rms_norm(x, [8])
+        layers += (torch.nn.functional.linear(x, x[0, 0]),)
+        return compared, ordered, attended, layers, x.lerp(x, 0.5), x.mT.contiguous()
 
     assert runs(enabled(work, only=name)[1]).keys() == {name}
 

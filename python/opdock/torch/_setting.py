@@ -8,9 +8,11 @@ from dataclasses import dataclass
 OPS = (
     *("lt", "le", "gt", "ge", "eq", "ne", "lerp", "copy"),
     *("topk", "sort", "argsort", "multinomial", "attention"),
+    *("softmax", "layernorm", "rmsnorm", "linear"),
 )
 RAN = ""  # stands among the reasons for a call that opdock ran
 _ALIASES = {"scaled_dot_product_attention": "attention", "clone": "copy", "contiguous": "copy"}
+_ALIASES |= {"layer_norm": "layernorm", "rms_norm": "rmsnorm"}
 
 
 @dataclass(frozen=True)

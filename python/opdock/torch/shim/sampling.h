@@ -8,6 +8,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/_assert_async.h>
+#include <ATen/ops/_softmax.h>
 #include <ATen/ops/div.h>
 #include <ATen/ops/linspace.h>
 #include <ATen/ops/multinomial.h>
@@ -52,7 +53,8 @@ inline std::optional<Tensor> draw(const Device &device, const Tensor &p, int64_t
     const at::ScalarType type = variates_type(p.scalar_type());
     if (type == at::ScalarType::Undefined)
         return std::nullopt;
-    const Tensor shares = p.log().softmax(-1); /* each fault makes a NaN */
+    Tensor shares = at::empty(p.sizes(), p.options());
+    at::_softmax_out(shares, p.log(), -1, false); /* each fault makes a NaN */
     const Tensor numbers = at::empty(p.sizes(), p.options().dtype(at::kBool));
     if (!device.ran(GE, {Lent(shares), opdock_int_value(0), Lent(numbers)}))
         return std::nullopt;

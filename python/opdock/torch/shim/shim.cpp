@@ -4,21 +4,26 @@
  * A call passes from kernel.h to its op's rules, and then to route.h, which looks up its
  * signature.h in verdicts.h, or runs a trial.h. engine.h calls opdock. None of it runs Python. */
 #include "attention.h"
+#include "layers.h"
 #include "pointwise.h"
 #include "sampling.h"
 #include "selection.h"
 
+#include <ATen/ops/_softmax_cpu_dispatch.h>
 #include <ATen/ops/_to_copy_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/argsort_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/clone_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/eq_cpu_dispatch.h>
 #include <ATen/ops/ge_cpu_dispatch.h>
 #include <ATen/ops/gt_cpu_dispatch.h>
+#include <ATen/ops/layer_norm_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/le_cpu_dispatch.h>
 #include <ATen/ops/lerp_cpu_dispatch.h>
+#include <ATen/ops/linear_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/lt_cpu_dispatch.h>
 #include <ATen/ops/multinomial_cpu_dispatch.h>
 #include <ATen/ops/ne_cpu_dispatch.h>
+#include <ATen/ops/rms_norm_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/scaled_dot_product_attention_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/sort_cpu_dispatch.h>
 #include <ATen/ops/topk_cpu_dispatch.h>
@@ -74,6 +79,11 @@ void install_kernels() {
     Kernel<MULTINOMIAL, multinomial>::install("aten::multinomial", "", NATIVES(multinomial_symint));
     Kernel<ATTENTION, attention>::install_composite("aten::scaled_dot_product_attention", "",
                                                     composite::scaled_dot_product_attention);
+    Kernel<SOFTMAX, softmax>::install("aten::_softmax", "", at::cpu::_softmax, nullptr);
+    Kernel<LAYERNORM, layer_norm>::install_composite("aten::layer_norm", "",
+                                                     composite::layer_norm_symint);
+    Kernel<RMSNORM, rms_norm>::install_composite("aten::rms_norm", "", composite::rms_norm_symint);
+    Kernel<LINEAR, linear>::install_composite("aten::linear", "", composite::linear);
 }
 
 /* The library is never destroyed. */

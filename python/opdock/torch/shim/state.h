@@ -10,10 +10,30 @@ namespace shim {
 
 /* In the order of OPS in _setting.py. But for `multinomial`, each is also the name of opdock's op.
  */
-enum Op { LT, LE, GT, GE, EQ, NE, LERP, COPY, TOPK, SORT, ARGSORT, MULTINOMIAL, ATTENTION, OPS };
-constexpr const char *OP_NAMES[OPS] = {"lt",      "le",          "gt",       "ge",   "eq",
-                                       "ne",      "lerp",        "copy",     "topk", "sort",
-                                       "argsort", "multinomial", "attention"};
+enum Op {
+    LT,
+    LE,
+    GT,
+    GE,
+    EQ,
+    NE,
+    LERP,
+    COPY,
+    TOPK,
+    SORT,
+    ARGSORT,
+    MULTINOMIAL,
+    ATTENTION,
+    SOFTMAX,
+    LAYERNORM,
+    RMSNORM,
+    LINEAR,
+    OPS
+};
+constexpr const char *OP_NAMES[OPS] = {
+    "lt",        "le",      "gt",        "ge",      "eq",      "ne",
+    "lerp",      "copy",    "topk",      "sort",    "argsort", "multinomial",
+    "attention", "softmax", "layernorm", "rmsnorm", "linear"};
 
 /* Why a call stays with PyTorch. */
 enum Reason {

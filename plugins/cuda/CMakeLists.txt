@@ -24,7 +24,8 @@ add_custom_command(OUTPUT generated/selection_routes.inc
 opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   arithmetic_ceiling.cu ceiling.cu device.c launch.c measure.c plugin.c row_loop.c
   attention/decode.cu attention/general.cu attention/hopper.cu attention/join.cu attention/mma.cu
-  attention/hopper_launch.c attention/impls.c attention/kernel_args.c
+  attention/decode_cluster.cu attention/prepare.cu attention/decode_launch.c attention/hopper_launch.c
+  attention/hopper_tensors.c attention/impls.c attention/kernel_args.c attention/pass.c
   collective/nccl_kernels.cu collective/norm.cu collective/sum.cu
   collective/driver.c collective/fd_passing.c collective/grids.c collective/impls.c
   collective/launch.c collective/multicast.c collective/nccl.c collective/nccl_transport.c

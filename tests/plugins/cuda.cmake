@@ -5,6 +5,15 @@ target_sources(plugins_cuda_test PRIVATE plugins/ptx_kernel.cu)
 target_include_directories(plugins_cuda_test PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cuda)
 add_suite(plugins/cuda plugins_cuda_test cuda)
 
+add_program(plugins/cuda_attention)
+add_suite(plugins/cuda_attention plugins_cuda_attention_test cuda)
+
+if(TARGET opdock_cudnn)
+  add_program(plugins/cudnn)
+  add_dependencies(plugins_cudnn_test opdock_cudnn)
+  add_suite(plugins/cudnn plugins_cudnn_test cuda)
+endif()
+
 add_program(plugins/cuda_linear)
 add_suite(plugins/cuda_linear plugins_cuda_linear_test cuda)
 
@@ -26,6 +35,10 @@ if(TARGET opdock_cublas)
   add_dependencies(plugins_cuda_limits_test opdock_cublas)
   target_compile_definitions(plugins_cuda_limits_test PRIVATE
     CUBLAS_SONAME="libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}")
+endif()
+if(TARGET opdock_cudnn)
+  add_dependencies(plugins_cuda_limits_test opdock_cudnn)
+  target_compile_definitions(plugins_cuda_limits_test PRIVATE CUDNN_SONAME="libcudnn.so.9")
 endif()
 add_suite(plugins/cuda_limits plugins_cuda_limits_test)
 

@@ -13,11 +13,11 @@ static void fake_gpu(int capability, int shared_kib, int architecture, bool is_s
     add_fake("cuda", "devices: cuda");
 }
 
-/* cuBLASLt would look for a real GPU. */
+/* cuBLASLt and cuDNN would look for a real GPU. */
 static void open_gpu(int capability, int shared_kib, int architecture, bool is_sm_90a,
                      cudaError_t error) {
     fake_gpu(capability, shared_kib, architecture, is_sm_90a, error);
-    open_device("plugins: {deny: [cublas]}", "cuda");
+    open_device("plugins: {deny: [cublas, cudnn]}", "cuda");
 }
 
 /* `origin` is "pack(...)". */
@@ -126,6 +126,25 @@ START_TEST(attention_fits_with_any_features_and_mask) {
                 if (type < 2)
                     assert_ok(launch(spelled, scope_of(NULL, "cuda/mma")));
             }
+        }
+    }
+}
+
+/* An fp8 cache, pages and a ragged batch each have kernels or passes of their own. */
+START_TEST(serving_attention_fits_with_any_features) {
+    static const char *const caches[] = {"bf16", "f8e4m3"};
+    static const char *const forms[][2] = {
+        {"1,32,1", "kv_len=i32[1] page_table=i32[1,64]"},
+        {"64,32,1", "kv_len=i32[64] page_table=i32[64,512] mask=f32[8192]"},
+        {"1,32,900", "kv_len=i32[9] page_table=i32[9,512] q_offsets=i32[10]"}};
+    open_listed_gpu(_i);
+    for (int features = 64; features <= 256; features *= 2) {
+        for (int i = 0; i < COUNT(caches) * COUNT(forms); i++) {
+            const char *pool = format("%s[99,8,16,%d]", caches[i % 2], features);
+            const char *spelled = format("attention bf16[%s,%d] %s %s %s", forms[i / 2][0],
+                                         features, pool, pool, forms[i / 2][1]);
+            assert_ok(launch(spelled, scope_of("cuda.decode_bytes=1048576", "cuda/decode")));
+            assert_ok(launch(spelled, scope_of(NULL, "cuda/mma")));
         }
     }
 }
@@ -250,11 +269,37 @@ START_TEST(many_tokens_go_to_cublas) {
 }
 #endif
 
+#ifdef CUDNN_SONAME
+#define LONG_PREFILL "attention bf16[4,16,2048,64] bf16[4,16,2048,64] bf16[4,16,2048,64]"
+
+static long priority_of(const char *impl) {
+    return strtol(explained(LONG_PREFILL, NULL, format("candidates|%s|priority", impl)), NULL, 10);
+}
+
+/* Decoding and short prefill never load the library. Long prefill still runs if cuDNN declines, as
+ * it does where it finds no GPU. */
+START_TEST(cudnn_goes_first_where_our_kernels_were_not_measured) {
+    enum { HOPPER_PRIORITY = 60 }; /* which is unavailable without a driver */
+    const bool is_measured = _i;
+    fake_gpu(is_measured ? 90 : 100, 228, 90, is_measured, cudaSuccess);
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
+    open_device("", "cuda");
+    assert_ok(launch("attention bf16[4,16,1,64] bf16[4,16,2048,64] bf16[4,16,2048,64]", NULL));
+    assert_ok(launch("attention bf16[4,16,99,64] bf16[4,16,99,64] bf16[4,16,99,64]",
+                     is_measured ? scope_of(NULL, "cuda/mma") : NULL));
+    ck_assert(!dlopen(CUDNN_SONAME, RTLD_LAZY | RTLD_NOLOAD));
+    ck_assert_int_eq(priority_of("cudnn/fused") > HOPPER_PRIORITY, !is_measured);
+    ck_assert_int_gt(priority_of("cudnn/fused"), priority_of("cuda/mma"));
+    assert_contains(explained(LONG_PREFILL, NULL, "chosen"), "cuda/");
+}
+#endif
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, hopper_is_unavailable_where_ptx_was_loaded, 0, 2);
     tcase_add_test(tests, hopper_takes_its_own_machine_code);
     ADD_TABLE(tests, code_that_does_not_load_is_never_launched, failures);
     ADD_TABLE(tests, attention_fits_with_any_features_and_mask, gpus);
+    ADD_TABLE(tests, serving_attention_fits_with_any_features, gpus);
     ADD_TABLE(tests, tiles_and_boxes_fit_with_every_input_transposed, gpus);
     ADD_TABLE(tests, selection_fits_with_rows_of_any_length, gpus);
     ADD_TABLE(tests, skinny_fits_with_any_tokens_and_flags, gpus);
@@ -262,6 +307,9 @@ void add_tests(TCase *tests) {
     ADD_TABLE(tests, linear_runs_without_cublas, routes);
 #ifdef CUBLAS_SONAME
     tcase_add_test(tests, many_tokens_go_to_cublas);
+#endif
+#ifdef CUDNN_SONAME
+    tcase_add_loop_test(tests, cudnn_goes_first_where_our_kernels_were_not_measured, 0, 2);
 #endif
     tcase_add_test(tests, tensor_cores_sum_a_bounded_number_of_keys);
 }

@@ -1,89 +1,149 @@
 /* The kernel of warps.cuh for few rows, where reading K and V is all the cost.
  *
  * A block has one strip of rows. Its warps take the tiles of keys by turns, each at its own pace
- * and with its own shared memory, and the first adds up what they made. */
-#include "plugin.h"
+ * and with its own shared memory, and then merge what they made. Where several blocks share a
+ * strip, they leave partial results for a second kernel. */
+#include "decode_merge.cuh"
+#include "decode_parts.cuh"
 #include "warps.cuh"
 
 namespace {
 
-constexpr int MAX_WARPS = 8;
-/* A long head is split even on a full GPU, so that it does not finish long after the others. */
-constexpr int WARP_TILES = 8;
-
-template <class T, int WIDTH> using Warp = Warps<T, WIDTH, 1, 1>;
-
-/* Takes the place of a warp's tile of K. */
-template <int WIDTH> struct Handover {
-    Softmax softmax[32];
-    float4 sums[WIDTH / CHUNK][32];
-
-    DEVICE void write(const Softmax &ended, const Strip<WIDTH> &own) {
-        softmax[lane()] = ended;
-        EACH (j, WIDTH / CHUNK)
-            sums[j][lane()] = {own[j][0], own[j][1], own[j][2], own[j][3]};
-    }
-
-    DEVICE void add_to(Softmax &ended, Strip<WIDTH> &own, float late_scale) const {
-        const float2 kept[2] = {ended.absorb(softmax[lane()], 0, late_scale),
-                                ended.absorb(softmax[lane()], 1, late_scale)};
-        EACH (j, WIDTH / CHUNK) {
-            const float4 four = sums[j][lane()];
-            const float given[4] = {four.x, four.y, four.z, four.w};
-            EACH (i, 4)
-                own[j][i] = own[j][i] * kept[i / 2].x + given[i] * kept[i / 2].y;
-        }
-    }
-};
-
-template <class T, int WIDTH>
-__global__ void __launch_bounds__(32 * MAX_WARPS)
-    decode(const __grid_constant__ attention_args args) {
-    using W = Warp<T, WIDTH>;
-    static_assert(sizeof(Handover<WIDTH>) <= sizeof(W::Shared::k));
-    extern __shared__ __align__(LINE_BYTES) char room[];
-    const auto shared_of = [&](int warp) {
-        return reinterpret_cast<typename W::Shared *>(room + warp * W::shared_bytes(args));
+/* Brings a warp's first tile into L2, while the previous kernel ends and the warp gets ready. That
+ * kernel may yet change the length and the page ids, which are only guesses here. */
+template <class W> DEVICE void prefetch(const attention_args &args, Unit unit, int turn) {
+    const opdock_attention_plan &plan = args.plan;
+    const int key = turn * KEYS + lane() * 2;
+    const RawIndex id = plan.paged ? load_page_id(args, unit.batch, key) : RawIndex{};
+    int64_t keys = plan.keys;
+    if (args.kv_len)
+        keys = min(
+            keys, RawIndex::load(args.kv_len + unit.batch * plan.kv_len.batch, false).value(false));
+    const int page = plan.paged ? checked_page(args, id) : unit.batch;
+    const int line = plan.paged ? row_in_page(args, key) : key;
+    const int lines = page < 0 ? 0 : static_cast<int>(max(keys - key, int64_t{0}));
+    const auto fetch = [&](const char *tensor, const opdock_heads &of, int64_t features) {
+        const char *start = tensor + page * of.batch + unit.key_head * of.head + line * of.row;
+        constexpr int SIZE = W::KeysAndValues::SIZE;
+        EACH (i, 2)
+            EACH (j, (W::WIDTH * SIZE + 127) / 128)
+                if (i < lines && 128 * j < static_cast<int>(features) * SIZE)
+                    prefetch_to_l2(start + i * of.row + 128 * j);
     };
-    const auto handover_of = [&](int warp) {
-        return reinterpret_cast<Handover<WIDTH> *>(shared_of(warp)->k);
-    };
+    fetch(args.k, plan.k, plan.depth);
+    fetch(args.v, plan.v, plan.value_depth);
+}
+
+/* Puts the first `rows` of a warp's strip in place of its tiles. */
+template <class W> DEVICE void hand_over(const W &warp, int rows) {
+    EACH (half, 2) {
+        const float total = warp.softmax[0].whole(half);
+        auto &to = reinterpret_cast<PartialRow<W::WIDTH> *>(warp.shared)[own_row(half)];
+        if (own_row(half) >= rows)
+            continue;
+        if (own_column() == 0)
+            to.max_and_total = {warp.softmax[0].row_max[half], total};
+        EACH (j, W::WIDTH / CHUNK)
+            EACH (i, 2)
+                reinterpret_cast<float *>(to.sums)[feature_of<W::FP8>(j, i)] =
+                    warp.sums[0][j][2 * half + i];
+    }
+}
+
+template <int WIDTH>
+DEVICE PartialRow<WIDTH> *partial_of(const decode_args &decode, int slot, int row) {
+    return static_cast<PartialRow<WIDTH> *>(decode.base.partials) +
+           int64_t{slot} * decode.unit_rows + row;
+}
+
+template <class W>
+__global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, 1)
+    decode_attention(const __grid_constant__ decode_args decode) {
+    using Partial = PartialRow<W::WIDTH>;
+    const attention_args &args = decode.base;
     const int warps = blockDim.x / 32;
     /* The shuffle tells the compiler that it is the same in all lanes. */
-    const int index = __shfl_sync(~0U, threadIdx.x / 32, 0);
-    W warp{args, *shared_of(index)};
-    warp.attend_all(index, warps);
-    if (index)
-        handover_of(index)->write(warp.softmax[0], warp.sums[0]);
-    __syncthreads();
-    if (index)
+    const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    const int parts = decode.spare_blocks ? 1 : static_cast<int>(args.cut.parts);
+    const int unit = decode.spare_blocks ? blockIdx.x : quotient(blockIdx.x, args.by_parts);
+    Part part = {Unit::at(args, unit), static_cast<int>(blockIdx.x) - unit * parts, parts,
+                 unit * parts};
+    if (decode.prefetches && unit < decode.units)
+        prefetch<W>(args, part.unit, part.index * warps + warp);
+    await_previous_kernel();
+    admit_next_kernel();
+    if (decode.spare_blocks)
+        part = Splitter{decode}.part_of_block(part.unit);
+    const Head<int> head(args, part.unit.batch, part.unit.key_head);
+    const int first_row = part.unit.strip * STRIP;
+    const int rows = min(head.rows() - first_row, STRIP);
+    if (part.count && rows > 0) {
+        W own{args, dynamic_shared() + warp * decode.warp_bytes, head, first_row};
+        own.attend_all(part.index * warps + warp, part.count * warps);
+        hand_over(own, rows);
+        __syncthreads();
+#pragma unroll 1
+        for (int row = warp; row < rows; row += warps) {
+            MergedRow<W::WIDTH> merged;
+            merged.template add<1>(args, warps, [&](int other) {
+                return reinterpret_cast<const Partial *>(dynamic_shared() +
+                                                         other * decode.warp_bytes) +
+                       row;
+            });
+            if (part.count == 1)
+                merged.put(args, part.unit, first_row + row);
+            else
+                merged.leave(*partial_of<W::WIDTH>(decode, part.first_slot + part.index, row));
+        }
+    }
+    if (args.plan.ragged)
+        clear_padding(args);
+}
+
+template <int WIDTH>
+__global__ void __launch_bounds__(32 * DECODE_ROWS, 1)
+    decode_join(const __grid_constant__ decode_args decode) {
+    const int row = threadIdx.x / 32;
+    decode_split split = {static_cast<int>(blockIdx.x), static_cast<int>(decode.base.cut.parts)};
+    await_previous_kernel();
+    admit_next_kernel();
+    if (decode.spare_blocks)
+        split = decode.splits[blockIdx.x];
+    if (!split.parts)
         return;
-    for (int other = 1; other < warps; other++)
-        handover_of(other)->add_to(warp.softmax[0], warp.sums[0], args.late_scale);
-    warp.finish();
+    const int first_slot = blockIdx.x * (decode.spare_blocks ? 2 : split.parts);
+    const Unit unit = Unit::at(decode.base, split.unit);
+    MergedRow<WIDTH> merged; /* before the entry is known, so that no load waits for another */
+    const PartialRow<WIDTH> *first = partial_of<WIDTH>(decode, first_slot, row);
+    merged.template add<(WIDTH <= 128 ? 16 : 8)>(
+        decode.base, split.parts, [&](int part) { return first + part * decode.unit_rows; });
+    merged.put(decode.base, unit, unit.strip * STRIP + row);
+}
+
+template <class T, int WIDTH, bool FP8> attention_kernel kernel_of(const attention_args *args) {
+    using W = Warps<T, WIDTH, 1, 1, FP8>;
+    static_assert(STRIP * sizeof(PartialRow<WIDTH>) <= W::Q_BYTES + W::KeysAndValues::BYTES);
+    return {reinterpret_cast<const void *>(&decode_attention<W>),
+            STRIP,
+            WIDTH,
+            KEYS,
+            32,
+            W::shared_bytes(*args),
+            1};
 }
 
 } // namespace
 
-attention_kernel decode_kernel_for(const attention_args *args, const opdock_job *job) {
+attention_kernel decode_kernel_for(const attention_args *args) {
     return with_width(args, [&](auto element, auto width) {
-        using W = Warp<decltype(element), width>;
-        const opdock_attention_plan &plan = args->plan;
-        const int bytes = W::shared_bytes(*args);
-        const int64_t strips =
-            plan.batches * plan.key_heads * ((plan.group * plan.queries - 1) / STRIP + 1);
-        const int64_t blocks_per_sm = std::clamp<int64_t>(
-            std::min(block_shared_limit(job), job->flags[FLAG_DECODE_BYTES]) / bytes, 1, MAX_WARPS);
-        const int64_t tiles = (plan.keys + KEYS - 1) / KEYS;
-        const int64_t filling = blocks_per_sm * opdock_cuda_of(job)->multiprocessors / strips;
-        const int warps = static_cast<int>(std::clamp<int64_t>(
-            std::max(std::min(filling, tiles), tiles / WARP_TILES), 1, blocks_per_sm));
-        return attention_kernel{reinterpret_cast<const void *>(&decode<decltype(element), width>),
-                                STRIP,
-                                width,
-                                KEYS,
-                                32 * warps,
-                                bytes * warps,
-                                static_cast<int>(blocks_per_sm) / warps};
+        using T = decltype(element);
+        constexpr int WIDTH = decltype(width)::value;
+        return args->fp8_tiles ? kernel_of<T, WIDTH, true>(args) : kernel_of<T, WIDTH, false>(args);
     });
+}
+
+const void *decode_join_kernel(int32_t width) {
+    return reinterpret_cast<const void *>(width == 64    ? &decode_join<64>
+                                          : width == 128 ? &decode_join<128>
+                                                         : &decode_join<MMA_MAX_HEAD_DIM>);
 }

@@ -8,7 +8,13 @@
  * So that rounding does not grow with the keys, sums are carried to local memory every few tiles,
  * and are rescaled only when a score passes the row's `row_max` by more than 1. */
 #include "carry.cuh"
+#include "elements.cuh"
+#include "entries.cuh"
+#include "instructions.cuh"
 #include "recompute.cuh"
+#include "tiles.cuh"
+
+#include <opdock/sdk/integers.h>
 
 namespace {
 
@@ -22,6 +28,8 @@ template <class Real, int ROWS, int FEATURES> struct alignas(16) Shared {
     Real queries[SIDE][SIDE * ROWS + PAD];
     Real stage[SIDE][SIDE * FEATURES + PAD]; /* of K, and then of V */
     Real weights[TILE_KEYS][SIDE * ROWS + PAD];
+    const char *q[SIDE * ROWS];
+    const char *k[TILE_KEYS], *v[TILE_KEYS]; /* NULL for a key that is not to be read */
 };
 
 /* What the runs of keys before gave for a row. */
@@ -39,22 +47,10 @@ struct Loader {
         line = along ? threadIdx.x / SIDE : threadIdx.x % SIDE;
     }
 
-    /* Zeros stand for what lies past `depths` or `lines`, which is never read. */
-    template <class T, int COUNT>
-    DEVICE void load(T (&held)[COUNT], const char *at, int64_t depth_step, int64_t line_step,
-                     int64_t depths, int64_t lines) const {
-        at += depth * depth_step + line * line_step;
-#pragma unroll
-        for (int i = 0; i < COUNT; i++, at += SIDE * line_step)
-            held[i] = depth < depths && line + i * SIDE < lines ? *reinterpret_cast<const T *>(at)
-                                                                : static_cast<T>(0.F);
-    }
-
-    template <class Real, int PITCH, class T, int COUNT>
-    DEVICE void stage(Real (&to)[SIDE][PITCH], const T (&held)[COUNT]) const {
-#pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            to[depth][line + i * SIDE] = static_cast<Real>(held[i]);
+    template <class Real, int PITCH, int COUNT>
+    DEVICE void stage(Real (&to)[SIDE][PITCH], const Elements<Real, COUNT> &held,
+                      opdock_type type) const {
+        held.convert(type, [&](int i, Real number) { to[depth][line + i * SIDE] = number; });
     }
 };
 
@@ -83,16 +79,15 @@ template <class Real, class Join> DEVICE Real across_row(Real own, Join join) {
     return own;
 }
 
-template <class T, int ROWS, int FEATURES> struct Block {
-    using Real = RealFor<T>;
-
+template <class Real, int ROWS, int FEATURES> struct Block {
     const attention_args &args;
     Shared<Real, ROWS, FEATURES> &shared;
     Carried<Real, FEATURES> *carried; /* for each row */
-    const Head head;
+    const Head<int64_t> head;
     const int64_t first_row, first_feature, part;
-    int64_t end = 0; /* of its keys */
-    int64_t loaded_rows[ROWS] = {}, mask_rows[ROWS] = {}, seen[ROWS] = {};
+    Tiles<int64_t, TILE_KEYS> tiles = {};
+    int64_t mask_rows[ROWS] = {};
+    int64_t diagonals[ROWS] = {}; /* the end of what `causal` shows, before it is clamped */
     Real row_max[ROWS] = {}, total[ROWS] = {}, sums[ROWS][FEATURES] = {};
 
     DEVICE int64_t own_row(int i) const {
@@ -111,44 +106,53 @@ template <class T, int ROWS, int FEATURES> struct Block {
 
     DEVICE void start() {
         const opdock_attention_plan &plan = args.plan;
-        const int64_t valid = valid_keys(args, head.batch);
         const int64_t last_row = min(first_row + SIDE * ROWS, head.rows()) - 1;
-        const Loader of_q(plan.q.column, plan.q.row);
-        end = min(opdock_seen_keys(&plan, valid, last_row / plan.group),
-                  (part + 1) * args.cut.part_keys);
-#pragma unroll
-        for (int i = 0; i < ROWS; i++) {
-            const int64_t row = min(own_row(i), last_row);
-            loaded_rows[i] =
-                head.row_start(plan.q, min(first_row + of_q.line + i * SIDE, last_row));
-            mask_rows[i] = head.row_start(plan.mask, row);
-            seen[i] = opdock_seen_keys(&plan, valid, row / plan.group);
+        tiles = tiles.of(args, head.visible(first_row / plan.group, last_row / plan.group),
+                         args.cut.parts, head.batch, head.key_head, first_row / (SIDE * ROWS));
+        if (threadIdx.x < SIDE * ROWS)
+            shared.q[threadIdx.x] =
+                args.q + head.row(min(first_row + threadIdx.x, last_row)).start(plan.q);
+        EACH (i, ROWS) {
+            const Row<int64_t> row = head.row(min(own_row(i), last_row));
+            mask_rows[i] = row.start(plan.mask);
+            diagonals[i] = head.diagonal(row.query - head.first_query);
             row_max[i] = HIDDEN;
             carried[i] = {{}, 0, HIDDEN};
         }
     }
 
-    DEVICE void score(Real (&scores)[ROWS][KEYS], int64_t first) {
+    DEVICE void find_keys(int64_t first) {
+        const int64_t key = first + threadIdx.x;
+        if (threadIdx.x < TILE_KEYS) {
+            const bool seen = key >= tiles.begin && key < tiles.end;
+            shared.k[threadIdx.x] = seen ? head.key_start(args.k, args.plan.k, key) : nullptr;
+            shared.v[threadIdx.x] = seen ? head.key_start(args.v, args.plan.v, key) : nullptr;
+        }
+        __syncthreads();
+    }
+
+    DEVICE void score(Real (&scores)[ROWS][KEYS]) {
         const opdock_attention_plan &plan = args.plan;
         const Loader of_q(plan.q.column, plan.q.row);
         const Loader of_k(plan.k.column, plan.k.row);
-        const char *tile = args.k + head.start(plan.k) + first * plan.k.row;
-        T queries[ROWS];
-        T keys[KEYS];
-        const auto load = [&](int64_t done) {
-            const char *at = args.q + (done + of_q.depth) * plan.q.column;
-#pragma unroll
-            for (int i = 0; i < ROWS; i++)
-                queries[i] = done + of_q.depth < plan.depth
-                                 ? *reinterpret_cast<const T *>(at + loaded_rows[i])
-                                 : static_cast<T>(0.F);
-            of_k.load(keys, tile + done * plan.k.column, plan.k.column, plan.k.row,
-                      plan.depth - done, end - first);
+        const int depth = static_cast<int>(plan.depth);
+        Elements<Real, ROWS> queries;
+        Elements<Real, KEYS> keys;
+        const auto load = [&](int done) {
+            const int64_t in_q = (done + of_q.depth) * plan.q.column;
+            const int64_t in_k = (done + of_k.depth) * plan.k.column;
+            queries.load(
+                plan.type, [&](int) { return done + of_q.depth < depth; },
+                [&](int i) { return shared.q[of_q.line + i * SIDE] + in_q; });
+            keys.load(
+                plan.k_type,
+                [&](int i) { return shared.k[of_k.line + i * SIDE] && done + of_k.depth < depth; },
+                [&](int i) { return shared.k[of_k.line + i * SIDE] + in_k; });
         };
         load(0);
-        for (int64_t done = 0; done < plan.depth; done += SIDE) {
-            of_q.stage(shared.queries, queries);
-            of_k.stage(shared.stage, keys);
+        for (int done = 0; done < depth; done += SIDE) {
+            of_q.stage(shared.queries, queries, plan.type);
+            of_k.stage(shared.stage, keys, plan.k_type);
             __syncthreads();
             load(done + SIDE);
             add_products(scores, shared.queries, shared.stage);
@@ -156,16 +160,18 @@ template <class T, int ROWS, int FEATURES> struct Block {
         }
     }
 
-    DEVICE void weigh(Real (&scores)[KEYS], int64_t first, int i) {
+    DEVICE void weigh(Real (&scores)[KEYS], Tile<int64_t> tile, int i) {
+        const opdock_attention_plan &plan = args.plan;
         Real top = HIDDEN;
 #pragma unroll
         for (int j = 0; j < KEYS; j++) {
-            const int64_t key = first + column_of(j);
-            scores[j] = key < seen[i] ? scores[j] * static_cast<Real>(args.plan.scale) : HIDDEN;
-            if (args.mask && key < seen[i])
-                scores[j] =
-                    masked(scores[j], args.mask + mask_rows[i] + key * args.plan.mask.column,
-                           args.mask_type);
+            const int64_t key = tile.first + column_of(j);
+            const bool seen = shared.k[column_of(j)] && key < diagonals[i] &&
+                              (!plan.window || key >= diagonals[i] - plan.window);
+            scores[j] = seen ? score_of(plan, scores[j]) : HIDDEN;
+            if (tile.masked && seen)
+                scores[j] = masked(scores[j], args.mask + mask_rows[i] + key * plan.mask.column,
+                                   args.mask_type);
             top = fmax(top, scores[j]);
         }
         top = across_row(top, [](Real a, Real b) { return fmax(a, b); });
@@ -183,25 +189,29 @@ template <class T, int ROWS, int FEATURES> struct Block {
         }
     }
 
-    DEVICE void attend(int64_t first) {
-        const opdock_heads &v = args.plan.v;
-        const Loader of_v(v.row, v.column);
-        const char *slice = args.v + head.start(v) + first_feature * v.column;
+    DEVICE void attend(Tile<int64_t> tile) {
+        const opdock_attention_plan &plan = args.plan;
+        const Loader of_v(plan.v.row, plan.v.column);
+        const int feature = static_cast<int>(first_feature) + of_v.line;
         Real scores[ROWS][KEYS] = {};
-        T values[FEATURES];
+        Elements<Real, FEATURES> values;
         const auto load = [&](int done) {
-            of_v.load(values, slice + (first + done) * v.row, v.row, v.column,
-                      min(end - first, int64_t{TILE_KEYS}) - done,
-                      args.plan.value_depth - first_feature);
+            const char *key = done < TILE_KEYS ? shared.v[done + of_v.depth] : nullptr;
+            const int left = key ? static_cast<int>(plan.value_depth) - feature : 0;
+            const char *at = key + feature * plan.v.column;
+            values.load(
+                plan.v_type, [&](int i) { return i * SIDE < left; },
+                [&](int i) { return at + i * SIDE * plan.v.column; });
         };
-        score(scores, first);
+        find_keys(tile.first);
+        score(scores);
         load(0);
 #pragma unroll
         for (int i = 0; i < ROWS; i++)
-            weigh(scores[i], first, i);
+            weigh(scores[i], tile, i);
 #pragma unroll 1
         for (int done = 0; done < TILE_KEYS; done += SIDE) {
-            of_v.stage(shared.stage, values);
+            of_v.stage(shared.stage, values, plan.v_type);
             __syncthreads();
             load(done + SIDE);
             add_products(sums, shared.weights + done, shared.stage);
@@ -220,9 +230,11 @@ template <class T, int ROWS, int FEATURES> struct Block {
         const Real whole = across_row(total[i], [](Real a, Real b) { return a + b; });
         if (own_row(i) >= head.rows())
             return true;
-        const int64_t row_start = head.row_start(args.plan.out, own_row(i));
-        Real *partial = args.partials ? partial_of<Real>(args, head, own_row(i), part) : nullptr;
-        if (partial && first_feature + column_of(0) == 0) {
+        const Row<int64_t> row = head.row(own_row(i));
+        const bool leads = first_feature + column_of(0) == 0;
+        Real *partial = args.partials ? head.template partial<Real>(own_row(i), part) : nullptr;
+        const Real divisor = partial ? 0 : row.end(args, row_max[i], whole, leads);
+        if (partial && leads) {
             partial[PARTIAL_MAX] = row_max[i];
             partial[PARTIAL_TOTAL] = whole;
         }
@@ -232,7 +244,7 @@ template <class T, int ROWS, int FEATURES> struct Block {
             if (feature < args.plan.value_depth && partial)
                 partial[PARTIAL_SUMS + feature] = sums[i][j];
             else if (feature < args.plan.value_depth)
-                finite &= put_result<T>(args, row_start, feature, sums[i][j], whole);
+                finite &= row.put(args, feature, result_of(args, sums[i][j], divisor));
         }
         return finite;
     }
@@ -242,65 +254,100 @@ template <class T, int ROWS, int FEATURES> struct Block {
         const int64_t first = first_row + threadIdx.x / 32 * 2 * ROWS;
 #pragma unroll 1
         for (int64_t row = first; row < min(first + 2 * ROWS, head.rows()); row++)
-            recompute_row<T>(args, head, row, first_feature,
-                             min(first_feature + SIDE * FEATURES, args.plan.value_depth));
+            recompute_row(head, head.row(row), first_feature,
+                          min(first_feature + SIDE * FEATURES, args.plan.value_depth));
+    }
+
+    DEVICE void run() {
+        start();
+        for (auto tile = tiles.from(args, tiles.start(part)); tile.first < tiles.end;) {
+#pragma unroll 1
+            for (int done = 0; done < RUN_TILES && tile.first < tiles.end; done++) {
+                attend(tile);
+                tile = tiles.from(args, tile.first + tiles.stride);
+            }
+            if (tile.first < tiles.end)
+                EACH (i, ROWS)
+                    carry_row(i);
+        }
+        bool finite = true;
+        EACH (i, ROWS)
+            finite &= finish(i);
+        if (!__all_sync(~0U, finite))
+            recompute();
     }
 };
 
-/* A head's last blocks go first, as under a causal mask they take longest. */
-template <class T, int ROWS, int FEATURES>
-__global__ void __launch_bounds__(SIDE *SIDE, sizeof(T) == 8 ? 1 : 2)
-    general(const __grid_constant__ attention_args args) {
-    extern __shared__ uint4 room[];
+template <class Real, int ROWS, int FEATURES> DEVICE void attend_all(const attention_args &args) {
     const opdock_attention_cut &cut = args.cut;
-    Carried<RealFor<T>, FEATURES> local[ROWS], *carried = local;
+    Carried<Real, FEATURES> local[ROWS], *carried = local;
     asm("" : "+l"(carried)); /* so that it stays out of registers */
     await_previous_kernel();
     for (int64_t index = blockIdx.x; index < cut.groups; index += gridDim.x) {
         const int64_t rows = index / cut.slices / cut.parts;
-        Block<T, ROWS, FEATURES> block{
+        const auto place = place_block(args, rows / cut.blocks, rows % cut.blocks, SIDE * ROWS);
+        if (place.block < 0)
+            continue;
+        Block<Real, ROWS, FEATURES>{
             args,
-            *reinterpret_cast<Shared<RealFor<T>, ROWS, FEATURES> *>(room),
+            *reinterpret_cast<Shared<Real, ROWS, FEATURES> *>(dynamic_shared()),
             carried,
-            Head(args.plan, rows / cut.blocks),
-            (cut.blocks - 1 - rows % cut.blocks) * SIDE * ROWS,
+            {args, place.batch, place.key_head},
+            place.block * SIDE * ROWS,
             index % cut.slices * SIDE * FEATURES,
-            index / cut.slices % cut.parts};
-        block.start();
-        for (int64_t first = block.part * cut.part_keys; first < block.end;) {
-#pragma unroll 1
-            for (int tile = 0; tile < RUN_TILES && first < block.end; tile++, first += TILE_KEYS)
-                block.attend(first);
-            if (first < block.end)
-                EACH (i, ROWS)
-                    block.carry_row(i);
-        }
-        bool finite = true;
-        EACH (i, ROWS)
-            finite &= block.finish(i);
-        if (!__all_sync(~0U, finite))
-            block.recompute();
+            index / cut.slices % cut.parts}
+            .run();
+        __syncthreads();
     }
+    if (args.plan.ragged)
+        clear_padding(args);
 }
 
-template <class T, int ROWS, int FEATURES> attention_kernel kernel_of() {
-    return {reinterpret_cast<const void *>(&general<T, ROWS, FEATURES>),
+bool is_plain(const opdock_attention_plan &plan) {
+    return plan.type == OPDOCK_F32 && plan.k_type == OPDOCK_F32 && plan.v_type == OPDOCK_F32 &&
+           !plan.paged && plan.softcap == 0;
+}
+
+/* Tells the compiler so, which spares such a call the branches on its types. */
+DEVICE attention_args as_plain(attention_args args) {
+    args.plan.type = args.plan.k_type = args.plan.v_type = OPDOCK_F32;
+    args.plan.paged = false;
+    args.plan.softcap = 0;
+    return args;
+}
+
+template <class Real, int ROWS, int FEATURES, bool PLAIN>
+__global__ void __launch_bounds__(SIDE *SIDE, sizeof(Real) == 8 ? 1 : 2)
+    general(const __grid_constant__ attention_args args) {
+    if constexpr (PLAIN)
+        attend_all<Real, ROWS, FEATURES>(as_plain(args));
+    else
+        attend_all<Real, ROWS, FEATURES>(args);
+}
+
+template <class Real, int ROWS, int FEATURES>
+attention_kernel kernel_of(const opdock_attention_plan &plan) {
+    constexpr bool HAS_PLAIN = sizeof(Real) == 4 && ROWS > 1;
+    return {reinterpret_cast<const void *>(is_plain(plan)
+                                               ? &general<Real, ROWS, FEATURES, HAS_PLAIN>
+                                               : &general<Real, ROWS, FEATURES, false>),
             SIDE * ROWS,
             SIDE * FEATURES,
             TILE_KEYS,
             SIDE * SIDE,
-            sizeof(Shared<RealFor<T>, ROWS, FEATURES>),
+            sizeof(Shared<Real, ROWS, FEATURES>),
             4};
+}
+
+template <class Real> attention_kernel kernel_for(const opdock_attention_plan &plan) {
+    const int64_t queries = plan.ragged ? divide_up(plan.queries, plan.batches) : plan.queries;
+    if (plan.group * queries <= 2 * SIDE)
+        return kernel_of<Real, 1, 8>(plan);
+    return plan.value_depth <= 4 * SIDE ? kernel_of<Real, 4, 4>(plan) : kernel_of<Real, 4, 8>(plan);
 }
 
 } // namespace
 
 attention_kernel general_kernel_for(const attention_args *args, const opdock_job *) {
-    const opdock_attention_plan *plan = &args->plan;
-    return with_float_type(plan->type, [&](auto element) {
-        using T = decltype(element);
-        if (plan->group * plan->queries <= 2 * SIDE)
-            return kernel_of<T, 1, 8>();
-        return plan->value_depth <= 4 * SIDE ? kernel_of<T, 4, 4>() : kernel_of<T, 4, 8>();
-    });
+    return needs_f64(&args->plan) ? kernel_for<double>(args->plan) : kernel_for<float>(args->plan);
 }

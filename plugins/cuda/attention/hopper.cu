@@ -1,12 +1,15 @@
-/* Attention on Hopper, for 16-bit types and up to 128 features.
+/* Attention on Hopper, with products of 16 bits and up to 256 features.
  *
- * A block stays on its multiprocessor and works through items. One warp has TMA fetch Q, K and V
- * into rings in shared memory. The other warpgroups have 64 rows each, and take turns at the tensor
- * cores: in its turn one starts the scores of a tile and the sums of the tile before, and then does
- * the softmax while the others have theirs. Turns run on from one item into the next, so the tensor
- * cores do not wait while results are written. wgmma reads V in either order. */
+ * A block stays on its multiprocessor and works through items. Three warps have TMA fetch Q, K and
+ * V into rings in shared memory. The other warpgroups have 64 rows each, and take turns at the
+ * tensor cores: in its turn one starts the scores of a tile and the sums of the tile before, and
+ * then does the softmax while the others have theirs. Turns run on from one item into the next, so
+ * the tensor cores do not wait while results are written. wgmma reads V in either order. */
 #include "hopper_consumer.cuh"
-#include "hopper_producer.cuh"
+#include "hopper_loader.cuh"
+#include "hopper_scheduler.cuh"
+
+#include <opdock/sdk/integers.h>
 
 namespace {
 
@@ -18,21 +21,35 @@ __global__ void __launch_bounds__((S::CONSUMERS + 1) * WARPGROUP, 1)
     auto &shared = *reinterpret_cast<typename S::Shared *>(room);
     /* The shuffle tells the compiler that it is the same in all lanes. */
     const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
+    if (threadIdx.x >= 32 && threadIdx.x < 32 + MAPS)
+        prefetch_map(hopper.maps[threadIdx.x - 32]);
     if (threadIdx.x == 0) {
         shared.q_ring.start(S::WARPS);
-        shared.ring.start(S::WARPS);
+        shared.k_ring.start(S::WARPS);
+        shared.v_ring.start(S::WARPS);
+        shared.item_wanted.start(1);
+        EACH (slot, S::ITEMS)
+            shared.item_ready[slot].start(1);
         shared.cut_short.start(1);
         publish_stores();
     }
     __syncthreads();
-    await_previous_kernel();
-    admit_next_kernel();
     if (warp < 4) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(S::PRODUCER_REGISTERS));
-        if (warp == 0)
-            Producer<S>{hopper, shared}.run();
+        if (warp == 0) {
+            Scheduler<S>{hopper, shared}.run();
+            return;
+        }
+        await_previous_kernel();
+        admit_next_kernel();
+        if (warp == 1)
+            Loader<S, false>{hopper, shared}.run();
+        else if (warp == 2)
+            Loader<S, true>{hopper, shared}.run();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(S::CONSUMER_REGISTERS));
+        await_previous_kernel();
+        admit_next_kernel();
         Consumer<S>{hopper, shared, warp - 4}.run();
     }
 #else
@@ -51,21 +68,34 @@ template <class S> attention_kernel kernel_of() {
             1};
 }
 
-template <class T, class Mask> attention_kernel kernel_for(const attention_args *args) {
-    if (args->plan.depth <= 64 && args->plan.value_depth <= 64)
-        return args->v_transposed ? kernel_of<Shape<T, 64, true, Mask>>()
-                                  : kernel_of<Shape<T, 64, false, Mask>>();
-    return args->v_transposed ? kernel_of<Shape<T, 128, true, Mask>>()
-                              : kernel_of<Shape<T, 128, false, Mask>>();
+template <class T, int WIDTH> attention_kernel kernel_for(const attention_args *args, bool masked) {
+    if constexpr (WIDTH <= HOPPER_NARROW)
+        if (args->v_transposed)
+            return masked ? kernel_of<Shape<T, WIDTH, true, true>>()
+                          : kernel_of<Shape<T, WIDTH, true, false>>();
+    return masked ? kernel_of<Shape<T, WIDTH, false, true>>()
+                  : kernel_of<Shape<T, WIDTH, false, false>>();
+}
+
+/* For 64 features, whether blocks of 256 rows and tiles of 64 keys leave less padding. */
+bool prefers_tall_blocks(const opdock_attention_plan &plan) {
+    return 16 * round_up(plan.queries, 256) < 15 * round_up(plan.queries, 192);
 }
 
 } // namespace
 
 attention_kernel hopper_kernel_for(const attention_args *args, const opdock_job *) {
-    return with_half_type(args->plan.type, [&](auto element) {
+    const int64_t features = most_of(args->plan.depth, args->plan.value_depth);
+    const bool masked = args->mask_bytes || args->early_scale != 1;
+    return with_half_type(args->product_type, [&](auto element) {
         using T = decltype(element);
-        if (!args->mask_bytes)
-            return kernel_for<T, void>(args);
-        return args->mask_bytes == 1 ? kernel_for<T, uint8_t>(args) : kernel_for<T, T>(args);
+        if (features <= 64 && !masked && !args->v_transposed && prefers_tall_blocks(args->plan))
+            return kernel_of<Shape<T, 64, false, false, true>>();
+        if (features <= 64)
+            return kernel_for<T, 64>(args, masked);
+        if (features <= 128)
+            return kernel_for<T, 128>(args, masked);
+        return features <= 192 ? kernel_for<T, 192>(args, masked)
+                               : kernel_for<T, 256>(args, masked);
     });
 }

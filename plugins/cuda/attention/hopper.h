@@ -10,17 +10,21 @@
 extern "C" {
 #endif
 
-enum { HOPPER_MAX_HEAD_DIM = 128, BOX_ELEMENTS = 64, OUT_BOX_LINES = 16 };
+/* Up to this head dimension, V may be transposed, and TMA writes the output. */
+enum { HOPPER_NARROW = 128 };
+enum { BOX_ELEMENTS = 64, OUT_BOX_LINES = 16 };
 enum { MAP_Q, MAP_K, MAP_V, MAP_OUT, MAPS };
 
 /* A block of rows belongs to one query head here, so cut.blocks counts the blocks of one head and
  * cut.groups counts the work items. */
 struct hopper_args {
-    CUtensorMap maps[MAPS]; /* axes: element, line, head, batch */
+    CUtensorMap maps[MAPS]; /* axes: element, line, head, and batch or page */
     struct attention_args base;
     int32_t last_head[MAPS], last_batch[MAPS]; /* 0 along an axis that broadcasts */
-    /* How many query heads are worked on together, so that their keys stay in L2. */
-    uint32_t section_heads;
+    int32_t box_keys;                          /* divides both a tile and a page */
+    /* Heads are worked on together while their keys add up to this, so that those stay in L2. */
+    uint32_t section_keys;
+    uint32_t zero; /* that the compiler cannot see through */
     /* Hands out work items, from 0. NULL if all items take equally long. */
     uint32_t *item_counter;
 };

@@ -1,10 +1,8 @@
 /* A warpgroup of the Hopper kernel that computes: each warp has one strip of an item's rows. */
 #pragma once
 
-#include "hopper_shared.cuh"
+#include "hopper_output.cuh"
 #include "mask.cuh"
-#include "recompute.cuh"
-#include "softmax.cuh"
 
 template <class S> struct Consumer {
     using T = typename S::T;
@@ -14,10 +12,12 @@ template <class S> struct Consumer {
     const hopper_args &hopper;
     typename S::Shared &shared;
     const int warp;               /* among the consumers' */
-    uint32_t items = 0, used = 0; /* items begun, and tiles of K and V given back */
-    int seen[2] = {};             /* keys, from the next tile's first on */
-    int mask_key = 0, mask_end = 0;
-    uint32_t mixed_tiles = 0; /* in a row, for all that is known */
+    uint32_t items = 0, used = 0; /* items begun, and tiles of K given back */
+    /* The diagonal of this thread's first row, and the entry's end, from the next tile's first key.
+     */
+    int diagonal = 0, end = 0;
+    int mask_key = 0;
+    bool masked = false; /* the next tile is */
     MaskStrip<T, KEYS> mask = {};
     Softmax softmax = {};
     Operand<WIDTH> queries = {};
@@ -37,34 +37,39 @@ template <class S> struct Consumer {
 
     DEVICE void fetch_mask() {
         __syncwarp();
-        mask.copy(hopper.base, shared.mask[warp], mask_key, mask_end - mask_key);
+        mask.copy(hopper.base, shared.mask[warp], mask_key, end);
         close_copies();
-        mask_key += KEYS;
+    }
+
+    DEVICE void begin_mask(const Item &item) {
+        const attention_args &args = hopper.base;
+        masked = item.first_masked;
+        if (!args.mask)
+            return;
+        EACH (half, 2) {
+            const int query =
+                min(item.first_query + warp * STRIP + own_row(half), item.end_query - 1);
+            mask.rows[half] =
+                args.mask + Row<int>{item.batch, item.head, query}.start(args.plan.mask);
+        }
+        mask.share_lines();
+        mask_key = item.first_key;
+        if (masked)
+            fetch_mask();
     }
 
     /* Returns the next item's tiles. */
     DEVICE int begin_item() {
-        const opdock_attention_plan &plan = hopper.base.plan;
         if (!S::HOLDS_Q && items)
             shared.q_ring.release(items - 1);
         shared.q_ring.await(items);
         const Item &item = shared.items[items % S::ITEMS];
         const int tiles = __shfl_sync(~0U, item.tiles, 0);
-        EACH (half, 2) {
-            const int query = min(item.first_query + warp * STRIP + own_row(half),
-                                  static_cast<int>(plan.queries) - 1);
-            seen[half] =
-                static_cast<int>(opdock_seen_keys(&plan, item.valid, query)) - item.first_key;
-            if constexpr (S::MASKED)
-                mask.rows[half] = hopper.base.mask + item.batch * plan.mask.batch +
-                                  item.head * plan.mask.head + query * plan.mask.row;
-        }
-        if constexpr (S::MASKED) {
-            mask.share_lines();
-            mask_key = item.first_key;
-            mask_end = min(item.valid, item.first_key + tiles * KEYS);
-            fetch_mask();
-        }
+        diagonal = item.diagonal + warp * STRIP + own_row(0) - item.first_key;
+        end = item.valid - item.first_key;
+        if constexpr (S::MASKED)
+            if (tiles)
+                begin_mask(item);
         if constexpr (S::HOLDS_Q) {
             EACH (step, WIDTH / STRIP)
                 load_square(queries[step],
@@ -76,9 +81,8 @@ template <class S> struct Consumer {
         return tiles;
     }
 
-    template <bool ADD> DEVICE void score_step(const Matrix<KEYS> &keys, int step) {
-        const Matrix<S::ROWS> own(shared.q[(items - 1) % S::Q_SLOTS] +
-                                  warp / 4 * 4 * STRIP * LINE_BYTES);
+    template <bool ADD>
+    DEVICE void score_step(const Matrix<S::ROWS> &own, const Matrix<KEYS> &keys, int step) {
         if constexpr (S::HOLDS_Q)
             multiply_async<T, KEYS, ADD, false>(scores, queries[step], keys.across(step));
         else
@@ -86,19 +90,22 @@ template <class S> struct Consumer {
     }
 
     DEVICE void start_scores(uint32_t count) {
-        const Matrix<KEYS> keys(shared.tiles[count % S::SLOTS]);
+        const Matrix<KEYS> keys(shared.k[count % S::SLOTS]);
+        /* With one slot, the compiler would keep every step's descriptor in registers. */
+        const uint32_t slot = S::Q_SLOTS > 1 ? (items - 1) % S::Q_SLOTS : count & hopper.zero;
+        const Matrix<S::ROWS> own(shared.q[slot] + warp / 4 * 4 * STRIP * LINE_BYTES);
         open_products();
         EACH (step, WIDTH / STRIP) {
             if (step)
-                score_step<true>(keys, step);
+                score_step<true>(own, keys, step);
             else
-                score_step<false>(keys, step);
+                score_step<false>(own, keys, step);
         }
         close_products();
     }
 
     DEVICE void start_sums(uint32_t count) {
-        const Matrix<S::TRANSPOSED ? WIDTH : KEYS> values(shared.tiles[count % S::SLOTS]);
+        const Matrix<S::TRANSPOSED ? WIDTH : KEYS> values(shared.v[count % S::SLOTS]);
         open_products();
         EACH (step, KEYS / STRIP)
             multiply_async<T, WIDTH, true, !S::TRANSPOSED>(
@@ -106,90 +113,71 @@ template <class S> struct Consumer {
         close_products();
     }
 
-    /* Scanning the mask takes a tenth of a tile's time, so it is done less often while it finds
-     * nothing to skip. */
-    DEVICE Shown look_at_mask() {
-        constexpr uint32_t PATIENCE = 4, SELDOM = 16;
-        Shown shown = Shown::SOME;
-        if constexpr (std::is_same_v<typename S::Mask, uint8_t>) {
-            if (mixed_tiles < PATIENCE || mixed_tiles % SELDOM == 0)
-                shown = mask.shown(hopper.base, shared.mask[warp]);
-            mixed_tiles = shown == Shown::SOME ? mixed_tiles + 1 : 0;
-        }
-        return shown;
+    /* What the softmax of the next tile of K needs to know. It is worked out before the turn, so
+     * that most tiles take one branch between their scores and their weights. */
+    struct Outlook {
+        uint32_t holes;
+        int next;
+        bool hides, special; /* a cap is special too */
+    };
+
+    DEVICE Outlook look_ahead() const {
+        const attention_args &args = hopper.base;
+        const Note &note = shared.notes[used % S::SLOTS];
+        const bool hides = __any_sync(
+            ~0U, has_unseen<KEYS>({diagonal, diagonal + 8}, end, args.window) || note.holes);
+        return {note.holes, note.next, hides, hides || args.capped};
     }
 
-    DEVICE Decay weigh() {
+    DEVICE void hide(uint32_t holes) {
+        hide_unseen<KEYS>(scores, {diagonal, diagonal + 8}, end, hopper.base.window);
+        if (holes)
+            EACH (j, KEYS / CHUNK)
+                EACH (i, 4)
+                    scores[j][i] = holes >> j & 1 ? HIDDEN : scores[j][i];
+    }
+
+    DEVICE void move_on(int next) {
+        const int step = S::MASKED ? next & ~1 : next;
+        diagonal -= step;
+        end -= step;
         if constexpr (S::MASKED) {
-            await_copies<0>();
-            __syncwarp();
-            const Shown shown = look_at_mask();
-            if (shown == Shown::SOME)
-                mask.template apply<typename S::Mask>(hopper.base, shared.mask[warp], scores);
-            if (shown == Shown::NONE)
-                EACH (j, KEYS / CHUNK)
-                    EACH (i, 4)
-                        scores[j][i] = HIDDEN;
-            fetch_mask();
+            mask_key += step;
+            masked = next & 1;
+            if (masked)
+                fetch_mask();
         }
-        hide_unseen<KEYS>(scores, seen);
-        EACH (half, 2)
-            seen[half] -= KEYS;
-        const Decay decay = softmax.weigh<KEYS>(scores, hopper.base.late_scale);
+    }
+
+    /* An item's FIRST tile goes without the fast path for a softcap, which keeps the code short. */
+    template <bool FIRST> DEVICE Decay weigh(const Outlook &outlook) {
+        const attention_args &args = hopper.base;
+        if (S::MASKED || outlook.special) {
+            if (!FIRST && !S::MASKED && args.caps_late && !outlook.hides) {
+                move_on(outlook.next);
+                const Decay decay = softmax.cap_and_weigh<KEYS>(scores, args);
+                pin<KEYS>(scores);
+                return decay;
+            }
+            cap<KEYS>(scores, args);
+            if constexpr (S::MASKED) {
+                await_copies<0>();
+                __syncwarp();
+                mask.template adjust<2>(args, shared.mask[warp], masked, scores);
+            }
+            if (outlook.hides)
+                hide(outlook.holes);
+        }
+        move_on(outlook.next);
+        const Decay decay = softmax.weigh<KEYS>(scores, args.late_scale);
         pin<KEYS>(scores);
         return decay;
-    }
-
-    DEVICE void leave_partials(const Item &item, const Softmax &ended) const {
-        const opdock_attention_plan &plan = hopper.base.plan;
-        const int group = static_cast<int>(plan.group);
-        const Head head(plan, item.batch, item.head / group);
-        EACH (half, 2) {
-            const int query = item.first_query + warp * STRIP + own_row(half);
-            float *partial =
-                partial_of<float>(hopper.base, head, query * group + item.head % group, item.part);
-            ended.leave<WIDTH>(hopper.base, query < plan.queries ? partial : nullptr, sums, half);
-        }
-    }
-
-    DEVICE void recompute(const Item &item) const {
-        const opdock_attention_plan &plan = hopper.base.plan;
-        const int group = static_cast<int>(plan.group);
-        const int first = item.first_query + warp * STRIP;
-        await_written_boxes();
-#pragma unroll 1
-        for (int query = first; query < first + STRIP && query < plan.queries; query++)
-            recompute_row<T>(hopper.base, Head(plan, item.batch, item.head / group),
-                             query * group + item.head % group, 0, plan.value_depth);
-    }
-
-    DEVICE void put_results(const Item &item, const Softmax &ended) const {
-        char *room = shared.out[warp];
-        Operand<WIDTH> results;
-        const bool finite = ended.divide<T, WIDTH>(results, sums);
-        await_stored_boxes();
-        __syncwarp();
-        EACH (step, WIDTH / STRIP)
-            store_square(shared_address(room) + square_offset<STRIP, true>(0, step), results[step]);
-        publish_stores();
-        __syncwarp();
-        if (lane() == 0)
-            EACH (panel, WIDTH / PANEL)
-                store_box(hopper.maps[MAP_OUT],
-                          box_at(hopper, MAP_OUT, panel * PANEL, item.first_query + warp * STRIP,
-                                 item.head, item.batch),
-                          room + panel * STRIP * LINE_BYTES);
-        if (!LIKELY(finite))
-            recompute(item);
     }
 
     /* Of the item before the one that was begun last. */
     DEVICE void end_item(const Softmax &ended) {
         const Item &item = shared.items[(items - 2) % S::ITEMS];
-        if (hopper.base.partials)
-            leave_partials(item, ended);
-        else
-            put_results(item, ended);
+        Output<S>{hopper, item, shared.out[warp], item.first_query + warp * STRIP}.put(ended, sums);
         EACH (j, WIDTH / CHUNK)
             EACH (i, 4)
                 sums[j][i] = 0;
@@ -197,26 +185,24 @@ template <class S> struct Consumer {
 
     /* Scores one tile, and adds up the one before, which with NEW_ITEM is another item's last. */
     template <bool NEW_ITEM> DEVICE void turn() {
-        const Softmax ended = softmax;
-        shared.ring.await(used);
-        shared.ring.await(used + 1);
+        shared.k_ring.await(used);
+        const Outlook outlook = look_ahead();
+        shared.v_ring.await(used - 1);
         take_turn();
         start_scores(used);
-        start_sums(used + 1);
+        start_sums(used - 1);
         pass_turn();
         await_products<1, KEYS>(scores);
-        shared.ring.release(used++);
+        shared.k_ring.release(used);
         if constexpr (NEW_ITEM)
             softmax = {};
-        const Decay decay = weigh();
+        const Decay decay = weigh<NEW_ITEM>(outlook);
         /* Returns at once, as no total is negative. But for a branch that depends on the weights,
          * ptxas would wait for the sums before it makes them. */
-        shared.ring.await(used, softmax.total[0] + softmax.total[1] < 0);
+        shared.v_ring.await(used - 1, softmax.total[0] + softmax.total[1] < 0);
         await_products<0, WIDTH>(sums);
-        shared.ring.release(used++);
-        if constexpr (NEW_ITEM)
-            end_item(ended);
-        else
+        shared.v_ring.release(used++ - 1);
+        if constexpr (!NEW_ITEM)
             decay.apply<WIDTH>(sums);
         pack<T, KEYS>(weights, scores);
     }
@@ -224,38 +210,42 @@ template <class S> struct Consumer {
     DEVICE void first_turn() {
         if (warp / 4 == S::CONSUMERS - 1)
             pass_turn();
-        shared.ring.await(used);
+        shared.k_ring.await(used);
+        const Outlook outlook = look_ahead();
         take_turn();
         start_scores(used);
         pass_turn();
         await_products<0, KEYS>(scores);
-        shared.ring.release(used++);
-        weigh();
+        shared.k_ring.release(used++);
+        weigh<true>(outlook);
         pack<T, KEYS>(weights, scores);
     }
 
     DEVICE void last_turn() {
-        shared.ring.await(used);
+        shared.v_ring.await(used - 1);
         if (warp / 4 == 0)
             take_turn();
-        start_sums(used);
+        start_sums(used - 1);
         await_products<0, WIDTH>(sums);
-        end_item(softmax);
-        await_stored_boxes();
     }
 
     DEVICE void run() {
         int tiles = begin_item();
+        if (!tiles)
+            return;
         first_turn();
-        for (;;) {
+        do {
 #pragma unroll 1
             while (--tiles)
                 turn<false>();
+            const Softmax ended = softmax;
             tiles = begin_item();
-            if (!tiles)
-                break;
-            turn<true>();
-        }
-        last_turn();
+            if (tiles)
+                turn<true>();
+            else
+                last_turn();
+            end_item(ended);
+        } while (tiles);
+        await_stored_boxes();
     }
 };

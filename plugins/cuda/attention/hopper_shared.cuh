@@ -1,19 +1,31 @@
-/* What the two sides of the Hopper kernel share: its sizes, and its shared memory. */
+/* What the warps of the Hopper kernel share: its sizes, and its shared memory. */
 #pragma once
 
 #include "hopper.h"
 #include "hopper_ptx.cuh"
+#include "tiles.cuh"
 
 constexpr int WARPGROUP = 128;
 
 /* A block of one head's queries, against a part of its keys. */
 struct Item {
-    int batch, head, first_query, part;
-    int first_key, valid;
-    int tiles; /* at least 1, or 0 after the last item */
+    int batch, head, key_head, part;
+    int first_query, end_query; /* rows of q: the block's first, and the end of its entry's */
+    int valid, diagonal;        /* the entry's keys, and Head::diagonal of the first query */
+    int tiles;                  /* at least 1, or 0 after the last item */
+    int first_key;              /* of its first tile */
+    int begin, end;             /* of the keys that any of its rows sees */
+    bool first_masked;
+    const uint8_t *summary;
 };
 
-/* Buffers that the producer fills in turn, and the consumers' warps give back. */
+/* What the loader says about a tile of K. */
+struct alignas(8) Note {
+    uint32_t holes; /* a bit for each 8 keys whose page is not in the pool */
+    int next;       /* keys from here to the item's next tile, plus 1 if that is masked */
+};
+
+/* Buffers that one warp fills in turn, and the consumers' warps give back. */
 template <int SLOTS> struct Ring {
     Barrier full[SLOTS], empty[SLOTS];
 
@@ -37,37 +49,43 @@ template <int SLOTS> struct Ring {
     }
 };
 
-/* A mask's element is uint8_t for bool, or T, or void if there is none. */
-template <class Element, int FEATURES, bool IS_TRANSPOSED, class MaskElement> struct Shape {
+/* Only a MASKED kernel can apply a mask or early_scale. A TALL one has 64 features and no mask. */
+template <class Element, int FEATURES, bool IS_TRANSPOSED, bool IS_MASKED, bool TALL = false>
+struct Shape {
     using T = Element;
-    using Mask = MaskElement;
     static constexpr int WIDTH = FEATURES;
     static constexpr bool TRANSPOSED = IS_TRANSPOSED;
-    static constexpr bool MASKED = !std::is_void_v<Mask>;
-    /* With 64 features the softmax takes longer than the products, and a third hides more of it. */
-    static constexpr int CONSUMERS = WIDTH == 64 && !MASKED ? 3 : 2;
+    static constexpr bool MASKED = IS_MASKED;
+    static constexpr bool NARROW = WIDTH <= HOPPER_NARROW;
+    /* With 64 features the softmax takes longer than the products, and more of them hide it. */
+    static constexpr int CONSUMERS = TALL ? 4 : WIDTH == 64 && !MASKED ? 3 : 2;
     /* Q is held in registers where they suffice, which spares shared memory a third of its reads.
      */
-    static constexpr bool HOLDS_Q = CONSUMERS == 2 && (WIDTH == 64 || !MASKED);
-    static constexpr int KEYS = 128;
+    static constexpr bool HOLDS_Q = WIDTH == 64 ? MASKED : NARROW && !MASKED;
+    /* Wide tiles have as many keys as shared memory holds. */
+    static constexpr int KEYS = TALL ? 64 : NARROW ? 128 : WIDTH == 192 ? 96 : MASKED ? 64 : 80;
     static constexpr int WARPS = 4 * CONSUMERS;
     static constexpr int ROWS = WARPS * STRIP;
-    static constexpr int Q_SLOTS = HOLDS_Q || MASKED ? 1 : 2;
-    static constexpr int SLOTS = 4;
+    static constexpr int PANELS = WIDTH / PANEL;
+    static constexpr int Q_SLOTS = CONSUMERS > 2 ? 2 : 1;
+    static constexpr int SLOTS = WIDTH == 64 ? 4 : 2; /* of K, and of V */
     static constexpr int ITEMS = 4; /* an item is read until the next one's first tile is done */
     static constexpr int PRODUCER_REGISTERS = CONSUMERS == 2 ? 40 : 32;
-    static constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 232 : 160;
+    static constexpr int CONSUMER_REGISTERS = CONSUMERS == 2 ? 232 : CONSUMERS == 3 ? 160 : 112;
 
     struct Shared {
         char q[Q_SLOTS][ROWS * WIDTH * 2];
-        char tiles[SLOTS][KEYS * WIDTH * 2];
-        char out[WARPS][STRIP * WIDTH * 2];
+        char k[SLOTS][KEYS * WIDTH * 2], v[SLOTS][KEYS * WIDTH * 2];
+        char out[WARPS][NARROW ? STRIP * WIDTH * 2 : 16];
         char mask[WARPS][MASKED ? STRIP * (KEYS * 2 + 16) : 16];
         Ring<Q_SLOTS> q_ring;
-        Ring<SLOTS> ring;
-        Barrier cut_short; /* for a tile of V that kv_len ends in */
+        Ring<SLOTS> k_ring, v_ring;
+        Barrier item_wanted, item_ready[ITEMS]; /* between the loaders and the scheduler */
+        Barrier cut_short;                      /* for a tile of V that kv_len ends in */
+        Note notes[SLOTS];
         Item items[ITEMS];
     };
+    static_assert(sizeof(Shared) <= 227 << 10);
 };
 
 DEVICE int4 box_at(const hopper_args &hopper, int map, int element, int line, int head, int batch) {

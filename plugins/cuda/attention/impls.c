@@ -1,76 +1,37 @@
-/* The attention implementations: priorities, tiling and launches. "general" takes any call. */
+/* The attention implementations and their priorities. "general" takes any call.
+ *
+ * The tensor-core ones take a ragged call in two passes: their own kernel has the entries with many
+ * queries, and the decoding kernel has the rest. */
 #include "launch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
+typedef opdock_status pass_function(struct pass *pass);
+
 struct launcher {
-    kernel_selector *kernel_for;
-    const char *(*refusal)(const struct attention_args *args); /* NULL if it takes every call */
+    pass_function *whole;
+    pass_function *long_entries; /* NULL if it has no use for tensor cores */
     int32_t priority, decoding_priority;
-    opdock_status (*launch)(const opdock_job *job, const struct attention_args *args,
-                            const struct attention_kernel *kernel);
-    /* Optional: the scratch that the kernel needs when there are no partial results. */
-    size_t (*extra_scratch)(const opdock_job *job, const struct attention_args *args);
-    bool one_head_per_block; /* rather than all query heads of a key head */
-    bool compensated;        /* the sums stay accurate over any number of keys */
 };
 
-static opdock_status launch_default(const opdock_job *job, const struct attention_args *args,
-                                    const struct attention_kernel *kernel) {
-    return start_kernel(job, kernel->function, args,
-                        (struct grid){least_of(args->cut.groups, INT32_MAX), kernel->threads,
-                                      kernel->shared_bytes});
+static opdock_status general_pass(struct pass *pass) {
+    return plain_pass(pass, general_kernel_for, (struct cut_options){.compensated = true});
 }
 
-static const struct launcher launcher_hopper = {.kernel_for = hopper_kernel_for,
-                                                .refusal = hopper_refusal,
-                                                .priority = 60,
-                                                .decoding_priority = 40,
-                                                .launch = launch_hopper,
-                                                .extra_scratch = hopper_scratch_bytes,
-                                                .one_head_per_block = true};
-static const struct launcher launcher_mma = {.kernel_for = mma_kernel_for,
-                                             .refusal = tensor_cores_refusal,
-                                             .priority = 50,
-                                             .decoding_priority = 30,
-                                             .launch = launch_default};
-static const struct launcher launcher_decode = {.kernel_for = decode_kernel_for,
-                                                .refusal = tensor_cores_refusal,
-                                                .priority = 20,
-                                                .decoding_priority = 60,
-                                                .launch = launch_default};
-static const struct launcher launcher_general = {
-    .kernel_for = general_kernel_for, .launch = launch_default, .compensated = true};
-
-/* Tensor cores truncate as they accumulate. Over this many keys, the error is about a quarter of
- * the dtype's epsilon. */
-static int64_t max_part_keys(opdock_type type) {
-    return type == OPDOCK_F16 ? 1 << 17 : 1 << 20;
+static opdock_status mma_pass(struct pass *pass) {
+    return plain_pass(pass, mma_kernel_for, (struct cut_options){0});
 }
 
-/* Selects the kernel, and fills in `cut` and `partials`. The launcher must have accepted the call,
- * and the output must not be empty. */
-static struct attention_kernel choose_tiling(const opdock_job *job, struct attention_args *args) {
-    const struct launcher *launcher = job->data;
-    const opdock_cuda *device = opdock_cuda_of(job);
-    const struct attention_kernel kernel = launcher->kernel_for(args, job);
-    const int64_t blocks_per_sm = least_of(
-        kernel.blocks_per_sm, device->shared_bytes / (kernel.shared_bytes + BLOCK_RESERVED_BYTES));
-    opdock_attention_plan plan = args->plan;
-    if (launcher->one_head_per_block) {
-        plan.key_heads *= plan.group;
-        plan.group = 1;
-    }
-    args->cut = opdock_cut_attention(&plan, kernel.block_rows, kernel.slice_features,
-                                     kernel.tile_keys, blocks_per_sm * device->multiprocessors);
-    if (!launcher->compensated && args->cut.part_keys > max_part_keys(plan.type))
-        args->cut = opdock_cut_attention(
-            &plan, kernel.block_rows, kernel.slice_features, kernel.tile_keys,
-            args->cut.groups / args->cut.parts * divide_up(plan.keys, max_part_keys(plan.type)));
-    args->partials = args->cut.partial_numbers ? job->scratch : NULL;
-    return kernel;
+/* Beside `decode`, where it seldom has anything to do. */
+static opdock_status unsplit_mma_pass(struct pass *pass) {
+    return plain_pass(pass, mma_kernel_for, (struct cut_options){.unsplit = true});
 }
+
+static const struct launcher launcher_hopper = {hopper_pass, hopper_pass, 60, 40};
+static const struct launcher launcher_mma = {mma_pass, mma_pass, 50, 30};
+static const struct launcher launcher_decode = {decode_pass, unsplit_mma_pass, 20, 60};
+static const struct launcher launcher_general = {general_pass, NULL, 0, 0};
 
 /* A call with few rows ranks as decoding: it fills the GPU only if its keys are split finely. */
 static int32_t priority(const opdock_job *job) {
@@ -78,57 +39,79 @@ static int32_t priority(const opdock_job *job) {
     const struct launcher *launcher = job->data;
     const opdock_attention_plan plan = opdock_plan_attention(job);
     const int64_t rows = plan.batches * plan.key_heads * plan.group * plan.queries;
-    return plan.queries <= DECODE_ROWS || rows <= FEW_ROWS ? launcher->decoding_priority
-                                                           : launcher->priority;
+    const bool decoding = plan.ragged ? plan.queries <= plan.batches
+                                      : plan.queries <= DECODE_ROWS || rows <= FEW_ROWS;
+    return decoding ? launcher->decoding_priority : launcher->priority;
+}
+
+static opdock_status make_pass(struct pass *pass, pass_function *function) {
+    const opdock_status status = function(pass);
+    if (!pass->refusal && status != OPDOCK_OK)
+        pass->refusal = "an input that it must copy first cannot be copied";
+    if (!pass->refusal && pass->kernel.shared_bytes > block_shared_limit(pass->job))
+        pass->refusal = "its tiles do not fit in shared memory";
+    return status;
+}
+
+/* Leaves the first pass in `pass`, with the refusal and the scratch of both. They run in turn, so
+ * they share the scratch. */
+static opdock_status make_passes(const opdock_job *job, bool launches, struct pass *pass) {
+    const struct launcher *launcher = job->data;
+    const opdock_attention_plan *plan = &pass->args.plan;
+    *pass = (struct pass){.job = job, .launches = launches, .args = kernel_args_of(job)};
+    if (!plan->out.arg->count && !(plan->lse.arg && plan->lse.arg->count))
+        return OPDOCK_OK;
+    pass->refusal = launcher->long_entries ? tensor_cores_refusal(&pass->args) : NULL;
+    if (pass->refusal)
+        return OPDOCK_OK;
+    if (!plan->ragged || !launcher->long_entries)
+        return make_pass(pass, launcher->whole);
+    const int64_t few_queries = most_of(2L * DECODE_ROWS / most_of(plan->group, 2), 1);
+    if (plan->queries <= few_queries)
+        return make_pass(pass, decode_pass);
+    struct pass second = *pass;
+    second.args.most_queries = few_queries;
+    pass->args.least_queries = few_queries + 1;
+    opdock_status status = make_pass(pass, launcher->long_entries);
+    if (pass->refusal)
+        return status;
+    status = make_pass(&second, decode_pass);
+    pass->refusal = second.refusal;
+    if (second.scratch_bytes > pass->scratch_bytes)
+        pass->scratch_bytes = second.scratch_bytes;
+    return status;
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
-    const struct launcher *launcher = job->data;
-    struct attention_args args = kernel_args_of(job);
-    if (!args.plan.out.arg->count)
-        return NULL;
-    const char *refusal = launcher->refusal ? launcher->refusal(&args) : NULL;
-    if (refusal)
-        return refusal;
-    if (choose_tiling(job, &args).shared_bytes > block_shared_limit(job))
-        return "its tiles do not fit in shared memory";
-    *scratch_bytes = (size_t)args.cut.partial_numbers *
-                     (args.plan.type == OPDOCK_F64 ? sizeof(double) : sizeof(float));
-    if (launcher->extra_scratch && !*scratch_bytes)
-        *scratch_bytes = launcher->extra_scratch(job, &args);
-    return NULL;
+    struct pass pass;
+    make_passes(job, false, &pass);
+    *scratch_bytes = pass.scratch_bytes;
+    return pass.refusal;
 }
 
 static opdock_status run(const opdock_job *job) {
-    const struct launcher *launcher = job->data;
-    struct attention_args args = kernel_args_of(job);
-    const struct attention_kernel kernel = choose_tiling(job, &args);
-    const opdock_status status = launcher->launch(job, &args, &kernel);
-    if (status != OPDOCK_OK || !args.partials)
-        return status;
-    return start_kernel(
-        job, join_kernel(args.plan.type), &args,
-        (struct grid){divide_up(args.plan.out.arg->count, JOIN_THREADS), JOIN_THREADS, 0});
+    struct pass pass;
+    return make_passes(job, true, &pass);
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {
-    struct attention_args args = kernel_args_of(job);
-    if (!args.plan.out.arg->count) {
+    struct pass pass;
+    make_passes(job, false, &pass);
+    if (!pass.kernel.function)
         snprintf(text, capacity, "no elements");
-        return;
-    }
-    const struct attention_kernel kernel = choose_tiling(job, &args);
-    snprintf(text, capacity, "tiles of %d rows by %d keys; parts of the keys: %" PRId64,
-             kernel.block_rows, kernel.tile_keys, args.cut.parts);
+    else
+        snprintf(text, capacity, "tiles of %d rows by %d keys; parts of the keys: %" PRId64,
+                 pass.kernel.block_rows, pass.kernel.tile_keys, pass.args.cut.parts);
 }
 
-#define IMPL(impl_name, is_available)                                                              \
+#define IMPL(impl_name, is_available, ops)                                                         \
     &(const opdock_impl) {                                                                         \
-        .size = sizeof(opdock_impl), .revision = 1, .name = #impl_name, .op = "attention",         \
+        .size = sizeof(opdock_impl), .revision = 2, .name = #impl_name, .op = "attention",         \
         .kind = "cuda", .data = &launcher_##impl_name, .available = (is_available),                \
-        .priority = priority, .accepts = accepts, .run = run, .describe = describe                 \
+        .priority = priority, .accepts = accepts, .run = run, .describe = describe,                \
+        .types = OPDOCK_BASIC_TYPES | OPDOCK_FP8_TYPES, .calls = (ops)                             \
     }
 
 const opdock_impl *const attention_impls[] = {
-    IMPL(hopper, hopper_available), IMPL(mma, kernels_available), IMPL(decode, kernels_available),
-    IMPL(general, kernels_available), NULL};
+    IMPL(hopper, hopper_available, hopper_calls), IMPL(mma, kernels_available, NULL),
+    IMPL(decode, kernels_available, NULL), IMPL(general, kernels_available, NULL), NULL};

@@ -8,8 +8,18 @@
 
 #include "fragments.cuh"
 
-/* Which keys of a tile a mask shows to a strip. SOME is never wrong. */
-enum class Shown { SOME, ALL, NONE };
+/* A hidden key stays hidden even if its score is NaN. From C++, the compiler would move every score
+ * to another register and back. */
+DEVICE void add_bias(float &score, float scale, float bias) {
+    asm("{\n"
+        ".reg .pred hidden;\n"
+        "setp.eq.f32 hidden, %2, 0fFF800000;\n"
+        "selp.f32 %0, 0f00000000, %0, hidden;\n"
+        "fma.rn.f32 %0, %0, %1, %2;\n"
+        "}"
+        : "+f"(score)
+        : "f"(scale), "f"(bias));
+}
 
 template <class T, int KEYS> struct MaskStrip {
     const char *rows[2];
@@ -36,12 +46,11 @@ template <class T, int KEYS> struct MaskStrip {
             const int before = reinterpret_cast<uintptr_t>(rows[half]) % 16;
             const bool owns = lines[half] == own_row(half);
             const int bytes = owns && keys > 0 ? before + min(keys, KEYS) * size : 0;
-            const int readable = before + min(keys, 2 * KEYS) * size;
             const char *from = rows[half] + int64_t{first} * size - before;
             const uint32_t to = shared_address(room) + own_row(half) * mask_pitch(KEYS, size);
 #pragma unroll 1
             for (int at = lane() % 4 * 16; at < bytes; at += 4 * 16)
-                copy_cached_chunk(to + at, from + at, min(readable - at, 16));
+                copy_cached_chunk(to + at, from + at, min(bytes - at, 16));
         }
     }
 
@@ -53,29 +62,6 @@ template <class T, int KEYS> struct MaskStrip {
                 to[key] =
                     masked(0.F, rows[half] + (first + key) * args.plan.mask.column, args.mask_type);
         }
-    }
-
-    /* Of a bool mask. It looks at whole chunks, and so at some keys of the tiles around. */
-    DEVICE Shown shown(const attention_args &args, const char *room) const {
-        constexpr uint32_t TRUES = 0x01010101;
-        uint32_t every = TRUES;
-        uint32_t any = 0;
-        const auto take = [&](auto... words) {
-            every &= (words & ...);
-            any |= (words | ...);
-        };
-        EACH (half, 2) {
-            const char *line = room + lines[half] * mask_pitch(KEYS, 1);
-            EACH (j, KEYS / 64) {
-                const uint4 chunk = reinterpret_cast<const uint4 *>(line)[4 * j + lane() % 4];
-                take(chunk.x, chunk.y, chunk.z, chunk.w);
-            }
-            const char *last = line + (skew(args, half) ? KEYS : 0);
-            take(reinterpret_cast<const uint32_t *>(last)[lane() % 4]);
-        }
-        return __all_sync(~0U, every == TRUES) ? Shown::ALL
-               : __any_sync(~0U, any)          ? Shown::SOME
-                                               : Shown::NONE;
     }
 
     /* What lies past `keys` is left over from before, and must be hidden after this. */
@@ -92,9 +78,27 @@ template <class T, int KEYS> struct MaskStrip {
                         score = given ? score : HIDDEN;
                     } else {
                         const float bias = static_cast<float>(given);
-                        score = bias == HIDDEN ? bias : fmaf(score, args.early_scale, bias);
+                        add_bias(score, args.early_scale, bias);
                     }
                 }
         }
+    }
+
+    /* Applies early_scale, and if `masked` the mask, whose elements have up to MOST_BYTES. */
+    template <int MOST_BYTES>
+    DEVICE void adjust(const attention_args &args, const char *room, bool masked,
+                       Strip<KEYS> &scores) const {
+        if (args.early_scale != 1 && !(masked && args.mask_bytes > 1))
+            EACH (j, KEYS / CHUNK)
+                EACH (i, 4)
+                    scores[j][i] *= args.early_scale;
+        if (!masked)
+            return;
+        if (args.mask_bytes == 1)
+            apply<uint8_t>(args, room, scores);
+        else if (MOST_BYTES == 2 || args.mask_bytes == 2)
+            apply<T>(args, room, scores);
+        else
+            apply<float>(args, room, scores);
     }
 };

@@ -8,70 +8,80 @@
 
 #include "rows.cuh"
 
-template <class T>
-DEVICE double score_in_f64(const attention_args &args, const char *q, const char *k) {
+template <class Index>
+DEVICE double score_in_f64(const Head<Index> &head, const Row<Index> &row, Index key) {
+    const attention_args &args = head.args;
+    const opdock_attention_plan &plan = args.plan;
+    const char *q = args.q + row.start(plan.q);
+    const char *k = head.key_start(args.k, plan.k, key);
     double dot = 0;
-#pragma unroll 4
-    for (int d = 0; d < static_cast<int>(args.plan.depth); d++)
-        dot = fma(double{number_at<T>(q + d * args.plan.q.column)},
-                  double{number_at<T>(k + d * args.plan.k.column)}, dot);
-    return dot * args.plan.scale;
+    if (!k)
+        return HIDDEN;
+#pragma unroll 1
+    for (int d = 0; d < static_cast<int>(plan.depth); d++)
+        dot = fma(load_number<double>(q + d * plan.q.column, plan.type),
+                  load_number<double>(k + d * plan.k.column, plan.k_type), dot);
+    const double score = score_of(plan, dot);
+    if (!args.mask)
+        return score;
+    return masked(score, args.mask + row.start(plan.mask) + key * plan.mask.column, args.mask_type);
 }
 
 /* The whole warp calls this. A lane that is `wanted` gets its feature's result. The warp stops once
  * all of those are NaN. */
-template <class T>
-DEVICE double attend_in_f64(const attention_args &args, const Head &head, int64_t row,
-                            int64_t feature, bool wanted) {
+template <class Index>
+DEVICE double attend_in_f64(const Head<Index> &head, const Row<Index> &row, int64_t feature,
+                            bool wanted) {
+    const attention_args &args = head.args;
     const opdock_attention_plan &plan = args.plan;
-    const int64_t seen = opdock_seen_keys(&plan, valid_keys(args, head.batch), row / plan.group);
-    const char *q = args.q + head.row_start(plan.q, row);
-    const char *k = args.k + head.start(plan.k);
-    const char *v = args.v + head.start(plan.v) + (wanted ? feature : 0) * plan.v.column;
-    const int64_t mask_row = head.row_start(plan.mask, row);
-    const double shrink = ldexp(1., __clzll(seen) - 65);
+    const Index query = row.query - head.first_query;
+    const Range<Index> seen = head.visible(query, query);
+    const double shrink = ldexp(1., __clzll(seen.end) - 65);
     double row_max = HIDDEN, total = 0, sum = 0;
 #pragma unroll 1
-    for (int64_t first = 0; first < seen && __any_sync(~0U, wanted && !isnan(sum)); first += 32) {
-        const int64_t key = first + threadIdx.x % 32;
-        double score = key < seen ? score_in_f64<T>(args, q, k + key * plan.k.row) : HIDDEN;
-        if (args.mask && key < seen)
-            score = masked(score, args.mask + mask_row + key * plan.mask.column, args.mask_type);
-        double top = fmax(row_max, score);
-#pragma unroll 1
-        for (int distance = 1; distance < 32; distance *= 2)
-            top = fmax(top, __shfl_xor_sync(~0U, top, distance));
+    for (Index first = seen.first; first < seen.end; first += 32) {
+        if (!__any_sync(~0U, wanted && !isnan(sum)))
+            return sum;
+        const Index key = first + lane();
+        const double score = key < seen.end ? score_in_f64(head, row, key) : HIDDEN;
+        const double top =
+            reduce_lanes(fmax(row_max, score), 32, [](double a, double b) { return fmax(a, b); });
         const double kept = weight_of(row_max, top);
         const double own = weight_of(score, top) * shrink;
+        const auto v =
+            reinterpret_cast<uintptr_t>(own == 0 ? nullptr : head.key_start(args.v, plan.v, key));
         row_max = top;
         total *= kept;
         sum *= kept;
-#pragma unroll 8
-        for (int j = 0; j < 32; j++) {
-            const double weight = __shfl_sync(~0U, own, j);
-            const double value = number_at<T>(v + min(first + j, seen - 1) * plan.v.row);
+#pragma unroll 1
+        for (uint32_t left = __ballot_sync(~0U, own != 0); left; left &= left - 1) {
+            const double weight = __shfl_sync(~0U, own, __ffs(left) - 1);
+            const auto *at = reinterpret_cast<const char *>(__shfl_sync(~0U, v, __ffs(left) - 1));
             total += weight;
-            sum = fma(weight, weight == 0 ? 0 : value, sum);
+            if (wanted)
+                sum = fma(weight, load_number<double>(at + feature * plan.v.column, plan.v_type),
+                          sum);
         }
     }
-    if (!isfinite(sum))
-        return sum;
-    return total == 0 ? 0 : fmin(fmax(sum / total, -DBL_MAX), DBL_MAX);
+    const double divisor = row.end(args, row_max, total / shrink, feature == 0) * shrink;
+    if (!isfinite(sum) || isnan(divisor))
+        return sum * divisor * plan.v_scale;
+    return divisor == 0 ? 0 : fmin(fmax(sum / divisor, -DBL_MAX), DBL_MAX) * plan.v_scale;
 }
 
 /* The whole warp calls this, for features [first, end) of a row that it has written. */
-template <class T>
-DEVICE void recompute_row(const attention_args &args, const Head &head, int64_t row, int64_t first,
+template <class Index>
+DEVICE void recompute_row(const Head<Index> &head, const Row<Index> &row, int64_t first,
                           int64_t end) {
-    char *out = args.out + head.row_start(args.plan.out, row);
+    const attention_args &args = head.args;
     __syncwarp();
 #pragma unroll 1
     for (; first < end; first += 32) {
-        const int64_t feature = first + threadIdx.x % 32;
-        T *at = reinterpret_cast<T *>(out + feature * args.plan.out.column);
-        const bool wanted = feature < end && !isfinite(static_cast<RealFor<T>>(__ldcg(at)));
-        const double result = attend_in_f64<T>(args, head, row, feature, wanted);
+        const int64_t feature = first + lane();
+        const char *at = args.out + row.start(args.plan.out) + feature * args.plan.out.column;
+        const bool wanted = feature < end && !isfinite(load_float<double>(at, args.plan.type));
+        const double result = attend_in_f64(head, row, feature, wanted);
         if (wanted)
-            *at = static_cast<T>(result);
+            row.put(args, feature, result);
     }
 }

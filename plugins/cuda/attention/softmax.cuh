@@ -18,19 +18,57 @@ DEVICE float power_of_two(float exponent) {
     return exponent;
 }
 
+DEVICE float quick_tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 template <class Join> DEVICE float across_quad(float own, Join join) {
     own = join(own, __shfl_xor_sync(~0U, own, 1));
     return join(own, __shfl_xor_sync(~0U, own, 2));
 }
 
-/* `seen` is how many keys each row sees from the tile's first on. The second sees no fewer. */
-template <int KEYS> DEVICE void hide_unseen(Strip<KEYS> &scores, const int (&seen)[2]) {
-    if (!__any_sync(~0U, seen[0] < KEYS))
-        return;
+/* Under a softcap, which the scales then stand for. */
+template <int KEYS> DEVICE void cap(Strip<KEYS> &scores, const attention_args &args) {
+    if (args.capped)
+        EACH (j, KEYS / CHUNK)
+            EACH (i, 4)
+                scores[j][i] = quick_tanh(scores[j][i] * args.cap_scale);
+}
+
+/* Whether hide_unseen has anything to hide from this thread's rows. */
+template <int KEYS> DEVICE bool has_unseen(const int (&diagonals)[2], int end, int window) {
+    return min(diagonals[0], end) < KEYS || (window && diagonals[1] > window);
+}
+
+/* Hides the keys from a row's diagonal or from `end` on, and those before its window. Keys count
+ * from the tile's first. The second row's diagonal is no less than the first's. */
+template <int KEYS>
+DEVICE void hide_unseen(Strip<KEYS> &scores, const int (&diagonals)[2], int end, int window) {
     EACH (j, KEYS / CHUNK)
         EACH (i, 4)
-            if (j * CHUNK + i % 2 >= seen[i / 2] - own_column())
+            if (j * CHUNK + i % 2 >= min(diagonals[i / 2], end) - own_column())
                 scores[j][i] = HIDDEN;
+    if (window)
+        EACH (j, KEYS / CHUNK)
+            EACH (i, 4)
+                if (j * CHUNK + i % 2 < max(diagonals[i / 2], 0) - window - own_column())
+                    scores[j][i] = HIDDEN;
+}
+
+/* Multiplies each row's sums by its share. Returns false if a result is not finite. */
+template <class T, int FEATURES>
+DEVICE bool round_results(Operand<FEATURES> &results, const Strip<FEATURES> &sums,
+                          const float (&shares)[2]) {
+    uint32_t zeros[2] = {};
+    EACH (half, 2)
+        EACH (j, FEATURES / CHUNK) {
+            const uint32_t pair = pack_pair<T>(sums[j][2 * half] * shares[half],
+                                               sums[j][2 * half + 1] * shares[half]);
+            results[j / 2][j % 2 * 2 + half] = pair;
+            zeros[half] = add_zero_times<T>(zeros[half], pair);
+        }
+    return !(zeros[0] | zeros[1]);
 }
 
 /* What the sums must be multiplied by, before a tile's weights are added to them. */
@@ -50,6 +88,35 @@ struct Softmax {
     float row_max[2] = {HIDDEN, HIDDEN};
     float total[2] = {}; /* of this thread's columns */
 
+    template <int KEYS> static DEVICE float own_max(const Strip<KEYS> &scores, int half) {
+        float tops[2] = {scores[0][2 * half], scores[0][2 * half + 1]};
+        EACH (j, KEYS / CHUNK - 1)
+            EACH (i, 2)
+                tops[i] = fmaxf(tops[i], scores[j + 1][2 * half + i]);
+        return fmaxf(tops[0], tops[1]);
+    }
+
+    /* Makes `greatest` a row's maximum. Returns it, or 0 while all scores are hidden. */
+    DEVICE float raise(float greatest, float rate, Decay &decay, int half) {
+        const float base = greatest == HIDDEN ? 0 : greatest;
+        decay.kept[half] = power_of_two((row_max[half] - base) * rate);
+        total[half] *= decay.kept[half];
+        row_max[half] = greatest;
+        return base;
+    }
+
+    template <int KEYS, class Exponent>
+    DEVICE void exponentiate(Strip<KEYS> &scores, Exponent exponent) {
+        float added[2]; /* apart from the totals, which would round each weight */
+        EACH (j, KEYS / CHUNK)
+            EACH (i, 4) {
+                scores[j][i] = power_of_two(exponent(scores[j][i], i / 2));
+                added[i / 2] = j || i % 2 ? added[i / 2] + scores[j][i] : scores[j][i];
+            }
+        EACH (half, 2)
+            total[half] += added[half];
+    }
+
     /* Turns scores into weights. */
     template <int KEYS> DEVICE Decay weigh(Strip<KEYS> &scores, float late_scale) {
         const float rate = late_scale * LOG2_E;
@@ -57,11 +124,7 @@ struct Softmax {
         float offset[2];
         bool fits = true;
         EACH (half, 2) {
-            float tops[2] = {scores[0][2 * half], scores[0][2 * half + 1]};
-            EACH (j, KEYS / CHUNK - 1)
-                EACH (i, 2)
-                    tops[i] = fmaxf(tops[i], scores[j + 1][2 * half + i]);
-            top[half] = fmaxf(tops[0], tops[1]);
+            top[half] = own_max<KEYS>(scores, half);
             offset[half] = row_max[half] * rate;
             fits &= fabsf(offset[half]) <= MAX_OFFSET;
             fits &= fmaf(top[half], rate, -offset[half]) <= HEADROOM;
@@ -69,75 +132,88 @@ struct Softmax {
         Decay decay = {!__all_sync(~0U, fits), {1, 1}};
         if (decay.needed)
             EACH (half, 2) {
-                const float greatest = across_quad(fmaxf(top[half], row_max[half]), fmaxf);
-                const float base = greatest == HIDDEN ? 0 : greatest;
-                decay.kept[half] = power_of_two((row_max[half] - base) * rate);
-                total[half] *= decay.kept[half];
-                row_max[half] = greatest;
+                const float base =
+                    raise(across_quad(fmaxf(top[half], row_max[half]), fmaxf), rate, decay, half);
                 offset[half] = 0;
                 EACH (j, KEYS / CHUNK)
                     EACH (i, 2)
                         scores[j][2 * half + i] -= base;
             }
-        float added[2]; /* apart from the totals, which would round each weight */
-        EACH (j, KEYS / CHUNK)
-            EACH (i, 4) {
-                scores[j][i] = power_of_two(fmaf(scores[j][i], rate, -offset[i / 2]));
-                added[i / 2] = j || i % 2 ? added[i / 2] + scores[j][i] : scores[j][i];
-            }
-        EACH (half, 2)
-            total[half] += added[half];
+        exponentiate<KEYS>(scores,
+                           [&](float score, int half) { return fmaf(score, rate, -offset[half]); });
         return decay;
     }
 
-    /* Takes in what the same thread of another warp made of other keys. Returns what its own sums
-     * and the other's must be multiplied by. */
-    DEVICE float2 absorb(const Softmax &other, int half, float late_scale) {
-        const float greatest = fmaxf(row_max[half], other.row_max[half]);
-        const float base = greatest == HIDDEN ? 0 : greatest;
-        const float2 kept = {power_of_two((row_max[half] - base) * late_scale * LOG2_E),
-                             power_of_two((other.row_max[half] - base) * late_scale * LOG2_E)};
-        row_max[half] = greatest;
-        total[half] = total[half] * kept.x + other.total[half] * kept.y;
-        return kept;
+    /* `cap` and `weigh` in one pass, for a call that `caps_late` and a tile that hides nothing.
+     * tanh keeps the scores' order, so the maximum comes first, and then the unit that makes both
+     * tanh and the exponentials is never idle. */
+    template <int KEYS>
+    DEVICE Decay cap_and_weigh(Strip<KEYS> &scores, const attention_args &args) {
+        const float rate = args.late_scale * LOG2_E;
+        float top[2];
+        EACH (half, 2)
+            top[half] = quick_tanh(own_max<KEYS>(scores, half) * args.cap_scale);
+        const bool fits =
+            (top[0] - row_max[0]) * rate <= HEADROOM && (top[1] - row_max[1]) * rate <= HEADROOM;
+        Decay decay = {!__all_sync(~0U, fits), {1, 1}};
+        if (decay.needed)
+            EACH (half, 2)
+                raise(across_quad(fmaxf(top[half], row_max[half]), fmaxf), rate, decay, half);
+        const float offset[2] = {row_max[0] * rate, row_max[1] * rate};
+        exponentiate<KEYS>(scores, [&](float score, int half) {
+            return fmaf(quick_tanh(score * args.cap_scale), rate, -offset[half]);
+        });
+        return decay;
     }
 
     DEVICE float whole(int half) const {
         return across_quad(total[half], [](float a, float b) { return a + b; });
     }
 
-    /* False if any result of the strip is not finite. */
-    template <class T, int FEATURES>
-    DEVICE bool divide(Operand<FEATURES> &results, const Strip<FEATURES> &sums) const {
-        uint32_t zeros[2] = {};
-        EACH (half, 2) {
-            const float divisor = whole(half);
-            const float share = divisor == 0 ? 0 : __fdividef(1, divisor);
-            EACH (j, FEATURES / CHUNK) {
-                const uint32_t pair =
-                    pack_pair<T>(sums[j][2 * half] * share, sums[j][2 * half + 1] * share);
-                results[j / 2][j % 2 * 2 + half] = pair;
-                zeros[half] = add_zero_times<T>(zeros[half], pair);
-            }
-        }
-        return __all_sync(~0U, !(zeros[0] | zeros[1]));
+    /* Ends a row, and returns what its sums must be multiplied by. */
+    DEVICE float share(const attention_args &args, const Row<int> &row, bool exists,
+                       int half) const {
+        const float divisor =
+            row.end(args, row_max[half] * args.late_scale, whole(half), exists && !own_column());
+        return divisor == 0 ? 0 : __fdividef(args.v_scale, divisor);
     }
 
-    /* Writes the partial result for join.cu. `partial` is NULL for a row past the end. */
-    template <int FEATURES>
-    DEVICE void leave(const attention_args &args, float *partial, const Strip<FEATURES> &sums,
-                      int half) const {
-        const float divisor = whole(half);
-        const int features = static_cast<int>(args.plan.value_depth) - own_column();
-        if (!partial)
-            return;
-        if (!own_column()) {
-            partial[PARTIAL_MAX] = row_max[half] * args.late_scale;
-            partial[PARTIAL_TOTAL] = divisor;
+    /* Writes a head's row `index`, if it has one, as a partial result for join.cu or else to an f32
+     * output. With PAIRS, pairs of features are aligned. False if an output is not finite. */
+    template <int FEATURES, bool PAIRS>
+    DEVICE bool put_floats(const Head<int> &head, int index, int part, const Strip<FEATURES> &sums,
+                           int half) const {
+        const attention_args &args = head.args;
+        const bool exists = index < head.rows();
+        const int features = exists ? static_cast<int>(args.plan.value_depth) - own_column() : 0;
+        const int64_t step = PAIRS || args.partials ? sizeof(float) : args.plan.out.column;
+        float factor = 1, zero = 0;
+        char *to = nullptr;
+        if (args.partials) {
+            float *partial = head.partial<float>(index, part);
+            const float divisor = whole(half);
+            if (exists && !own_column()) {
+                partial[PARTIAL_MAX] = row_max[half] * args.late_scale;
+                partial[PARTIAL_TOTAL] = divisor;
+            }
+            to = reinterpret_cast<char *>(partial + PARTIAL_SUMS);
+        } else {
+            const Row<int> row = head.row(min(index, head.rows() - 1));
+            factor = share(args, row, exists, half);
+            to = args.out + row.start(args.plan.out);
         }
-        EACH (j, FEATURES / CHUNK)
-            EACH (i, 2)
-                if (j * CHUNK + i < features)
-                    partial[PARTIAL_SUMS + own_column() + j * CHUNK + i] = sums[j][2 * half + i];
+        to += own_column() * step;
+        EACH (j, FEATURES / CHUNK) {
+            const float2 pair = {sums[j][2 * half] * factor, sums[j][2 * half + 1] * factor};
+            zero = fmaf(pair.x, 0, fmaf(pair.y, 0, zero));
+            if (PAIRS && j * CHUNK < features)
+                store_at(to, pair);
+            if (!PAIRS && j * CHUNK < features)
+                store_at(to, pair.x);
+            if (!PAIRS && j * CHUNK + 1 < features)
+                store_at(to + step, pair.y);
+            to += CHUNK * step;
+        }
+        return args.partials || zero == 0;
     }
 };

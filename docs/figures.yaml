@@ -325,20 +325,46 @@ tables:
     columns: case | µs | ratio to cuDNN
     rows: |
       `[8,12,1024,64]`, causal                     | 49   | 0.95
-      `[32,12,197,64]`                             | 29   | 0.90
       decoding: `[8,32,4,128]` on `[8,8,8192,128]` | 95   | 2.21
       decoding: `[1,32,1,128]` on 1,024 keys       | 6.8  | 1.15
       decoding: `[1,32,1,128]` on 8,192 keys       | 15.8 | 1.18
 
-  attention-h100-slow:
+  attention-h100-serving:
     hardware: h100-cudnn
-    command: scripts/bench CASE --device cuda
-    columns: case | µs | ratio to cuDNN
+    command: python -m peers.serving --samples 5
+    runs: Each figure is from one run.
+    columns: case | µs | ratio | to
     rows: |
-      `[4,8,4096,256]`, on `cuda/mma`                                 | 2,219 | 0.34
-      `[4,16,4095,128]` with an unaligned transposed V, on `cuda/mma` | 3,630 | 0.31
-      decoding: `[16,32,1,128]` on `[16,8,8191,128]`, with such a V   | 625   | 1.53
-    notes: An unaligned transposed V takes 3.6 to 4.5 times as long as a plain one.
+      paged decoding, 1 x 128, 64 features         | 2.5 | 1.01 | contiguous
+      paged decoding, 1 x 1024, 64 features        | 3.5 | 0.98 | contiguous
+      paged decoding, 1 x 128, 128 features        | 3.5 | 0.99 | contiguous
+      paged decoding, 1 x 1024, 128 features       | 5.2 | 1.01 | contiguous
+      paged decoding, 1 x 32768                    | 54  | 0.95 | contiguous
+      fp8 decoding, 1 x 32768                      | 37  | 1.46 | bf16
+      paged decoding, 64 x 4096                    | 362 | 0.98 | contiguous
+      fp8 decoding, 64 x 4096                      | 197 | 1.84 | bf16
+      paged decoding, 64 x up to 4096              | 101 | 0.95 | contiguous
+      fp8 decoding, 64 x up to 4096                | 73  | 1.36 | bf16
+      paged decoding, 256 x up to 512              | 59  | 0.95 | contiguous
+      fp8 decoding, 256 x up to 512                | 51  | 1.17 | bf16
+      decoding, 16 x 256 of 16384 by a mask        | 18  | 0.62 | kv_len
+      decoding, 63 x 16 and 1 x 32768              | 78  | 0.69 | the long one alone
+      decoding, 16 x 8191, transposed V            | 201 | 1.84 | copying V
+      paged prefill, 2048                          | 63  | 0.96 | contiguous
+      paged prefill, 8192                          | 879 | 0.96 | contiguous
+      fp8 prefill, 8192                            | 883 | 0.98 | bf16
+      prefill, 8192, window of 1024                | 259 | 3.20 | no window
+      prefill of 2048 and decoding, 63 x 2048      | 282 | 1.00 | two calls
+      prefill of 2048 and decoding, 63 x 4096      | 453 | 0.98 | two calls
+      softcap, 128 features, causal                | 547 | 0.78 | no softcap
+      softcap, 256 features, causal                | 442 | 0.92 | no softcap
+      `[4,16,4095,128]`, transposed V              | 966 | 1.02 | copying V
+      `[4,16,4095,128]`, transposed V              | 866 | 1.27 | copying V, cuDNN
+      `[32,12,197,64]`                             | 21  | 1.24 | cuDNN
+      `[4,8,4096,192]`                             | 559 | 1.06 | cuDNN
+      `[4,8,4096,192]`, causal                     | 332 | 1.08 | cuDNN
+      `[4,8,4096,256]`                             | 702 | 1.08 | cuDNN
+      `[4,8,4096,256]`, causal                     | 378 | 1.21 | cuDNN
 
   attention-cpu:
     hardware: zen5

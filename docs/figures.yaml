@@ -427,6 +427,54 @@ tables:
       16 | 19 (1.5)   | 12 (2.4)   | 6.5 (4.2)
       64 | 42 (1.3)   | 41 (1.4)   | 22 (2.5)
 
+  # ---- decoder.md ----
+
+  decoder-cpu:
+    hardware: zen5
+    command: python -m peers.decoder --dtypes bf16 f32
+    runs: Each time is the least of two runs, and so is each ratio.
+    columns: case | µs | ratio to PyTorch
+    rows: |
+      `rmsnorm [1,4096]`                      | 1.7 / 1.6     | 7.4 / 5.6
+      `rmsnorm [512,4096]`                    | 138 / 165     | 6.4 / 2.6
+      `rmsnorm [16384,128]`                   | 171 / 145     | 6.3 / 3.5
+      `add_rmsnorm [1,4096]`                  | 2.6 / 2.4     | 5.5 / 4.5
+      `add_rmsnorm [512,4096]`                | 256 / 524     | 6.5 / 4.3
+      `layernorm [1,4096]`                    | 2.0 / 1.7     | 2.1 / 2.1
+      `layernorm [512,4096]`                  | 176 / 149     | 2.0 / 1.8
+      `layernorm [16384,128]`                 | 272 / 212     | 2.5 / 2.4
+      `softmax [1,4096]`                      | 2.1 / 1.9     | 1.5 / 1.5
+      `softmax [512,4096]`                    | 223 / 230     | 2.4 / 1.9
+      `softmax [16384,128]`                   | 475 / 299     | 1.8 / 1.9
+      `rope [1,32,128]`                       | 1.7 / 1.5     | 6.5 / 6.3
+      `rope [512,32,128]`                     | 115 / 129     | 5.8 / 9.2
+      `rope_put [1,32+8+8,128]`               | 4.4 / 3.9     | 12 / 11
+      `rope_put [512,32+8+8,128]`             | 384 / 617     | 7.2 / 22
+      `sample [1,128256] top_k=50 top_p=0.9`  | 8.0 / 8.4     | 24 / 20
+      `sample [1,128256] top_p=0.9`           | 110 / 114     | 93 / 112
+      `sample [1,128256] temperature=0.7`     | 49 / 47       | 49 / 53
+      `sample [1,128256] temperature=0`       | 5.4 / 5.3     | 88 / 16
+      `sample [64,128256] top_k=50 top_p=0.9` | 252 / 506     | 18 / 8.8
+      `sample [64,128256] top_p=0.9`          | 3,794 / 3,990 | 120 / 144
+      `sample [64,128256] temperature=0.7`    | 1,782 / 1,816 | 87 / 37
+      `sample [64,128256] temperature=0`      | 162 / 376     | 97 / 7.3
+      `topk [64,16384] k=2048 sorted=false`   | 354 / 354     | 9.4 / 13
+    notes: |
+      With a filter, `sample` has the temperature 0.7. Its 64 rows of `f32` are 33 MB, so with `top_k` or a temperature
+      of 0 it is bound by reading them. The unsorted `topk` is 1.5 times as fast as the sorted one.
+
+  moe-cpu:
+    hardware: zen5
+    command: python -m peers.decoder moe moe-4-bit
+    runs: Each range is of two or three runs. The ceiling moves from one second to the next, and the times with it.
+    columns: tokens | weights | ms | share of the limit | ratio to transformers
+    rows: |
+      1   | `bf16`  | 1.1–2.2   | 86–94% | 1.5–1.7
+      1   | `4-bit` | 0.34–0.45 | 71–87% |
+      64  | `bf16`  | 24–30     | 66–79% | 1.7–2.6
+      64  | `4-bit` | 6.8–8.0   | 59–76% |
+      512 | `bf16`  | 77–81     |        | 1.3–1.4
+
   # ---- collectives.md ----
 
   all-reduce-h100:
@@ -569,10 +617,14 @@ tables:
     command: python -m peers.dropin MODE # for models, add --models, --contexts 16 1500 and --tokens 32
     columns: mode | work | ms with opdock off | speedup
     rows: |
-      `models`   | SmolLM2-135M, 32 tokens after a prompt of 16                            | 1,540 / 770   | 1.01 / 1.03
-      `models`   | SmolLM2-135M, 32 tokens after a long prompt of 1,500                    | 5,990 / 2,740 | 1.21 / 1.76
-      `steps`    | sampling: `topk` 50 of `[64,131072]`, softmax and `multinomial`         | 8.3 / 9.2     | 4.1 / 4.3
-      `steps`    | an expert router: softmax, `topk` 8 and renormalising, on `[16384,256]` | 28 / 28       | 5.4 / 5.4
+      `models`   | SmolLM2-135M, 32 tokens after a prompt of 16                            | 1,380 / 640   | 1.89 / 1.22
+      `models`   | SmolLM2-135M, 32 tokens after a long prompt of 1,500                    | 4,490 / 2,500 | 1.66 / 1.88
+      `steps`    | sampling: `topk` 50 of `[64,131072]`, softmax and `multinomial`         | 4.4 / 7.8     | 6.0 / 3.1
+      `steps`    | an expert router: softmax, `topk` 8 and renormalising, on `[16384,256]` | 21 / 27       | 9.6 / 5.2
+      `steps`    | `softmax` of `[512,4096]`                                               | 0.50 / 0.77   | 2.1 / 2.3
+      `steps`    | `layer_norm` of the same                                                | 0.28 / 0.38   | 1.8 / 2.1
+      `steps`    | `rms_norm` of the same                                                  | 0.47 / 2.0    | 2.8 / 13
+      `steps`    | `linear` of `[8,4096]` by `[4096,4096]`                                 | 6.6 / 1.4     | 3.6 / 1.7
       `compiled` | attention on `[1,6,1500,64]`, compiled by inductor                      | 33 / 33       | 2.6 / 4.6
       `unseen`   | 500 random calls, of which opdock takes 376                             |               | a median of 3.8 on those, and at least 0.91 on all
 

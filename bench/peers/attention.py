@@ -11,6 +11,15 @@ from torch.nn.functional import scaled_dot_product_attention
 from .cases import Call, empty
 
 
+def _gathered(pool: Any, page_table: Any) -> Any:
+    pages = (
+        pool.view(torch.uint8)[page_table].view(pool.dtype)
+        if pool.itemsize == 1
+        else pool[page_table]
+    )
+    return pages.transpose(1, 2).flatten(2, 3)
+
+
 def as_torch_chooses(
     q: Any,
     k: Any,
@@ -18,11 +27,24 @@ def as_torch_chooses(
     mask: Any = None,
     causal: bool | str = False,
     scale: float | None = None,
+    kv_len: Any = None,
+    window: int | None = None,
+    page_table: Any = None,
     out: Any = None,
 ) -> Any:
-    """PyTorch takes no output. With a transposed v, it has no fused kernel."""
+    """PyTorch takes no output, and a case's lengths are full. With a transposed v, it has no fused
+    kernel. It needs pages gathered, a cache in q's dtype, and a window as a mask."""
     if causal == "bottom_right":
         raise ValueError("PyTorch's is_causal is the top left corner")
+    if page_table is not None:
+        k, v = _gathered(k, page_table), _gathered(v, page_table)
+    if (k.dtype, v.dtype) != (q.dtype, q.dtype):
+        k, v = k.to(q.dtype), v.to(q.dtype)
+    if window is not None:
+        if mask is not None:
+            raise ValueError("the window takes the place of PyTorch's mask")
+        seen = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=q.device)
+        mask, causal = seen.tril().triu(1 - window), False
     grouped = q.shape[1] != k.shape[1]
     return scaled_dot_product_attention(
         q, k, v, mask, is_causal=bool(causal), scale=scale, enable_gqa=grouped
@@ -71,7 +93,8 @@ def has_mask_and_no_groups(call: Call) -> bool:
 
 
 def agree(call: Call, ours: Any, theirs: Any) -> bool:
-    room = 2 * torch.finfo(ours.dtype).eps * ours.abs().max() + 2e-6 * call.args[2].abs().max()
+    largest_v = call.args[2].to(ours.dtype).abs().max()
+    room = 2 * torch.finfo(ours.dtype).eps * ours.abs().max() + 2e-6 * largest_v
     return bool(((ours - theirs).abs() <= room).all())
 
 
@@ -79,6 +102,8 @@ def operations(call: Call) -> float:
     """Those of the two products, for the scores that a causal call needs."""
     q, k, v = call.args[:3]
     batch, heads, queries, depth = q.shape
-    seen = torch.arange(1, queries + 1).clamp(max=k.shape[2]).sum()
-    scores = seen if call.options.get("causal") else queries * k.shape[2]
+    keys = k.shape[2] * (call.options["page_table"].shape[1] if "page_table" in call.options else 1)
+    ends = torch.arange(1, queries + 1)
+    firsts = (ends - call.options.get("window", queries)).clamp(0, keys)
+    scores = (ends.clamp(max=keys) - firsts).sum() if call.options.get("causal") else queries * keys
     return float(2 * batch * heads * scores * (depth + v.shape[3]))

@@ -38,6 +38,9 @@ def as_numpy(value: Any) -> Any:
         return value
     if value.dtype == torch.bfloat16:
         return value.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    if value.is_floating_point() and value.itemsize == 1:
+        name = str(value.dtype).removeprefix("torch.")
+        return value.view(torch.uint8).numpy().view(getattr(ml_dtypes, name))
     return value.numpy()
 
 
@@ -77,9 +80,23 @@ def _tensor(layout: tuple[Any, ...], device: str, inputs: str) -> Any:
     last = offset + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
     memory = empty((last + 1 if all(shape) else 0,), torch_dtype(dtype), device)
     tensor = memory.as_strided(shape, strides, offset)
+    if tensor.is_floating_point() and tensor.itemsize == 1:  # PyTorch draws no fp8
+        return tensor.copy_(INPUTS[inputs](torch.empty(shape, dtype=torch.half, device=device)))
     if tensor.is_floating_point():
         return INPUTS[inputs](tensor)
     return tensor.bernoulli_(0.875) if dtype == "bool" else tensor.random_()
+
+
+def _fit_indices(k: Any, options: dict[str, Any]) -> None:
+    """Gives attention full lengths and shuffled pages."""
+    keys = k.shape[2]
+    if (table := options.get("page_table")) is not None:
+        table.copy_(
+            torch.randperm(max(len(k), table.numel()))[: table.numel()].view_as(table) % len(k)
+        )
+        keys *= table.shape[1]
+    if "kv_len" in options:
+        options["kv_len"].fill_(keys)
 
 
 def arguments(case: str, device: str, inputs: str) -> tuple[list[Any], dict[str, Any]]:
@@ -94,6 +111,8 @@ def arguments(case: str, device: str, inputs: str) -> tuple[list[Any], dict[str,
             required.append(value)
         elif torch.is_tensor(value) or value not in (None, param.default):
             options[param.name] = value
+    if op.name == "attention":
+        _fit_indices(required[1], options)
     return required, options
 
 

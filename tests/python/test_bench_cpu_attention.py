@@ -4,8 +4,7 @@ import random
 import sys
 
 import pytest
-import torch
-from peers import cpu_attention
+from peers import cpu, cpu_attention
 
 
 @pytest.fixture
@@ -13,9 +12,7 @@ def lines(monkeypatch, capsys):
     def run(*words):
         monkeypatch.setattr("peers.race._SAMPLE_SECONDS", 1e-5)
         monkeypatch.setattr(sys, "argv", ["cpu_attention", "--samples", "1", *words])
-        threads = torch.get_num_threads()
         cpu_attention.main()
-        torch.set_num_threads(threads)
         return capsys.readouterr().out.splitlines()
 
     return run
@@ -27,6 +24,21 @@ def test_a_piece_of_the_seeded_shapes_continues_the_list(lines):
     *timed, summary = lines("shapes", "--skip", "2", "--count", "2")
     assert [line[: len(case)] for line, case in zip(timed, expected, strict=True)] == expected
     assert summary.endswith(" of 2")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "scores"),
+    [
+        ("f32[1,2,5,8] f32[1,1,4,8] f32[1,1,4,8] causal=true window=2", 1 + 2 + 2 + 2 + 1),
+        ("f32[1,2,1,8] f8e4m3[4,1,2,8] f8e4m3[4,1,2,8] kv_len=i32[1] page_table=i32[1,3]", 6),
+    ],
+)
+def test_pytorch_agrees_on_windows_and_pages(monkeypatch, arguments, scores):
+    monkeypatch.setattr("peers.race._SAMPLE_SECONDS", 1e-5)
+    result = cpu.kernel(f"attention {arguments}", "cpu", None, samples=1)
+    assert not result.failures
+    assert result.speedup
+    assert result.operations == 2 * 2 * 16 * scores
 
 
 def test_a_ragged_call_is_timed_beside_its_parts(lines):

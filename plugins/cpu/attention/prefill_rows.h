@@ -18,7 +18,9 @@ static bool read_queries(const struct block *block, const struct workspace *ws,
     for (int64_t row = 0; row < width; row += LANES) {
         const struct lines queries = queries_of(block, panel->first + row, LANES);
         real *to = panel->queries + row;
-        read_words((char *)rows, pitch, &queries);
+        const bool in_place = plan->type == OPERAND_TYPE && is_contiguous(queries);
+        if (!in_place)
+            read_words((char *)rows, pitch, &queries);
         for (int64_t i = panel->first + row; i < panel->first + row + LANES && i < block->count;
              i++) {
             if (i + LANES < block->count)
@@ -28,7 +30,9 @@ static bool read_queries(const struct block *block, const struct workspace *ws,
         for (int64_t first = 0; first < words; first += LANES) {
             vreal square[LANES];
             EACH (i, LANES)
-                square[i] = load(rows + i * pitch + first);
+                square[i] = in_place ? (vreal)vec_load(queries.at[i] + first * REAL_BYTES,
+                                                       plan->depth * size - first * REAL_BYTES)
+                                     : load(rows + i * pitch + first);
             if (!takes_queries(square))
                 return false;
             transpose_square(square);

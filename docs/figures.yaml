@@ -372,13 +372,58 @@ tables:
     runs: Each figure is from one run. Other virtual machines change times by up to half.
     columns: case | ms | ratio to PyTorch | transposed V, ratio to plain
     rows: |
-      `[1,8,1024,64]`                                | 5.6 / 3.5  | 2.3 / 4.3 | 1.05 / 1.01
-      `[1,8,1024,64]`, causal                        | 3.9 / 1.9  | 3.7 / 5.9 | 1.09 / 0.92
-      `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 7.0 / 4.1  | 2.4 / 4.1 |
-      decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 2.0 / 0.72 | 2.9 / 26  | 1.11 / 0.73
+      `[1,8,1024,64]`                                | 5.5 / 3.1  | 2.4 / 4.5 | 0.99 / 1.01
+      `[1,8,1024,64]`, causal                        | 3.1 / 1.8  | 3.4 / 6.3 | 1.00 / 1.01
+      `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 6.1 / 3.8  | 2.6 / 4.7 |
+      decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 1.6 / 0.48 | 3.0 / 36  | 0.99 / 1.13
     notes: |
       `cpu/avx512bf16` runs the `bf16` cases here. Where both opdock and PyTorch use AMX, the `bf16` ratios are
       much lower, and can be near 1.
+
+  attention-cpu-shapes:
+    hardware: zen5
+    command: python -m peers.cpu_attention shapes --samples 3 --seed SEED
+    runs: Each row is from one run, taken 50 shapes at a time.
+    columns: seed | shapes | least ratio to PyTorch | median ratio
+    rows: |
+      0 | 300 | 0.98 | 4.9
+      1 | 300 | 1.13 | 4.8
+    notes: The least ratios are of `f32` with one key, where both libraries mostly read `q` and write the output.
+
+  attention-cpu-pages:
+    hardware: zen5
+    command: python -m peers.cpu_attention pages --samples 31
+    runs: Each range is of two runs.
+    columns: q | cache | paged time / contiguous, `f32` | the same, `bf16`
+    rows: |
+      `[1,32,1,128]`   | `[1,8,1024,128]` | 1.00–1.06 | 1.05–1.07
+      `[1,32,1,128]`   | `[1,8,8192,128]` | 1.01–1.03 | 1.04–1.05
+      `[16,32,1,64]`   | `[16,8,2048,64]` | 1.06–1.18 | 1.08–1.11
+      `[1,32,4,128]`   | `[1,8,4096,128]` | 1.03–1.05 | 1.02–1.03
+      `[1,8,1024,64]`  | `[1,8,1024,64]`  | 1.01–1.02 | 1.00–1.01
+      `[1,32,128,128]` | `[1,8,2048,128]` | 1.01      | 1.00–1.01
+    notes: |
+      The third row waits on main memory, which this processor reads more slowly in scattered pieces of 16 or
+      32 KB than as one stream. With pages of 128 keys, such calls take 1.02 to 1.04 times as long.
+
+  attention-cpu-serving:
+    hardware: zen5
+    command: python -m peers.cpu_attention GROUP --samples 15
+    runs: Each figure is from one run.
+    columns: group | call | plain call | time / plain call's
+    rows: |
+      `hidden` | decoding 256 of 16,384 keys, by a mask                  | by `kv_len`      | 1.02 / 1.04
+      `hidden` | the same, with visible keys at both ends                | by `kv_len`      | 1.48 / 1.52
+      `hidden` | the same, by `window`                                   | by `kv_len`      | 1.02 / 1.00
+      `hidden` | `[1,8,1024,64]` with a triangular mask                  | causal           | 1.13 / 1.10
+      `hidden` | `[1,8,1024,64]`, causal, with a window of 128           | causal           | 0.39 / 0.38
+      `hidden` | `[1,8,1024,64]`, causal, with `softcap`                 | causal           | 1.12 / 1.23
+      `ragged` | a prefill of 128 queries and 31 decodes                 | two calls        | 0.97 / 0.93
+      `ragged` | decoding one entry of 16,384 keys and 15 of 64          | 16 of 1,084 keys | 1.01 / 1.01
+      `caches` | decoding 8,192 keys of `f8e4m3`                         | q's dtype        | 0.42 / 1.11
+      `caches` | decoding 8,192 keys of `f16` with a mask, from `f32`    | all `f32`        | 0.36
+      `caches` | 128 such queries on 1,024 keys                          | all `f32`        | 1.05
+      `caches` | the same, with `precision="half"`                       | all `f32`        | 0.60
 
   # ---- linear.md ----
 

@@ -154,6 +154,9 @@ def _custom_call(
     outputs, scratch = op.plan(**arguments)
 
     inputs, varying = _varying_alike(list(arrays.values()))
+    if device != _HOST:
+        # XLA folds a slice into the call that reads it, and fails to compile a slice of a slice.
+        inputs = jax.lax.optimization_barrier(inputs)
     dtypes = numpy_library().dtypes
     shapes = [(shape, dtypes[_core.TYPES.index(dtype)]) for _, dtype, shape, _ in outputs]
     shapes.append(((scratch and scratch + _SCRATCH_ALIGNMENT,), numpy.uint8))

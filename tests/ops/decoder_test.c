@@ -49,17 +49,16 @@ START_TEST(a_draw_passes_only_if_rounding_could_give_it) {
 static const struct {
     const char *spelled;
     uint32_t output;
-} calls[] = {
-    {"add_rmsnorm f32[3,200] f32[3,200] f32[200]", OPDOCK_ADD_RMSNORM_OUT},
-    {"add_rmsnorm f32[3,200] f32[3,200] f32[200]", OPDOCK_ADD_RMSNORM_R},
-    {"layernorm f32[3,200] f32[200] f32[200]", OPDOCK_LAYERNORM_OUT},
-    {"softmax f32[30,20] 0", OPDOCK_SOFTMAX_OUT},
-    {"rope f32[3,2,64] i32[3] f32[32]", OPDOCK_ROPE_OUT},
-    {ROPE_PUT, OPDOCK_ROPE_PUT_OUT},
-    {ROPE_PUT, OPDOCK_ROPE_PUT_K_TABLE},
-    {ROPE_PUT, OPDOCK_ROPE_PUT_V_TABLE},
-    {"linear f32[9,64] f32[4,20,64] ids=i32[9,2]", OPDOCK_LINEAR_OUT},
-    {"moe f32[9,64] f32[9,2] i32[9,2] f32[4,64,64] f32[4,64,32]", OPDOCK_MOE_OUT}};
+} calls[] = {{"add_rmsnorm f32[3,200] f32[3,200] f32[200]", OPDOCK_ADD_RMSNORM_OUT},
+             {"add_rmsnorm f32[3,200] f32[3,200] f32[200]", OPDOCK_ADD_RMSNORM_R},
+             {"layernorm f32[3,200] f32[200] f32[200]", OPDOCK_LAYERNORM_OUT},
+             {"softmax f32[30,20] 0", OPDOCK_SOFTMAX_OUT},
+             {"rope f32[3,2,64] i32[3] f32[32]", OPDOCK_ROPE_OUT},
+             {ROPE_PUT, OPDOCK_ROPE_PUT_OUT},
+             {ROPE_PUT, OPDOCK_ROPE_PUT_K_TABLE},
+             {ROPE_PUT, OPDOCK_ROPE_PUT_V_TABLE},
+             {"linear f32[9,64] f32[4,20,64] ids=i32[9,2]", OPDOCK_LINEAR_OUT},
+             {"moe f32[9,64] f32[9,2] i32[9,2] f32[4,64,64] f32[4,64,32]", OPDOCK_MOE_OUT}};
 
 START_TEST(an_element_that_is_off_by_a_thousandth_is_caught) {
     open_device("", "cpu");

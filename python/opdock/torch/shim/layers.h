@@ -54,7 +54,7 @@ template <class Element> bool has_hidden_row(const Tensor &x, int64_t dim) {
     for (int64_t start = 0; start < x.numel(); start += length * inner) {
         for (const Element *row = elements + start; row < elements + start + inner; row++) {
             int64_t i = 0;
-            while (i < length && static_cast<double>(row[i * inner]) == -INFINITY)
+            while (i < length && static_cast<double>(row[i * inner]) == -HUGE_VAL)
                 i++;
             if (i == length)
                 return true;

@@ -54,20 +54,51 @@ template <int W>
 DEVICE uint32_t list_top(const block_args &args, const Team &team, const Word<W> *keys,
                          uint32_t first, uint32_t end, Entry<Key<W>> *to, Entry<Key<W>> &bound) {
     using E = Entry<Key<W>>;
-    const auto each = [&](auto f) {
+    using Vector = Packed<W>;
+    /* Many keys are read a vector at a time, but for those at either end. */
+    const bool many = end - first >= 2 * Vector::COUNT * team.size;
+    const uint32_t vectors_first = many ? (first + Vector::COUNT - 1) & ~(Vector::COUNT - 1U) : end;
+    const uint32_t vectors_end = many ? end & ~(Vector::COUNT - 1U) : end;
+    const auto each_whole = [&](auto f) {
+#pragma unroll 1
+        for (uint32_t i = vectors_first + team.rank * Vector::COUNT; i < vectors_end;
+             i += team.size * Vector::COUNT)
+            f(i, *reinterpret_cast<const Vector *>(keys + i));
+    };
+    const auto each_other = [&](auto f) {
+        const uint32_t skipped = vectors_end - vectors_first;
 #pragma unroll 4
-        for (uint32_t i = first + team.rank; i < end; i += team.size)
-            f(E{i, keys[i]});
+        for (uint32_t i = first + team.rank; i < end - skipped; i += team.size) {
+            const uint32_t position = i < vectors_first ? i : i + skipped;
+            f(E{position, keys[position]});
+        }
+    };
+    const auto each = [&](auto f) {
+        each_whole([&](uint32_t position, Vector vector) {
+            EACH (i, Vector::COUNT)
+                f(E{position + i, vector[i]});
+        });
+        each_other(f);
     };
     if (end - first <= args.max_entries) {
-        each([&](E entry) { to[entry.position - first] = entry; });
+        for (uint32_t i = first + team.rank; i < end; i += team.size)
+            to[i - first] = {i, keys[i]};
         team.sync();
         bound = E::last();
         return end - first;
     }
     bound = cut<Key<W>>(team, end - first, end, args.rows.kept, args.max_entries, each);
     return counted(team, [&] {
-        each([&](E entry) {
+        each_whole([&](uint32_t position, Vector vector) {
+            uint32_t mask = 0;
+            EACH (i, Vector::COUNT)
+                mask |= uint32_t{!(bound < E{position + i, vector[i]})} << i;
+            uint32_t place = mask ? atomicAdd(team.counter(), __popc(mask)) : 0;
+            EACH (i, Vector::COUNT)
+                if (mask >> i & 1)
+                    to[place++] = {position + i, vector[i]};
+        });
+        each_other([&](E entry) {
             if (!(bound < entry))
                 to[atomicAdd(team.counter(), 1)] = entry;
         });

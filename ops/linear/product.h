@@ -14,7 +14,7 @@ opdock_spelling spell_weight(const opdock_arg *weight);
 opdock_status check_weight(const opdock_job *job, const opdock_arg *weight, const char *name);
 
 /* A product's class is a range of tokens and a kind of weight. */
-enum { PRODUCT_CLASSES = 36 };
+enum { PRODUCT_CLASSES = 48 };
 uint32_t product_class(int64_t tokens, const opdock_arg *weight, opdock_precision precision);
 
 struct typical_product {

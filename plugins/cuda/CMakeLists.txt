@@ -30,10 +30,12 @@ opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   collective/driver.c collective/fd_passing.c collective/grids.c collective/impls.c
   collective/launch.c collective/multicast.c collective/nccl.c collective/nccl_transport.c
   collective/occupancy.c collective/peer_checks.c collective/peers.c
-  linear/general.cu linear/skinny_bf16.cu linear/skinny_f16.cu
+  linear/general.cu linear/skinny_bf16.cu linear/skinny_f16.cu linear/wide.cu
+  linear/product.c linear/wide_launch.c
   linear/dense.c linear/general_launch.c linear/impls.c linear/skinny_launch.c linear/skinny_plan.c
   lookup/lookup.cu lookup/impls.c
-  norm/rmsnorm.cu norm/impls.c
+  norm/norms.cu norm/impls.c rope/rope.cu rope/impls.c sample/sample.cu sample/impls.c
+  experts/combine.cu experts/group.cu experts/groups.c experts/impls.c
   pointwise/activate.cu pointwise/binary.cu pointwise/cast_fp8.cu
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
   pointwise/boxes.c pointwise/cast.cu pointwise/tiles.c

@@ -1,5 +1,4 @@
-/* Clusters of blocks, which exist from compute capability 9.0. Older code is never launched in one.
- */
+/* Clusters of blocks, which exist from compute capability 9.0. Older code never runs in one. */
 #pragma once
 
 #include "common.cuh"
@@ -12,12 +11,16 @@ DEVICE void meet_cluster() {
 #endif
 }
 
-/* Also shows each what the others have stored in their shared memory. A fence for global memory too
- * would wait for L2. */
+/* Also shows each what the others have stored in their shared memory. Before CUDA 12.8 there is
+ * only a fence for global memory too, which waits for L2. */
 DEVICE void sync_cluster() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1208
     asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
     meet_cluster();
+    asm volatile("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
+#elif __CUDA_ARCH__ >= 900
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
 #endif
 }
 

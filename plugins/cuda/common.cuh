@@ -41,6 +41,16 @@ template <class Value> DEVICE Value sum_lanes(Value value, int team) {
     return reduce_lanes(value, team, [](Value a, Value b) { return a + b; });
 }
 
+/* The sum over this lane and those before it. */
+template <class T> DEVICE T warp_running_sum(T value) {
+#pragma unroll
+    for (unsigned distance = 1; distance < 32; distance *= 2) {
+        const T before = __shfl_up_sync(~0U, value, distance);
+        value += threadIdx.x % 32 >= distance ? before : 0;
+    }
+    return value;
+}
+
 /* The grid may have been launched before the stream's previous kernel ended. */
 DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900

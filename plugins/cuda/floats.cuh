@@ -28,6 +28,16 @@ template <class Choose> auto with_float_type(opdock_type type, Choose choose) {
     }
 }
 
+/* The same in a kernel. */
+template <class Visit> DEVICE auto with_float_element(opdock_type type, Visit visit) {
+    switch (type) {
+    case OPDOCK_F16: return visit(__half{});
+    case OPDOCK_BF16: return visit(__nv_bfloat16{});
+    case OPDOCK_F32: return visit(float{});
+    default: return visit(double{});
+    }
+}
+
 template <class Choose> auto with_half_type(opdock_type type, Choose choose) {
     return type == OPDOCK_F16 ? choose(__half{}) : choose(__nv_bfloat16{});
 }
@@ -35,6 +45,24 @@ template <class Choose> auto with_half_type(opdock_type type, Choose choose) {
 template <class T> DEVICE RealFor<T> number_at(const char *at) {
     return static_cast<RealFor<T>>(*reinterpret_cast<const T *>(at));
 }
+
+/* N elements as they were loaded. Kept as words, a load that may be skipped needs no instruction
+ * that would wait for it. */
+template <class T, int N> struct Loaded {
+    using Word = std::conditional_t<sizeof(T) * N % 4 == 0, uint32_t, uint16_t>;
+    Pack<Word, sizeof(T) * N / sizeof(Word)> words;
+
+    DEVICE Pack<T, N> elements() const {
+        Pack<T, N> pack;
+        memcpy(static_cast<void *>(&pack), &words, sizeof pack);
+        return pack;
+    }
+    static DEVICE Loaded of(const Pack<T, N> &pack) {
+        Loaded loaded;
+        memcpy(&loaded.words, &pack, sizeof pack);
+        return loaded;
+    }
+};
 
 /* Rounds the element to Real, if it is wider. */
 template <class Real> DEVICE Real load_float(const char *at, opdock_type type) {
@@ -44,6 +72,11 @@ template <class Real> DEVICE Real load_float(const char *at, opdock_type type) {
     case OPDOCK_F32: return number_at<float>(at);
     default: return static_cast<Real>(number_at<double>(at));
     }
+}
+
+/* An id or a position, of i32 or i64. */
+DEVICE int64_t load_index(const char *at, opdock_type type) {
+    return type == OPDOCK_I64 ? load_at<int64_t>(at) : load_at<int32_t>(at);
 }
 
 template <class Real> DEVICE void store_float(char *at, opdock_type type, Real value) {

@@ -19,9 +19,9 @@ DEVICE int kept(int value) {
     return __shfl_sync(~0U, value, lane());
 }
 
-DEVICE const char *kept(const char *pointer) {
-    return reinterpret_cast<const char *>(
-        __shfl_sync(~0U, reinterpret_cast<uintptr_t>(pointer), lane()));
+/* Keeps the compiler from moving the work that makes this value past this point. */
+DEVICE void pin(uint32_t &value) {
+    asm volatile("" : "+r"(value)::"memory");
 }
 
 DEVICE void copy_whole_chunk(uint32_t to, const char *from) {
@@ -40,6 +40,24 @@ DEVICE void copy_chunk_if(bool wanted, bool exists, uint32_t to, const char *fro
                  "}" ::"r"(to),
                  "l"(from), "r"(int{wanted}), "r"(int{exists})
                  : "memory");
+}
+
+/* The same for one that exists. */
+DEVICE void copy_chunk_if(bool wanted, uint32_t to, const char *from) {
+    asm volatile("{\n"
+                 ".reg .pred wanted;\n"
+                 "setp.ne.u32 wanted, %2, 0;\n"
+                 "@wanted cp.async.cg.shared.global.L2::256B [%0], [%1], 16;\n"
+                 "}" ::"r"(to),
+                 "l"(from), "r"(int{wanted})
+                 : "memory");
+}
+
+/* One instruction, which flushes a subnormal result to 0. */
+DEVICE float power_of_two(float exponent) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+    return power;
 }
 
 DEVICE void prefetch_to_l2(const char *at) {
@@ -67,17 +85,6 @@ DEVICE void close_copies() {
 /* Waits for this thread's groups of copies, but for the latest few. */
 template <int BUT> DEVICE void await_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(BUT) : "memory");
-}
-
-/* The same for a number that is known only at run time. It is at most MOST. */
-template <int MOST, int LEAST = 0> DEVICE void await_copies_but(int but) {
-    constexpr int MIDDLE = (LEAST + MOST + 1) / 2;
-    if constexpr (LEAST == MOST)
-        await_copies<MOST>();
-    else if (but >= MIDDLE)
-        await_copies_but<MOST, MIDDLE>(but);
-    else
-        await_copies_but<MIDDLE - 1, LEAST>(but);
 }
 
 template <class T> DEVICE uint32_t pack_pair(float low, float high) {

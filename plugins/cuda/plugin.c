@@ -169,12 +169,14 @@ static const opdock_flag depth_parts = {
     .max = 8,
     .tries = OPDOCK_WORDS("0", "1", "2", "4", "8"),
     .readers = OPDOCK_WORDS("skinny")};
-static const opdock_flag admit_stages = {
-    .size = sizeof admit_stages,
-    .name = "admit_stages",
-    .help = "how many stages before its last load skinny lets the next kernel start",
-    .max = 1 << 20,
-    .tries = OPDOCK_WORDS("0", "2", "1048576"),
+static const opdock_flag early_slots = {
+    .size = sizeof early_slots,
+    .name = "early_slots",
+    .help = "how many slots of its ring skinny has in flight before the previous kernel ends",
+    .preset = 3,
+    .min = 1,
+    .max = 8,
+    .tries = OPDOCK_WORDS("2", "3", "8"),
     .readers = OPDOCK_WORDS("skinny")};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
@@ -200,12 +202,13 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_SKINNY_BLOCKS] = &skinny_blocks,
                                                [FLAG_ROW_WARPS] = &row_warps,
                                                [FLAG_DEPTH_PARTS] = &depth_parts,
-                                               [FLAG_ADMIT_STAGES] = &admit_stages,
+                                               [FLAG_EARLY_SLOTS] = &early_slots,
+
                                                NULL};
     static const opdock_impl *const *const families[] = {
-        pointwise_impls,  selection_impls, attention_impls,
-        collective_impls, norm_impls,      weights_impls,
-        linear_impls,     lookup_impls,    NULL};
+        pointwise_impls, selection_impls, attention_impls, collective_impls,
+        norm_impls,      weights_impls,   linear_impls,    lookup_impls,
+        rope_impls,      sample_impls,    experts_impls,   NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

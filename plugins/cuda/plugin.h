@@ -36,7 +36,7 @@ enum {
     FLAG_SKINNY_BLOCKS,
     FLAG_ROW_WARPS,
     FLAG_DEPTH_PARTS,
-    FLAG_ADMIT_STAGES
+    FLAG_EARLY_SLOTS
 };
 enum { WARP_LOG2 = 5 };
 
@@ -44,7 +44,8 @@ extern const opdock_driver cuda_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[];
 extern const opdock_impl *const attention_impls[], *const collective_impls[];
 extern const opdock_impl *const norm_impls[], *const weights_impls[], *const linear_impls[];
-extern const opdock_impl *const lookup_impls[];
+extern const opdock_impl *const lookup_impls[], *const rope_impls[], *const sample_impls[];
+extern const opdock_impl *const experts_impls[];
 
 static inline opdock_simt simt_of(const opdock_job *job) {
     const opdock_cuda *device = opdock_cuda_of(job);

@@ -38,6 +38,11 @@ static inline int64_t vector_stride(const opdock_arg *tensor) {
     return (tensor->shape[last] > 1 ? tensor->strides[last] : 1) * opdock_type_size(tensor->type);
 }
 
+/* In bytes, and 0 for an axis too short to have one. */
+static inline int64_t byte_stride(const opdock_arg *tensor, int32_t axis) {
+    return tensor->shape[axis] > 1 ? tensor->strides[axis] * opdock_type_size(tensor->type) : 0;
+}
+
 /* Whether the tensor's first row can be loaded 16 bytes at a time. */
 static inline bool is_aligned_vector(const opdock_arg *tensor) {
     return vector_stride(tensor) == opdock_type_size(tensor->type) &&

@@ -212,6 +212,19 @@ START_TEST(skinny_fits_with_any_tokens_and_flags) {
     }
 }
 
+START_TEST(sample_and_experts_fit_at_any_size) {
+    open_listed_gpu(_i);
+    for (int size = 1; size < 3000000; size *= 5) {
+        assert_launches(format("sample f32[1,%d] f32[1]", size), NULL);
+        assert_launches(format("sample bf16[70,%d] f32[70]", size / 5 + 1), NULL);
+    }
+    for (int tokens = 1; tokens < 2000; tokens *= 3)
+        assert_launches(format("moe bf16[%d,256] f32[%d,4] i32[%d,4] bf16[32,256,256] "
+                               "bf16[32,256,128]",
+                               tokens, tokens, tokens),
+                        NULL);
+}
+
 START_TEST(a_packed_weight_is_within_3_percent_of_its_bits_and_scales) {
     static const struct {
         const char *origin;
@@ -235,11 +248,16 @@ static const struct {
     const char *spelled, *with_cublas, *without;
 } routes[] = {
     {"bf16[16,4096] bf16[4096,4096]", "cuda/skinny", "cuda/skinny"},
-    {"bf16[64,4096] " Q4, "cuda/skinny", "cuda/skinny"},
+    {"bf16[32,4096] " Q4, "cuda/skinny", "cuda/skinny"},
+    {"bf16[512,4096] " Q4, "cuda/wide", "cuda/wide"},
+    {"bf16[16,4096] " Q4 " norm_weight=bf16[4096]", "rmsnorm by cuda/teams, linear by cuda/skinny",
+     "rmsnorm by cuda/teams, linear by cuda/skinny"},
     {"bf16[512,4096] bf16[4096,4096] bf16[4096]", "cublas/matmul", "add by cuda/packed"},
-    {"bf16[512,4096] pack(bf16[4096,4096])", "linear by cublas/matmul", "linear by cuda/skinny"},
-    {"bf16[512,4096] " Q4, "unpack by cuda/fragments, linear by cublas/matmul",
-     "unpack by cuda/fragments, linear by cuda/skinny"},
+    {"bf16[512,4096] pack(bf16[4096,4096])", "linear by cublas/matmul", "linear by cuda/wide"},
+    {"bf16[2048,4096] " Q4, "unpack by cuda/fragments, linear by cublas/matmul",
+     "unpack by cuda/fragments, linear by cuda/wide"},
+    {"bf16[64,2048] bf16[128,1536,2048] ids=i32[64,8]", "cuda/skinny", "cuda/skinny"},
+    {"bf16[4096,2048] bf16[128,1536,2048] ids=i32[4096,8]", "cuda/wide", "cuda/wide"},
     {"f32[1,4096] f32[4096,4096]", "cublas/matmul", "cuda/general"},
     {"f32[512,4096]:8192,2 f32[4096,4096]", "cuda/general", "cuda/general"}};
 
@@ -303,6 +321,7 @@ void add_tests(TCase *tests) {
     ADD_TABLE(tests, tiles_and_boxes_fit_with_every_input_transposed, gpus);
     ADD_TABLE(tests, selection_fits_with_rows_of_any_length, gpus);
     ADD_TABLE(tests, skinny_fits_with_any_tokens_and_flags, gpus);
+    ADD_TABLE(tests, sample_and_experts_fit_at_any_size, gpus);
     tcase_add_test(tests, a_packed_weight_is_within_3_percent_of_its_bits_and_scales);
     ADD_TABLE(tests, linear_runs_without_cublas, routes);
 #ifdef CUBLAS_SONAME

@@ -1,5 +1,5 @@
-/* What `opdock check` does not reach of linear on cuda: every way to cut a call of cuda/skinny, and
- * launches that overlap. */
+/* What `opdock check` does not reach of linear on cuda: every way to cut a call of cuda/skinny or
+ * cuda/wide, and launches that overlap. */
 #include "support/support.h"
 
 /* Each is deep enough to go round the ring, and ends within a stage and within a tile. */
@@ -12,6 +12,8 @@ static const char *const deep_cases[] = {
     "bf16[30,4224] pack(u8[41,4224] f32[41,264] f32[41,264] bits=8)",
     "bf16[1,9000] pack(i8[41,9000] f32[41,1] bits=6)",
     "bf16[130,1152] pack(f8e4m3[41,1152] bf16[41,9])",
+    "bf16[2,2112] bf16[40,50,2112] bf16[40,50] ids=i32[2,3] activation=silu gated=true",
+    "bf16[45,3,1152] pack(u8[5,41,1152] bf16[5,41,9] bf16[5,41,9] bits=4) ids=i64[45,3]",
     ("f32[9,4352] pack(u8[41,4352] u8[41,136] u8[41,136] bits=4 super_scale=f16[41,17] "
      "super_offset=f16[41,17]) norm_weight=f32[4352] precision=half")};
 
@@ -19,16 +21,39 @@ static const char *const cuts[] = {
     "cuda.depth_parts=0", "cuda.depth_parts=1,cuda.row_warps=1,cuda.skinny_blocks=1",
     "cuda.depth_parts=1,cuda.row_warps=8,cuda.ring_bytes=50000",
     "cuda.depth_parts=2,cuda.row_warps=2,cuda.skinny_blocks=3,cuda.ring_bytes=1048576",
-    "cuda.depth_parts=8,cuda.row_warps=4,cuda.admit_stages=1048576"};
+    "cuda.depth_parts=8,cuda.row_warps=4,cuda.early_slots=1"};
 
-START_TEST(every_cut_is_right) {
-    char *arguments =
-        format("check --device %s --impl cuda/skinny --flag %s", device_name, cuts[_i]);
-    for (int i = 0; i < COUNT(deep_cases); i++)
-        arguments = format("%s 'linear %s'", arguments, deep_cases[i]);
+static void assert_all_pass(const char *impl, const char *flags, const char *const *cases,
+                            int count) {
+    char *arguments = format("check --device %s --impl %s --flag %s", device_name, impl, flags);
+    for (int i = 0; i < count; i++)
+        arguments = format("%s 'linear %s'", arguments, cases[i]);
     const struct outcome outcome = command(arguments);
     ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
-    assert_contains(outcome.out, format("%d passed, 0 declined", COUNT(deep_cases)));
+    assert_contains(outcome.out, format("%d passed, 0 declined", count));
+}
+
+START_TEST(every_cut_of_skinny_is_right) {
+    assert_all_pass("cuda/skinny", cuts[_i], deep_cases, COUNT(deep_cases));
+}
+
+/* The last two have enough blocks for two tiles to a warp. */
+static const char *const wide_cases[] = {
+    "bf16[130,2000] bf16[300,2000] bf16[300] activation=silu gated=true",
+    "f16[70,1216] pack(i8[200,1216] f16[200,38] bits=5) residual=f16[70,200] out=residual",
+    "f32[33,1001]:2048,2 pack(i8[41,1001] f32[41,1] bits=6) precision=half",
+    "bf16[40,1280] pack(u8[41,1280] f32[41,80] f32[41,80] bits=8)",
+    "bf16[200,1152] pack(u8[3,64,1152] bf16[3,64,9] bf16[3,64,9] bits=4) ids=i32[200,2] gated=true",
+    "bf16[17000,128] pack(u8[24,128] bf16[24,1] bf16[24,1] bits=4) bf16[24]",
+    ("bf16[1,256] pack(u8[17008,256] u8[17008,8] u8[17008,8] bits=4 super_scale=f16[17008,1] "
+     "super_offset=f16[17008,1])")};
+
+/* Where wide does not run, the steps take its cases. */
+START_TEST(every_cut_of_wide_is_right) {
+    open_device("", device_name);
+    const char *chosen = explained(format("linear %s", wide_cases[4]), NULL, "chosen");
+    assert_all_pass(strstr(chosen, "wide") ? "cuda/wide" : "composite/steps",
+                    format("cuda.depth_parts=%d", 1 << _i), wide_cases, COUNT(wide_cases));
 }
 
 enum { LAYERS = 40 };
@@ -68,11 +93,12 @@ START_TEST(overlapped_layers_give_the_bits_of_separate_ones) {
     open_device("", device_name);
     const uint16_t *separate = run_chain(true, "cuda.overlap_launch=false");
     ck_assert((separate[0] & 0x7fff) != 0 && (separate[0] & 0x7fff) < 0x7f80);
-    const void *overlapped = run_chain(_i, "cuda.admit_stages=1048576");
+    const void *overlapped = run_chain(_i, "cuda.overlap_launch=true");
     ck_assert(memcmp(overlapped, separate, sizeof(uint16_t[2][512])) == 0);
 }
 
 void add_tests(TCase *tests) {
-    ADD_TABLE(tests, every_cut_is_right, cuts);
+    ADD_TABLE(tests, every_cut_of_skinny_is_right, cuts);
+    tcase_add_loop_test(tests, every_cut_of_wide_is_right, 0, 4);
     tcase_add_loop_test(tests, overlapped_layers_give_the_bits_of_separate_ones, 0, 2);
 }

@@ -62,6 +62,17 @@ def forms(target, weight):
 
 
 @pytest.mark.parametrize("tokens", [1, 70])
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("exponents", [(-100, -90), (-8, 0), (-30, 60), (100, 110)])
+def test_scales_may_have_any_size(target, tokens, bits, exponents):
+    """The rows have the two scales in turn."""
+    scales = np.ldexp(F32.type(1), np.resize(exponents, (32, 1))).repeat(4, 1)
+    weights = target.packed(np.full((32, 512), -3, "i1"), scales.astype(BF16), bits=bits)
+    right = np.tile(-3 * 512 * scales[:, 0], (tokens, 1))
+    assert_all_equal(target.products(np.ones((tokens, 512), BF16), weights), right)
+
+
+@pytest.mark.parametrize("tokens", [1, 70])
 def test_no_depth_gives_the_bias(target, tokens):
     bias = np.arange(80, dtype=F32)
     weights = forms(target, np.zeros((80, 0), F32))

@@ -13,11 +13,6 @@ constexpr float HEADROOM = 8;
 constexpr float MAX_OFFSET = 1024;
 constexpr float LOG2_E = 1.44269504F;
 
-DEVICE float power_of_two(float exponent) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(exponent));
-    return exponent;
-}
-
 DEVICE float quick_tanh(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));
     return x;

@@ -5,103 +5,78 @@
  * wider form of it takes 64 in a pass.
  *
  * A block takes a band of rows, in rounds of a few tiles. Its warps differ in their tiles, or in
- * their part of each stage's depth, and each copies its own weights through a ring in shared
- * memory. On Hopper a cluster of blocks may split K further, so that each reads less of x. At the
- * end the partial sums meet in shared memory, in a fixed order: see skinny_finish.cuh.
+ * their part of each stage's depth, and a few more warps copy for them: see skinny_ring.cuh. On
+ * Hopper a cluster of blocks may split K further, so that each reads less of x. At the end the
+ * partial sums meet in shared memory, in a fixed order: see skinny_finish.cuh.
  *
- * Memory would idle between two kernels. So a block lets the next kernel start once its own last
- * load is on the way, and takes half of the shared memory to leave it room. That kernel fills its
- * ring with constant weights, and only then waits for x. */
+ * Memory would idle between two kernels. So a block takes half of a multiprocessor, and lets the
+ * next kernel have the other half at once. That one fills its ring with constant weights, and only
+ * then waits for x. A later start would do for memory, but by then some multiprocessors are empty,
+ * and would get two blocks of the same kernel. For the same reason a small grid is padded. */
 #pragma once
 
 #include "skinny_finish.cuh"
-#include "skinny_tile.cuh"
+#include "skinny_ring.cuh"
 #include "skinny_x.cuh"
 
 template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
     static constexpr bool PAIRED = OCTETS <= 4;
+    static constexpr int PRODUCERS = PAIRED ? 2 : 4, THREADS = SKINNY_THREADS + 32 * PRODUCERS;
+    static constexpr bool EARLY_TERMS = TILES * OCTETS <= 2; /* there are registers to hold them */
     /* A warp takes 2 to 4 KiB of values in a stage. */
     static constexpr int CHUNKS = CODING == ROW_MAJOR ? 1 : (CODING >= BITS_8 ? 2 : 4) / TILES;
     static constexpr int DEPTH = CHUNKS * CHUNK_DEPTH;
-    using Tile =
-        std::conditional_t<CODING == ROW_MAJOR, DenseTile, QuantisedTile<T, CODING, CHUNKS>>;
+    using Tile = TileOf<T, CODING, CHUNKS>;
+    using Sums = float[TILES][OCTETS][4];
 
-    const Share &share;
-    const skinny_args &args = share.args;
-    const skinny_cut &cut = args.cut;
-    const skinny_memory &memory = args.memory;
-    const XWindow<T> window{share};
-    const int stage_depth = DEPTH * share.depth_warps();
-    const int first_k = share.part * cut.stages * stage_depth;
-    const int end_k = kept(first_k + cut.stages * stage_depth);
-    const int slots = memory.slots;
-    const int own_k = kept(share.depth_warp * DEPTH);                         /* in a stage */
-    const int own_tiles = kept(threadIdx.x / 32 * TILES * memory.tile_bytes); /* in a slot */
-    int x_lines[OCTETS]; /* where the lane's elements of each octet start */
-
-    /* The copies run a ring's length ahead of the products. */
-    Tile tiles[TILES];
-    int fetched_round = 0, fetched_k = first_k;
-
-    DEVICE explicit Skinny(const Share &own) : share(own) {
-        EACH (i, TILES) {
-            tiles[i].prepare(share);
-            tiles[i].start(share, tile_of(0, i));
+    /* Before the previous kernel ends, only a few slots are in flight, so that the last loads of
+     * that one do not queue behind the whole ring. */
+    static DEVICE void produce(const Share &share) {
+        const skinny_args &args = share.args;
+        const skinny_memory &memory = args.memory;
+        Producer<CODING, TILES, CHUNKS, PRODUCERS, 8 * OCTETS> producer(share, args.cut.stages);
+        const Cursor &cursor = producer.cursor;
+        const int x_depth = memory.x_stages < args.cut.stages ? producer.stage_depth : 0;
+        const uint32_t x_start = shared_address(share.shared) + memory.x_start +
+                                 producer.line * memory.x_pitch + 16 * producer.piece;
+        if (!args.constant)
+            await_previous_kernel();
+#pragma unroll 1
+        for (int stage = 0; stage < memory.slots && producer.has_more(); stage++) {
+            if (stage >= args.cut.early_slots)
+                await_phase(cursor.full(stage - args.cut.early_slots), 0);
+            producer.fetch_weights();
+            producer.hand_over();
         }
-        EACH (octet, OCTETS) { /* a lane whose token is missing repeats the last one */
-            const int token = min(8 * octet + lane() / 4, share.tokens - 1);
-            x_lines[octet] = kept(memory.x_start + token * memory.x_pitch +
-                                  2 * (own_k + lane() % 4 * LANE_DEPTH));
+        await_previous_kernel();
+#pragma unroll 1
+        while (producer.has_more()) {
+            producer.await_empty();
+            producer.fetch_weights();
+#pragma unroll 1
+            for (int k = 0; k < x_depth; k += DEPTH)
+                producer.template fetch_x<CHUNKS>(x_start + 2 * (cursor.slot * x_depth + k),
+                                                  memory.x_pitch, 2 * CHUNK_DEPTH, k,
+                                                  share.depth());
+            producer.hand_over();
         }
+        producer.end();
     }
 
-    DEVICE int tile_of(int round, int i) const {
-        return ((round << cut.row_warps_log2) + share.row_warp) * TILES + i;
-    }
-
-    DEVICE uint32_t own_tile(int slot, int i) const {
-        return slot * memory.slot_bytes + own_tiles + i * memory.tile_bytes;
-    }
-
-    DEVICE void fetch_weights(int slot) const {
-        EACH (i, TILES)
-            tiles[i].fetch(share, fetched_round < cut.rounds,
-                           shared_address(share.shared) + own_tile(slot, i), fetched_k + own_k);
-    }
-
-    /* Makes a group of a stage's copies, which is empty after the last stage, and moves on. */
-    DEVICE void close_stage(int slot) {
-        if (__builtin_expect(memory.groups_bytes > 512 && fetched_round < cut.rounds, 0))
-            EACH (i, TILES)
-                tiles[i].fetch_rest(share, shared_address(share.shared) + own_tile(slot, i),
-                                    fetched_k + own_k);
-        close_copies();
-        fetched_k += stage_depth;
-        if (__builtin_expect(fetched_k == end_k, 0)) {
-            fetched_k = first_k;
-            fetched_round++;
-            EACH (i, TILES)
-                tiles[i].start(share, tile_of(fetched_round, i));
-        }
-    }
-
-    /* Also refills the warp's tiles of the slot, as soon as they are in registers. */
-    DEVICE void multiply_stage(float (&sums)[TILES][OCTETS][4], int slot, int x_stage) const {
-        const char *x = share.shared + 2 * x_stage * stage_depth;
+    /* `x` has where the lane's elements of each octet start. */
+    static DEVICE void multiply_stage(Sums &sums, const skinny_args &args, const Tile &tile,
+                                      const char *tiles, const char *x,
+                                      const int (&x_lines)[OCTETS]) {
         typename Tile::Factors factors[TILES];
         EACH (i, TILES)
-            factors[i] = tiles[i].factors(args, share.shared + own_tile(slot, i));
+            factors[i] = tile.factors(args, tiles + i * args.memory.tile_bytes);
         EACH (chunk, CHUNKS) {
             uint32_t left[TILES][4][4];
             EACH (i, TILES)
-                Tile::decode(left[i], share.shared + own_tile(slot, i), chunk, factors[i]);
+                tile.decode(left[i], tiles + i * args.memory.tile_bytes, chunk, factors[i]);
             EACH (octet, OCTETS) {
                 const char *elements = x + x_lines[octet] + 2 * chunk * CHUNK_DEPTH;
                 const auto right = load_lane_elements(elements, elements + 16);
-                if (chunk == CHUNKS - 1 && octet == 0) {
-                    __syncwarp();
-                    fetch_weights(slot);
-                }
                 EACH (step, 4)
                     EACH (i, TILES)
                         multiply<T>(sums[i][octet], left[i][step], right.at[2 * step],
@@ -110,69 +85,86 @@ template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
         }
     }
 
-    DEVICE void fill_ring() {
-        window.prefetch_norm_weight();
-        if (!args.constant)
-            await_previous_kernel();
-#pragma unroll 1
-        for (int slot = 0; slot < slots; slot++) {
-            fetch_weights(slot);
-            close_stage(slot);
-        }
-        if (cut.admit_stage == 0)
-            admit_next_kernel();
+    static DEVICE void fill_window(const Share &share, const XWindow<T> &window) {
+        const skinny_args &args = share.args;
+        const int stage_depth = DEPTH * share.depth_warps();
+        const int first_k = share.part * args.cut.stages * stage_depth;
+        if (args.normalises || args.x.type == OPDOCK_F32)
+            window.fill_rounded(first_k, args.memory.x_stages * stage_depth);
+        else
+            window.fill(first_k, args.memory.x_stages * stage_depth);
     }
 
-    DEVICE void run() {
-        fill_ring();
-        await_previous_kernel();
-        if (args.normalises || args.x.type == OPDOCK_F32)
-            window.fill_rounded(first_k, memory.x_stages * stage_depth);
-        else
-            window.fill(first_k, memory.x_stages * stage_depth);
-        const Terms first_terms(share, first_index(share));
-        await_copies_but<MAX_SLOTS - 1>(slots - 1);
-        __syncthreads();
-
-        const bool moving = memory.x_stages < cut.stages;
-        for (int round = 0, slot = 0, done = 0; round < cut.rounds; round++) {
-            float sums[TILES][OCTETS][4] = {};
-#pragma unroll 1
-            for (int stage = 0; stage < cut.stages; stage++) {
-                multiply_stage(sums, slot, moving ? slot : stage);
-                if (++done == cut.admit_stage)
-                    admit_next_kernel();
-                await_copies_but<MAX_SLOTS - 2>(slots - 2);
-                if (moving) { /* one barrier frees this slot's x, and shows all the next one's */
-                    __syncthreads();
-                    if (fetched_round < cut.rounds)
-                        window.fetch(slot * stage_depth, fetched_k, stage_depth);
-                }
-                close_stage(slot);
-                __syncwarp();
-                slot = slot + 1 == slots ? 0 : slot + 1;
-            }
-            if (cut.rounds == 1)
-                __syncthreads();
-            EACH (i, TILES)
-                put_sums(share, tile_of(round, i), sums[i]);
+    static DEVICE void consume(const Share &share) {
+        const skinny_args &args = share.args;
+        const skinny_memory &memory = args.memory;
+        const int warp = threadIdx.x / 32, x_step = 2 * DEPTH * share.depth_warps();
+        const int own_tiles = kept(warp * TILES * memory.tile_bytes);
+        int x_lines[OCTETS];
+        EACH (octet, OCTETS) { /* a lane whose token is missing repeats the last one */
+            const int token = min(8 * octet + lane() / 4, share.tokens - 1);
+            x_lines[octet] = kept(memory.x_start + token * memory.x_pitch +
+                                  2 * (share.depth_warp(warp) * DEPTH + lane() % 4 * LANE_DEPTH));
         }
-        finish(share, first_terms);
+        const XWindow<T> window{share};
+        window.prefetch_norm_weight();
+        const Tile tile(args);
+        Finish<T, PAIRED ? 1 : 2> finish(share);
+        await_previous_kernel();
+        fill_window(share, window);
+        if constexpr (EARLY_TERMS)
+            finish.load_first_terms();
+        await_copies<0>();
+        sync_first<SKINNY_THREADS>();
+
+        Cursor cursor(share);
+        for (int round = 0, x_place = 0; round < args.cut.rounds; round++) {
+            Sums sums = {};
+            int stage = 0;
+#pragma unroll 1
+            do {
+                cursor.await_full();
+                multiply_stage(sums, args, tile,
+                               share.shared + cursor.slot * memory.slot_bytes + own_tiles,
+                               share.shared + x_place, x_lines);
+                cursor.release(cursor.slot);
+                cursor.advance();
+                x_place = x_place + x_step + X_PADDING == memory.x_pitch ? 0 : x_place + x_step;
+            } while (++stage < args.cut.stages);
+            if (args.cut.rounds == 1)
+                sync_first<SKINNY_THREADS>();
+            EACH (i, TILES)
+                put_sums(share, share.first_tile(round, warp, TILES) + i, sums[i]);
+        }
+        if constexpr (!EARLY_TERMS)
+            finish.load_first_terms();
+        finish.run(tile.sums_by());
     }
 };
 
 template <class Form>
-__global__ void __launch_bounds__(SKINNY_THREADS, Form::PAIRED ? 2 : 1)
+__global__ void __launch_bounds__(Form::THREADS, Form::PAIRED ? 2 : 1)
     skinny(const __grid_constant__ skinny_args args) {
+    admit_next_kernel();
     const Share share(args);
-    Form(share).run();
+    if (share.is_empty())
+        return await_previous_kernel();
+    Cursor{share}.start_barriers(32 * Form::PRODUCERS);
+    if (threadIdx.x < SKINNY_THREADS)
+        Form::consume(share);
+    else
+        Form::produce(share);
 }
 
 /* Two tiles to a warp halve its reads of x, which compete with unpacking for the same time. */
 template <class T, coding CODING, int OCTETS> skinny_kernel skinny_kernel_of() {
     constexpr int TILES = OCTETS > (CODING == ROW_MAJOR ? 4 : 1) ? 2 : 1;
     using Form = Skinny<T, CODING, TILES, OCTETS>;
-    return {reinterpret_cast<const void *>(&skinny<Form>), TILES, OCTETS, Form::CHUNKS,
+    return {reinterpret_cast<const void *>(&skinny<Form>),
+            TILES,
+            OCTETS,
+            Form::CHUNKS,
+            Form::THREADS,
             Form::PAIRED};
 }
 

@@ -5,9 +5,8 @@
 #include "activation.cuh"
 #include "cluster.cuh"
 #include "norm/inverse_rms.cuh"
+#include "ring_barriers.cuh"
 #include "skinny_share.cuh"
-
-using Quad = Pack<float, 4>;
 
 DEVICE float *sums_of(const Share &share) {
     return reinterpret_cast<float *>(share.shared + share.args.memory.sums_start);
@@ -17,7 +16,8 @@ template <int OCTETS>
 DEVICE void put_sums(const Share &share, int tile, const float (&sums)[OCTETS][4]) {
     const int pitch = share.args.memory.sums_pitch;
     const int tokens = share.column_of(tile) < share.columns ? share.tokens - lane() % 4 * 2 : 0;
-    float *first = sums_of(share) + (share.depth_warp * share.tokens + lane() % 4 * 2) * pitch +
+    float *first = sums_of(share) +
+                   (share.depth_warp(threadIdx.x / 32) * share.tokens + lane() % 4 * 2) * pitch +
                    tile * TILE_ROWS + lane() / 4;
     EACH (octet, OCTETS)
         EACH (i, 4)
@@ -25,21 +25,48 @@ DEVICE void put_sums(const Share &share, int tile, const float (&sums)[OCTETS][4
                 first[(8 * octet + i % 2) * pitch + i / 2 * 8] = sums[octet][i];
 }
 
-/* Four adjacent results of the block, of which `count` exist. */
-struct Results {
-    int token, column, count;
-
-    DEVICE Results(const Share &share, uint32_t index) {
-        const uint32_t quads = (share.columns + 3) / 4;
-        token = index / quads;
-        column = 4 * (index - token * quads);
-        count = token < share.tokens ? min(share.columns - column, 4) : 0;
+/* For each of `firsts`, adds `count` packs that are `step` floats apart, in each block of the
+ * cluster. */
+template <int N, int BATCH>
+DEVICE Pack<float, N * BATCH> sum_parts(const Share &share, const float *const (&firsts)[BATCH],
+                                        int count, int step) {
+    const int parts_log2 = share.args.cut.parts_log2;
+    Pack<float, N *BATCH> sums = {};
+    const auto add = [&](auto place_of) {
+        EACH (j, BATCH) {
+            const auto pack = *reinterpret_cast<const Pack<float, N> *>(place_of(firsts[j]));
+            EACH (i, N)
+                sums.at[N * j + i] += pack.at[i];
+        }
+    };
+    if (parts_log2 == 0) {
+#pragma unroll(4 / BATCH)
+        for (int i = 0; i < count; i++)
+            add([&](const float *first) { return first + i * step; });
+    } else {
+#pragma unroll(BATCH == 1 ? 4 : 2)
+        for (int i = 0; i < count << parts_log2; i++)
+            add([&](const float *first) {
+                return in_cluster_block(first + (i >> parts_log2) * step,
+                                        i & ((1 << parts_log2) - 1));
+            });
     }
+    return sums;
+}
 
-    DEVICE char *in(const Share &share, const operand &tensor) const {
-        return tensor.first + (share.first_token + token) * tensor.row_stride +
-               (share.first_column + column) * tensor.column_stride;
-    }
+DEVICE float norm_scale(const Share &share, int token) {
+    const skinny_args &args = share.args;
+    const auto *squares = reinterpret_cast<float *>(share.shared + args.memory.squares_start);
+    const int team = 1 << args.cut.team_log2;
+    const float *const firsts[] = {squares + token * team};
+    return inverse_rms(sum_parts<1>(share, firsts, max(team / 32, 1), 32).at[0], share.depth(),
+                       args.eps);
+}
+
+/* Where a thread's four results of a token lie in a tensor, and how many of them exist. */
+struct Place {
+    char *first;
+    int count;
 };
 
 /* A bias or the residual of four results. It stays as it was loaded until it is added, so that
@@ -47,128 +74,148 @@ struct Results {
 struct Term {
     uint32_t bits[4] = {};
 
-    DEVICE void load(const Share &share, const operand &tensor, Results results) {
-        if (!tensor.first)
-            return;
-        const char *at = results.in(share, tensor);
+    DEVICE void load(const operand &tensor, Place place) {
         EACH (i, 4) {
-            if (i < results.count && tensor.type == OPDOCK_F32)
-                bits[i] = load_at<uint32_t>(at + i * tensor.column_stride);
-            else if (i < results.count)
-                bits[i] = load_at<uint16_t>(at + i * tensor.column_stride);
+            if (i < place.count && tensor.type == OPDOCK_F32)
+                bits[i] = load_at<uint32_t>(place.first + i * tensor.column_stride);
+            else if (i < place.count)
+                bits[i] = load_at<uint16_t>(place.first + i * tensor.column_stride);
         }
     }
 
-    DEVICE float at(const operand &tensor, int i) const {
-        return tensor.type == OPDOCK_F16
-                   ? static_cast<float>(from_bits<__half>(bits[i]))
-                   : __uint_as_float(bits[i] << (tensor.type == OPDOCK_F32 ? 0 : 16));
+    DEVICE void add_to(float *y, const operand &tensor) const {
+        EACH (i, 4)
+            y[i] += tensor.type == OPDOCK_F16
+                        ? static_cast<float>(from_bits<__half>(bits[i]))
+                        : __uint_as_float(bits[i] << (tensor.type == OPDOCK_F32 ? 0 : 16));
     }
 };
 
-/* Those of a thread's first results are loaded before the sums are made. */
-struct Terms {
-    Results results;
-    Term biases[2], residual;
-
-    DEVICE Terms(const Share &share, uint32_t index) : results(share, index) {
-        EACH (i, 2)
-            biases[i].load(share, share.args.biases[i], results);
-        residual.load(share, share.args.residual, results);
-    }
-};
-
-DEVICE uint32_t first_index(const Share &share) {
-    return (threadIdx.x / 32 << share.args.cut.parts_log2 | share.part) * 32 + lane();
-}
-
-/* Adds `count` packs, `step` floats apart, in each block of the cluster. */
-template <int N>
-DEVICE Pack<float, N> sum_parts(const Share &share, const float *first, int count, int step) {
-    const int parts_log2 = share.args.cut.parts_log2;
-    Pack<float, N> sum = {};
-    const auto add = [&sum](const float *at) {
-        const auto pack = *reinterpret_cast<const Pack<float, N> *>(at);
-        EACH (i, N)
-            sum.at[i] += pack.at[i];
-    };
-    if (parts_log2 == 0) {
-#pragma unroll 4
-        for (int i = 0; i < count; i++)
-            add(first + i * step);
-    } else {
-#pragma unroll 4
-        for (int i = 0; i < count << parts_log2; i++)
-            add(in_cluster_block(first + (i >> parts_log2) * step, i & ((1 << parts_log2) - 1)));
-    }
-    return sum;
-}
-
-DEVICE float norm_scale(const Share &share, int token) {
-    const skinny_args &args = share.args;
-    const auto *squares = reinterpret_cast<float *>(share.shared + args.memory.squares_start);
-    const int team = 1 << args.cut.team_log2;
-    return inverse_rms(sum_parts<1>(share, squares + token * team, max(team / 32, 1), 32).at[0],
-                       share.depth(), args.eps);
-}
-
-DEVICE void store_results(const Share &share, Results results, Quad y) {
-    const operand &out = share.args.out;
-    char *at = results.in(share, out);
-    const auto store = [&](auto element) {
-        using Element = decltype(element);
-        Pack<Element, 4> four;
-        EACH (i, 4)
-            four.at[i] = Element(y.at[i]);
-        if (results.count == 4 && out.column_stride == sizeof(Element) &&
-            reinterpret_cast<uintptr_t>(at) % sizeof four == 0)
-            return store_at(at, four);
-        EACH (i, 4)
-            if (i < results.count)
-                store_at(at + i * out.column_stride, four.at[i]);
-    };
-    if (out.type == OPDOCK_BF16)
-        store(__nv_bfloat16{});
-    else if (out.type == OPDOCK_F16)
-        store(__half{});
-    else
-        store(float{});
-}
-
-DEVICE void finish_results(const Share &share, const Terms &terms) {
-    const skinny_args &args = share.args;
-    const Results &results = terms.results;
-    const int pitch = args.memory.sums_pitch;
-    const float scale = args.normalises ? norm_scale(share, results.token) : 1;
-    const auto product = [&](int second) {
-        const int tile = (results.column / TILE_ROWS << args.gate_log2) + second;
-        const float *first =
-            sums_of(share) + results.token * pitch + tile * TILE_ROWS + results.column % TILE_ROWS;
-        Quad y = sum_parts<4>(share, first, share.depth_warps(), share.tokens * pitch);
-        EACH (i, 4)
-            y.at[i] = y.at[i] * scale + terms.biases[second].at(args.biases[second], i);
-        return y;
-    };
-    Quad y = activated(product(0), args.activation);
-    const Quad times = args.gate_log2 ? product(1) : Quad{{1, 1, 1, 1}};
+template <class Element> DEVICE Pack<Element, 4> rounded_quad(const float *y) {
+    Pack<Element, 4> four;
     EACH (i, 4)
-        y.at[i] = y.at[i] * times.at[i] + terms.residual.at(args.residual, i);
-    store_results(share, results, y);
+        four.at[i] = Element(y[i]);
+    return four;
 }
 
-DEVICE void finish(const Share &share, Terms terms) {
-    const int parts_log2 = share.args.cut.parts_log2;
-    if (parts_log2)
-        sync_cluster();
-    else
-        __syncthreads();
-#pragma unroll 1
-    for (uint32_t index = first_index(share); terms.results.count;) {
-        index += SKINNY_THREADS << parts_log2;
-        const Terms next(share, index);
-        finish_results(share, terms);
-        terms = next;
+/* The producers have ended, so the cluster's barriers count only these threads.
+ * A thread keeps its columns as it goes through its tokens, BATCH at a time to spread the cost of
+ * the branches. The result is T, or f32. */
+template <class T, int BATCH> struct Finish {
+    using Results = Pack<float, 4 * BATCH>;
+
+    const Share &share;
+    const skinny_args &args = share.args;
+    const int column_step = 4 << args.cut.quads_log2;
+    const int token_step = SKINNY_THREADS >> args.cut.quads_log2 << args.cut.parts_log2;
+    const int first_token =
+        (threadIdx.x >> args.cut.quads_log2 << args.cut.parts_log2) + share.part;
+    int column = 4 * threadIdx.x & (column_step - 1);
+    Term biases[2], residuals[BATCH];
+
+    DEVICE explicit Finish(const Share &own) : share(own) {}
+
+    DEVICE Place place_in(const operand &tensor, int row, bool exists) const {
+        return {tensor.first + row * tensor.row_stride +
+                    (share.first_column + column) * tensor.column_stride,
+                exists ? share.columns - column : 0};
     }
-    if (parts_log2) /* the others may still be reading this block's sums */
-        meet_cluster();
-}
+
+    DEVICE Place place_of(const operand &tensor, int token) const {
+        return place_in(tensor, share.row_of(token), token < share.tokens);
+    }
+
+    DEVICE void load_residuals(int token) {
+        EACH (j, BATCH)
+            residuals[j].load(args.residual, place_of(args.residual, token + j * token_step));
+    }
+
+    DEVICE void load_first_terms() {
+        if (args.biases->first)
+            EACH (i, 2)
+                biases[i].load(args.biases[i], place_in(args.biases[i], share.expert,
+                                                        share.expert >= 0 && args.biases[i].first));
+        if (args.residual.first)
+            load_residuals(first_token);
+    }
+
+    /* A token past the last repeats that one. */
+    DEVICE Results product(int token, int second, const float (&scales)[BATCH]) const {
+        const int pitch = args.memory.sums_pitch;
+        const int tile = (column / TILE_ROWS << args.gate_log2) + second;
+        const float *firsts[BATCH];
+        EACH (j, BATCH)
+            firsts[j] = sums_of(share) + min(token + j * token_step, share.tokens - 1) * pitch +
+                        tile * TILE_ROWS + column % TILE_ROWS;
+        Results y = sum_parts<4>(share, firsts, share.depth_warps(), share.tokens * pitch);
+        EACH (i, 4 * BATCH)
+            y.at[i] *= scales[i / 4];
+        if (args.biases[second].first)
+            EACH (j, BATCH)
+                biases[second].add_to(y.at + 4 * j, args.biases[second]);
+        return y;
+    }
+
+    template <class Element> DEVICE void store(int token, const Results &y) const {
+        Place places[BATCH];
+        EACH (j, BATCH)
+            places[j] = place_of(args.out, token + j * token_step);
+        if (args.out.in_quads) {
+            EACH (j, BATCH)
+                if (places[j].count)
+                    store_at(places[j].first, rounded_quad<Element>(y.at + 4 * j));
+            return;
+        }
+        EACH (i, 4 * BATCH)
+            if (i % 4 < places[i / 4].count)
+                store_at(places[i / 4].first + i % 4 * args.out.column_stride, Element(y.at[i]));
+    }
+
+    DEVICE void finish_tokens(int token, float sums_by) {
+        float scales[BATCH];
+        EACH (j, BATCH)
+            scales[j] = sums_by;
+        if constexpr (BATCH == 1) /* only the forms for up to 16 tokens take a norm */
+            if (args.normalises)
+                EACH (j, BATCH)
+                    scales[j] *= norm_scale(share, min(token + j * token_step, share.tokens - 1));
+        Results y = product(token, 0, scales);
+        if (args.activation != OPDOCK_ACTIVATION_NONE)
+            y = activated(y, args.activation);
+        if (args.gate_log2) {
+            const Results times = product(token, 1, scales);
+            EACH (i, 4 * BATCH)
+                y.at[i] *= times.at[i];
+        }
+        if (share.expert < 0)
+            y = {};
+        if (args.residual.first) {
+            EACH (j, BATCH)
+                residuals[j].add_to(y.at + 4 * j, args.residual);
+            load_residuals(token + BATCH * token_step);
+        }
+        if (args.out.type == OPDOCK_F32)
+            store<float>(token, y);
+        else
+            store<T>(token, y);
+    }
+
+    /* `sums_by` multiplies the sums. */
+    DEVICE void run(float sums_by) {
+        if (args.cut.parts_log2)
+            sync_cluster();
+        else
+            sync_first<SKINNY_THREADS>();
+#pragma unroll 1
+        while (column < share.columns) {
+#pragma unroll 1
+            for (int token = first_token; token < share.tokens; token += BATCH * token_step)
+                finish_tokens(token, sums_by);
+            column += column_step;
+            if (column < share.columns)
+                load_first_terms();
+        }
+        if (args.cut.parts_log2) /* the others may still be reading this block's sums */
+            meet_cluster();
+    }
+};

@@ -7,16 +7,14 @@
 #include "launch.h"
 #include "loaded.h"
 
-enum { MAX_PARTS_LOG2 = 3, SECTOR = 32, SQUARES_BYTES = SKINNY_THREADS * sizeof(float) };
+enum { SECTOR = 32, SQUARES_BYTES = SKINNY_THREADS * sizeof(float) };
 
 /* The model of an H100's multiprocessor: bytes in a cycle, and cycles. */
-enum { DRAM_RATE = 13, L2_RATE = 32 };
-enum { PRODUCT = 13, UNPACKING = 38, STAGE = 140, ROUND = 120, CLUSTER = 1200, WAVE = 1500 };
-enum { NO_OVERLAP = 4000, GOOD_SLOTS = 4 };
-
-static bool rounds_x(const struct skinny_args *args) {
-    return args->normalises || args->x.type == OPDOCK_F32;
-}
+enum { DRAM_RATE = 12, L2_RATE = 32, X_RATE = 48 };
+enum { PRODUCT = 14, UNPACKING = 20, STAGE = 200, ROUND = 300 };
+enum { CLUSTER = 700, LARGE_CLUSTER = 8000, WAVE = 3000, NO_OVERLAP = 5000, GOOD_SLOTS = 4 };
+/* The host does not know how many passes grouped tokens make, so it cuts them finely. */
+enum { GROUPED_WAVES = 8 };
 
 static int64_t depth_warps_of(const struct skinny_cut *cut) {
     return SKINNY_WARPS >> cut->row_warps_log2;
@@ -26,7 +24,7 @@ static int64_t stage_depth_of(const struct skinny_plan *plan) {
     return plan->kernel.chunks * depth_warps_of(&plan->args.cut) * CHUNK_DEPTH;
 }
 
-static void lay_out_slot(struct skinny_plan *plan) {
+void lay_out_slot(struct skinny_plan *plan) {
     const struct planes *weight = plan->args.weights;
     struct skinny_memory *memory = &plan->args.memory;
     const int64_t depth = (int64_t)plan->kernel.chunks * CHUNK_DEPTH;
@@ -38,12 +36,26 @@ static void lay_out_slot(struct skinny_plan *plan) {
     memory->slot_bytes = SKINNY_WARPS * plan->kernel.tiles * memory->tile_bytes;
 }
 
+void cut_bands(struct skinny_plan *plan, int64_t bands) {
+    struct skinny_cut *cut = &plan->args.cut;
+    const int64_t tiles = divide_up(plan->args.weights->rows, TILE_ROWS);
+    const int64_t columns = divide_up(tiles, bands) * TILE_ROWS;
+    cut->bands = (int32_t)bands;
+    cut->tiles = (int32_t)(tiles / bands);
+    cut->longer = (int32_t)(tiles % bands);
+    cut->quads_log2 = opdock_ceil_log2(least_of(columns / 4, SKINNY_THREADS));
+    plan->args.memory.sums_pitch = (int32_t)(columns << plan->args.gate_log2) + SUMS_PADDING;
+}
+
 /* A cluster must lie within one of the chip's GPCs, so large ones leave a few unused. */
+int64_t usable_multiprocessors(const opdock_job *job, int32_t parts_log2) {
+    const int64_t unused = parts_log2 > 1 ? 3 << parts_log2 : 0;
+    return most_of(opdock_cuda_of(job)->multiprocessors - unused, 1);
+}
+
 static int64_t wave_of(const opdock_job *job, const struct skinny_cut *cut) {
-    const int64_t unused = cut->parts_log2 > 1 ? 3 << cut->parts_log2 : 0;
-    return job->flags[FLAG_SKINNY_BLOCKS]
-               ? job->flags[FLAG_SKINNY_BLOCKS]
-               : most_of(opdock_cuda_of(job)->multiprocessors - unused, 1);
+    return job->flags[FLAG_SKINNY_BLOCKS] ? job->flags[FLAG_SKINNY_BLOCKS]
+                                          : usable_multiprocessors(job, cut->parts_log2);
 }
 
 /* Cuts the rows into bands, whose sums take at most `room` bytes unless one round makes them. */
@@ -56,26 +68,25 @@ static void cut_rows(struct skinny_plan *plan, const opdock_job *job, int64_t ro
     const int64_t most_tiles =
         most_of(room / (tile_sums * (int64_t)sizeof(float) * round_tiles), 1) * round_tiles;
     const int64_t copies = (int64_t)cut->passes << cut->parts_log2, wave = wave_of(job, cut);
-    const int64_t bands =
-        least_of(round_up(divide_up(tiles, most_tiles) * copies, wave) / copies, tiles);
-    cut->tiles = (int32_t)(tiles / bands);
-    cut->longer = (int32_t)(tiles % bands);
+    const int64_t least_blocks = plan->grouping.pass_pairs > 1 ? GROUPED_WAVES * wave : 0;
+    const int64_t blocks =
+        round_up(most_of(divide_up(tiles, most_tiles) * copies, least_blocks), wave);
+    const int64_t most_bands = least_blocks ? divide_up(tiles, round_tiles) : tiles;
+    cut_bands(plan, most_of(least_of(blocks / copies, most_bands), 1));
     cut->rounds = (int32_t)divide_up(cut->tiles + (cut->longer > 0), round_tiles);
     cut->stages = (int32_t)divide_up(args->weights->depth, stage_depth_of(plan) << cut->parts_log2);
-    plan->grid.blocks = bands * copies;
+    plan->grid.blocks = cut->bands * copies;
 }
 
 /* Returns false if a ring does not fit in the budget. */
 static bool lay_out_memory(struct skinny_plan *plan, int64_t budget) {
     const struct skinny_cut *cut = &plan->args.cut;
     struct skinny_memory *memory = &plan->args.memory;
-    memory->sums_pitch =
-        ((cut->tiles + (cut->longer > 0)) * TILE_ROWS << plan->args.gate_log2) + SUMS_PADDING;
     const int64_t sums =
         depth_warps_of(cut) * cut->pass_tokens * memory->sums_pitch * (int64_t)sizeof(float);
     const int64_t x_stage = 2 * stage_depth_of(plan) * cut->pass_tokens;
-    const int64_t room = budget - SQUARES_BYTES - (int64_t)cut->pass_tokens * X_PADDING -
-                         (cut->rounds > 1 ? sums : 0);
+    const int64_t room = budget - SQUARES_BYTES - BARRIERS_BYTES -
+                         (int64_t)cut->pass_tokens * X_PADDING - (cut->rounds > 1 ? sums : 0);
     const int64_t whole_x = x_stage * cut->stages;
     const int64_t moving_slots = least_of(room / (memory->slot_bytes + x_stage), MAX_SLOTS);
     const bool moving = !rounds_x(&plan->args) && whole_x > room / 3 && cut->stages > moving_slots;
@@ -91,7 +102,8 @@ static bool lay_out_memory(struct skinny_plan *plan, int64_t budget) {
     const int32_t x_end = memory->x_start + cut->pass_tokens * memory->x_pitch;
     memory->sums_start = cut->rounds > 1 ? x_end : 0;
     memory->squares_start = (int32_t)most_of(x_end, memory->sums_start + sums);
-    plan->grid.shared_bytes = memory->squares_start + SQUARES_BYTES;
+    memory->barriers_start = memory->squares_start + SQUARES_BYTES;
+    plan->grid.shared_bytes = memory->barriers_start + BARRIERS_BYTES;
     return plan->grid.shared_bytes <= budget;
 }
 
@@ -100,8 +112,7 @@ static int64_t half_of_shared(const opdock_job *job) {
 }
 
 /* The slowest of memory, loads and arithmetic sets the time. The last two also count a little by
- * themselves, as they set how soon a block catches up with the weights that it has fetched early.
- */
+ * themselves, as they set how soon a block catches up with what it has fetched early. */
 static int64_t cycles_of(const struct skinny_plan *plan, const opdock_job *job) {
     const struct skinny_args *args = &plan->args;
     const struct skinny_cut *cut = &args->cut;
@@ -112,10 +123,14 @@ static int64_t cycles_of(const struct skinny_plan *plan, const opdock_job *job) 
     const int64_t tile_bytes =
         divide_up(args->weights->depth, (int64_t)kernel->chunks * CHUNK_DEPTH) * memory->tile_bytes
         << args->gate_log2;
-    const int64_t dram = divide_up(args->weights->rows, TILE_ROWS) * tile_bytes /
-                         (DRAM_RATE * (int64_t)opdock_cuda_of(job)->multiprocessors);
-    const int64_t x_bytes = 2 * stage_depth_of(plan) * cut->pass_tokens *
-                            (memory->x_stages < cut->stages ? stages : cut->stages);
+    const int64_t matrices = args->has_ids ? cut->passes : 1;
+    int64_t dram = matrices * divide_up(args->weights->rows, TILE_ROWS) * tile_bytes /
+                   (DRAM_RATE * (int64_t)opdock_cuda_of(job)->multiprocessors);
+    if (args->weights->coding == ROW_MAJOR) /* shorter pieces of more rows */
+        dram += dram * cut->row_warps_log2 / 64;
+    const bool moving = memory->x_stages < cut->stages;
+    const int64_t x_bytes =
+        2 * stage_depth_of(plan) * cut->pass_tokens * (moving ? stages : cut->stages);
     const int64_t loads =
         waves * (((cut->tiles + (cut->longer > 0)) * tile_bytes >> cut->parts_log2) + x_bytes) /
         L2_RATE;
@@ -127,7 +142,9 @@ static int64_t cycles_of(const struct skinny_plan *plan, const opdock_job *job) 
     const int64_t slowest = most_of(dram, most_of(loads, arithmetic));
     const int64_t short_ring = most_of(least_of(stages, GOOD_SLOTS) - memory->slots, 0);
     return slowest + slowest * short_ring / 8 + (loads + arithmetic) / 4 +
-           waves * (WAVE + (cut->parts_log2 ? CLUSTER : 0)) +
+           waves * x_bytes / X_RATE +
+           waves * (WAVE + (cut->parts_log2 > 1 && kernel->paired ? LARGE_CLUSTER
+                                                                  : cut->parts_log2 * CLUSTER)) +
            (kernel->paired && plan->grid.shared_bytes > half_of_shared(job) ? NO_OVERLAP : 0);
 }
 
@@ -168,14 +185,18 @@ const char *skinny_cut_call(struct skinny_plan *plan, const opdock_job *job) {
     const int64_t all = block_shared_limit(job), wanted = job->flags[FLAG_RING_BYTES];
     int64_t cycles = INT64_MAX;
     lay_out_slot(plan);
-    plan->grid.threads = SKINNY_THREADS;
+    plan->grid.threads = plan->kernel.threads;
     cut->team_log2 = opdock_ceil_log2(SKINNY_THREADS / cut->pass_tokens + 1) - 1;
     if (wanted || plan->kernel.paired)
         try_cuts(*plan, job, wanted ? least_of(wanted, all) : half_of_shared(job), plan, &cycles);
     if (cycles == INT64_MAX || (!wanted && plan->args.memory.slots < GOOD_SLOTS))
         try_cuts(*plan, job, all, plan, &cycles);
-    cut->admit_stage = (int32_t)most_of((int64_t)cut->rounds * cut->stages -
-                                            plan->args.memory.slots - job->flags[FLAG_ADMIT_STAGES],
-                                        0);
+    cut->early_slots = (int32_t)job->flags[FLAG_EARLY_SLOTS];
+    /* With one block of one size on every multiprocessor, so has the next kernel. */
+    if (plan->kernel.paired && !wanted && !job->flags[FLAG_SKINNY_BLOCKS]) {
+        plan->grid.blocks =
+            most_of(plan->grid.blocks, wave_of(job, cut) >> cut->parts_log2 << cut->parts_log2);
+        plan->grid.shared_bytes = most_of(plan->grid.shared_bytes, half_of_shared(job));
+    }
     return cycles == INT64_MAX ? "its stages do not fit in shared memory" : NULL;
 }

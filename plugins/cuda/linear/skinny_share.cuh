@@ -1,32 +1,46 @@
-/* The share of a call that a block of skinny has, and each of its warps. */
+/* The share of a call that a block of skinny or wide has. */
 #pragma once
 
+#include "experts/groups.cuh"
 #include "instructions.cuh"
 #include "kernel_args.h"
 #include "weights/chunk.cuh"
 
-/* The blocks of a cluster are adjacent, and so are the passes that read the same weights. */
+/* The blocks of a cluster are adjacent, and those that read the same weights are near. */
 struct Share {
     const skinny_args &args;
     char *shared = dynamic_shared();
     int part, first_token, tokens;
+    int expert = 0;            /* or -1 for an id out of range */
     int first_column, columns; /* of the result */
-    int row_warp, depth_warp;
 
     DEVICE explicit Share(const skinny_args &all) : args(all) {
         const skinny_cut &cut = args.cut;
         const uint32_t cluster = blockIdx.x >> cut.parts_log2;
-        const int band = cluster / cut.passes;
+        int band = 0;
+        if (args.has_ids) {
+            const int number = cluster / cut.bands;
+            await_previous_kernel();
+            const expert_pass pass =
+                number < cut.passes ? pass_of(args.groups, number) : expert_pass{};
+            band = cluster - number * cut.bands;
+            expert = pass.expert;
+            first_token = pass.first;
+            tokens = pass.count;
+        } else {
+            band = cut.passes > 1 ? cluster / cut.passes : cluster;
+            first_token = (cluster - band * cut.passes) * cut.pass_tokens;
+            tokens = min(args.tokens - first_token, cut.pass_tokens);
+        }
         part = blockIdx.x - (cluster << cut.parts_log2);
-        first_token = (cluster - band * cut.passes) * cut.pass_tokens;
-        tokens = min(static_cast<int>(args.tokens) - first_token, cut.pass_tokens);
         first_column = (band * cut.tiles + min(band, cut.longer)) * TILE_ROWS;
         columns = min((cut.tiles + (band < cut.longer)) * TILE_ROWS,
                       static_cast<int>(args.weights->rows) - first_column);
-        depth_warp = threadIdx.x / 32 >> cut.row_warps_log2;
-        row_warp = threadIdx.x / 32 - (depth_warp << cut.row_warps_log2);
     }
 
+    DEVICE bool is_empty() const {
+        return columns <= 0 || tokens <= 0;
+    }
     DEVICE int depth() const {
         return static_cast<int>(args.weights->depth);
     }
@@ -34,9 +48,28 @@ struct Share {
         return SKINNY_WARPS >> args.cut.row_warps_log2;
     }
 
+    DEVICE int depth_warp(int warp) const {
+        return warp >> args.cut.row_warps_log2;
+    }
+    /* The first of a warp's tiles, if each warp has `count` in a round. */
+    DEVICE int first_tile(int round, int warp, int count) const {
+        const int row_warps = 1 << args.cut.row_warps_log2;
+        return (round * row_warps + (warp & (row_warps - 1))) * count;
+    }
+
+    /* The token's row of the result. One past the block's last gives that one's. */
+    DEVICE int row_of(int token) const {
+        const int place = first_token + min(token, tokens - 1);
+        return args.has_ids ? pair_at(args.groups, place) : place;
+    }
+    DEVICE const char *x_of(int token) const {
+        const int row = args.x_slots > 1 ? row_of(token) / args.x_slots : row_of(token);
+        return args.x.first + row * args.x.row_stride;
+    }
+
     /* With a gate, a block's tiles come from the two weights in turn. */
-    DEVICE const planes &weight_of(int tile) const {
-        return args.weights[tile & args.gate_log2];
+    DEVICE int side_of(int tile) const {
+        return tile & args.gate_log2;
     }
     /* Where the tile starts among the block's columns, or past them if the block has no such. */
     DEVICE int column_of(int tile) const {

@@ -1,10 +1,9 @@
 /* How x reaches the tensor cores in skinny: through a window in shared memory, with a line of
  * 16-bit elements for each token.
  *
- * With few tokens the window holds the block's whole part of K. It is filled once, and the warps
- * need not wait for each other again. Only then can x be rounded from f32, or normalised: the
- * norm's weight is applied here, and its scale to the sums at the end. Otherwise the window is a
- * ring that moves in step with the weights. */
+ * The consumers fill the window at the start, and with few tokens it holds the block's whole part
+ * of K. Only then can x be rounded from f32, or normalised: the norm's weight is applied here, and
+ * its scale to the sums at the end. Otherwise the producers refill it in step with the weights. */
 #pragma once
 
 #include "skinny_share.cuh"
@@ -36,9 +35,9 @@ template <class T> struct XWindow {
     const int token = threadIdx.x >> args.cut.team_log2;
     const int step = 8 << args.cut.team_log2;
     /* The thread's first element. A team that has no token starts past every end. */
-    const int own = kept(token < share.tokens ? 8 * threadIdx.x & (step - 1) : INT32_MAX / 2);
-    const char *row = kept(args.x.first + (share.first_token + token) * args.x.row_stride);
-    const int line = kept(args.memory.x_start + token * args.memory.x_pitch);
+    const int own = token < share.tokens ? 8 * threadIdx.x & (step - 1) : INT32_MAX / 2;
+    const char *row = share.x_of(token);
+    const int line = args.memory.x_start + token * args.memory.x_pitch;
 
     /* Asks for what only L2 may have before the previous kernel ends. */
     DEVICE void prefetch_norm_weight() const {
@@ -47,23 +46,6 @@ template <class T> struct XWindow {
         const int at = (blockIdx.x * SKINNY_THREADS + threadIdx.x) * 32;
         if (blockIdx.x < 1024 && at < bytes)
             prefetch_to_l2(weight.first + at);
-    }
-
-    /* These loads pass through registers, as waiting for a copy would wait for all the weights that
-     * were asked for before it. */
-    DEVICE void fill(int first_k, int length) const {
-        constexpr int BATCH = 8;
-        const int live = min(length, share.depth() - first_k);
-#pragma unroll 1
-        for (int k = own; k < length; k += BATCH * step) {
-            Pack<uint32_t, 4> pieces[BATCH] = {};
-            EACH (i, BATCH)
-                if (k + i * step < live)
-                    pieces[i] = load_at<Pack<uint32_t, 4>>(row + 2 * (first_k + k + i * step));
-            EACH (i, BATCH)
-                if (k + i * step < length)
-                    store_at(share.shared + line + 2 * (k + i * step), pieces[i]);
-        }
     }
 
     /* Leaves the sum of each warp's or team's squares where its first thread's would be. */
@@ -100,11 +82,11 @@ template <class T> struct XWindow {
                  sum_lanes(squares, 1 << args.cut.team_log2));
     }
 
-    /* Starts to copy `length` elements from `k` on, to the window's element `to`. */
-    DEVICE void fetch(int to, int k, int length) const {
-#pragma unroll 1
-        for (int i = own; i < length; i += step)
-            copy_chunk_if(true, k + i < share.depth(),
-                          shared_address(share.shared) + line + 2 * (to + i), row + 2 * (k + i));
+    DEVICE void fill(int first_k, int length) const {
+        const int live = share.depth() - first_k;
+        for (int k = own; k < length; k += step)
+            copy_chunk_if(true, k < live, shared_address(share.shared) + line + 2 * k,
+                          row + 2 * (first_k + k));
+        close_copies();
     }
 };

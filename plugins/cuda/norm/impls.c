@@ -1,46 +1,67 @@
-/* cuda/teams: rmsnorm at any strides. */
+/* cuda/teams: the norms and softmax, at any strides. */
 #include "kernel_args.h"
 
-#include <opdock/positions.h>
-#include <opdock/sdk/pointwise.h>
+#include <opdock/sdk/norm.h>
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { SMALL_TEAMS_BLOCK = 256 };
+enum { FEW_THREADS = 512 }; /* for each multiprocessor */
 
 struct plan {
     struct row_loop rows;
-    struct rmsnorm_args args;
+    struct norm_args args;
     bool wide;
 };
 
-/* Few rows get a thread for each pack, to end soonest. Many fill the registers of fewer threads. */
-static int32_t team_log2_for(const opdock_job *job, int64_t rows, int64_t packs) {
-    enum { FEW_THREADS = 512 }; /* for each multiprocessor */
-    const bool few = rows * packs <= (int64_t)FEW_THREADS * opdock_cuda_of(job)->multiprocessors;
-    return opdock_ceil_log2(least_of(divide_up(packs, few ? 1 : NORM_HELD_PACKS), NORM_MAX_TEAM));
+static int32_t team_log2_for(const opdock_job *job, const struct row_batch *batch, int64_t packs) {
+    const int64_t few = (int64_t)FEW_THREADS * opdock_cuda_of(job)->multiprocessors;
+    /* Where neighbouring rows lie closer than a row's elements, lanes should take rows. */
+    if (batch->rows > 1 && batch->rows >= few / 8 &&
+        llabs(batch->axes->stride[NORM_X]) < llabs(batch->column_strides[NORM_X]))
+        return 0;
+    /* Few rows get a thread for each pack, to end soonest. Many fill the registers of fewer. */
+    const int64_t held = batch->rows * packs <= few ? 1 : NORM_HELD_PACKS;
+    return opdock_ceil_log2(least_of(divide_up(packs, held), NORM_MAX_TEAM));
 }
 
-static void make_plan(struct plan *plan, const opdock_job *job) {
-    const opdock_arg *x = &job->args[OPDOCK_RMSNORM_X];
-    const opdock_arg *weight = &job->args[OPDOCK_RMSNORM_WEIGHT];
-    const opdock_arg *operands[] = {[NORM_OUT] = &job->args[OPDOCK_RMSNORM_OUT], [NORM_X] = x};
+static void plan_rows(struct plan *plan, const opdock_job *job, const opdock_arg *const *operands,
+                      int count) {
+    const opdock_arg *x = operands[NORM_X];
     const int64_t width = x->shape[x->ndim - 1];
     const int64_t pack = NORM_PACK_BYTES / opdock_type_size(x->type);
-    row_loop_plan(&plan->rows, operands, 2);
-    plan->wide = width % pack == 0 && row_loop_is_aligned(&plan->rows, NORM_X, x->type) &&
-                 row_loop_is_aligned(&plan->rows, NORM_OUT, x->type);
-    plan->args = (struct rmsnorm_args){
-        .team_log2 = team_log2_for(job, plan->rows.batch.rows, plan->wide ? width / pack : width),
-        .width = width,
-        .eps = job->args[OPDOCK_RMSNORM_EPS].value.as.f,
-        .weight_offset = job->args[OPDOCK_RMSNORM_WEIGHT_OFFSET].value.as.f};
-    if (!opdock_is_tensor(weight))
+    row_loop_plan(&plan->rows, operands, count);
+    plan->wide = width % pack == 0;
+    for (int i = 0; i < count; i++)
+        plan->wide &= row_loop_is_aligned(&plan->rows, i, x->type);
+    plan->args.width = width;
+    plan->args.team_log2 = team_log2_for(job, &plan->rows.batch, plan->wide ? width / pack : width);
+}
+
+static enum norm_kind kind_of(const opdock_job *job) {
+    return *(const enum norm_kind *)job->data;
+}
+
+/* The call must have elements. */
+static void make_plan(struct plan *plan, const opdock_job *job) {
+    static const opdock_norm_op ops[] = {[RMSNORM] = OPDOCK_RMSNORM,
+                                         [ADD_RMSNORM] = OPDOCK_ADD_RMSNORM,
+                                         [LAYERNORM] = OPDOCK_LAYERNORM};
+    if (kind_of(job) == SOFTMAX) {
+        opdock_softmax_call call;
+        opdock_plan_softmax(&call, job);
+        plan->args = (struct norm_args){0};
+        plan_rows(plan, job, (const opdock_arg *[]){&call.out, &call.x}, 2);
         return;
-    plan->args.weight = weight->first;
-    plan->args.weight_type = weight->type;
-    plan->args.weight_stride = vector_stride(weight);
-    plan->args.weight_in_packs = weight->type == x->type && is_aligned_vector(weight);
+    }
+    const opdock_norm_call call = opdock_norm_of(job, ops[kind_of(job)]);
+    plan->args = (struct norm_args){.weight = float_vector_of(call.weight),
+                                    .bias = float_vector_of(call.bias),
+                                    .eps = call.eps,
+                                    .weight_offset = call.weight_offset};
+    plan_rows(plan, job, (const opdock_arg *[]){call.out, call.x, call.residual, call.r},
+              call.r ? 4 : 2);
 }
 
 static opdock_status run(const opdock_job *job) {
@@ -49,7 +70,7 @@ static opdock_status run(const opdock_job *job) {
     const int64_t team = (int64_t)1 << plan.args.team_log2;
     const int64_t block = plan.args.team_log2 > WARP_LOG2 ? team : SMALL_TEAMS_BLOCK;
     const struct grid grid = {divide_up(plan.rows.batch.rows * team, block), block, 0};
-    const void *kernel = rmsnorm_kernel(job->args[OPDOCK_RMSNORM_X].type, plan.wide);
+    const void *kernel = norm_kernel(kind_of(job), job->args->type, plan.wide);
     opdock_status status = OPDOCK_OK;
     for (int64_t i = 0; i < plan.rows.batches && status == OPDOCK_OK; i++) {
         plan.args.batch = row_loop_batch(&plan.rows, i);
@@ -60,7 +81,7 @@ static opdock_status run(const opdock_job *job) {
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {
     struct plan plan;
-    if (!job->args[OPDOCK_RMSNORM_OUT].count) {
+    if (!job->args->count) {
         snprintf(text, capacity, "no elements");
         return;
     }
@@ -69,12 +90,13 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
              1 << plan.args.team_log2, plan.wide ? "16 bytes" : "one element");
 }
 
-const opdock_impl *const norm_impls[] = {&(const opdock_impl){.size = sizeof(opdock_impl),
-                                                              .name = "teams",
-                                                              .op = "rmsnorm",
-                                                              .kind = "cuda",
-                                                              .available = kernels_available,
-                                                              .fixed_priority = 50,
-                                                              .run = run,
-                                                              .describe = describe},
+#define IMPL(op_name, norm)                                                                        \
+    &(const opdock_impl) {                                                                         \
+        .size = sizeof(opdock_impl), .name = "teams", .op = (op_name), .kind = "cuda",             \
+        .data = &(const enum norm_kind){norm}, .available = kernels_available,                     \
+        .fixed_priority = 50, .run = run, .describe = describe                                     \
+    }
+
+const opdock_impl *const norm_impls[] = {IMPL("rmsnorm", RMSNORM), IMPL("add_rmsnorm", ADD_RMSNORM),
+                                         IMPL("layernorm", LAYERNORM), IMPL("softmax", SOFTMAX),
                                          NULL};

@@ -1,29 +1,27 @@
-/* The argument of rmsnorm's kernel. */
+/* The argument of the kernels of the norms and of softmax. */
 #ifndef OPDOCK_CUDA_NORM_KERNEL_ARGS_H
 #define OPDOCK_CUDA_NORM_KERNEL_ARGS_H
 
-#include "row_loop.h"
+#include "vectors.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-enum { NORM_OUT, NORM_X };
+enum norm_kind { RMSNORM, ADD_RMSNORM, LAYERNORM, SOFTMAX };
+enum { NORM_OUT, NORM_X, NORM_RESIDUAL, NORM_SUM };
 enum { NORM_MAX_TEAM = 512, NORM_HELD_PACKS = 4, NORM_PACK_BYTES = 16 };
 
-struct rmsnorm_args {
+struct norm_args {
     struct row_batch batch;
-    const char *weight; /* or NULL */
-    int64_t weight_stride;
-    opdock_type weight_type;
-    bool weight_in_packs; /* it has the dtype of x, and is contiguous and aligned */
+    struct float_vector weight, bias;
     int32_t team_log2;
     int64_t width;
     double eps, weight_offset;
 };
 
 /* A pack is NORM_PACK_BYTES if `wide`, and else one element. */
-const void *rmsnorm_kernel(opdock_type type, bool wide);
+const void *norm_kernel(enum norm_kind kind, opdock_type type, bool wide);
 
 #ifdef __cplusplus
 }

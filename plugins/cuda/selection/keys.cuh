@@ -189,13 +189,3 @@ template <class T> DEVICE T warp_min(T value) {
     const uint32_t low = uint64_t{value} >> 32 == high ? static_cast<uint32_t>(value) : ~0U;
     return static_cast<T>(uint64_t{high} << 32 | __reduce_min_sync(ALL_LANES, low));
 }
-
-/* The sum over this lane and those before it. */
-template <class T> DEVICE T warp_running_sum(T value) {
-#pragma unroll
-    for (unsigned distance = 1; distance < WARP; distance *= 2) {
-        const T before = __shfl_up_sync(ALL_LANES, value, distance);
-        value += threadIdx.x % WARP >= distance ? before : 0;
-    }
-    return value;
-}

@@ -92,34 +92,30 @@ template <coding CODING> struct Chunk {
         return onto;
     }
 
-    /* The pair of floats whose last place is worth 1, and which stands for an integer of 0. An
-     * integer's bits XOR this are this plus the integer, in two's complement too. */
-    template <class T> static DEVICE uint32_t zero_for(opdock_type value) {
-        constexpr uint32_t UNIT_STEPS = std::is_same_v<T, __half> ? 0x6400 : 0x4300;
-        return BOTH * (UNIT_STEPS | (value == OPDOCK_I8 ? 1 << (BITS - 1) : 0));
+    /* What, XORed onto a pair of integers, makes them unsigned, and greater by as much. */
+    static DEVICE uint32_t bias_for(opdock_type value) {
+        return value == OPDOCK_I8 ? BOTH << (BITS - 1) : 0;
     }
 
     /* The pair's values, exactly. */
-    template <class T> DEVICE Pair<T> values(int pair, uint32_t zero) const {
-        constexpr bool IS_F16 = std::is_same_v<T, __half>;
+    DEVICE __half2 values(int pair, uint32_t bias) const {
         if constexpr (CODING == E4M3 || CODING == E5M2) {
             const uint32_t bytes = __byte_perm(words[pair / 2], 0, pair % 2 ? 0x31 : 0x20);
-            const __half2 halves =
-                __nv_cvt_fp8x2_to_halfraw2(bytes, CODING == E4M3 ? __NV_E4M3 : __NV_E5M2);
-            if constexpr (IS_F16)
-                return halves;
-            else
-                return pair_of<T>(__byte_perm(__float_as_uint(__low2float(halves)),
-                                              __float_as_uint(__high2float(halves)), 0x7632));
-        } else if constexpr (IS_F16 || BITS < 8) {
-            return __hsub2(pair_of<T>(take(pair, zero)), pair_of<T>(zero));
-        } else { /* bf16 has room for 7 bits, so the top bit becomes a number of its own */
-            const uint32_t bytes = words[pair / 2] >> pair % 2 * 8;
-            const uint32_t unit_steps = zero_for<T>(OPDOCK_U8);
-            const Pair<T> low = pair_of<T>((bytes & BOTH * 0x7f) | unit_steps);
-            const Pair<T> top = pair_of<T>((bytes & BOTH * 0x80) ^ zero);
-            return __hadd2(low, __hsub2(top, __hadd2(pair_of<T>(zero), pair_of<T>(unit_steps))));
+            return __nv_cvt_fp8x2_to_halfraw2(bytes, CODING == E4M3 ? __NV_E4M3 : __NV_E5M2);
+        } else { /* the last place of 1024 is worth 1 */
+            const uint32_t zero = BOTH * 0x6400 | bias;
+            return __hsub2(pair_of<__half>(take(pair, zero)), pair_of<__half>(zero));
         }
+    }
+
+    /* The pair's biased integers as they are. As bf16, a byte n is n * 2^-133, so they need no
+     * conversion. To save a shift, row g + 8 of 4 bits stays 2^HIGH_ROW_SHIFT times as large. */
+    static constexpr int HIGH_ROW_SHIFT = BITS == 4 ? 4 : 0;
+    DEVICE __nv_bfloat162 subnormals(int pair, uint32_t bias) const {
+        if (BITS == 4 && pair % 2)
+            return pair_of<__nv_bfloat16>((words[pair / 4] >> pair % 4 / 2 * 8 & BOTH * 0xf0) ^
+                                          bias << 4);
+        return pair_of<__nv_bfloat16>(take(pair, bias));
     }
 };
 

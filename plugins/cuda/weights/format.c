@@ -50,6 +50,10 @@ static int64_t lay_out(struct planes *planes, const opdock_weight *weight, const
         factors[i]->first = (char *)((uintptr_t)first + (uint64_t)bytes);
         bytes += tiles * factors[i]->records * factors[i]->record_bytes;
     }
+    if (keeps_largest_scale(planes)) {
+        planes->largest_scale = (float *)((uintptr_t)first + (uint64_t)bytes);
+        bytes += (int64_t)sizeof(float);
+    }
     return bytes;
 }
 
@@ -60,7 +64,7 @@ struct planes planes_of(const opdock_arg *weight) {
     if (planes.rows <= 1) /* so that no address, even of a row that is not read, is unaligned */
         planes.row_stride = 0;
     else if (opdock_is_tensor(weight))
-        planes.row_stride = weight->strides[0] * opdock_type_size(weight->type);
+        planes.row_stride = weight->strides[weight->ndim - 2] * opdock_type_size(weight->type);
     return planes;
 }
 

@@ -9,7 +9,7 @@
  *   supers   the same, for each super-group.
  *
  * A record keeps the dtypes that it was given, and has row g beside row g + 8, as one lane needs
- * both. */
+ * both. After the planes of integers with scales comes a float: the largest finite scale. */
 #ifndef OPDOCK_CUDA_WEIGHTS_FORMAT_H
 #define OPDOCK_CUDA_WEIGHTS_FORMAT_H
 
@@ -43,17 +43,23 @@ struct planes {
     opdock_type value;
     int32_t bits;
     struct factor_plane groups, supers;
+    float *largest_scale; /* by size, and times its super-scale; NULL if the weight keeps none */
 };
 
 extern const opdock_format fragments_format;
 
-/* For a weight in this format, or for a matrix of floats with contiguous rows. */
+/* For a weight in this format, or for a matrix or stack of floats with contiguous rows. */
 struct planes planes_of(const opdock_arg *weight);
 /* The same matrix from `row` on. Unless it is plain floats, `row` must start a tile. */
 struct planes planes_from_row(struct planes planes, int64_t row);
 
 static inline bool is_plain_floats(const struct planes *planes) {
     return planes->coding == ROW_MAJOR && planes->groups.record_bytes == 0;
+}
+
+static inline bool keeps_largest_scale(const struct planes *planes) {
+    return planes->coding != ROW_MAJOR && planes->coding <= BITS_8 && planes->groups.records &&
+           planes->groups.scale != OPDOCK_TYPE_COUNT;
 }
 
 #ifdef __cplusplus

@@ -53,6 +53,17 @@ static opdock_status pack_plane(const opdock_job *job, const struct planes *weig
                                : status;
 }
 
+static opdock_status find_largest_scale(const opdock_job *job, const struct planes *weight) {
+    const struct transfer_args args = {.weight = *weight,
+                                       .items = weight->matrices * weight->tiles *
+                                                weight->groups.records * TILE_ROWS / 2};
+    const opdock_status status = cuda_status(
+        job->host, cudaMemsetAsync(weight->largest_scale, 0, sizeof(float), job->stream),
+        "packing");
+    return status == OPDOCK_OK ? start_items(job, largest_scale_kernel(), &args, args.items)
+                               : status;
+}
+
 static const char *accepts_pack(const opdock_job *job, size_t *scratch_bytes) {
     (void)job;
     *scratch_bytes = sizeof(unsigned long long);
@@ -92,6 +103,8 @@ static opdock_status run_pack(const opdock_job *job) {
     if (status == OPDOCK_OK)
         status = pack_plane(job, weight, &weight->supers, OPDOCK_PACK_SUPER_SCALE,
                             OPDOCK_PACK_SUPER_OFFSET);
+    if (status == OPDOCK_OK && keeps_largest_scale(weight))
+        status = find_largest_scale(job, weight);
     return status == OPDOCK_OK ? check_bits(job, weight->value) : status;
 }
 

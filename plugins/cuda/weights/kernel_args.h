@@ -42,6 +42,8 @@ const void *pack_values_kernel(enum coding coding);
 const void *unpack_kernel(enum coding coding, opdock_type type);
 /* An item is a factor, or the padding in its place. */
 const void *pack_factors_kernel(void);
+/* Takes transfer_args. An item is two rows of a group's record. */
+const void *largest_scale_kernel(void);
 
 enum { QUANTIZE_Q, QUANTIZE_WEIGHT, QUANTIZE_SCALE, QUANTIZE_OFFSET };
 

@@ -1,4 +1,5 @@
 /* pack. A thread gathers what it writes, padding included, so the sources may have any strides. */
+#include "factors.cuh"
 #include "places.cuh"
 
 namespace {
@@ -71,6 +72,24 @@ __global__ void __launch_bounds__(WEIGHTS_BLOCK)
                  at.row < args.rows ? at.in(args.tensor) : nullptr, args.tensor.size);
 }
 
+/* The result starts as 0. Positive floats are in the order of their bits. */
+__global__ void __launch_bounds__(WEIGHTS_BLOCK)
+    find_largest_scale(const __grid_constant__ transfer_args args) {
+    const planes &weight = args.weight;
+    const int64_t item = min(own_item(), args.items - 1);
+    const int64_t record = item / 8, tile = record / weight.groups.records;
+    await_previous_kernel();
+    const RowFactors<float> factors(weight, tile, item % 8,
+                                    (record - tile * weight.groups.records) << weight.groups.shift);
+    float largest = 0;
+    EACH (half, 2)
+        if (fabsf(factors.scale.at[half]) < INFINITY)
+            largest = fmaxf(largest, fabsf(factors.scale.at[half]));
+    const uint32_t bits = __reduce_max_sync(~0U, __float_as_uint(largest));
+    if (lane() == 0)
+        atomicMax(reinterpret_cast<uint32_t *>(weight.largest_scale), bits);
+}
+
 } // namespace
 
 /* An fp8 value is packed as any byte is. */
@@ -85,4 +104,8 @@ const void *pack_values_kernel(coding which) {
 
 const void *pack_factors_kernel() {
     return reinterpret_cast<const void *>(&pack_factors);
+}
+
+const void *largest_scale_kernel() {
+    return reinterpret_cast<const void *>(&find_largest_scale);
 }

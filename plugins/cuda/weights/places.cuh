@@ -37,8 +37,7 @@ DEVICE Pack<__half2, PAIRS> lane_values(const planes &weight, int64_t item) {
     chunk.load(weight.values + item / 32 * Values::BYTES, static_cast<int>(item % 32));
     Pack<__half2, PAIRS> pairs;
     EACH (pair, PAIRS)
-        pairs.at[pair] =
-            chunk.template values<__half>(pair, Values::template zero_for<__half>(weight.value));
+        pairs.at[pair] = chunk.values(pair, Values::bias_for(weight.value));
     return pairs;
 }
 

@@ -1,0 +1,281 @@
+/* Draws with any options, and with no sort.
+ *
+ * What top_k and top_p keep is a prefix of selection's order: the logits above some value, and the
+ * first few ties with it. A radix select finds that cut, with each logit counting 1 for top_k, and
+ * its weight for top_p. The warps then tally what their spans keep, and the one that holds the
+ * drawn id looks for it. */
+#pragma once
+
+#include "slice.cuh"
+
+constexpr uint32_t ALL_TIES = ~0U;
+
+struct Cut {
+    float logit;
+    uint32_t ties;
+};
+
+/* Cuts a window of logits into bins, best first, by their keys. */
+struct KeyBins {
+    uint32_t low, high;
+    int shift;
+
+    DEVICE KeyBins(uint32_t from, uint32_t to) : low(from), high(to) {
+        shift = max(24 - __clz(static_cast<int>(high - low)), 0);
+    }
+
+    DEVICE uint32_t bin_of(float logit) const {
+        return (high - key_of(logit)) >> shift;
+    }
+    DEVICE uint32_t top_of(uint32_t bin) const {
+        return high - (bin << shift);
+    }
+    DEVICE uint32_t bottom_of(uint32_t bin) const {
+        return top_of(bin) - min(top_of(bin) - low, (1U << shift) - 1);
+    }
+};
+
+/* The same by their values. Most keys lie near 0, so in a wide window most logits would share a few
+ * bins of keys, and queue for their atomics. A bin's width is a power of two, and adding `rounder`
+ * leaves its number in the last bits. */
+struct EvenBins {
+    uint32_t low, high;
+    float rounder;
+    uint32_t first;
+
+    DEVICE EvenBins(uint32_t from, uint32_t to) : low(from), high(to) {
+        const float least_width = (logit_of(high) - logit_of(low)) / (BINS - 4);
+        const float width = 2 * __uint_as_float(__float_as_uint(least_width) & 0x7f800000);
+        rounder = width * (3 << 22);
+        first = __float_as_uint(__fadd_rd(logit_of(high), rounder));
+    }
+
+    /* Two octaves or more, so the logits are not much larger than the window, and no extremes. */
+    static DEVICE bool suit(uint32_t low, uint32_t high) {
+        const float range = logit_of(high) - logit_of(low);
+        return high - low > 1 << 24 && range > 0x1p-60F && range < 0x1p60F;
+    }
+    DEVICE uint32_t bin_of(float logit) const {
+        return first - __float_as_uint(__fadd_rd(logit, rounder));
+    }
+    DEVICE uint32_t edge(uint32_t bin) const {
+        return key_of(__uint_as_float(first - bin) - rounder);
+    }
+    DEVICE uint32_t top_of(uint32_t bin) const {
+        return min(edge(bin - 1) - 1, high);
+    }
+    DEVICE uint32_t bottom_of(uint32_t bin) const {
+        return max(edge(bin), low);
+    }
+};
+
+struct Bin {
+    uint32_t number, before, sum; /* `number` is BINS if all of them fall short */
+};
+
+/* The first bin at which the sum reaches `wanted`. Each warp finds it for itself. */
+DEVICE Bin bin_reaching(const uint32_t *bins, uint32_t wanted) {
+    constexpr int SHARE = BINS / 32;
+    const auto own = reinterpret_cast<const Pack<uint32_t, SHARE> *>(bins)[lane()];
+    uint32_t sum = 0;
+    EACH (i, SHARE)
+        sum += own.at[i];
+    const uint32_t through = warp_running_sum(sum);
+    Bin bin = {static_cast<uint32_t>(lane() * SHARE), through - sum, own.at[0]};
+    EACH (i, SHARE)
+        if (bin.before + bin.sum < wanted)
+            bin = {bin.number + 1, bin.before + bin.sum,
+                   i + 1 < SHARE ? own.at[(i + 1) % SHARE] : 0};
+    const int holder = min(__popc(__ballot_sync(~0U, through < wanted)), 31);
+    return {__shfl_sync(~0U, bin.number, holder), __shfl_sync(~0U, bin.before, holder),
+            __shfl_sync(~0U, bin.sum, holder)};
+}
+
+struct Cuts {
+    const Slice &slice;
+    const Options &options;
+    const float best;
+    Header &header = slice.header;
+    int histograms = 0, tallies = 0; /* so far, which tells whose buffer's turn it is */
+
+    DEVICE float share(float logit) const {
+        return options.share(logit, best);
+    }
+
+    /* Sums the worth of the row's logits in each bin into `totals`. A fraction rounds up for that
+     * share of the ids, so that many equal logits add up to no error. */
+    template <class Bins, class Worth> DEVICE void histogram(const Bins &window, Worth worth) {
+        uint32_t *bins = header.bins[histograms++ % 2];
+        const float low = logit_of(window.low), high = logit_of(window.high);
+        slice.each_four([&](uint32_t index, Slice::Four four) {
+            bool inside[4], any = false;
+            EACH (i, 4)
+                any |= inside[i] = (four.at[i] >= low) & (four.at[i] <= high);
+            if (!any)
+                return;
+            const uint32_t turn = index / 4 * 0x9e3779b9; /* by the golden ratio */
+            const float dither = __uint_as_float(0x3f800000 | turn >> 16 << 7) - 1;
+            EACH (i, 4) {
+                const auto own = static_cast<uint32_t>(worth(four.at[i]) + dither);
+                if (inside[i])
+                    atomicAdd(&bins[window.bin_of(four.at[i])], own);
+            }
+        });
+        slice.sync_parts();
+        if (threadIdx.x < BINS) {
+            uint32_t sum = 0;
+            EACH (part, MAX_PARTS)
+                sum += part < slice.parts ? slice.of_part(bins[threadIdx.x], part) : 0;
+            header.totals[threadIdx.x] = sum;
+            header.bins[histograms % 2][threadIdx.x] = 0;
+        }
+        __syncthreads();
+    }
+
+    /* The shortest prefix of what `outer` keeps whose worth reaches `wanted`, or else all of it. */
+    template <class Worth> DEVICE Cut narrow(Cut outer, uint32_t wanted, Worth worth) {
+        const auto ties_for = [&](float logit) {
+            return static_cast<uint32_t>(
+                fmin(ceil(wanted / double{worth(logit)}), double{ALL_TIES}));
+        };
+        uint32_t low = key_of(outer.logit) + 1, high = key_of(best);
+        const auto shrink = [&](const auto &window) {
+            histogram(window, worth);
+            const Bin bin = bin_reaching(header.totals, wanted);
+            low = window.bottom_of(bin.number);
+            high = window.top_of(bin.number);
+            return bin;
+        };
+        for (bool first = true; low <= high; first = false) {
+            const Bin bin = first && EvenBins::suit(low, high) ? shrink(EvenBins{low, high})
+                                                               : shrink(KeyBins{low, high});
+            wanted -= bin.before;
+            if (bin.number == BINS)
+                break;
+            low = (low + slice.args.grain - 1) & -slice.args.grain;
+            const float last = logit_of(low);
+            if (bin.sum - wanted < static_cast<uint32_t>(worth(last))) /* none can be spared */
+                return {last, ALL_TIES};
+            if (high - low < slice.args.grain)
+                return {last, ties_for(last)};
+        }
+        return {outer.logit, min(outer.ties, ties_for(outer.logit))};
+    }
+
+    /* Weighs what a cut keeps, but for logits whose share is under `least`. */
+    struct Scale {
+        Cut cut;
+        float least;
+        uint64_t tie_weight;
+
+        DEVICE uint64_t kept(Tally tally) const {
+            return tally.weight + tie_weight * min(tally.ties, cut.ties);
+        }
+    };
+
+    DEVICE Scale scale_of(Cut cut, float least) const {
+        return {cut, least, share(cut.logit) >= least ? options.weight(share(cut.logit)) : 0};
+    }
+
+    /* Of the first `count` of four logits. They are added in f32, as a conversion is slow. */
+    DEVICE Tally tally_of(const Scale &scale, Slice::Four four, int count = 4) const {
+        float sum = 0;
+        uint32_t ties = 0;
+        EACH (i, 4) {
+            const float own = share(four.at[i]);
+            sum += (i < count) & (four.at[i] > scale.cut.logit) & (own >= scale.least) ? own : 0;
+            ties += (i < count) & (four.at[i] == scale.cut.logit);
+        }
+        return {options.weight(sum), ties};
+    }
+
+    static DEVICE Tally sum_of_warp(Tally tally) {
+        constexpr int BITS = 21; /* so that three parts hold a weight, and 32 of each a word */
+        Tally sum = {0, __reduce_add_sync(~0U, tally.ties)};
+        EACH (i, 3)
+            sum.weight += uint64_t{__reduce_add_sync(
+                              ~0U, static_cast<uint32_t>(tally.weight >> BITS * i) % (1 << BITS))}
+                          << BITS * i;
+        return sum;
+    }
+
+    struct Tallies {
+        Tally before, own, all; /* this warp's span, and the whole row */
+    };
+
+    DEVICE Tallies tally(const Scale &scale) {
+        Tally *published = header.tallies[tallies++ % 2];
+        Tally own = {}, before = {}, all = {};
+        slice.each_four([&](int, Slice::Four four) { own = own + tally_of(scale, four); });
+        own = sum_of_warp(own);
+        if (lane() == 0)
+            published[slice.warp] = own;
+        slice.sync_parts();
+        if (threadIdx.x < MAX_PARTS * SAMPLE_WARPS)
+            header.gathered[threadIdx.x] =
+                threadIdx.x < slice.parts * SAMPLE_WARPS
+                    ? slice.of_part(published[threadIdx.x % SAMPLE_WARPS],
+                                    threadIdx.x / SAMPLE_WARPS)
+                    : Tally{};
+        __syncthreads();
+        EACH (i, MAX_PARTS * SAMPLE_WARPS / 32) {
+            const int warp = 32 * i + lane();
+            const Tally other = header.gathered[warp];
+            all = all + other;
+            before = before + (warp < slice.part * SAMPLE_WARPS + slice.warp ? other : Tally{});
+        }
+        return {sum_of_warp(before), own, sum_of_warp(all)};
+    }
+
+    /* Finds the first logit of the warp's span at which the kept weight passes `passed`. Each lane
+     * tallies a stretch of it, and the one that holds that logit goes through its stretch again. */
+    DEVICE void draw_from_span(const Scale &scale, Tally before, uint64_t passed) const {
+        const int length = slice.args.span / 32,
+                  first = slice.warp * slice.args.span + lane() * length;
+        Tally own = {};
+#pragma unroll 2
+        for (int at = first; at < first + length; at += 4)
+            own = own + tally_of(scale, slice.four_at(at));
+        Tally running = before + Tally{warp_running_sum(own.weight) - own.weight,
+                                       warp_running_sum(own.ties) - own.ties};
+        if (scale.kept(running) > passed || scale.kept(running + own) <= passed)
+            return;
+        int at = first;
+        for (Tally next; scale.kept(next = running + tally_of(scale, slice.four_at(at))) <= passed;
+             at += 4)
+            running = next;
+        int offset = 0;
+        EACH (i, 3)
+            offset += scale.kept(running + tally_of(scale, slice.four_at(at), i + 1)) <= passed;
+        slice.draw(slice.first_id + at + offset);
+    }
+
+    DEVICE Cut nucleus(Cut cut) {
+        /* Bins have 32 bits, so the weights are scaled to a total of 2^31. */
+        constexpr uint32_t TOTAL = 1U << 31;
+        const Scale scale = scale_of(cut, 0);
+        const float factor =
+            TOTAL * (options.best_weight / static_cast<float>(scale.kept(tally(scale).all)));
+        return narrow(cut, reaching(options.top_p, TOTAL),
+                      [&](float logit) { return share(logit) * factor; });
+    }
+
+    DEVICE void draw() {
+        if (threadIdx.x < BINS)
+            header.bins[0][threadIdx.x] = 0;
+        __syncthreads();
+        /* Nothing weighs anything from here down, and a narrower window needs fewer passes. */
+        const float faint = best - (SAMPLE_WEIGHT_BITS + 1) / options.sharpness;
+        Cut cut = faint > slice.NONE ? Cut{faint, ALL_TIES} : Cut{slice.NONE, 0};
+        if (options.top_k)
+            cut = narrow(cut, options.top_k, [](float) { return 1.0F; });
+        if (options.top_p < 1)
+            cut = nucleus(cut);
+        const Scale scale = scale_of(cut, options.min_p);
+        const auto [before, own, all] = tally(scale);
+        const uint64_t passed = to_pass(options.uniform, scale.kept(all));
+        if (scale.kept(before) <= passed && scale.kept(before + own) > passed)
+            draw_from_span(scale, before, passed);
+        slice.leave();
+    }
+};

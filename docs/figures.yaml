@@ -17,6 +17,7 @@
 hardware:
   h100: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11)
   h100-cudnn: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, cuDNN 9.19)
+  h100-jax: one H100 80GB HBM3 (CUDA 13.0, JAX 0.11.2)
   zen5: two shared cores of an EPYC (Zen 5, NumPy 2.4, PyTorch 2.16)
   zen5-jax: two shared cores of an EPYC (Zen 5, JAX 0.10.2)
   zen5-pocl: two shared cores of an EPYC (Zen 5, PoCL 3.1)
@@ -727,6 +728,18 @@ tables:
       `topk` 8 of `[16384,256]`                          | 1.2    | 19     | 16
       `sort` of `[64,4096]`, beside `jax.numpy.sort`     | 0.17   | 34     | 198
       `lt` of `[8]`                                      | 0.0045 | 0.0032 | 0.72
+
+  jax-h100:
+    hardware: h100-jax
+    command: python -m peers.jax_calls --device cuda
+    runs: The figures are from one run. A call of either costs about 0.05 ms on the host.
+    columns: case | opdock, ms | JAX, ms | ratio
+    rows: |
+      `topk` 50 of `[64,131072]`, beside `jax.lax.top_k` | 0.059 | 1.10  | 19
+      the same, as `vmap` over the rows                  | 0.059 | 1.10  | 19
+      `topk` 8 of `[16384,256]`                          | 0.050 | 0.15  | 3.1
+      `sort` of `[64,4096]`, beside `jax.numpy.sort`     | 0.048 | 0.047 | 0.97
+      `lt` of `[8]`                                      | 0.049 | 0.048 | 0.98
 
   # ---- hosts.md ----
 

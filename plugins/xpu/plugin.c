@@ -53,12 +53,12 @@ static const opdock_flag attention_typed = {
 static const opdock_flag norm_runs = {
     .size = sizeof norm_runs,
     .name = "norm_runs",
-    .help = "runs of 8 elements that a work-item of rmsnorm loads at once",
+    .help = "runs of 8 elements that a work-item of a large norm or softmax loads at once",
     .preset = 4,
     .min = 1,
     .max = 8,
     .tries = OPDOCK_WORDS("1", "2", "4", "8"),
-    .readers = OPDOCK_WORDS("rmsnorm")};
+    .readers = OPDOCK_WORDS("rmsnorm", "add_rmsnorm", "layernorm", "softmax")};
 static const opdock_flag linear_typed = {
     .size = sizeof linear_typed,
     .name = "linear_typed",
@@ -129,6 +129,7 @@ static const opdock_flag *const flags[] = {
     [FLAG_BOX_BYTES] = &box_bytes,
     [FLAG_SORT_GROUP] = GROUP_FLAG("sort_group", "selection's kernels", 256, "topk", "partition",
                                    "argpartition", "sort", "argsort", "moe_route"),
+    [FLAG_RADIX_GROUP] = GROUP_FLAG("radix_group", "the radix kernels", 1024, "radix"),
     [FLAG_ATTENTION_TYPED] = &attention_typed,
     [FLAG_NORM_RUNS] = &norm_runs,
     [FLAG_LINEAR_TYPED] = &linear_typed,
@@ -154,9 +155,17 @@ static void detach(void *state) {
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&xpu_driver, NULL};
-    static const opdock_impl *const *const families[] = {
-        pointwise_impls, selection_impls, attention_impls, norm_impls,
-        weights_impls,   linear_impls,    lookup_impls,    NULL};
+    static const opdock_impl *const *const families[] = {pointwise_impls,
+                                                         selection_impls,
+                                                         attention_impls,
+                                                         norm_impls,
+                                                         weights_impls,
+                                                         linear_impls,
+                                                         lookup_impls,
+                                                         rope_impls,
+                                                         sample_impls,
+                                                         experts_impls,
+                                                         NULL};
     static opdock_joined_impls impls;
     static const opdock_plugin self = {.size = sizeof self,
                                        .abi = OPDOCK_ABI,

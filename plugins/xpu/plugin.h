@@ -19,6 +19,7 @@ enum {
     FLAG_BOX_GROUP,
     FLAG_BOX_BYTES,
     FLAG_SORT_GROUP,
+    FLAG_RADIX_GROUP,
     FLAG_ATTENTION_TYPED,
     FLAG_NORM_RUNS,
     FLAG_LINEAR_TYPED,
@@ -34,7 +35,8 @@ extern const opdock_driver xpu_driver;
 extern const opdock_impl *const pointwise_impls[], *const selection_impls[],
                                                        *const attention_impls[];
 extern const opdock_impl *const norm_impls[], *const weights_impls[], *const linear_impls[];
-extern const opdock_impl *const lookup_impls[];
+extern const opdock_impl *const lookup_impls[], *const rope_impls[], *const sample_impls[],
+                                                                         *const experts_impls[];
 
 static inline bool has_feature(const opdock_job *job, uint32_t feature) {
     return opdock_opencl_of(job)->features & feature;

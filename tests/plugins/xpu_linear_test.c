@@ -36,6 +36,9 @@ static const struct {
      "f16[7,1280] pack(i8[13,1280] i8[13,80] bits=6 super_scale=f16[13,5])"},
     {"streamed", "linear_tokens=8",
      "f16[2,640] pack(f8e4m3[12,640] f32[12,5]) up=pack(f8e4m3[12,640] f32[12,5])"},
+    {"streamed", "linear_group=32",
+     "bf16[2,264] bf16[9,22,264] f32[9,22] activation=silu gated=true norm_weight=bf16[264] "
+     "ids=i32[2,4]"},
     {"tiled", "linear_tile=8",
      "bf16[131,200] bf16[138,200] bf16[138] activation=gelu gated=true norm_weight=f32[200]"},
     {"tiled", "linear_tile=4",

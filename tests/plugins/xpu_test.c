@@ -52,7 +52,8 @@ static const struct {
                {"row_packs=3,xpu.row_group=100",
                 "'lerp f16[9,1003]:1008,1 f16[9,1] 0.3 out=f16[9,1003]:1008,1'"},
                {"tile_group=1024,xpu.box_group=32", "'copy f16[272,528]@1,0'"},
-               {"norm_runs=3,xpu.row_group=32", "'rmsnorm f16[3,2008] f32[2008] out=x'"},
+               {"norm_runs=3,xpu.row_group=32",
+                "'add_rmsnorm f16[33,2008] f16[33,2008] f32[2008] out=x r=residual'"},
                {"attention_typed=0",
                 "'attention bf16[1,4,150,72] f8e4m3[60,1,16,72] f8e4m3[60,1,16,72] kv_len=i32[3] "
                 "page_table=i32[3,20] q_offsets=i32[4] causal=bottom_right window=90 softcap=5 "

@@ -15,18 +15,27 @@ struct impl_data {
 static int32_t streamed_priority(const opdock_job *job) {
     enum { FEW_TOKENS = 16, TILE = 64 };
     const opdock_linear_call call = opdock_linear_of(job);
-    const bool few_tiles = call.rows / TILE < opdock_opencl_of(job)->compute_units;
-    return call.tokens <= (few_tiles ? TILE : FEW_TOKENS) ? STREAMED : SELDOM;
+    const bool few_tiles = !call.ids && call.rows / TILE < opdock_opencl_of(job)->compute_units;
+    const int64_t tokens = divide_up(call.tokens * call.slots, most_of(call.experts, 1));
+    return tokens <= (few_tiles ? TILE : FEW_TOKENS) ? STREAMED : SELDOM;
+}
+
+static size_t scratch_for(const opdock_job *job) {
+    const struct impl_data *impl = job->data;
+    struct product product;
+    plan_product(&product, job);
+    const struct blocks blocks = impl->blocks(&product);
+    return product_scratch(&product, &blocks);
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     const struct impl_data *impl = job->data;
     struct product product;
-    if (opdock_linear_of(job).ids)
-        return "it takes no ids";
     const char *refusal = plan_product(&product, job);
-    *scratch_bytes = 0;
-    return refusal || !impl->refusal ? refusal : impl->refusal(&product);
+    if (!refusal && impl->refusal)
+        refusal = impl->refusal(&product);
+    *scratch_bytes = !refusal && product.call.ids && product.call.out->count ? scratch_for(job) : 0;
+    return refusal;
 }
 
 static opdock_status run_kernel(const opdock_job *job, bool shrunk, const void *user) {
@@ -39,7 +48,7 @@ static opdock_status run_kernel(const opdock_job *job, bool shrunk, const void *
 }
 
 static opdock_status run(const opdock_job *job) {
-    return run_within_limits(job, NULL, run_kernel, NULL);
+    return run_within_limits(job, scratch_for, run_kernel, NULL);
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {

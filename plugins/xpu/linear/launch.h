@@ -12,10 +12,16 @@ struct product {
     const opdock_job *job;
     opdock_linear_call call;
     struct linear_args args; /* but for the tokens and the blocks */
+    int64_t tokens;          /* with ids, times their slots */
     bool wide;               /* it computes in f64 */
     bool aligned;            /* x, the norm's weight and the weight are */
     bool typed;              /* it gets a kernel that is compiled for its dtypes */
 };
+
+/* On average, and rounded up. */
+static inline int64_t tokens_per_matrix(const struct product *product) {
+    return divide_up(product->tokens, most_of(product->call.experts, 1));
+}
 
 /* A kernel's variant, and the block that one of its work-groups takes. */
 struct blocks {
@@ -32,6 +38,8 @@ struct variant product_variant(const struct product *product, const struct kerne
 /* A kernel_def's `generate`: adds the sources that precede both kernels' own. */
 const char *add_linear_sources(opdock_text *source, const struct variant *variant,
                                const opdock_job *job);
+/* For the order of the tokens, if they must be grouped by their ids. */
+size_t product_scratch(const struct product *product, const struct blocks *blocks);
 opdock_status launch_product(const struct product *product, const struct blocks *blocks);
 
 /* ---- streamed.c and tiled.c ---- */

@@ -24,6 +24,8 @@ const char *streamed_refusal(const struct product *product) {
         return "rows are not contiguous and aligned to 16 bytes";
     const bool has_factors =
         weight->factors[SCALE].type != ABSENT || weight->factors[OFFSET].type != ABSENT;
+    if (has_factors && product->call.ids && args->rows % BAND)
+        return "N is not a multiple of 4";
     return has_factors && args->second_row % BAND ? "N / 2 is not a multiple of 4" : NULL;
 }
 
@@ -34,7 +36,9 @@ static int64_t items_for(const struct product *product, int64_t tokens) {
     const opdock_job *job = product->job;
     const int32_t chunk = chunk_length(&product->args.weight);
     const int64_t to_fill = opdock_opencl_of(job)->compute_units * job->flags[FLAG_LINEAR_ITEMS];
-    const int64_t needed = divide_up(2 * to_fill, divide_up(product->args.columns, BAND)) - 1;
+    const int64_t blocks = product->call.ids ? divide_up(product->tokens, tokens) : 1;
+    const int64_t needed =
+        divide_up(2 * to_fill, most_of(divide_up(product->args.columns, BAND) * blocks, 1)) - 1;
     const int64_t items = most_of(least_of(product->args.depth / chunk, needed), SMALL_GROUP);
     return chunk > RUN || tokens > 1 ? least_of(items, MEDIUM_GROUP) : items;
 }
@@ -44,8 +48,9 @@ struct blocks streamed_blocks(const struct product *product) {
     const opdock_job *job = product->job;
     const struct weight *weight = &product->args.weight;
     int64_t tokens = job->flags[FLAG_LINEAR_TOKENS];
-    if (product->typed && product->call.tokens < tokens)
-        tokens = least_of(tokens, 1 << opdock_ceil_log2(product->call.tokens));
+    const int64_t sharing = tokens_per_matrix(product);
+    if (product->typed && sharing < tokens)
+        tokens = least_of(tokens, 1 << opdock_ceil_log2(sharing));
     const int64_t room = opdock_opencl_of(job)->local_bytes / (int64_t)sizeof(float);
     const int64_t wanted = least_of(product->typed ? items_for(product, tokens) : MEDIUM_GROUP,
                                     room / (tokens * (SIDES * BAND + 1)) - SUM_PARTS);

@@ -157,18 +157,20 @@ KERNEL streamed(BUFFERS, const struct linear_args all) {
     uint block = get_group_id(0);
     const uint first_token = take_digit(&block, all.token_blocks) * TOKENS;
     const long first_column = (all.first_block + block) * BAND;
+    const long id = id_of(&all, ids, token_at(&all, order, first_token));
 
-    struct rows rows = {{weight + all.starts[0], second_weight + all.starts[1]}};
+    struct rows rows = {
+        {weight + side_start(&all, id, 0), second_weight + side_start(&all, id, 1)}};
     UNROLL for (int r = 0; r < ROWS; r++) rows.index[r] =
-        weight_row(&all, r / BAND, first_column + r % BAND);
+        weight_row(&all, id, r / BAND, first_column + r % BAND);
     global const char *tokens[TOKENS];
     floats sums[TOKENS];
     float squares[TOKENS];
     UNROLL for (int t = 0; t < TOKENS; t++) {
-        tokens[t] = token_row(&all, x, first_token + t);
+        tokens[t] = token_row(&all, x, token_at(&all, order, first_token + t));
         sums[t] = squares[t] = 0;
     }
-    const uint chunks = (uint)all.depth / CHUNK;
+    const uint chunks = id < 0 ? 0 : (uint)all.depth / CHUNK;
     struct chunk next;
     if (AHEAD && lane < chunks)
         next = load_chunk(&all.weight, &rows, lane);
@@ -194,8 +196,8 @@ KERNEL streamed(BUFFERS, const struct linear_args all) {
     barrier(CLK_LOCAL_MEM_FENCE);
     ROLLED for (uint item = lane; item < TOKENS * ROWS; item += GROUP) {
         const uint first = item / ROWS * (ROWS + 1), r = item % ROWS;
-        finish(&all, out, residual, bias, first_token + item / ROWS, r / BAND,
-               first_column + r % BAND, total_of(partial[first + r]),
+        finish(&all, out, residual, bias, id, token_at(&all, order, first_token + item / ROWS),
+               r / BAND, first_column + r % BAND, total_of(partial[first + r]),
                total_of(partial[first + BAND + r % BAND]), total_of(partial[first + ROWS]));
     }
 }

@@ -15,11 +15,11 @@ static const struct kernel_def def = {"tiled", settings, sources, add_linear_sou
 static int32_t per_item_for(const struct product *product, int32_t side) {
     const int64_t given = product->job->flags[FLAG_LINEAR_TILE];
     const int64_t tile = (int64_t)side * MANY_SUMS;
-    const int64_t tokens = product->call.tokens;
+    const int64_t tokens = product->tokens;
     if (given)
         return given >= MANY_SUMS ? MANY_SUMS : FEW_SUMS;
     const bool fills =
-        tokens > tile / 2 &&
+        tokens_per_matrix(product) > tile / 2 &&
         (double)divide_up(tokens, tile) * (double)divide_up(product->args.columns, tile / SIDES) >=
             opdock_opencl_of(product->job)->compute_units;
     return product->typed && !product->wide && fills ? MANY_SUMS : FEW_SUMS;

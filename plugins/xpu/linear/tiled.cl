@@ -36,19 +36,21 @@ KERNEL tiled(BUFFERS, const struct linear_args all) {
     uint block = get_group_id(0);
     const uint first_token = take_digit(&block, all.token_blocks) * TILE;
     const long first_column = (all.first_block + block) * (TILE / 2);
+    const long id = id_of(&all, ids, token_at(&all, order, first_token));
+    const long depth = id < 0 ? 0 : all.depth;
 
     /* What this work-item loads. */
     const uint line = own % TILE, along = own / TILE * RUN;
     const int side = line / (TILE / 2);
-    global const char *token = token_row(&all, x, first_token + line);
-    global const char *start = side ? second_weight + all.starts[1] : weight + all.starts[0];
-    const long row = weight_row(&all, side, first_column + line % (TILE / 2));
+    global const char *token = token_row(&all, x, token_at(&all, order, first_token + line));
+    global const char *start = (side ? second_weight : weight) + side_start(&all, id, side);
+    const long row = weight_row(&all, id, side, first_column + line % (TILE / 2));
 
     NUMBER sums[PER_ITEM][PER_ITEM] = {{0}};
     /* Outside of the registers, so that one copy of `finish` in a loop serves all of them. */
     NUMBER kept[PER_ITEM * PER_ITEM] = {0};
     NUMBER squares = 0;
-    for (long first = 0; first < all.depth; first += DEPTH) {
+    for (long first = 0; first < depth; first += DEPTH) {
         union spread x_run = {(values)0}, weight_run = {(values)0};
         if (first + along < all.depth) {
             x_run.all = load_token(&all, token, norm_weight, first + along, &squares);
@@ -82,7 +84,8 @@ KERNEL tiled(BUFFERS, const struct linear_args all) {
         const uint token_line = line_of(own / SIDE, i / PER_ITEM), j = i % PER_ITEM;
         NUMBER all_squares = 0;
         UNROLL for (int part = 0; part < GROUP / TILE; part++) all_squares += xs[part][token_line];
-        finish(&all, out, residual, bias, first_token + token_line, j / HALF,
-               first_column + own % SIDE * HALF + j % HALF, kept[i], kept[i | HALF], all_squares);
+        finish(&all, out, residual, bias, id, token_at(&all, order, first_token + token_line),
+               j / HALF, first_column + own % SIDE * HALF + j % HALF, kept[i], kept[i | HALF],
+               all_squares);
     }
 }

@@ -96,8 +96,8 @@ static opdock_status run_kernel(const opdock_job *job, bool shrunk, const void *
     const int64_t items = divide_up(call.args.units, call.args.item_units);
     call.args.lanes_log2 = (uint32_t)opdock_ceil_log2(least_of(items, group));
     call.args.segments = divide_up(items, (int64_t)1 << call.args.lanes_log2);
-    plan_rows(&runs, (const opdock_arg *[]){views, views + TABLE, views + IDS},
-              OPDOCK_LOOKUP_VIEWS);
+    opdock_loop_plan_rows(&runs, (const opdock_arg *[]){views, views + TABLE, views + IDS},
+                          OPDOCK_LOOKUP_VIEWS);
     return run_in_pieces(&runs, FEW_AXES, MAX_ROWS, run_piece, &call);
 }
 

@@ -66,9 +66,6 @@ KERNEL cast(global char *rows, global char *table, global const char *ids,
                          : load_run(from, all.puts ? all.rows : all.table, k, all.length);
     if (all.scaled)
         run /= number_from_bits(all.scale);
-    if (is_fp8(target.type))
-        store_bits(to, target, k, all.length, to_fp8(rounded_to_odd(run), target.type));
-    else
-        store_run(to, target, k, all.length, run);
+    store_cast(to, target, k, all.length, run);
 }
 #endif

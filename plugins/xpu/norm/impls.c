@@ -1,71 +1,89 @@
-/* Plans and launches rmsnorm: see rmsnorm.cl. */
+/* Plans and launches the norms and softmax: see norm.cl. */
 #include "kernel_args.h"
 #include "runs/runs.h"
 
 #include "norm_kernel_args_h.h"
-#include "norm_rmsnorm_cl.h"
+#include "norm_norm_cl.h"
 
-#include <opdock/positions.h>
+#include <opdock/sdk/norm.h>
 
 #include <stdio.h>
 
-enum { SET_WIDE, SET_TYPE, SET_RUNS };
+_Static_assert((int)ADD_RMSNORM == OPDOCK_ADD_RMSNORM && (int)LAYERNORM == OPDOCK_LAYERNORM,
+               "the kernel has these numbers");
 
-static const char *const settings[] = {"WIDE", "TYPE", "RUNS", NULL};
-static const char *const sources[] = {norm_kernel_args_h, norm_rmsnorm_cl, NULL};
-static const struct kernel_def def = {"rmsnorm", settings, sources, add_run_sources};
+enum { SET_WIDE, SET_TYPE, SET_OP, SET_RUNS };
 
-struct rmsnorm {
+static const char *const settings[] = {"WIDE", "TYPE", "OP", "RUNS", NULL};
+static const char *const sources[] = {norm_kernel_args_h, norm_norm_cl, NULL};
+static const struct kernel_def def = {"norm", settings, sources, add_run_sources};
+
+struct plan {
     const opdock_job *job;
+    opdock_softmax_call softmax; /* holds the views that `call` points to */
+    opdock_norm_call call;
     struct variant variant;
-    struct rmsnorm_args args;
+    struct norm_args args;
 };
 
-static struct rmsnorm rmsnorm_of(const opdock_job *job) {
-    const opdock_arg *args = job->args;
-    const opdock_arg *x = &args[OPDOCK_RMSNORM_X];
-    const bool wide = x->type == OPDOCK_F64;
-    struct rmsnorm call = {
-        .job = job,
-        .args = {.out = view_of(&args[OPDOCK_RMSNORM_OUT]),
-                 .x = view_of(x),
-                 .norm = norm_of(&args[OPDOCK_RMSNORM_WEIGHT], args[OPDOCK_RMSNORM_EPS].value.as.f,
-                                 args[OPDOCK_RMSNORM_WEIGHT_OFFSET].value.as.f, wide),
-                 .width = x->shape[x->ndim - 1]}};
-    const bool typed =
-        !wide && call.args.out.aligned && call.args.x.aligned && call.args.norm.weight.aligned;
+static void plan_norm(struct plan *plan, const opdock_job *job) {
+    const int32_t op = *(const int32_t *)job->data;
+    const opdock_norm_call *call = &plan->call;
+    struct norm_args *args = &plan->args;
+    plan->job = job;
+    if (op == SOFTMAX) {
+        opdock_plan_softmax(&plan->softmax, job);
+        plan->call = (opdock_norm_call){
+            .x = &plan->softmax.x, .out = &plan->softmax.out, .width = plan->softmax.length};
+    } else {
+        plan->call = opdock_norm_of(job, (opdock_norm_op)op);
+    }
+    const bool wide = call->x->type == OPDOCK_F64;
+    *args = (struct norm_args){.out = view_of(call->out),
+                               .x = view_of(call->x),
+                               .r = view_of(call->r),
+                               .residual = view_of(call->residual),
+                               .bias = view_of(call->bias),
+                               .norm = norm_of(call->weight, call->eps, call->weight_offset, wide),
+                               .width = call->width,
+                               .op = (uint32_t)op};
+    const bool typed = !wide && call->x->count >= TYPED_ELEMENTS && args->out.aligned &&
+                       args->x.aligned && args->r.aligned && args->residual.aligned &&
+                       args->bias.aligned && args->norm.weight.aligned;
     const int32_t runs = typed ? (int32_t)job->flags[FLAG_NORM_RUNS] : 1;
     const int32_t group = group_size_from_flag(job, FLAG_ROW_GROUP);
-    call.variant = (struct variant){&def, group, {wide, typed ? (int32_t)x->type : -1, runs}};
-    call.args.lanes_log2 = team_log2_for(call.args.width, runs, group);
-    return call;
+    plan->variant = (struct variant){
+        &def, group, {wide, typed ? (int32_t)call->x->type : -1, typed ? op : -1, runs}};
+    args->lanes_log2 = team_log2_for(call->width, runs, group);
 }
 
 static opdock_status run_piece(const opdock_loop *piece, const void *user) {
-    const struct rmsnorm *call = user;
-    const opdock_arg *tensors = call->job->args;
-    struct rmsnorm_args args = call->args;
+    const struct plan *plan = user;
+    const opdock_norm_call *call = &plan->call;
+    struct norm_args args = plan->args;
     args.rows = row_axes_of(piece);
     const struct launch launch = {
-        .variant = call->variant,
-        .groups = divide_up(piece->count, call->variant.group_size >> args.lanes_log2),
-        .buffer_count = 3,
-        .written = 1,
-        .buffers = {buffer_of(&tensors[OPDOCK_RMSNORM_OUT]), buffer_of(&tensors[OPDOCK_RMSNORM_X]),
-                    buffer_of(&tensors[OPDOCK_RMSNORM_WEIGHT])},
+        .variant = plan->variant,
+        .groups = divide_up(piece->count, plan->variant.group_size >> args.lanes_log2),
+        .buffer_count = 6,
+        .written = 3,
+        .buffers = {buffer_of(call->out), buffer_of(call->r), buffer_of(call->x),
+                    buffer_of(call->residual), buffer_of(call->weight), buffer_of(call->bias)},
         .args = &args,
         .args_bytes = sizeof args};
-    return launch_kernel(call->job, call->job->state, &launch);
+    return launch_kernel(plan->job, plan->job->state, &launch);
 }
 
 static opdock_status run_kernel(const opdock_job *job, bool shrunk, const void *user) {
-    const opdock_arg *tensors[] = {
-        [OUT] = &job->args[OPDOCK_RMSNORM_OUT], [X] = &job->args[OPDOCK_RMSNORM_X]};
-    const struct rmsnorm call = rmsnorm_of(job);
+    struct plan plan;
     opdock_loop rows;
     (void)shrunk, (void)user;
-    plan_rows(&rows, tensors, 2);
-    return run_in_pieces(&rows, FEW_AXES, MAX_ROWS, run_piece, &call);
+    plan_norm(&plan, job);
+    const opdock_norm_call *call = &plan.call;
+    const opdock_arg *tensors[] = {
+        [OUT] = call->out, [X] = call->x, [R] = call->r, [RESIDUAL] = call->residual};
+    opdock_loop_plan_rows(&rows, tensors, call->r ? RESIDUAL + 1 : X + 1);
+    return run_in_pieces(&rows, FEW_AXES, MAX_ROWS, run_piece, &plan);
 }
 
 static opdock_status run(const opdock_job *job) {
@@ -78,17 +96,18 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {
-    const struct rmsnorm call = rmsnorm_of(job);
+    struct plan plan;
+    plan_norm(&plan, job);
     snprintf(text, capacity, "%d work-items to a row; each loads %d elements at once",
-             1 << call.args.lanes_log2, call.variant.settings[SET_RUNS] * RUN);
+             1 << plan.args.lanes_log2, plan.variant.settings[SET_RUNS] * RUN);
 }
 
-static const opdock_impl impl = {.size = sizeof impl,
-                                 .name = "teams",
-                                 .op = "rmsnorm",
-                                 .kind = "xpu",
-                                 .accepts = accepts,
-                                 .run = run,
-                                 .describe = describe};
+#define IMPL(op_name, op_code)                                                                     \
+    &(const opdock_impl) {                                                                         \
+        .size = sizeof(opdock_impl), .name = "teams", .op = (op_name), .kind = "xpu",              \
+        .data = &(const int32_t){op_code}, .accepts = accepts, .run = run, .describe = describe    \
+    }
 
-const opdock_impl *const norm_impls[] = {&impl, NULL};
+const opdock_impl *const norm_impls[] = {IMPL("rmsnorm", RMSNORM), IMPL("add_rmsnorm", ADD_RMSNORM),
+                                         IMPL("layernorm", LAYERNORM), IMPL("softmax", SOFTMAX),
+                                         NULL};

@@ -14,6 +14,7 @@
 #define ROLLED _Pragma("unroll 1")
 
 typedef PACKED(NUMBER) values;
+typedef JOIN(NUMBER, 2) two_numbers;
 typedef float8 floats;
 typedef uint8 uints;
 
@@ -36,6 +37,11 @@ DEVICE int size_of(uint type) {
 
 DEVICE NUMBER sum_of(values run) {
     return (run.s0 + run.s1) + (run.s2 + run.s3) + ((run.s4 + run.s5) + (run.s6 + run.s7));
+}
+
+DEVICE NUMBER max_of(values run) {
+    return fmax(fmax(fmax(run.s0, run.s1), fmax(run.s2, run.s3)),
+                fmax(fmax(run.s4, run.s5), fmax(run.s6, run.s7)));
 }
 
 /* What an RMS norm multiplies a row by. */

@@ -39,10 +39,12 @@ struct view view_of(const opdock_arg *arg) {
                              starts % (size == 1 ? RUN : VECTOR_BYTES) == 0};
 }
 
+uint64_t number_bits(double number, bool wide) {
+    return opdock_round_number(opdock_float_value(number), wide ? OPDOCK_F64 : OPDOCK_F32);
+}
+
 struct norm norm_of(const opdock_arg *weight, double eps, double weight_offset, bool wide) {
-    const opdock_type type = wide ? OPDOCK_F64 : OPDOCK_F32;
-    return (struct norm){view_of(weight), opdock_round_number(opdock_float_value(eps), type),
-                         opdock_round_number(opdock_float_value(weight_offset), type)};
+    return (struct norm){view_of(weight), number_bits(eps, wide), number_bits(weight_offset, wide)};
 }
 
 struct row_axes row_axes_of(const opdock_loop *piece) {

@@ -68,6 +68,11 @@ DEVICE NUMBER load_number(global const char *at, uint type) {
     return float_at(at, type);
 }
 
+/* An i32 or an i64. */
+DEVICE long load_integer(global const char *at, uint type) {
+    return type == I64 ? *(global const long *)at : *(global const int *)at;
+}
+
 DEVICE void store_number(global char *at, uint type, NUMBER number) {
     if (size_of(type) == sizeof number)
         *(global NUMBER *)at = number;
@@ -155,6 +160,14 @@ DEVICE void store_run(global char *row, struct view view, long first, long lengt
     }
 #endif
     store_bits(row, view, first, length, bits_of(run, view.type));
+}
+
+/* The same, for a type that may be fp8. */
+DEVICE void store_cast(global char *row, struct view view, long first, long length, values run) {
+    if (is_fp8(view.type))
+        store_bits(row, view, first, length, to_fp8(rounded_to_odd(run), view.type));
+    else
+        store_run(row, view, first, length, run);
 }
 
 /* The view, as a kernel that is compiled for aligned rows of one type sees it. A negative `type`

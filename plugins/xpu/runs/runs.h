@@ -6,6 +6,9 @@
 #include "plugin.h"
 
 enum { MAX_ROWS = 1 << 20 }; /* in one launch */
+/* The fewest elements that get a kernel compiled for their dtype. With fewer, the launch takes
+ * longer than the kernel. */
+enum { TYPED_ELEMENTS = 1 << 16 };
 
 /* A kernel_def's `generate`: adds the sources in this folder. The kernel needs the setting WIDE. */
 const char *add_run_sources(opdock_text *source, const struct variant *variant,
@@ -16,13 +19,11 @@ const char *add_run_sources(opdock_text *source, const struct variant *variant,
 int64_t stride_from_end(const opdock_arg *tensor, int32_t from_end);
 /* The view has the type ABSENT if the argument is NULL or no tensor. */
 struct view view_of(const opdock_arg *arg);
+/* The bits of a NUMBER. */
+uint64_t number_bits(double number, bool wide);
 struct norm norm_of(const opdock_arg *weight, double eps, double weight_offset, bool wide);
 
-/* Run this loop in pieces of FEW_AXES axes and MAX_ROWS rows. */
-static inline void plan_rows(opdock_loop *loop, const opdock_arg *const *tensors, int count) {
-    opdock_loop_plan_rows(loop, tensors, count);
-}
-
+/* For a piece, of at most FEW_AXES axes and MAX_ROWS rows, of a loop from opdock_loop_plan_rows. */
 struct row_axes row_axes_of(const opdock_loop *piece);
 /* The log2 of the lanes in a team, each of which takes about `runs` runs of a row. */
 uint32_t team_log2_for(int64_t length, int64_t runs, int32_t group_size);

@@ -1,4 +1,5 @@
 /* A team of 2^lanes_log2 work-items takes a row, and a work-group holds one team or several. */
+#define SUM(a, b) ((a) + (b))
 
 /* Leaves in `value`, in every lane, the combination of all the team's values, in a fixed order.
  * `shared` has a place for each work-item. The whole group must come here. */

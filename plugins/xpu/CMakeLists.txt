@@ -11,7 +11,7 @@ opdock_add_plugin(xpu MANIFEST xpu.yaml.in SOURCES
   rope/impls.c
   runs/runs.c
   sample/impls.c
-  selection/impls.c selection/moe.c selection/sorts.c
+  selection/impls.c selection/moe.c selection/sorts.c selection/topk.c
   weights/format.c weights/impls.c weights/pack.c weights/quantize.c weights/transfer.c
   weights/unpack.c)
 target_include_directories(opdock_xpu PRIVATE .)
@@ -34,7 +34,7 @@ foreach(file
     runs/numbers.cl runs/runs.cl runs/teams.cl runs/kernel_args.h
     sample/sample.cl sample/kernel_args.h
     selection/entries.cl selection/merge.cl selection/moe.cl selection/network.cl
-    selection/radix.cl selection/kernel_args.h selection/radix_sizes.h
+    selection/radix.cl selection/topk.cl selection/kernel_args.h selection/radix_sizes.h
     weights/pack_factors.cl weights/pack_values.cl weights/quantize.cl weights/read.cl
     weights/transfer.cl weights/unpack.cl weights/kernel_args.h weights/planes.h)
   string(MAKE_C_IDENTIFIER ${file} name)

@@ -129,6 +129,7 @@ static const struct {
     {"card greedy", "'copy f32[272,136]@1,0' 'sort f32[3,1500]' 'moe_route f32[9,3000] k=3'"},
     {"card cramped", "--impl xpu " LINEAR " 'rmsnorm f32[3,999] out=x'"},
     {"card greedy", "--impl xpu --flag xpu.linear_tokens=8 " LINEAR},
+    {"card narrow", "'topk f32[3,3000] k=2000' 'sample f32[24,3000] f32[24] top_k=i32[24]'"},
     {"card greedy", "'attention f32[1,1,70,8] f32[1,1,90,8] f32[1,1,90,8]'"}};
 
 START_TEST(a_kernel_runs_within_its_own_limits) {

@@ -77,6 +77,18 @@ START_TEST(arithmetic_is_right_in_tiles) {
     assert_contains(outcome.out, "1 passed, 0 declined, 0 failed");
 }
 
+/* A short list, a select with a sort and one without, and ties that overflow the list. */
+static const char *const long_rows[] = {"f32[9,3000] k=50", "f32[9,3000] k=2048 largest=false",
+                                        "i32[9,3000] k=2500 sorted=false", "bool[3,9001] k=5",
+                                        "bool[3,9001] k=5 sorted=false"};
+
+START_TEST(topk_of_long_rows_is_a_radix_select) {
+    const char *arguments = format("--device %s 'topk %s'", device_name, long_rows[_i]);
+    assert_contains(command(format("explain %s", arguments)).out, "runs on xpu/radix");
+    assert_contains(command(format("check --impl xpu/radix %s", arguments)).out,
+                    "1 passed, 0 declined, 0 failed");
+}
+
 /* More axes than a launch takes, and more entries than scratch is to hold at once. */
 static const char *const in_pieces[] = {
     "copy u8[2,2,2,2,2,2,2,2,2,2,2,2,2,2,2,3,2,3]@17,16,15,14,13,12,11,10,9,8,7,6,5,4,3,2,1,0",
@@ -137,6 +149,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_half_compares_alike_under_each_flag, 0, 2 * COUNT(relations));
     ADD_TABLE(tests, results_are_right_whatever_the_flags, tunings);
     ADD_TABLE(tests, arithmetic_is_right_in_tiles, in_tiles);
+    ADD_TABLE(tests, topk_of_long_rows_is_a_radix_select, long_rows);
     ADD_TABLE(tests, a_call_may_take_several_launches, in_pieces);
     tcase_add_test(tests, each_layer_hides_those_before_it);
     ADD_TABLE(tests, explain_gives_the_chosen_layout_plan, drawn);

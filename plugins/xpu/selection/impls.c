@@ -1,8 +1,10 @@
-/* The selection implementations: "local" for rows that fit in local memory, and "merge" for any. */
+/* The selection implementations: "local" for rows that fit in local memory, "merge" for any, and
+ * "radix" for topk of long rows. */
 #include "launch.h"
 
+enum { MERGE = 10, RADIX = 30, LOCAL = 50 }; /* priorities */
+
 static int32_t priority(const opdock_job *job) {
-    enum { MERGE = 10, LOCAL = 50 };
     return ((const struct impl_data *)job->data)->merges ? MERGE : LOCAL;
 }
 
@@ -13,6 +15,15 @@ static int32_t priority(const opdock_job *job) {
         .accepts = sort_accepts, .run = sort_run, .describe = sort_describe                        \
     }
 #define SORTS(...) SORT("local", false, __VA_ARGS__), SORT("merge", true, __VA_ARGS__)
+
+static const opdock_impl radix = {.size = sizeof radix,
+                                  .name = "radix",
+                                  .op = "topk",
+                                  .kind = "xpu",
+                                  .data = &(const struct impl_data){OPDOCK_TOPK, true},
+                                  .fixed_priority = RADIX,
+                                  .accepts = topk_accepts,
+                                  .run = topk_run};
 
 static const opdock_impl moe = {.size = sizeof moe,
                                 .name = "local",
@@ -27,5 +38,6 @@ const opdock_impl *const selection_impls[] = {SORTS("topk", OPDOCK_TOPK),
                                               SORTS("argpartition", OPDOCK_ARGPARTITION),
                                               SORTS("sort", OPDOCK_SORT),
                                               SORTS("argsort", OPDOCK_ARGSORT),
+                                              &radix,
                                               &moe,
                                               NULL};

@@ -32,6 +32,7 @@ struct sort_args {
     opdock_divisor runs_per_row;    /* of those runs */
     opdock_divisor items_per_run;   /* work-items, in a merge */
     uint32_t slots_log2, kept_log2; /* the network's inputs and outputs for each run */
+    uint32_t position_bits, sorted; /* for the radix select */
     struct axis axes[AXES];
 };
 

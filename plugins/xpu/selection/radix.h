@@ -1,4 +1,4 @@
-/* The host's side of radix.cl. */
+/* The host's side of radix.cl, which topk and sample share. */
 #ifndef OPDOCK_XPU_SELECTION_RADIX_H
 #define OPDOCK_XPU_SELECTION_RADIX_H
 

@@ -94,7 +94,7 @@ static size_t scratch_of(const struct sort *sort) {
     return (size_t)(sort->piece_rows * entries_for_row(sort) * sort->variant.settings[SET_ENTRY]);
 }
 
-static size_t scratch_for(const opdock_job *job) {
+size_t sort_scratch(const opdock_job *job) {
     struct sort sort;
     plan_sort(&sort, job);
     return scratch_of(&sort);
@@ -113,18 +113,13 @@ const char *sort_accepts(const opdock_job *job, size_t *scratch_bytes) {
     return NULL;
 }
 
-static struct sort_args args_of(const struct sort *sort, const opdock_loop *piece) {
-    const opdock_selection *plan = &sort->plan;
+struct sort_args sort_args_of(const opdock_selection *plan, const opdock_loop *piece) {
     const opdock_order order = opdock_order_of(plan->type, plan->descending);
-    const int64_t kept_items = divide_up(least_of(plan->kept, sort->part), ITEM_ENTRIES);
     struct sort_args args = {.kept = plan->kept,
                              .order = {order.sign, order.infinity, order.flip, order.truth},
                              .has_values = plan->arg[OPDOCK_ROW_VALUES] != NULL,
                              .index_bytes = (uint32_t)plan->index_bytes,
-                             .ndim = (uint32_t)piece->ndim,
-                             .slots_log2 = (uint32_t)opdock_ceil_log2(sort->part),
-                             .kept_log2 =
-                                 (uint32_t)(ITEM_ENTRIES_LOG2 + opdock_ceil_log2(kept_items))};
+                             .ndim = (uint32_t)piece->ndim};
     for (int i = 0; i < ROW_OPERANDS; i++) {
         args.offset[i] = offset_of(plan->arg[i]) + piece->offset[i];
         args.step[i] = plan->step[i];
@@ -177,8 +172,12 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
     const struct sort *sort = user;
     const opdock_arg *const *tensors = sort->plan.arg;
     const int64_t length = sort->plan.length;
-    struct passes passes = {.sort = sort, .rows = piece->count, .args = args_of(sort, piece)};
+    struct passes passes = {
+        .sort = sort, .rows = piece->count, .args = sort_args_of(&sort->plan, piece)};
     struct sort_args *args = &passes.args;
+    const int64_t kept_items = divide_up(least_of(sort->plan.kept, sort->part), ITEM_ENTRIES);
+    args->slots_log2 = (uint32_t)opdock_ceil_log2(sort->part);
+    args->kept_log2 = (uint32_t)(ITEM_ENTRIES_LOG2 + opdock_ceil_log2(kept_items));
     passes.launch = (struct launch){.variant = sort->variant,
                                     .buffer_count = ROW_OPERANDS + 1,
                                     .written = ~(1U << X),
@@ -210,7 +209,7 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
 }
 
 /* With lowered limits, "local" too may have to merge. */
-static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
+opdock_status launch_sort(const opdock_job *job, bool shrunk, const void *user) {
     struct sort sort;
     (void)shrunk;
     (void)user;
@@ -219,7 +218,7 @@ static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
 }
 
 opdock_status sort_run(const opdock_job *job) {
-    return run_within_limits(job, scratch_for, run, NULL);
+    return run_within_limits(job, sort_scratch, launch_sort, NULL);
 }
 
 void sort_describe(const opdock_job *job, char *text, size_t capacity) {

@@ -1,0 +1,98 @@
+/* Plans and launches the radix select for topk of long rows: see topk.cl. */
+#include "launch.h"
+#include "radix.h"
+
+#include "selection_entries_cl.h"
+#include "selection_kernel_args_h.h"
+#include "selection_radix_cl.h"
+#include "selection_radix_sizes_h.h"
+#include "selection_topk_cl.h"
+
+#include <opdock/positions.h>
+
+static const char *const settings[] = {"WIDTH", "ENTRY", "AXES", "ALIGNED", NULL};
+static const char *const sources[] = {selection_kernel_args_h, selection_entries_cl,
+                                      selection_radix_sizes_h, selection_radix_cl,
+                                      selection_topk_cl,       NULL};
+static const struct kernel_def def = {"topk", settings, sources, NULL};
+
+struct topk {
+    const opdock_job *job;
+    opdock_selection plan;
+    int32_t group;
+    bool sorted;
+    bool fits; /* the list holds what must be sorted */
+};
+
+static void plan_topk(struct topk *topk, const opdock_job *job) {
+    topk->job = job;
+    opdock_plan_selection(&topk->plan, job, OPDOCK_TOPK);
+    topk->group = radix_group_size(job, topk->plan.length);
+    topk->sorted = job->args[OPDOCK_TOPK_SORTED].value.as.i;
+    topk->fits =
+        !topk->sorted || topk->plan.kept <= LIST_PER_FOLD * least_of(topk->group, MAX_FOLDS);
+}
+
+const char *topk_accepts(const opdock_job *job, size_t *scratch_bytes) {
+    enum { SHORT_ROW = 2048, ROW_ALONE = 1 << 18, ENOUGH_ROWS = 8, MAX_LENGTH = 1 << 30 };
+    struct topk topk;
+    plan_topk(&topk, job);
+    const opdock_selection *plan = &topk.plan;
+    *scratch_bytes = 0;
+    if (opdock_type_size(plan->type) > 4)
+        return "its keys have at most 32 bits";
+    if (plan->length <= SHORT_ROW || plan->length > MAX_LENGTH)
+        return "it takes rows of 2,049 to 2^30 elements";
+    if (plan->length > ROW_ALONE && plan->rows.count < ENOUGH_ROWS)
+        return "so few and long rows would leave the device idle";
+    return topk.fits ? NULL : "k is too large to sort in local memory";
+}
+
+static bool is_aligned(const opdock_selection *plan, const opdock_loop *piece) {
+    const int64_t size = opdock_type_size(plan->type);
+    uintptr_t starts = (uintptr_t)plan->arg[X]->first + (uintptr_t)piece->offset[X];
+    for (int32_t axis = 0; axis < piece->ndim; axis++)
+        starts |= (uintptr_t)piece->axes[axis].stride[X];
+    return size > 1 && plan->step[X] == size && plan->length % ITEM_ENTRIES == 0 &&
+           starts % VECTOR_BYTES == 0;
+}
+
+static opdock_status run_piece(const opdock_loop *piece, const void *user) {
+    const struct topk *topk = user;
+    const opdock_selection *plan = &topk->plan;
+    struct sort_args args = sort_args_of(plan, piece);
+    args.length = plan->length;
+    args.position_bits = (uint32_t)opdock_ceil_log2(plan->length);
+    args.sorted = topk->sorted;
+    const struct launch launch = {.variant = {&def,
+                                              topk->group,
+                                              {opdock_type_size(plan->type), sizeof(uint64_t),
+                                               FEW_AXES, is_aligned(plan, piece)}},
+                                  .groups = piece->count,
+                                  .buffer_count = ROW_OPERANDS,
+                                  .written = ~(1U << X),
+                                  .buffers = {buffer_of(plan->arg[X]), buffer_of(plan->arg[VALUES]),
+                                              buffer_of(plan->arg[INDICES])},
+                                  .args = &args,
+                                  .args_bytes = offsetof(struct sort_args, axes) +
+                                                FEW_AXES * sizeof *args.axes};
+    return launch_kernel(topk->job, topk->job->state, &launch);
+}
+
+static size_t scratch_for(const opdock_job *job) {
+    struct topk topk;
+    plan_topk(&topk, job);
+    return topk.fits ? 0 : sort_scratch(job);
+}
+
+/* With lowered limits the list may be too short, and then the rows are merged instead. */
+static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
+    struct topk topk;
+    plan_topk(&topk, job);
+    return topk.fits ? run_in_pieces(&topk.plan.rows, FEW_AXES, MAX_GROUPS, run_piece, &topk)
+                     : launch_sort(job, shrunk, user);
+}
+
+opdock_status topk_run(const opdock_job *job) {
+    return run_within_limits(job, scratch_for, run, NULL);
+}

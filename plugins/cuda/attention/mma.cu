@@ -61,13 +61,12 @@ template <class B> DEVICE bool put_halves(const B &block) {
     return __all_sync(~0U, finite);
 }
 
-/* A plain call copies every tensor as it is, and its scores need only `causal` and `window`. */
+/* A plain call copies every tensor as it is, from no pages, and has no softcap. */
 bool is_plain(const attention_args &args) {
     const opdock_attention_plan &plan = args.plan;
     return plan.k_type == plan.type && plan.v_type == plan.type && plan.type != OPDOCK_F32 &&
            args.aligned_q && args.aligned_k && args.aligned_v &&
-           (plan.depth | plan.value_depth) % CHUNK == 0 && !plan.paged && !args.mask_bytes &&
-           !args.capped && args.early_scale == 1;
+           (plan.depth | plan.value_depth) % CHUNK == 0 && !plan.paged && !args.capped;
 }
 
 /* Tells the compiler so. The code that such a call skips would cost it a fifth of its speed. */
@@ -80,10 +79,6 @@ template <class T> DEVICE attention_args as_plain(attention_args args) {
     plan.softcap = 0;
     args.aligned_q = args.aligned_k = args.aligned_v = true;
     plan.paged = args.v_skewed = args.fp8_tiles = args.capped = false;
-    args.mask = nullptr;
-    args.mask_bytes = 0;
-    args.summary.tiles = nullptr;
-    args.early_scale = 1;
     return args;
 }
 

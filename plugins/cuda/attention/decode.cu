@@ -13,7 +13,7 @@ namespace {
  * kernel may yet change the length and the page ids, which are only guesses here. */
 template <class W> DEVICE void prefetch(const attention_args &args, Unit unit, int turn) {
     const opdock_attention_plan &plan = args.plan;
-    const int key = turn * KEYS + lane() * 2;
+    const int key = turn * KEYS + lane() / 8 * STRIP;
     const RawIndex id = plan.paged ? load_page_id(args, unit.batch, key) : RawIndex{};
     int64_t keys = plan.keys;
     if (args.kv_len)
@@ -22,16 +22,14 @@ template <class W> DEVICE void prefetch(const attention_args &args, Unit unit, i
     const int page = plan.paged ? checked_page(args, id) : unit.batch;
     const int line = plan.paged ? row_in_page(args, key) : key;
     const int lines = page < 0 ? 0 : static_cast<int>(max(keys - key, int64_t{0}));
-    const auto fetch = [&](const char *tensor, const opdock_heads &of, int64_t features) {
-        const char *start = tensor + page * of.batch + unit.key_head * of.head + line * of.row;
-        constexpr int SIZE = W::KeysAndValues::SIZE;
-        EACH (i, 2)
-            EACH (j, (W::WIDTH * SIZE + 127) / 128)
-                if (i < lines && 128 * j < static_cast<int>(features) * SIZE)
-                    prefetch_to_l2(start + i * of.row + 128 * j);
-    };
-    fetch(args.k, plan.k, plan.depth);
-    fetch(args.v, plan.v, plan.value_depth);
+    constexpr int SIZE = W::KeysAndValues::SIZE;
+    const char *k = args.k + page * plan.k.batch + unit.key_head * plan.k.head + line * plan.k.row;
+    const char *v = args.v + page * plan.v.batch + unit.key_head * plan.v.head + line * plan.v.row;
+#pragma unroll 4
+    for (int i = 0; i < STRIP; i++, k += plan.k.row, v += plan.v.row) {
+        prefetch_key<W::WIDTH * SIZE>(k, i < lines ? static_cast<int>(plan.depth) * SIZE : 0);
+        prefetch_key<W::WIDTH * SIZE>(v, i < lines ? static_cast<int>(plan.value_depth) * SIZE : 0);
+    }
 }
 
 /* Puts the first `rows` of a warp's strip in place of its tiles. */
@@ -69,7 +67,7 @@ __global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, 1)
     Part part = {Unit::at(args, unit), static_cast<int>(blockIdx.x) - unit * parts, parts,
                  unit * parts};
     if (decode.prefetches && unit < decode.units)
-        prefetch<W>(args, part.unit, part.index * warps + warp);
+        prefetch<W>(args, part.unit, part.index + part.count * warp);
     await_previous_kernel();
     admit_next_kernel();
     if (decode.spare_blocks)
@@ -79,7 +77,7 @@ __global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, 1)
     const int rows = min(head.rows() - first_row, STRIP);
     if (part.count && rows > 0) {
         W own{args, dynamic_shared() + warp * decode.warp_bytes, head, first_row};
-        own.attend_all(part.index * warps + warp, part.count * warps);
+        own.attend_all(part.index + part.count * warp, part.count * warps);
         hand_over(own, rows);
         __syncthreads();
 #pragma unroll 1

@@ -103,13 +103,16 @@ template <class T, int WIDTH, bool PLAIN> struct Warp {
     /* Into L2. */
     DEVICE void prefetch(int first, const Tile &tile) const {
         const opdock_attention_plan &plan = args.plan;
-        const int key = lane() % KEYS;
-        const char *start = lane() < KEYS ? tile.k + key * plan.k.row : tile.v + key * plan.v.row;
-        const int bytes =
-            static_cast<int>(lane() < KEYS ? plan.depth : plan.value_depth) * (fp8 ? 1 : 2);
-        EACH (i, WIDTH * 2 / 128)
-            if (tile.k && first + key < end && 128 * i < bytes)
-                prefetch_to_l2(start + 128 * i);
+        const int size = fp8 ? 1 : 2;
+        const int keys_left = tile.k ? end - first - lane() / 8 : 0;
+        const char *k = tile.k + lane() / 8 * plan.k.row, *v = tile.v + lane() / 8 * plan.v.row;
+        EACH (i, KEYS / 4) {
+            const bool exists = 4 * i < keys_left;
+            prefetch_key<2 * WIDTH>(k + 4 * i * plan.k.row,
+                                    exists ? static_cast<int>(plan.depth) * size : 0);
+            prefetch_key<2 * WIDTH>(v + 4 * i * plan.v.row,
+                                    exists ? static_cast<int>(plan.value_depth) * size : 0);
+        }
     }
 
     DEVICE void load_queries() {

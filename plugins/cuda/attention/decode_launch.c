@@ -120,7 +120,7 @@ static struct decode_args plan_blocks(struct pass *pass) {
         .units = (int32_t)units,
         .unit_rows = (int32_t)least_of(plan->group * queries, DECODE_ROWS),
         .warp_bytes = kernel->shared_bytes,
-        .prefetches = copies_lines(&pass->args) && plan->page_size % 2 == 0 && !plan->window &&
+        .prefetches = copies_lines(&pass->args) && plan->page_size % 16 == 0 && !plan->window &&
                       !plan->mask.arg && !plan->ragged,
         .most_part_tiles = (int32_t)(warps * max_summed_keys(&pass->args) / DECODE_KEYS)};
     pass->args.cut.blocks = strips;

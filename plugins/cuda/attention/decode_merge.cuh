@@ -19,6 +19,14 @@ struct Unit {
     }
 };
 
+/* Eight adjacent lanes bring a key's first `bytes` into L2, which takes one sector at a time. */
+template <int MOST_BYTES> DEVICE void prefetch_key(const char *start, int bytes) {
+    const int own = lane() % 8 * 32;
+    EACH (i, (MOST_BYTES + 255) / 256)
+        if (own + 256 * i < bytes)
+            prefetch_to_l2(start + own + 256 * i);
+}
+
 /* In shared memory or in scratch. The maximum is still to be multiplied by late_scale. */
 template <int WIDTH> struct alignas(16) PartialRow {
     Pack<float, WIDTH / 32> sums[32];

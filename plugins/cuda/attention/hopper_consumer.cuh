@@ -153,9 +153,10 @@ template <class S> struct Consumer {
     template <bool FIRST> DEVICE Decay weigh(const Outlook &outlook) {
         const attention_args &args = hopper.base;
         if (S::MASKED || outlook.special) {
-            if (!FIRST && !S::MASKED && args.caps_late && !outlook.hides) {
+            Decay decay;
+            if (!FIRST && !S::MASKED && args.caps_late && !outlook.hides &&
+                softmax.cap_and_weigh<KEYS>(scores, args, decay)) {
                 move_on(outlook.next);
-                const Decay decay = softmax.cap_and_weigh<KEYS>(scores, args);
                 pin<KEYS>(scores);
                 return decay;
             }

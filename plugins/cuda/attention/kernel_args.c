@@ -52,7 +52,8 @@ static void set_scales(struct attention_args *args) {
     args->early_scale = late ? 1 : (float)scale;
     args->late_scale = late ? (float)scale : 1;
     args->cap_scale = args->capped ? (float)(plan->scale / plan->softcap) : 0;
-    args->caps_late = args->cap_scale > 0 && late && plan->softcap <= MAX_LATE_CAP;
+    args->caps_late = args->cap_scale >= 0x1p-22F && args->cap_scale <= 1 && late &&
+                      plan->softcap <= MAX_LATE_CAP;
     args->v_scale = (float)plan->v_scale;
 }
 

@@ -53,7 +53,7 @@ struct attention_args {
     bool fp8_tiles;     /* K and V are of one fp8 type, in whole aligned chunks of features */
     bool mask_gathered; /* the mask cannot be copied as it is, and is converted to f32 */
     bool capped;        /* a score first becomes tanh(score * cap_scale) */
-    bool caps_late;     /* cap_scale is positive, and the cap is small enough to scale as it is */
+    bool caps_late;     /* the cap and the powers of cap_scale suit Softmax::cap_and_weigh */
     int32_t mask_bytes; /* of a mask element in shared memory */
     int32_t window;
     struct divisor by_page_size, by_group, by_key_heads, by_heads, by_blocks, by_parts;

@@ -140,25 +140,36 @@ struct Softmax {
     }
 
     /* `cap` and `weigh` in one pass, for a call that `caps_late` and a tile that hides nothing.
-     * tanh keeps the scores' order, so the maximum comes first, and then the unit that makes both
-     * tanh and the exponentials is never idle. */
+     * Returns false, with nothing done, unless a polynomial can stand for tanh, whose instruction
+     * takes longer than the exponential's. Within BOUND of 0 its relative error is 1e-4. Below that
+     * it falls too fast, but those keys have no weight that counts if the maximum is far above. */
     template <int KEYS>
-    DEVICE Decay cap_and_weigh(Strip<KEYS> &scores, const attention_args &args) {
+    DEVICE bool cap_and_weigh(Strip<KEYS> &scores, const attention_args &args, Decay &decay) {
+        constexpr float BOUND = 0.625F, CUBIC = -0.3305305F, QUINTIC = 0.1085662F;
+        constexpr float NEGLIGIBLE = 24; /* halvings of a weight */
         const float rate = args.late_scale * LOG2_E;
         float top[2];
-        EACH (half, 2)
-            top[half] = quick_tanh(own_max<KEYS>(scores, half) * args.cap_scale);
-        const bool fits =
-            (top[0] - row_max[0]) * rate <= HEADROOM && (top[1] - row_max[1]) * rate <= HEADROOM;
-        Decay decay = {!__all_sync(~0U, fits), {1, 1}};
+        bool near = true, fits = true;
+        EACH (half, 2) {
+            const float x = own_max<KEYS>(scores, half) * args.cap_scale;
+            top[half] = x * fmaf(fmaf(x * x, QUINTIC, CUBIC), x * x, 1);
+            near &= x <= BOUND && (row_max[half] + BOUND) * rate >= NEGLIGIBLE;
+            fits &= (top[half] - row_max[half]) * rate <= HEADROOM;
+        }
+        if (!__all_sync(~0U, near))
+            return false;
+        decay = {!__all_sync(~0U, fits), {1, 1}};
         if (decay.needed)
             EACH (half, 2)
                 raise(across_quad(fmaxf(top[half], row_max[half]), fmaxf), rate, decay, half);
         const float offset[2] = {row_max[0] * rate, row_max[1] * rate};
+        const float unit = args.cap_scale * args.cap_scale, linear = args.cap_scale * rate;
+        const float cubic = CUBIC * linear * unit, quintic = QUINTIC * linear * unit * unit;
         exponentiate<KEYS>(scores, [&](float score, int half) {
-            return fmaf(quick_tanh(score * args.cap_scale), rate, -offset[half]);
+            const float square = score * score;
+            return fmaf(fmaf(fmaf(square, quintic, cubic), square, linear), score, -offset[half]);
         });
-        return decay;
+        return true;
     }
 
     DEVICE float whole(int half) const {

@@ -1,7 +1,7 @@
 # The one list that a new family of ops is entered in. Its folder has signature.c, define.c,
 # FAMILY.cases and any other sources.
 set(families compare lerp copy selection moe attention collective arithmetic norm weights linear
-  lookup softmax rope sample experts)
+  lookup softmax rope sample experts qkv)
 
 # What follows from the signatures is written now, since the SDK and every plugin include some of it.
 set(build_cc ${CMAKE_C_COMPILER})

@@ -32,11 +32,10 @@ opdock_status check_weight(const opdock_job *job, const opdock_arg *weight, cons
 static const struct {
     int64_t most;
     int typical;
-} token_ranges[] = {{1, 1},   {4, 4},     {16, 16},    {32, 32},
-                    {64, 48}, {256, 128}, {1024, 512}, {INT64_MAX, 2048}};
+} token_ranges[TOKEN_RANGES] = {{1, 1},   {4, 4},     {16, 16},    {32, 32},
+                                {64, 48}, {256, 128}, {1024, 512}, {INT64_MAX, 2048}};
 
 enum kind { TENSOR, PACKED_FLOATS, BYTES, FEW_BITS, BYTES_BY_INT8, FEW_BITS_BY_INT8, KINDS };
-enum { TOKEN_RANGES = sizeof token_ranges / sizeof *token_ranges };
 _Static_assert(PRODUCT_CLASSES == TOKEN_RANGES * KINDS, "one class for each pair");
 
 static enum kind kind_of(opdock_weight weight, opdock_precision precision) {

@@ -1,4 +1,4 @@
-/* What the definitions of linear and moe share: checks of weights, classes, and counts of work. */
+/* What the ops that multiply by weights share: checks of weights, classes, and counts of work. */
 #ifndef OPDOCK_OPS_LINEAR_PRODUCT_H
 #define OPDOCK_OPS_LINEAR_PRODUCT_H
 
@@ -13,8 +13,8 @@ opdock_spelling spell_weight(const opdock_arg *weight);
 /* Requires floats, fp8, or the result of pack. */
 opdock_status check_weight(const opdock_job *job, const opdock_arg *weight, const char *name);
 
-/* A product's class is a range of tokens and a kind of weight. */
-enum { PRODUCT_CLASSES = 48 };
+/* A product's class is a range of tokens and a kind of weight. Tensors' classes come first. */
+enum { TOKEN_RANGES = 8, PRODUCT_CLASSES = 48 };
 uint32_t product_class(int64_t tokens, const opdock_arg *weight, opdock_precision precision);
 
 struct typical_product {

@@ -95,9 +95,9 @@ int64_t rows_of_expert(const opdock_arg *ids, int64_t rows, int64_t experts, int
     return count;
 }
 
-static opdock_status compute(const opdock_job *job, const opdock_arg *got) {
-    struct product product = {.job = job, .got = got, .call = opdock_linear_of(job)};
-    const opdock_linear_call *call = &product.call;
+opdock_status exact_linear(const opdock_job *job, const opdock_linear_call *call,
+                           const opdock_arg *got) {
+    struct product product = {.job = job, .got = got, .call = *call};
     const int64_t x_rows = call->tokens * (call->x_has_slots ? call->slots : 1);
     product.arithmetic = arithmetic_of(call->x->type, call->precision);
     plain_view(&product.weight, call->weight);
@@ -126,10 +126,12 @@ static opdock_status compute(const opdock_job *job, const opdock_arg *got) {
 }
 
 opdock_status linear_reference(const opdock_job *job) {
-    return compute(job, NULL);
+    const opdock_linear_call call = opdock_linear_of(job);
+    return exact_linear(job, &call, NULL);
 }
 
 opdock_status linear_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got) {
     (void)param;
-    return compute(expected, got);
+    const opdock_linear_call call = opdock_linear_of(expected);
+    return exact_linear(expected, &call, got);
 }

@@ -1,8 +1,11 @@
 #ifndef OPDOCK_OPS_LINEAR_REFERENCE_H
 #define OPDOCK_OPS_LINEAR_REFERENCE_H
 
-#include <opdock/plugin.h>
+#include <opdock/sdk/linear.h>
 
+/* Writes the call's result if `got` is NULL, and otherwise verifies that. */
+opdock_status exact_linear(const opdock_job *job, const opdock_linear_call *call,
+                           const opdock_arg *got);
 opdock_status linear_reference(const opdock_job *job);
 opdock_status linear_verify(const opdock_job *expected, uint32_t param, const opdock_arg *got);
 

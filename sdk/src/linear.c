@@ -80,6 +80,32 @@ opdock_linear_call opdock_linear_of(const opdock_job *job) {
     return call;
 }
 
+opdock_linear_qkv_call opdock_linear_qkv_of(const opdock_job *job) {
+    const opdock_arg *args = job->args;
+    const opdock_arg *x = &args[OPDOCK_LINEAR_QKV_X];
+    const opdock_arg *q = &args[OPDOCK_LINEAR_QKV_Q_WEIGHT];
+    const opdock_arg *k = &args[OPDOCK_LINEAR_QKV_K_WEIGHT];
+    const opdock_arg *v = &args[OPDOCK_LINEAR_QKV_V_WEIGHT];
+    const int64_t rows = q->shape[0] + k->shape[0] + v->shape[0];
+    return (opdock_linear_qkv_call){
+        {q, k, v},
+        {.x = x,
+         .weight = q,
+         .out = &args[OPDOCK_LINEAR_QKV_OUT],
+         .bias = if_given(&args[OPDOCK_LINEAR_QKV_BIAS]),
+         .norm_weight = if_given(&args[OPDOCK_LINEAR_QKV_NORM_WEIGHT]),
+         .experts = 1,
+         .slots = 1,
+         .tokens = x->shape[0],
+         .depth = x->shape[1],
+         .rows = rows,
+         .width = rows,
+         .precision = (opdock_precision)args[OPDOCK_LINEAR_QKV_PRECISION].value.as.i,
+         .constant = args[OPDOCK_LINEAR_QKV_CONSTANT].value.as.i,
+         .eps = args[OPDOCK_LINEAR_QKV_EPS].value.as.f,
+         .weight_offset = args[OPDOCK_LINEAR_QKV_WEIGHT_OFFSET].value.as.f}};
+}
+
 int64_t opdock_row_offset(const opdock_arg *tensor, int64_t row) {
     int64_t offset = 0;
     for (int32_t axis = tensor->ndim - 2; axis >= 0 && row; row /= tensor->shape[axis--])

@@ -37,6 +37,7 @@ CALLS = {
     "pack": lambda op, x: opdock.linear(x, op(x[0, 0])),
     "unpack": lambda op, x: op(opdock.pack(x[0]), "f16"),
     "linear": lambda op, x: op(x, ROWS, activation="relu", up=x[1, 1], norm_weight=ROWS[0]),
+    "linear_qkv": lambda op, x: op(x[0, 0], ROWS, x[1, 0], x[1, 1, :2], norm_weight=ROWS[0]),
     "take": lambda op, x: op(x[0], IDS),
     "put": lambda op, x: op(x[0, 0] * 1, IDS, x[1, 0, :4]),
     "add_rmsnorm": lambda op, x: op(x, X, ROWS[0]),

@@ -45,6 +45,7 @@ class Layer(torch.nn.Module):
         return [
             *opdock.add_rmsnorm(x, opdock.layernorm(opdock.softmax(x), x[0])),
             opdock.put(torch.zeros_like(x), ids, opdock.take(x, ids.flip(0))),
+            opdock.linear_qkv(x, stack[0], stack[1, :2], stack[2, 2:], norm_weight=x[0]),
             opdock.rope(split, ids, frequencies),
             *opdock.rope_put(split, split, split, ids, frequencies, *tables, ids),
             opdock.sample(x, x[:, 0].sigmoid(), temperature=x[:, 1].exp(), top_k=9),

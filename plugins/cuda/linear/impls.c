@@ -8,5 +8,5 @@
  *   cuda/general      any bare product */
 #include "launch.h"
 
-const opdock_impl *const linear_impls[] = {&skinny_impl, &wide_impl, &dense_impl, &general_impl,
-                                           NULL};
+const opdock_impl *const linear_impls[] = {&skinny_impl, &skinny_qkv_impl, &wide_impl,
+                                           &dense_impl,  &general_impl,    NULL};

@@ -66,6 +66,11 @@ struct skinny_memory {
  * multiplied in, and bytes with super-factors of f16. */
 enum factor_kind { PLAIN_FACTORS, BYTE_FACTORS, OTHER_FACTORS };
 
+/* Where linear_qkv's next weight starts: the rows from this one on lie so many bytes further. */
+struct seam {
+    int64_t row, shift;
+};
+
 /* What a block needs first comes first, as each cache line of this costs it a miss. */
 struct skinny_args {
     struct skinny_cut cut;
@@ -77,6 +82,7 @@ struct skinny_args {
     bool constant, normalises, has_ids;
     float eps, weight_offset;
     int32_t x_slots; /* how many tokens share a row of x */
+    struct seam seams[2];
     /* The weight, and what its activation is multiplied by. They differ only in their addresses
      * and strides. `rows` is the width of the result. */
     struct planes weights[2];

@@ -5,7 +5,7 @@
 #include "experts/groups.h"
 #include "kernel_args.h"
 
-extern const opdock_impl skinny_impl, wide_impl, dense_impl, general_impl;
+extern const opdock_impl skinny_impl, skinny_qkv_impl, wide_impl, dense_impl, general_impl;
 
 enum { SKINNY_PRIORITY = 60, MAX_PARTS_LOG2 = 3 };
 
@@ -26,6 +26,8 @@ static inline bool rounds_x(const struct skinny_args *args) {
 
 /* Starts a plan. Returns NULL, or why neither kernel takes the call. */
 const char *read_product(const opdock_linear_call *call, struct skinny_plan *plan);
+/* Adds the other two weights to a plan of the joined call, or returns why it cannot. */
+const char *read_seams(const opdock_linear_qkv_call *call, struct skinny_args *args);
 /* Cuts the tokens into passes of at most so many. */
 void cut_tokens(const opdock_linear_call *call, struct skinny_plan *plan, int32_t most);
 /* With ids, queues what the passes need. That takes the start of the scratch. */

@@ -126,6 +126,23 @@ const char *read_product(const opdock_linear_call *call, struct skinny_plan *pla
     return refusal ? refusal : choose_type(call, plan);
 }
 
+const char *read_seams(const opdock_linear_qkv_call *call, struct skinny_args *args) {
+    const int64_t stride = args->weights->row_stride;
+    int64_t row = 0;
+    for (int i = 0; i < 2; i++) {
+        const opdock_arg *before = call->weights[i], *after = call->weights[i + 1];
+        if (!before->count || before->shape[0] % TILE_ROWS)
+            return "it needs the rows of q_weight and of k_weight to be multiples of 16";
+        if (byte_stride(after, 0) != stride || !is_aligned_vector(after))
+            return "it needs aligned weights with the same strides";
+        row += before->shape[0];
+        args->seams[i] =
+            (struct seam){row, (int64_t)((uintptr_t)after->first - (uintptr_t)before->first) -
+                                   before->shape[0] * stride};
+    }
+    return NULL;
+}
+
 void cut_tokens(const opdock_linear_call *call, struct skinny_plan *plan, int32_t most) {
     struct skinny_cut *cut = &plan->args.cut;
     if (call->ids) {

@@ -19,10 +19,21 @@ static int32_t most_pass_tokens(const opdock_linear_call *call, bool rounds) {
     return 1 << opdock_ceil_log2(least_of(wanted, rounds ? 8 : MAX_PASS_TOKENS));
 }
 
+/* The `data` of linear_qkv's implementation. */
+static const char of_qkv;
+
+static opdock_linear_call call_of(const opdock_job *job) {
+    return job->data == &of_qkv ? opdock_linear_qkv_of(job).joined : opdock_linear_of(job);
+}
+
 /* The output must not be empty. */
 static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
-    const opdock_linear_call call = opdock_linear_of(job);
+    const opdock_linear_call call = call_of(job);
     const char *refusal = read_product(&call, plan);
+    if (!refusal && job->data == &of_qkv) {
+        const opdock_linear_qkv_call qkv = opdock_linear_qkv_of(job);
+        refusal = read_seams(&qkv, &plan->args);
+    }
     if (refusal)
         return refusal;
     if (call.depth % 8 || !is_aligned_vector(call.x) || plan->args.x.row_stride % 16)
@@ -39,21 +50,23 @@ static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
     return skinny_cut_call(plan, job);
 }
 
-/* Past these, a library's dense product is faster, even after unpacking. No library takes ids. A
- * norm is better a step of its own once x would crowd the ring. */
+/* Past these, a library's dense product is faster, even after unpacking. No library takes ids,
+ * and one needs three launches for linear_qkv. A norm is better a step of its own once x would
+ * crowd the ring. */
 static int32_t priority(const opdock_job *job) {
     enum { DENSE_TOKENS = 16, QUANTISED_TOKENS = 256, NORMALISED_TOKENS = 4 };
-    const opdock_linear_call call = opdock_linear_of(job);
+    const opdock_linear_call call = call_of(job);
+    const int64_t dense_tokens = job->data == &of_qkv ? MAX_PASS_TOKENS : DENSE_TOKENS;
     const bool dense = opdock_is_float(opdock_weight_of(call.weight).encoding.value);
     const bool crowded = call.norm_weight && call.tokens > NORMALISED_TOKENS;
-    return call.ids || (!crowded && call.tokens <= (dense ? DENSE_TOKENS : QUANTISED_TOKENS))
+    return call.ids || (!crowded && call.tokens <= (dense ? dense_tokens : QUANTISED_TOKENS))
                ? SKINNY_PRIORITY
                : OPDOCK_STEPS_PRIORITY - 10;
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     struct skinny_plan plan = {0};
-    const char *refusal = job->args[OPDOCK_LINEAR_OUT].count ? make_plan(job, &plan) : NULL;
+    const char *refusal = call_of(job).out->count ? make_plan(job, &plan) : NULL;
     *scratch_bytes = (size_t)groups_scratch_bytes(&plan.grouping);
     return refusal;
 }
@@ -71,7 +84,7 @@ static opdock_status run(const opdock_job *job) {
 static void describe(const opdock_job *job, char *text, size_t capacity) {
     struct skinny_plan plan;
     const struct skinny_cut *cut = &plan.args.cut;
-    if (!job->args[OPDOCK_LINEAR_OUT].count || make_plan(job, &plan))
+    if (!call_of(job).out->count || make_plan(job, &plan))
         snprintf(text, capacity, "no elements");
     else
         snprintf(text, capacity,
@@ -93,3 +106,14 @@ const opdock_impl skinny_impl = {.size = sizeof skinny_impl,
                                  .run = run,
                                  .describe = describe,
                                  .format = &fragments_format};
+
+const opdock_impl skinny_qkv_impl = {.size = sizeof skinny_qkv_impl,
+                                     .name = "skinny",
+                                     .op = "linear_qkv",
+                                     .kind = "cuda",
+                                     .data = &of_qkv,
+                                     .available = kernels_available,
+                                     .priority = priority,
+                                     .accepts = accepts,
+                                     .run = run,
+                                     .describe = describe};

@@ -33,6 +33,8 @@ struct DenseSource {
         const int row = first_row_of(share, tile) + lane() / LINE_LANES;
         const char *first = weight.values + max(share.expert, 0) * share.args.matrix_strides[side] +
                             (2 * k + lane() % LINE_LANES * 16);
+        EACH (i, 2)
+            first += row >= share.args.seams[i].row ? share.args.seams[i].shift : 0;
         EACH (i, PIECES)
             pieces[i] =
                 first + min(row + i * LINES_AT_ONCE, share.first_column + share.columns - 1) *

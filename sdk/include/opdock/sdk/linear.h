@@ -1,4 +1,4 @@
-/* The sizes and options of a call of linear, and of its weights, packed or not. */
+/* The sizes and options of a call of linear or linear_qkv, and of its weights, packed or not. */
 #ifndef OPDOCK_SDK_LINEAR_H
 #define OPDOCK_SDK_LINEAR_H
 
@@ -52,6 +52,13 @@ typedef struct opdock_linear_call {
 } opdock_linear_call;
 
 opdock_linear_call opdock_linear_of(const opdock_job *job);
+
+typedef struct opdock_linear_qkv_call {
+    const opdock_arg *weights[3];
+    opdock_linear_call joined; /* by all their rows together, but its `weight` is the first alone */
+} opdock_linear_qkv_call;
+
+opdock_linear_qkv_call opdock_linear_qkv_of(const opdock_job *job);
 
 /* The distance in elements to a row of a tensor [..., length]. Rows count in row-major order. */
 int64_t opdock_row_offset(const opdock_arg *tensor, int64_t row);

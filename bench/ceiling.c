@@ -9,10 +9,8 @@ struct ceiling {
 };
 
 /* The result lasts until the program ends. */
-OPDOCK_EXPORT struct ceiling *ceiling_prepare_writing(const char *device_name, uint64_t bytes,
-                                                      uint64_t written);
-/* Like a linear's, its output is tiny. */
-OPDOCK_EXPORT struct ceiling *ceiling_prepare(const char *device_name, uint64_t bytes);
+OPDOCK_EXPORT struct ceiling *ceiling_prepare(const char *device_name, uint64_t bytes,
+                                              uint64_t written);
 OPDOCK_EXPORT uint32_t ceiling_loops(const struct ceiling *ceiling);
 OPDOCK_EXPORT double ceiling_seconds(struct ceiling *ceiling, uint32_t loop);
 
@@ -23,11 +21,7 @@ uint32_t ceiling_loops(const struct ceiling *ceiling) {
     return loops;
 }
 
-struct ceiling *ceiling_prepare(const char *device_name, uint64_t bytes) {
-    return ceiling_prepare_writing(device_name, bytes, bytes / 8192);
-}
-
-struct ceiling *ceiling_prepare_writing(const char *device_name, uint64_t bytes, uint64_t written) {
+struct ceiling *ceiling_prepare(const char *device_name, uint64_t bytes, uint64_t written) {
     struct ceiling *ceiling = malloc(sizeof *ceiling);
     if (!ceiling)
         return NULL;

@@ -64,7 +64,7 @@ endif()
 # So that the build tree runs in place, with build/python on $PYTHONPATH.
 file(GLOB sources CONFIGURE_DEPENDS opdock/*.py opdock/*.pyi)
 foreach(source IN LISTS sources ITEMS ${CMAKE_CURRENT_SOURCE_DIR}/opdock/torch
-    ${PROJECT_BINARY_DIR}/bin ${PROJECT_SOURCE_DIR}/core/include)
+    ${CMAKE_CURRENT_SOURCE_DIR}/opdock/transformers ${PROJECT_BINARY_DIR}/bin ${PROJECT_SOURCE_DIR}/core/include)
   get_filename_component(name ${source} NAME)
   file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
 endforeach()

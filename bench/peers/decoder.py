@@ -6,45 +6,24 @@ A device that PyTorch does not know races opdock on cuda if there is a GPU, and 
 from the host."""
 
 import argparse
-import ctypes
 import itertools
 import math
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
 import opdock
 
-from . import cpu, cuda
+from . import ceiling, cuda
 from .cases import torch_dtype
 from .decoder_cases import OPS, Case, Function, Maker
 from .race import OURS, Result, Sampler, host_sampler, race
 
 Sets = list[tuple[Any, ...]]
-_CEILING_BYTES, _HOST_CEILING_BYTES = 1 << 30, 1 << 28
 _LEAST_GRAPH_CALLS, _MOST_SETS = 12, 64
-
-
-@cache
-def _ceilings(device: str, written_share: float) -> list[Sampler]:
-    """Each of the device's loops, which give the seconds for one byte read and that share of one
-    written."""
-    library = cpu.helpers()
-    library.ceiling_prepare_writing.restype = ctypes.c_void_p
-    library.ceiling_seconds.restype = ctypes.c_double
-    size = _HOST_CEILING_BYTES if device.startswith("cpu") else _CEILING_BYTES
-    sizes = map(ctypes.c_uint64, (size, max(int(size * written_share), size // 8192)))
-    subject = ctypes.c_void_p(library.ceiling_prepare_writing(device.encode(), *sizes))
-    if not subject:
-        raise MemoryError
-
-    def sample(loop: int) -> float:
-        return float(library.ceiling_seconds(subject, loop)) / size
-
-    return [partial(sample, loop) for loop in range(library.ceiling_loops(subject))]
 
 
 def _from_host(function: Function, sets: Sets, wait: Callable[[], Any] = lambda: None) -> Sampler:
@@ -122,15 +101,13 @@ def _entrants(case: Case, options: argparse.Namespace) -> dict[str, Callable[[],
 def _time(case: Case, dtype: str, options: argparse.Namespace) -> bool:
     entrants = _entrants(case, options)
     beyond_caches = case.read * case.least_sets >= options.limit_bytes
-    loops = _ceilings(options.device, case.written / case.read) if beyond_caches else []
-    ceilings = {f"ceiling {i}": partial(lambda loop: loop, loop) for i, loop in enumerate(loops)}
+    ceilings = ceiling.entrants(options.device, case.written / case.read) if beyond_caches else {}
     result = race(Result(case.title, "kernel", 0), entrants | ceilings, options.samples)
     seconds, words = result.seconds, []
     if OURS in seconds:
         words = [f"{seconds[OURS] * 1e6:10.1f} us"]
-        if ceilings:
-            limit = min(seconds[name] for name in ceilings) * case.read
-            words.append(f"{limit / seconds[OURS]:.1%} of the limit")
+        if per_byte := ceiling.seconds_per_byte(result):
+            words.append(f"{per_byte * case.read / seconds[OURS]:.1%} of the limit")
         peers = (name for name in entrants if name in seconds and name != OURS)
         words += [f"{seconds[name] / seconds[OURS]:.2f}x {name}" for name in peers]
     print(f"{f'{dtype} {case.title}':66}{', '.join(words)}", flush=True)

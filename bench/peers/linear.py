@@ -3,7 +3,6 @@ device's ceiling. A model's name stands for the chain of all its linears, each f
 before. On cuda a sample is one CUDA graph."""
 
 import argparse
-import ctypes
 import math
 import timeit
 from collections.abc import Callable
@@ -15,7 +14,7 @@ import torch
 
 import opdock
 
-from . import cpu, cuda, weights
+from . import ceiling, cuda, weights
 from .cases import empty, torch_dtype
 from .models import SHAPES
 from .race import Result, Sampler, race
@@ -26,7 +25,6 @@ _MODELS = [name for name, config in SHAPES.items() if "intermediate_size" in con
 _COLD_BYTES = 1 << 28  # copies of a lone weight take so much, so that no cache holds them
 _HOST_OPERATIONS = 2e10  # unless they would make a sample on the host longer than this
 _MOST_COPIES = 256
-_CEILING_BYTES, _HOST_CEILING_BYTES = 1 << 31, 1 << 30
 
 
 def _chain_of(model: str, layers: int | None) -> list[Shape]:
@@ -70,23 +68,6 @@ class Device:
         with torch.cuda.graph(graph):
             work()
         return cuda.timed(graph.replay, 1)
-
-
-@cache
-def _ceilings(device: Device) -> list[Sampler]:
-    """Each of the device's loops, which give the seconds for one byte."""
-    library = cpu.helpers()
-    library.ceiling_prepare.restype = ctypes.c_void_p
-    library.ceiling_seconds.restype = ctypes.c_double
-    size = _HOST_CEILING_BYTES if device.name.startswith("cpu") else _CEILING_BYTES
-    subject = ctypes.c_void_p(library.ceiling_prepare(device.name.encode(), ctypes.c_uint64(size)))
-    if not subject:
-        raise MemoryError
-
-    def sample(loop: int) -> float:
-        return float(library.ceiling_seconds(subject, loop)) / size
-
-    return [partial(sample, loop) for loop in range(library.ceiling_loops(subject))]
 
 
 @dataclass(frozen=True)
@@ -184,10 +165,9 @@ def _race(
         if each.name in weights.TENSORS and device.has_peer:
             peer = _runner(torch.nn.functional.linear, each, tokens, chained, device)
             entrants[f"torch {each.name}"] = partial(device.sampler, peer)
-    loops = {f"ceiling {i}": loop for i, loop in enumerate(_ceilings(device))}
-    entrants |= {name: partial(lambda loop: loop, loop) for name, loop in loops.items()}
-    result = race(Result("linear", "kernel", 0), entrants, options.samples)
-    return result, min((result.seconds[name] for name in loops), default=None)
+    everyone = entrants | ceiling.entrants(device.name)
+    result = race(Result("linear", "kernel", 0), everyone, options.samples)
+    return result, ceiling.seconds_per_byte(result)
 
 
 def _show(layouts: list[Layout], result: Result, limit: float | None, calls: int) -> None:
@@ -226,8 +206,8 @@ def _time(word: str, options: argparse.Namespace) -> bool:
             print(f"{word}: {layout.name} packs to {size} in {layout.packing_seconds:.2f} s")
     for tokens in options.tokens:
         result, limit = _race(layouts, tokens, chained, options)
-        ceiling = f"; the ceiling is {1e-9 / limit:,.1f} GB/s" if limit else ""
-        print(f"{word if chained else f'[{word}]'}, tokens: {tokens}{ceiling}")
+        rate = f"; the ceiling is {1e-9 / limit:,.1f} GB/s" if limit else ""
+        print(f"{word if chained else f'[{word}]'}, tokens: {tokens}{rate}")
         _show(layouts, result, limit, 1 if chained else len(steps))
         passed &= not result.failures
     return passed

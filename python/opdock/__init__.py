@@ -42,8 +42,8 @@ def _call_by_name() -> Callable[..., Any]:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "torch":
-        return importlib.import_module(".torch", __name__)
+    if name in ("torch", "transformers"):
+        return importlib.import_module(f".{name}", __name__)
     if name not in _OF_CONTEXT + _OPS:
         raise AttributeError(f"module 'opdock' has no attribute {name!r}")
     found = _call_by_name() if name == "call" else getattr(default_context(), name)

@@ -3,6 +3,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from . import torch as torch
+from . import transformers as transformers
 from ._array import Array as Array
 from ._comm import Comm as Comm
 from ._context import Context as Context

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from peers import decoder, decoder_cases, race
+from peers import ceiling, decoder, decoder_cases, race
 
 import opdock
 
@@ -11,7 +11,7 @@ import opdock
 @pytest.fixture
 def run(monkeypatch, capsys):
     monkeypatch.setattr(race, "_SAMPLE_SECONDS", 1e-6)
-    monkeypatch.setattr(decoder, "_HOST_CEILING_BYTES", 1 << 20)
+    monkeypatch.setattr(ceiling, "_HOST_BYTES", 1 << 20)
     monkeypatch.setattr(decoder_cases, "VOCABULARY", 1000)
     small = {"hidden_size": 128, "moe_intermediate_size": 128, "num_experts": 16}
     monkeypatch.setitem(decoder_cases.SHAPES, "MoE", decoder_cases.SHAPES["MoE"] | small)

@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from peers import linear, weights
+from peers import ceiling, linear, weights
 
 import opdock
 
@@ -12,7 +12,7 @@ import opdock
 @pytest.fixture
 def run(monkeypatch, capsys):
     monkeypatch.setattr(linear, "_MOST_COPIES", 2)
-    monkeypatch.setattr(linear, "_HOST_CEILING_BYTES", 1 << 20)
+    monkeypatch.setattr(ceiling, "_HOST_BYTES", 1 << 20)
     small = {"hidden_size": 256, "intermediate_size": 512, "vocab_size": 100}
     monkeypatch.setitem(linear.SHAPES, "1B", linear.SHAPES["1B"] | small)
 

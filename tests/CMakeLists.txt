@@ -36,7 +36,7 @@ endfunction()
 
 # These run once on each device. The other programs in core/, sdk/ and tools/ run once.
 set(per_device ops/attention ops/contract ops/scale ops/selection ops/serving ops/serving_random
-  core/fallback core/steps plugins/events)
+  core/fallback core/steps plugins/driver)
 file(GLOB once CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
   core/*_test.c sdk/*_test.c tools/*_test.c plugins/amx_test.c plugins/cpu*_test.c)
 list(TRANSFORM once REPLACE "_test.c$" "")
@@ -95,6 +95,10 @@ endif()
 if(OPDOCK_HAS_CUDA)
   include(plugins/cuda.cmake)
   include(plugins/cuda_collectives.cmake)
+endif()
+
+if(TARGET ggml-opdock)
+  include(hosts/ggml.cmake)
 endif()
 
 foreach(device cpu cuda xpu)

@@ -60,6 +60,12 @@ const opdock_api *opdock_get_api(uint32_t abi) {
         .fill_input = opdock_fill_input,
         .arithmetic = opdock_arithmetic,
         .arithmetic_ceiling = opdock_arithmetic_ceiling,
+        .devices = opdock_devices,
+        .memory_describe = opdock_memory_describe,
+        .capture_begin = opdock_capture_begin,
+        .capture_end = opdock_capture_end,
+        .graph_launch = opdock_graph_launch,
+        .graph_destroy = opdock_graph_destroy,
     };
     if (abi >> 16 == OPDOCK_ABI_MAJOR)
         return &api;

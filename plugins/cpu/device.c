@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -83,6 +84,13 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     opened->state = device;
     opened->native = &device->native;
     opened->model = device->model;
+    return OPDOCK_OK;
+}
+
+static opdock_status memory_describe(void *state, opdock_memory_info *info) {
+    (void)state;
+    const uint64_t total = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    *info = (opdock_memory_info){.total = total, .free = total, .largest = total};
     return OPDOCK_OK;
 }
 
@@ -165,6 +173,7 @@ const opdock_driver cpu_driver = {.size = sizeof cpu_driver,
                                   .count = count_devices,
                                   .open = open_device,
                                   .close = free,
+                                  .memory_describe = memory_describe,
                                   .allocate = allocate,
                                   .release = release,
                                   .transfer = transfer,

@@ -1,4 +1,4 @@
-/* The cuda device: a GPU's primary context, its memory and its streams. */
+/* The cuda device: a GPU's primary context, its memory, its streams and its graphs. */
 #include "plugin.h"
 
 #include <opdock/sdk/fork.h>
@@ -141,6 +141,14 @@ static opdock_status status_of(void *state, cudaError_t error, const char *actio
     return cuda_status(((const struct device *)state)->host, error, action);
 }
 
+static opdock_status memory_describe(void *state, opdock_memory_info *info) {
+    size_t unused = 0;
+    size_t total = 0;
+    const cudaError_t error = cudaMemGetInfo(&unused, &total);
+    *info = (opdock_memory_info){.total = total, .free = unused, .largest = total};
+    return status_of(state, error, "counting memory");
+}
+
 static opdock_status allocate(void *state, size_t bytes, void **memory) {
     cudaError_t error = cudaMalloc(memory, bytes);
     if (error != cudaErrorMemoryAllocation)
@@ -202,6 +210,31 @@ static opdock_status event_destroy(void *state, void *event) {
     return status_of(state, cudaEventDestroy(event), "destroying an event");
 }
 
+static opdock_status capture_begin(void *state, void *stream) {
+    return status_of(state, cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal),
+                     "beginning a capture");
+}
+
+static opdock_status capture_end(void *state, void *stream, void **graph) {
+    cudaGraph_t captured = NULL;
+    cudaGraphExec_t exec = NULL;
+    cudaError_t error = cudaStreamEndCapture(stream, &captured);
+    if (error == cudaSuccess) {
+        error = cudaGraphInstantiate(&exec, captured, 0);
+        cudaGraphDestroy(captured);
+    }
+    *graph = exec;
+    return status_of(state, error, "ending a capture");
+}
+
+static opdock_status graph_launch(void *state, void *graph, void *stream) {
+    return status_of(state, cudaGraphLaunch(graph, stream), "launching a graph");
+}
+
+static opdock_status graph_destroy(void *state, void *graph) {
+    return status_of(state, cudaGraphExecDestroy(graph), "destroying a graph");
+}
+
 static opdock_status scratch_acquire(void *state, size_t bytes, void *stream, void **memory) {
     const struct device *device = state;
     if (!device->pool)
@@ -242,4 +275,9 @@ const opdock_driver cuda_driver = {.size = sizeof cuda_driver,
                                    .event_record = event_record,
                                    .event_follow = event_follow,
                                    .event_wait = event_wait,
-                                   .event_destroy = event_destroy};
+                                   .event_destroy = event_destroy,
+                                   .memory_describe = memory_describe,
+                                   .capture_begin = capture_begin,
+                                   .capture_end = capture_end,
+                                   .graph_launch = graph_launch,
+                                   .graph_destroy = graph_destroy};

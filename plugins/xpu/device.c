@@ -153,6 +153,14 @@ static opdock_status open_device(const opdock_host *host, int32_t index, opdock_
     return OPDOCK_OK;
 }
 
+static opdock_status memory_describe(void *state, opdock_memory_info *info) {
+    const struct device *device = state;
+    const uint64_t total = device_number(device->native.device, CL_DEVICE_GLOBAL_MEM_SIZE);
+    *info =
+        (opdock_memory_info){.total = total, .free = total, .largest = device->max_buffer_bytes};
+    return OPDOCK_OK;
+}
+
 static opdock_status allocate_in(struct device *device, cl_context context, size_t bytes,
                                  void **memory) {
     cl_int error = CL_SUCCESS;
@@ -313,6 +321,7 @@ const opdock_driver xpu_driver = {.size = sizeof xpu_driver,
                                   .close = close_device,
                                   .enter = enter,
                                   .leave = leave,
+                                  .memory_describe = memory_describe,
                                   .allocate = allocate,
                                   .release = release,
                                   .locate = locate,

@@ -55,6 +55,11 @@ typedef struct opdock_device_info {
 OPDOCK_EXPORT opdock_status opdock_device_open(opdock_context *context, const char *name,
                                                opdock_device **device);
 OPDOCK_EXPORT const opdock_device_info *opdock_device_describe(const opdock_device *device);
+/* Opens every device, as opdock_list does. Counts them all, and writes the first `capacity`. */
+OPDOCK_EXPORT opdock_status opdock_devices(opdock_context *context, opdock_device **devices,
+                                           uint32_t capacity, uint32_t *count);
+/* Fails with OPDOCK_ERROR_UNSUPPORTED if the driver does not say. */
+OPDOCK_EXPORT opdock_status opdock_memory_describe(opdock_device *device, opdock_memory_info *info);
 
 /* Memory and streams, for hosts that link no vendor SDK. Memory is 256-byte aligned. A NULL stream
  * is the device's default, and is what a device without streams creates. */
@@ -76,6 +81,15 @@ OPDOCK_EXPORT opdock_status opdock_event_follow(opdock_device *device, void *eve
 OPDOCK_EXPORT opdock_status opdock_event_wait(opdock_device *device, void *event);
 /* Destroys an event, which need not have completed yet. */
 OPDOCK_EXPORT opdock_status opdock_event_destroy(opdock_device *device, void *event);
+
+/* Between these two, this thread's calls on a stream that it created do not run, and become a
+ * graph, which repeats them on the same addresses. Beginning fails with OPDOCK_ERROR_UNSUPPORTED on
+ * a device without graphs. A capture must be ended, even after one of its calls has failed. */
+OPDOCK_EXPORT opdock_status opdock_capture_begin(opdock_device *device, void *stream);
+OPDOCK_EXPORT opdock_status opdock_capture_end(opdock_device *device, void *stream, void **graph);
+OPDOCK_EXPORT opdock_status opdock_graph_launch(opdock_device *device, void *graph, void *stream);
+/* Destroys a graph, which need not have completed yet. */
+OPDOCK_EXPORT opdock_status opdock_graph_destroy(opdock_device *device, void *graph);
 
 /* ---- Ops and calls ---- */
 
@@ -296,6 +310,12 @@ typedef struct opdock_api {
     __typeof__(opdock_fill_input) *fill_input;
     __typeof__(opdock_arithmetic) *arithmetic;
     __typeof__(opdock_arithmetic_ceiling) *arithmetic_ceiling;
+    __typeof__(opdock_devices) *devices;
+    __typeof__(opdock_memory_describe) *memory_describe;
+    __typeof__(opdock_capture_begin) *capture_begin;
+    __typeof__(opdock_capture_end) *capture_end;
+    __typeof__(opdock_graph_launch) *graph_launch;
+    __typeof__(opdock_graph_destroy) *graph_destroy;
 } opdock_api;
 
 /* Pass OPDOCK_ABI. Returns NULL if the library has another major version. If it has an older minor

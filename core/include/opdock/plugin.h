@@ -308,9 +308,16 @@ typedef struct opdock_driver {
      * sees an overlap between two handles. */
     opdock_status (*locate)(void *state, void *memory, opdock_span *span);
 
-    /* Optional, since ABI 1.1. Does what opdock_arithmetic_ceiling does. */
+    /* The rest came with ABI 1.1, and is optional. */
+
     opdock_status (*arithmetic_ceiling)(const opdock_job *job, opdock_type type,
                                         uint64_t operations);
+    opdock_status (*memory_describe)(void *state, opdock_memory_info *info);
+    /* All four or none. */
+    opdock_status (*capture_begin)(void *state, void *stream);
+    opdock_status (*capture_end)(void *state, void *stream, void **graph);
+    opdock_status (*graph_launch)(void *state, void *graph, void *stream);
+    opdock_status (*graph_destroy)(void *state, void *graph);
 } opdock_driver;
 
 /* ---- The plugin ---- */

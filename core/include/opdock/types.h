@@ -240,6 +240,13 @@ typedef enum opdock_direction { OPDOCK_TO_DEVICE, OPDOCK_TO_HOST } opdock_direct
 /* Work to be timed: queues calls on `stream`, and neither waits nor allocates. */
 typedef opdock_status opdock_work(void *user, void *stream);
 
+/* A device's memory, in bytes. */
+typedef struct opdock_memory_info {
+    uint64_t total;
+    uint64_t free;    /* the total, where the device cannot tell */
+    uint64_t largest; /* the limit for one allocation */
+} opdock_memory_info;
+
 /* Bits of a device's `traits`. */
 enum {
     OPDOCK_HOST_MEMORY = 1,   /* the host can read its buffers directly */

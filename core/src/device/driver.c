@@ -1,4 +1,4 @@
-/* Passes requests for memory, streams and events on to the device's driver. */
+/* Passes requests for memory, streams, events and graphs on to the device's driver. */
 #include "device/device.h"
 
 static opdock_status finish(const opdock_device *device, intptr_t previous, opdock_status status) {
@@ -15,6 +15,24 @@ static opdock_status pass_handle(const opdock_device *device,
     intptr_t previous = 0;
     TRY(device_enter(device, &previous));
     return finish(device, previous, function(device->opened.state, handle));
+}
+
+static opdock_status lacking(const opdock_device *device, const char *what) {
+    return FAIL(OPDOCK_ERROR_UNSUPPORTED, "%s has no %s", device->info.name, what);
+}
+
+opdock_status opdock_memory_describe(opdock_device *device, opdock_memory_info *info) {
+    NEED(device);
+    NEED(info);
+    if (!device->driver->def.memory_describe)
+        return lacking(device, "figures of its memory");
+    intptr_t previous = 0;
+    opdock_memory_info found = {0};
+    TRY(device_enter(device, &previous));
+    TRY(finish(device, previous,
+               device->driver->def.memory_describe(device->opened.state, &found)));
+    *info = found;
+    return OPDOCK_OK;
 }
 
 opdock_status opdock_allocate(opdock_device *device, size_t bytes, void **memory) {
@@ -106,6 +124,44 @@ opdock_status opdock_event_wait(opdock_device *device, void *event) {
 opdock_status opdock_event_destroy(opdock_device *device, void *event) {
     NEED(device);
     return pass_handle(device, device->driver->def.event_destroy, event);
+}
+
+opdock_status opdock_capture_begin(opdock_device *device, void *stream) {
+    NEED(device);
+    if (!device->driver->def.capture_begin)
+        return lacking(device, "graphs");
+    NEED(stream);
+    return pass_handle(device, device->driver->def.capture_begin, stream);
+}
+
+opdock_status opdock_capture_end(opdock_device *device, void *stream, void **graph) {
+    NEED(device);
+    NEED(graph);
+    if (!device->driver->def.capture_end)
+        return lacking(device, "graphs");
+    intptr_t previous = 0;
+    void *made = NULL;
+    TRY(device_enter(device, &previous));
+    TRY(finish(device, previous,
+               device->driver->def.capture_end(device->opened.state, stream, &made)));
+    *graph = made;
+    return OPDOCK_OK;
+}
+
+opdock_status opdock_graph_launch(opdock_device *device, void *graph, void *stream) {
+    NEED(device);
+    if (!device->driver->def.graph_launch)
+        return lacking(device, "graphs");
+    NEED(graph);
+    intptr_t previous = 0;
+    TRY(device_enter(device, &previous));
+    return finish(device, previous,
+                  device->driver->def.graph_launch(device->opened.state, graph, stream));
+}
+
+opdock_status opdock_graph_destroy(opdock_device *device, void *graph) {
+    NEED(device);
+    return pass_handle(device, device->driver->def.graph_destroy, graph);
 }
 
 opdock_status device_placeholder(const opdock_device *device, uint32_t index, void **handle) {

@@ -1,4 +1,4 @@
-/* opdock_list: loads every plugin, opens every device, and describes them as JSON. */
+/* Loads every plugin and opens every device. opdock_list describes them as JSON. */
 #include "inspect/inspect.h"
 
 #include <inttypes.h>
@@ -198,6 +198,24 @@ opdock_status opdock_list(opdock_context *context, char **json) {
     NEED(json);
     TRY(context_lock(context));
     opdock_status status = describe(context, json);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+opdock_status opdock_devices(opdock_context *context, opdock_device **devices, uint32_t capacity,
+                             uint32_t *count) {
+    NEED(context);
+    NEED(count);
+    if (capacity)
+        NEED(devices);
+    TRY(context_lock(context));
+    const opdock_status status = load_all(context);
+    if (status == OPDOCK_OK) {
+        *count = 0;
+        EACH (opdock_device, device, context->devices)
+            if (++*count <= capacity)
+                devices[*count - 1] = device;
+    }
     pthread_mutex_unlock(&context->lock);
     return status;
 }

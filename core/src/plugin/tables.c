@@ -93,6 +93,9 @@ static const char *missing_driver_slot(const opdock_driver *def) {
         {"one of the four event functions", !def->event_record != !def->event_follow ||
                                                 !def->event_record != !def->event_wait ||
                                                 !def->event_record != !def->event_destroy},
+        {"one of the four graph functions", !def->capture_begin != !def->capture_end ||
+                                                !def->capture_begin != !def->graph_launch ||
+                                                !def->capture_begin != !def->graph_destroy},
         {"ceilings or ceiling", !def->ceilings != !def->ceiling}};
     for (size_t i = 0; i < COUNT(slots); i++)
         if (slots[i].missing)

@@ -67,7 +67,7 @@ class Device:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             work()
-        return cuda.timed(graph.replay, 1)
+        return cuda.timed(lambda: (work, graph.replay()), 1)  # `work` keeps the graph's tensors
 
 
 @dataclass(frozen=True)

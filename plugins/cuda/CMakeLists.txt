@@ -34,8 +34,8 @@ opdock_add_plugin(cuda MANIFEST cuda.yaml.in SOURCES
   linear/product.c linear/wide_launch.c
   linear/dense.c linear/general_launch.c linear/impls.c linear/skinny_launch.c linear/skinny_plan.c
   lookup/lookup.cu lookup/impls.c
-  norm/norms.cu norm/impls.c rope/rope.cu rope/impls.c sample/sample.cu sample/impls.c
-  experts/combine.cu experts/group.cu experts/groups.c experts/impls.c
+  norm/norms.cu norm/impls.c rope/plain.cu rope/rope.cu rope/impls.c sample/sample.cu sample/impls.c
+  experts/combine.cu experts/group.cu experts/groups.c experts/impls.c experts/skinny_moe.c
   pointwise/activate.cu pointwise/binary.cu pointwise/cast_fp8.cu
   pointwise/compare.cu pointwise/copy.cu pointwise/lerp.cu pointwise/impls.c pointwise/launch.c
   pointwise/boxes.c pointwise/cast.cu pointwise/tiles.c

@@ -58,6 +58,24 @@ DEVICE void await_previous_kernel() {
 #endif
 }
 
+/* The same, after reading each cache line of the kernel's argument. Behind a stream of weights they
+ * are in no cache, and a small kernel would spend most of its time missing them one by one. */
+template <class Args> DEVICE void await_previous_kernel([[maybe_unused]] const Args &args) {
+#if __CUDA_ARCH__ >= 900
+    constexpr int WORDS = sizeof(Args) / sizeof(uint32_t), LINE_WORDS = 16;
+    uint32_t sum = 0;
+    EACH (line, (WORDS + 2 * LINE_WORDS - 2) / LINE_WORDS) {
+        uint32_t word;
+        memcpy(&word, reinterpret_cast<const char *>(&args) + 4 * min(line * LINE_WORDS, WORDS - 1),
+               sizeof word);
+        sum ^= word;
+    }
+    if (sum == 0x9e3779b9) /* a harmless use, which keeps the reads */
+        __nanosleep(0);
+#endif
+    await_previous_kernel();
+}
+
 /* Once every block has called this, the next kernel may launch, up to its await_previous_kernel. */
 DEVICE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900

@@ -29,6 +29,20 @@ DEVICE void copy_whole_chunk(uint32_t to, const char *from) {
                  : "memory");
 }
 
+/* The same with a cuda::access_property for L2, which only Hopper's own code heeds. Before
+ * CUDA 13.4, ptxas can miscompile this where it sees a uniform term in `to`, so keep that whole in
+ * a register.
+ */
+DEVICE void copy_whole_chunk(uint32_t to, const char *from, [[maybe_unused]] uint64_t policy) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2;" ::"r"(to),
+                 "l"(from), "l"(policy)
+                 : "memory");
+#else
+    copy_whole_chunk(to, from);
+#endif
+}
+
 /* Does nothing unless it is `wanted`, with no branch. Unless the chunk `exists`, it reads nothing
  * and stores zeros. */
 DEVICE void copy_chunk_if(bool wanted, bool exists, uint32_t to, const char *from) {

@@ -274,6 +274,18 @@ START_TEST(linear_runs_without_cublas) {
     assert_ok(launch(format("linear %s", routes[_i].spelled), NULL));
 }
 
+START_TEST(few_tokens_take_fused_launches_of_skinny) {
+    static const char *const cases[] = {
+        "linear_qkv bf16[1,64] bf16[64,64] bf16[16,64] bf16[16,64] norm_weight=bf16[64]",
+        "linear_qkv bf16[32,64] bf16[64,64] bf16[16,64] bf16[16,64] bf16[96]",
+        "moe bf16[1,64] f32[1,8] i32[1,8] bf16[128,64,64] bf16[128,64,32]"};
+    open_gpu(90, 228, 90, true, cudaSuccess);
+    for (int i = 0; i < COUNT(cases); i++) {
+        assert_contains(explained(cases[i], NULL, "chosen"), "cuda/skinny");
+        assert_ok(launch(cases[i], NULL));
+    }
+}
+
 #ifdef CUBLAS_SONAME
 /* Only a call that may run on the library loads it. */
 START_TEST(many_tokens_go_to_cublas) {
@@ -324,6 +336,7 @@ void add_tests(TCase *tests) {
     ADD_TABLE(tests, sample_and_experts_fit_at_any_size, gpus);
     tcase_add_test(tests, a_packed_weight_is_within_3_percent_of_its_bits_and_scales);
     ADD_TABLE(tests, linear_runs_without_cublas, routes);
+    tcase_add_test(tests, few_tokens_take_fused_launches_of_skinny);
 #ifdef CUBLAS_SONAME
     tcase_add_test(tests, many_tokens_go_to_cublas);
 #endif

@@ -23,18 +23,22 @@ static const char *const cuts[] = {
     "cuda.depth_parts=2,cuda.row_warps=2,cuda.skinny_blocks=3,cuda.ring_bytes=1048576",
     "cuda.depth_parts=8,cuda.row_warps=4,cuda.early_slots=1"};
 
-static void assert_all_pass(const char *impl, const char *flags, const char *const *cases,
-                            int count) {
+static void assert_all_pass(const char *op, const char *impl, const char *flags,
+                            const char *const *cases, int count) {
     char *arguments = format("check --device %s --impl %s --flag %s", device_name, impl, flags);
     for (int i = 0; i < count; i++)
-        arguments = format("%s 'linear %s'", arguments, cases[i]);
+        arguments = format("%s '%s %s'", arguments, op, cases[i]);
     const struct outcome outcome = command(arguments);
     ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
     assert_contains(outcome.out, format("%d passed, 0 declined", count));
 }
 
 START_TEST(every_cut_of_skinny_is_right) {
-    assert_all_pass("cuda/skinny", cuts[_i], deep_cases, COUNT(deep_cases));
+    const char *qkv = "bf16[3,4200] bf16[80,4200] bf16[16,4200] bf16[21,4200] f32[117]";
+    const char *moe = "bf16[2,2112] f32[2,3] i64[2,3] bf16[30,144,2112] bf16[30,2112,72]";
+    assert_all_pass("linear", "cuda/skinny", cuts[_i], deep_cases, COUNT(deep_cases));
+    assert_all_pass("linear_qkv", "cuda/skinny", cuts[_i], &qkv, 1);
+    assert_all_pass("moe", "cuda/skinny", cuts[_i], &moe, 1);
 }
 
 /* The last two have enough blocks for two tiles to a warp. */
@@ -52,7 +56,7 @@ static const char *const wide_cases[] = {
 START_TEST(every_cut_of_wide_is_right) {
     open_device("", device_name);
     const char *chosen = explained(format("linear %s", wide_cases[4]), NULL, "chosen");
-    assert_all_pass(strstr(chosen, "wide") ? "cuda/wide" : "composite/steps",
+    assert_all_pass("linear", strstr(chosen, "wide") ? "cuda/wide" : "composite/steps",
                     format("cuda.depth_parts=%d", 1 << _i), wide_cases, COUNT(wide_cases));
 }
 

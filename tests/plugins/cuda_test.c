@@ -194,7 +194,14 @@ START_TEST(the_ptx_headers_reductions_and_arrival_counter_count) {
     ck_assert_mem_eq(words, ((uint64_t[]){1000, 2000, 3000, 500500}), sizeof words);
 }
 
+START_TEST(rope_is_right_with_several_rounds_of_heads) {
+    const struct outcome outcome =
+        command(format("check --device %s --flag cuda.rope_heads=6 rope rope_put", device_name));
+    ck_assert_msg(outcome.status == 0, "%s%s", outcome.out, outcome.err);
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, rope_is_right_with_several_rounds_of_heads);
     tcase_add_test(tests, the_ptx_headers_reductions_and_arrival_counter_count);
     ADD_TABLE(tests, results_are_right_whatever_the_flags, tunings);
     ADD_TABLE(tests, results_are_right_in_100_kib_of_shared_memory, crowded);

@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, 1)
                  unit * parts};
     if (decode.prefetches && unit < decode.units)
         prefetch<W>(args, part.unit, part.index + part.count * warp);
-    await_previous_kernel();
+    await_previous_kernel(decode);
     admit_next_kernel();
     if (decode.spare_blocks)
         part = Splitter{decode}.part_of_block(part.unit);
@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(32 * DECODE_ROWS, 1)
     decode_join(const __grid_constant__ decode_args decode) {
     const int row = threadIdx.x / 32;
     decode_split split = {static_cast<int>(blockIdx.x), static_cast<int>(decode.base.cut.parts)};
-    await_previous_kernel();
+    await_previous_kernel(decode);
     admit_next_kernel();
     if (decode.spare_blocks)
         split = decode.splits[blockIdx.x];

@@ -277,7 +277,7 @@ template <class T, int WIDTH, bool PLAIN> struct Warp {
         Lookup lookup = look_up(first, false), next = {};
         Tile tile = find(first, lookup, false);
         prefetch(first, tile);
-        await_previous_kernel();
+        await_previous_kernel(args);
         admit_next_kernel();
 #pragma unroll 1
         for (bool guessed = true, found = !masked;;) {

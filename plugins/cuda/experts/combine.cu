@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(COMBINE_THREADS)
     const auto *results = reinterpret_cast<const Pack<T, PACK> *>(args.results) +
                           token * args.slots * args.packs + pack;
     admit_next_kernel();
-    await_previous_kernel();
+    await_previous_kernel(args);
     if (token >= args.tokens)
         return;
     constexpr int BATCH = 8;

@@ -1,5 +1,6 @@
 /* cuda/experts: moe as two routed calls of linear with ids, and a kernel that sums the results. */
 #include "kernel_args.h"
+#include "launch.h"
 #include "weights/format.h"
 
 #include <opdock/sdk/experts.h>
@@ -43,28 +44,35 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
     return call_linears(job, &call, &results) == OPDOCK_OK ? NULL : "nothing takes its linears";
 }
 
-static opdock_status run(const opdock_job *job) {
+opdock_status start_combining(const opdock_job *job, const char *results) {
     const opdock_moe_call call = opdock_moe_of(job);
     const int64_t pack = COMBINE_PACK_BYTES / opdock_type_size(call.x->type);
     const bool wide = call.hidden % pack == 0 && is_aligned_vector(call.out) &&
                       byte_stride(call.out, 0) % COMBINE_PACK_BYTES == 0;
-    struct combine_args args = {.ids = by_pair_of(call.ids),
-                                .weights = by_pair_of(call.weights),
-                                .out = call.out->first,
-                                .row_stride = byte_stride(call.out, 0),
-                                .column_stride = vector_stride(call.out),
-                                .tokens = call.tokens,
-                                .slots = call.slots,
-                                .experts = call.experts,
-                                .packs = wide ? call.hidden / pack : call.hidden};
-    const opdock_status status = call_linears(job, &call, &args.results);
+    const struct combine_args args = {.results = results,
+                                      .ids = by_pair_of(call.ids),
+                                      .weights = by_pair_of(call.weights),
+                                      .out = call.out->first,
+                                      .row_stride = byte_stride(call.out, 0),
+                                      .column_stride = vector_stride(call.out),
+                                      .tokens = call.tokens,
+                                      .slots = call.slots,
+                                      .experts = call.experts,
+                                      .packs = wide ? call.hidden / pack : call.hidden};
     const struct grid grid = {divide_up(args.tokens * args.packs, COMBINE_THREADS), COMBINE_THREADS,
                               0};
-    return status == OPDOCK_OK ? start_kernel(job, combine_kernel(call.x->type, wide), &args, grid)
-                               : status;
+    return start_kernel(job, combine_kernel(call.x->type, wide), &args, grid);
+}
+
+static opdock_status run(const opdock_job *job) {
+    const opdock_moe_call call = opdock_moe_of(job);
+    const char *results = NULL;
+    const opdock_status status = call_linears(job, &call, &results);
+    return status == OPDOCK_OK ? start_combining(job, results) : status;
 }
 
 const opdock_impl *const experts_impls[] = {
+    &skinny_moe_impl,
     &(const opdock_impl){.size = sizeof(opdock_impl),
                          .name = "experts",
                          .op = "moe",

@@ -80,8 +80,10 @@ struct skinny_args {
     int32_t activation;
     enum factor_kind factors;
     bool constant, normalises, has_ids;
+    bool has_final_ids; /* which no kernel in flight can still write */
     float eps, weight_offset;
-    int32_t x_slots; /* how many tokens share a row of x */
+    int32_t x_slots;    /* how many tokens share a row of x */
+    uint64_t streaming; /* the cuda::access_property */
     struct seam seams[2];
     /* The weight, and what its activation is multiplied by. They differ only in their addresses
      * and strides. `rows` is the width of the result. */
@@ -97,7 +99,8 @@ struct skinny_kernel {
     int32_t octets; /* of tokens, at most */
     int32_t chunks; /* of each tile in a stage */
     int32_t threads;
-    bool paired; /* two of its blocks fit in a multiprocessor's registers */
+    bool paired;        /* two of its blocks fit in a multiprocessor's registers */
+    uint64_t streaming; /* for its arguments */
 };
 
 enum { MAX_PASS_TOKENS = 64, WIDE_TOKENS = 128, WIDE_ALIGNMENT = 1024 };

@@ -33,6 +33,12 @@ void cut_tokens(const opdock_linear_call *call, struct skinny_plan *plan, int32_
 /* With ids, queues what the passes need. That takes the start of the scratch. */
 opdock_status group_tokens(const opdock_job *job, struct skinny_plan *plan);
 
+/* ---- skinny_launch.c ---- */
+
+/* Returns NULL, or why it cannot take the call. The output must not be empty. */
+const char *plan_skinny(const opdock_job *job, opdock_linear_call call, struct skinny_plan *plan);
+opdock_status start_skinny(const opdock_job *job, const struct skinny_plan *plan);
+
 /* ---- skinny_plan.c ---- */
 
 void lay_out_slot(struct skinny_plan *plan);

@@ -19,6 +19,8 @@
 #include "skinny_ring.cuh"
 #include "skinny_x.cuh"
 
+#include <cuda/annotated_ptr>
+
 template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
     static constexpr bool PAIRED = OCTETS <= 4;
     static constexpr int PRODUCERS = PAIRED ? 2 : 4, THREADS = SKINNY_THREADS + 32 * PRODUCERS;
@@ -110,7 +112,7 @@ template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
         window.prefetch_norm_weight();
         const Tile tile(args);
         Finish<T, PAIRED ? 1 : 2> finish(share);
-        await_previous_kernel();
+        await_previous_kernel(args);
         fill_window(share, window);
         if constexpr (EARLY_TERMS)
             finish.load_first_terms();
@@ -145,8 +147,8 @@ template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
 template <class Form>
 __global__ void __launch_bounds__(Form::THREADS, Form::PAIRED ? 2 : 1)
     skinny(const __grid_constant__ skinny_args args) {
-    admit_next_kernel();
     const Share share(args);
+    admit_next_kernel(); /* only now, so the next kernel knows that the ids are final */
     if (share.is_empty())
         return await_previous_kernel();
     Cursor{share}.start_barriers(32 * Form::PRODUCERS);
@@ -165,7 +167,8 @@ template <class T, coding CODING, int OCTETS> skinny_kernel skinny_kernel_of() {
             OCTETS,
             Form::CHUNKS,
             Form::THREADS,
-            Form::PAIRED};
+            Form::PAIRED,
+            static_cast<uint64_t>(cuda::access_property{cuda::access_property::streaming{}})};
 }
 
 template <class T, coding CODING> skinny_kernel skinny_kernel_for(int64_t tokens) {

@@ -26,14 +26,8 @@ static opdock_linear_call call_of(const opdock_job *job) {
     return job->data == &of_qkv ? opdock_linear_qkv_of(job).joined : opdock_linear_of(job);
 }
 
-/* The output must not be empty. */
-static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
-    const opdock_linear_call call = call_of(job);
+const char *plan_skinny(const opdock_job *job, opdock_linear_call call, struct skinny_plan *plan) {
     const char *refusal = read_product(&call, plan);
-    if (!refusal && job->data == &of_qkv) {
-        const opdock_linear_qkv_call qkv = opdock_linear_qkv_of(job);
-        refusal = read_seams(&qkv, &plan->args);
-    }
     if (refusal)
         return refusal;
     if (call.depth % 8 || !is_aligned_vector(call.x) || plan->args.x.row_stride % 16)
@@ -48,6 +42,19 @@ static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
     plan->kernel = (plan->type == OPDOCK_F16 ? skinny_kernel_f16 : skinny_kernel_bf16)(
         plan->args.weights->coding, plan->args.cut.pass_tokens);
     return skinny_cut_call(plan, job);
+}
+
+opdock_status start_skinny(const opdock_job *job, const struct skinny_plan *plan) {
+    return start_clusters(job, plan->kernel.function, &plan->args, plan->grid,
+                          1 << plan->args.cut.parts_log2);
+}
+
+static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
+    const char *refusal = plan_skinny(job, call_of(job), plan);
+    if (refusal || job->data != &of_qkv)
+        return refusal;
+    const opdock_linear_qkv_call qkv = opdock_linear_qkv_of(job);
+    return read_seams(&qkv, &plan->args);
 }
 
 /* Past these, a library's dense product is faster, even after unpacking. No library takes ids,
@@ -76,9 +83,7 @@ static opdock_status run(const opdock_job *job) {
     const char *refusal = make_plan(job, &plan);
     const opdock_status status = refusal ? job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", refusal)
                                          : group_tokens(job, &plan);
-    return status == OPDOCK_OK ? start_clusters(job, plan.kernel.function, &plan.args, plan.grid,
-                                                1 << plan.args.cut.parts_log2)
-                               : status;
+    return status == OPDOCK_OK ? start_skinny(job, &plan) : status;
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {

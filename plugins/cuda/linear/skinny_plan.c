@@ -166,12 +166,14 @@ static void try_cuts(struct skinny_plan plan, const opdock_job *job, int64_t bud
     narrow(&least_parts, &most_parts, job->flags[FLAG_DEPTH_PARTS]);
     narrow(&least_rows, &most_rows, job->flags[FLAG_ROW_WARPS]);
     for (int32_t parts = least_parts; parts <= most_parts; parts++)
-        for (int32_t rows = least_rows; rows <= most_rows; rows++) {
+        for (int32_t rows = least_rows, fitted = 0;
+             rows <= (fitted ? most_rows : SKINNY_WARPS_LOG2); rows++) {
             cut->parts_log2 = parts;
             cut->row_warps_log2 = rows;
             cut_rows(&plan, job, budget / 4);
             if (plan.grid.blocks > INT32_MAX || !lay_out_memory(&plan, budget))
                 continue;
+            fitted++;
             const int64_t cycles = cycles_of(&plan, job);
             if (cycles < *least_cycles) {
                 *least_cycles = cycles;
@@ -191,6 +193,8 @@ const char *skinny_cut_call(struct skinny_plan *plan, const opdock_job *job) {
         try_cuts(*plan, job, wanted ? least_of(wanted, all) : half_of_shared(job), plan, &cycles);
     if (cycles == INT64_MAX || (!wanted && plan->args.memory.slots < GOOD_SLOTS))
         try_cuts(*plan, job, all, plan, &cycles);
+    plan->args.streaming =
+        job->flags[FLAG_EXPERIMENT] & 2 ? 0x10F0000000000000 : plan->kernel.streaming;
     cut->early_slots = (int32_t)job->flags[FLAG_EARLY_SLOTS];
     /* With one block of one size on every multiprocessor, so has the next kernel. */
     if (plan->kernel.paired && !wanted && !job->flags[FLAG_SKINNY_BLOCKS]) {

@@ -58,6 +58,7 @@ template <coding CODING, int TILES, int CHUNKS, int PRODUCERS, int TOKENS> struc
     static constexpr int SERVED = SKINNY_WARPS / PRODUCERS, DEPTH = CHUNKS * CHUNK_DEPTH;
     static constexpr int LINE_LANES = 8, LINES_AT_ONCE = 32 * PRODUCERS / LINE_LANES;
     static constexpr int LINES = TOKENS / LINES_AT_ONCE;
+    static constexpr bool ONCE = TOKENS < MAX_PASS_TOKENS; /* no other pass reads the weights */
 
     const Share &share;
     const skinny_args &args = share.args;
@@ -102,7 +103,7 @@ template <coding CODING, int TILES, int CHUNKS, int PRODUCERS, int TOKENS> struc
 
     DEVICE void fetch_weights() {
         if (k < regular_k)
-            each_source([&](Source &source, int, int, int) { source.fetch(args); });
+            each_source([&](Source &source, int, int, int) { source.template fetch<ONCE>(args); });
         else
             each_source([&](Source &source, int, int tile, int own_k) {
                 source.fetch_any(share, tile, own_k);

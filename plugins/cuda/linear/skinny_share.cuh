@@ -20,7 +20,8 @@ struct Share {
         int band = 0;
         if (args.has_ids) {
             const int number = cluster / cut.bands;
-            await_previous_kernel();
+            if (!args.has_final_ids)
+                await_previous_kernel(args);
             const expert_pass pass =
                 number < cut.passes ? pass_of(args.groups, number) : expert_pass{};
             band = cluster - number * cut.bands;

@@ -26,7 +26,7 @@ struct Share {
             (index - run * args.segments) * team * args.thread_units + (threadIdx.x & (team - 1));
         end = run < args.batch.rows ? min(args.units, first + team * args.thread_units) : 0;
         admit_next_kernel();
-        await_previous_kernel();
+        await_previous_kernel(args);
         id = args.long_ids ? load_at<int64_t>(starts.at[IDS]) : load_at<int32_t>(starts.at[IDS]);
         if (static_cast<uint64_t>(id) >= static_cast<uint64_t>(args.table_rows)) {
             id = -1;

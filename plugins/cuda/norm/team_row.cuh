@@ -20,7 +20,7 @@ template <class T, int PACK> struct TeamRow {
 
     DEVICE explicit TeamRow(const norm_args &all) : args(all) {
         admit_next_kernel();
-        await_previous_kernel();
+        await_previous_kernel(args);
     }
 
     DEVICE char *at(int operand, int64_t pack) const {

@@ -76,6 +76,9 @@ DEVICE void compute(const pointwise_args &common, const Place *places, std::inde
         typename In::template Loaded<PACK, PACKS>(common, I + 1, places[I + 1])...);
 }
 
+/* So few leave the GPU to the next kernel, which can fetch its weights meanwhile. */
+constexpr int FEW_BLOCKS = 32;
+
 template <class Args, class Op, int PACK, int PACKS, class... In>
 __global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ Args all) {
     using Index = decltype(all.threads);
@@ -84,6 +87,8 @@ __global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ A
     const pointwise_args &common = all.common;
     const Index thread = Index{blockIdx.x} * blockDim.x + threadIdx.x;
     Place places[OPERANDS];
+    if (gridDim.x <= FEW_BLOCKS)
+        admit_next_kernel();
     await_previous_kernel();
 
     if (thread >= all.threads) {

@@ -29,10 +29,8 @@ static void add_part(struct plan *plan, int which, const opdock_arg *from, const
                                                  .features = from->shape[2],
                                                  .pairs = pairs,
                                                  .heads = from->shape[1],
-                                                 .first_team = plan->args.teams,
                                                  .divisor = 1,
                                                  .to_type = to->type};
-    plan->args.teams += divide_up(from->shape[1], ROPE_TEAM_HEADS);
     plan->wide &=
         pairs % plan->pack == 0 && is_in_packs(from, plan->pack) && is_in_packs(to, plan->pack);
 }
@@ -47,8 +45,32 @@ static struct plan plan_q(const opdock_rope_call *call) {
                         .pack = ROPE_PACK_BYTES / opdock_type_size(call->x->type),
                         .wide = true};
     add_part(&plan, ROPE_Q, call->x, call->out, call->pairs);
-    plan.args.parts[ROPE_K].first_team = plan.args.parts[ROPE_V].first_team = plan.args.teams;
     return plan;
+}
+
+/* Sines are shared among more heads only while there are waves of blocks to spare. */
+static int32_t rounds_for(const opdock_job *job, const struct rope_args *args) {
+    enum { MOST_ROUNDS = 4, LEAST_BLOCKS = 12 };
+    const int64_t heads = args->parts->heads;
+    const int64_t blocks =
+        (args->tokens * heads << args->team_log2) / ROPE_ROUND_HEADS / ROPE_THREADS;
+    const int64_t spare = blocks / (LEAST_BLOCKS * (int64_t)opdock_cuda_of(job)->multiprocessors);
+    const int64_t asked = divide_up(job->flags[FLAG_ROPE_HEADS], ROPE_ROUND_HEADS);
+    return (int32_t)(asked ? asked : spare >= MOST_ROUNDS ? MOST_ROUNDS : spare >= 2 ? 2 : 1);
+}
+
+static bool is_plain(const struct plan *plan, int64_t threads) {
+    const struct rope_args *args = &plan->args;
+    const int64_t features = 2 * plan->pack << args->team_log2;
+    bool plain = plan->wide && opdock_is_half(plan->type) && !args->interleaved &&
+                 args->frequencies.aligned && 2 * args->parts->pairs == features &&
+                 threads <= INT32_MAX && args->teams <= INT32_MAX >> 8;
+    for (const struct rope_part *part = args->parts; part < args->parts + ROPE_PARTS; part++)
+        plain &=
+            !part->heads ||
+            (part->features == features && part->to_type == plan->type && part->divisor == 1 &&
+             (!part->weight.first || (part->weight.aligned && part->weight.type == plan->type)));
+    return plain;
 }
 
 static opdock_status launch(const opdock_job *job, struct plan *plan) {
@@ -57,10 +79,18 @@ static opdock_status launch(const opdock_job *job, struct plan *plan) {
         return job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "a head has 2^30 features or more");
     const int64_t units = divide_up(args->parts->features, plan->wide ? 2 * plan->pack : 2);
     args->team_log2 = opdock_ceil_log2(least_of(most_of(units, 1), 1 << WARP_LOG2));
+    args->rounds = rounds_for(job, args);
+    for (struct rope_part *part = args->parts; part < args->parts + ROPE_PARTS; part++) {
+        part->first_team = args->teams;
+        args->teams += divide_up(part->heads, (int64_t)ROPE_ROUND_HEADS * args->rounds);
+    }
     const struct grid grid = {
         divide_up(args->tokens * args->teams << args->team_log2, ROPE_THREADS), ROPE_THREADS, 0};
-    return grid.blocks ? start_kernel(job, rope_kernel(plan->type, plan->wide), args, grid)
-                       : OPDOCK_OK;
+    const bool norms = args->parts[ROPE_Q].weight.first || args->parts[ROPE_K].weight.first;
+    const void *kernel = is_plain(plan, grid.blocks * ROPE_THREADS)
+                             ? plain_rope_kernel(plan->type, norms)
+                             : rope_kernel(plan->type, plan->wide);
+    return grid.blocks ? start_kernel(job, kernel, args, grid) : OPDOCK_OK;
 }
 
 static opdock_status run_rope(const opdock_job *job) {

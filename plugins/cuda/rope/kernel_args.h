@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-enum { ROPE_THREADS = 256, ROPE_PACK_BYTES = 16, ROPE_TEAM_HEADS = 2 };
+enum { ROPE_THREADS = 256, ROPE_PACK_BYTES = 16, ROPE_ROUND_HEADS = 2 };
 
 /* A tensor [rows, heads, features]. */
 struct heads {
@@ -33,7 +33,8 @@ struct rope_args {
     int64_t tokens, teams, slots;
     struct index_vector positions, ids;
     struct float_vector frequencies;
-    int32_t team_log2; /* of the threads that take ROPE_TEAM_HEADS heads */
+    int32_t team_log2; /* of the threads that take the same heads */
+    int32_t rounds;    /* in which a team takes ROPE_ROUND_HEADS each */
     bool interleaved;
     double scale, eps, weight_offset;
     struct rope_part parts[ROPE_PARTS];
@@ -41,6 +42,8 @@ struct rope_args {
 
 /* A pack is ROPE_PACK_BYTES if `wide`, and else one element. */
 const void *rope_kernel(opdock_type type, bool wide);
+/* For what `is_plain` in impls.c allows. */
+const void *plain_rope_kernel(opdock_type type, bool norms);
 
 #ifdef __cplusplus
 }

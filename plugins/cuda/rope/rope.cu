@@ -1,34 +1,14 @@
-/* rope and rope_put. A team of lanes takes two heads of one token, of q, k or v. A lane takes two
- * packs of each at a time, which hold both halves of its pairs. It works out its own sines, as that
- * fits in the time that memory takes, and so needs no barrier. */
+/* rope and rope_put. A team of lanes takes a few heads of one token, of q, k or v, two in a round.
+ * A lane takes two packs of each at a time, which hold both halves of its pairs. It works out its
+ * own sines while its first loads are in flight, and so needs no barrier. */
 #include "fp8.cuh"
 #include "kernel_args.h"
 #include "norm/inverse_rms.cuh"
+#include "turns.cuh"
 
 namespace {
 
-constexpr int HEADS = ROPE_TEAM_HEADS;
-
-/* The sine, and the cosine. */
-template <class Real> __device__ __noinline__ Pack<Real, 2> turn_by(Real angle) {
-    Pack<Real, 2> turn;
-    sincos(angle, &turn.at[0], &turn.at[1]);
-    return turn;
-}
-
-/* The same with no branch, so that a lane's eight overlap. Whole turns are taken off the angle
- * times 1/pi, and then what that product's rounding lost is put back. */
-constexpr float SMALL_ANGLE = 1 << 21;
-
-DEVICE Pack<float, 2> turn_by_small(float angle) {
-    constexpr float HIGH = 0.318309873F, LOW = 1.28412765e-08F, ROUNDER = 3 << 23;
-    const float halves = __fmul_rn(angle, HIGH),
-                lost = fmaf(angle, LOW, fmaf(angle, HIGH, -halves));
-    const float whole = __fadd_rn(halves, ROUNDER) - ROUNDER; /* an even number */
-    Pack<float, 2> turn;
-    sincospif(halves - whole + lost, &turn.at[0], &turn.at[1]);
-    return turn;
-}
+constexpr int HEADS = ROPE_ROUND_HEADS;
 
 template <class T, int PACK> struct Heads {
     using Real = RealFor<T>;
@@ -36,7 +16,8 @@ template <class T, int PACK> struct Heads {
 
     const rope_args &args;
     const rope_part &part;
-    const int64_t token, first_head;
+    const int64_t token;
+    int64_t first_head;
     const int packs = part.features / PACK, turned = part.pairs / PACK;
 
     /* The lane's two packs. The second may lie past the end. */
@@ -81,44 +62,14 @@ template <class T, int PACK> struct Heads {
             x.at[i] = x.at[i] * scale * weights.at[i];
     }
 
-    /* Both times the scale. */
-    struct Turns {
-        Reals sines, cosines;
-    };
-
-    DEVICE Turns turns_of(int unit, float position) const {
-        const auto frequencies = load_floats<float, PACK>(args.frequencies, unit, 0, 0);
-        Turns turns;
-        const auto each_turn = [&](auto turn_of) {
-            EACH (i, PACK) {
-                const auto turn = turn_of(__fmul_rn(position, frequencies.at[i]));
-                turns.sines.at[i] = turn.at[0] * static_cast<Real>(args.scale);
-                turns.cosines.at[i] = turn.at[1] * static_cast<Real>(args.scale);
-            }
-        };
-        bool small = sizeof(Real) == sizeof(float);
-        EACH (i, PACK)
-            small &= fabsf(position * frequencies.at[i]) < SMALL_ANGLE;
-        if (small)
-            each_turn([](float angle) { return turn_by_small(angle); });
-        else
-            each_turn([](float angle) { return turn_by<Real>(angle); });
-        return turns;
-    }
-
-    DEVICE void turn(Reals (&x)[2], const Turns &turns) const {
-        const auto rotate = [&turns](int i, Real &a, Real &b) {
-            const Real first = a;
-            a = first * turns.cosines.at[i] - b * turns.sines.at[i];
-            b = first * turns.sines.at[i] + b * turns.cosines.at[i];
-        };
+    DEVICE void turn(Reals (&x)[2], const Turns<Real, PACK> &turns) const {
         if (args.interleaved) {
             EACH (i, PACK)
-                rotate(i, x[2 * i / PACK].at[2 * i % PACK],
-                       x[(2 * i + 1) / PACK].at[(2 * i + 1) % PACK]);
+                turns.rotate(i, x[2 * i / PACK].at[2 * i % PACK],
+                             x[(2 * i + 1) / PACK].at[(2 * i + 1) % PACK]);
         } else {
             EACH (i, PACK)
-                rotate(i, x[0].at[i], x[1].at[i]);
+                turns.rotate(i, x[0].at[i], x[1].at[i]);
         }
     }
 
@@ -147,39 +98,44 @@ __global__ void __launch_bounds__(ROPE_THREADS, 3) rope(const __grid_constant__ 
     const int which =
         (number >= args.parts[ROPE_K].first_team) + (number >= args.parts[ROPE_V].first_team);
     const rope_part &part = args.parts[which];
-    const Heads<T, PACK> own{args, part, min(whole, args.tokens - 1),
-                             (number - part.first_team) * HEADS};
+    Heads<T, PACK> own{args, part, min(whole, args.tokens - 1),
+                       (number - part.first_team) * HEADS * args.rounds};
     admit_next_kernel();
-    await_previous_kernel();
+    await_previous_kernel(args);
 
     const int64_t position = load_index(args.positions, own.token);
     const int64_t row = which == ROPE_Q ? own.token : load_index(args.ids, own.token);
-    Pack<RealFor<T>, HEADS> scales = {};
-    if (args.parts[ROPE_Q].weight.first || args.parts[ROPE_K].weight.first)
-        scales = own.norm_scales(first, team);
+    Turns<RealFor<T>, PACK> turns = {};
 #pragma unroll 1
-    for (int unit = first; 2 * unit < own.packs && whole < args.tokens; unit += team) {
-        Loaded<T, PACK> loaded[HEADS][2];
-        EACH (head, HEADS)
-            EACH (half, 2)
-                loaded[head][half] = own.load(head, own.pack_of(unit, half));
-        typename Heads<T, PACK>::Turns turns = {};
-        if (unit < own.turned)
-            turns = own.turns_of(unit, static_cast<float>(position));
-        if (which != ROPE_Q && (row < 0 || row >= args.slots))
-            return;
-        EACH (head, HEADS) {
-            Pack<RealFor<T>, PACK> x[2];
-            EACH (half, 2) {
-                x[half] = converted<RealFor<T>>(loaded[head][half].elements());
-                if (part.weight.first)
-                    own.normalise(x[half], own.pack_of(unit, half), scales.at[head]);
+    for (int round = 0; round < args.rounds; round++, own.first_head += HEADS) {
+        Pack<RealFor<T>, HEADS> scales = {};
+        if (args.parts[ROPE_Q].weight.first || args.parts[ROPE_K].weight.first)
+            scales = own.norm_scales(first, team);
+#pragma unroll 1
+        for (int unit = first; 2 * unit < own.packs && whole < args.tokens; unit += team) {
+            Loaded<T, PACK> loaded[HEADS][2];
+            EACH (head, HEADS)
+                EACH (half, 2)
+                    loaded[head][half] = own.load(head, own.pack_of(unit, half));
+            if (unit < own.turned && (round == 0 || own.turned > team))
+                turns = turns.of(static_cast<float>(position),
+                                 load_floats<float, PACK>(args.frequencies, unit, 0, 0),
+                                 static_cast<RealFor<T>>(args.scale));
+            if (which != ROPE_Q && (row < 0 || row >= args.slots))
+                break;
+            EACH (head, HEADS) {
+                Pack<RealFor<T>, PACK> x[2];
+                EACH (half, 2) {
+                    x[half] = converted<RealFor<T>>(loaded[head][half].elements());
+                    if (part.weight.first)
+                        own.normalise(x[half], own.pack_of(unit, half), scales.at[head]);
+                }
+                if (unit < own.turned)
+                    own.turn(x, turns);
+                EACH (half, 2)
+                    if (own.has(head, own.pack_of(unit, half)))
+                        own.store(own.in(part.to, row, head, own.pack_of(unit, half)), x[half]);
             }
-            if (unit < own.turned)
-                own.turn(x, turns);
-            EACH (half, 2)
-                if (own.has(head, own.pack_of(unit, half)))
-                    own.store(own.in(part.to, row, head, own.pack_of(unit, half)), x[half]);
         }
     }
 }

@@ -254,8 +254,14 @@ struct Cuts {
         /* Bins have 32 bits, so the weights are scaled to a total of 2^31. */
         constexpr uint32_t TOTAL = 1U << 31;
         const Scale scale = scale_of(cut, 0);
-        const float factor =
-            TOTAL * (options.best_weight / static_cast<float>(scale.kept(tally(scale).all)));
+        const float total = static_cast<float>(scale.kept(tally(scale).all)) / options.best_weight;
+        const float factor = TOTAL / total;
+        /* All logits below this make up under half of what top_p drops, so they need no bins. */
+        const float floor =
+            best +
+            __log2f((1 - options.top_p) * total / (2.0F * slice.args.width)) / options.sharpness;
+        if (floor > cut.logit)
+            cut = {floor, ALL_TIES};
         return narrow(cut, reaching(options.top_p, TOTAL),
                       [&](float logit) { return share(logit) * factor; });
     }

@@ -28,6 +28,18 @@ static int32_t parts_log2_for(const opdock_job *job, const opdock_sample_call *c
                : (int32_t)least_of(opdock_ceil_log2(parts), SAMPLE_MAX_PARTS_LOG2);
 }
 
+/* Joins parts until the blocks run in one wave, if they then need no copy of their logits. */
+static void join_parts(const opdock_job *job, const opdock_sample_call *call,
+                       struct sample_args *args) {
+    const int64_t wave = 5 * (int64_t)opdock_cuda_of(job)->multiprocessors / 2;
+    const bool greedy = !call->temperatures && call->temperature == 0;
+    const bool short_k = !call->top_ks && call->top_k && call->top_k <= MAX_SHORT_K;
+    while ((greedy || short_k) && args->parts_log2 && call->rows << args->parts_log2 > wave) {
+        args->parts_log2--;
+        args->copies_late = true;
+    }
+}
+
 static struct plan make_plan(const opdock_job *job) {
     const opdock_sample_call call = opdock_sample_of(job);
     struct plan plan = {
@@ -49,13 +61,14 @@ static struct plan make_plan(const opdock_job *job) {
                  .best_weight =
                      (float)(INT64_C(1)
                              << least_of(SAMPLE_WEIGHT_BITS, 62 - opdock_ceil_log2(call.length)))}};
+    join_parts(job, &call, &plan.args);
     const int64_t span =
         round_up(divide_up(call.length, SAMPLE_WARPS << plan.args.parts_log2), SAMPLE_TILE);
     const int64_t slice_bytes = SAMPLE_WARPS * span * (int64_t)sizeof(float);
     plan.args.span = (int32_t)span;
     plan.grid =
         (struct grid){call.rows << plan.args.parts_log2, SAMPLE_THREADS, SAMPLE_HEADER_BYTES};
-    if (SAMPLE_HEADER_BYTES + slice_bytes <= block_shared_limit(job))
+    if (!plan.args.copies_late && SAMPLE_HEADER_BYTES + slice_bytes <= block_shared_limit(job))
         plan.grid.shared_bytes += slice_bytes;
     else
         plan.spill_bytes = plan.grid.blocks * slice_bytes;
@@ -79,7 +92,9 @@ static void describe(const opdock_job *job, char *text, size_t capacity) {
     const struct plan plan = make_plan(job);
     snprintf(text, capacity, "%d blocks to a row, each with %d logits in %s",
              1 << plan.args.parts_log2, SAMPLE_WARPS * plan.args.span,
-             plan.spill_bytes ? "scratch" : "shared memory");
+             plan.args.copies_late ? "place"
+             : plan.spill_bytes    ? "scratch"
+                                   : "shared memory");
 }
 
 const opdock_impl *const sample_impls[] = {&(const opdock_impl){.size = sizeof(opdock_impl),

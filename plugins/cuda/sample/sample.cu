@@ -1,6 +1,7 @@
 /* sample. A cluster of blocks takes a row, and each keeps its slice in shared memory, so the logits
  * are read once. The options are read on the device, and so the choice between the two ways to draw
- * is made there: shortlist.cuh for a small top_k, and cuts.cuh for all else. */
+ * is made there: shortlist.cuh for a small top_k, and cuts.cuh for all else. Where the host knows
+ * that top_k is small, many rows do without shared memory, so that they fit in one wave. */
 #include "cuts.cuh"
 #include "shortlist.cuh"
 
@@ -13,10 +14,10 @@ __global__ void __launch_bounds__(SAMPLE_THREADS, 3)
     Header &header = slice.header;
     if (threadIdx.x == 0)
         header.candidates = 0;
-    await_previous_kernel();
+    await_previous_kernel(args);
     admit_next_kernel();
     const double option = Options::load(args, slice.row);
-    const float own_best = slice.load<T>();
+    const float own_best = slice.load<T>(!args.copies_late);
     const Options options(args, option);
     const bool short_k = options.top_k && options.top_k <= MAX_SHORT_K;
 
@@ -32,7 +33,7 @@ __global__ void __launch_bounds__(SAMPLE_THREADS, 3)
     if (threadIdx.x == 0)
         header.best = slice_best;
     if (short_k)
-        list_best(slice, options.top_k);
+        list_best<T>(slice, options.top_k, own_best);
     slice.sync_parts();
 
     const int part = lane() & (slice.parts - 1);
@@ -45,6 +46,8 @@ __global__ void __launch_bounds__(SAMPLE_THREADS, 3)
     } else if (short_k && !__ballot_sync(~0U, candidates > MAX_CANDIDATES)) {
         draw_from_lists(slice, options, best);
     } else {
+        if (args.copies_late)
+            slice.load<T>(true);
         Cuts{slice, options, best}.draw();
     }
 }

@@ -15,11 +15,11 @@ DEVICE float reached_by(float own, uint32_t count) {
 }
 
 /* Sorts the slice's best k into `sorted`, unless ties make too many candidates. */
-DEVICE void list_best(const Slice &slice, uint32_t k) {
+template <class T> DEVICE void list_best(const Slice &slice, uint32_t k, float own_best) {
     Header &header = slice.header;
     const float bound = -warp_max(-header.warp_bound[lane() % SAMPLE_WARPS]);
     const float least = fmaxf(bound, -FLT_MAX);
-    slice.each_four([&](int index, Slice::Four four) {
+    const auto list = [&](int index, Slice::Four four) {
         if (fmaxf(fmaxf(four.at[0], four.at[1]), fmaxf(four.at[2], four.at[3])) < least)
             return;
         uint32_t passing = 0;
@@ -29,7 +29,11 @@ DEVICE void list_best(const Slice &slice, uint32_t k) {
         EACH (i, 4)
             if (four.at[i] >= least && place < MAX_CANDIDATES)
                 header.list[place++] = {four.at[i], slice.first_id + index + i};
-    });
+    };
+    if (!slice.args.copies_late)
+        slice.each_four(list);
+    else if (own_best >= least)
+        slice.each_given_four<T>(list);
     __syncthreads();
     const uint32_t count = header.candidates;
     if (threadIdx.x < count && count <= MAX_CANDIDATES) {

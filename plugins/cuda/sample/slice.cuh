@@ -10,7 +10,7 @@
 #include <cfloat>
 
 constexpr int BINS = 256, MAX_PARTS = 1 << SAMPLE_MAX_PARTS_LOG2;
-constexpr int MAX_SHORT_K = 128, MAX_CANDIDATES = SAMPLE_THREADS;
+constexpr int MAX_CANDIDATES = SAMPLE_THREADS;
 
 struct alignas(2 * sizeof(float)) Candidate {
     float logit;
@@ -132,15 +132,15 @@ struct Slice {
         return *reinterpret_cast<const Four *>(logits + index);
     }
 
-    /* Copies the slice, and returns the best logit that this thread saw. Warps take tiles in turn,
-     * so that each sees a fair sample of a row whose good logits lie together. */
-    template <class T> DEVICE float load() const {
+    /* Calls `visit(index, four)` for the thread's share of the slice, as the input has it. Warps
+     * take tiles in turn, so that each sees a fair sample of a row whose good logits lie together.
+     */
+    template <class T, class Visit> DEVICE void each_given_four(Visit visit) const {
         constexpr int BATCH = 4, STEP = 4 * SAMPLE_THREADS;
         const int64_t stride = args.column_stride;
         const char *first = args.logits + row * args.row_stride + first_id * stride;
         const int live = min(args.width - first_id, length);
         const bool wide = stride == sizeof(T) && reinterpret_cast<uintptr_t>(first) % 16 == 0;
-        float best = NONE;
 #pragma unroll 1
         for (int start = 4 * threadIdx.x; start < length; start += BATCH * STEP) {
             Pack<T, 4> loaded[BATCH];
@@ -155,14 +155,23 @@ struct Slice {
             }
             EACH (i, BATCH) {
                 Four four;
-                EACH (j, 4) { /* adding 0 leaves only one zero */
+                EACH (j, 4) /* adding 0 leaves only one zero */
                     four.at[j] = fmax(static_cast<float>(loaded[i].at[j]), NONE) + 0;
-                    best = fmax(best, four.at[j]);
-                }
                 if (start + i * STEP < length)
-                    *reinterpret_cast<Four *>(logits + start + i * STEP) = four;
+                    visit(start + i * STEP, four);
             }
         }
+    }
+
+    /* Returns the best logit that this thread saw. */
+    template <class T> DEVICE float load(bool copies) const {
+        float best = NONE;
+        each_given_four<T>([&](int index, Four four) {
+            EACH (j, 4)
+                best = fmax(best, four.at[j]);
+            if (copies)
+                *reinterpret_cast<Four *>(logits + index) = four;
+        });
         return best;
     }
 

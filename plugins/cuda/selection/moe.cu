@@ -199,7 +199,8 @@ __global__ void __launch_bounds__(WARP_THREADS, N == LANE_ELEMENTS ? 12 : 8)
     int valid = group < args.groups ? args.group_size - within : 0;
     const uint16_t *chosen = arena.chosen(lanes);
     float *scores = all_scores + (threadIdx.x - lane) * N;
-    await_previous_kernel();
+    admit_next_kernel();
+    await_previous_kernel(args);
 
     float own[N], ranks[N] = {};
     read_share(args.logits, token, first, valid, -INFINITY, own);

@@ -1,0 +1,99 @@
+/* rope and rope_put as most models call them: 16-bit heads that are turned whole, by halves, and
+ * are stored as they are. The teams are those of rope.cu, and each lane has exactly two packs of a
+ * head.
+ *
+ * In decoding, a call takes as long as its chain of cache misses. So this kernel has little code,
+ * and issues all the loads of a round at once, a round before their use. */
+#include "kernel_args.h"
+#include "norm/inverse_rms.cuh"
+#include "turns.cuh"
+
+namespace {
+
+constexpr int HEADS = ROPE_ROUND_HEADS, PACK = ROPE_PACK_BYTES / 2;
+using Floats = Pack<float, PACK>;
+
+template <class T, bool NORMS>
+__global__ void __launch_bounds__(ROPE_THREADS, 2)
+    plain_rope(const __grid_constant__ rope_args args) {
+    using Head = Pack<Loaded<T, PACK>, 2>;
+    const int team = 1 << args.team_log2, first = threadIdx.x & (team - 1);
+    const uint32_t item = (blockIdx.x * ROPE_THREADS + threadIdx.x) >> args.team_log2;
+    const uint32_t whole = item / static_cast<uint32_t>(args.teams);
+    const int number = item - whole * static_cast<uint32_t>(args.teams);
+    const int which =
+        (number >= args.parts[ROPE_K].first_team) + (number >= args.parts[ROPE_V].first_team);
+    const rope_part &part = args.parts[which];
+    const int64_t token = min(int64_t{whole}, args.tokens - 1);
+    const int first_head = (number - static_cast<int>(part.first_team)) * HEADS * args.rounds;
+    const int heads = static_cast<int>(part.heads), own = first * ROPE_PACK_BYTES;
+    const char *from = part.from.first + token * part.from.row + own;
+    const auto load = [team](const char *at) {
+        return Head{
+            {load_at<Loaded<T, PACK>>(at), load_at<Loaded<T, PACK>>(at + team * ROPE_PACK_BYTES)}};
+    };
+    Head next[HEADS] = {}, weights = {};
+    const auto load_round = [&](int start) {
+        EACH (i, HEADS)
+            if (start + i < heads)
+                next[i] = load(from + (start + i) * part.from.head);
+    };
+    admit_next_kernel();
+    await_previous_kernel(args);
+
+    load_round(first_head);
+    const auto frequencies = load_at<Floats>(args.frequencies.first + first * sizeof(Floats));
+    if (NORMS && part.weight.first)
+        weights = load(part.weight.first + own);
+    const int64_t position = load_index(args.positions, token);
+    const int64_t row = which == ROPE_Q ? token : load_index(args.ids, token);
+    const auto turns = Turns<float, PACK>::of(static_cast<float>(position), frequencies,
+                                              static_cast<float>(args.scale));
+    const bool stores = whole < args.tokens && (which == ROPE_Q || (row >= 0 && row < args.slots));
+    char *to = part.to.first + (stores ? row : 0) * part.to.row + own;
+#pragma unroll 1
+    for (int start = first_head, left = args.rounds; left--; start += HEADS) {
+        Head now[HEADS];
+        EACH (i, HEADS)
+            now[i] = next[i];
+        if (left)
+            load_round(start + HEADS);
+        EACH (i, HEADS) {
+            Floats x[2];
+            float squares = 0;
+            EACH (half, 2) {
+                x[half] = converted<float>(now[i].at[half].elements());
+                EACH (j, PACK)
+                    squares += x[half].at[j] * x[half].at[j];
+            }
+            if constexpr (NORMS) {
+                const float scale =
+                    inverse_rms(sum_lanes(squares, team), 2 * PACK * team, args.eps);
+                const float offset = static_cast<float>(args.weight_offset);
+                EACH (half, 2) {
+                    const Floats by = converted<float>(weights.at[half].elements());
+                    EACH (j, PACK)
+                        if (part.weight.first)
+                            x[half].at[j] = x[half].at[j] * scale * (by.at[j] + offset);
+                }
+            }
+            EACH (j, PACK)
+                if (which != ROPE_V)
+                    turns.rotate(j, x[0].at[j], x[1].at[j]);
+            EACH (half, 2)
+                if (stores && start + i < heads)
+                    store_at(to + (start + i) * part.to.head + half * team * ROPE_PACK_BYTES,
+                             converted<T>(x[half]));
+        }
+    }
+}
+
+template <class T> const void *kernel_of(bool norms) {
+    return reinterpret_cast<const void *>(norms ? &plain_rope<T, true> : &plain_rope<T, false>);
+}
+
+} // namespace
+
+const void *plain_rope_kernel(opdock_type type, bool norms) {
+    return type == OPDOCK_F16 ? kernel_of<__half>(norms) : kernel_of<__nv_bfloat16>(norms);
+}

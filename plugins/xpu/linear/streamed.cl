@@ -15,6 +15,8 @@
 #define VECTORS (CHUNK * FIELD / 128) /* in a chunk */
 #define SUMS (TOKENS * (ROWS + 1))    /* each token's rows, and then its squares */
 #define PARTS (GROUP < SUM_PARTS ? GROUP : SUM_PARTS)
+/* With one token it takes fewer instructions to scale a chunk's sum than each of its values. */
+#define SCALES_SUMS (TOKENS == 1 && VALUE == U8)
 #define ACROSS(rows, word)                                                                         \
     (uints)(rows[0].word, rows[1].word, rows[2].word, rows[3].word, rows[4].word, rows[5].word,    \
             rows[6].word, rows[7].word)
@@ -126,7 +128,8 @@ DEVICE void add_chunk(const struct linear_args *all, const struct rows *rows,
     const struct weight *weight = &all->weight;
     const bool groups_of_16 =
         weight->factors[SCALE].shift == 4 || weight->factors[OFFSET].shift == 4;
-    floats scales, offsets;
+    floats scales, offsets, bare = 0;
+    float x_sum = 0;
     UNROLL for (int first = 0; first < CHUNK; first += RUN) {
         const uint k = index * CHUNK + first;
         union spread runs[TOKENS];
@@ -137,11 +140,22 @@ DEVICE void add_chunk(const struct linear_args *all, const struct rows *rows,
             offsets =
                 load_factors(weight, rows, OFFSET, k) * load_factors(weight, rows, SUPER_OFFSET, k);
         }
+#if SCALES_SUMS
+        UNROLL for (int i = 0; i < RUN; i++) {
+            bare = fma(value_in(all, chunk, first + i), (floats)runs[0].at[i], bare);
+            x_sum += runs[0].at[i];
+        }
+        if (first + RUN == CHUNK || (first + RUN == 16 && groups_of_16)) {
+            sums[0] += fma(bare, scales, x_sum * offsets);
+            bare = x_sum = 0;
+        }
+#else
         UNROLL for (int i = 0; i < RUN; i++) {
             const floats weights = fma(value_in(all, chunk, first + i), scales, offsets);
             UNROLL for (int t = 0; t < TOKENS; t++) sums[t] =
                 fma(weights, (floats)runs[t].at[i], sums[t]);
         }
+#endif
     }
 }
 

@@ -16,7 +16,7 @@ struct row {
     struct view view;
     uint length, id_bits, top_k;
     float uniform, temperature, top_p, min_p;
-    float best, unit;
+    float best, unit, rate; /* rate: log2(e) over the temperature */
 };
 
 /* NaN becomes 0. */
@@ -59,7 +59,7 @@ DEVICE void load_step(union spread *runs, const struct row *row, uint first) {
 
 /* A logit's probability, as a share of the best one's. */
 DEVICE float share_of(const struct row *row, float logit) {
-    return logit == row->best ? 1 : exp((logit - row->best) / row->temperature);
+    return logit == row->best ? 1 : exp2((logit - row->best) * row->rate);
 }
 
 /* A fraction rounds up for that share of the ids, so many faint logits add up to no error. */
@@ -79,22 +79,36 @@ DEVICE ulong to_pass(const struct row *row, ulong total) {
     return mul_hi(total, (ulong)(row->uniform * 0x1p64f)) + 1;
 }
 
+/* A bit for each logit of the step at `first` that lies from `least` to `most`. */
+DEVICE uint places_between(const struct row *row, uint first, float least, float most) {
+    union spread runs[RUNS];
+    uint places = 0;
+    load_step(runs, row, first);
+    UNROLL for (int i = 0; i < RUNS * RUN; i++) {
+        const float logit = runs[i / RUN].at[i % RUN];
+        places |= (uint)(logit >= least && logit <= most) << i;
+    }
+    return places;
+}
+
+DEVICE uint lowest_id(uint places, uint first) {
+    const uint i = 31 - clz(places & -places);
+    return first + i / RUN * STRIDE + i % RUN;
+}
+
+DEVICE float logit_at(const struct row *row, uint id) {
+    return load_number(row->logits + id * row->view.step, row->view.type);
+}
+
 /* ---- A small top_k ---- */
 
 DEVICE void list_logits(local struct shared *shared, const struct row *row, float least) {
     EACH_STEP(first, *row) {
-        union spread runs[RUNS];
-        uint chosen = 0;
-        load_step(runs, row, first);
-        UNROLL for (int i = 0; i < RUNS * RUN; i++) chosen |=
-            (uint)(runs[i / RUN].at[i % RUN] >= least) << i;
-        for (; chosen; chosen &= chosen - 1) {
-            const uint i = 31 - clz(chosen & -chosen), id = first + i / RUN * STRIDE + i % RUN;
+        uint places = places_between(row, first, least, INFINITY);
+        for (; places; places &= places - 1) {
+            const uint id = lowest_id(places, first);
             if (id < row->length)
-                add_to_list(shared,
-                            entry_of(row,
-                                     load_number(row->logits + id * row->view.step, row->view.type),
-                                     id));
+                add_to_list(shared, entry_of(row, logit_at(row, id), id));
         }
     }
 }
@@ -139,39 +153,94 @@ DEVICE uint next_select(const struct row *row, uint from) {
     return from + (from == TOP_P && row->top_p == 1);
 }
 
-/* One pass over the entries up to `cut`. Neighbours that share a bin are added to it together. */
-DEVICE void fill_bins(local struct shared *shared, const struct row *row, uint stage, ulong cut,
-                      const struct window *window) {
-    const uint shift = shift_of(window);
-    const uint start = stage == DRAW ? (uint)window->low & -RUN : 0;
-    const uint last = stage == DRAW ? window->high : row->length - 1;
-    const float least = logit_of((stage == DRAW ? cut : window->high) >> row->id_bits);
-    const float most = stage == DRAW ? row->best : logit_of(window->low >> row->id_bits);
-    ROLLED for (uint first = start + get_local_id(0) * RUN; first <= last; first += STRIDE) {
+/* The last entry that is kept, in a form that is quick to compare with. */
+struct cut {
+    float logit;
+    uint id;
+};
+
+DEVICE struct cut cut_at(const struct row *row, ulong entry) {
+    return (struct cut){logit_of(entry >> row->id_bits), (uint)entry & last_id(row)};
+}
+
+DEVICE bool is_kept(struct cut cut, float logit, uint id) {
+    return logit >= cut.logit && key_of(logit) < key_of(cut.logit) + (id <= cut.id);
+}
+
+/* Keys crowd a row's logits into a few bins, so a cut's first pass bins them by value. A bin is
+ * `step` wide, a power of two, so that its edges are exact. */
+struct levels {
+    float step, scale;
+    int top; /* the best logit's level */
+    bool exist;
+};
+
+DEVICE int level_of(float logit, float scale) {
+    const int level = convert_int_sat_rtn(logit * scale);
+    return level - (level == 0 && as_uint(logit) > 0x80000000); /* a product that underflows */
+}
+
+DEVICE struct levels levels_from(const struct row *row, float least) {
+    const float width = (row->best - least) / (BINS - 2);
+    const uint step = (as_uint(width) & 0x7f800000) + 0x800000;
+    const float scale = as_float(0x7f000000 - step);
+    const bool exist = width > 0x1p-100f && width < 0x1p100f && fabs(row->best) * scale < 0x1p22f;
+    return (struct levels){as_float(step), scale, level_of(row->best, scale), exist};
+}
+
+DEVICE void add_entry(local struct shared *shared, const struct row *row, uint stage, uint bin,
+                      float logit, uint id) {
+    add_to_bin(shared, bin, stage == TOP_K ? 1 : weight_of(row, share_of(row, logit), id));
+}
+
+DEVICE void bin_by_level(local struct shared *shared, const struct row *row, uint stage,
+                         struct cut cut, struct levels levels) {
+    ROLLED for (uint first = get_local_id(0) * RUN; first < row->length; first += STRIDE) {
         const union spread run = {load_logits(row, first)};
-        uint held_bin = 0;
-        ulong held = 0;
-        UNROLL for (int i = 0; i < RUN; i++) {
-            if (!(run.at[i] >= least && run.at[i] <= most))
+        UNROLL for (int i = 0; i < RUN; i++) if (is_kept(cut, run.at[i], first + i))
+            add_entry(shared, row, stage, levels.top - level_of(run.at[i], levels.scale), run.at[i],
+                      first + i);
+    }
+}
+
+DEVICE void bin_by_entry(local struct shared *shared, const struct row *row, uint stage,
+                         const struct window *window) {
+    const uint shift = shift_of(window);
+    const float least = cut_at(row, window->high).logit, most = cut_at(row, window->low).logit;
+    EACH_STEP(first, *row) {
+        uint places = places_between(row, first, least, most);
+        for (; places; places &= places - 1) {
+            const uint id = lowest_id(places, first);
+            if (id >= row->length)
                 continue;
-            const ulong entry = entry_of(row, run.at[i], first + i);
-            const ulong place = (stage == DRAW ? first + i : entry) - window->low;
-            const uint bin = place >> shift;
-            if (entry > cut || place > window->high - window->low)
-                continue;
-            if (stage == TOP_K) {
-                atomic_inc(&shared->low[bin]);
-                continue;
-            }
-            if (held && bin != held_bin)
-                add_to_bin(shared, held_bin, held);
-            const float share = share_of(row, run.at[i]);
-            held = (bin == held_bin ? held : 0) +
-                   (stage == DRAW && share < row->min_p ? 0 : weight_of(row, share, first + i));
-            held_bin = bin;
+            const float logit = logit_at(row, id);
+            const ulong place = entry_of(row, logit, id) - window->low;
+            if (place <= window->high - window->low)
+                add_entry(shared, row, stage, place >> shift, logit, id);
         }
-        if (held)
-            add_to_bin(shared, held_bin, held);
+    }
+}
+
+/* A run that lies in one bin is added to it at once. */
+DEVICE void bin_by_id(local struct shared *shared, const struct row *row, struct cut cut,
+                      const struct window *window) {
+    const uint shift = shift_of(window), low = window->low, high = window->high;
+    const bool whole = 1U << shift >= RUN;
+    ROLLED for (uint first = (low & -RUN) + get_local_id(0) * RUN; first <= high; first += STRIDE) {
+        const union spread run = {load_logits(row, first)};
+        ulong sum = 0;
+        UNROLL for (int i = 0; i < RUN; i++) {
+            const uint id = first + i;
+            const float share = share_of(row, run.at[i]);
+            const bool counts = is_kept(cut, run.at[i], id) && share >= row->min_p;
+            const ulong weight = weight_of(row, counts ? share : 0, id);
+            if (whole)
+                sum += weight;
+            else if (weight && id - low <= high - low)
+                add_to_bin(shared, (id - low) >> shift, weight);
+        }
+        if (sum)
+            add_to_bin(shared, (first - low) >> shift, sum);
     }
 }
 
@@ -179,28 +248,41 @@ DEVICE void draw_by_selects(local struct shared *shared, const struct row *row, 
                             global long *out) {
     /* Even 2^30 logits that lie so far below the best have no weight to speak of. */
     const float faint = fmax(row->best - 40 * row->temperature, -FLT_MAX);
-    ulong cut = entry_of(row, faint, last_id(row));
+    ulong last = entry_of(row, faint, last_id(row));
     struct window window = {0};
     for (bool begins = true; stage < DONE;) {
+        const struct cut cut = cut_at(row, last);
+        const struct levels levels = levels_from(row, cut.logit);
+        const bool by_level = begins && stage != DRAW && levels.exist;
         if (begins) {
-            window.low = stage == DRAW ? 0 : entry_of(row, row->best, 0);
-            window.high = stage == DRAW ? row->length - 1 : cut;
+            window.low = stage == DRAW || by_level ? 0 : entry_of(row, row->best, 0);
+            window.high = stage == DRAW ? row->length - 1 : by_level ? BINS - 1 : last;
         }
         clear_bins(shared);
-        fill_bins(shared, row, stage, cut, &window);
+        if (stage == DRAW)
+            bin_by_id(shared, row, cut, &window);
+        else if (by_level)
+            bin_by_level(shared, row, stage, cut, levels);
+        else
+            bin_by_entry(shared, row, stage, &window);
         const ulong total = sum_bins(shared);
         if (begins)
             window.wanted = stage == TOP_K   ? min((ulong)row->top_k, total)
                             : stage == TOP_P ? to_reach(row, total)
                                              : to_pass(row, total);
         narrow(shared, &window);
+        if (by_level) {
+            const int level = levels.top - (int)window.low;
+            window.low = entry_of(row, (level + 1) * levels.step, last_id(row)) + 1;
+            window.high = min(last, entry_of(row, level * levels.step, last_id(row)));
+        }
         /* A cut is found once the window can spare none of its entries. */
         const ulong lightest =
-            stage == TOP_P ? share_of(row, logit_of(window.high >> row->id_bits)) * row->unit : 0;
+            stage == TOP_P ? share_of(row, cut_at(row, window.high).logit) * row->unit : 0;
         begins = window.low == window.high || window.spare < (stage == TOP_K ? 1 : lightest);
         if (begins && stage == DRAW && get_local_id(0) == 0)
             *out = window.low;
-        cut = begins ? window.high : cut;
+        last = begins ? window.high : last;
         stage = begins ? next_select(row, stage + 1) : stage;
     }
 }
@@ -225,6 +307,7 @@ KERNEL sample(global char *out, global const char *logits, global const char *un
         all.top_ks.type == ABSENT
             ? all.top_k
             : load_integer(top_ks + all.top_ks.start + index * all.top_ks.step, all.top_ks.type);
+    row.rate = M_LOG2E_F / row.temperature;
     row.top_k = row.temperature == 0 ? 1 : top_k > 0 && top_k < row.length ? top_k : row.length;
 
     float own_best = -INFINITY;

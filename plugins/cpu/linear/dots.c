@@ -36,16 +36,12 @@ INLINE void add_run(struct loop loop, const struct product *product, const char 
     const int64_t vector = LANES << loop.operand;
     const int64_t vectors = most_of(LINE_BYTES / size / vector, 2);
     const int64_t step = vectors * vector;
-    const uintptr_t stride = (uintptr_t)(product->weight->strides[0] * size);
-    const bool whole_lines =
-        vector * size == LINE_BYTES && ((uintptr_t)rows[0] | stride) % LINE_BYTES == 0;
-    const bool prefetches = loop.tokens > 1 || !whole_lines;
     const int64_t chain_count = loop.tokens * loop.streams < 8 ? 2 : 1;
     const int64_t x_stride = product->token_stride;
     vf32 chains[2][FEW_TOKENS][MAX_STREAMS] = {0};
     for (; column + step <= end; column += step) {
         EACH (i, vectors) {
-            if (prefetches && i * vector * size % LINE_BYTES == 0)
+            if (i * vector * size % LINE_BYTES == 0)
                 EACH (stream, loop.streams)
                     prefetch_stream(rows[stream] + (column + i * vector) * size, loop.streams);
             add_vector(loop, rows, x, x_stride, column + i * vector, vector,

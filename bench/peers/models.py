@@ -44,7 +44,7 @@ def load(name: str, device: str, dtype: Any) -> Any:
         return AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
 
 
-def generation(model: Any, context: int, tokens: int, batch: int = 1) -> Callable[[], Any]:
+def generation(model: Any, context: int, tokens: int, batch: int = 1) -> Callable[..., Any]:
     """Samples exactly so many tokens after a seeded prompt."""
     seeded = torch.Generator().manual_seed(0)
     prompt = torch.randint(model.config.vocab_size, (batch, context), generator=seeded)

@@ -19,9 +19,9 @@ _WAYS: list[dict[str, str]] = [
 ]
 
 
-@torch.no_grad()
 def perplexity(model: Any, windows: Any) -> float:
-    losses = [float(model(each[None], labels=each[None]).loss) for each in windows]
+    with torch.no_grad():
+        losses = [float(model(each[None], labels=each[None]).loss) for each in windows]
     return math.exp(sum(losses) / len(losses))
 
 

@@ -10,6 +10,7 @@ from dropin import DEVICES
 from tiny_models import VOCABULARY, assert_same_tokens, cache_of, pair, prompts, why
 
 import opdock
+from opdock.transformers._queues import HostQueue
 
 on_devices = pytest.mark.parametrize("device", DEVICES)
 
@@ -33,6 +34,15 @@ def test_prompts_longer_than_a_pass_are_cut_anywhere(device):
     assert_same_tokens(plain, fast, prompts(1500, 1400, 3, 1500, device=device), max_new_tokens=3)
     for size in (1, 2, 5):
         assert_same_tokens(plain, fast, prompts(11, 2, 7, device=device), prefill_chunk_size=size)
+
+
+@on_devices
+@pytest.mark.parametrize("name", ["gemma2", "qwen3_moe"])
+def test_short_prompts_that_are_padded_alike_each_get_their_own_tokens(name, device, monkeypatch):
+    monkeypatch.setattr(HostQueue, "padding", 32)
+    plain, fast = pair(name, device)
+    for lengths in ((1,), (32,), (9,), (30,), (9, 20), (1, 1), (16, 16), (33, 2)):
+        assert_same_tokens(plain, fast, prompts(*lengths, device=device), max_new_tokens=3)
 
 
 @on_devices
@@ -273,8 +283,9 @@ def test_a_graph_serves_many_steps_and_later_calls(device):
 
         before = calls()
         greedy(fast, prompts(length, device=device), count)
-        return calls() - before - 1
+        return calls() - before
 
-    # The page table has three widths, and each runs once and is captured once.
-    assert steps_from_the_host(5, 400) == 6
-    assert steps_from_the_host(90, 300) == 0
+    # The prompt, and each of the page table's three widths, runs once and is then captured.
+    assert steps_from_the_host(5, 400) == 1 + 3 * 2
+    assert steps_from_the_host(20, 300) == 1
+    assert steps_from_the_host(31, 350) == 0

@@ -50,7 +50,10 @@ def _run(replaced: str, module: Any, *tensors: Any, **options: Any) -> Any:
     try:
         out = q.new_empty((len(q), q.shape[2], q.shape[1], v.shape[3]))
         opdock.attention(
-            *tensors,
+            q,
+            k,
+            v,
+            mask,
             causal=bool(replaced == "sdpa" and causal and mask is None and q.shape[2] > 1),
             scale=options.get("scaling"),
             softcap=options.get("softcap"),

@@ -80,13 +80,18 @@ class PagedCache:
         pages = self._host_table.gather(1, indices.clamp(min=0) // PAGE)
         return (pages * PAGE + indices % PAGE).masked_fill_(indices < 0, -1)
 
-    def attend(self, index: int, attention: Attention, rope: Rope, batch: Batch, *qkv: Any) -> Any:
-        q = turn_and_store(attention, rope, batch.positions, self._tables[index], batch.slots, *qkv)
+    def attend(
+        self, ops: Any, index: int, attention: Attention, rope: Rope, batch: Batch, *qkv: Any
+    ) -> Any:
+        q = qkv[0]
+        turn_and_store(
+            ops, attention, rope, batch.positions, self._tables[index], batch.slots, *qkv
+        )
         sequences = len(batch.lengths) if batch.offsets is None else 1
-        out = torch.empty_like(q)
+        out = q.new_empty(q.shape)
         shape = (sequences, -1, *q.shape[1:])
         keys, values = self._pools[index]
-        opdock.attention(
+        ops.attention(
             q.view(shape).transpose(1, 2),
             keys,
             values,

@@ -58,14 +58,14 @@ def _fused_layer(module: Any, x: Any, options: dict[str, Any]) -> Any:
         positions = angles.positions.expand(batch, length).reshape(-1)
         slots = torch.arange(batch * length, device=x.device)
         tables = [each.new_empty(each.shape) for each in qkv[1:]]
-        turned = turn_and_store(attention, angles.rope, positions, tables, slots, *qkv)
-        q, k, v = (each.unflatten(0, (batch, length)).transpose(1, 2) for each in (turned, *tables))
+        turn_and_store(opdock, attention, angles.rope, positions, tables, slots, *qkv)
+        q, k, v = (each.unflatten(0, (batch, length)).transpose(1, 2) for each in (qkv[0], *tables))
         if cache is not None:
             k, v = cache.update(k, v, owner.layer_idx)
         function = original_function(owner.config._attn_implementation, owner)
-        return function(owner, q, k, v, mask, **options)[0].reshape(turned.flatten(1).shape)
+        return function(owner, q, k, v, mask, **options)[0].reshape(qkv[0].flatten(1).shape)
 
-    return run_layer(layer, x.flatten(0, 1), attend).view(x.shape)
+    return run_layer(opdock, layer, x.flatten(0, 1), attend).view(x.shape)
 
 
 class FusedLayer(Mixin):

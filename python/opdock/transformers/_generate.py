@@ -16,7 +16,7 @@ from ._steps import Steps
 from ._weights import Decoder
 
 _KEPT_SHARE = 1 / 8  # A cache outlives its call if it is no larger than this share of the weights.
-_KEPT_BYTES = 1 << 20  # or than this
+_KEPT_BYTES = 16 << 20  # or than this
 
 
 class _Kept(NamedTuple):

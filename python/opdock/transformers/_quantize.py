@@ -130,8 +130,8 @@ def _packed_modules(model: Any, bits: int | None) -> Iterator[tuple[Any, type[Mi
 def quantize(model: Any, kind: str) -> None:
     """Nothing changes until every weight is packed, so a failure leaves the model as it was."""
     with torch.no_grad():
-        packed = {module: rest for module, *rest in _packed_modules(model, BITS[kind])}
-    for module, (mixin, quantised) in packed.items():
+        packed = {each[0]: each for each in _packed_modules(model, BITS[kind])}
+    for module, mixin, quantised in packed.values():
         for name in quantised.weights:
             del module._parameters[name]
         module.quantised = quantised

@@ -13,6 +13,7 @@ capturing = threading.Lock()
 
 class HostQueue:
     ahead = 0  # the steps that may be queued before an earlier one's tokens are read
+    padding = 1  # A short prompt is padded to a multiple of this, so that few graphs serve all.
 
     def run(self, step: Callable[[], None], key: Hashable) -> None:
         """Steps with equal keys make the same calls, on the same addresses."""
@@ -35,7 +36,7 @@ def _stream(device: Any, purpose: str) -> Any:
 
 
 class GraphQueue(HostQueue):
-    ahead = 1
+    ahead, padding = 1, 32
 
     def __init__(self, device: Any) -> None:
         self._device = device
@@ -56,11 +57,11 @@ class GraphQueue(HostQueue):
         return graph
 
     def run(self, step: Callable[[], None], key: Hashable) -> None:
-        if key in self._graphs:
-            self._graphs[key].replay()
-        else:
-            step()  # which also loads the kernels and libraries that it needs
-            self._graphs[key] = self._capture(step)
+        if key not in self._graphs:
+            self._graphs[key] = None
+            return step()  # which also loads the kernels and libraries that it needs
+        self._graphs[key] = self._graphs[key] or self._capture(step)
+        self._graphs[key].replay()
 
     def forget(self) -> None:
         self._graphs.clear()

@@ -29,7 +29,7 @@ def original_class(module: Any) -> type:
     return kind._classes[1] if "_classes" in vars(kind) else kind
 
 
-def mix_in(module: Any, mixin: type[Mixin] | None) -> None:
+def mix_in(module: Any, mixin: type | None) -> None:
     """Replaces any earlier mixin."""
     original = original_class(module)
     module.__class__ = _subclass(mixin, original) if mixin else original

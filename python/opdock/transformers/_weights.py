@@ -22,6 +22,7 @@ _ACTIVATIONS = {
 _ACTIVATION_SOURCES = ("transformers.activations", "torch.nn.modules.activation")
 # transformers leaves hooks of its own on a model, which act only where an option asks for outputs.
 _RECORDERS = "transformers.utils.output_capturing"
+_SCALARS = {type(None), bool, int, float, str}
 _OVERRIDES = ("forward", "prepare_inputs_for_generation")
 
 
@@ -119,7 +120,7 @@ def _weight(module: Any, name: str = "weight") -> Linear:
     bias = bias if bias is None else require_plain(bias)
     if quantised := vars(module).get("quantised"):
         return Linear(quantised.weights[name], bias, quantised.precision)
-    return Linear(require_plain(getattr(module, name)), bias, "full")
+    return Linear(require_plain(module._parameters.get(name)), bias, "full")
 
 
 def read_linear(parent: Any, name: str) -> Linear:
@@ -129,7 +130,7 @@ def read_linear(parent: Any, name: str) -> Linear:
 def _norm(parent: Any, name: str, family: Family) -> Norm:
     module = _part(parent, name, "RMSNorm")
     eps = vars(module).get("eps", vars(module).get("variance_epsilon"))
-    return Norm(require_plain(module.weight), eps, family.weight_offset)
+    return Norm(require_plain(module._parameters.get("weight")), eps, family.weight_offset)
 
 
 def activation_of(parent: Any) -> str:
@@ -260,7 +261,7 @@ def read_decoder(model: Any) -> Decoder:
 def fingerprint(value: Any, device: Any) -> Any:
     """All that a captured graph holds of a record. It keeps no tensor alive."""
     if isinstance(value, tuple):
-        return tuple([fingerprint(each, device) for each in value])
+        return [each if type(each) in _SCALARS else fingerprint(each, device) for each in value]
     if isinstance(value, Packed):
         return value.layout, fingerprint(value.data, device)
     if not isinstance(value, torch.Tensor):

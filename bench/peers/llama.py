@@ -1,0 +1,92 @@
+"""Times llama.cpp with opdock's backend and without, by `llama-bench`, on a model with random
+weights. The runs take turns. It also compares their peak memory, and the time that they take to
+start, load the model and decode one token."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import opdock
+
+from . import gguf_models
+from .models import SHAPES
+
+_BACKEND = Path(opdock.__file__).parents[2] / "lib" / "libggml-opdock.so"
+
+
+def _model(options: argparse.Namespace, kind: str) -> Path:
+    path: Path = options.llama / "models" / f"{options.model}-{kind}.gguf"
+    if path.exists():
+        return path
+    partial, shape = path.with_suffix(".partial"), SHAPES[options.model]
+    if kind == "BF16":
+        heads = {"num_attention_heads": 32, "head_dim": shape["hidden_size"] // 32}
+        gguf_models.write(partial, heads | shape)
+    else:
+        words = [options.llama / "build/bin/llama-quantize", _model(options, "BF16"), partial, kind]
+        subprocess.run(words, check=True, capture_output=True)
+    return partial.rename(path)
+
+
+def _bench(words: list[str], environment: dict[str, str]) -> tuple[list[float], float, float]:
+    """Gives each test's tokens a second, the seconds in all, and the peak memory in GB."""
+    start = time.perf_counter()
+    with subprocess.Popen(words, env=environment, stdout=subprocess.PIPE) as child:
+        assert child.stdout
+        printed = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(words)} failed")
+    tests = json.loads(printed)
+    if any(
+        ("opdock" in each["backends"]) != ("GGML_BACKEND_PATH" in environment) for each in tests
+    ):
+        raise SystemExit(f"{_BACKEND} did not load")
+    return (
+        [each["avg_ts"] for each in tests],
+        time.perf_counter() - start,
+        usage.ru_maxrss * 1024e-9,
+    )
+
+
+def _measure(options: argparse.Namespace, kind: str, with_opdock: bool) -> list[float]:
+    environment = {name: text for name, text in os.environ.items() if name != "GGML_BACKEND_PATH"}
+    environment |= {"GGML_BACKEND_PATH": str(_BACKEND)} if with_opdock else {}
+    words = [f"{options.llama}/build/bin/llama-bench", "-m", str(_model(options, kind))]
+    words += f"-fa on -t {options.threads} -r 1 -o json --no-warmup".split()
+    _, start, _ = _bench([*words, "-p", "0", "-n", "1"], environment)
+    sizes = ["-p", str(options.prompt), "-n", str(options.tokens)]
+    rates, _, peak = _bench([*words, *sizes], environment)
+    return [*rates, start, peak]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m peers.llama", description=__doc__)
+    add = parser.add_argument
+    add("llama", type=Path, help="what `scripts/llama llama-bench llama-quantize` prints")
+    add("--model", choices=SHAPES, default="1B")
+    add("--types", nargs="+", default=["BF16", "Q8_0", "Q4_0", "Q4_K_M"])
+    add("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add("--prompt", type=int, default=512)
+    add("--tokens", type=int, default=32)
+    add("--samples", type=int, default=3)
+    options = parser.parse_args()
+    if min(options.threads, options.prompt, options.tokens, options.samples) < 1:
+        parser.error("each number must be positive")
+    if not (options.llama / "build/bin/llama-bench").exists():
+        parser.error(f"{options.llama} has no build/bin/llama-bench")
+    for kind in options.types:
+        runs = [_measure(options, kind, each) for each in [False, True] * options.samples]
+        theirs, ours = (map(statistics.median, zip(*runs[i::2], strict=True)) for i in (0, 1))
+        units = "prompt tokens a second", "tokens a second", "s to start", "GB at the peak"
+        print(f"{options.model} {kind}")
+        for own, peer, unit in zip(ours, theirs, units, strict=True):
+            print(f"    {own:9.2f} {unit:23} {own / peer:.2f}x llama.cpp's {peer:.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

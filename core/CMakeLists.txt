@@ -10,8 +10,8 @@ add_library(opdock_engine OBJECT
   src/plugin/manifest.c src/plugin/policy.c src/plugin/probe.c src/plugin/registry.c
   src/plugin/selector.c src/plugin/tables.c src/plugin/verdict_cache.c
   src/device/driver.c src/device/rule_match.c
-  src/args/case_format.c src/args/case_parse.c src/args/overlap.c src/args/packed.c
-  src/args/validate.c
+  src/args/case_format.c src/args/case_parse.c src/args/fresh.c src/args/overlap.c
+  src/args/packed.c src/args/tensor.c src/args/validate.c
   src/route/counters.c src/route/profile_apply.c src/route/route.c
   src/comm/bootstrap.c src/comm/comm.c src/comm/transports.c
   src/call/call.c src/call/fallback.c src/call/formats.c src/call/record.c src/call/steps.c

@@ -79,9 +79,24 @@ static inline opdock_status call_validate_alone(struct call *call, const opdock_
     return call_validate(call, NULL, op, args, count, intent);
 }
 
+/* The op's and the parameter's, for a message about argument `index` of `call`. */
+#define NAMES call->op->def.name, call->op->params[index].name
+
+/* ---- tensor.c ---- */
+
+/* The largest extent in elements. It leaves room to add two extents and a distance, in bytes. */
+#define MAX_REACH (INT64_MAX / 64)
+
 /* Reads argument `index`, whose value is a tensor. */
 opdock_status call_read_tensor(struct call *call, uint32_t index, const opdock_device *device,
                                enum intent intent);
+
+/* ---- fresh.c ---- */
+
+opdock_status call_place_fresh(struct call *call, const opdock_device *device, uint32_t index,
+                               uint32_t owner);
+opdock_status call_place_all_fresh(struct call *call, const opdock_device *device,
+                                   const opdock_value *args);
 
 /* Returns an address beyond any real memory, 2^52 bytes from that of the next owner. */
 static inline uintptr_t fresh_address(const struct call *call, uint32_t owner) {

@@ -6,11 +6,6 @@
 #include <opdock/sdk/text.h>
 #include <string.h>
 
-/* The largest extent in elements. It leaves room to add two extents and a distance, in bytes. */
-static const int64_t max_reach = INT64_MAX / 64;
-
-#define NAMES call->op->def.name, call->op->params[index].name
-
 __attribute__((cold)) static opdock_status wrong_tag(const struct call *call, uint32_t index) {
     static const char *const names[] = {
         "absent",         "a tensor", "a bool",  "an integer",     "a large integer",
@@ -35,113 +30,6 @@ static opdock_status check_choice(const struct call *call, uint32_t index) {
     return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has no choice %" PRId64, NAMES, choice);
 }
 
-/* Works out the count, density and extent, and the strides where the tensor has none. */
-static opdock_status read_layout(struct call *call, uint32_t index, const opdock_tensor *tensor,
-                                 int64_t size) {
-    opdock_arg *arg = &call->args[index];
-    int64_t *own = call->strides[index];
-    const int64_t *given = tensor->strides;
-    int64_t count = 1;
-    int64_t low = 0;
-    int64_t high = 0;
-    bool dense = true;
-    bool empty = false;
-    bool overflow = false;
-    for (int32_t axis = tensor->ndim - 1; axis >= 0; axis--) {
-        int64_t length = tensor->shape[axis];
-        int64_t stride = given ? given[axis] : (own[axis] = count);
-        if (length <= 1) {
-            if (length < 0)
-                return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has the length %" PRId64 " on axis %d",
-                            NAMES, length, axis);
-            empty |= length == 0;
-            continue;
-        }
-        int64_t reach = 0;
-        dense &= stride == count;
-        overflow |= __builtin_mul_overflow(count, length, &count);
-        overflow |= __builtin_mul_overflow(length - 1, stride, &reach);
-        overflow |= stride < 0 ? __builtin_add_overflow(low, reach, &low)
-                               : __builtin_add_overflow(high, reach, &high);
-    }
-    if (empty)
-        count = low = high = 0;
-    else if (overflow || low < -max_reach || high > max_reach)
-        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is too large to address", NAMES);
-    arg->strides = given ? given : own;
-    arg->count = count;
-    arg->dense = dense || empty;
-    call->extents[index] = (struct extent){low * size, high * size + size - 1};
-    return OPDOCK_OK;
-}
-
-/* An opaque handle is not an address, so the tensor gets an offset within its buffer's space. */
-static opdock_status locate_tensor(struct call *call, uint32_t index, const opdock_device *device,
-                                   enum intent intent) {
-    opdock_arg *arg = &call->args[index];
-    const opdock_tensor *tensor = arg->value.as.tensor;
-    const struct extent *extent = &call->extents[index];
-    opdock_span span = {tensor->data, 0, UINT64_MAX};
-    if (arg->count && device->driver->def.locate) {
-        opdock_status status =
-            device->driver->def.locate(device->opened.state, tensor->data, &span);
-        if (status != OPDOCK_OK)
-            return WRAP_FAILURE(status, "%s: %s", NAMES);
-        if (intent == PLANNING && call->depth && is_placeholder(device, tensor->data))
-            span.bytes = UINT64_MAX; /* it stands for a buffer of the outer call */
-    }
-    if (arg->count &&
-        (tensor->byte_offset < (uint64_t)-extent->low || tensor->byte_offset >= span.bytes ||
-         (uint64_t)extent->high >= span.bytes - tensor->byte_offset))
-        return FAIL(OPDOCK_ERROR_VALUE,
-                    "%s: %s spans bytes %" PRId64 " to %" PRId64 " from the offset %" PRIu64
-                    ", and so leaves its buffer",
-                    NAMES, extent->low, extent->high, tensor->byte_offset);
-    arg->first = (char *)(uintptr_t)(span.start + tensor->byte_offset);
-    call->spaces[index] = span.space;
-    return OPDOCK_OK;
-}
-
-__attribute__((noinline)) opdock_status call_read_tensor(struct call *call, uint32_t index,
-                                                         const opdock_device *device,
-                                                         enum intent intent) {
-    opdock_arg *arg = &call->args[index];
-    const opdock_tensor *tensor = arg->value.as.tensor;
-    if (!tensor)
-        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is NULL", NAMES);
-    opdock_type type = opdock_type_of(tensor->dtype);
-    if (type == OPDOCK_TYPE_COUNT)
-        return FAIL(OPDOCK_ERROR_TYPE, "%s: %s has an unknown dtype (code %u, %u bits, %u lanes)",
-                    NAMES, tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
-    if ((uint32_t)tensor->ndim > OPDOCK_MAX_RANK)
-        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has rank %d; the most is %d", NAMES, tensor->ndim,
-                    OPDOCK_MAX_RANK);
-    if (!tensor->shape && tensor->ndim)
-        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has a NULL shape", NAMES);
-    uintptr_t size = tensor->dtype.bits / 8;
-    arg->first = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
-    arg->shape = tensor->shape ? tensor->shape : call->strides[index];
-    arg->ndim = tensor->ndim;
-    arg->type = type;
-    TRY(read_layout(call, index, tensor, (int64_t)size));
-    if (!tensor->data) {
-        if (intent == RUNNING && arg->count)
-            return FAIL(OPDOCK_ERROR_VALUE, "%s: %s has NULL data", NAMES);
-    } else if (device && (tensor->device.type != device->info.place.type ||
-                          tensor->device.id != device->info.place.id)) {
-        return FAIL(OPDOCK_ERROR_VALUE,
-                    "%s: %s is on another device (DLPack type %d, index %d) than %s (type %d)",
-                    NAMES, tensor->device.type, tensor->device.id, device->info.name,
-                    device->info.place.type);
-    } else if (is_opaque(device)) {
-        TRY(locate_tensor(call, index, device, intent));
-    }
-    if (((uintptr_t)arg->first & (size - 1)) && arg->count)
-        return FAIL(OPDOCK_ERROR_VALUE, "%s: %s is not aligned to its %s elements", NAMES,
-                    opdock_type_name(type));
-    return OPDOCK_OK;
-}
-
 /* The fast path for a dense row-major tensor, which takes a third of the instructions. Returns
  * false for any other tensor. */
 static inline bool read_plain_tensor(opdock_arg *restrict arg, struct extent *restrict extent,
@@ -162,7 +50,7 @@ static inline bool read_plain_tensor(opdock_arg *restrict arg, struct extent *re
     const opdock_type type = opdock_type_of(tensor->dtype);
     const int64_t size = opdock_type_size(type);
     const uintptr_t first = (uintptr_t)tensor->data + tensor->byte_offset;
-    if (!size || count > max_reach || (first & (uintptr_t)(size - 1)))
+    if (!size || count > MAX_REACH || (first & (uintptr_t)(size - 1)))
         return false;
     *arg = (opdock_arg){opdock_tensor_value(tensor),
                         (char *)first,
@@ -227,60 +115,8 @@ __attribute__((noinline)) static uint32_t read_plain_tensors(struct call *call, 
     return plain;
 }
 
-/* Puts a tensor that has no data in a fresh buffer, so that plugins see what they would in a call:
- * buffers are aligned, and disjoint unless they have the same `owner`. With no device, as when
- * priorities are asked, only `first` is set. */
-static opdock_status place_fresh(struct call *call, const opdock_device *device, uint32_t index,
-                                 uint32_t owner) {
-    opdock_arg *arg = &call->args[index];
-    opdock_tensor *tensor = &call->fresh[index];
-    *tensor = *arg->value.as.tensor;
-    arg->value.as.tensor = tensor;
-    opdock_span span = {.start = fresh_address(call, owner)};
-    if (device && !is_opaque(device)) {
-        tensor->data = (void *)(uintptr_t)span.start;
-    } else if (device) {
-        span.start = 0;
-        TRY(device_placeholder(device, call->depth * OPDOCK_MAX_PARAMS + owner, &tensor->data));
-        const opdock_driver *driver = &device->driver->def;
-        const opdock_status status =
-            driver->locate ? driver->locate(device->opened.state, tensor->data, &span) : OPDOCK_OK;
-        if (status != OPDOCK_OK)
-            return WRAP_FAILURE(status, "%s: %s", NAMES);
-    }
-    tensor->device = device ? device->info.place : tensor->device;
-    arg->first = (char *)(uintptr_t)(span.start + tensor->byte_offset);
-    return OPDOCK_OK;
-}
-
 static bool is_fresh(const struct call *call, uint32_t index) {
     return call->args[index].value.as.tensor == &call->fresh[index];
-}
-
-/* An opdock_tensor that is passed twice shares one buffer, wherever the op allows that. */
-static uint32_t owner_of(const struct call *call, const opdock_value *args, uint32_t index) {
-    const opdock_param *params = call->op->params;
-    const bool output = params[index].role == OPDOCK_OUTPUT;
-    for (uint32_t rest = call->tensors; rest; rest &= rest - 1) {
-        const uint32_t other = (uint32_t)__builtin_ctz(rest);
-        if (args[other].as.tensor != args[index].as.tensor || params[other].role == OPDOCK_OUTPUT)
-            continue;
-        if (!output)
-            return other;
-        if (params[index].in_place >> other & 1)
-            return owner_of(call, args, other);
-    }
-    return index;
-}
-
-__attribute__((noinline)) static opdock_status
-place_all_fresh(struct call *call, const opdock_device *device, const opdock_value *args) {
-    for (uint32_t rest = call->tensors; rest; rest &= rest - 1) {
-        const uint32_t index = (uint32_t)__builtin_ctz(rest);
-        if (!args[index].as.tensor->data)
-            TRY(place_fresh(call, device, index, owner_of(call, args, index)));
-    }
-    return OPDOCK_OK;
 }
 
 static inline opdock_status read_args(struct call *call, const opdock_device *device,
@@ -302,7 +138,7 @@ static inline opdock_status read_args(struct call *call, const opdock_device *de
         const uint32_t index = (uint32_t)__builtin_ctz(rest);
         TRY(read_arg(call, index, device, index < count ? &args[index] : NULL, intent));
     }
-    return intent == PLANNING && call->tensors != plain ? place_all_fresh(call, device, args)
+    return intent == PLANNING && call->tensors != plain ? call_place_all_fresh(call, device, args)
                                                         : OPDOCK_OK;
 }
 
@@ -351,7 +187,7 @@ __attribute__((noinline)) static opdock_status create_fresh_output(struct call *
     }
     call->args[index].value = opdock_tensor_value(tensor);
     TRY(call_read_tensor(call, index, NULL, PLANNING));
-    return place_fresh(call, device, index, index);
+    return call_place_fresh(call, device, index, index);
 }
 
 __attribute__((always_inline)) static inline opdock_status

@@ -13,18 +13,19 @@ static cudaDataType_t data_type(opdock_type type) {
     }
 }
 
-uint32_t matrix_alignment(const struct matrix *matrix, opdock_type type) {
-    const uint64_t offsets =
-        (uintptr_t)matrix->first | (uint64_t)(matrix->stride * opdock_type_size(type)) | 256;
+uint32_t matrix_alignment(const struct matrix *matrix) {
+    const uint64_t offsets = (uintptr_t)matrix->first |
+                             (uint64_t)(matrix->stride * opdock_type_size(matrix->type)) | 256;
     return 1U << __builtin_ctzll(offsets);
 }
 
 static cublasStatus_t describe_product(const struct matmul *matmul, cublasLtMatmulDesc_t product) {
     const int32_t transposed = CUBLAS_OP_T;
     const uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
-    const bool wide = matmul->type == OPDOCK_F64;
+    const opdock_type type = matmul->matrices[WEIGHT].type;
+    const bool wide = type == OPDOCK_F64;
     const cublasComputeType_t compute = wide ? CUBLAS_COMPUTE_64F
-                                        : matmul->type == OPDOCK_F32 && matmul->may_round
+                                        : type == OPDOCK_F32 && matmul->may_round
                                             ? CUBLAS_COMPUTE_32F_FAST_TF32
                                             : CUBLAS_COMPUTE_32F;
     cublasStatus_t status = cublas.MatmulDescInit_internal(product, sizeof *product, compute,
@@ -53,7 +54,7 @@ static cublasStatus_t describe_limits(const struct matmul *matmul, uint64_t work
     THEN(cublas.MatmulPreferenceSetAttribute(limits, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                                              &schemes, sizeof schemes));
     for (int i = 0; i < MATRICES; i++) {
-        const uint32_t bytes = matrix_alignment(&matmul->matrices[i], matmul->type);
+        const uint32_t bytes = matrix_alignment(&matmul->matrices[i]);
         THEN(cublas.MatmulPreferenceSetAttribute(limits, alignments[i], &bytes, sizeof bytes));
     }
     return status;
@@ -72,14 +73,14 @@ cublasStatus_t matmul_run(cublasLtHandle_t handle, const struct matmul *matmul, 
     cublasStatus_t status = describe_product(matmul, &product);
     THEN(describe_limits(matmul, workspace_bytes, &limits));
     for (int i = 0; i < MATRICES; i++)
-        THEN(cublas.MatrixLayoutInit_internal(&layouts[i], sizeof *layouts, data_type(matmul->type),
-                                              (uint64_t)matrices[i].length,
-                                              (uint64_t)matrices[i].rows, matrices[i].stride));
+        THEN(cublas.MatrixLayoutInit_internal(
+            &layouts[i], sizeof *layouts, data_type(matrices[i].type), (uint64_t)matrices[i].length,
+            (uint64_t)matrices[i].rows, matrices[i].stride));
     THEN(cublas.MatmulAlgoGetHeuristic(handle, &product, &layouts[WEIGHT], &layouts[X],
                                        &layouts[RESIDUAL], &layouts[OUT], &limits, 1, &best,
                                        &found));
     THEN(found ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED);
-    const bool is_wide = matmul->type == OPDOCK_F64;
+    const bool is_wide = matrices[OUT].type == OPDOCK_F64;
     const void *alpha = is_wide ? (const void *)&wide[1] : &narrow[1];
     const void *beta =
         is_wide ? (const void *)&wide[matmul->has_residual] : &narrow[matmul->has_residual];

@@ -14,10 +14,10 @@ struct matrix {
     void *first;
     int64_t rows, length;
     int64_t stride; /* in elements */
+    opdock_type type;
 };
 
 struct matmul {
-    opdock_type type;
     struct matrix matrices[MATRICES]; /* the residual repeats out if there is none */
     const void *bias;                 /* or NULL */
     bool has_residual;
@@ -25,7 +25,7 @@ struct matmul {
 };
 
 /* The greatest power of two, up to 256 bytes, that divides the address of each row. */
-uint32_t matrix_alignment(const struct matrix *matrix, opdock_type type);
+uint32_t matrix_alignment(const struct matrix *matrix);
 
 cublasStatus_t matmul_run(cublasLtHandle_t handle, const struct matmul *matmul, void *workspace,
                           uint64_t workspace_bytes, cudaStream_t stream);

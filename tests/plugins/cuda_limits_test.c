@@ -258,6 +258,7 @@ static const struct {
      "unpack by cuda/fragments, linear by cuda/wide"},
     {"bf16[64,2048] bf16[128,1536,2048] ids=i32[64,8]", "cuda/skinny", "cuda/skinny"},
     {"bf16[4096,2048] bf16[128,1536,2048] ids=i32[4096,8]", "cuda/wide", "cuda/wide"},
+    {"f32[512,4096] bf16[4096,4096] precision=half", "cublas/matmul", "cuda/general"},
     {"f32[1,4096] f32[4096,4096]", "cublas/matmul", "cuda/general"},
     {"f32[512,4096]:8192,2 f32[4096,4096]", "cuda/general", "cuda/general"}};
 

@@ -185,8 +185,6 @@ static const opdock_flag rope_heads = {
     .max = 64,
     .tries = OPDOCK_WORDS("0", "2", "4", "8", "16"),
     .readers = OPDOCK_WORDS("teams")};
-static const opdock_flag experiment = {
-    .size = sizeof experiment, .name = "experiment", .help = "x", .max = 255, .tries = untuned};
 
 opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin **plugin) {
     static const opdock_driver *const drivers[] = {&cuda_driver, NULL};
@@ -213,7 +211,6 @@ opdock_status opdock_plugin_entry(const opdock_host *host, const opdock_plugin *
                                                [FLAG_DEPTH_PARTS] = &depth_parts,
                                                [FLAG_EARLY_SLOTS] = &early_slots,
                                                [FLAG_ROPE_HEADS] = &rope_heads,
-                                               [FLAG_EXPERIMENT] = &experiment,
                                                NULL};
     static const opdock_impl *const *const families[] = {
         pointwise_impls, selection_impls, attention_impls, collective_impls,

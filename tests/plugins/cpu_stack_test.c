@@ -36,8 +36,8 @@ static const char *const calls[] = {
     "softmax bf16[9,2000]:4000,2",
     "softmax f32[90,600] 0",
     "rope f64[9,2,600] i32[9] f32[300]",
-    "rope_put f16[9,2,64] f16[9,1,64] f16[9,1,64] i32[9] f32[32] f8e4m3[9,1,64] f64[9,1,64] i32[9] "
-    "k_weight=f64[64] v_scale=2",
+    ("rope_put f16[9,2,64] f16[9,1,64] f16[9,1,64] i32[9] f32[32] f8e4m3[9,1,64] f64[9,1,64] "
+     "i32[9] k_weight=f64[64] v_scale=2"),
     "sample f32[9,100000] f32[9] top_p=0.99",
     "quantize bf16[9,1024]@1,0 4"};
 

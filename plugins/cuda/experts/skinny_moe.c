@@ -90,8 +90,9 @@ static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
 static opdock_status run(const opdock_job *job) {
     struct plan plan;
     const char *refusal = make_plan(job, &plan);
-    opdock_status status = refusal ? job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", refusal)
-                                   : start_skinny(job, &plan.gate);
+    if (refusal)
+        return job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", refusal);
+    opdock_status status = start_skinny(job, &plan.gate);
     if (status == OPDOCK_OK)
         status = start_skinny(job, &plan.down);
     return status == OPDOCK_OK ? start_combining(job, plan.results.arg.first) : status;

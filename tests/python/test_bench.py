@@ -1,6 +1,7 @@
 """The benchmark's reports. No test here judges a time."""
 
 import json
+import subprocess
 import sys
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -149,3 +150,9 @@ def test_a_bad_case_is_a_usage_error(bench, word, capsys):
     with pytest.raises(SystemExit, match="2"):
         bench(word)
     assert "error:" in capsys.readouterr().err
+
+
+def test_each_case_that_is_listed_for_timing_is_a_valid_call(target):
+    for case in cases.listed(target.kind, []):
+        ended = subprocess.run([BUILD / "bin/opdock", "explain", case], capture_output=True)
+        assert ended.returncode == 0, (case, ended.stderr)

@@ -83,8 +83,8 @@ def on_opdock(path, tmp_path, *words, config="", **variables):
 
 
 def assert_close(logits, path, *words):
-    """They are about as near to f32's as llama.cpp's own are. Both sides round x, which may send a
-    token to another expert, so medians are compared: of the prompt, the steps, and the last steps."""
+    """They are about as near to f32's as llama.cpp's own are. Both sides round x, which may change
+    a token's expert, so medians are compared: of the prompt, the steps, and the last steps."""
     exact = run(path.with_stem("exact"))[0]
 
     def errors(got):
@@ -103,8 +103,8 @@ def test_each_type_of_weight_is_packed_and_gives_llama_cpps_logits(model, kind, 
     path = model("llama", kind)
     logits, calls = on_opdock(path, tmp_path, f"device=opdock-{target.kind}:0")
     assert_close(logits, path)
-    products = re.findall(r"(?m)^.*\blinear .*$", calls)
-    assert products and all("pack(" in each for each in products)
+    packed = set(re.findall(r"(?m)^.*: linear \S+ pack\(\w+(\[.*?\])", calls))
+    assert packed == {"[128,256]", "[256,256]", "[256,512]", "[320,256]", "[512,256]"}
 
 
 @pytest.mark.parametrize("family", ["qwen2", "gemma3", "moe"])

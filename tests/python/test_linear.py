@@ -57,6 +57,17 @@ def test_a_groups_sum_may_pass_the_range_of_f16(target, tokens, rows, depth, dty
         np.testing.assert_allclose(result, 128, 2**-10, err_msg=name)
 
 
+@pytest.mark.parametrize("tokens", [1, 70])
+@pytest.mark.parametrize("group", [16, 32, 64, 128])
+@pytest.mark.parametrize("bits", [4, 5, 6, 8])
+def test_sums_of_the_largest_bytes_do_not_overflow(target, tokens, group, bits):
+    x = np.resize(np.float32([127, -127]), (tokens, 1)).repeat(256, 1)
+    values = np.full((32, 256), 2**bits - 1, "u1")
+    weights = target.packed(values, np.ones((32, 256 // group), F16), bits=bits)
+    for name, result in target.products(x, weights, precision="int8").items():
+        np.testing.assert_allclose(result, x @ values.T, 2**-20, err_msg=name)
+
+
 def forms(target, weight):
     return [weight, *target.packed(weight)]
 

@@ -22,26 +22,68 @@ INLINE void multiply_slice(const uint32_t *weights, const struct x_bytes *x, int
     }
 }
 
-INLINE void add_offsets(const struct factors *factors, const struct x_bytes *x, int64_t tokens,
-                        int64_t chunk, totals to) {
+/* Without VNNI, products of few bits are summed in 16 bits for as many quads as cannot overflow,
+ * which nearly halves the multiplications. Returns 0 where that does not pay. */
+INLINE int64_t narrow_quads(int64_t bits, int64_t chunk) {
+    return bits > 5 ? 0 : least_of(INT16_MAX / (2 * INT8_MAX << bits), chunk / 4);
+}
+
+INLINE void multiply_narrow(const uint32_t *weights, const struct x_bytes *x, int64_t word,
+                            int64_t tokens, int64_t quads, vi32 (*products)[STRIP_VECTORS]) {
+    vu16 sums[BYTE_TOKENS][STRIP_VECTORS] = {0};
+    weights += word * STRIP;
+    EACH (quad, quads) {
+        vec loaded[STRIP_VECTORS];
+        EACH (vector, STRIP_VECTORS)
+            loaded[vector] = load_vec(weights + quad * STRIP + vector * LANES);
+        EACH (token, tokens) {
+            const vec four = splat_word(x[token].values + 4 * word + 4 * quad);
+            EACH (vector, STRIP_VECTORS) {
+                sums[token][vector] += pair_products(loaded[vector], four);
+                __asm__("" : "+v"(sums[token][vector])); /* as in add_dot */
+            }
+        }
+    }
+    EACH (token, tokens)
+        EACH (vector, STRIP_VECTORS)
+            products[token][vector] += widen_pairs(sums[token][vector]);
+}
+
+INLINE void add_chunk(vi32 (*products)[STRIP_VECTORS], const struct factors *factors,
+                      const struct x_bytes *x, int64_t tokens, int64_t chunk, bool has_offset,
+                      totals to) {
     EACH (vector, STRIP_VECTORS) {
-        const vf32 offset = load_f32(factors->offsets + chunk * STRIP + vector * LANES);
-        EACH (token, tokens)
-            to[token][vector] =
-                vec_fma_f32(offset, splat(x[token].chunks[chunk].sum), to[token][vector]);
+        const int64_t at = chunk * STRIP + vector * LANES;
+        EACH (token, tokens) {
+            vf32 sum = to[token][vector];
+            if (has_offset)
+                sum = vec_fma_f32(load_f32(factors->offsets + at),
+                                  splat(x[token].chunks[chunk].sum), sum);
+            to[token][vector] = vec_fma_f32(__builtin_convertvector(products[token][vector], vf32),
+                                            load_f32(factors->scales + at), sum);
+        }
+    }
+}
+
+INLINE void add_starts(vi32 (*products)[STRIP_VECTORS], const struct x_bytes *x, int64_t tokens,
+                       int64_t chunk) {
+    EACH (token, tokens) {
+        const vi32 start = start_of(&x[token], chunk);
+        EACH (vector, STRIP_VECTORS)
+            products[token][vector] += start;
     }
 }
 
 /* The compile-time constants of a kernel. */
 struct loop {
-    int64_t tokens, chunk;
-    bool is_signed;
+    int64_t tokens, chunk, bits;
 };
 
 /* Adds the products of `chunks` chunks from the `first`th on, which share the scales of x. */
 INLINE void multiply_group(struct loop loop, const struct decoded *weights, const struct x_bytes *x,
                            struct sums sums, int64_t first, int64_t chunks, bool has_offset) {
     const int64_t tokens = loop.tokens;
+    const int64_t narrow = narrow_quads(loop.bits, loop.chunk);
     totals unscaled = {0};
     /* A block has two groups. The first prefetches the sums, and the second the next tokens. */
     if (!first)
@@ -52,25 +94,21 @@ INLINE void multiply_group(struct loop loop, const struct decoded *weights, cons
     int64_t chunk = first;
 #pragma GCC unroll 1
     do {
-        vi32 products[BYTE_TOKENS][STRIP_VECTORS];
-        EACH (token, tokens) {
-            const vi32 start = start_of(&x[token], chunk);
-            EACH (vector, STRIP_VECTORS)
-                products[token][vector] = start;
-        }
+        vi32 products[BYTE_TOKENS][STRIP_VECTORS] = {0};
+        if (!narrow)
+            add_starts(products, x, tokens, chunk);
         const int64_t first_word = chunk * (loop.chunk / 4);
 #pragma GCC unroll 1
-        for (int64_t word = 0; word < loop.chunk / 4; word += SLICE_QUADS)
-            multiply_slice(weights->words, x, first_word + word, tokens, loop.is_signed, products);
-        EACH (vector, STRIP_VECTORS) {
-            const vf32 scale = load_f32(weights->factors.scales + chunk * STRIP + vector * LANES);
-            EACH (token, tokens)
-                unscaled[token][vector] =
-                    vec_fma_f32(__builtin_convertvector(products[token][vector], vf32), scale,
-                                unscaled[token][vector]);
+        for (int64_t word = 0; word < loop.chunk / 4; word += narrow ? narrow : SLICE_QUADS) {
+            if (narrow)
+                multiply_narrow(weights->words, x, first_word + word, tokens, narrow, products);
+            else
+                multiply_slice(weights->words, x, first_word + word, tokens, loop.bits == 8,
+                               products);
         }
-        if (has_offset)
-            add_offsets(&weights->factors, x, tokens, chunk, unscaled);
+        if (narrow) /* whose sums leave no registers for these */
+            add_starts(products, x, tokens, chunk);
+        add_chunk(products, &weights->factors, x, tokens, chunk, has_offset, unscaled);
     } while (loop.chunk < X_GROUP && ++chunk < first + chunks);
     EACH (token, tokens) {
         const vf32 scale = splat(x[token].chunks[first].scale);
@@ -83,24 +121,33 @@ INLINE void multiply_group(struct loop loop, const struct decoded *weights, cons
 typedef void group_kernel(const struct decoded *weights, const struct x_bytes *x, float *sums,
                           int64_t pitch, int64_t first, int64_t chunks, bool has_offset);
 
+/* With VNNI, the kernel of 6 bits serves every width. */
+enum { LEAST_BITS = 4, VNNI_BITS = 6 };
+
 /* Each is a function of its own, since GCC spills sums once the loops around it are inlined. */
-#define KERNEL(tokens, chunk, sign)                                                                \
-    static void group_##tokens##_##chunk##_##sign(                                                 \
+#define KERNEL(tokens, chunk, bits)                                                                \
+    static void group_##tokens##_##chunk##_##bits(                                                 \
         const struct decoded *weights, const struct x_bytes *x, float *sums, int64_t pitch,        \
         int64_t first, int64_t chunks, bool has_offset) {                                          \
-        if (tokens <= most_tokens(chunk) && (!sign || !TAKES_UNSIGNED))                            \
-            multiply_group((struct loop){tokens, chunk, sign}, weights, x,                         \
-                           (struct sums){sums, pitch, tokens}, first, chunks, has_offset);         \
+        const struct loop loop = {tokens, chunk, bits};                                            \
+        const struct sums to = {sums, pitch, tokens};                                              \
+        if (tokens > most_tokens(chunk) || (TAKES_UNSIGNED && bits != VNNI_BITS))                  \
+            return;                                                                                \
+        if (has_offset)                                                                            \
+            multiply_group(loop, weights, x, to, first, chunks, true);                             \
+        else                                                                                       \
+            multiply_group(loop, weights, x, to, first, chunks, false);                            \
     }
-#define ENTRY(tokens, chunk, sign)                                                                 \
-    [sign][(chunk) / MIN_CHUNK][(tokens)-1] = group_##tokens##_##chunk##_##sign,
+#define ENTRY(tokens, chunk, bits)                                                                 \
+    [(bits)-LEAST_BITS][(chunk) / MIN_CHUNK][(tokens)-1] = group_##tokens##_##chunk##_##bits,
 /* clang-format off */
 #define EACH_TOKENS(F, ...)                                                                        \
     F(1, __VA_ARGS__) F(2, __VA_ARGS__) F(3, __VA_ARGS__)                                          \
     F(4, __VA_ARGS__) F(5, __VA_ARGS__) F(6, __VA_ARGS__)
-#define EACH_CHUNK(F, sign)                                                                        \
-    EACH_TOKENS(F, 16, sign) EACH_TOKENS(F, 32, sign)                                              \
-    EACH_TOKENS(F, 64, sign) EACH_TOKENS(F, 128, sign)
+#define EACH_CHUNK(F, bits)                                                                        \
+    EACH_TOKENS(F, 16, bits) EACH_TOKENS(F, 32, bits)                                              \
+    EACH_TOKENS(F, 64, bits) EACH_TOKENS(F, 128, bits)
+#define EACH_BITS(F) EACH_CHUNK(F, 4) EACH_CHUNK(F, 5) EACH_CHUNK(F, 6) EACH_CHUNK(F, 8)
 /* clang-format on */
 
 /* Short chunks keep their sums in f32 in registers too. */
@@ -108,14 +155,14 @@ INLINE int64_t most_tokens(int64_t chunk) {
     return VEC_BYTES == 64 && chunk < X_GROUP ? 3 : BYTE_TOKENS;
 }
 
-EACH_CHUNK(KERNEL, 0)
-EACH_CHUNK(KERNEL, 1)
+EACH_BITS(KERNEL)
 
 void FOR_DOT(multiply_bytes)(struct multiplication *work) {
-    static group_kernel *const kernels[2][MAX_CHUNK / MIN_CHUNK + 1][6] = {
-        EACH_CHUNK(ENTRY, 0) EACH_CHUNK(ENTRY, 1)};
+    static group_kernel *const kernels[8 - LEAST_BITS + 1][MAX_CHUNK / MIN_CHUNK + 1][6] = {
+        EACH_BITS(ENTRY)};
     const struct product *product = work->product;
-    group_kernel *const *by_tokens = kernels[product->signed_bytes][product->chunk / MIN_CHUNK];
+    const int64_t bits = TAKES_UNSIGNED ? VNNI_BITS : product->layout.weight.encoding.bits;
+    group_kernel *const *by_tokens = kernels[bits - LEAST_BITS][product->chunk / MIN_CHUNK];
     const int64_t chunks = chunks_in(product, 4 * work->words);
     const int64_t step = chunks_in(product, X_GROUP);
     const int64_t most = most_tokens(product->chunk);

@@ -1,13 +1,12 @@
 """Times llama.cpp with opdock's backend and without, by `llama-bench`, on a model with random
 weights. The runs take turns. It also compares their peak memory, and the time that they take to
-start, load the model and decode one token."""
+start, load the model and decode one token. It needs GNU time."""
 
 import argparse
 import json
 import os
 import statistics
 import subprocess
-import time
 from pathlib import Path
 
 import opdock
@@ -34,23 +33,16 @@ def _model(options: argparse.Namespace, kind: str) -> Path:
 
 def _bench(words: list[str], environment: dict[str, str]) -> tuple[list[float], float, float]:
     """Gives each test's tokens a second, the seconds in all, and the peak memory in GB."""
-    start = time.perf_counter()
-    with subprocess.Popen(words, env=environment, stdout=subprocess.PIPE) as child:
-        assert child.stdout
-        printed = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(words)} failed")
-    tests = json.loads(printed)
+    words = ["time", "--format", "%e %M", *words]
+    ended = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+    if ended.returncode:
+        raise SystemExit(f"{' '.join(words)} failed:\n{ended.stderr}")
+    tests, (seconds, kib) = json.loads(ended.stdout), map(float, ended.stderr.split()[-2:])
     if any(
         ("opdock" in each["backends"]) != ("GGML_BACKEND_PATH" in environment) for each in tests
     ):
         raise SystemExit(f"{_BACKEND} did not load")
-    return (
-        [each["avg_ts"] for each in tests],
-        time.perf_counter() - start,
-        usage.ru_maxrss * 1024e-9,
-    )
+    return [each["avg_ts"] for each in tests], seconds, kib * 1024e-9
 
 
 def _measure(options: argparse.Namespace, kind: str, with_opdock: bool) -> list[float]:
@@ -58,6 +50,7 @@ def _measure(options: argparse.Namespace, kind: str, with_opdock: bool) -> list[
     environment |= {"GGML_BACKEND_PATH": str(_BACKEND)} if with_opdock else {}
     words = [f"{options.llama}/build/bin/llama-bench", "-m", str(_model(options, kind))]
     words += f"-fa on -t {options.threads} -r 1 -o json --no-warmup".split()
+    words += ["--load-mode", options.load_mode] if options.load_mode else []
     _, start, _ = _bench([*words, "-p", "0", "-n", "1"], environment)
     sizes = ["-p", str(options.prompt), "-n", str(options.tokens)]
     rates, _, peak = _bench([*words, *sizes], environment)
@@ -73,6 +66,7 @@ def main() -> None:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--prompt", type=int, default=512)
     add("--tokens", type=int, default=32)
+    add("--load-mode", help="llama.cpp's, such as none, which reads the file and does not map it")
     add("--samples", type=int, default=3)
     options = parser.parse_args()
     if min(options.threads, options.prompt, options.tokens, options.samples) < 1:

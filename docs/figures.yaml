@@ -4,7 +4,7 @@
 #
 # A page holds a table between the lines "<!-- figures: NAME -->" and "<!-- end -->".
 # To measure a table again, run its command and replace its hardware, runs, rows and notes.
-# The README's ranges and its chart follow from the rows.
+# The README's ranges and its charts follow from the rows.
 #
 #   hardware  a key of the next section
 #   command   what measures the table. CASE stands for a row's case. Run "python -m peers.NAME"
@@ -18,11 +18,93 @@ hardware:
   h100: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11)
   h100-cudnn: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, cuDNN 9.19)
   h100-jax: one H100 80GB HBM3 (CUDA 13.0, JAX 0.11.2)
+  h100-transformers: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, transformers 5.17)
+  zen3: two shared cores of an EPYC (Zen 3, which has AVX2 and no AVX-512)
   zen5: two shared cores of an EPYC (Zen 5, NumPy 2.4, PyTorch 2.16)
   zen5-jax: two shared cores of an EPYC (Zen 5, JAX 0.10.2)
   zen5-pocl: two shared cores of an EPYC (Zen 5, PoCL 3.1)
 
 tables:
+  # ---- transformers.md ----
+
+  models-h100:
+    hardware: h100-transformers
+    command: python -m peers.generate 1B 8B MoE --device cuda --ways opdock WEIGHTS eager
+    runs: Each figure is the median of three calls in one run.
+    columns: model | weights | ms a token | share of the limit | ratio to transformers
+    rows: |
+      1B  | `bf16` | 1.15 | 66.5% | 10.7
+      1B  | `fp8`  | 0.89 | 43.8% | 13.9
+      1B  | `int8` | 0.82 | 48.1% | 15.0
+      1B  | `int4` | 0.67 | 30.3% | 18.4
+      8B  | `bf16` | 5.75 | 80.9% | 4.0
+      8B  | `int4` | 2.55 | 48.5% | 9.0
+      MoE | `bf16` | 1.14 | 54.0% | 13.1
+      MoE | `int4` | 0.77 | 21.4% | 19.4
+    notes: |
+      transformers is eager and in `bf16` in every row, so its time depends on the host's CPU. The first token
+      comes within 2 s of calling `accelerate`, in a new process too.
+
+      By PyTorch's profiler, a layer of the 8B takes 162 µs, where its limit is 135. Of that, `rope_put` and
+      attention take 12 µs, in which few weights are read. A layer of the 1B takes 53 µs, of which those take 6.
+
+  models-h100-batches:
+    hardware: h100-transformers
+    command: python -m peers.generate 1B 8B --device cuda OPTIONS
+    columns: options | model | ms | ratio | to
+    rows: |
+      `--batch 32 --ways opdock compiled` | 1B | 1.84 a step | 2.55 | transformers, compiled with a static cache
+      the same                            | 8B | 8.17 a step | 1.79 | the same
+      `--prompt 4096 --tokens 1`          | 1B | 19.1        | 1.42 | eager transformers
+      the same                            | 8B | 97.3        | 1.32 | the same
+
+  models-cpu:
+    hardware: zen3
+    command:
+      - python -m peers.generate 1B --ways opdock int8 int4 eager --tokens 32 --prompt 16
+      - python -m peers.generate 1B --ways opdock int8 int4 eager --tokens 1 --prompt 512
+    runs: Each figure is from one run. A step's time leaves the prompt out.
+    columns: weights | ms a step | share of the limit | ratio to transformers | a prompt of 512, s | its ratio
+    rows: |
+      `bf16` | 60 | 73% | 2.4 | 5.5 | 8.5
+      `int8` | 30 | 76% | 4.8 | 3.9 | 12
+      `int4` | 16 | 76% | 9.3 | 2.3 | 20
+    notes: |
+      PyTorch has no fast `bf16` product on this processor. On a Zen 5, where it has, the prompt's ratio is 1.3 in
+      `bf16` and 2.2 in `int4`, and a step reaches 80 to 90% of the limit in `bf16` and 70 to 83% in `int4`.
+
+  perplexity:
+    hardware: zen5
+    command: python -m peers.perplexity alice29.txt
+    runs: >
+      The model is SmolLM2-135M. The text is Alice's Adventures in Wonderland, from the Canterbury Corpus, and its
+      first 16 windows of 1,024 tokens are each scored by themselves.
+    columns: run by | perplexity
+    rows: |
+      transformers, in `bf16` | 14.00
+      opdock, in `bf16`       | 13.99
+      `kv_cache="fp8"`        | 14.15
+      `weights="int8"`        | 14.16
+      `weights="fp8"`         | 14.28
+      `weights="int4"`        | 21.69
+    notes: Rounding to 4 bits without calibration costs so small a model much. Measure your own before you use it.
+
+  # ---- llama.md ----
+
+  llama-cpu:
+    hardware: zen3
+    command: python -m peers.llama FOLDER
+    runs: Each figure is the median of three runs, and is a ratio to llama.cpp without the backend.
+    columns: type | a prompt of 512 | decoding | peak memory | time to the first token
+    rows: |
+      `BF16`   | 1.70 (95 tokens a second) | 1.40 (16) | 1.03 | 14 (2.9 s)
+      `Q8_0`   | 1.83 (121)                | 1.56 (31) | 1.05 | 17 (2.2 s)
+      `Q4_0`   | 2.52 (202)                | 1.33 (40) | 0.67 | 3.0 (1.5 s)
+      `Q4_K_M` | 2.01 (182)                | 1.32 (39) | 0.74 | 2.2 (1.5 s)
+    notes: |
+      The backend starts later, since it packs every weight, while llama.cpp maps a file that is already in memory.
+      Where both read the file, by `--load-mode none`, that ratio is 0.5 to 2.1.
+
   # ---- performance.md ----
 
   pointwise-h100:
@@ -306,14 +388,14 @@ tables:
       `[4,16,4096,128]`                                       | 902   | 610 | 1.03 | 1.01 | 1.26
       `[4,16,4096,128]`, causal                               | 455   | 604 | 1.21 | 1.01 | 1.66
       `[4,16,4096,128]`, with a random `bool[4096,4096]` mask | 1,327 | 414 | 1.34 |      |
-      `[32,12,512,64]`, with a random `bool[32,1,1,512]` mask | 116   | 221 | 0.98 |      |
+      `[32,12,512,64]`, with a random `bool[32,1,1,512]` mask | 131   | 197 |      |      |
       `[4,32,4096,64]`                                        | 1,117 | 492 | 1.11 | 1.02 | 1.26
       `[16,16,1024,128]`, causal                              | 151   | 456 | 1.17 | 1.00 | 2.49
       decoding: `[16,32,1,128]` on `[16,8,8192,128]`          | 173   |     | 0.99 | 1.00 | 5.39
     notes: |
       - Long runs hold the card at its 700 W limit, with a median clock of 1.80 GHz out of 1.98. A few calls on
         an idle card reach 690 TFLOP/s on the first case, at the same ratio to cuDNN.
-      - The masked cases are 3.2 and 2.6 times as fast as PyTorch's memory-efficient kernel. A padding mask
+      - The first masked case is 3.2 times as fast as PyTorch's memory-efficient kernel. A padding mask
         takes up to a quarter less time than a random one.
       - The decoding case reads at 94.7% of the ceiling, and at 93.9% with a transposed V.
       - By Nsight Compute, `cuda/hopper` keeps the tensor cores busy for 74% of the first case. At head
@@ -328,7 +410,10 @@ tables:
       `[8,12,1024,64]`, causal                     | 49   | 0.95
       decoding: `[8,32,4,128]` on `[8,8,8192,128]` | 95   | 2.21
       decoding: `[1,32,1,128]` on 1,024 keys       | 6.8  | 1.15
-      decoding: `[1,32,1,128]` on 8,192 keys       | 15.8 | 1.18
+      decoding: `[1,32,1,128]` on 8,192 keys       | 18.3 |
+    notes: |
+      The rows without a ratio, here and above, are timed by `opdock bench --quick`. They take 1.16 and 1.10 times as
+      long as release 0.1.0 does. The other cases above with a plain V take 0.96 to 1.02 times as long.
 
   attention-h100-serving:
     hardware: h100-cudnn
@@ -336,36 +421,37 @@ tables:
     runs: Each figure is from one run.
     columns: case | µs | ratio | to
     rows: |
-      paged decoding, 1 x 128, 64 features         | 2.5 | 1.01 | contiguous
-      paged decoding, 1 x 1024, 64 features        | 3.5 | 0.98 | contiguous
+      paged decoding, 1 x 128, 64 features         | 2.6 | 0.94 | contiguous
+      paged decoding, 1 x 1024, 64 features        | 3.6 | 0.96 | contiguous
       paged decoding, 1 x 128, 128 features        | 3.5 | 0.99 | contiguous
-      paged decoding, 1 x 1024, 128 features       | 5.2 | 1.01 | contiguous
+      paged decoding, 1 x 1024, 128 features       | 5.1 | 0.98 | contiguous
       paged decoding, 1 x 32768                    | 54  | 0.95 | contiguous
-      fp8 decoding, 1 x 32768                      | 37  | 1.46 | bf16
-      paged decoding, 64 x 4096                    | 362 | 0.98 | contiguous
-      fp8 decoding, 64 x 4096                      | 197 | 1.84 | bf16
-      paged decoding, 64 x up to 4096              | 101 | 0.95 | contiguous
-      fp8 decoding, 64 x up to 4096                | 73  | 1.36 | bf16
-      paged decoding, 256 x up to 512              | 59  | 0.95 | contiguous
-      fp8 decoding, 256 x up to 512                | 51  | 1.17 | bf16
-      decoding, 16 x 256 of 16384 by a mask        | 18  | 0.62 | kv_len
+      fp8 decoding, 1 x 32768                      | 38  | 1.42 | bf16
+      paged decoding, 64 x 4096                    | 352 | 0.99 | contiguous
+      fp8 decoding, 64 x 4096                      | 196 | 1.80 | bf16
+      paged decoding, 64 x up to 4096              | 100 | 0.95 | contiguous
+      fp8 decoding, 64 x up to 4096                | 75  | 1.33 | bf16
+      paged decoding, 256 x up to 512              | 59  | 0.94 | contiguous
+      fp8 decoding, 256 x up to 512                | 53  | 1.12 | bf16
+      decoding, 16 x 256 of 16384 by a mask        | 18  | 0.64 | kv_len
       decoding, 63 x 16 and 1 x 32768              | 78  | 0.69 | the long one alone
-      decoding, 16 x 8191, transposed V            | 201 | 1.84 | copying V
+      decoding, 16 x 8191, transposed V            | 201 | 1.81 | copying V
       paged prefill, 2048                          | 63  | 0.96 | contiguous
-      paged prefill, 8192                          | 879 | 0.96 | contiguous
-      fp8 prefill, 8192                            | 883 | 0.98 | bf16
-      prefill, 8192, window of 1024                | 259 | 3.20 | no window
-      prefill of 2048 and decoding, 63 x 2048      | 282 | 1.00 | two calls
-      prefill of 2048 and decoding, 63 x 4096      | 453 | 0.98 | two calls
-      softcap, 128 features, causal                | 547 | 0.78 | no softcap
-      softcap, 256 features, causal                | 442 | 0.92 | no softcap
-      `[4,16,4095,128]`, transposed V              | 966 | 1.02 | copying V
-      `[4,16,4095,128]`, transposed V              | 866 | 1.27 | copying V, cuDNN
-      `[32,12,197,64]`                             | 21  | 1.24 | cuDNN
-      `[4,8,4096,192]`                             | 559 | 1.06 | cuDNN
-      `[4,8,4096,192]`, causal                     | 332 | 1.08 | cuDNN
-      `[4,8,4096,256]`                             | 702 | 1.08 | cuDNN
-      `[4,8,4096,256]`, causal                     | 378 | 1.21 | cuDNN
+      paged prefill, 8192                          | 957 | 0.82 | contiguous
+      fp8 prefill, 8192                            | 866 | 0.98 | bf16
+      prefill, 8192, window of 1024                | 259 | 3.24 | no window
+      prefill of 2048 and decoding, 63 x 2048      | 278 | 0.98 | two calls
+      prefill of 2048 and decoding, 63 x 4096      | 448 | 0.97 | two calls
+      softcap, 128 features, causal                | 498 | 0.85 | no softcap
+      softcap, 256 features, causal                | 432 | 0.91 | no softcap
+      `[4,16,4095,128]`, transposed V              | 960 | 1.00 | copying V
+      `[4,16,4095,128]`, transposed V              | 860 | 1.26 | copying V, cuDNN
+      `[32,12,197,64]`                             | 22  | 1.25 | cuDNN
+      `[4,8,4096,192]`                             | 562 | 1.05 | cuDNN
+      `[4,8,4096,192]`, causal                     | 332 | 1.07 | cuDNN
+      `[4,8,4096,256]`                             | 701 | 1.08 | cuDNN
+      `[4,8,4096,256]`, causal                     | 377 | 1.21 | cuDNN
+    notes: Samples of a few milliseconds vary with the card's clock. Other runs gave 0.96 for the paged prefill of 8192.
 
   attention-cpu:
     hardware: zen5
@@ -473,6 +559,33 @@ tables:
       16 | 19 (1.5)   | 12 (2.4)   | 6.5 (4.2)
       64 | 42 (1.3)   | 41 (1.4)   | 22 (2.5)
 
+  linear-h100:
+    hardware: h100
+    command: python -m peers.linear 1B 8B --device cuda --tokens 1,16 --weights WEIGHTS
+    runs: Each figure is from one run. Another agreed within 2%.
+    columns: chain | weights | one token, µs | share of the limit | ratio to PyTorch's `bf16` | time for 16 tokens, over one's
+    rows: |
+      1B | `bf16`  | 896   | 85.5% | 1.12 | 1.15
+      1B | `8-bit` | 546   | 72.3% | 1.84 | 1.46
+      1B | `4-bit` | 388   | 52.5% | 2.60 | 1.49
+      1B | `Q4_K`  | 436   | 50.8% | 2.31 | 1.50
+      8B | `bf16`  | 5,003 | 92.9% | 1.06 | 1.05
+      8B | `8-bit` | 2,710 | 88.5% | 1.95 | 1.17
+      8B | `4-bit` | 1,645 | 75.1% | 3.22 | 1.30
+      8B | `Q4_K`  | 1,808 | 74.3% | 2.93 | 1.30
+    notes: The ceiling is 3,225 GB/s. Packing the 8B's weights takes 0.03 s.
+
+  linear-h100-many:
+    hardware: h100
+    command: python -m peers.linear 1B 8B --device cuda --layers 2 --tokens 64,256,1024,4096
+    runs: Each figure is from one run, and is a ratio to PyTorch's `bf16`. Pairs are the 1B / the 8B.
+    columns: tokens | `bf16` | `8-bit` | `4-bit`
+    rows: |
+      64    | 1.00 / 1.00 | 0.98 / 1.18 | 1.04 / 1.23
+      256   | 0.99 / 1.00 | 0.71 / 0.92 | 0.74 / 0.96
+      1,024 | 1.00 / 1.00 | 0.70 / 0.78 | 0.73 / 0.82
+      4,096 | 1.03 / 1.01 | 0.91 / 0.90 | 0.93 / 0.91
+
   # ---- decoder.md ----
 
   decoder-cpu:
@@ -520,6 +633,57 @@ tables:
       64  | `bf16`  | 24–30     | 66–79% | 1.7–2.6
       64  | `4-bit` | 6.8–8.0   | 59–76% |
       512 | `bf16`  | 77–81     |        | 1.3–1.4
+
+  decoder-h100:
+    hardware: h100
+    command: python -m peers.decoder --device cuda
+    runs: Each figure is from one run, in `bf16`. An empty cell is not measured.
+    columns: case | µs | share of the limit | ratio to eager | ratio to `torch.compile`
+    rows: |
+      `rmsnorm [1,4096]`            | 1.8  |       | 2.25 | 0.85
+      `rmsnorm [64,4096]`           | 2.6  |       | 2.39 | 0.88
+      `rmsnorm [2048,4096]`         | 13.5 |       | 1.13 | 0.99
+      `rmsnorm [16384,4096]`        | 90.5 | 91.8% | 1.36 | 1.01
+      `rmsnorm [65536,128]`         | 13.4 |       | 3.14 | 0.91
+      `rmsnorm [524288,128]`        | 90.5 | 92.0% | 3.54 | 1.00
+      `add_rmsnorm [1,4096]`        | 1.9  |       | 2.64 | 0.99
+      `add_rmsnorm [64,4096]`       | 3.0  |       | 2.24 | 0.84
+      `add_rmsnorm [16384,4096]`    | 179  | 92.9% | 1.42 | 1.01
+      `layernorm [1,4096]`          | 2.6  |       | 2.32 | 0.70
+      `layernorm [2048,128]`        | 2.9  |       | 1.29 | 0.69
+      `layernorm [2048,4096]`       | 15.5 |       | 1.21 | 1.11
+      `activate [1,4096]`, gated    | 1.1  |       | 2.15 | 0.92
+      `softmax [1,4096]`            | 2.2  |       | 1.24 |
+      `softmax [16384,4096]`        | 91.8 | 90.7% | 2.26 |
+      `rope_put [1,32+8+8,128]`     | 2.3  |       | 19   |
+      `rope_put [16384,32+8+8,128]` | 138  | 90.3% | 17   |
+
+  sample-h100:
+    hardware: h100
+    command: python -m peers.decoder sample --device cuda --dtypes bf16 f32
+    runs: Each figure is from one run.
+    columns: logits | options | µs | ratio to PyTorch's steps
+    rows: |
+      `[1,128256]`  | `top_k=50 top_p=0.9` | 13.0 / 12.3 | 5.6 / 7.4
+      `[1,128256]`  | `top_p=0.9`          | 17.7 / 18.2 | 9.2 / 10
+      `[1,128256]`  | `temperature=0`      | 9.2 / 8.5   | 2.9 / 3.7
+      `[64,128256]` | `top_k=50 top_p=0.9` | 28.9 / 30.3 | 5.1 / 6.3
+      `[64,128256]` | `top_p=0.9`          | 59.0 / 62.9 | 16 / 19
+      `[64,128256]` | `temperature=0`      | 23.9 / 25.2 | 1.6 / 1.5
+    notes: An unsorted `topk` of 2,048 from `f32[512,16384]` takes 46 µs, which is 1.3 times as fast as a sorted one.
+
+  moe-h100:
+    hardware: h100-transformers
+    command: python -m peers.decoder moe moe-4-bit --device cuda --no-compile
+    runs: Each figure is from one run.
+    columns: tokens | weights | µs | share of the limit | ratio to transformers
+    rows: |
+      1     | `bf16`  | 33.6  | 69.7% | 2.7
+      1     | `4-bit` | 17.9  | 34.8% |
+      64    | `bf16`  | 396   | 93.1% | 1.4
+      64    | `4-bit` | 134   | 73.2% |
+      4,096 | `bf16`  | 1,081 |       | 1.9
+      4,096 | `4-bit` | 1,024 |       |
 
   # ---- collectives.md ----
 
@@ -621,12 +785,33 @@ tables:
       `[16384,256]` | 8    | 29 / 19       | 7.1 / 10
       `[65536,128]` | 8    | 50 / 32       | 8.8 / 14
       `[4096,1024]` | 32   | 54 / 32       | 2.5 / 2.8
-      `[2048,8192]` | 32   | 221 / 134     | 1.2 / 1.3
-      `[64,131072]` | 50   | 164 / 162     | 0.92 / 0.67
-      `[64,131072]` | 2048 | 641 / 765     | 0.27 / 0.16
-      `[1,131072]`  | 50   | 40 / 47       | 1.4 / 0.79
       `[1,2^24]`    | 1024 | 1,009 / 1,015 | 0.34 / 0.20
     notes: In `f32`, `sort` has a ratio of 5.3 on `[16384,256]`, and of 0.24 on `[1,2^24]`.
+
+  xpu-decoder:
+    hardware: h100
+    command: opdock bench --quick --device DEVICE CASE
+    runs: Each figure is from one run.
+    columns: case | µs | ratio to the cuda plugin
+    rows: |
+      `linear` of one token by `bf16[14336,4096]`    | 44  | 0.90
+      the same in 8 bits                             | 32  | 0.66
+      the same in 4 bits                             | 20  | 0.69
+      `moe` of one token, 8 experts of 768 on 2,048  | 43  | 0.76
+      `rmsnorm bf16[16384,4096]`                     | 108 | 0.85
+      `add_rmsnorm bf16[16384,4096]`                 | 190 | 0.95
+      `layernorm bf16[16384,4096]`                   | 165 | 0.60
+      `rope bf16[16384,32,128]`                      | 112 | 0.82
+      `sample f32[1,128256] top_k=50 top_p=0.9`      | 21  | 0.56
+      `sample f32[64,128256] top_k=50 top_p=0.9`     | 30  | 1.00
+      `sample f32[1,128256] top_p=0.9`               | 170 | 0.08
+      `sample f32[64,128256] top_p=0.9`              | 190 | 0.26
+      `topk f32[1,131072] k=50`                      | 61  | 0.12
+      `topk f32[64,131072] k=50`                     | 59  | 0.34
+      `topk f32[64,131072] k=2048`                   | 232 | 0.15
+    notes: |
+      `xpu/radix` gives a row to one work-group, so few rows leave most of the GPU idle. In Python, pass `out=`:
+      allocating a large result on xpu takes longer than these kernels.
 
   xpu-flags-h100:
     hardware: h100
@@ -762,7 +947,58 @@ tables:
 #   rows          optional: a regular expression that a row must contain
 #   fastest_peer  optional: if true, the columns are rival peers, and only a row's lowest ratio counts
 
-# The README's table, and its chart.
+# The README's chart of whole models.
+models:
+  - op: 1B in bf16, decoding
+    device: H100
+    peer: eager transformers
+    range: [{table: models-h100, columns: [ratio to transformers], rows: "^1B . `bf16"}]
+  - op: 1B in int4, decoding
+    device: H100
+    peer: eager transformers
+    range: [{table: models-h100, columns: [ratio to transformers], rows: "^1B . `int4"}]
+  - op: 8B in bf16, decoding
+    device: H100
+    peer: eager transformers
+    range: [{table: models-h100, columns: [ratio to transformers], rows: "^8B . `bf16"}]
+  - op: 8B in int4, decoding
+    device: H100
+    peer: eager transformers
+    range: [{table: models-h100, columns: [ratio to transformers], rows: "^8B . `int4"}]
+  - op: MoE in bf16, decoding
+    device: H100
+    peer: eager transformers
+    range: [{table: models-h100, columns: [ratio to transformers], rows: "^MoE . `bf16"}]
+  - op: MoE in int4, decoding
+    device: H100
+    peer: eager transformers
+    range: [{table: models-h100, columns: [ratio to transformers], rows: "^MoE . `int4"}]
+  - op: 1B in bf16, decoding 32 sequences
+    device: H100
+    peer: compiled transformers
+    range: [{table: models-h100-batches, columns: [ratio], rows: "1B .* a step"}]
+  - op: 8B in bf16, decoding 32 sequences
+    device: H100
+    peer: compiled transformers
+    range: [{table: models-h100-batches, columns: [ratio], rows: "8B .* a step"}]
+  - op: 1B in bf16, decoding
+    device: CPU
+    peer: transformers
+    range: [{table: models-cpu, columns: [ratio to transformers], rows: "^`bf16"}]
+  - op: 1B in int4, decoding
+    device: CPU
+    peer: transformers
+    range: [{table: models-cpu, columns: [ratio to transformers], rows: "^`int4"}]
+  - op: 1B in Q8_0, a prompt
+    device: CPU
+    peer: llama.cpp
+    range: [{table: llama-cpu, columns: [a prompt of 512], rows: "^`Q8_0"}]
+  - op: 1B in Q4_K_M, a prompt
+    device: CPU
+    peer: llama.cpp
+    range: [{table: llama-cpu, columns: [a prompt of 512], rows: "^`Q4_K_M"}]
+
+# The README's table of ops, and its chart.
 headlines:
   - op: "[`topk`](docs/selection.md#h100)"
     device: H100
@@ -793,12 +1029,25 @@ headlines:
     device: H100
     peer: eager PyTorch
     range: [{table: pointwise-h100, columns: [ratio to eager], rows: "`(lt|lerp) "}]
-  - op: "[`attention`](docs/attention.md#h100), aligned, head dim. up to 128"
+  - op: "[`attention`](docs/attention.md#h100), aligned, no mask"
     device: H100
     peer: cuDNN
     range:
-      - {table: attention-h100, columns: [ratio to cuDNN]}
+      - {table: attention-h100, columns: [ratio to cuDNN], rows: "^(?!.*mask)"}
       - {table: attention-h100-more, columns: [ratio to cuDNN]}
+      - {table: attention-h100-serving, columns: [ratio], rows: "\\| cuDNN"}
+  - op: "[`linear`](docs/linear.md#speed-on-an-h100), one token, `bf16` to 4 bits"
+    device: H100
+    peer: PyTorch's `bf16`
+    range: [{table: linear-h100, columns: ["ratio to PyTorch's `bf16`"]}]
+  - op: "[`sample`](docs/decoder.md#speed-on-an-h100)"
+    device: H100
+    peer: PyTorch
+    range: [{table: sample-h100, columns: ["ratio to PyTorch's steps"]}]
+  - op: "[`moe`](docs/decoder.md#speed-on-an-h100)"
+    device: H100
+    peer: transformers
+    range: [{table: moe-h100, columns: [ratio to transformers]}]
   - op: "[`all_reduce_rmsnorm`](docs/collectives.md#h100), ranks on one GPU"
     device: H100
     peer: eager PyTorch

@@ -1,5 +1,5 @@
 """Writes the measurements of docs/figures.yaml into the manual: each page's tables, the README's
-ranges, and the chart of those ranges.
+ranges, and its charts.
 
 PYTHONPATH=scripts python -m pages.figures
 """
@@ -92,15 +92,15 @@ def _dashed(lowest: str, highest: str) -> str:
 
 
 def generate() -> dict[Path, str]:
-    """What each page, and the chart, should hold."""
+    """What each page, and each chart, should hold."""
     data = yaml.safe_load(DATA.read_text())
     tables = {
         name: Table.parse(name, entry, data["hardware"]) for name, entry in data["tables"].items()
     }
-    bars = [
-        chart.Bar(line["op"], line["device"], line["peer"], *span(tables, line["range"]))
-        for line in data["headlines"]
-    ]
+    bars, models = (
+        [chart.Bar(x["op"], x["device"], x["peer"], *span(tables, x["range"])) for x in data[key]]
+        for key in ("headlines", "models")
+    )
     ranges = {name: _dashed(*span(tables, of)) for name, of in data["summary"]["ranges"].items()}
 
     blocks = {name: table.markdown() for name, table in tables.items()}
@@ -120,12 +120,16 @@ def generate() -> dict[Path, str]:
         path: _BLOCK.sub(lambda match: f"{match[1]}\n{blocks[match[2]]}\n{match[3]}", text)
         for path, text in pages.items()
     }
-    return files | {chart.PICTURE: chart.draw(bars)}
+    charts = {
+        "speed.svg": chart.draw("Times faster than the peer, slowest to fastest case", bars),
+        "models.svg": chart.draw("Whole models: times faster than the peer", models),
+    }
+    return files | {ROOT / "docs" / name: text for name, text in charts.items()}
 
 
 def main() -> None:
     for path, text in generate().items():
-        if text != path.read_text():
+        if not path.exists() or text != path.read_text():
             path.write_text(text)
             print(f"wrote {path.relative_to(ROOT)}")
 

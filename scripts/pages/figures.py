@@ -122,7 +122,7 @@ def generate() -> dict[Path, str]:
     }
     charts = {
         "speed.svg": chart.draw("Times faster than the peer, slowest to fastest case", bars),
-        "models.svg": chart.draw("Whole models: times faster than the peer", models),
+        "models.svg": chart.draw("Times faster than llama.cpp, or transformers in bf16", models),
     }
     return files | {ROOT / "docs" / name: text for name, text in charts.items()}
 

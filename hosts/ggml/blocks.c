@@ -71,10 +71,10 @@ static void split_q6_k(const uint8_t *restrict block, uint8_t *restrict values, 
         const uint8_t *tops = block + 128 + 32 * half;
         split_nibbles(block + 64 * half, 64, 32, values);
         for (int i = 0; i < 32; i++) {
-            values[i] += tops[i] << 4 & 48;
-            values[32 + i] += tops[i] << 2 & 48;
+            values[i] += (uint8_t)(tops[i] << 4 & 48);
+            values[32 + i] += (uint8_t)(tops[i] << 2 & 48);
             values[64 + i] += tops[i] & 48;
-            values[96 + i] += tops[i] >> 2 & 48;
+            values[96 + i] += (uint8_t)(tops[i] >> 2 & 48);
         }
     }
 }

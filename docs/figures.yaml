@@ -544,9 +544,7 @@ tables:
       `packed` | 70  | 1.07–1.16
       `8-bit`  | 43  | 1.74–1.92
       `4-bit`  | 43  | 1.74–1.92
-      `Q4_0`   | 44  | 1.71–1.87
-      `Q4_K`   | 48  | 1.58–1.69
-      `Q6_K`   | 48  | 1.57–1.70
+    notes: GGUF's layouts are timed [in llama.cpp](llama.md#speed).
 
   linear-cpu-few:
     hardware: zen5

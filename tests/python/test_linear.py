@@ -68,6 +68,18 @@ def test_sums_of_the_largest_bytes_do_not_overflow(target, tokens, group, bits):
         np.testing.assert_allclose(result, x @ values.T, 2**-20, err_msg=name)
 
 
+@pytest.mark.parametrize("tokens", [1, 70])
+@pytest.mark.parametrize("group", [16, 32, 64, 128])
+def test_an_outlier_coarsens_only_its_own_group_of_x(target, tokens, group):
+    """As in ggml, whose perplexity is otherwise missed by 1%. The outlier's own weights are 0."""
+    spoilt = max(group, 32)
+    x, values = np.ones((tokens, 256), F32), np.ones((32, 256), "i1")
+    x[:, 0], values[:, :spoilt] = 1000, 0
+    weights = target.packed(values, np.ones((32, 256 // group), F16), bits=4)
+    for name, result in target.products(x, weights, precision="int8").items():
+        np.testing.assert_allclose(result, 256 - spoilt, 2**-20, err_msg=name)
+
+
 def forms(target, weight):
     return [weight, *target.packed(weight)]
 

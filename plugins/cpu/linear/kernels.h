@@ -30,7 +30,7 @@ enum {
     MAX_WORDS = 128, /* in a row of a decoded block */
     MIN_CHUNK = 16,  /* a chunk is the columns over which no scale changes */
     MAX_CHUNK = 128,
-    X_GROUP = MAX_CHUNK, /* the columns that share a scale where x is rounded to bytes */
+    MIN_X_GROUP = 32, /* where x is rounded to bytes, a chunk or else so many share a scale */
     MAX_CHUNKS = BLOCK / MIN_CHUNK
 };
 

@@ -1,10 +1,7 @@
 /* The product of a decoded block of bytes. The integer sums of a strip and a few tokens fill the
- * registers. The chunks of a group of x are scaled by the weight's factors alone, and their total
- * by the scale of x. */
+ * registers. A call takes a run of MAX_CHUNK columns, which is half a block. */
 #include "bytes.h"
-
-/* The sums in f32 of a strip and a group of tokens, which x's scales have yet to multiply. */
-typedef vf32 totals[BYTE_TOKENS][STRIP_VECTORS];
+#include "scale_chunk.h"
 
 INLINE void multiply_slice(const uint32_t *weights, const struct x_bytes *x, int64_t word,
                            int64_t tokens, bool is_signed, vi32 (*products)[STRIP_VECTORS]) {
@@ -50,17 +47,14 @@ INLINE void multiply_narrow(const uint32_t *weights, const struct x_bytes *x, in
 }
 
 INLINE void add_chunk(vi32 (*products)[STRIP_VECTORS], const struct factors *factors,
-                      const struct x_bytes *x, int64_t tokens, int64_t chunk, bool has_offset,
-                      totals to) {
+                      const struct x_bytes *x, int64_t chunk, bool has_offset, struct sums to) {
     EACH (vector, STRIP_VECTORS) {
-        const int64_t at = chunk * STRIP + vector * LANES;
-        EACH (token, tokens) {
-            vf32 sum = to[token][vector];
-            if (has_offset)
-                sum = vec_fma_f32(load_f32(factors->offsets + at),
-                                  splat(x[token].chunks[chunk].sum), sum);
-            to[token][vector] = vec_fma_f32(__builtin_convertvector(products[token][vector], vf32),
-                                            load_f32(factors->scales + at), sum);
+        const vf32 scale = load_f32(factors->scales + chunk * STRIP + vector * LANES);
+        const vf32 offset = load_f32(factors->offsets + chunk * STRIP + vector * LANES);
+        EACH (token, to.tokens) {
+            vf32 *at = (vf32 *)(to.at + token * to.pitch) + vector;
+            *at = add_scaled(*at, products[token][vector], scale, offset, has_offset,
+                             x[token].chunks[chunk]);
         }
     }
 }
@@ -74,18 +68,29 @@ INLINE void add_starts(vi32 (*products)[STRIP_VECTORS], const struct x_bytes *x,
     }
 }
 
+/* Whether the sums in f32 stay in registers too, from one chunk to the next. */
+INLINE bool holds_sums(int64_t chunk) {
+    return VEC_BYTES == 64 && chunk < MAX_CHUNK;
+}
+
+INLINE int64_t most_tokens(int64_t chunk) {
+    return holds_sums(chunk) ? 3 : BYTE_TOKENS;
+}
+
 /* The compile-time constants of a kernel. */
 struct loop {
     int64_t tokens, chunk, bits;
 };
 
-/* Adds the products of `chunks` chunks from the `first`th on, which share the scales of x. */
-INLINE void multiply_group(struct loop loop, const struct decoded *weights, const struct x_bytes *x,
-                           struct sums sums, int64_t first, int64_t chunks, bool has_offset) {
+/* Adds the products of `chunks` chunks from the `first`th on. */
+INLINE void multiply_run(struct loop loop, const struct decoded *weights, const struct x_bytes *x,
+                         struct sums sums, int64_t first, int64_t chunks, bool has_offset) {
     const int64_t tokens = loop.tokens;
     const int64_t narrow = narrow_quads(loop.bits, loop.chunk);
-    totals unscaled = {0};
-    /* A block has two groups. The first prefetches the sums, and the second the next tokens. */
+    vf32 held[BYTE_TOKENS][STRIP_VECTORS] = {0};
+    const struct sums to =
+        holds_sums(loop.chunk) ? (struct sums){(float *)held, STRIP, tokens} : sums;
+    /* A block's first run prefetches the sums, and the second the next tokens. */
     if (!first)
         prefetch_sums(sums.at, sums.pitch, tokens);
     else
@@ -108,25 +113,24 @@ INLINE void multiply_group(struct loop loop, const struct decoded *weights, cons
         }
         if (narrow) /* whose sums leave no registers for these */
             add_starts(products, x, tokens, chunk);
-        add_chunk(products, &weights->factors, x, tokens, chunk, has_offset, unscaled);
-    } while (loop.chunk < X_GROUP && ++chunk < first + chunks);
-    EACH (token, tokens) {
-        const vf32 scale = splat(x[token].chunks[first].scale);
-        vf32 *at = (vf32 *)(sums.at + token * sums.pitch);
+        add_chunk(products, &weights->factors, x, chunk, has_offset, to);
+    } while (loop.chunk < MAX_CHUNK && ++chunk < first + chunks);
+    if (!holds_sums(loop.chunk))
+        return;
+    EACH (token, tokens)
         EACH (vector, STRIP_VECTORS)
-            at[vector] = vec_fma_f32(unscaled[token][vector], scale, at[vector]);
-    }
+            ((vf32 *)(sums.at + token * sums.pitch))[vector] += held[token][vector];
 }
 
-typedef void group_kernel(const struct decoded *weights, const struct x_bytes *x, float *sums,
-                          int64_t pitch, int64_t first, int64_t chunks, bool has_offset);
+typedef void run_kernel(const struct decoded *weights, const struct x_bytes *x, float *sums,
+                        int64_t pitch, int64_t first, int64_t chunks, bool has_offset);
 
 /* With VNNI, the kernel of 6 bits serves every width. */
 enum { LEAST_BITS = 4, VNNI_BITS = 6 };
 
 /* Each is a function of its own, since GCC spills sums once the loops around it are inlined. */
 #define KERNEL(tokens, chunk, bits)                                                                \
-    static void group_##tokens##_##chunk##_##bits(                                                 \
+    static void run_##tokens##_##chunk##_##bits(                                                   \
         const struct decoded *weights, const struct x_bytes *x, float *sums, int64_t pitch,        \
         int64_t first, int64_t chunks, bool has_offset) {                                          \
         const struct loop loop = {tokens, chunk, bits};                                            \
@@ -134,12 +138,12 @@ enum { LEAST_BITS = 4, VNNI_BITS = 6 };
         if (tokens > most_tokens(chunk) || (TAKES_UNSIGNED && bits != VNNI_BITS))                  \
             return;                                                                                \
         if (has_offset)                                                                            \
-            multiply_group(loop, weights, x, to, first, chunks, true);                             \
+            multiply_run(loop, weights, x, to, first, chunks, true);                               \
         else                                                                                       \
-            multiply_group(loop, weights, x, to, first, chunks, false);                            \
+            multiply_run(loop, weights, x, to, first, chunks, false);                              \
     }
 #define ENTRY(tokens, chunk, bits)                                                                 \
-    [(bits)-LEAST_BITS][(chunk) / MIN_CHUNK][(tokens)-1] = group_##tokens##_##chunk##_##bits,
+    [(bits)-LEAST_BITS][(chunk) / MIN_CHUNK][(tokens)-1] = run_##tokens##_##chunk##_##bits,
 /* clang-format off */
 #define EACH_TOKENS(F, ...)                                                                        \
     F(1, __VA_ARGS__) F(2, __VA_ARGS__) F(3, __VA_ARGS__)                                          \
@@ -150,21 +154,16 @@ enum { LEAST_BITS = 4, VNNI_BITS = 6 };
 #define EACH_BITS(F) EACH_CHUNK(F, 4) EACH_CHUNK(F, 5) EACH_CHUNK(F, 6) EACH_CHUNK(F, 8)
 /* clang-format on */
 
-/* Short chunks keep their sums in f32 in registers too. */
-INLINE int64_t most_tokens(int64_t chunk) {
-    return VEC_BYTES == 64 && chunk < X_GROUP ? 3 : BYTE_TOKENS;
-}
-
 EACH_BITS(KERNEL)
 
 void FOR_DOT(multiply_bytes)(struct multiplication *work) {
-    static group_kernel *const kernels[8 - LEAST_BITS + 1][MAX_CHUNK / MIN_CHUNK + 1][6] = {
+    static run_kernel *const kernels[8 - LEAST_BITS + 1][MAX_CHUNK / MIN_CHUNK + 1][6] = {
         EACH_BITS(ENTRY)};
     const struct product *product = work->product;
     const int64_t bits = TAKES_UNSIGNED ? VNNI_BITS : product->layout.weight.encoding.bits;
-    group_kernel *const *by_tokens = kernels[bits - LEAST_BITS][product->chunk / MIN_CHUNK];
+    run_kernel *const *by_tokens = kernels[bits - LEAST_BITS][product->chunk / MIN_CHUNK];
     const int64_t chunks = chunks_in(product, 4 * work->words);
-    const int64_t step = chunks_in(product, X_GROUP);
+    const int64_t step = chunks_in(product, MAX_CHUNK);
     const int64_t most = most_tokens(product->chunk);
     const int64_t pitch = work->sums.pitch;
     struct prefetcher ahead = work->ahead;

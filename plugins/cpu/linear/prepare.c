@@ -11,9 +11,9 @@ INLINE vi32 larger(vi32 a, vi32 b) {
     return most;
 }
 
-INLINE float largest_size(const float *group) {
+INLINE float largest_size(const float *group, int64_t length) {
     vi32 most = {0};
-    EACH (i, X_GROUP / LANES)
+    EACH (i, length / LANES)
         most = larger(most, (vi32)absolute(load_f32(group + i * LANES)));
     EACH (step, __builtin_ctz(LANES))
         most = larger(most, (vi32)vec_swap_words((vec)most, 1 << step));
@@ -22,37 +22,46 @@ INLINE float largest_size(const float *group) {
 
 /* Rounds a group in place, so that its largest size becomes 127, and returns its scale. If that
  * size is not finite, nor is the scale. */
-INLINE float round_group(int8_t *to, float *group) {
+INLINE float round_group(int8_t *to, float *group, int64_t length) {
     const float rounder = 0x1.8p23F; /* leaves the nearest integer in the lowest bits */
-    const float largest = largest_size(group);
+    const float largest = largest_size(group, length);
     const float boost = largest < 0x1p-100F ? 0x1p64F : 1; /* so that the factor cannot overflow */
     const vf32 factor = splat(largest > 0 ? 127 / (largest * boost) : 0);
-    alignas(VEC_BYTES) uint32_t shifted[X_GROUP];
-    EACH (i, X_GROUP / LANES) {
+    alignas(VEC_BYTES) uint32_t shifted[MAX_CHUNK];
+    EACH (i, length / LANES) {
         const vf32 value = vec_fma_f32(load_f32(group + i * LANES) * boost, factor, splat(rounder));
         memcpy(shifted + i * LANES, &value, sizeof value);
         store_f32(group + i * LANES, value - rounder);
     }
-    for (int64_t i = 0; i < X_GROUP; i++)
+    for (int64_t i = 0; i < length; i++)
         ((uint8_t *)to)[i] = (uint8_t)shifted[i];
     return largest * (1.0F / 127);
 }
 
-static void round_to_bytes(const struct product *product, struct x_bytes *restrict to,
-                           float *restrict block) {
-    const int32_t bias = product->layout.bias - (product->signed_bytes ? 128 : 0);
-    const int64_t chunk = product->chunk;
-    float scales[BLOCK / X_GROUP];
-    EACH (group, BLOCK / X_GROUP)
-        scales[group] = round_group(to->values + group * X_GROUP, block + group * X_GROUP);
-    struct x_chunk *next = to->chunks;
+INLINE void round_chunks(struct x_bytes *restrict to, float *restrict block, int64_t chunk,
+                         int32_t bias) {
+    const int64_t group = most_of(chunk, MIN_X_GROUP);
+    float scales[BLOCK / MIN_X_GROUP];
+    for (int64_t first = 0; first < BLOCK; first += group)
+        scales[first / group] = round_group(to->values + first, block + first, group);
     for (int64_t first = 0; first < BLOCK; first += chunk) {
         vf32 lanes = {0};
         for (int64_t i = first; i < first + chunk; i += LANES)
             lanes += load_f32(block + i);
         const float sum = sum_lanes(lanes)[0];
-        *next++ =
-            (struct x_chunk){scales[first / X_GROUP], sum, isnan(sum) ? 0 : -bias * (int32_t)sum};
+        to->chunks[first / chunk] =
+            (struct x_chunk){scales[first / group], sum, isnan(sum) ? 0 : -bias * (int32_t)sum};
+    }
+}
+
+static void round_to_bytes(const struct product *product, struct x_bytes *restrict to,
+                           float *restrict block) {
+    const int32_t bias = product->layout.bias - (product->signed_bytes ? 128 : 0);
+    switch (product->chunk) {
+    case 16: round_chunks(to, block, 16, bias); break;
+    case 32: round_chunks(to, block, 32, bias); break;
+    case 64: round_chunks(to, block, 64, bias); break;
+    default: round_chunks(to, block, MAX_CHUNK, bias);
     }
 }
 

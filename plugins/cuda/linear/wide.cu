@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(SKINNY_THREADS)
     store_at(args.to + 16 * index, pairs);
 }
 
-constexpr int OCTETS = WIDE_TOKENS / 8, X_BYTES = WIDE_TOKENS * LINE_BYTES;
+[[maybe_unused]] constexpr int OCTETS = WIDE_TOKENS / 8, X_BYTES = WIDE_TOKENS * LINE_BYTES;
 constexpr int PRODUCERS = 4, THREADS = SKINNY_THREADS + 32 * PRODUCERS;
 
 template <class T, coding CODING, int TILES> struct Wide {

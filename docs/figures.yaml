@@ -74,19 +74,19 @@ tables:
       `bf16` and 2.2 in `int4`, and a step reaches 80 to 90% of the limit in `bf16` and 70 to 83% in `int4`.
 
   perplexity:
-    hardware: zen5
+    hardware: zen3
     command: python -m peers.perplexity alice29.txt
     runs: >
       The model is SmolLM2-135M. The text is Alice's Adventures in Wonderland, from the Canterbury Corpus, and its
-      first 16 windows of 1,024 tokens are each scored by themselves.
+      first 16 windows of 1,024 tokens are each scored by themselves. transformers' own row is from a Zen 5.
     columns: run by | perplexity
     rows: |
       transformers, in `bf16` | 14.00
       opdock, in `bf16`       | 13.99
       `kv_cache="fp8"`        | 14.15
-      `weights="int8"`        | 14.16
-      `weights="fp8"`         | 14.28
-      `weights="int4"`        | 21.69
+      `weights="int8"`        | 14.08
+      `weights="fp8"`         | 14.27
+      `weights="int4"`        | 21.58
     notes: Rounding to 4 bits without calibration costs so small a model much. Measure your own before you use it.
 
   # ---- llama.md ----

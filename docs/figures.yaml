@@ -97,10 +97,10 @@ tables:
     runs: Each figure is the median of three runs, and is a ratio to llama.cpp without the backend.
     columns: type | a prompt of 512 | decoding | peak memory | time to the first token
     rows: |
-      `BF16`   | 1.70 (95 tokens a second) | 1.40 (16) | 1.03 | 14 (2.9 s)
-      `Q8_0`   | 1.83 (121)                | 1.56 (31) | 1.05 | 17 (2.2 s)
-      `Q4_0`   | 2.52 (202)                | 1.33 (40) | 0.67 | 3.0 (1.5 s)
-      `Q4_K_M` | 2.01 (182)                | 1.32 (39) | 0.74 | 2.2 (1.5 s)
+      `BF16`   | 1.72 (95 tokens a second) | 1.41 (16) | 1.03 | 12 (2.9 s)
+      `Q8_0`   | 1.80 (118)                | 1.68 (33) | 1.05 | 22 (2.6 s)
+      `Q4_0`   | 2.40 (195)                | 1.51 (46) | 0.67 | 3.7 (2.0 s)
+      `Q4_K_M` | 2.00 (179)                | 1.46 (40) | 0.74 | 2.7 (1.8 s)
     notes: |
       The backend starts later, since it packs every weight, while llama.cpp maps a file that is already in memory.
       Where both read the file, by `--load-mode none`, that ratio is 0.5 to 2.1.

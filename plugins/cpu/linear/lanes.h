@@ -37,8 +37,7 @@ INLINE void prefetch_to_l1(const void *now, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead), 0, 3);
 }
 
-/* Prefetches one of so many streams of weights. The hardware does better by itself, but only ahead
- * of a loop that has one instruction and the same stride for every cache line. */
+/* Prefetches one of so many streams of weights. */
 INLINE void prefetch_stream(const char *now, int64_t streams) {
     enum { BYTES_IN_FLIGHT = 7 << 10 }; /* about what a core can wait for at once */
     prefetch_to_l1(now, BYTES_IN_FLIGHT / streams);

@@ -413,7 +413,7 @@ tables:
       decoding: `[1,32,1,128]` on 8,192 keys       | 18.3 |
     notes: |
       The rows without a ratio, here and above, are timed by `opdock bench --quick`. They take 1.16 and 1.10 times as
-      long as release 0.1.0 does. The other cases above with a plain V take 0.96 to 1.02 times as long.
+      long as release 0.1.0 does. The first table's other cases, with a plain V, take 0.96 to 1.02 times as long.
 
   attention-h100-serving:
     hardware: h100-cudnn

@@ -11,21 +11,19 @@
 
 static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
     const opdock_arg *x = &job->args[OPDOCK_LINEAR_QKV_X];
-    const opdock_arg *first = &job->args[OPDOCK_LINEAR_QKV_Q_WEIGHT];
     int64_t rows = 0;
     TRY(check_floats(job, x, "x", 0));
-    TRY(check_weight(job, first, "q_weight"));
     if (x->ndim != 2)
         return job->host->fail(OPDOCK_ERROR_VALUE, "x must be [T,K], not %s", spelled(x).text);
     for (int i = OPDOCK_LINEAR_QKV_Q_WEIGHT; i <= OPDOCK_LINEAR_QKV_V_WEIGHT; i++) {
         const opdock_arg *weight = &job->args[i];
         const char *name = linear_qkv_params[i]->name;
-        if (weight->ndim != 2 || weight->shape[1] != x->shape[1])
+        TRY(check_weight(job, weight, name));
+        if (weight_rank(weight) != 2 || opdock_weight_of(weight).depth != x->shape[1])
             return job->host->fail(OPDOCK_ERROR_VALUE,
                                    "x is %s, so %s must be [N,%" PRId64 "], not %s",
-                                   spelled(x).text, name, x->shape[1], spelled(weight).text);
-        TRY(check_shape(job, weight, name, first->type, 2, weight->shape));
-        if (__builtin_add_overflow(rows, weight->shape[0], &rows))
+                                   spelled(x).text, name, x->shape[1], spell_weight(weight).text);
+        if (__builtin_add_overflow(rows, opdock_weight_of(weight).rows, &rows))
             return job->host->fail(OPDOCK_ERROR_VALUE, "the weights have too many rows");
     }
     const opdock_linear_call call = opdock_linear_qkv_of(job).joined;
@@ -35,19 +33,22 @@ static opdock_status infer(const opdock_job *job, opdock_shape *outputs) {
                       call.eps, call.weight_offset);
 }
 
-/* A class is a range of tokens, with the norm or without. */
+/* A class is that of the product by q_weight, with the norm or without. */
 static uint32_t classify(const opdock_job *job) {
     const opdock_linear_call call = opdock_linear_qkv_of(job).joined;
     return product_class(call.tokens, call.weight, call.precision) +
-           (call.norm_weight ? TOKEN_RANGES : 0);
+           (call.norm_weight ? PRODUCT_CLASSES : 0);
 }
 
 static void typical(uint32_t class_index, const char *dtype, char *text, size_t capacity) {
     char norm[48] = "";
-    if (class_index >= TOKEN_RANGES)
+    const struct typical_product product = typical_product(class_index % PRODUCT_CLASSES, dtype);
+    const struct weight_text narrow = typical_weight(&product, 0, 1024, 4096);
+    if (class_index >= PRODUCT_CLASSES)
         snprintf(norm, sizeof norm, " norm_weight=%s[4096]", dtype);
-    snprintf(text, capacity, "%s[%d,4096] %s[4096,4096] %s[1024,4096] %s[1024,4096]%s", dtype,
-             typical_product(class_index % TOKEN_RANGES, dtype).tokens, dtype, dtype, dtype, norm);
+    snprintf(text, capacity, "%s[%d,4096] %s %s %s%s%s", dtype, product.tokens,
+             typical_weight(&product, 0, 4096, 4096).text, narrow.text, narrow.text, norm,
+             product.precision);
 }
 
 static void fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_type type,
@@ -58,6 +59,15 @@ static void fill(uint32_t param, opdock_purpose purpose, uint64_t seed, opdock_t
     fill_bell(seed + param, 0, is_weight ? 0x1p-4 : 1, type, elements, count);
 }
 
+static void traffic(const opdock_job *job, uint64_t *read, uint64_t *written) {
+    const opdock_linear_qkv_call call = opdock_linear_qkv_of(job);
+    *read =
+        bytes_of(call.joined.x) + bytes_of(call.joined.bias) + bytes_of(call.joined.norm_weight);
+    for (int i = 0; i < 3; i++)
+        *read += weight_traffic(call.weights[i], 1);
+    *written = bytes_of(call.joined.out);
+}
+
 static uint64_t arithmetic(const opdock_job *job, opdock_type *type) {
     const opdock_linear_call call = opdock_linear_qkv_of(job).joined;
     *type = multiplied_type(call.x->type, call.weight, call.precision);
@@ -65,7 +75,7 @@ static uint64_t arithmetic(const opdock_job *job, opdock_type *type) {
 }
 
 const opdock_op_def op_linear_qkv = {SIGNATURE(linear_qkv),
-                                     .class_count = 2 * TOKEN_RANGES,
+                                     .class_count = 2 * PRODUCT_CLASSES,
                                      .infer = infer,
                                      .classify = classify,
                                      .typical = typical,
@@ -73,6 +83,7 @@ const opdock_op_def op_linear_qkv = {SIGNATURE(linear_qkv),
                                      .reference = qkv_reference,
                                      .fill = fill,
                                      .verify = qkv_verify,
+                                     .traffic = traffic,
                                      .types = OPDOCK_BASIC_TYPES | OPDOCK_FP8_TYPES,
                                      .arithmetic = arithmetic,
                                      .steps = qkv_steps,

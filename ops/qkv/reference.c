@@ -27,7 +27,7 @@ static opdock_status compute(const opdock_job *job, const opdock_arg *got) {
     const opdock_linear_qkv_call call = opdock_linear_qkv_of(job);
     int64_t start = 0;
     for (int i = 0; i < 3; i++) {
-        const int64_t rows = call.weights[i]->shape[0];
+        const int64_t rows = opdock_weight_of(call.weights[i]).rows;
         if (!rows || !call.joined.tokens)
             continue;
         struct columns rooms[3];

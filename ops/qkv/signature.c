@@ -6,9 +6,10 @@ extern const char *const precisions[];
 OP(linear_qkv, "linear by three weights that lie apart, as if they were one",
    {
        INPUT(x, "floats, [T,K]"),
-       INPUT(q_weight, "floats or fp8, [Nq,K]"),
-       INPUT(k_weight, "of that dtype, [Nk,K]"),
-       INPUT(v_weight, "of that dtype, [Nv,K]"),
+       PARAM(OPDOCK_INPUT, q_weight, "[Nq,K]; floats, fp8 or packed",
+             TAKES(TENSOR) | TAKES(PACKED)),
+       PARAM(OPDOCK_INPUT, k_weight, "likewise, [Nk,K]", TAKES(TENSOR) | TAKES(PACKED)),
+       PARAM(OPDOCK_INPUT, v_weight, "likewise, [Nv,K]", TAKES(TENSOR) | TAKES(PACKED)),
        OPTIONAL_INPUT(bias, "floats, [Nq+Nk+Nv]"),
        PARAM(OPDOCK_INPUT, norm_weight, "floats, [K]; with it, x goes through rmsnorm first",
              TAKES(TENSOR) | TAKES(ABSENT), .traits = OPDOCK_KEYWORD),

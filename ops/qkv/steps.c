@@ -25,7 +25,7 @@ opdock_status qkv_steps(const opdock_job *job) {
         return normalise_first(job, &call.joined);
     int64_t start = 0;
     for (int i = 0; i < 3; i++) {
-        const int64_t rows = call.weights[i]->shape[0];
+        const int64_t rows = opdock_weight_of(call.weights[i]).rows;
         const opdock_value args[OPDOCK_LINEAR_OUT + 1] = {
             [OPDOCK_LINEAR_X] = VALUE(X),
             [OPDOCK_LINEAR_WEIGHT] = call.weights[i]->value,

@@ -86,7 +86,8 @@ opdock_linear_qkv_call opdock_linear_qkv_of(const opdock_job *job) {
     const opdock_arg *q = &args[OPDOCK_LINEAR_QKV_Q_WEIGHT];
     const opdock_arg *k = &args[OPDOCK_LINEAR_QKV_K_WEIGHT];
     const opdock_arg *v = &args[OPDOCK_LINEAR_QKV_V_WEIGHT];
-    const int64_t rows = q->shape[0] + k->shape[0] + v->shape[0];
+    const int64_t rows =
+        opdock_weight_of(q).rows + opdock_weight_of(k).rows + opdock_weight_of(v).rows;
     return (opdock_linear_qkv_call){
         {q, k, v},
         {.x = x,
@@ -101,7 +102,9 @@ opdock_linear_qkv_call opdock_linear_qkv_of(const opdock_job *job) {
          .rows = rows,
          .width = rows,
          .precision = (opdock_precision)args[OPDOCK_LINEAR_QKV_PRECISION].value.as.i,
-         .constant = args[OPDOCK_LINEAR_QKV_CONSTANT].value.as.i,
+         .constant = args[OPDOCK_LINEAR_QKV_CONSTANT].value.as.i ||
+                     (opdock_weight_of(q).packed && opdock_weight_of(k).packed &&
+                      opdock_weight_of(v).packed),
          .eps = args[OPDOCK_LINEAR_QKV_EPS].value.as.f,
          .weight_offset = args[OPDOCK_LINEAR_QKV_WEIGHT_OFFSET].value.as.f}};
 }

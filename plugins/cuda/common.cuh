@@ -32,8 +32,9 @@ DEVICE int lane() {
  * lanes, and the whole warp must call this. */
 template <class Value, class Combine>
 DEVICE Value reduce_lanes(Value value, int team, Combine combine) {
-    for (int distance = 1; distance < min(team, 32); distance *= 2)
-        value = combine(value, __shfl_xor_sync(~0U, value, distance));
+    EACH (step, 5)
+        if (1 << step < team)
+            value = combine(value, __shfl_xor_sync(~0U, value, 1 << step));
     return value;
 }
 

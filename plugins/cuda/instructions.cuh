@@ -44,27 +44,24 @@ DEVICE void copy_whole_chunk(uint32_t to, const char *from, [[maybe_unused]] uin
 }
 
 /* Does nothing unless it is `wanted`, with no branch. Unless the chunk `exists`, it reads nothing
- * and stores zeros. */
+ * and stores zeros. What all multiprocessors read at once is COMMON: requests that pass through L1
+ * can be merged on their way, while others queue at L2. */
+template <bool COMMON = false>
 DEVICE void copy_chunk_if(bool wanted, bool exists, uint32_t to, const char *from) {
-    asm volatile("{\n"
-                 ".reg .pred wanted, missing;\n"
-                 "setp.ne.u32 wanted, %2, 0;\n"
-                 "setp.eq.u32 missing, %3, 0;\n"
-                 "@wanted cp.async.cg.shared.global.L2::256B [%0], [%1], 16, missing;\n"
-                 "}" ::"r"(to),
-                 "l"(from), "r"(int{wanted}), "r"(int{exists})
-                 : "memory");
-}
-
-/* The same for one that exists. */
-DEVICE void copy_chunk_if(bool wanted, uint32_t to, const char *from) {
-    asm volatile("{\n"
-                 ".reg .pred wanted;\n"
-                 "setp.ne.u32 wanted, %2, 0;\n"
-                 "@wanted cp.async.cg.shared.global.L2::256B [%0], [%1], 16;\n"
-                 "}" ::"r"(to),
-                 "l"(from), "r"(int{wanted})
-                 : "memory");
+#define COPY(instruction)                                                                          \
+    asm volatile("{\n"                                                                             \
+                 ".reg .pred wanted, missing;\n"                                                   \
+                 "setp.ne.u32 wanted, %2, 0;\n"                                                    \
+                 "setp.eq.u32 missing, %3, 0;\n"                                                   \
+                 "@wanted " instruction " [%0], [%1], 16, missing;\n"                              \
+                 "}" ::"r"(to),                                                                    \
+                 "l"(from), "r"(int{wanted}), "r"(int{exists})                                     \
+                 : "memory")
+    if constexpr (COMMON)
+        COPY("cp.async.ca.shared.global");
+    else
+        COPY("cp.async.cg.shared.global.L2::256B");
+#undef COPY
 }
 
 /* One instruction, which flushes a subnormal result to 0. */
@@ -76,6 +73,16 @@ DEVICE float power_of_two(float exponent) {
 
 DEVICE void prefetch_to_l2(const char *at) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
+
+/* Whole aligned chunks. It does nothing before compute capability 9.0, where no launches overlap.
+ */
+DEVICE void prefetch_bytes_to_l2([[maybe_unused]] const char *at, [[maybe_unused]] int bytes,
+                                 [[maybe_unused]] uint64_t policy) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(at),
+                 "r"(bytes), "l"(policy));
+#endif
 }
 
 /* Copies the first `bytes` of a chunk, and reads no more; the rest becomes zeros. */

@@ -37,8 +37,14 @@ opdock_status loaded_code_attach(const opdock_host *host, const char *kind, cons
     return OPDOCK_OK;
 }
 
-opdock_status start_clusters(const opdock_job *job, const void *kernel, const void *argument,
-                             struct grid grid, int32_t cluster_blocks) {
+static _Thread_local int64_t last_shared;
+
+int64_t last_shared_bytes(void) {
+    return last_shared;
+}
+
+static opdock_status launch(const opdock_job *job, const void *kernel, const void *argument,
+                            struct grid grid, int32_t cluster_blocks, bool leaves_room) {
     void *arguments[] = {(void *)argument};
     cudaLaunchAttribute attributes[2];
     cudaLaunchConfig_t config = {.gridDim = {(unsigned)grid.blocks, 1, 1},
@@ -59,6 +65,11 @@ opdock_status start_clusters(const opdock_job *job, const void *kernel, const vo
     if (error == cudaSuccess && grid.shared_bytes > MAX_SHARED_WITHOUT_OPT_IN)
         error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                      (int)block_shared_limit(job));
+    /* Or an empty multiprocessor would keep the rest as L1, until this kernel has left it. */
+    if (error == cudaSuccess && grid.shared_bytes && leaves_room)
+        error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                     cudaSharedmemCarveoutMaxShared);
+    last_shared = grid.shared_bytes ? grid.shared_bytes : last_shared;
     if (error == cudaSuccess)
         error = cudaLaunchKernelExC(&config, kernel, arguments);
     return cuda_status(job->host, error, "launching");
@@ -66,7 +77,12 @@ opdock_status start_clusters(const opdock_job *job, const void *kernel, const vo
 
 opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
                            struct grid grid) {
-    return start_clusters(job, kernel, argument, grid, 1);
+    return launch(job, kernel, argument, grid, 1, false);
+}
+
+opdock_status start_clusters(const opdock_job *job, const void *kernel, const void *argument,
+                             struct grid grid, int32_t cluster_blocks) {
+    return launch(job, kernel, argument, grid, cluster_blocks, true);
 }
 
 const char *kernels_available(const opdock_job *job) {

@@ -36,7 +36,7 @@ enum {
     FLAG_SKINNY_BLOCKS,
     FLAG_ROW_WARPS,
     FLAG_DEPTH_PARTS,
-    FLAG_EARLY_SLOTS,
+    FLAG_PREFETCH_BYTES,
     FLAG_ROPE_HEADS
 };
 enum { WARP_LOG2 = 5 };
@@ -76,9 +76,12 @@ struct grid {
  * await_previous_kernel before it touches memory, since launches may overlap. */
 opdock_status start_kernel(const opdock_job *job, const void *kernel, const void *argument,
                            struct grid grid);
-/* The same, in clusters of so many blocks. More than one needs code for compute capability 9.0. */
+/* The same, in clusters of so many blocks. More than one needs code for compute capability 9.0. It
+ * leaves the rest of the shared memory to other kernels, and so has the least L1. */
 opdock_status start_clusters(const opdock_job *job, const void *kernel, const void *argument,
                              struct grid grid, int32_t cluster_blocks);
+/* The shared memory of the last kernel that this thread launched with any. */
+int64_t last_shared_bytes(void);
 /* Returns why this GPU cannot run the plugin's kernels, or NULL. It fits opdock_impl.available. */
 const char *kernels_available(const opdock_job *job);
 

@@ -42,7 +42,8 @@ cudaError_t fake_cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, co
 cudaError_t fake_cudaFuncSetAttribute(const void *kernel, enum cudaFuncAttribute name, int value) {
     if (value > block_limit())
         return cudaErrorInvalidValue;
-    raised = kernel;
+    if (name == cudaFuncAttributeMaxDynamicSharedMemorySize)
+        raised = kernel;
     return gpu[CAPABILITY] ? cudaSuccess : real_cudaFuncSetAttribute(kernel, name, value);
 }
 

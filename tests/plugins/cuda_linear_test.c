@@ -21,7 +21,7 @@ static const char *const cuts[] = {
     "cuda.depth_parts=0", "cuda.depth_parts=1,cuda.row_warps=1,cuda.skinny_blocks=1",
     "cuda.depth_parts=1,cuda.row_warps=8,cuda.ring_bytes=50000",
     "cuda.depth_parts=2,cuda.row_warps=2,cuda.skinny_blocks=3,cuda.ring_bytes=1048576",
-    "cuda.depth_parts=8,cuda.row_warps=4,cuda.early_slots=1"};
+    "cuda.depth_parts=8,cuda.row_warps=4,cuda.prefetch_bytes=0"};
 
 static void assert_all_pass(const char *op, const char *impl, const char *flags,
                             const char *const *cases, int count) {

@@ -27,7 +27,7 @@ const void *general_product_kernel(opdock_type type);
 
 /* The warps that multiply. A few more copy. */
 enum { SKINNY_WARPS_LOG2 = 3, SKINNY_WARPS = 8, SKINNY_THREADS = 256, MAX_SLOTS = 8 };
-enum { BARRIERS_BYTES = 16 * MAX_SLOTS };
+enum { BARRIERS_BYTES = 16 * (MAX_SLOTS + 1) };
 /* After each token's line of x, in bytes, and of sums, in floats: they keep banks apart. */
 enum { X_PADDING = 16, SUMS_PADDING = 4 };
 
@@ -49,7 +49,6 @@ struct skinny_cut {
     int32_t rounds, stages;      /* a round takes the warps' tiles through so many stages of K */
     int32_t team_log2;           /* of the threads that share a token of x */
     int32_t quads_log2;          /* of those that share a token of the result */
-    int32_t early_slots;         /* that may be in flight before the previous kernel ends */
 };
 
 /* Sizes and offsets in a block's shared memory. First comes the ring, whose slots have each warp's
@@ -67,14 +66,17 @@ struct skinny_memory {
 enum factor_kind { PLAIN_FACTORS, BYTE_FACTORS, OTHER_FACTORS };
 
 /* Where linear_qkv's next weight starts: the rows from this one on lie so many bytes further. */
+enum { VALUES_PLANE, GROUPS_PLANE, SUPERS_PLANE };
 struct seam {
-    int64_t row, shift;
+    int64_t row, shifts[3];
 };
 
 /* What a block needs first comes first, as each cache line of this costs it a miss. */
 struct skinny_args {
     struct skinny_cut cut;
     struct skinny_memory memory;
+    int32_t half; /* of the multiprocessor, 0 or 1, which kernels take in turn */
+    int32_t row_bytes, prefetch_bytes; /* see skinny_relay.cuh */
     int32_t tokens;
     int32_t gate_log2; /* 1 if there is a second weight, and else 0 */
     int32_t activation;
@@ -85,6 +87,7 @@ struct skinny_args {
     int32_t x_slots;    /* how many tokens share a row of x */
     uint64_t streaming; /* the cuda::access_property */
     struct seam seams[2];
+    const float *largest_scales[3]; /* of all the weights, which may repeat */
     /* The weight, and what its activation is multiplied by. They differ only in their addresses
      * and strides. `rows` is the width of the result. */
     struct planes weights[2];

@@ -26,8 +26,10 @@ static inline bool rounds_x(const struct skinny_args *args) {
 
 /* Starts a plan. Returns NULL, or why neither kernel takes the call. */
 const char *read_product(const opdock_linear_call *call, struct skinny_plan *plan);
-/* Adds the other two weights to a plan of the joined call, or returns why it cannot. */
-const char *read_seams(const opdock_linear_qkv_call *call, struct skinny_args *args);
+/* Whether the other weight's rows can follow the first one's in a launch. */
+bool is_laid_out_alike(const opdock_arg *first, const opdock_arg *other);
+/* Adds the later of such weights to a plan of the first, which has the rows of all. */
+void read_seams(const opdock_arg *const *weights, int count, struct skinny_args *args);
 /* Cuts the tokens into passes of at most so many. */
 void cut_tokens(const opdock_linear_call *call, struct skinny_plan *plan, int32_t most);
 /* With ids, queues what the passes need. That takes the start of the scratch. */
@@ -37,7 +39,7 @@ opdock_status group_tokens(const opdock_job *job, struct skinny_plan *plan);
 
 /* Returns NULL, or why it cannot take the call. The output must not be empty. */
 const char *plan_skinny(const opdock_job *job, opdock_linear_call call, struct skinny_plan *plan);
-opdock_status start_skinny(const opdock_job *job, const struct skinny_plan *plan);
+opdock_status start_skinny(const opdock_job *job, struct skinny_plan *plan);
 
 /* ---- skinny_plan.c ---- */
 
@@ -48,5 +50,7 @@ int64_t usable_multiprocessors(const opdock_job *job, int32_t parts_log2);
 /* Fills in `grid`, and the `cut` and `memory` of the arguments, from the rest. The passes are set
  * already. Returns NULL, or why it cannot. */
 const char *skinny_cut_call(struct skinny_plan *plan, const opdock_job *job);
+/* Fits the plan beside the kernel that was launched last. */
+void take_other_half(struct skinny_plan *plan, const opdock_job *job);
 
 #endif

@@ -26,6 +26,11 @@ static bool same_factors(const struct factor_plane *a, const struct factor_plane
     return a->records == b->records && a->scale == b->scale && a->offset == b->offset;
 }
 
+static bool same_encoding(const struct planes *a, const struct planes *b) {
+    return a->value == b->value && a->bits == b->bits && same_factors(&a->groups, &b->groups) &&
+           same_factors(&a->supers, &b->supers);
+}
+
 static int64_t matrix_stride_of(const opdock_arg *given, const struct planes *weight) {
     if (weight->coding != ROW_MAJOR)
         return weight->tiles;
@@ -49,15 +54,15 @@ static const char *read_weights(const opdock_linear_call *call, struct skinny_ar
             (opdock_is_tensor(given[i]) && !is_aligned_vector(given[i])))
             return "it needs weights whose rows are contiguous, and aligned to 16 bytes";
     }
-    if (weights[0].value != weights[1].value || weights[0].bits != weights[1].bits ||
-        !same_factors(&weights[0].groups, &weights[1].groups) ||
-        !same_factors(&weights[0].supers, &weights[1].supers))
+    if (!same_encoding(&weights[0], &weights[1]))
         return "it needs `up` to be encoded as the weight is";
     if (call->gated && weights->coding != ROW_MAJOR && call->width % TILE_ROWS)
         return "it needs the halves of a quantised gate to be multiples of 16";
     if (call->gated)
         weights[1] = planes_from_row(weights[0], call->width);
     weights[0].rows = call->width;
+    for (int i = 0; i < 3; i++)
+        args->largest_scales[i] = weights[i % 2].largest_scale;
     args->gate_log2 = call->gated || call->up;
     return NULL;
 }
@@ -126,21 +131,28 @@ const char *read_product(const opdock_linear_call *call, struct skinny_plan *pla
     return refusal ? refusal : choose_type(call, plan);
 }
 
-const char *read_seams(const opdock_linear_qkv_call *call, struct skinny_args *args) {
-    const int64_t stride = args->weights->row_stride;
+bool is_laid_out_alike(const opdock_arg *first, const opdock_arg *other) {
+    const struct planes a = planes_of(first), b = planes_of(other);
+    return same_encoding(&a, &b) && a.row_stride == b.row_stride &&
+           (!opdock_is_tensor(other) || (b.coding == ROW_MAJOR && is_aligned_vector(other)));
+}
+
+static int64_t distance(const char *from, const char *to) {
+    return (int64_t)((uintptr_t)to - (uintptr_t)from);
+}
+
+void read_seams(const opdock_arg *const *weights, int count, struct skinny_args *args) {
     int64_t row = 0;
-    for (int i = 0; i < 2; i++) {
-        const opdock_arg *before = call->weights[i], *after = call->weights[i + 1];
-        if (!before->count || before->shape[0] % TILE_ROWS)
-            return "it needs the rows of q_weight and of k_weight to be multiples of 16";
-        if (byte_stride(after, 0) != stride || !is_aligned_vector(after))
-            return "it needs aligned weights with the same strides";
-        row += before->shape[0];
-        args->seams[i] =
-            (struct seam){row, (int64_t)((uintptr_t)after->first - (uintptr_t)before->first) -
-                                   before->shape[0] * stride};
+    for (int i = 1; i < count; i++) {
+        const struct planes before = planes_of(weights[i - 1]), after = planes_of(weights[i]);
+        const struct planes past = planes_from_row(before, before.rows);
+        row += before.rows;
+        args->seams[i - 1] = (struct seam){row,
+                                           {distance(past.values, after.values),
+                                            distance(past.groups.first, after.groups.first),
+                                            distance(past.supers.first, after.supers.first)}};
+        args->largest_scales[i] = after.largest_scale;
     }
-    return NULL;
 }
 
 void cut_tokens(const opdock_linear_call *call, struct skinny_plan *plan, int32_t most) {

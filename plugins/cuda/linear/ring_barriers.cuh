@@ -39,6 +39,19 @@ DEVICE void await_phase(uint32_t barrier, uint32_t parity) {
                  : "memory");
 }
 
+DEVICE bool has_phase_ended(uint32_t barrier, uint32_t parity) {
+    uint32_t ended;
+    asm volatile("{\n"
+                 ".reg .pred ended;\n"
+                 "mbarrier.test_wait.parity.shared.b64 ended, [%1], %2;\n"
+                 "selp.u32 %0, 1, 0, ended;\n"
+                 "}"
+                 : "=r"(ended)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+    return ended;
+}
+
 /* __syncthreads for the block's first THREADS. */
 template <int THREADS> DEVICE void sync_first() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");

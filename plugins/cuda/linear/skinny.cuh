@@ -11,11 +11,13 @@
  *
  * Memory would idle between two kernels. So a block takes half of a multiprocessor, and lets the
  * next kernel have the other half at once. That one fills its ring with constant weights, and only
- * then waits for x. A later start would do for memory, but by then some multiprocessors are empty,
- * and would get two blocks of the same kernel. For the same reason a small grid is padded. */
+ * then waits for x: see skinny_relay.cuh. A later start would do for memory, but by then some
+ * multiprocessors are empty, and would get two blocks of the same kernel. For the same reason a
+ * small grid is padded. */
 #pragma once
 
 #include "skinny_finish.cuh"
+#include "skinny_relay.cuh"
 #include "skinny_ring.cuh"
 #include "skinny_x.cuh"
 
@@ -23,7 +25,9 @@
 
 template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
     static constexpr bool PAIRED = OCTETS <= 4;
-    static constexpr int PRODUCERS = PAIRED ? 2 : 4, THREADS = SKINNY_THREADS + 32 * PRODUCERS;
+    /* With 16 tokens two would fall behind, and the sums leave registers for four. */
+    static constexpr int PRODUCERS = PAIRED && OCTETS != 2 ? 2 : 4,
+                         THREADS = SKINNY_THREADS + 32 * PRODUCERS;
     static constexpr bool EARLY_TERMS = TILES * OCTETS <= 2; /* there are registers to hold them */
     /* A warp takes 2 to 4 KiB of values in a stage. */
     static constexpr int CHUNKS = CODING == ROW_MAJOR ? 1 : (CODING >= BITS_8 ? 2 : 4) / TILES;
@@ -31,37 +35,46 @@ template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
     using Tile = TileOf<T, CODING, CHUNKS>;
     using Sums = float[TILES][OCTETS][4];
 
-    /* Before the previous kernel ends, only a few slots are in flight, so that the last loads of
-     * that one do not queue behind the whole ring. */
+    /* Before the previous kernel ends, only two slots are in flight, so that the last loads of that
+     * one do not queue behind the whole ring. */
     static DEVICE void produce(const Share &share) {
         const skinny_args &args = share.args;
         const skinny_memory &memory = args.memory;
-        Producer<CODING, TILES, CHUNKS, PRODUCERS, 8 * OCTETS> producer(share, args.cut.stages);
+        Producer<CODING, TILES, CHUNKS, PRODUCERS, PAIRED> producer(share, args.cut.stages);
+        XProducer<PRODUCERS, 8 * OCTETS> x(share, producer.stage_depth, args.cut.stages);
         const Cursor &cursor = producer.cursor;
-        const int x_depth = memory.x_stages < args.cut.stages ? producer.stage_depth : 0;
-        const uint32_t x_start = shared_address(share.shared) + memory.x_start +
-                                 producer.line * memory.x_pitch + 16 * producer.piece;
-        if (!args.constant)
+        const Relay relay{share};
+        const uint32_t x_start =
+            shared_address(share.shared) + memory.x_start + x.line * memory.x_pitch + 16 * x.piece;
+        const int x_depth = memory.x_stages < args.cut.stages ? x.stage_depth : 0;
+        if (args.constant)
+            relay.await_turn(cursor.awaited());
+        else
             await_previous_kernel();
 #pragma unroll 1
-        for (int stage = 0; stage < memory.slots && producer.has_more(); stage++) {
-            if (stage >= args.cut.early_slots)
-                await_phase(cursor.full(stage - args.cut.early_slots), 0);
+        for (int slot = 0; slot < memory.slots && producer.has_more(); slot++) {
+            await_copies<1>();
             producer.fetch_weights();
+            close_copies();
             producer.hand_over();
+            x.advance();
         }
-        await_previous_kernel();
+        if (producer.has_more()) {
+            relay.prefetch_band(cursor.awaited());
+            await_previous_kernel();
+        }
 #pragma unroll 1
         while (producer.has_more()) {
             producer.await_empty();
             producer.fetch_weights();
 #pragma unroll 1
             for (int k = 0; k < x_depth; k += DEPTH)
-                producer.template fetch_x<CHUNKS>(x_start + 2 * (cursor.slot * x_depth + k),
-                                                  memory.x_pitch, 2 * CHUNK_DEPTH, k,
-                                                  share.depth());
+                x.template fetch<CHUNKS>(x_start + 2 * (cursor.slot * x_depth + k), memory.x_pitch,
+                                         2 * CHUNK_DEPTH, k, share.depth());
             producer.hand_over();
+            x.advance();
         }
+        relay.set_loading(false);
         producer.end();
     }
 
@@ -91,10 +104,17 @@ template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
         const skinny_args &args = share.args;
         const int stage_depth = DEPTH * share.depth_warps();
         const int first_k = share.part * args.cut.stages * stage_depth;
-        if (args.normalises || args.x.type == OPDOCK_F32)
-            window.fill_rounded(first_k, args.memory.x_stages * stage_depth);
-        else
-            window.fill(first_k, args.memory.x_stages * stage_depth);
+        const int length = args.memory.x_stages * stage_depth;
+        if constexpr (OCTETS <= 2) {
+            if (args.x.type == OPDOCK_F32)
+                return args.normalises
+                           ? window.template fill_rounded<OPDOCK_F32, true>(first_k, length)
+                           : window.template fill_rounded<OPDOCK_F32, false>(first_k, length);
+            if constexpr (std::is_same_v<T, __nv_bfloat16>)
+                if (args.normalises)
+                    return window.template fill_rounded<OPDOCK_BF16, true>(first_k, length);
+        }
+        window.fill(first_k, length);
     }
 
     static DEVICE void consume(const Share &share) {
@@ -120,6 +140,7 @@ template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
         sync_first<SKINNY_THREADS>();
 
         Cursor cursor(share);
+        cursor.release(MAX_SLOTS);
         for (int round = 0, x_place = 0; round < args.cut.rounds; round++) {
             Sums sums = {};
             int stage = 0;
@@ -148,6 +169,7 @@ template <class Form>
 __global__ void __launch_bounds__(Form::THREADS, Form::PAIRED ? 2 : 1)
     skinny(const __grid_constant__ skinny_args args) {
     const Share share(args);
+    Relay{share}.set_loading(!share.is_empty());
     admit_next_kernel(); /* only now, so the next kernel knows that the ids are final */
     if (share.is_empty())
         return await_previous_kernel();

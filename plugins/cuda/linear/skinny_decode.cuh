@@ -20,7 +20,19 @@ DEVICE __nv_bfloat162 twice(__nv_bfloat162 pair, int half) {
 }
 
 /* The scales and the offsets of a lane's two rows. */
-template <class T> struct PairFactors { Pair<T> scales, offsets; };
+template <class T> struct PairFactors {
+    Pair<T> scales, offsets;
+
+    /* What a scale loses would shift all of a group's weights alike. So the offset makes up for
+     * it at the `middle` value. */
+    static DEVICE PairFactors rounded(Pack<float, 2> scales, Pack<float, 2> offsets, float middle) {
+        const Pair<T> narrow = pair_of<T>(pack_pair<T>(scales.at[0], scales.at[1]));
+        const float kept[] = {__low2float(narrow), __high2float(narrow)};
+        EACH (i, 2)
+            offsets.at[i] = fmaf(middle, scales.at[i] - kept[i], offsets.at[i]);
+        return {narrow, pair_of<T>(pack_pair<T>(offsets.at[0], offsets.at[1]))};
+    }
+};
 
 template <class T, coding CODING> struct Decoder {
     using Values = Chunk<CODING>;
@@ -32,9 +44,8 @@ template <class T, coding CODING> struct Decoder {
 
     DEVICE explicit Decoder(const skinny_args &args) : bias(Values::bias_for(args.weights->value)) {
         if constexpr (SUBNORMAL) {
-            const float most = args.weights->largest_scale ? fmaxf(*args.weights[0].largest_scale,
-                                                                   *args.weights[1].largest_scale)
-                                                           : 1;
+            const auto &largest = args.largest_scales;
+            const float most = largest[0] ? fmaxf(fmaxf(*largest[0], *largest[1]), *largest[2]) : 1;
             const int up = min(max(253 - static_cast<int>(__float_as_uint(most) >> 23), 7), 126);
             const auto power = [](int exponent) { return __uint_as_float((127 + exponent) << 23); };
             const float down = power(up - 133), unbias = -down * static_cast<float>(bias & 0xffff);
@@ -80,11 +91,11 @@ struct ByteFactors {
             less[i] = times[i] * (type == OPDOCK_I8 ? -32896.0F : -32768.0F);
     }
 
-    template <class T> DEVICE Pair<T> of(uint32_t bytes) const {
+    DEVICE Pack<float, 2> of(uint32_t bytes) const {
         const auto one = [&](int i) {
             const uint32_t bits = __byte_perm(bytes ^ bias, 0x47000000, 0x7404 + 16 * i);
             return fmaf(__uint_as_float(bits), times[i], less[i]);
         };
-        return pair_of<T>(pack_pair<T>(one(0), one(1)));
+        return {{one(0), one(1)}};
     }
 };

@@ -26,31 +26,38 @@ DEVICE void put_sums(const Share &share, int tile, const float (&sums)[OCTETS][4
 }
 
 /* For each of `firsts`, adds `count` packs that are `step` floats apart, in each block of the
- * cluster. */
+ * cluster. There is at most one for each warp. A loop's branches would take longer than the loads.
+ */
 template <int N, int BATCH>
 DEVICE Pack<float, N * BATCH> sum_parts(const Share &share, const float *const (&firsts)[BATCH],
                                         int count, int step) {
     const int parts_log2 = share.args.cut.parts_log2;
     Pack<float, N *BATCH> sums = {};
-    const auto add = [&](auto place_of) {
-        EACH (j, BATCH) {
-            const auto pack = *reinterpret_cast<const Pack<float, N> *>(place_of(firsts[j]));
-            EACH (i, N)
-                sums.at[N * j + i] += pack.at[i];
-        }
+    const auto add = [&](auto at_once, int all, auto place_of) {
+        constexpr int AT_ONCE = decltype(at_once)::value;
+        int done = 0;
+#pragma unroll 1
+        do {
+            Pack<float, N> packs[AT_ONCE][BATCH] = {};
+            EACH (k, AT_ONCE)
+                EACH (j, BATCH)
+                    if (k == 0 || done + k < all)
+                        packs[k][j] = *reinterpret_cast<const Pack<float, N> *>(
+                            place_of(firsts[j], done + k));
+            EACH (k, AT_ONCE)
+                EACH (i, N * BATCH)
+                    sums.at[i] += packs[k][i / N].at[i % N];
+        } while ((done += AT_ONCE) < all);
     };
-    if (parts_log2 == 0) {
-#pragma unroll(4 / BATCH)
-        for (int i = 0; i < count; i++)
-            add([&](const float *first) { return first + i * step; });
-    } else {
-#pragma unroll(BATCH == 1 ? 4 : 2)
-        for (int i = 0; i < count << parts_log2; i++)
-            add([&](const float *first) {
+    if (parts_log2 == 0)
+        add(std::integral_constant<int, (BATCH == 1 ? SKINNY_WARPS : 1)>{}, count,
+            [&](const float *first, int i) { return first + i * step; });
+    else
+        add(std::integral_constant<int, (BATCH == 1 ? SKINNY_WARPS : 2)>{}, count << parts_log2,
+            [&](const float *first, int i) {
                 return in_cluster_block(first + (i >> parts_log2) * step,
                                         i & ((1 << parts_log2) - 1));
             });
-    }
     return sums;
 }
 

@@ -44,17 +44,48 @@ const char *plan_skinny(const opdock_job *job, opdock_linear_call call, struct s
     return skinny_cut_call(plan, job);
 }
 
-opdock_status start_skinny(const opdock_job *job, const struct skinny_plan *plan) {
+opdock_status start_skinny(const opdock_job *job, struct skinny_plan *plan) {
+    take_other_half(plan, job);
     return start_clusters(job, plan->kernel.function, &plan->args, plan->grid,
                           1 << plan->args.cut.parts_log2);
 }
 
-static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
-    const char *refusal = plan_skinny(job, call_of(job), plan);
-    if (refusal || job->data != &of_qkv)
-        return refusal;
+/* linear_qkv has one for each run of weights that are laid out alike. */
+struct plans {
+    int count;
+    struct skinny_plan at[3];
+};
+
+static const char *plan_qkv(const opdock_job *job, struct plans *plans) {
     const opdock_linear_qkv_call qkv = opdock_linear_qkv_of(job);
-    return read_seams(&qkv, &plan->args);
+    int64_t column = 0;
+    for (int first = 0, end = 0; first < 3; first = end) {
+        struct skinny_plan *plan = &plans->at[plans->count++];
+        struct skinny_args *args = &plan->args;
+        opdock_linear_call call = qkv.joined;
+        call.weight = qkv.weights[first];
+        call.rows = 0;
+        do {
+            const int64_t rows = opdock_weight_of(qkv.weights[end]).rows;
+            if (!rows || (end < 2 && rows % TILE_ROWS))
+                return "it needs rows in each weight, in q_weight and k_weight multiples of 16";
+            call.width = call.rows += rows;
+        } while (++end < 3 && is_laid_out_alike(call.weight, qkv.weights[end]));
+        const char *refusal = plan_skinny(job, call, plan);
+        if (refusal)
+            return refusal;
+        read_seams(qkv.weights + first, end - first, args);
+        args->out.first += column * args->out.column_stride;
+        if (call.bias)
+            args->biases->first += column * args->biases->column_stride;
+        column += call.rows;
+    }
+    return NULL;
+}
+
+static const char *make_plans(const opdock_job *job, struct plans *plans) {
+    plans->count = job->data != &of_qkv;
+    return plans->count ? plan_skinny(job, call_of(job), plans->at) : plan_qkv(job, plans);
 }
 
 /* Past these, a library's dense product is faster, even after unpacking. No library takes ids,
@@ -63,42 +94,48 @@ static const char *make_plan(const opdock_job *job, struct skinny_plan *plan) {
 static int32_t priority(const opdock_job *job) {
     enum { DENSE_TOKENS = 16, QUANTISED_TOKENS = 256, NORMALISED_TOKENS = 4 };
     const opdock_linear_call call = call_of(job);
-    const int64_t dense_tokens = job->data == &of_qkv ? MAX_PASS_TOKENS : DENSE_TOKENS;
     const bool dense = opdock_is_float(opdock_weight_of(call.weight).encoding.value);
+    const int64_t most = job->data == &of_qkv ? MAX_PASS_TOKENS
+                         : dense              ? DENSE_TOKENS
+                                              : QUANTISED_TOKENS;
     const bool crowded = call.norm_weight && call.tokens > NORMALISED_TOKENS;
-    return call.ids || (!crowded && call.tokens <= (dense ? dense_tokens : QUANTISED_TOKENS))
-               ? SKINNY_PRIORITY
-               : OPDOCK_STEPS_PRIORITY - 10;
+    return call.ids || (!crowded && call.tokens <= most) ? SKINNY_PRIORITY
+                                                         : OPDOCK_STEPS_PRIORITY - 10;
 }
 
 static const char *accepts(const opdock_job *job, size_t *scratch_bytes) {
-    struct skinny_plan plan = {0};
-    const char *refusal = call_of(job).out->count ? make_plan(job, &plan) : NULL;
-    *scratch_bytes = (size_t)groups_scratch_bytes(&plan.grouping);
+    struct plans plans;
+    plans.at->grouping = (struct group_args){0};
+    const char *refusal = call_of(job).out->count ? make_plans(job, &plans) : NULL;
+    *scratch_bytes = (size_t)groups_scratch_bytes(&plans.at->grouping);
     return refusal;
 }
 
 static opdock_status run(const opdock_job *job) {
-    struct skinny_plan plan;
-    const char *refusal = make_plan(job, &plan);
-    const opdock_status status = refusal ? job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", refusal)
-                                         : group_tokens(job, &plan);
-    return status == OPDOCK_OK ? start_skinny(job, &plan) : status;
+    struct plans plans;
+    const char *refusal = make_plans(job, &plans);
+    opdock_status status = refusal ? job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "%s", refusal)
+                                   : group_tokens(job, plans.at);
+    for (int i = 0; i < plans.count && status == OPDOCK_OK; i++)
+        status = start_skinny(job, &plans.at[i]);
+    return status;
 }
 
 static void describe(const opdock_job *job, char *text, size_t capacity) {
-    struct skinny_plan plan;
-    const struct skinny_cut *cut = &plan.args.cut;
-    if (!call_of(job).out->count || make_plan(job, &plan))
+    struct plans plans;
+    const struct skinny_plan *plan = plans.at;
+    const struct skinny_cut *cut = &plan->args.cut;
+    if (!call_of(job).out->count || make_plans(job, &plans))
         snprintf(text, capacity, "no elements");
     else
         snprintf(text, capacity,
                  "%" PRId64 " blocks of %d tokens; K among %d blocks x %d warps; "
-                 "%d rounds of %d stages through a ring of %d; x %s",
-                 plan.grid.blocks, cut->pass_tokens, 1 << cut->parts_log2,
+                 "%d rounds of %d stages through a ring of %d; x %s%s",
+                 plan->grid.blocks, cut->pass_tokens, 1 << cut->parts_log2,
                  SKINNY_WARPS >> cut->row_warps_log2, cut->rounds, cut->stages,
-                 plan.args.memory.slots,
-                 plan.args.memory.x_stages < cut->stages ? "streamed" : "held");
+                 plan->args.memory.slots,
+                 plan->args.memory.x_stages < cut->stages ? "streamed" : "held",
+                 plans.count > 1 ? "; more launches for weights of another layout" : "");
 }
 
 const opdock_impl skinny_impl = {.size = sizeof skinny_impl,
@@ -121,4 +158,5 @@ const opdock_impl skinny_qkv_impl = {.size = sizeof skinny_qkv_impl,
                                      .priority = priority,
                                      .accepts = accepts,
                                      .run = run,
-                                     .describe = describe};
+                                     .describe = describe,
+                                     .format = &fragments_format};

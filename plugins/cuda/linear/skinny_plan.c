@@ -7,11 +7,11 @@
 #include "launch.h"
 #include "loaded.h"
 
-enum { SECTOR = 32, SQUARES_BYTES = SKINNY_THREADS * sizeof(float) };
+enum { HALF_MARGIN = 256, SECTOR = 32, SQUARES_BYTES = SKINNY_THREADS * sizeof(float) };
 
 /* The model of an H100's multiprocessor: bytes in a cycle, and cycles. */
-enum { DRAM_RATE = 12, L2_RATE = 32, X_RATE = 48 };
-enum { PRODUCT = 14, UNPACKING = 20, STAGE = 200, ROUND = 300 };
+enum { DRAM_RATE = 12, L2_RATE = 32, X_RATE = 96 };
+enum { PRODUCT = 14, UNPACKING = 20, STAGE = 300, ROUND = 300 };
 enum { CLUSTER = 700, LARGE_CLUSTER = 8000, WAVE = 3000, NO_OVERLAP = 5000, GOOD_SLOTS = 4 };
 /* The host does not know how many passes grouped tokens make, so it cuts them finely. */
 enum { GROUPED_WAVES = 8 };
@@ -107,8 +107,9 @@ static bool lay_out_memory(struct skinny_plan *plan, int64_t budget) {
     return plan->grid.shared_bytes <= budget;
 }
 
+/* The smaller half. The other has twice the margin more. */
 static int64_t half_of_shared(const opdock_job *job) {
-    return opdock_cuda_of(job)->shared_bytes / 2 - BLOCK_RESERVED_BYTES;
+    return opdock_cuda_of(job)->shared_bytes / 2 - BLOCK_RESERVED_BYTES - HALF_MARGIN;
 }
 
 /* The slowest of memory, loads and arithmetic sets the time. The last two also count a little by
@@ -194,7 +195,6 @@ const char *skinny_cut_call(struct skinny_plan *plan, const opdock_job *job) {
     if (cycles == INT64_MAX || (!wanted && plan->args.memory.slots < GOOD_SLOTS))
         try_cuts(*plan, job, all, plan, &cycles);
     plan->args.streaming = plan->kernel.streaming;
-    cut->early_slots = (int32_t)job->flags[FLAG_EARLY_SLOTS];
     /* With one block of one size on every multiprocessor, so has the next kernel. */
     if (plan->kernel.paired && !wanted && !job->flags[FLAG_SKINNY_BLOCKS]) {
         plan->grid.blocks =
@@ -202,4 +202,29 @@ const char *skinny_cut_call(struct skinny_plan *plan, const opdock_job *job) {
         plan->grid.shared_bytes = most_of(plan->grid.shared_bytes, half_of_shared(job));
     }
     return cycles == INT64_MAX ? "its stages do not fit in shared memory" : NULL;
+}
+
+/* Of each band, no more than its ring leaves. */
+static void plan_prefetch(struct skinny_args *args, const opdock_job *job) {
+    const struct planes *weight = args->weights;
+    const bool dense = weight->coding == ROW_MAJOR;
+    const int64_t row_bytes =
+        (dense ? weight->depth : weight->chunks * CHUNK_DEPTH) * weight->bits / 8;
+    const int64_t left = (int64_t)args->cut.rounds * args->cut.stages - args->memory.slots;
+    if (args->has_ids || args->cut.passes > 1 || (dense && weight->row_stride != row_bytes))
+        return;
+    args->row_bytes = (int32_t)row_bytes;
+    args->prefetch_bytes =
+        (int32_t)least_of(left * args->memory.slot_bytes, job->flags[FLAG_PREFETCH_BYTES]);
+}
+
+/* The halves differ a little, so that no multiprocessor gets two blocks that take the larger. After
+ * another kind of kernel, which leaves some empty, that would otherwise happen, and then go on from
+ * kernel to kernel. */
+void take_other_half(struct skinny_plan *plan, const opdock_job *job) {
+    const int64_t smaller = half_of_shared(job), larger = smaller + 2 * HALF_MARGIN;
+    plan->args.half = last_shared_bytes() != larger;
+    plan_prefetch(&plan->args, job);
+    if (plan->args.half && plan->grid.shared_bytes == smaller)
+        plan->grid.shared_bytes = larger;
 }

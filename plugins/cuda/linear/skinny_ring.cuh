@@ -26,9 +26,14 @@ struct Cursor {
         return full(which) + 8;
     }
 
+    /* The consumers arrive here once the previous kernel has ended. */
+    DEVICE uint32_t awaited() const {
+        return empty(MAX_SLOTS);
+    }
+
     /* The whole block calls this. */
     DEVICE void start_barriers(int producer_threads) const {
-        if (threadIdx.x < MAX_SLOTS) {
+        if (threadIdx.x <= MAX_SLOTS) {
             start_barrier(full(threadIdx.x), producer_threads);
             start_barrier(empty(threadIdx.x), SKINNY_WARPS);
         }
@@ -52,18 +57,15 @@ struct Cursor {
     }
 };
 
-/* Each of the PRODUCERS warps serves a few consumers, and copies a share of x's TOKENS lines. */
-template <coding CODING, int TILES, int CHUNKS, int PRODUCERS, int TOKENS> struct Producer {
+/* Each of the PRODUCERS warps serves a few consumers. With ONCE, no other pass reads the weights.
+ */
+template <coding CODING, int TILES, int CHUNKS, int PRODUCERS, bool ONCE> struct Producer {
     using Source = SourceOf<CODING, CHUNKS>;
     static constexpr int SERVED = SKINNY_WARPS / PRODUCERS, DEPTH = CHUNKS * CHUNK_DEPTH;
-    static constexpr int LINE_LANES = 8, LINES_AT_ONCE = 32 * PRODUCERS / LINE_LANES;
-    static constexpr int LINES = TOKENS / LINES_AT_ONCE;
-    static constexpr bool ONCE = TOKENS < MAX_PASS_TOKENS; /* no other pass reads the weights */
 
     const Share &share;
     const skinny_args &args = share.args;
-    const int rank = threadIdx.x - SKINNY_THREADS, first_served = rank / 32 * SERVED;
-    const int line = rank / LINE_LANES, piece = rank % LINE_LANES; /* of x */
+    const int first_served = (threadIdx.x - SKINNY_THREADS) / 32 * SERVED;
     const int stage_depth = DEPTH * share.depth_warps();
     const int first_k = share.part * args.cut.stages * stage_depth;
     const int end_k;
@@ -71,13 +73,10 @@ template <coding CODING, int TILES, int CHUNKS, int PRODUCERS, int TOKENS> struc
     Cursor cursor{share};
     int round = 0, k = first_k;
     Source sources[SERVED][TILES];
-    const char *x_pieces[LINES];
 
     DEVICE Producer(const Share &own, int stages)
         : share(own), end_k(first_k + stages * stage_depth) {
         start_round();
-        EACH (i, LINES)
-            x_pieces[i] = share.x_of(line + i * LINES_AT_ONCE) + (2 * first_k + 16 * piece);
     }
 
     /* Calls `visit(source, its number in the slot, its tile, its k)`. */
@@ -110,18 +109,6 @@ template <coding CODING, int TILES, int CHUNKS, int PRODUCERS, int TOKENS> struc
             });
     }
 
-    /* Copies chunks of x, from the stage's element `offset` on. `to` is the thread's place in its
-     * first line, and `chunk_step` that from chunk to chunk. x has `depth` elements. */
-    template <int COUNT>
-    DEVICE void fetch_x(uint32_t to, int pitch, int chunk_step, int offset, int depth) const {
-        EACH (chunk, COUNT)
-            EACH (i, LINES)
-                copy_chunk_if(line + i * LINES_AT_ONCE < share.tokens,
-                              k + offset + chunk * CHUNK_DEPTH + 8 * piece < depth,
-                              to + i * LINES_AT_ONCE * pitch + chunk * chunk_step,
-                              x_pieces[i] + 2 * offset + 2 * chunk * CHUNK_DEPTH);
-    }
-
     DEVICE void await_empty() const {
         await_phase(cursor.empty(cursor.slot), cursor.lap ^ 1);
     }
@@ -133,9 +120,6 @@ template <coding CODING, int TILES, int CHUNKS, int PRODUCERS, int TOKENS> struc
         const Steps steps =
             Source::steps(args, k, stage_depth, (cursor.slot - last_slot) * args.memory.slot_bytes);
         each_source([&](Source &source, int, int, int) { source.advance(steps); });
-        const int x_step = 2 * (k + stage_depth == end_k ? first_k - k : stage_depth);
-        EACH (i, LINES)
-            x_pieces[i] += x_step;
         k += stage_depth;
         if (k == end_k) {
             k = first_k;
@@ -148,5 +132,45 @@ template <coding CODING, int TILES, int CHUNKS, int PRODUCERS, int TOKENS> struc
     DEVICE void end() const {
         close_copies();
         await_copies<0>();
+    }
+};
+
+/* The producers' part in copying x's TOKENS lines, stage by stage and round after round. Many
+ * lines do not pass through L1, which has too little room for what is in flight. */
+template <int PRODUCERS, int TOKENS> struct XProducer {
+    static constexpr int LINE_LANES = 8, LINES_AT_ONCE = 32 * PRODUCERS / LINE_LANES;
+    static constexpr int LINES = TOKENS / LINES_AT_ONCE;
+
+    const Share &share;
+    const int stage_depth, first_k, end_k;
+    const int line = (threadIdx.x - SKINNY_THREADS) / LINE_LANES, piece = threadIdx.x % LINE_LANES;
+    int k = first_k;
+    const char *pieces[LINES];
+
+    DEVICE XProducer(const Share &own, int depth, int stages)
+        : share(own), stage_depth(depth), first_k(share.part * share.args.cut.stages * depth),
+          end_k(first_k + stages * depth) {
+        EACH (i, LINES)
+            pieces[i] = share.x_of(line + i * LINES_AT_ONCE) + (2 * first_k + 16 * piece);
+    }
+
+    /* Copies chunks from the stage's element `offset` on. `to` is the thread's place in its first
+     * line, and `chunk_step` that from chunk to chunk. x has `depth` elements. */
+    template <int COUNT>
+    DEVICE void fetch(uint32_t to, int pitch, int chunk_step, int offset, int depth) const {
+        EACH (chunk, COUNT)
+            EACH (i, LINES)
+                copy_chunk_if<(TOKENS <= MAX_PASS_TOKENS)>(
+                    line + i * LINES_AT_ONCE < share.tokens,
+                    k + offset + chunk * CHUNK_DEPTH + 8 * piece < depth,
+                    to + i * LINES_AT_ONCE * pitch + chunk * chunk_step,
+                    pieces[i] + 2 * offset + 2 * chunk * CHUNK_DEPTH);
+    }
+
+    DEVICE void advance() {
+        const int step = k + stage_depth == end_k ? first_k - k : stage_depth;
+        EACH (i, LINES)
+            pieces[i] += 2 * step;
+        k += step;
     }
 };

@@ -68,6 +68,12 @@ struct Share {
         return args.x.first + row * args.x.row_stride;
     }
 
+    /* Past seams, in bytes. */
+    DEVICE int64_t shift_of(int row, int plane) const {
+        return (row >= args.seams[0].row ? args.seams[0].shifts[plane] : 0) +
+               (row >= args.seams[1].row ? args.seams[1].shifts[plane] : 0);
+    }
+
     /* With a gate, a block's tiles come from the two weights in turn. */
     DEVICE int side_of(int tile) const {
         return tile & args.gate_log2;

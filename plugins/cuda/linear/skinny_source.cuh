@@ -43,8 +43,7 @@ struct DenseSource {
         const int row = first_row_of(share, tile) + lane() / LINE_LANES;
         const char *first = weight.values + max(share.expert, 0) * share.args.matrix_strides[side] +
                             (2 * k + lane() % LINE_LANES * 16);
-        EACH (i, 2)
-            first += row >= share.args.seams[i].row ? share.args.seams[i].shift : 0;
+        first += share.shift_of(row, VALUES_PLANE);
         EACH (i, PIECES)
             pieces[i] =
                 first + min(row + i * LINES_AT_ONCE, share.first_column + share.columns - 1) *
@@ -117,6 +116,12 @@ template <coding CODING, int CHUNKS> struct QuantisedSource {
                                    : weight.groups.first) +
                   index * (has_super(args) ? tile_bytes(alike.supers) : tile_bytes(alike.groups)) +
                   (record_start(args, k) + 16 * lane());
+        if (args.seams->row) {
+            const int row = first_row_of(share, tile);
+            values += share.shift_of(row, VALUES_PLANE);
+            factors += has_super(args) ? share.shift_of(row, SUPERS_PLANE)
+                                       : share.shift_of(row, GROUPS_PLANE);
+        }
         to = place + 16 * lane();
     }
 
@@ -141,10 +146,11 @@ template <coding CODING, int CHUNKS> struct QuantisedSource {
         EACH (i, VALUE_BYTES / 512)
             copy_weights<ONCE>(args, to + 512 * i, values + 512 * i);
         if constexpr (VALUE_BYTES % 512)
-            copy_chunk_if(16 * lane() < VALUE_BYTES % 512, to + VALUE_BYTES / 512 * 512,
-                          values + VALUE_BYTES / 512 * 512);
-        copy_chunk_if(16 * lane() < args.memory.groups_bytes + args.weights->supers.record_bytes,
-                      to + VALUE_BYTES, factors);
+            if (16 * lane() < VALUE_BYTES % 512)
+                copy_weights<ONCE>(args, to + VALUE_BYTES / 512 * 512,
+                                   values + VALUE_BYTES / 512 * 512);
+        if (16 * lane() < args.memory.groups_bytes + args.weights->supers.record_bytes)
+            copy_weights<ONCE>(args, to + VALUE_BYTES, factors);
     }
 
     /* Copies `bytes`, of which the first `live` exist. Both places are the lane's. */
@@ -156,18 +162,20 @@ template <coding CODING, int CHUNKS> struct QuantisedSource {
 
     DEVICE void fetch_any(const Share &share, int tile, int k) const {
         const planes &weight = share.args.weights[share.side_of(tile)];
-        const auto fetch_records = [&](uint32_t place, const factor_plane &plane, int bytes) {
+        const auto fetch_records = [&](uint32_t place, const factor_plane &plane, int which,
+                                       int bytes) {
             const int start = record_of(plane, k) * plane.record_bytes;
             fetch_line(place,
-                       plane.first + index_of(share, tile) * tile_bytes(plane) + start +
-                           16 * lane(),
+                       plane.first + share.shift_of(first_row_of(share, tile), which) +
+                           index_of(share, tile) * tile_bytes(plane) + start + 16 * lane(),
                        bytes, k < share.depth() ? tile_bytes(plane) - start : 0);
         };
         const int groups_bytes = share.args.memory.groups_bytes;
         fetch_line(to, values, VALUE_BYTES,
                    (static_cast<int>(weight.chunks) - k / CHUNK_DEPTH) * Values::BYTES);
-        fetch_records(to + VALUE_BYTES, weight.groups, groups_bytes);
-        fetch_records(to + VALUE_BYTES + groups_bytes, weight.supers, weight.supers.record_bytes);
+        fetch_records(to + VALUE_BYTES, weight.groups, GROUPS_PLANE, groups_bytes);
+        fetch_records(to + VALUE_BYTES + groups_bytes, weight.supers, SUPERS_PLANE,
+                      weight.supers.record_bytes);
     }
 };
 

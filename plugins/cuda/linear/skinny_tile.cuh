@@ -73,19 +73,18 @@ template <class T, coding CODING, int CHUNKS> struct QuantisedTile {
     }
 
     /* Reads the scales, or the offsets, in any dtype. */
-    DEVICE Pack<Pair<T>, CHUNKS> read_any(const char *tile, opdock_type type, const char *super,
-                                          opdock_type super_type, float absent) const {
+    DEVICE auto read_any(const char *tile, opdock_type type, const char *super,
+                         opdock_type super_type, float absent) const {
         const auto times = load_factors<float>(super, super_type, lane() / 4, 1);
-        Pack<Pair<T>, CHUNKS> pairs;
+        Pack<Pack<float, 2>, CHUNKS> pairs;
         EACH (chunk, CHUNKS)
-            pairs.at[chunk] = pair_of<T>(pack_pair<T>(absent, absent));
+            pairs.at[chunk] = {{absent, absent}};
         if (type != OPDOCK_TYPE_COUNT)
             with_factor_type(type, [&](auto stored) {
                 EACH (chunk, CHUNKS) {
                     const auto own =
                         stored_factors<float, decltype(stored)>(tile + records[chunk], lane() / 4);
-                    pairs.at[chunk] =
-                        pair_of<T>(pack_pair<T>(own.at[0] * times.at[0], own.at[1] * times.at[1]));
+                    pairs.at[chunk] = {{own.at[0] * times.at[0], own.at[1] * times.at[1]}};
                 }
             });
         return pairs;
@@ -99,6 +98,7 @@ template <class T, coding CODING, int CHUNKS> struct QuantisedTile {
         const auto pair_at = [has_offsets](const char *at, bool offsets) {
             return !offsets || has_offsets ? load_at<uint32_t>(at + offsets * 2 * TILE_ROWS) : 0;
         };
+        const float middle = args.weights->value == OPDOCK_U8 ? 1 << (Values::BITS - 1) : 0;
         Factors all;
         if (args.factors == PLAIN_FACTORS) {
             EACH (chunk, CHUNKS)
@@ -109,16 +109,17 @@ template <class T, coding CODING, int CHUNKS> struct QuantisedTile {
             const ByteFactors offsets(pair_of<__half>(pair_at(super + 4 * g, true)), groups.offset);
             EACH (chunk, CHUNKS) {
                 const char *bytes = tile + records[chunk] + 2 * g;
-                all.at[chunk] = {
-                    scales.of<T>(load_at<uint16_t>(bytes)),
-                    offsets.of<T>(has_offsets ? load_at<uint16_t>(bytes + TILE_ROWS) : 0)};
+                all.at[chunk] = PairFactors<T>::rounded(
+                    scales.of(load_at<uint16_t>(bytes)),
+                    offsets.of(has_offsets ? load_at<uint16_t>(bytes + TILE_ROWS) : 0), middle);
             }
         } else {
             const auto scales = read_any(tile, groups.scale, super, supers.scale, 1);
             const auto offsets = read_any(tile + groups.offsets_start, groups.offset,
                                           super + supers.offsets_start, supers.offset, 0);
             EACH (chunk, CHUNKS)
-                all.at[chunk] = {scales.at[chunk], offsets.at[chunk]};
+                all.at[chunk] =
+                    PairFactors<T>::rounded(scales.at[chunk], offsets.at[chunk], middle);
         }
         return all;
     }

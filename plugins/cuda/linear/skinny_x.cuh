@@ -49,44 +49,48 @@ template <class T> struct XWindow {
     }
 
     /* Leaves the sum of each warp's or team's squares where its first thread's would be. */
+    template <opdock_type TYPE, bool NORMALISES>
     DEVICE void fill_rounded(int first_k, int length) const {
-        constexpr int BATCH = 2;
+        constexpr int BATCH = NORMALISES ? 2 : 4;
         const operand &norm = args.norm_weight;
         const int live = min(length, share.depth() - first_k);
-        const float offset = args.normalises ? args.weight_offset : 1;
+        const float offset = args.weight_offset;
         float squares = 0;
 #pragma unroll 1
         for (int k = own; k < length; k += BATCH * step) {
             Eight<T> x[BATCH], weights[BATCH];
             EACH (i, BATCH)
                 if (k + i * step < live) {
-                    x[i].load(row, args.x.type, first_k + k + i * step);
-                    if (args.normalises)
+                    x[i].load(row, TYPE, first_k + k + i * step);
+                    if constexpr (NORMALISES)
                         weights[i].load(norm.first, norm.type, first_k + k + i * step);
                 }
             EACH (i, BATCH) {
+                if (k + i * step >= length)
+                    break;
                 float weighted[8];
                 EACH (j, 8) {
-                    const float element = x[i].at(args.x.type, j);
+                    const float element = x[i].at(TYPE, j);
                     squares += element * element;
-                    weighted[j] = element * (weights[i].at(norm.type, j) + offset);
+                    weighted[j] =
+                        NORMALISES ? element * (weights[i].at(norm.type, j) + offset) : element;
                 }
                 Pack<uint32_t, 4> pairs;
                 EACH (j, 4)
                     pairs.at[j] = pack_pair<T>(weighted[2 * j], weighted[2 * j + 1]);
-                if (k + i * step < length)
-                    store_at(share.shared + line + 2 * (k + i * step), pairs);
+                store_at(share.shared + line + 2 * (k + i * step), pairs);
             }
         }
-        store_at(share.shared + args.memory.squares_start + threadIdx.x * sizeof(float),
-                 sum_lanes(squares, 1 << args.cut.team_log2));
+        if constexpr (NORMALISES)
+            store_at(share.shared + args.memory.squares_start + threadIdx.x * sizeof(float),
+                     sum_lanes(squares, 1 << args.cut.team_log2));
     }
 
     DEVICE void fill(int first_k, int length) const {
         const int live = share.depth() - first_k;
         for (int k = own; k < length; k += step)
-            copy_chunk_if(true, k < live, shared_address(share.shared) + line + 2 * k,
-                          row + 2 * (first_k + k));
+            copy_chunk_if<true>(true, k < live, shared_address(share.shared) + line + 2 * k,
+                                row + 2 * (first_k + k));
         close_copies();
     }
 };

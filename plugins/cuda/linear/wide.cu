@@ -58,9 +58,10 @@ template <class T, coding CODING, int TILES> struct Wide {
 
     /* The first stage's weights are asked for before x is there. */
     DEVICE void produce() const {
-        Producer<CODING, TILES, CHUNKS, PRODUCERS, WIDE_TOKENS> producer(share, stages);
-        const uint32_t x_start = shared_address(window) + producer.line * LINE_BYTES +
-                                 16 * (producer.piece ^ producer.line % 8);
+        Producer<CODING, TILES, CHUNKS, PRODUCERS, false> producer(share, stages);
+        XProducer<PRODUCERS, WIDE_TOKENS> x(share, producer.stage_depth, stages);
+        const uint32_t x_start =
+            shared_address(window) + x.line * LINE_BYTES + 16 * (x.piece ^ x.line % 8);
         if (!args.constant)
             await_previous_kernel();
 #pragma unroll 1
@@ -68,9 +69,10 @@ template <class T, coding CODING, int TILES> struct Wide {
             producer.await_empty();
             producer.fetch_weights();
             await_previous_kernel();
-            producer.template fetch_x<CHUNKS>(x_start + producer.cursor.slot * CHUNKS * X_BYTES,
-                                              LINE_BYTES, X_BYTES, 0, chunks * CHUNK_DEPTH);
+            x.template fetch<CHUNKS>(x_start + producer.cursor.slot * CHUNKS * X_BYTES, LINE_BYTES,
+                                     X_BYTES, 0, chunks * CHUNK_DEPTH);
             producer.hand_over();
+            x.advance();
         }
         producer.end();
     }

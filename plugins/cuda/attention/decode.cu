@@ -9,26 +9,11 @@
 
 namespace {
 
-/* Brings a warp's first tile into L2, while the previous kernel ends and the warp gets ready. That
- * kernel may yet change the length and the page ids, which are only guesses here. */
-template <class W> DEVICE void prefetch(const attention_args &args, Unit unit, int turn) {
-    const opdock_attention_plan &plan = args.plan;
-    const int key = turn * KEYS + lane() / 8 * STRIP;
-    const RawIndex id = plan.paged ? load_page_id(args, unit.batch, key) : RawIndex{};
-    int64_t keys = plan.keys;
-    if (args.kv_len)
-        keys = min(
-            keys, RawIndex::load(args.kv_len + unit.batch * plan.kv_len.batch, false).value(false));
-    const int page = plan.paged ? checked_page(args, id) : unit.batch;
-    const int line = plan.paged ? row_in_page(args, key) : key;
-    const int lines = page < 0 ? 0 : static_cast<int>(max(keys - key, int64_t{0}));
-    constexpr int SIZE = W::KeysAndValues::SIZE;
-    const char *k = args.k + page * plan.k.batch + unit.key_head * plan.k.head + line * plan.k.row;
-    const char *v = args.v + page * plan.v.batch + unit.key_head * plan.v.head + line * plan.v.row;
-#pragma unroll 4
-    for (int i = 0; i < STRIP; i++, k += plan.k.row, v += plan.v.row) {
-        prefetch_key<W::WIDTH * SIZE>(k, i < lines ? static_cast<int>(plan.depth) * SIZE : 0);
-        prefetch_key<W::WIDTH * SIZE>(v, i < lines ? static_cast<int>(plan.value_depth) * SIZE : 0);
+/* A kernel gets ready before it waits, unless its share of the work follows from a tensor. */
+DEVICE void await_if(bool now, const decode_args &decode) {
+    if (now) {
+        await_previous_kernel(decode);
+        admit_next_kernel();
     }
 }
 
@@ -48,10 +33,12 @@ template <class W> DEVICE void hand_over(const W &warp, int rows) {
     }
 }
 
+/* A row's parts are adjacent, so that their loads need no addresses of their own. */
 template <int WIDTH>
-DEVICE PartialRow<WIDTH> *partial_of(const decode_args &decode, int slot, int row) {
+DEVICE PartialRow<WIDTH> *partials_of(const decode_args &decode, int first_slot, int parts,
+                                      int row) {
     return static_cast<PartialRow<WIDTH> *>(decode.base.partials) +
-           int64_t{slot} * decode.unit_rows + row;
+           int64_t{first_slot} * decode.unit_rows + row * parts;
 }
 
 template <class W>
@@ -66,32 +53,35 @@ __global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, 1)
     const int unit = decode.spare_blocks ? blockIdx.x : quotient(blockIdx.x, args.by_parts);
     Part part = {Unit::at(args, unit), static_cast<int>(blockIdx.x) - unit * parts, parts,
                  unit * parts};
-    if (decode.prefetches && unit < decode.units)
-        prefetch<W>(args, part.unit, part.index + part.count * warp);
-    await_previous_kernel(decode);
-    admit_next_kernel();
+    const bool follows_tensors = args.kv_len || args.plan.ragged;
+    await_if(follows_tensors, decode);
     if (decode.spare_blocks)
         part = Splitter{decode}.part_of_block(part.unit);
     const Head<int> head(args, part.unit.batch, part.unit.key_head);
     const int first_row = part.unit.strip * STRIP;
     const int rows = min(head.rows() - first_row, STRIP);
     if (part.count && rows > 0) {
+        const int warp_bytes = kept(decode.warp_bytes);
         W own{args, dynamic_shared() + warp * decode.warp_bytes, head, first_row};
-        own.attend_all(part.index + part.count * warp, part.count * warps);
+        own.start(part.count * warps);
+        await_if(!follows_tensors, decode);
+        own.attend_all(part.index + part.count * warp);
         hand_over(own, rows);
         __syncthreads();
 #pragma unroll 1
         for (int row = warp; row < rows; row += warps) {
             MergedRow<W::WIDTH> merged;
-            merged.template add<1>(args, warps, [&](int other) {
-                return reinterpret_cast<const Partial *>(dynamic_shared() +
-                                                         other * decode.warp_bytes) +
-                       row;
-            });
+            merged.template add<(W::WIDTH <= 128 ? DECODE_MAX_WARPS : 2)>(
+                args, warps, [&](int other) {
+                    return reinterpret_cast<const Partial *>(dynamic_shared() +
+                                                             other * warp_bytes) +
+                           row;
+                });
             if (part.count == 1)
-                merged.put(args, part.unit, first_row + row);
+                merged.put(args, Destination::of(args, part.unit, first_row + row));
             else
-                merged.leave(*partial_of<W::WIDTH>(decode, part.first_slot + part.index, row));
+                merged.leave(
+                    partials_of<W::WIDTH>(decode, part.first_slot, part.count, row)[part.index]);
         }
     }
     if (args.plan.ragged)
@@ -103,19 +93,21 @@ __global__ void __launch_bounds__(32 * DECODE_ROWS, 1)
     decode_join(const __grid_constant__ decode_args decode) {
     const int row = threadIdx.x / 32;
     decode_split split = {static_cast<int>(blockIdx.x), static_cast<int>(decode.base.cut.parts)};
-    await_previous_kernel(decode);
-    admit_next_kernel();
+    const bool follows_tensors = decode.spare_blocks || decode.base.plan.ragged;
+    await_if(follows_tensors, decode);
     if (decode.spare_blocks)
         split = decode.splits[blockIdx.x];
     if (!split.parts)
         return;
     const int first_slot = blockIdx.x * (decode.spare_blocks ? 2 : split.parts);
     const Unit unit = Unit::at(decode.base, split.unit);
-    MergedRow<WIDTH> merged; /* before the entry is known, so that no load waits for another */
-    const PartialRow<WIDTH> *first = partial_of<WIDTH>(decode, first_slot, row);
-    merged.template add<(WIDTH <= 128 ? 16 : 8)>(
-        decode.base, split.parts, [&](int part) { return first + part * decode.unit_rows; });
-    merged.put(decode.base, unit, unit.strip * STRIP + row);
+    const Destination destination = Destination::of(decode.base, unit, unit.strip * STRIP + row);
+    const PartialRow<WIDTH> *first = partials_of<WIDTH>(decode, first_slot, split.parts, row);
+    await_if(!follows_tensors, decode);
+    MergedRow<WIDTH> merged;
+    merged.template add<(WIDTH <= 128 ? 16 : 8)>(decode.base, split.parts,
+                                                 [&](int part) { return first + part; });
+    merged.put(decode.base, destination);
 }
 
 template <class T, int WIDTH, bool FP8> attention_kernel kernel_of(const attention_args *args) {

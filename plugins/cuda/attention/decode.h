@@ -33,7 +33,6 @@ struct decode_args {
     struct decode_split *splits;
     int32_t units, unit_rows, spare_blocks;
     int32_t warp_bytes; /* of shared memory */
-    bool prefetches;
     /* A part should have about 1 / `wanted_parts` of all tiles, within these bounds. */
     float wanted_parts;
     int32_t least_part_tiles, most_part_tiles;
@@ -47,6 +46,8 @@ const void *decode_join_kernel(int32_t width);
 /* ---- decode_cluster.cu, which takes attention_args, with cut.parts blocks to a cluster ---- */
 
 enum { CLUSTER_ROWS = 8, CLUSTER_KEYS = 16, CLUSTER_MAX_BLOCKS = 8 };
+/* So many leave a multiprocessor the registers for a block of the product that follows. */
+enum { CLUSTER_MAX_WARPS = 4 };
 
 /* Gives `threads` and `shared_bytes` for one warp. */
 struct attention_kernel decode_cluster_kernel_for(const struct attention_args *args);

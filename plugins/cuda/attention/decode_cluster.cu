@@ -23,6 +23,14 @@ DEVICE int own_key(int i) {
     return i / 2 * CHUNK + own_column() + i % 2;
 }
 
+/* Eight adjacent lanes bring a key's first `bytes` into L2, which takes one sector at a time. */
+template <int MOST_BYTES> DEVICE void prefetch_key(const char *start, int bytes) {
+    const int own = lane() % 8 * 32;
+    EACH (i, (MOST_BYTES + 255) / 256)
+        if (own + 256 * i < bytes)
+            prefetch_to_l2(start + own + 256 * i);
+}
+
 /* What must be known of a tile before it is fetched. It is loaded a tile ahead. */
 struct Lookup {
     RawIndex page;
@@ -277,8 +285,8 @@ template <class T, int WIDTH, bool PLAIN> struct Warp {
         Lookup lookup = look_up(first, false), next = {};
         Tile tile = find(first, lookup, false);
         prefetch(first, tile);
-        await_previous_kernel(args);
         admit_next_kernel();
+        await_previous_kernel(args);
 #pragma unroll 1
         for (bool guessed = true, found = !masked;;) {
             if (tile.k && found)
@@ -320,7 +328,7 @@ template <class T, int WIDTH, bool PLAIN> struct Warp {
 
 /* Each block merges its warps' rows into the first warp's. Block r % blocks then finishes row r. */
 template <class T, int WIDTH, bool PLAIN>
-__global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, PLAIN &&WIDTH == 64 ? 2 : 1)
+__global__ void __maxnreg__(WIDTH <= 128 ? 224 : 255) /* what a block of skinny leaves */
     decode_cluster(const __grid_constant__ attention_args args) {
     using Partial = PartialRow<WIDTH>;
     /* The shuffle tells the compiler that it is the same in all lanes. */
@@ -334,28 +342,37 @@ __global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, PLAIN &&WIDTH == 64 ? 2
     auto *handed = reinterpret_cast<Partial *>(dynamic_shared());
     Warp<T, WIDTH, PLAIN> own{args, unit, rows,
                               Row<int>::of(args, unit.batch, unit.key_head, 0, index)};
+    int row = rank + warp * blocks;
+    Destination destination = Destination::of(args, unit, first_row + row);
     own.run(rank + blocks * warp, blocks * warps);
     own.hand_over(handed + warp * CLUSTER_ROWS);
     __syncthreads();
+    const auto of_warps = [&](int which) {
+        MergedRow<WIDTH> merged;
+        merged.template add<CLUSTER_MAX_WARPS>(
+            args, warps, [&](int other) { return handed + other * CLUSTER_ROWS + which; });
+        return merged;
+    };
     if (blocks > 1) {
 #pragma unroll 1
-        for (int row = warp; row < rows; row += warps) {
-            MergedRow<WIDTH> merged;
-            merged.template add<DECODE_MAX_WARPS>(
-                args, warps, [&](int other) { return handed + other * CLUSTER_ROWS + row; });
+        for (int each = warp; each < rows; each += warps) {
+            const MergedRow<WIDTH> merged = of_warps(each);
             __syncwarp();
-            merged.leave(handed[row]);
+            merged.leave(handed[each]);
         }
         sync_cluster();
     }
 #pragma unroll 1
-    for (int row = rank + warp * blocks; row < rows; row += warps * blocks) {
+    while (row < rows) {
         MergedRow<WIDTH> merged;
-        merged.template add<CLUSTER_MAX_BLOCKS>(args, blocks > 1 ? blocks : warps, [&](int other) {
-            return in_cluster_block(handed + (blocks > 1 ? 0 : other * CLUSTER_ROWS) + row,
-                                    blocks > 1 ? other : 0);
-        });
-        merged.put(args, unit, first_row + row);
+        if (blocks > 1)
+            merged.template add<CLUSTER_MAX_BLOCKS>(
+                args, blocks, [&](int other) { return in_cluster_block(handed + row, other); });
+        else
+            merged = of_warps(row);
+        merged.put(args, destination);
+        if ((row += warps * blocks) < rows)
+            destination = Destination::of(args, unit, first_row + row);
     }
     if (blocks > 1)
         meet_cluster(); /* a block's shared memory ends with it */

@@ -27,7 +27,7 @@ static bool cluster_kernel_takes(const struct attention_args *args) {
 /* Returns how many blocks share a unit. A large cluster must find room within one group of SMs, so
  * those are not planned on all of them. */
 static int64_t cluster_blocks(const opdock_job *job, int64_t units, int64_t keys) {
-    enum { LEAST_BLOCK_KEYS = 128 };
+    enum { LEAST_BLOCK_KEYS = CLUSTER_MAX_WARPS * CLUSTER_KEYS };
     const int64_t multiprocessors = opdock_cuda_of(job)->multiprocessors;
     const int64_t most = loaded_code_of(job)->architecture >= 90 ? CLUSTER_MAX_BLOCKS : 1;
     int64_t blocks = 1;
@@ -52,9 +52,11 @@ static bool plan_clusters(struct pass *pass) {
         keys * strips > blocks * most_keys)
         return false;
     const int32_t warps =
-        (int32_t)clamped(divide_up(keys, blocks * CLUSTER_KEYS), 1, DECODE_MAX_WARPS);
+        (int32_t)clamped(divide_up(keys, blocks * CLUSTER_KEYS), 1, CLUSTER_MAX_WARPS);
     kernel->threads *= warps;
-    kernel->shared_bytes *= warps;
+    /* With over a quarter each, no two blocks join one of a product on its multiprocessor. */
+    kernel->shared_bytes = (int32_t)most_of((int64_t)kernel->shared_bytes * warps,
+                                            opdock_cuda_of(pass->job)->shared_bytes / 4);
     set_cut(pass,
             (opdock_attention_cut){.blocks = strips, .parts = blocks, .groups = units * blocks});
     return true;
@@ -116,13 +118,11 @@ static struct decode_args plan_blocks(struct pass *pass) {
     const int64_t chosen = crowded ? 2 : most_of(filling, tiles / WARP_TILES);
     const int64_t asked = job->flags[FLAG_DECODE_WARPS];
     const int64_t warps = clamped(asked ? asked : chosen, 1, sm_warps);
-    struct decode_args decode = {
-        .units = (int32_t)units,
-        .unit_rows = (int32_t)least_of(plan->group * queries, DECODE_ROWS),
-        .warp_bytes = kernel->shared_bytes,
-        .prefetches = copies_lines(&pass->args) && plan->page_size % 16 == 0 && !plan->window &&
-                      !plan->mask.arg && !plan->ragged,
-        .most_part_tiles = (int32_t)(warps * max_summed_keys(&pass->args) / DECODE_KEYS)};
+    struct decode_args decode = {.units = (int32_t)units,
+                                 .unit_rows = (int32_t)least_of(plan->group * queries, DECODE_ROWS),
+                                 .warp_bytes = kernel->shared_bytes,
+                                 .most_part_tiles =
+                                     (int32_t)(warps * max_summed_keys(&pass->args) / DECODE_KEYS)};
     pass->args.cut.blocks = strips;
     const int64_t slots = plan_parts(pass, &decode, tiles, sm_warps / warps * multiprocessors);
     set_cut(pass, pass->args.cut);

@@ -19,18 +19,27 @@ struct Unit {
     }
 };
 
-/* Eight adjacent lanes bring a key's first `bytes` into L2, which takes one sector at a time. */
-template <int MOST_BYTES> DEVICE void prefetch_key(const char *start, int bytes) {
-    const int own = lane() % 8 * 32;
-    EACH (i, (MOST_BYTES + 255) / 256)
-        if (own + 256 * i < bytes)
-            prefetch_to_l2(start + own + 256 * i);
-}
-
 /* In shared memory or in scratch. The maximum is still to be multiplied by late_scale. */
 template <int WIDTH> struct alignas(16) PartialRow {
     Pack<float, WIDTH / 32> sums[32];
     float2 max_and_total;
+};
+
+/* Where row `index` of a unit's head goes. But for a ragged call, that is known before the previous
+ * kernel has ended. */
+struct Destination {
+    Unit unit;
+    Row<int> row;
+    char *start; /* NULL if the head has no such row */
+
+    static DEVICE Destination of(const attention_args &args, Unit unit, int index) {
+        const auto entry = opdock_entry_of(&args.plan, nullptr, args.q_offsets, unit.batch);
+        const Row<int> row = Row<int>::of(args, unit.batch, unit.key_head,
+                                          static_cast<int>(entry.first_query), index);
+        const bool exists =
+            row.query < entry.first_query + entry.queries && entry.queries <= args.most_queries;
+        return {unit, row, exists ? args.out + row.start(args.plan.out) : nullptr};
+    }
 };
 
 /* Each lane has adjacent features. */
@@ -45,28 +54,27 @@ template <int WIDTH> struct MergedRow {
         const float rate = args.late_scale * LOG2_E;
 #pragma unroll 1
         for (int done = 0; done < count; done += AT_ONCE) {
-            Pack<float, OWN> given[AT_ONCE];
-            float2 stats[AT_ONCE];
-            float top = row_max;
-            EACH (i, AT_ONCE) {
-                const PartialRow<WIDTH> *partial = at(min(done + i, count - 1));
-                given[i] = partial->sums[lane()];
-                stats[i] = partial->max_and_total;
-            }
+            Pack<float, OWN> given[AT_ONCE] = {};
+            const float *owns[AT_ONCE]; /* apart from the loads, or each would work out its own */
             EACH (i, AT_ONCE)
-                top = fmaxf(top, stats[i].x);
+                owns[i] = at(done + i)->sums[lane()].at;
+            const int own = done + lane() % AT_ONCE;
+            const float2 stats = own < count ? at(own)->max_and_total : float2{HIDDEN, 0};
+            EACH (i, AT_ONCE)
+                if (done + i < count)
+                    given[i] = *reinterpret_cast<const Pack<float, OWN> *>(owns[i]);
+            const float top = fmaxf(row_max, reduce_lanes(stats.x, AT_ONCE, fmaxf));
             const float base = top == HIDDEN ? 0 : top;
             const float kept = power_of_two((row_max - base) * rate);
+            const float weight = power_of_two((stats.x - base) * rate);
             row_max = top;
-            total *= kept;
+            total = total * kept + sum_lanes(weight * stats.y, AT_ONCE);
             EACH (j, OWN)
                 sums.at[j] *= kept;
             EACH (i, AT_ONCE) {
-                const float weight =
-                    done + i < count ? power_of_two((stats[i].x - base) * rate) : 0;
-                total = fmaf(weight, stats[i].y, total);
+                const float share = __shfl_sync(~0U, weight, i);
                 EACH (j, OWN)
-                    sums.at[j] = fmaf(weight, given[i].at[j], sums.at[j]);
+                    sums.at[j] = fmaf(share, given[i].at[j], sums.at[j]);
             }
         }
     }
@@ -77,18 +85,17 @@ template <int WIDTH> struct MergedRow {
             to.max_and_total = {row_max, total};
     }
 
-    /* As row `index` of the unit's head, if it has one. */
-    DEVICE void put(const attention_args &args, Unit unit, int index) const {
-        const auto entry = opdock_entry_of(&args.plan, nullptr, args.q_offsets, unit.batch);
-        const Row<int> row = Row<int>::of(args, unit.batch, unit.key_head,
-                                          static_cast<int>(entry.first_query), index);
-        if (row.query >= entry.first_query + entry.queries || entry.queries > args.most_queries)
+    DEVICE void put(const attention_args &args, const Destination &destination) const {
+        const auto &[unit, row, start] = destination;
+        if (!start)
             return;
-        const float divisor = row.end(args, row_max * args.late_scale, total, lane() == 0);
-        const float share = divisor == 0 ? 0 : args.v_scale / divisor;
+        const float divisor = LIKELY(!args.sinks && !args.lse)
+                                  ? total
+                                  : row.end(args, row_max * args.late_scale, total, lane() == 0);
+        const float share = divisor == 0 ? 0 : __fdividef(args.v_scale, divisor);
         const int64_t step = args.plan.out.column;
         const int count = static_cast<int>(args.plan.value_depth) - lane() * OWN;
-        char *to = args.out + row.start(args.plan.out) + lane() * OWN * step;
+        char *to = start + lane() * OWN * step;
         bool finite = true;
         const auto store_as = [&](auto element) {
             EACH (j, OWN) {
@@ -98,7 +105,7 @@ template <int WIDTH> struct MergedRow {
                     store_at(to + j * step, result);
             }
         };
-        if (args.plan.type == OPDOCK_BF16)
+        if (LIKELY(args.plan.type == OPDOCK_BF16))
             store_as(__nv_bfloat16{});
         else if (args.plan.type == OPDOCK_F16)
             store_as(__half{});

@@ -154,7 +154,9 @@ template <class S> struct Consumer {
         const attention_args &args = hopper.base;
         if (S::MASKED || outlook.special) {
             Decay decay;
-            if (!FIRST && !S::MASKED && args.caps_late && !outlook.hides &&
+            if (!FIRST && !S::MASKED && args.caps_late && outlook.hides)
+                hide(outlook.holes);
+            if (!FIRST && !S::MASKED && args.caps_late &&
                 softmax.cap_and_weigh<KEYS>(scores, args, decay)) {
                 move_on(outlook.next);
                 pin<KEYS>(scores);

@@ -88,7 +88,7 @@ kernel_selector general_kernel_for, mma_kernel_for, hopper_kernel_for;
 
 /* ---- prepare.cu ---- */
 
-enum { PREPARE_THREADS = 128 };
+enum { PREPARE_KEYS = 128, PREPARE_THREADS = 4 * PREPARE_KEYS }; /* No tile has more keys. */
 
 struct prepare_args {
     struct attention_args base;

@@ -84,6 +84,19 @@ template <class T, int KEYS> struct MaskStrip {
         }
     }
 
+    /* The same for bools of which the whole strip has one line. As bits they need no loads. */
+    DEVICE void apply_line(const attention_args &args, const char *room,
+                           Strip<KEYS> &scores) const {
+        EACH (word, (KEYS + 31) / 32) {
+            const uint32_t shown =
+                __ballot_sync(~0U, room[skew(args, 0) + 32 * word + lane()]) >> own_column();
+            EACH (j, 32 / CHUNK)
+                EACH (i, 4)
+                    if (32 * word + j * CHUNK < KEYS && !(shown & 1U << (j * CHUNK + i % 2)))
+                        scores[4 * word + j][i] = HIDDEN;
+        }
+    }
+
     /* Applies early_scale, and if `masked` the mask, whose elements have up to MOST_BYTES. */
     template <int MOST_BYTES>
     DEVICE void adjust(const attention_args &args, const char *room, bool masked,
@@ -94,7 +107,9 @@ template <class T, int KEYS> struct MaskStrip {
                     scores[j][i] *= args.early_scale;
         if (!masked)
             return;
-        if (args.mask_bytes == 1)
+        if (args.mask_bytes == 1 && MOST_BYTES == 2 && !args.plan.mask.row)
+            apply_line(args, room, scores);
+        else if (args.mask_bytes == 1)
             apply<uint8_t>(args, room, scores);
         else if (MOST_BYTES == 2 || args.mask_bytes == 2)
             apply<T>(args, room, scores);

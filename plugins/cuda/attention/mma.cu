@@ -94,7 +94,8 @@ template <class B> DEVICE void attend_block(const attention_args &args) {
         return;
     const Head<int> head(args, place.batch, place.key_head);
     B block{args, dynamic_shared(), head, place.block * B::ROWS};
-    block.attend_all(part, parts);
+    block.start(parts);
+    block.attend_all(part);
     if (args.partials || args.plan.type == OPDOCK_F32 ? put_floats(block, part) : put_halves(block))
         return;
     const int first = block.first_row + B::strip_index(0) * STRIP;

@@ -65,6 +65,7 @@ struct Warps {
         return {{row < head.rows() ? tensor + head.row(row).start(of) : nullptr}};
     }
 
+    /* For one of so many parts. It reads no tensor. */
     DEVICE void start(int parts) {
         const int last_row = min(first_row + ROWS, head.rows()) - 1;
         tiles = tiles.of(args,
@@ -183,13 +184,12 @@ struct Warps {
         sum(weights);
     }
 
-    /* Takes its turn at the tiles, as one of so many parts. */
-    DEVICE void attend_all(int part, int parts) {
-        start(parts);
+    /* After `start`, takes its turn at the tiles. */
+    DEVICE void attend_all(int part) {
         Tile<int> tile = tiles.from(args, tiles.start(part));
         cache.request_pages(tile.first);
-        fetch_queries();
         fetch_keys(tile);
+        fetch_queries();
         close_copies();
         while (tile.first < tiles.end) {
             const Tile<int> next = tiles.from(args, tile.first + tiles.stride);

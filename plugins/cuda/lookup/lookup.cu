@@ -3,6 +3,7 @@
  * to keep enough bytes in flight behind the wait for the id. A small call has a thread for each
  * unit. */
 #include "fp8.cuh"
+#include "instructions.cuh"
 #include "kernel_args.h"
 #include "weights/factors.cuh"
 #include "weights/places.cuh"
@@ -25,13 +26,12 @@ struct Share {
         first =
             (index - run * args.segments) * team * args.thread_units + (threadIdx.x & (team - 1));
         end = run < args.batch.rows ? min(args.units, first + team * args.thread_units) : 0;
+        prefetch_to_l2(starts.at[IDS]);
         admit_next_kernel();
         await_previous_kernel(args);
         id = args.long_ids ? load_at<int64_t>(starts.at[IDS]) : load_at<int32_t>(starts.at[IDS]);
-        if (static_cast<uint64_t>(id) >= static_cast<uint64_t>(args.table_rows)) {
+        if (static_cast<uint64_t>(id) >= static_cast<uint64_t>(args.table_rows))
             id = -1;
-            end = args.puts ? 0 : end;
-        }
         rows = starts.at[ROWS];
         table = starts.at[TABLE] + id * args.row_stride;
     }
@@ -43,11 +43,17 @@ struct Share {
         const int64_t from_step = args.batch.column_strides[args.puts ? ROWS : TABLE];
         const int64_t to_step = args.batch.column_strides[args.puts ? TABLE : ROWS];
         Unit held[MOST] = {};
+        const auto load_from = [&](const char *from) {
+            EACH (i, MOST)
+                if (first + i * team < end)
+                    held[i] = load(from + (first + i * team) * from_step);
+        };
+        if (args.puts) /* without waiting for the id */
+            load_from(rows);
+        else if (id >= 0)
+            load_from(table);
         EACH (i, MOST)
-            if (first + i * team < end && id >= 0)
-                held[i] = load((args.puts ? rows : table) + (first + i * team) * from_step);
-        EACH (i, MOST)
-            if (first + i * team < end)
+            if (first + i * team < end && (id >= 0 || !args.puts))
                 store((args.puts ? table : rows) + (first + i * team) * to_step, held[i]);
     }
 };

@@ -6,14 +6,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SMALL_TEAMS_BLOCK = 256 };
+enum { SMALL_TEAMS_BLOCK = 128 };
 enum { FEW_THREADS = 512 }; /* for each multiprocessor */
 
 struct plan {
     struct row_loop rows;
     struct norm_args args;
     bool wide;
+    int32_t held; /* packs of a thread, if it has room for all */
 };
+
+static enum norm_kind kind_of(const opdock_job *job) {
+    return *(const enum norm_kind *)job->data;
+}
 
 static int32_t team_log2_for(const opdock_job *job, const struct row_batch *batch, int64_t packs) {
     const int64_t few = (int64_t)FEW_THREADS * opdock_cuda_of(job)->multiprocessors;
@@ -21,8 +26,12 @@ static int32_t team_log2_for(const opdock_job *job, const struct row_batch *batc
     if (batch->rows > 1 && batch->rows >= few / 8 &&
         llabs(batch->axes->stride[NORM_X]) < llabs(batch->column_strides[NORM_X]))
         return 0;
-    /* Few rows get a thread for each pack, to end soonest. Many fill the registers of fewer. */
-    const int64_t held = batch->rows * packs <= few ? 1 : NORM_HELD_PACKS;
+    /* Few rows get many threads, to end soonest. Many fill the registers of fewer. */
+    const bool is_short = packs <= 1 << WARP_LOG2;
+    const bool holds_two = kind_of(job) == ADD_RMSNORM || (is_short && kind_of(job) != SOFTMAX);
+    const int64_t held = batch->rows * packs <= few ? 2 - is_short
+                         : holds_two                ? 2
+                                                    : NORM_HELD_PACKS;
     return opdock_ceil_log2(least_of(divide_up(packs, held), NORM_MAX_TEAM));
 }
 
@@ -36,11 +45,20 @@ static void plan_rows(struct plan *plan, const opdock_job *job, const opdock_arg
     for (int i = 0; i < count; i++)
         plan->wide &= row_loop_is_aligned(&plan->rows, i, x->type);
     plan->args.width = width;
-    plan->args.team_log2 = team_log2_for(job, &plan->rows.batch, plan->wide ? width / pack : width);
+    const int64_t packs = plan->wide ? width / pack : width;
+    plan->args.team_log2 = team_log2_for(job, &plan->rows.batch, packs);
+    plan->held = 1 << opdock_ceil_log2(
+                     least_of(divide_up(packs, 1 << plan->args.team_log2), NORM_HELD_PACKS + 1));
 }
 
-static enum norm_kind kind_of(const opdock_job *job) {
-    return *(const enum norm_kind *)job->data;
+/* Evenly spaced rows that fit in registers, with vectors that are loaded as they are. */
+static bool is_plain(const struct plan *plan, opdock_type type) {
+    const struct float_vector *const vectors[] = {&plan->args.weight, &plan->args.bias};
+    bool plain = plan->wide && plan->held <= NORM_HELD_PACKS && plan->rows.batch.ndim <= 1 &&
+                 type != OPDOCK_F64;
+    for (int i = 0; i < 2; i++)
+        plain &= !vectors[i]->first || (vectors[i]->aligned && vectors[i]->type == type);
+    return plain;
 }
 
 /* The call must have elements. */
@@ -70,7 +88,9 @@ static opdock_status run(const opdock_job *job) {
     const int64_t team = (int64_t)1 << plan.args.team_log2;
     const int64_t block = plan.args.team_log2 > WARP_LOG2 ? team : SMALL_TEAMS_BLOCK;
     const struct grid grid = {divide_up(plan.rows.batch.rows * team, block), block, 0};
-    const void *kernel = norm_kernel(kind_of(job), job->args->type, plan.wide);
+    const opdock_type type = job->args->type;
+    const void *kernel =
+        norm_kernel(kind_of(job), type, plan.wide, is_plain(&plan, type) ? plan.held : 0);
     opdock_status status = OPDOCK_OK;
     for (int64_t i = 0; i < plan.rows.batches && status == OPDOCK_OK; i++) {
         plan.args.batch = row_loop_batch(&plan.rows, i);

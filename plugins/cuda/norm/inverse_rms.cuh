@@ -5,5 +5,5 @@
 /* What a norm multiplies its row by. It is 0 where the mean square and eps both are. */
 template <class Real> DEVICE Real inverse_rms(Real squares, int64_t width, double eps) {
     const Real mean = squares / static_cast<Real>(width) + static_cast<Real>(eps);
-    return mean == 0 ? 0 : 1 / sqrt(mean);
+    return mean == 0 ? 0 : rsqrt(mean);
 }

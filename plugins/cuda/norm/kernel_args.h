@@ -20,8 +20,9 @@ struct norm_args {
     double eps, weight_offset;
 };
 
-/* A pack is NORM_PACK_BYTES if `wide`, and else one element. */
-const void *norm_kernel(enum norm_kind kind, opdock_type type, bool wide);
+/* A pack is NORM_PACK_BYTES if `wide`, and else one element. `plain_packs` is 0, or for a call that
+ * `is_plain` in impls.c allows, how many a thread has. */
+const void *norm_kernel(enum norm_kind kind, opdock_type type, bool wide, int plain_packs);
 
 #ifdef __cplusplus
 }

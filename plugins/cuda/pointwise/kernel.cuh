@@ -76,9 +76,6 @@ DEVICE void compute(const pointwise_args &common, const Place *places, std::inde
         typename In::template Loaded<PACK, PACKS>(common, I + 1, places[I + 1])...);
 }
 
-/* So few leave the GPU to the next kernel, which can fetch its weights meanwhile. */
-constexpr int FEW_BLOCKS = 32;
-
 template <class Args, class Op, int PACK, int PACKS, class... In>
 __global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ Args all) {
     using Index = decltype(all.threads);
@@ -87,9 +84,7 @@ __global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ A
     const pointwise_args &common = all.common;
     const Index thread = Index{blockIdx.x} * blockDim.x + threadIdx.x;
     Place places[OPERANDS];
-    if (gridDim.x <= FEW_BLOCKS)
-        admit_next_kernel();
-    await_previous_kernel();
+    admit_next_kernel();
 
     if (thread >= all.threads) {
         if constexpr (PACK > 1) { /* the threads after the last take the tail, an element each */
@@ -100,6 +95,7 @@ __global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ A
             for (int i = 0; i < OPERANDS; i++)
                 places[i] = {common.at[i] + element * (all.axes[0].stride[i] / PACK),
                              all.axes[0].stride[i], 1};
+            await_previous_kernel();
             compute<Op, 1, 1, In...>(common, places, inputs);
         }
         return;
@@ -120,6 +116,7 @@ __global__ void __launch_bounds__(MAX_BLOCK) pointwise(const __grid_constant__ A
     for (int i = 0; i < OPERANDS; i++)
         places[i] = {at[i], int64_t{all.axes[0].stride[i]} * team_size,
                      later < PACKS ? static_cast<int>(later) + 1 : PACKS};
+    await_previous_kernel();
     compute<Op, PACK, PACKS, In...>(common, places, inputs);
 }
 

@@ -3,6 +3,8 @@
 
 #include "plugin.h"
 
+enum { SMALL_CALLS_BLOCK = 128 };
+
 /* Leaves room for the last block's spare threads, and for a span that ends past its row. */
 static const int64_t max_index32 = INT32_MAX - 4 * MAX_BLOCK;
 
@@ -101,6 +103,8 @@ static size_t occupancy_padding(const struct launch *launch, const opdock_job *j
 static opdock_status launch_rows(const struct launch *launch, const opdock_job *job,
                                  struct pointwise_args *common) {
     int64_t block = job->flags[FLAG_BLOCK_WARPS] << WARP_LOG2;
+    if (launch->threads <= block * opdock_cuda_of(job)->multiprocessors) /* to end soonest */
+        block = least_of(block, SMALL_CALLS_BLOCK);
     int64_t blocks = (launch->threads + common->tail + block - 1) / block;
     const struct grid grid = {blocks, block,
                               (int64_t)occupancy_padding(launch, job, blocks, block)};

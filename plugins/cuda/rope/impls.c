@@ -28,7 +28,7 @@ static void add_part(struct plan *plan, int which, const opdock_arg *from, const
                                                  .to = heads_of(to),
                                                  .features = from->shape[2],
                                                  .pairs = pairs,
-                                                 .heads = from->shape[1],
+                                                 .heads = from->shape[2] ? from->shape[1] : 0,
                                                  .divisor = 1,
                                                  .to_type = to->type};
     plan->wide &=
@@ -50,25 +50,28 @@ static struct plan plan_q(const opdock_rope_call *call) {
 
 /* Sines are shared among more heads only while there are waves of blocks to spare. */
 static int32_t rounds_for(const opdock_job *job, const struct rope_args *args) {
-    enum { MOST_ROUNDS = 4, LEAST_BLOCKS = 12 };
+    enum { MOST_ROUNDS = 4, LEAST_BLOCKS = 6 };
     const int64_t heads = args->parts->heads;
     const int64_t blocks =
         (args->tokens * heads << args->team_log2) / ROPE_ROUND_HEADS / ROPE_THREADS;
     const int64_t spare = blocks / (LEAST_BLOCKS * (int64_t)opdock_cuda_of(job)->multiprocessors);
     const int64_t asked = divide_up(job->flags[FLAG_ROPE_HEADS], ROPE_ROUND_HEADS);
-    return (int32_t)(asked ? asked : spare >= MOST_ROUNDS ? MOST_ROUNDS : spare >= 2 ? 2 : 1);
+    return (int32_t)(asked ? asked : spare >= 2 * MOST_ROUNDS ? MOST_ROUNDS : spare ? 2 : 1);
 }
 
 static bool is_plain(const struct plan *plan, int64_t threads) {
     const struct rope_args *args = &plan->args;
     const int64_t features = 2 * plan->pack << args->team_log2;
-    bool plain = plan->wide && opdock_is_half(plan->type) && !args->interleaved &&
-                 args->frequencies.aligned && 2 * args->parts->pairs == features &&
-                 threads <= INT32_MAX && args->teams <= INT32_MAX >> 8;
+    bool plain = plan->wide && plan->type != OPDOCK_F64 && args->frequencies.aligned &&
+                 2 * args->parts->pairs == features && threads <= INT32_MAX &&
+                 args->teams <= INT32_MAX >> 8;
     for (const struct rope_part *part = args->parts; part < args->parts + ROPE_PARTS; part++)
         plain &=
             !part->heads ||
-            (part->features == features && part->to_type == plan->type && part->divisor == 1 &&
+            (part->features == features &&
+             (part->to_type == plan->type ||
+              (plan->type == OPDOCK_F32 && part->to_type == OPDOCK_F16)) &&
+             part->divisor == 1 &&
              (!part->weight.first || (part->weight.aligned && part->weight.type == plan->type)));
     return plain;
 }
@@ -84,12 +87,15 @@ static opdock_status launch(const opdock_job *job, struct plan *plan) {
         part->first_team = args->teams;
         args->teams += divide_up(part->heads, (int64_t)ROPE_ROUND_HEADS * args->rounds);
     }
-    const struct grid grid = {
-        divide_up(args->tokens * args->teams << args->team_log2, ROPE_THREADS), ROPE_THREADS, 0};
+    const int64_t threads = args->tokens * args->teams << args->team_log2;
+    /* A small block fits beside one of the product before it. */
+    const int64_t block = threads <= ROPE_THREADS * opdock_cuda_of(job)->multiprocessors
+                              ? ROPE_THREADS / 2
+                              : ROPE_THREADS;
+    const struct grid grid = {divide_up(threads, block), block, 0};
     const bool norms = args->parts[ROPE_Q].weight.first || args->parts[ROPE_K].weight.first;
-    const void *kernel = is_plain(plan, grid.blocks * ROPE_THREADS)
-                             ? plain_rope_kernel(plan->type, norms)
-                             : rope_kernel(plan->type, plan->wide);
+    const void *kernel = is_plain(plan, grid.blocks * block) ? plain_rope_kernel(plan->type, norms)
+                                                             : rope_kernel(plan->type, plan->wide);
     return grid.blocks ? start_kernel(job, kernel, args, grid) : OPDOCK_OK;
 }
 

@@ -1,24 +1,27 @@
-/* rope and rope_put as most models call them: 16-bit heads that are turned whole, by halves, and
- * are stored as they are. The teams are those of rope.cu, and each lane has exactly two packs of a
- * head.
+/* rope and rope_put as most models call them: heads that are turned whole, and
+ * are stored as they are, or from f32 in f16. The teams are those of rope.cu, and each lane has
+ * exactly two packs of a head.
  *
  * In decoding, a call takes as long as its chain of cache misses. So this kernel has little code,
  * and issues all the loads of a round at once, a round before their use. */
+#include "instructions.cuh"
 #include "kernel_args.h"
 #include "norm/inverse_rms.cuh"
 #include "turns.cuh"
 
 namespace {
 
-constexpr int HEADS = ROPE_ROUND_HEADS, PACK = ROPE_PACK_BYTES / 2;
-using Floats = Pack<float, PACK>;
+constexpr int FEW_BLOCKS = 64; /* So few bring their small operands into L2 before they wait. */
+constexpr int HEADS = ROPE_ROUND_HEADS;
 
 template <class T, bool NORMS>
 __global__ void __launch_bounds__(ROPE_THREADS, 2)
     plain_rope(const __grid_constant__ rope_args args) {
+    constexpr int PACK = ROPE_PACK_BYTES / sizeof(T);
+    using Floats = Pack<float, PACK>;
     using Head = Pack<Loaded<T, PACK>, 2>;
     const int team = 1 << args.team_log2, first = threadIdx.x & (team - 1);
-    const uint32_t item = (blockIdx.x * ROPE_THREADS + threadIdx.x) >> args.team_log2;
+    const uint32_t item = (blockIdx.x * blockDim.x + threadIdx.x) >> args.team_log2;
     const uint32_t whole = item / static_cast<uint32_t>(args.teams);
     const int number = item - whole * static_cast<uint32_t>(args.teams);
     const int which =
@@ -26,11 +29,14 @@ __global__ void __launch_bounds__(ROPE_THREADS, 2)
     const rope_part &part = args.parts[which];
     const int64_t token = min(int64_t{whole}, args.tokens - 1);
     const int first_head = (number - static_cast<int>(part.first_team)) * HEADS * args.rounds;
-    const int heads = static_cast<int>(part.heads), own = first * ROPE_PACK_BYTES;
-    const char *from = part.from.first + token * part.from.row + own;
-    const auto load = [team](const char *at) {
+    const int heads = static_cast<int>(part.heads);
+    /* The lane's first element, and the distance to its second pack. */
+    const int own = first * PACK << args.interleaved, apart = args.interleaved ? PACK : team * PACK;
+    const char *from = part.from.first + token * part.from.row;
+    const auto load = [=](const char *head) {
+        const char *at = head + own * sizeof(T);
         return Head{
-            {load_at<Loaded<T, PACK>>(at), load_at<Loaded<T, PACK>>(at + team * ROPE_PACK_BYTES)}};
+            {load_at<Loaded<T, PACK>>(at), load_at<Loaded<T, PACK>>(at + apart * sizeof(T))}};
     };
     Head next[HEADS] = {}, weights = {};
     const auto load_round = [&](int start) {
@@ -38,19 +44,29 @@ __global__ void __launch_bounds__(ROPE_THREADS, 2)
             if (start + i < heads)
                 next[i] = load(from + (start + i) * part.from.head);
     };
+    const char *frequencies_at = args.frequencies.first + first * sizeof(Floats);
+    if (gridDim.x <= FEW_BLOCKS) {
+        prefetch_to_l2(frequencies_at);
+        prefetch_to_l2(args.positions.first + token * args.positions.stride);
+        if (which != ROPE_Q)
+            prefetch_to_l2(args.ids.first + token * args.ids.stride);
+        if (NORMS && part.weight.first)
+            EACH (half, 2)
+                prefetch_to_l2(part.weight.first + (own + half * apart) * sizeof(T));
+    }
     admit_next_kernel();
     await_previous_kernel(args);
 
     load_round(first_head);
-    const auto frequencies = load_at<Floats>(args.frequencies.first + first * sizeof(Floats));
+    const auto frequencies = load_at<Floats>(frequencies_at);
     if (NORMS && part.weight.first)
-        weights = load(part.weight.first + own);
+        weights = load(part.weight.first);
     const int64_t position = load_index(args.positions, token);
     const int64_t row = which == ROPE_Q ? token : load_index(args.ids, token);
-    const auto turns = Turns<float, PACK>::of(static_cast<float>(position), frequencies,
-                                              static_cast<float>(args.scale));
+    const auto turns = Turns<float, PACK>::template of<sizeof(T) == 2>(
+        static_cast<float>(position), frequencies, static_cast<float>(args.scale));
     const bool stores = whole < args.tokens && (which == ROPE_Q || (row >= 0 && row < args.slots));
-    char *to = part.to.first + (stores ? row : 0) * part.to.row + own;
+    char *to = part.to.first + (stores ? row : 0) * part.to.row + own * part.to.feature;
 #pragma unroll 1
     for (int start = first_head, left = args.rounds; left--; start += HEADS) {
         Head now[HEADS];
@@ -77,13 +93,18 @@ __global__ void __launch_bounds__(ROPE_THREADS, 2)
                             x[half].at[j] = x[half].at[j] * scale * (by.at[j] + offset);
                 }
             }
-            EACH (j, PACK)
-                if (which != ROPE_V)
-                    turns.rotate(j, x[0].at[j], x[1].at[j]);
-            EACH (half, 2)
-                if (stores && start + i < heads)
-                    store_at(to + (start + i) * part.to.head + half * team * ROPE_PACK_BYTES,
-                             converted<T>(x[half]));
+            if (which != ROPE_V)
+                turns.rotate(x, args.interleaved);
+            const auto store_as = [&](auto element) {
+                EACH (half, 2)
+                    if (stores && start + i < heads)
+                        store_at(to + (start + i) * part.to.head + half * apart * sizeof element,
+                                 converted<decltype(element)>(x[half]));
+            };
+            if (sizeof(T) == sizeof(__half) || part.to_type == TYPE_OF<T>)
+                store_as(T{});
+            else
+                store_as(__half{});
         }
     }
 }
@@ -95,5 +116,7 @@ template <class T> const void *kernel_of(bool norms) {
 } // namespace
 
 const void *plain_rope_kernel(opdock_type type, bool norms) {
-    return type == OPDOCK_F16 ? kernel_of<__half>(norms) : kernel_of<__nv_bfloat16>(norms);
+    return type == OPDOCK_F32   ? kernel_of<float>(norms)
+           : type == OPDOCK_F16 ? kernel_of<__half>(norms)
+                                : kernel_of<__nv_bfloat16>(norms);
 }

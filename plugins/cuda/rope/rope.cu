@@ -62,17 +62,6 @@ template <class T, int PACK> struct Heads {
             x.at[i] = x.at[i] * scale * weights.at[i];
     }
 
-    DEVICE void turn(Reals (&x)[2], const Turns<Real, PACK> &turns) const {
-        if (args.interleaved) {
-            EACH (i, PACK)
-                turns.rotate(i, x[2 * i / PACK].at[2 * i % PACK],
-                             x[(2 * i + 1) / PACK].at[(2 * i + 1) % PACK]);
-        } else {
-            EACH (i, PACK)
-                turns.rotate(i, x[0].at[i], x[1].at[i]);
-        }
-    }
-
     DEVICE void store(char *to, Reals y) const {
         if (part.divisor != 1)
             EACH (i, PACK)
@@ -93,7 +82,7 @@ template <class T, int PACK> struct Heads {
 template <class T, int PACK>
 __global__ void __launch_bounds__(ROPE_THREADS, 3) rope(const __grid_constant__ rope_args args) {
     const int team = 1 << args.team_log2, first = threadIdx.x & (team - 1);
-    const int64_t item = (int64_t{blockIdx.x} * ROPE_THREADS + threadIdx.x) >> args.team_log2;
+    const int64_t item = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> args.team_log2;
     const int64_t whole = item / args.teams, number = item - whole * args.teams;
     const int which =
         (number >= args.parts[ROPE_K].first_team) + (number >= args.parts[ROPE_V].first_team);
@@ -131,7 +120,7 @@ __global__ void __launch_bounds__(ROPE_THREADS, 3) rope(const __grid_constant__ 
                         own.normalise(x[half], own.pack_of(unit, half), scales.at[head]);
                 }
                 if (unit < own.turned)
-                    own.turn(x, turns);
+                    turns.rotate(x, args.interleaved);
                 EACH (half, 2)
                     if (own.has(head, own.pack_of(unit, half)))
                         own.store(own.in(part.to, row, head, own.pack_of(unit, half)), x[half]);

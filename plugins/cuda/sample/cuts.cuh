@@ -91,6 +91,22 @@ DEVICE Bin bin_reaching(const uint32_t *bins, uint32_t wanted) {
             __shfl_sync(~0U, bin.sum, holder)};
 }
 
+/* Sets the header's `mass`, in a fixed order. For top_p alone that saves a tally. */
+DEVICE void weigh_slice(const Slice &slice, const Options &options, float best) {
+    float sum = 0;
+    slice.each_four([&](int, Slice::Four four) {
+        sum += (options.share(four.at[0], best) + options.share(four.at[1], best)) +
+               (options.share(four.at[2], best) + options.share(four.at[3], best));
+    });
+    sum = sum_lanes(sum, 32);
+    if (lane() == 0)
+        slice.header.warp_bound[slice.warp] = sum;
+    __syncthreads();
+    sum = sum_lanes(slice.header.warp_bound[lane() % SAMPLE_WARPS], SAMPLE_WARPS);
+    if (threadIdx.x == 0)
+        slice.header.mass = sum;
+}
+
 struct Cuts {
     const Slice &slice;
     const Options &options;
@@ -250,11 +266,20 @@ struct Cuts {
         slice.draw(slice.first_id + at + offset);
     }
 
+    /* The sum of the shares that top_k keeps. */
+    DEVICE float mass_of(Cut cut) {
+        const Scale scale = scale_of(cut, 0);
+        if (options.top_k)
+            return static_cast<float>(scale.kept(tally(scale).all)) / options.best_weight;
+        const int part = lane() & (slice.parts - 1);
+        return sum_lanes(slice.of_part(header.mass, part) * share(slice.of_part(header.best, part)),
+                         slice.parts);
+    }
+
     DEVICE Cut nucleus(Cut cut) {
         /* Bins have 32 bits, so the weights are scaled to a total of 2^31. */
         constexpr uint32_t TOTAL = 1U << 31;
-        const Scale scale = scale_of(cut, 0);
-        const float total = static_cast<float>(scale.kept(tally(scale).all)) / options.best_weight;
+        const float total = mass_of(cut);
         const float factor = TOTAL / total;
         /* All logits below this make up under half of what top_p drops, so they need no bins. */
         const float floor =

@@ -34,6 +34,8 @@ __global__ void __launch_bounds__(SAMPLE_THREADS, 3)
         header.best = slice_best;
     if (short_k)
         list_best<T>(slice, options.top_k, own_best);
+    else if (!options.top_k && options.top_p < 1)
+        weigh_slice(slice, options, slice_best);
     slice.sync_parts();
 
     const int part = lane() & (slice.parts - 1);

@@ -35,7 +35,7 @@ struct alignas(16) Tally {
 /* Other blocks read the first fields. What is used twice has two buffers, so that one barrier
  * serves each use: whoever passes it knows that all have read the other buffer. */
 struct Header {
-    float best;
+    float best, mass; /* the sum of the slice's shares beside its own best */
     uint32_t candidates;
     Tally tallies[2][SAMPLE_WARPS];
     float warp_best[SAMPLE_WARPS], warp_bound[SAMPLE_WARPS];

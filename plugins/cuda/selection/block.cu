@@ -52,7 +52,8 @@ template <class Fill> DEVICE uint32_t counted(const Team &team, Fill fill) {
 /* Lists the best of the keys in shared memory, and sets the bound that they are within. */
 template <int W>
 DEVICE uint32_t list_top(const block_args &args, const Team &team, const Word<W> *keys,
-                         uint32_t first, uint32_t end, Entry<Key<W>> *to, Entry<Key<W>> &bound) {
+                         uint32_t first, uint32_t end, Entry<Key<W>> *to, Entry<Key<W>> &bound,
+                         Window<Key<W>> &window) {
     using E = Entry<Key<W>>;
     using Vector = Packed<W>;
     /* Many keys are read a vector at a time, but for those at either end. */
@@ -87,7 +88,7 @@ DEVICE uint32_t list_top(const block_args &args, const Team &team, const Word<W>
         bound = E::last();
         return end - first;
     }
-    bound = cut<Key<W>>(team, end - first, end, args.rows.kept, args.max_entries, each);
+    bound = cut<Key<W>>(team, end - first, end, args.rows.kept, args.max_entries, window, each);
     return counted(team, [&] {
         each_whole([&](uint32_t position, Vector vector) {
             uint32_t mask = 0;
@@ -213,18 +214,20 @@ __global__ void __launch_bounds__(MAX_TEAM_THREADS)
         top.copy_keys(team.rank, team.size, keys);
     team.sync();
     E bound;
+    Window<Key<W>> window = {};
     list.count = list_top<W>(args, team, keys, top_log2 ? 0 : top.lead,
-                             ((top.end - 1) >> top_log2) + 1, list.entries, bound);
+                             ((top.end - 1) >> top_log2) + 1, list.entries, bound, window);
 #pragma unroll 1
     for (uint32_t number = args.top + (top_log2 != 0); number--;) {
         E *const above = list.entries;
         list = {spare, descend(args, team, bottom.level(args, number, index), list,
                                args.levels[number].group_log2, spare, bound)};
         spare = above;
+        window = {};
     }
     const E *sorted = spare;
     if (args.mark_words)
-        keep_by_position(team, list.entries, list.count, bottom.end, rows.kept, marks,
+        keep_by_position(team, list.entries, list.count, bottom.end, rows.kept, window, marks,
                          args.mark_words, spare);
     else
         sorted = sort_entries(team, list.entries, list.count, spare);

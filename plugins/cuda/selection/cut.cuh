@@ -116,14 +116,15 @@ DEVICE Window<T> narrow(const Team &team, Window<T> window, uint32_t rank, Done 
 }
 
 /* A bound that at least `k` and at most `max_entries` of the entries are within. Where too many
- * share the last key, their positions, which are below `end`, are cut in the same way. */
+ * share the last key, their positions, which are below `end`, are cut in the same way. `keys` has
+ * the kth, or else has nothing inside, and is left as narrow as it became. */
 template <class K, class Each>
 DEVICE Entry<K> cut(const Team &team, uint32_t count, uint32_t end, uint32_t k,
-                    uint32_t max_entries, Each each) {
+                    uint32_t max_entries, Window<K> &keys, Each each) {
     const auto done = [&](auto window) { return window.below + window.inside <= max_entries; };
     const auto each_key = [&](auto f) { each([&](Entry<K> entry) { f(entry.key); }); };
-    const Window<K> keys =
-        narrow(team, whole_window<K>(team, count, each_key), k - 1, done, each_key);
+    keys = narrow(team, keys.inside ? keys : whole_window<K>(team, count, each_key), k - 1, done,
+                  each_key);
     if (done(keys))
         return {~0U, keys.high};
     const auto each_tie = [&](auto f) {
@@ -134,4 +135,11 @@ DEVICE Entry<K> cut(const Team &team, uint32_t count, uint32_t end, uint32_t k,
     };
     const Window<uint32_t> ties = {0, end - 1, keys.below, keys.inside};
     return {narrow(team, ties, k - 1, done, each_tie).high, keys.low};
+}
+
+template <class K, class Each>
+DEVICE Entry<K> cut(const Team &team, uint32_t count, uint32_t end, uint32_t k,
+                    uint32_t max_entries, Each each) {
+    Window<K> keys = {};
+    return cut(team, count, end, k, max_entries, keys, each);
 }

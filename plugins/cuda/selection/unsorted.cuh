@@ -21,15 +21,17 @@ DEVICE void scan_bins(uint32_t *bins) {
 }
 
 /* Puts the best `k` of the entries in `to`. Their positions are below `end`, and `marks` is zeros,
- * with `words` words for each of the team's bins. */
+ * with `words` words for each of the team's bins. `keys` is as in `cut`. */
 template <class K>
 DEVICE void keep_by_position(const Team &team, const Entry<K> *from, uint32_t count, uint32_t end,
-                             uint32_t k, uint32_t *marks, uint32_t words, Entry<K> *to) {
+                             uint32_t k, Window<K> keys, uint32_t *marks, uint32_t words,
+                             Entry<K> *to) {
     const auto each = [&](auto f) {
         for (uint32_t i = team.rank; i < count; i += team.size)
             f(from[i]);
     };
-    const Entry<K> bound = count > k ? cut<K>(team, count, end, k, k, each) : Entry<K>::last();
+    const Entry<K> bound =
+        count > k ? cut<K>(team, count, end, k, k, keys, each) : Entry<K>::last();
     each([&](Entry<K> entry) {
         if (!(bound < entry))
             atomicOr(&marks[entry.position / 32], 1U << entry.position % 32);

@@ -50,8 +50,8 @@ DEVICE void find_bound(local struct shared *shared, uint own_best, uint count) {
     barrier(CLK_LOCAL_MEM_FENCE);
     if (own < folds) {
         uint rank = 0;
-        _Pragma("unroll 8") for (uint other = 0; other < folds; other++) rank +=
-            shared->keys[other] < own_best;
+        _Pragma("unroll 8") for (uint other = 0; other < (is_few(count) ? folds : 0); other++)
+            rank += shared->keys[other] < own_best;
         if (rank == 0)
             atomic_min(&shared->best, own_best);
         if (rank < count)
@@ -67,9 +67,19 @@ DEVICE void add_to_list(local struct shared *shared, ulong entry) {
         shared->list[place] = entry;
 }
 
-/* A bitonic sort whose merges all ascend, so that `count` need not be a power of two. */
+/* Few entries count those before them. Many get a bitonic sort whose merges all ascend, so that
+ * `count` need not be a power of two. */
 DEVICE void sort_list(local struct shared *shared, uint count) {
-    for (uint size = 1, gap = 1; size < count;) {
+    const uint few = count <= FOLDS && get_local_id(0) < count ? count : 0;
+    const ulong own = few ? shared->list[get_local_id(0)] : 0;
+    uint rank = 0;
+    _Pragma("unroll 8") for (uint other = 0; other < few; other++) rank +=
+        shared->list[other] < own;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (few)
+        shared->list[rank] = own;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint size = 1, gap = 1; size < count && count > FOLDS;) {
         EACH_OWN(pair, count) {
             const uint low = pair + (pair & -gap), high = low ^ (gap == size ? 2 * gap - 1 : gap);
             if (high >= count)

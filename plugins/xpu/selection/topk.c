@@ -6,14 +6,23 @@
 #include "selection_kernel_args_h.h"
 #include "selection_radix_cl.h"
 #include "selection_radix_sizes_h.h"
+#include "selection_run_keys_cl.h"
+#include "selection_summary_cl.h"
 #include "selection_topk_cl.h"
 
 #include <opdock/positions.h>
 
 static const char *const settings[] = {"WIDTH", "ENTRY", "AXES", "ALIGNED", NULL};
-static const char *const sources[] = {selection_kernel_args_h, selection_entries_cl,
-                                      selection_radix_sizes_h, selection_radix_cl,
-                                      selection_topk_cl,       NULL};
+static const char *const sources[] = {selection_kernel_args_h,
+                                      selection_entries_cl,
+                                      selection_radix_sizes_h,
+                                      selection_radix_cl,
+                                      selection_run_keys_cl,
+                                      selection_topk_cl,
+                                      NULL};
+static const char *const summary_sources[] = {selection_kernel_args_h, selection_entries_cl,
+                                              selection_run_keys_cl, selection_summary_cl, NULL};
+static const struct kernel_def summary_def = {"summary", settings, summary_sources, NULL};
 static const struct kernel_def def = {"topk", settings, sources, NULL};
 
 struct topk {
@@ -33,18 +42,38 @@ static void plan_topk(struct topk *topk, const opdock_job *job) {
         !topk->sorted || topk->plan.kept <= LIST_PER_FOLD * least_of(topk->group, MAX_FOLDS);
 }
 
+static int64_t runs_of(const opdock_selection *plan) {
+    return divide_up(plan->length, ITEM_ENTRIES);
+}
+
+static size_t scratch_for(const opdock_job *job) {
+    struct topk topk;
+    plan_topk(&topk, job);
+    return topk.fits ? (size_t)(topk.plan.rows.count * runs_of(&topk.plan)) * sizeof(uint32_t)
+                     : sort_scratch(job);
+}
+
+/* Those of the summary. */
+static int32_t small_group(const struct topk *topk) {
+    return (int32_t)least_of(topk->group, MAX_FOLDS);
+}
+
+static int64_t groups_per_row(const struct topk *topk) {
+    return divide_up(runs_of(&topk->plan), small_group(topk));
+}
+
 const char *topk_accepts(const opdock_job *job, size_t *scratch_bytes) {
-    enum { SHORT_ROW = 2048, ROW_ALONE = 1 << 18, ENOUGH_ROWS = 8, MAX_LENGTH = 1 << 30 };
+    enum { SHORT_ROW = 2048, ROW_ALONE = 1 << 21, ENOUGH_ROWS = 8, MAX_LENGTH = 1 << 30 };
     struct topk topk;
     plan_topk(&topk, job);
     const opdock_selection *plan = &topk.plan;
-    *scratch_bytes = 0;
     if (opdock_type_size(plan->type) > 4)
         return "its keys have at most 32 bits";
     if (plan->length <= SHORT_ROW || plan->length > MAX_LENGTH)
         return "it takes rows of 2,049 to 2^30 elements";
     if (plan->length > ROW_ALONE && plan->rows.count < ENOUGH_ROWS)
         return "so few and long rows would leave the device idle";
+    *scratch_bytes = scratch_for(job);
     return topk.fits ? NULL : "k is too large to sort in local memory";
 }
 
@@ -64,32 +93,33 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
     args.length = plan->length;
     args.position_bits = (uint32_t)opdock_ceil_log2(plan->length);
     args.sorted = topk->sorted;
+    args.runs_per_row = opdock_divisor_of(groups_per_row(topk));
     const struct launch launch = {.variant = {&def,
                                               topk->group,
                                               {opdock_type_size(plan->type), sizeof(uint64_t),
                                                FEW_AXES, is_aligned(plan, piece)}},
                                   .groups = piece->count,
-                                  .buffer_count = ROW_OPERANDS,
+                                  .buffer_count = ROW_OPERANDS + 1,
                                   .written = ~(1U << X),
                                   .buffers = {buffer_of(plan->arg[X]), buffer_of(plan->arg[VALUES]),
-                                              buffer_of(plan->arg[INDICES])},
+                                              buffer_of(plan->arg[INDICES]), topk->job->scratch},
                                   .args = &args,
                                   .args_bytes = offsetof(struct sort_args, axes) +
                                                 FEW_AXES * sizeof *args.axes};
-    return launch_kernel(topk->job, topk->job->state, &launch);
-}
-
-static size_t scratch_for(const opdock_job *job) {
-    struct topk topk;
-    plan_topk(&topk, job);
-    return topk.fits ? 0 : sort_scratch(job);
+    struct launch summary = launch;
+    summary.variant.def = &summary_def;
+    summary.variant.group_size = small_group(topk);
+    summary.groups *= groups_per_row(topk);
+    const opdock_status status = launch_kernel(topk->job, topk->job->state, &summary);
+    return status == OPDOCK_OK ? launch_kernel(topk->job, topk->job->state, &launch) : status;
 }
 
 /* With lowered limits the list may be too short, and then the rows are merged instead. */
 static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
     struct topk topk;
     plan_topk(&topk, job);
-    return topk.fits ? run_in_pieces(&topk.plan.rows, FEW_AXES, MAX_GROUPS, run_piece, &topk)
+    const int64_t most_rows = most_of(MAX_GROUPS / groups_per_row(&topk), 1);
+    return topk.fits ? run_in_pieces(&topk.plan.rows, FEW_AXES, most_rows, run_piece, &topk)
                      : launch_sort(job, shrunk, user);
 }
 

@@ -1,38 +1,21 @@
-/* topk of long rows. A work-group takes a row: see radix.cl. Many results that need not be sorted
- * go straight to the outputs, at places that a prefix sum gives, so their order never varies.
- *
- * A work-item loads RUNS runs of eight elements at once, each as a vector if ALIGNED is set. */
-#define RUNS (ALIGNED ? 2 : 1)
-#define STRIDE (ITEM_ENTRIES * GROUP) /* between a work-item's runs */
-#define HELD (RUNS * ITEM_ENTRIES)
+/* topk of long rows. A work-group takes a row: see radix.cl. It knows the best key of each run from
+ * summary.cl, and so reads only the runs that may have one of the best entries. Many results that
+ * need not be sorted go straight to the outputs, at places that a prefix sum gives, so their order
+ * never varies. */
+#define HELD 16 /* summaries that a work-item loads at once */
 #define EACH_STEP(first)                                                                           \
-    _Pragma("unroll 1") for (uint first = get_local_id(0) * ITEM_ENTRIES; first < all->length;     \
-                             first += RUNS * STRIDE)
+    _Pragma("unroll 1") for (uint first = get_local_id(0); first < runs_of(all);                   \
+                             first += HELD * GROUP)
+/* `start` is the first position of each of the step's runs that may have an entry up to `cut`. */
+#define EACH_RUN(start, first, cut)                                                                \
+    _Pragma("unroll 1") for (uint left = runs_up_to(row, all, first, cut), start;                  \
+                             start = (first + lowest(left) * GROUP) * ITEM_ENTRIES, left;          \
+                             left &= left - 1)
 
-DEVICE uint position_in(uint first, uint i) {
-    return first + i / ITEM_ENTRIES * STRIDE + i % ITEM_ENTRIES;
-}
+enum { SUMMARIES = ROW_OPERANDS };
 
-/* The places past the row's end repeat other elements of this step. */
-DEVICE void load_keys(uint *keys, global char *const *row, const struct sort_args *all,
-                      uint first) {
-#if ALIGNED
-    uint words[HELD * WIDTH / 4];
-    UNROLL for (int run = 0; run < RUNS; run++) {
-        const uint place = first + run * STRIDE < all->length ? first + run * STRIDE : first;
-        UNROLL for (int i = 0; i < WIDTH / 2; i++) {
-            const uint4 got = ((global const uint4 *)(row[X] + (ulong)place * WIDTH))[i];
-            uint *into = words + 2 * WIDTH * run + 4 * i;
-            into[0] = got.x, into[1] = got.y, into[2] = got.z, into[3] = got.w;
-        }
-    }
-    UNROLL for (int i = 0; i < HELD; i++) keys[i] =
-        WIDTH == 4 ? words[i * WIDTH / 4] : words[i * WIDTH / 4] >> i % 2 * 16 & 0xffff;
-#else
-    UNROLL for (int i = 0; i < HELD; i++) keys[i] =
-        element_at(row, all, min(first + i, (uint)all->length - 1));
-#endif
-    UNROLL for (int i = 0; i < HELD; i++) keys[i] = key_of(keys[i], &all->order);
+DEVICE uint lowest(uint bits) {
+    return 31 - clz(bits & -bits);
 }
 
 DEVICE ulong packed(const struct sort_args *all, uint own, uint position) {
@@ -43,17 +26,48 @@ DEVICE uint last_position(const struct sort_args *all) {
     return (1U << all->position_bits) - 1;
 }
 
-DEVICE void count_in_bins(local struct shared *shared, global char *const *row,
-                          const struct sort_args *all, const struct window *window) {
-    const uint shift = shift_of(window);
+/* A run past the row's end repeats the step's first. */
+DEVICE void load_summaries(uint *keys, global char *const *row, const struct sort_args *all,
+                           uint first) {
+    global const uint *summaries = (global const uint *)row[SUMMARIES];
+    UNROLL for (int i = 0; i < HELD; i++) keys[i] =
+        summaries[first + i * GROUP < runs_of(all) ? first + i * GROUP : first];
+}
+
+DEVICE uint runs_up_to(global char *const *row, const struct sort_args *all, uint first,
+                       ulong cut) {
+    uint keys[HELD], runs = 0;
+    load_summaries(keys, row, all, first);
+    UNROLL for (int i = 0; i < HELD; i++) {
+        const uint run = first + i * GROUP;
+        runs |= (uint)(run < runs_of(all) && packed(all, keys[i], run * ITEM_ENTRIES) <= cut) << i;
+    }
+    return runs;
+}
+
+DEVICE void count_entry(local struct shared *shared, const struct window *window, ulong own,
+                        bool exists) {
+    if (exists && own - window->low <= window->high - window->low)
+        atomic_inc(&shared->low[(own - window->low) >> shift_of(window)]);
+}
+
+DEVICE void count_summaries(local struct shared *shared, global char *const *row,
+                            const struct sort_args *all, const struct window *window) {
     EACH_STEP(first) {
         uint keys[HELD];
-        load_keys(keys, row, all, first);
-        UNROLL for (int i = 0; i < HELD; i++) {
-            const ulong place = packed(all, keys[i], position_in(first, i)) - window->low;
-            if (place <= window->high - window->low && position_in(first, i) < all->length)
-                atomic_inc(&shared->low[place >> shift]);
-        }
+        load_summaries(keys, row, all, first);
+        UNROLL for (int i = 0; i < HELD; i++)
+            count_entry(shared, window, packed(all, keys[i], 0), first + i * GROUP < runs_of(all));
+    }
+}
+
+DEVICE void count_elements(local struct shared *shared, global char *const *row,
+                           const struct sort_args *all, const struct window *window) {
+    EACH_STEP(first) EACH_RUN(start, first, window->high) {
+        uint keys[ITEM_ENTRIES];
+        load_keys(keys, row, all, start);
+        UNROLL for (int i = 0; i < ITEM_ENTRIES; i++)
+            count_entry(shared, window, packed(all, keys[i], start + i), start + i < all->length);
     }
 }
 
@@ -62,15 +76,13 @@ enum { TO_COUNT, TO_LIST, TO_OUTPUTS };
 /* Takes this work-item's entries up to `cut`. Returns `place` plus their number. */
 DEVICE uint gather(local struct shared *shared, global char *const *row,
                    const struct sort_args *all, ulong cut, int where, uint place) {
-    EACH_STEP(first) {
-        uint keys[HELD], chosen = 0;
-        load_keys(keys, row, all, first);
-        UNROLL for (int i = 0; i < HELD; i++) chosen |=
-            (uint)(packed(all, keys[i], position_in(first, i)) <= cut &&
-                   position_in(first, i) < all->length)
-            << i;
+    EACH_STEP(first) EACH_RUN(start, first, cut) {
+        uint keys[ITEM_ENTRIES], chosen = 0;
+        load_keys(keys, row, all, start);
+        UNROLL for (int i = 0; i < ITEM_ENTRIES; i++) chosen |=
+            (uint)(packed(all, keys[i], start + i) <= cut && start + i < all->length) << i;
         for (; chosen; chosen &= chosen - 1, place++) {
-            const uint position = position_in(first, 31 - clz(chosen & -chosen));
+            const uint position = start + lowest(chosen);
             if (where == TO_OUTPUTS)
                 emit(row, all, place, position);
             else if (where == TO_LIST)
@@ -97,18 +109,19 @@ DEVICE uint count_before(local struct shared *shared, uint count, bool needed) {
     return before;
 }
 
-KERNEL topk(global char *x, global char *values, global char *indices,
+KERNEL topk(global char *x, global char *values, global char *indices, global char *summaries,
             const struct sort_args args) {
     local struct shared shared;
     const struct sort_args *all = &args;
     const uint kept = all->kept;
-    global char *row[] = {x, values, indices};
+    global char *row[] = {x, values, indices,
+                          summaries + get_group_id(0) * (ulong)runs_of(all) * sizeof(uint)};
     find_row(row, all, get_group_id(0));
 
     uint own_best = UINT_MAX;
     EACH_STEP(first) {
         uint keys[HELD];
-        load_keys(keys, row, all, first);
+        load_summaries(keys, row, all, first);
         UNROLL for (int i = 0; i < HELD; i++) own_best = min(own_best, keys[i]);
     }
     find_bound(&shared, own_best, kept);
@@ -120,13 +133,24 @@ KERNEL topk(global char *x, global char *values, global char *indices,
     barrier(CLK_LOCAL_MEM_FENCE);
 
     const bool selects = !is_few(kept) || shared.listed > LIST;
+    /* The best summaries stand for as many entries, so the first passes cut only those. */
+    bool coarse = runs_of(all) >= kept;
+    const ulong best = window.low;
     for (window.spare = selects; window.spare;) {
         clear_bins(&shared);
-        count_in_bins(&shared, row, all, &window);
+        if (coarse)
+            count_summaries(&shared, row, all, &window);
+        else
+            count_elements(&shared, row, all, &window);
         sum_bins(&shared);
         if (get_local_id(0) == 0)
             shared.listed = 0;
         narrow(&shared, &window);
+        if (coarse &&
+            (window.spare <= kept / 8 || window.high - window.low <= last_position(all))) {
+            window = (struct window){best, window.high | last_position(all), kept, 1};
+            coarse = false;
+        }
     }
     /* Without a barrier between a loop of barriers and a branch, PoCL 3.1 gives wrong results. */
     barrier(CLK_LOCAL_MEM_FENCE);

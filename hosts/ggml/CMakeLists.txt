@@ -14,7 +14,7 @@ if(NOT ggml_version MATCHES "^1\\.")
 endif()
 
 add_library(ggml-opdock MODULE
-  blocks.c buffer.c calls.c device.c fallback.c fusions.c layout.c nodes.c operands.c plan.c
+  blocks.c buffer.c calls.c device.c fallback.c fusions.c layout.c nodes.c operands.c plan.c projections.c
   registry.c rope.c stream.c weights.c)
 add_dependencies(ggml-opdock opdock)
 target_include_directories(ggml-opdock SYSTEM PRIVATE ${ggml_sources} ${ggml_sources}/../include)

@@ -2,7 +2,7 @@
  * plan.c then checks that the rest of the graph can spare its members. */
 #include "plan.h"
 
-enum { ALL = GGML_MAX_DIMS, ROPE_DISTANCE = 24 /* the most nodes from q's rope to k's store */ };
+enum { ALL = GGML_MAX_DIMS };
 
 bool is_member(const struct fusion *fusion, const ggml_tensor *tensor) {
     for (int i = 0; i < fusion->count; i++)
@@ -11,8 +11,7 @@ bool is_member(const struct fusion *fusion, const ggml_tensor *tensor) {
     return false;
 }
 
-/* Makes the node a member if it has that op. */
-static bool absorb(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op) {
+bool absorb(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op) {
     if (!node || node->op != op || fusion->count == MOST_MEMBERS)
         return false;
     if (!is_member(fusion, node))
@@ -20,7 +19,7 @@ static bool absorb(struct fusion *fusion, const ggml_tensor *node, enum ggml_op 
     return true;
 }
 
-static const ggml_tensor *before_reshapes(struct fusion *fusion, const ggml_tensor *node) {
+const ggml_tensor *before_reshapes(struct fusion *fusion, const ggml_tensor *node) {
     while (absorb(fusion, node, GGML_OP_RESHAPE))
         node = node->src[0];
     return node;
@@ -33,14 +32,8 @@ static bool takes_vector(const ggml_tensor *node, enum ggml_op op) {
 
 /* ---- Norms ---- */
 
-struct norm {
-    const ggml_tensor *x, *weight;
-    float eps;
-};
-
-/* If the node is no weighted norm, or none is wanted, it is the result's `x`. */
-static struct norm absorb_norm(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op,
-                               bool wanted) {
+struct norm absorb_norm(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op,
+                        bool wanted) {
     if (!wanted || !takes_vector(node, GGML_OP_MUL) || node->src[0]->op != op ||
         !absorb(fusion, node, GGML_OP_MUL) || !absorb(fusion, node->src[0], op))
         return (struct norm){.x = node};
@@ -71,7 +64,7 @@ static bool fuse_layernorm(struct fusion *fusion, const ggml_tensor *root) {
 
 /* ---- Linear layers ---- */
 
-static bool absorb_product(struct fusion *fusion, const ggml_tensor *node) {
+bool absorb_product(struct fusion *fusion, const ggml_tensor *node) {
     return absorb(fusion, node, GGML_OP_MUL_MAT_ID) ||
            (node->op == GGML_OP_MUL_MAT && ggml_is_matrix(node->src[0]) &&
             absorb(fusion, node, GGML_OP_MUL_MAT));
@@ -142,62 +135,6 @@ static bool fuse_linear(struct fusion *fusion, const ggml_tensor *root) {
     return fuse_product(fusion, root, false);
 }
 
-/* ---- From the projections to the cache ---- */
-
-static const ggml_tensor *rope_of_queries(const struct fusion *fusion, const ggml_tensor *k) {
-    for (int i = fusion->root - 1; i >= MAX(0, fusion->root - ROPE_DISTANCE); i--) {
-        const ggml_tensor *q = fusion->graph->nodes[i];
-        if (q != k && q->op == GGML_OP_ROPE && q->src[1] == k->src[1] && q->src[2] == k->src[2] &&
-            memcmp(q->op_params, k->op_params, sizeof q->op_params) == 0)
-            return q;
-    }
-    return NULL;
-}
-
-/* llama.cpp stores v by ids of its own, so the call gets a v without features. */
-static bool fuse_store(struct fusion *fusion, const ggml_tensor *root, bool with_norms) {
-    struct builder *builder = fusion->builder;
-    const ggml_tensor *rows = root->op == GGML_OP_SET_ROWS ? root->src[0] : NULL;
-    if (!rows || !(absorb(fusion, rows, GGML_OP_VIEW) || absorb(fusion, rows, GGML_OP_RESHAPE)))
-        return false;
-    const ggml_tensor *k = rows->src[0];
-    if (!absorb(fusion, k, GGML_OP_ROPE) || rows->ne[0] != k->ne[0] * k->ne[1] ||
-        rows->ne[1] != k->ne[2] || !ggml_is_contiguous(rows) || !ggml_is_contiguous(root))
-        return false;
-    const ggml_tensor *q = fusion->also_written = rope_of_queries(fusion, k);
-    if (!absorb(fusion, q, GGML_OP_ROPE))
-        return false;
-    const struct norm q_norm = absorb_norm(fusion, q->src[0], GGML_OP_RMS_NORM, with_norms);
-    const struct norm k_norm = absorb_norm(fusion, k->src[0], GGML_OP_RMS_NORM, with_norms);
-    const struct operand cache = view(builder, root, 2);
-    if (cache.invalid || (with_norms && !(q_norm.weight && k_norm.weight)) ||
-        q_norm.eps != k_norm.eps || is_member(fusion, k_norm.x) || is_member(fusion, q_norm.x))
-        return false;
-    const struct rope how = rope_of(builder, k);
-    const struct operand keys = view(builder, k_norm.x, 3);
-    const struct operand table = contiguous(cache.memory, cache.offset, cache.type, 3,
-                                            (int64_t[]){root->ne[1], k->ne[1], k->ne[0]});
-    return CALL(builder, rope_put, [OPDOCK_ROPE_PUT_Q] = view(builder, q_norm.x, 3),
-                [OPDOCK_ROPE_PUT_K] = keys, [OPDOCK_ROPE_PUT_V] = slice(keys, 2, 0, 0),
-                [OPDOCK_ROPE_PUT_POSITIONS] = view(builder, k->src[1], 1),
-                [OPDOCK_ROPE_PUT_FREQUENCIES] = how.frequencies, [OPDOCK_ROPE_PUT_K_TABLE] = table,
-                [OPDOCK_ROPE_PUT_V_TABLE] = slice(table, 2, 0, 0),
-                [OPDOCK_ROPE_PUT_IDS] = view(builder, root->src[1], 1),
-                [OPDOCK_ROPE_PUT_Q_WEIGHT] = view(builder, q_norm.weight, 1),
-                [OPDOCK_ROPE_PUT_K_WEIGHT] = view(builder, k_norm.weight, 1),
-                [OPDOCK_ROPE_PUT_EPS] = with_norms ? real(k_norm.eps) : absent(),
-                [OPDOCK_ROPE_PUT_INTERLEAVED] = how.interleaved,
-                [OPDOCK_ROPE_PUT_SCALE] = how.scale, [OPDOCK_ROPE_PUT_OUT] = view(builder, q, 3));
-}
-
-static bool fuse_normed_rope_put(struct fusion *fusion, const ggml_tensor *root) {
-    return fuse_store(fusion, root, true);
-}
-
-static bool fuse_rope_put(struct fusion *fusion, const ggml_tensor *root) {
-    return fuse_store(fusion, root, false);
-}
-
 /* ---- Experts ---- */
 
 struct router {
@@ -266,7 +203,7 @@ static bool fuse_moe_route(struct fusion *fusion, const ggml_tensor *root) {
     if (!(absorb_division(fusion, node, &router) || absorb_lookup(fusion, node, &router)))
         return false;
     const struct operand weights = view(builder, root, ALL);
-    fusion->also_written = router.ids;
+    fusion->also_written[0] = router.ids;
     return !weights.invalid && ggml_is_contiguous(root) &&
            CALL(builder, moe_route, [OPDOCK_MOE_ROUTE_LOGITS] = view(builder, router.logits, 2),
                 [OPDOCK_MOE_ROUTE_K] = integer(router.ids->ne[0]),
@@ -322,15 +259,17 @@ static bool fuse_moe(struct fusion *fusion, const ggml_tensor *root) {
                 [OPDOCK_MOE_OUT] = view(builder, root, 2));
 }
 
-static bool (*const patterns[])(struct fusion *fusion, const ggml_tensor *root) = {
-    fuse_moe,           fuse_moe_route, fuse_normed_rope_put, fuse_rope_put,
-    fuse_normed_linear, fuse_linear,    fuse_rmsnorm,         fuse_layernorm};
+static pattern *const patterns[] = {
+    fuse_moe,           fuse_moe_route,       fuse_normed_projections,
+    fuse_projections,   fuse_normed_rope_put, fuse_rope_put,
+    fuse_normed_linear, fuse_linear,          fuse_rmsnorm,
+    fuse_layernorm};
 
 const int pattern_count = COUNT(patterns);
 
-bool match_pattern(struct fusion *fusion, int pattern) {
+bool match_pattern(struct fusion *fusion, int number) {
     fusion->members[0] = fusion->graph->nodes[fusion->root];
     fusion->count = 1;
-    fusion->also_written = NULL;
-    return patterns[pattern](fusion, fusion->members[0]);
+    memset(fusion->also_written, 0, sizeof fusion->also_written);
+    return patterns[number](fusion, fusion->members[0]);
 }

@@ -12,7 +12,8 @@ static int position_of(const struct fusion *fusion, const ggml_tensor *member) {
 }
 
 static bool is_written(const struct fusion *fusion, const ggml_tensor *member) {
-    return member == fusion->members[0] || member == fusion->also_written;
+    return member == fusion->members[0] || member == fusion->also_written[0] ||
+           member == fusion->also_written[1];
 }
 
 /* Whether only members use it. One that works in place is used through its source too. */
@@ -73,6 +74,17 @@ static void keep_inputs(const struct fusion *fusion,
         }
 }
 
+struct operand temporary(struct builder *builder, int64_t rows, int64_t columns) {
+    struct plan *plan = &builder->plan;
+    const size_t bytes = (size_t)(rows * columns) * sizeof(float);
+    if (!builder->probing && !plan->temporary &&
+        succeeds(ops.api->allocate(builder->device->handle, bytes, &plan->temporary)))
+        plan->temporary_bytes = bytes;
+    return builder->probing || bytes <= plan->temporary_bytes
+               ? contiguous(plan->temporary, 0, OPDOCK_F32, 2, (int64_t[]){rows, columns})
+               : invalid();
+}
+
 static void drop_steps(struct builder *builder, size_t scratch_bytes) {
     steps_free(builder->first);
     builder->first = builder->last = NULL;
@@ -81,8 +93,8 @@ static void drop_steps(struct builder *builder, size_t scratch_bytes) {
 
 static bool fuse(struct fusion *fusion, bool *deferred) {
     const size_t scratch_bytes = fusion->builder->plan.scratch_bytes;
-    for (int pattern = 0; fusion->graph->use_counts && pattern < pattern_count; pattern++) {
-        if (match_pattern(fusion, pattern) && can_defer(fusion, deferred)) {
+    for (int number = 0; fusion->graph->use_counts && number < pattern_count; number++) {
+        if (match_pattern(fusion, number) && can_defer(fusion, deferred)) {
             for (int i = 1; i < fusion->count; i++)
                 deferred[position_of(fusion, fusion->members[i])] = true;
             return true;
@@ -131,6 +143,7 @@ bool plan_graph(struct builder *builder, const struct ggml_cgraph *graph,
 
 void plan_free(const struct device *device, const struct plan *plan) {
     steps_free(plan->steps);
+    succeeds(ops.api->release(device->handle, plan->temporary));
     for (struct table *next = plan->tables; next;) {
         struct table *table = next;
         next = table->next;

@@ -28,7 +28,8 @@ struct table {
 struct plan {
     struct step *steps;
     struct table *tables;
-    size_t scratch_bytes;
+    void *temporary; /* which passes from call to call within a fusion */
+    size_t scratch_bytes, temporary_bytes;
     bool single_use; /* It depends on the values of an input. */
 };
 
@@ -122,24 +123,46 @@ struct rope rope_of(struct builder *builder, const ggml_tensor *node);
 
 enum { MOST_MEMBERS = 64 };
 
-/* Nodes that one call computes, in the place of the last, which is the first member. */
+/* Nodes that are computed together, in the place of the last, which is the first member. */
 struct fusion {
     struct builder *builder;
     const struct ggml_cgraph *graph;
     int root;
     int count;
     const ggml_tensor *members[MOST_MEMBERS];
-    const ggml_tensor *also_written; /* Of the members, only this and the first are. */
+    const ggml_tensor *also_written[2]; /* Of the members, only these and the first are. */
 };
 
 extern const int pattern_count;
 /* Adds the call for that pattern, if it ends in the root. The larger patterns come first. */
-bool match_pattern(struct fusion *fusion, int pattern);
+bool match_pattern(struct fusion *fusion, int number);
 bool is_member(const struct fusion *fusion, const ggml_tensor *tensor);
 /* Whether the node is a step of an expert router that only `moe_route` computes. */
 bool is_in_router(const ggml_tensor *node);
 
+struct norm {
+    const ggml_tensor *x, *weight;
+    float eps;
+};
+
+/* Makes the node a member if it has that op. It may be NULL. */
+bool absorb(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op);
+bool absorb_product(struct fusion *fusion, const ggml_tensor *node);
+/* If the node is no weighted norm, or none is wanted, it is the result's `x`. */
+struct norm absorb_norm(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op,
+                        bool wanted);
+/* Absorbs them. */
+const ggml_tensor *before_reshapes(struct fusion *fusion, const ggml_tensor *node);
+
+/* ---- projections.c. The normed patterns have a norm for each head of q and k. ---- */
+
+typedef bool pattern(struct fusion *fusion, const ggml_tensor *root);
+pattern fuse_normed_projections, fuse_projections, fuse_normed_rope_put, fuse_rope_put;
+
 /* ---- plan.c ---- */
+
+/* A matrix of floats in the plan's temporary. It is invalid if that was made smaller. */
+struct operand temporary(struct builder *builder, int64_t rows, int64_t columns);
 
 /* With `keep`, it only tells ggml's allocator which tensors the fusions will need for longer. */
 bool plan_graph(struct builder *builder, const struct ggml_cgraph *graph,

@@ -125,10 +125,19 @@ def test_what_cannot_be_fused_or_run_gives_llama_cpps_logits(model, how, target,
 @pytest.mark.parametrize(
     ("family", "present", "absent"),
     [
-        ("llama", ["rope_put", r"linear .* up=.* norm_weight=", "residual="], ["activate", "mul"]),
+        (
+            "llama",
+            [
+                "linear_qkv .* norm_weight=",
+                "rope_put",
+                r"linear .* up=.* norm_weight=",
+                "residual=",
+            ],
+            ["activate", "mul"],
+        ),
         (
             "moe",
-            [r"rope_put .* f32\[64\] f32\[64\]", "moe_route", "moe "],
+            ["linear_qkv", r"rope_put .* f32\[64\] f32\[64\]", "moe_route", "moe "],
             ["softmax", "argsort", "mul"],
         ),
     ],

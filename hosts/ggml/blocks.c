@@ -16,46 +16,51 @@ static inline void split_nibbles(const uint8_t *restrict bytes, int count, int b
     }
 }
 
-static void split_q4_0(const uint8_t *restrict block, uint8_t *restrict values, struct planes to) {
-    *to.d = half_at(block);
+static void split_q4_0(const uint8_t *restrict block, uint8_t *restrict values,
+                       const struct planes *to) {
+    *to->d = half_at(block);
     split_nibbles(block + 2, 16, 8, values);
 }
 
-static void split_q5_0(const uint8_t *restrict block, uint8_t *restrict values, struct planes to) {
-    *to.d = half_at(block);
+static void split_q5_0(const uint8_t *restrict block, uint8_t *restrict values,
+                       const struct planes *to) {
+    *to->d = half_at(block);
     split_nibbles(block + 6, 16, 16, values);
     for (int i = 0; i < 32; i++)
         values[i] += (uint8_t)((block[2 + i / 8] >> i % 8 & 1) << 4);
 }
 
-static void split_q8_0(const uint8_t *restrict block, uint8_t *restrict values, struct planes to) {
-    *to.d = half_at(block);
+static void split_q8_0(const uint8_t *restrict block, uint8_t *restrict values,
+                       const struct planes *to) {
+    *to->d = half_at(block);
     memcpy(values, block + 2, 32);
 }
 
 /* Twelve bytes hold eight scales and eight offsets of six bits. The first four of each fill the low
  * bits of a byte, whose top two bits belong to one of the last four. */
-static void split_header(const uint8_t *block, struct planes to) {
+static void split_header(const uint8_t *block, const struct planes *to) {
     const uint8_t *scales = block + 4;
     const uint8_t *offsets = block + 8;
     const uint8_t *nibbles = block + 12;
-    *to.d = half_at(block);
-    *to.d_offset = half_at(block + 2) ^ HALF_SIGN;
+    *to->d = half_at(block);
+    *to->d_offset = half_at(block + 2) ^ HALF_SIGN;
     for (int i = 0; i < 4; i++) {
-        to.scales[i] = scales[i] & 63;
-        to.offsets[i] = offsets[i] & 63;
-        to.scales[4 + i] = (uint8_t)((scales[i] >> 2 & 48) | (nibbles[i] & 15));
-        to.offsets[4 + i] = (uint8_t)((offsets[i] >> 2 & 48) | nibbles[i] >> 4);
+        to->scales[i] = scales[i] & 63;
+        to->offsets[i] = offsets[i] & 63;
+        to->scales[4 + i] = (uint8_t)((scales[i] >> 2 & 48) | (nibbles[i] & 15));
+        to->offsets[4 + i] = (uint8_t)((offsets[i] >> 2 & 48) | nibbles[i] >> 4);
     }
 }
 
-static void split_q4_k(const uint8_t *restrict block, uint8_t *restrict values, struct planes to) {
+static void split_q4_k(const uint8_t *restrict block, uint8_t *restrict values,
+                       const struct planes *to) {
     split_header(block, to);
     for (size_t pair = 0; pair < 4; pair++)
         split_nibbles(block + 16 + 32 * pair, 32, 0, values + 64 * pair);
 }
 
-static void split_q5_k(const uint8_t *restrict block, uint8_t *restrict values, struct planes to) {
+static void split_q5_k(const uint8_t *restrict block, uint8_t *restrict values,
+                       const struct planes *to) {
     split_header(block, to);
     for (size_t pair = 0; pair < 4; pair++)
         split_nibbles(block + 48 + 32 * pair, 32, 0, values + 64 * pair);
@@ -64,9 +69,10 @@ static void split_q5_k(const uint8_t *restrict block, uint8_t *restrict values, 
             values[32 * group + i] += (uint8_t)((block[16 + i] >> group & 1) << 4);
 }
 
-static void split_q6_k(const uint8_t *restrict block, uint8_t *restrict values, struct planes to) {
-    *to.d = half_at(block + 208);
-    memcpy(to.scales, block + 192, 16);
+static void split_q6_k(const uint8_t *restrict block, uint8_t *restrict values,
+                       const struct planes *to) {
+    *to->d = half_at(block + 208);
+    memcpy(to->scales, block + 192, 16);
     for (size_t half = 0; half < 2; half++, values += 128) {
         const uint8_t *tops = block + 128 + 32 * half;
         split_nibbles(block + 64 * half, 64, 32, values);
@@ -96,7 +102,7 @@ void split_blocks(enum ggml_type type, const uint8_t *blocks, int64_t count, str
     const int64_t groups = format->has_scales ? values / format->group : 0;
     const size_t bytes = ggml_type_size(type);
     for (int64_t i = 0; i < count; i++, blocks += bytes) {
-        format->split(blocks, planes.values, planes);
+        format->split(blocks, planes.values, &planes);
         planes.values += values;
         planes.scales += groups;
         planes.offsets += groups * format->has_offsets;

@@ -15,7 +15,7 @@ struct block_format {
     int bits;
     int group;
     bool has_scales, has_offsets; /* With offsets, the bytes are unsigned. */
-    void (*split)(const uint8_t *restrict block, uint8_t *restrict values, struct planes planes);
+    void (*split)(const uint8_t *restrict block, uint8_t *restrict values, const struct planes *to);
 };
 
 /* NULL for a type that is not packed as integers. */

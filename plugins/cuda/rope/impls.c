@@ -48,7 +48,8 @@ static struct plan plan_q(const opdock_rope_call *call) {
     return plan;
 }
 
-/* Sines are shared among more heads only while there are waves of blocks to spare. */
+/* Sines are shared among more heads only while there are waves of blocks to spare. A team of
+ * rope_put also waits for its id, so it gains from more. */
 static int32_t rounds_for(const opdock_job *job, const struct rope_args *args) {
     enum { MOST_ROUNDS = 4, LEAST_BLOCKS = 6 };
     const int64_t heads = args->parts->heads;
@@ -56,7 +57,8 @@ static int32_t rounds_for(const opdock_job *job, const struct rope_args *args) {
         (args->tokens * heads << args->team_log2) / ROPE_ROUND_HEADS / ROPE_THREADS;
     const int64_t spare = blocks / (LEAST_BLOCKS * (int64_t)opdock_cuda_of(job)->multiprocessors);
     const int64_t asked = divide_up(job->flags[FLAG_ROPE_HEADS], ROPE_ROUND_HEADS);
-    return (int32_t)(asked ? asked : spare >= 2 * MOST_ROUNDS ? MOST_ROUNDS : spare ? 2 : 1);
+    const bool takes_most = args->ids.first && spare >= 2 * MOST_ROUNDS;
+    return (int32_t)(asked ? asked : takes_most ? MOST_ROUNDS : spare ? 2 : 1);
 }
 
 static bool is_plain(const struct plan *plan, int64_t threads) {

@@ -31,29 +31,29 @@ def _model(options: argparse.Namespace, kind: str) -> Path:
     return partial.rename(path)
 
 
-def _bench(words: list[str], environment: dict[str, str]) -> tuple[list[float], float, float]:
-    """Gives each test's tokens a second, the seconds in all, and the peak memory in GB."""
+def _bench(words: list[str], backend: Path | None) -> tuple[list[float], float, float]:
+    """Gives each test's tokens a second, the seconds in all, and the host's peak memory in GB."""
+    environment = {name: text for name, text in os.environ.items() if name != "GGML_BACKEND_PATH"}
+    environment |= {"GGML_BACKEND_PATH": str(backend)} if backend else {}
     words = ["time", "--format", "%e %M", *words]
     ended = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
     if ended.returncode:
         raise SystemExit(f"{' '.join(words)} failed:\n{ended.stderr}")
     tests, (seconds, kib) = json.loads(ended.stdout), map(float, ended.stderr.split()[-2:])
-    if any(
-        ("opdock" in each["backends"]) != ("GGML_BACKEND_PATH" in environment) for each in tests
-    ):
-        raise SystemExit(f"{_BACKEND} did not load")
+    if backend and backend.stem.removeprefix("libggml-") not in tests[0]["backends"].lower():
+        raise SystemExit(f"{backend} did not load")
     return [each["avg_ts"] for each in tests], seconds, kib * 1024e-9
 
 
-def _measure(options: argparse.Namespace, kind: str, with_opdock: bool) -> list[float]:
-    environment = {name: text for name, text in os.environ.items() if name != "GGML_BACKEND_PATH"}
-    environment |= {"GGML_BACKEND_PATH": str(_BACKEND)} if with_opdock else {}
+def _measure(options: argparse.Namespace, kind: str, backend: Path | None) -> list[float]:
     words = [f"{options.llama}/build/bin/llama-bench", "-m", str(_model(options, kind))]
-    words += f"-fa on -t {options.threads} -r 1 -o json --no-warmup".split()
+    words += f"-fa on -t {options.threads} -o json".split()
     words += ["--load-mode", options.load_mode] if options.load_mode else []
-    _, start, _ = _bench([*words, "-p", "0", "-n", "1"], environment)
-    sizes = ["-p", str(options.prompt), "-n", str(options.tokens)]
-    rates, _, peak = _bench([*words, *sizes], environment)
+    once = ["-r", "1", "--no-warmup"]
+    _, start, _ = _bench([*words, *once, "-p", "0", "-n", "1"], backend)
+    words += ["-p", str(options.prompt), "-n", str(options.tokens)]
+    # A GPU's first runs load kernels and capture graphs.
+    rates, _, peak = _bench([*words, *(["-r", "20"] if options.peer else once)], backend)
     return [*rates, start, peak]
 
 
@@ -61,6 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m peers.llama", description=__doc__)
     add = parser.add_argument
     add("llama", type=Path, help="what `scripts/llama llama-bench llama-quantize` prints")
+    add("--peer", type=Path, help="llama.cpp's own backend for a GPU, such as libggml-cuda.so")
     add("--model", choices=SHAPES, default="1B")
     add("--types", nargs="+", default=["BF16", "Q8_0", "Q4_0", "Q4_K_M"])
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
@@ -74,7 +75,9 @@ def main() -> None:
     if not (options.llama / "build/bin/llama-bench").exists():
         parser.error(f"{options.llama} has no build/bin/llama-bench")
     for kind in options.types:
-        runs = [_measure(options, kind, each) for each in [False, True] * options.samples]
+        runs = [
+            _measure(options, kind, each) for each in [options.peer, _BACKEND] * options.samples
+        ]
         theirs, ours = (map(statistics.median, zip(*runs[i::2], strict=True)) for i in (0, 1))
         units = "prompt tokens a second", "tokens a second", "s to start", "GB at the peak"
         print(f"{options.model} {kind}")

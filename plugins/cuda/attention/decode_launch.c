@@ -109,9 +109,10 @@ static struct decode_args plan_blocks(struct pass *pass) {
     const int64_t units = plan->batches * plan->key_heads * strips;
     const int64_t tiles = divide_up(reached_keys(pass, queries), DECODE_KEYS);
     const int64_t multiprocessors = opdock_cuda_of(job)->multiprocessors;
+    /* Other copies need some of that memory as L1. */
+    const int64_t room = block_shared_limit(job) * (copies_lines(&pass->args) ? 4 : 3) / 4;
     const int64_t sm_warps = clamped(
-        least_of(block_shared_limit(job), job->flags[FLAG_DECODE_BYTES]) / kernel->shared_bytes, 1,
-        DECODE_MAX_WARPS);
+        least_of(room, job->flags[FLAG_DECODE_BYTES]) / kernel->shared_bytes, 1, DECODE_MAX_WARPS);
     const int64_t filling = least_of(sm_warps * multiprocessors / units, tiles);
     /* Where there are enough blocks to even out, small ones waste less on short entries. */
     const bool crowded = is_worth_balancing(plan, tiles) && units >= CROWD * multiprocessors;

@@ -88,7 +88,8 @@ kernel_selector general_kernel_for, mma_kernel_for, hopper_kernel_for;
 
 /* ---- prepare.cu ---- */
 
-enum { PREPARE_KEYS = 128, PREPARE_THREADS = 4 * PREPARE_KEYS }; /* No tile has more keys. */
+enum { PREPARE_KEYS = 128 };                        /* No tile has more. */
+enum { PREPARE_THREADS = 512, PREPARE_LOADS = 16 }; /* at most, and what each has in flight */
 
 struct prepare_args {
     struct attention_args base;

@@ -80,9 +80,13 @@ opdock_status prepare_pass(struct pass *pass, int64_t group, uint32_t *counter) 
     if (!pass->launches || (!prepare.cells && !counter))
         return OPDOCK_OK;
     prepare.base = pass->args;
+    const int64_t queries =
+        mask->row ? least_of(divide_up(prepare.block_rows, group), plan->queries) : 1;
+    const int64_t threads =
+        least_of(round_up(queries * PREPARE_KEYS / PREPARE_LOADS, 32), PREPARE_THREADS);
     return start_kernel(
         pass->job, prepare_kernel(pass->args.mask_type), &prepare,
-        (struct grid){least_of(most_of(prepare.cells, 1), MOST_BLOCKS), PREPARE_THREADS, 0});
+        (struct grid){least_of(most_of(prepare.cells, 1), MOST_BLOCKS), threads, 0});
 }
 
 opdock_status join_pass(const struct pass *pass) {

@@ -1,14 +1,11 @@
 /* Runs before an attention kernel: summarises the mask, and clears the counter of work items.
  *
- * A block looks at what one block of rows has of the mask in one tile of keys, with a few threads
- * for each key. It stops once it knows that the tile is neither hidden nor clear, so a mask with
- * nothing to skip is hardly read. */
+ * A block looks at what one block of rows has of the mask in one tile of keys. It stops once it
+ * knows that the tile is neither hidden nor clear, so a mask with nothing to skip is hardly
+ * read. */
 #include "rows.cuh"
 
 namespace {
-
-constexpr int AT_ONCE = 16; /* rows whose loads a thread has on their way together */
-constexpr int TURNS = PREPARE_THREADS / PREPARE_KEYS; /* of the threads that share a key's rows */
 
 template <class Bits> DEVICE int kind_of(Bits bits, opdock_type type) {
     if constexpr (sizeof(Bits) == 1) {
@@ -32,23 +29,26 @@ template <class Bits> DEVICE int summarise(const prepare_args &prepare, int64_t 
     const int64_t end_query =
         min((first_row + prepare.block_rows - 1) / prepare.group + 1, args.plan.queries);
     const int queries = mask.row ? static_cast<int>(end_query - first_query) : 1;
-    const int64_t key = min(cell % prepare.tiles * prepare.tile_keys +
-                                threadIdx.x % PREPARE_KEYS % prepare.tile_keys,
-                            args.plan.keys - 1);
+    const int64_t first_key = cell % prepare.tiles * prepare.tile_keys;
+    const int keys = static_cast<int>(min(args.plan.keys - first_key, int64_t{prepare.tile_keys}));
     const char *at = args.mask + head / prepare.heads * mask.batch +
                      head % prepare.heads * prepare.group * mask.head + first_query * mask.row +
-                     key * mask.column;
+                     first_key * mask.column;
     int kind = 0;
     for (int64_t member = 0; member < (mask.head ? prepare.group : 1); member++) {
 #pragma unroll 1
-        for (int done = 0; done < queries && kind != TILE_MASKED; done += TURNS * AT_ONCE) {
-            const int first = done + threadIdx.x / PREPARE_KEYS;
-            Bits bits[AT_ONCE];
-            EACH (i, AT_ONCE)
-                bits[i] = load_at<Bits>(at + member * mask.head +
-                                        min(first + TURNS * i, queries - 1) * mask.row);
+        for (int done = 0; done < queries * PREPARE_KEYS && kind != TILE_MASKED;
+             done += blockDim.x * PREPARE_LOADS) {
+            Bits bits[PREPARE_LOADS];
+            EACH (i, PREPARE_LOADS) {
+                const uint32_t element = done + threadIdx.x + i * blockDim.x;
+                const uint32_t query = min(element / PREPARE_KEYS, queries - 1);
+                const uint32_t key = min(element % PREPARE_KEYS, keys - 1);
+                bits[i] =
+                    load_at<Bits>(at + member * mask.head + query * mask.row + key * mask.column);
+            }
             __syncwarp(); /* or the compiler would wait for each load in turn */
-            EACH (i, AT_ONCE)
+            EACH (i, PREPARE_LOADS)
                 kind |= kind_of(bits[i], args.mask_type);
             const bool some_hidden = __syncthreads_or(kind & TILE_HIDDEN);
             const bool some_clear = __syncthreads_or(kind & TILE_CLEAR);

@@ -220,11 +220,12 @@ static void plan_prefetch(struct skinny_args *args, const opdock_job *job) {
 
 /* The halves differ a little, so that no multiprocessor gets two blocks that take the larger. After
  * another kind of kernel, which leaves some empty, that would otherwise happen, and then go on from
- * kernel to kernel. */
+ * kernel to kernel. A grid of several waves needs both halves for itself. */
 void take_other_half(struct skinny_plan *plan, const opdock_job *job) {
     const int64_t smaller = half_of_shared(job), larger = smaller + 2 * HALF_MARGIN;
     plan->args.half = last_shared_bytes() != larger;
     plan_prefetch(&plan->args, job);
-    if (plan->args.half && plan->grid.shared_bytes == smaller)
+    if (plan->args.half && plan->grid.shared_bytes == smaller &&
+        plan->grid.blocks <= opdock_cuda_of(job)->multiprocessors)
         plan->grid.shared_bytes = larger;
 }

@@ -28,6 +28,15 @@ def test_layernorm_of_a_row_that_starts_with_an_outlier(target, width):
     assert_within_bound(target.results("layernorm", x), lambda x: torch.layer_norm(x, [width]), x)
 
 
+def test_layernorm_in_bf16_of_long_rows_whose_first_element_stands_out(target):
+    x = normal(0, (8, 8192), F32)
+    x[:, 0] += [0, 3, 30, 100, 300, -1000, 1e4, 1e9]
+    x = x.astype(BF16)
+    exact = torch.layer_norm(torch.from_numpy(x.astype("f8")), [8192]).numpy()
+    for name, result in target.results("layernorm", x).items():
+        np.testing.assert_allclose(result.astype("f8"), exact, 2**-7, 1e-4, err_msg=name)
+
+
 @TILES
 @pytest.mark.parametrize("eps", [0.0, 1e-5])
 def test_layernorm_of_equal_elements_is_the_bias(target, tiles, eps):

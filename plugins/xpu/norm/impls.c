@@ -12,9 +12,12 @@
 _Static_assert((int)ADD_RMSNORM == OPDOCK_ADD_RMSNORM && (int)LAYERNORM == OPDOCK_LAYERNORM,
                "the kernel has these numbers");
 
-enum { SET_WIDE, SET_TYPE, SET_OP, SET_RUNS };
+enum { SET_WIDE, SET_TYPE, SET_OP, SET_RUNS, SET_ONE_SUM };
 
-static const char *const settings[] = {"WIDE", "TYPE", "OP", "RUNS", NULL};
+/* Squares around an outlier lose up to log2(width) bits, which f32 has to spare for bf16. */
+enum { ONE_SUM_WIDTH = 8192 };
+
+static const char *const settings[] = {"WIDE", "TYPE", "OP", "RUNS", "ONE_SUM", NULL};
 static const char *const sources[] = {norm_kernel_args_h, norm_norm_cl, NULL};
 static const struct kernel_def def = {"norm", settings, sources, add_run_sources};
 
@@ -52,8 +55,10 @@ static void plan_norm(struct plan *plan, const opdock_job *job) {
                        args->bias.aligned && args->norm.weight.aligned;
     const int32_t runs = typed ? (int32_t)job->flags[FLAG_NORM_RUNS] : 1;
     const int32_t group = group_size_from_flag(job, FLAG_ROW_GROUP);
+    const bool one_sum =
+        typed && op == LAYERNORM && call->x->type == OPDOCK_BF16 && call->width <= ONE_SUM_WIDTH;
     plan->variant = (struct variant){
-        &def, group, {wide, typed ? (int32_t)call->x->type : -1, typed ? op : -1, runs}};
+        &def, group, {wide, typed ? (int32_t)call->x->type : -1, typed ? op : -1, runs, one_sum}};
     args->lanes_log2 = team_log2_for(call->width, runs, group);
 }
 

@@ -8,6 +8,8 @@
  * Otherwise each pass reads them again, from the cache. It writes only what it read itself, so an
  * output may be its input.
  *
+ * With ONE_SUM, layernorm's centre is the first element, and only the second pass sums.
+ *
  * TYPE and OP are the type of x and the op, if the call is large and all its rows are aligned. Both
  * are negative otherwise, so that all such calls share one kernel. */
 #define EACH_STEP(first, team)                                                                     \
@@ -77,9 +79,10 @@ KERNEL norm(global char *out, global char *r, global const char *x, global const
                                         : fma(run, run, partial);
         }
     }
-    NUMBER total = op == SOFTMAX ? max_of(partial) : sum_of(partial);
+    NUMBER total = ONE_SUM ? 0 : op == SOFTMAX ? max_of(partial) : sum_of(partial);
 #define COMBINE(a, b) (op == SOFTMAX ? fmax(a, b) : (a) + (b))
-    REDUCE_TEAM(COMBINE, firsts, total, all.lanes_log2);
+    if (!ONE_SUM)
+        REDUCE_TEAM(COMBINE, firsts, total, all.lanes_log2);
     NUMBER scale = norm_scale(&all.norm, total, all.width);
     NUMBER drift = 0; /* from the rounded mean to the true one */
 
@@ -104,7 +107,7 @@ KERNEL norm(global char *out, global char *r, global const char *x, global const
         scale = both.x == 0 ? 0 : 1 / both.x;
     } else if (op == LAYERNORM) {
         drift = both.x / all.width;
-        const NUMBER spread = both.y - drift * both.x;
+        const NUMBER spread = isinf(both.y) ? both.y : both.y - drift * both.x;
         scale = norm_scale(&all.norm, spread < 0 ? 0 : spread, all.width);
     }
 #endif

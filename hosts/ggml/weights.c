@@ -5,12 +5,18 @@
 #include <pthread.h>
 
 enum { VALUES, SCALES, OFFSETS, D, D_OFFSET, PLANES, PLANE_ALIGNMENT = 256 };
+enum { PIECE_VALUES = 1 << 21 };
 
 /* A weight's planes, one after another. Floats have only the first. */
 struct staging {
     struct operand planes[PLANES];
+    size_t block_bytes[PLANES]; /* that one block has in each */
     size_t bytes;
 };
+
+static size_t blocks_in(const ggml_tensor *tensor) {
+    return ggml_nbytes(tensor) / ggml_type_size(tensor->type);
+}
 
 static int rank_of(const ggml_tensor *tensor) {
     return tensor->ne[2] > 1 ? 3 : 2;
@@ -41,8 +47,8 @@ static struct staging lay_out(const ggml_tensor *tensor, void *memory) {
         if (!spans[i])
             continue;
         staging.planes[i] = plane(tensor, memory, staging.bytes, type, spans[i]);
-        staging.bytes += round_up(
-            (size_t)(ggml_nelements(tensor) / spans[i] * opdock_type_size(type)), PLANE_ALIGNMENT);
+        staging.block_bytes[i] = (size_t)(block / spans[i] * opdock_type_size(type));
+        staging.bytes += round_up(blocks_in(tensor) * staging.block_bytes[i], PLANE_ALIGNMENT);
     }
     return staging;
 }
@@ -89,41 +95,59 @@ void weight_clear(const struct device *device, struct weight *weight) {
     *weight = (struct weight){.next = weight->next};
 }
 
-/* Writes the planes to the host's memory, and keeps those that reading back needs. */
-static bool split(struct weight *weight, const ggml_tensor *tensor, const void *bytes,
-                  uint8_t *host) {
+/* Writes blocks to the starts of the planes in `host`, and keeps what reading back needs. */
+static void split(struct weight *weight, const ggml_tensor *tensor, const uint8_t *bytes,
+                  size_t first, size_t count, uint8_t *host) {
     const struct block_format *format = block_format_of(tensor->type);
     const struct staging staging = lay_out(tensor, NULL);
-    const size_t blocks = ggml_nbytes(tensor) / ggml_type_size(tensor->type);
     const struct planes planes = {host, host + staging.planes[SCALES].offset,
                                   host + staging.planes[OFFSETS].offset,
                                   (ggml_fp16_t *)(host + staging.planes[D].offset),
                                   (ggml_fp16_t *)(host + staging.planes[D_OFFSET].offset)};
-    split_blocks(tensor->type, bytes, (int64_t)blocks, planes);
-    if (!format->has_scales)
-        return true;
-    weight->super_scales = malloc((1 + format->has_offsets) * blocks * sizeof(ggml_fp16_t));
-    if (!weight->super_scales)
-        return false;
-    memcpy(weight->super_scales, planes.d, blocks * sizeof(ggml_fp16_t));
+    split_blocks(tensor->type, bytes + first * ggml_type_size(tensor->type), (int64_t)count,
+                 planes);
+    if (format->has_scales)
+        memcpy(weight->super_scales + first, planes.d, count * sizeof(ggml_fp16_t));
     if (format->has_offsets)
-        memcpy(weight->super_scales + blocks, planes.d_offset, blocks * sizeof(ggml_fp16_t));
-    return true;
+        memcpy(weight->super_scales + blocks_in(tensor) + first, planes.d_offset,
+               count * sizeof(ggml_fp16_t));
+}
+
+/* Every piece passes through the same few pages of the host's planes, so no others are touched. */
+static bool send_in_pieces(const struct device *device, struct weight *weight,
+                           const ggml_tensor *tensor, const void *bytes, void *memory) {
+    const struct staging staging = lay_out(tensor, NULL);
+    const size_t blocks = blocks_in(tensor);
+    const size_t piece = PIECE_VALUES / (size_t)ggml_blck_size(tensor->type);
+    uint8_t *host = malloc(staging.bytes);
+    bool sent = host;
+    for (size_t first = 0; sent && first < blocks; first += piece) {
+        const size_t count = MIN(piece, blocks - first);
+        split(weight, tensor, bytes, first, count, host);
+        for (int i = 0; sent && i < PLANES; i++) {
+            const size_t start = staging.planes[i].offset, step = staging.block_bytes[i];
+            sent =
+                !step || !ops.api->transfer(device->handle, OPDOCK_TO_DEVICE, memory,
+                                            start + first * step, host + start, count * step, NULL);
+        }
+    }
+    free(host);
+    return sent;
 }
 
 static bool stage(const struct device *device, struct weight *weight, const ggml_tensor *tensor,
-                  const void *bytes, void *memory, size_t size) {
-    if (!block_format_of(tensor->type))
-        return !ops.api->transfer(device->handle, OPDOCK_TO_DEVICE, memory, 0, (void *)bytes, size,
-                                  NULL);
-    if (has_host_memory(device))
-        return split(weight, tensor, bytes, memory);
-    void *host = malloc(size);
-    const bool staged =
-        host && split(weight, tensor, bytes, host) &&
-        !ops.api->transfer(device->handle, OPDOCK_TO_DEVICE, memory, 0, host, size, NULL);
-    free(host);
-    return staged;
+                  const void *bytes, void *memory) {
+    const struct block_format *format = block_format_of(tensor->type);
+    if (!format)
+        return !ops.api->transfer(device->handle, OPDOCK_TO_DEVICE, memory, 0, (void *)bytes,
+                                  ggml_nbytes(tensor), NULL);
+    const size_t kept = (1 + format->has_offsets) * blocks_in(tensor) * sizeof(ggml_fp16_t);
+    if (format->has_scales && !(weight->super_scales = malloc(kept)))
+        return false;
+    if (!has_host_memory(device))
+        return send_in_pieces(device, weight, tensor, bytes, memory);
+    split(weight, tensor, bytes, 0, blocks_in(tensor), memory);
+    return true;
 }
 
 bool weight_pack(struct buffer *buffer, ggml_tensor *tensor, const void *bytes) {
@@ -141,10 +165,9 @@ bool weight_pack(struct buffer *buffer, ggml_tensor *tensor, const void *bytes) 
         weight->is_packed = !pack(device, tensor, (void *)bytes, &weight->packed, NULL);
         return weight->is_packed;
     }
-    const size_t size = lay_out(tensor, NULL).bytes;
     void *memory = NULL;
-    weight->is_packed = !ops.api->allocate(device->handle, size, &memory) &&
-                        stage(device, weight, tensor, bytes, memory, size) &&
+    weight->is_packed = !ops.api->allocate(device->handle, lay_out(tensor, NULL).bytes, &memory) &&
+                        stage(device, weight, tensor, bytes, memory) &&
                         !pack(device, tensor, memory, &weight->packed, NULL);
     succeeds(ops.api->release(device->handle, memory));
     return weight->is_packed;
@@ -187,7 +210,7 @@ static bool read_blocks(const struct device *device, const ggml_tensor *tensor, 
     if (weight->super_scales)
         known.d = weight->super_scales + first;
     if (block_format_of(tensor->type)->has_offsets)
-        known.d_offset = known.d + ggml_nbytes(tensor) / block_bytes;
+        known.d_offset = known.d + blocks_in(tensor);
     float *values = malloc(count * float_bytes);
     uint8_t *blocks = malloc(count * block_bytes);
     const bool has_values =

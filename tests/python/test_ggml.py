@@ -35,6 +35,8 @@ CONFIGS = {
     "qwen2": LLAMA | {"model_type": "qwen2", "tie_word_embeddings": False},
     "gemma3": LLAMA | {"model_type": "gemma3", "sliding_window": 16},
     "moe": LLAMA | {"model_type": "qwen3_moe"} | EXPERTS,
+    # Its largest weights reach a GPU in several pieces.
+    "wide": LLAMA | {"intermediate_size": 8448, "num_hidden_layers": 1},
 }
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
 
@@ -148,9 +150,11 @@ def test_neighbours_are_fused(model, family, present, absent, tmp_path):
     assert "attention" in ops_of(calls) and not ops_of(calls) & set(absent)
 
 
-@pytest.mark.parametrize("kind", TYPES)
-def test_a_model_that_is_saved_again_has_its_values(model, kind, target, tmp_path):
-    path, saved = model("moe", kind), tmp_path / "saved.gguf"
+@pytest.mark.parametrize(
+    ("family", "kind"), [*(("moe", kind) for kind in TYPES), ("wide", "Q4_K"), ("wide", "Q8_0")]
+)
+def test_a_model_that_is_saved_again_has_its_values(model, family, kind, target, tmp_path):
+    path, saved = model(family, kind), tmp_path / "saved.gguf"
     on_opdock(path, tmp_path, f"device=opdock-{target.kind}:0", f"save={saved}")
     before, after = (
         {x.name: gguf.dequantize(x.data, x.tensor_type) for x in gguf.GGUFReader(each).tensors}

@@ -65,10 +65,21 @@ static bool writes_to_cache(const struct device *device, const ggml_tensor *node
            buffer->usage == GGML_BACKEND_BUFFER_USAGE_ANY && node->op != GGML_OP_OPT_STEP_ADAMW;
 }
 
+/* A table that is not also the output's weight costs a GPU memory that llama.cpp would leave. */
+static bool takes_embeddings(ggml_backend_dev_t device, const ggml_tensor *node) {
+    enum { MOST_SHARE = 64 };
+    size_t unused = 0;
+    size_t total = 0;
+    if (node->op != GGML_OP_GET_ROWS)
+        return false;
+    get_memory(device, &unused, &total);
+    return has_host_memory(own(device)) || ggml_nbytes(node->src[0]) <= total / MOST_SHARE;
+}
+
 static bool supports_op(ggml_backend_dev_t device, const ggml_tensor *node) {
     if (is_view(node))
         return true;
-    if (is_embeddings(device) && node->op != GGML_OP_GET_ROWS)
+    if (is_embeddings(device) && !takes_embeddings(device, node))
         return false;
     struct builder builder = {.device = own(device), .probing = true};
     const bool translates = translate_node(&builder, node);

@@ -65,7 +65,7 @@ static void offer(opdock_device *handle, ggml_backend_reg_t reg, enum ggml_backe
  * first one's registry. So the other kinds pose as integrated, under a registry of their own.
  *
  * It gives the input embeddings to an accelerator, and never to a GPU. With one on the same
- * buffers, a table that is also the output's weight is in host memory only once. */
+ * buffers, a table that is also the output's weight is stored once, and no rows are sent. */
 static void offer_devices(opdock_device *preset, opdock_device **all, uint32_t count) {
     static struct ggml_backend_reg on_request;
     const char *kind = preferred_kind(preset, all, count);
@@ -78,10 +78,8 @@ static void offer_devices(opdock_device *preset, opdock_device **all, uint32_t c
     for (uint32_t i = 0; i < count; i++)
         if (strcmp(ops.api->device_describe(all[i])->kind, kind) != 0)
             offer(all[i], &on_request, GGML_BACKEND_DEVICE_TYPE_IGPU);
-    if (on_host) {
-        embeddings = devices[0].ggml;
-        offered[offered_count++] = &embeddings;
-    }
+    embeddings = devices[0].ggml;
+    offered[offered_count++] = &embeddings;
 }
 
 /* Returns why it cannot, or NULL. */

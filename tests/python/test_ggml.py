@@ -117,6 +117,14 @@ def test_each_family_gives_llama_cpps_logits(model, family, kind, target, tmp_pa
     assert_close(logits, path)
 
 
+@pytest.mark.parametrize(("family", "words"), [("llama", []), ("qwen2", ["device=opdock-cpu:0"])])
+def test_the_default_device_looks_up_the_embeddings(model, family, words, target, tmp_path):
+    path = model(family, "Q6_K")
+    logits, calls = on_opdock(path, tmp_path, *words, config=f"device: {target.kind}")
+    assert_close(logits, path)
+    assert re.search(r": take pack\(\w+\[320,256\]", calls)
+
+
 @pytest.mark.parametrize("how", ["unfused-attention", "q8-cache", "watched"])
 def test_what_cannot_be_fused_or_run_gives_llama_cpps_logits(model, how, target, tmp_path):
     path = model("moe", "Q8_0")

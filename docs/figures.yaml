@@ -31,32 +31,29 @@ tables:
     hardware: h100-transformers
     command: python -m peers.generate 1B 8B MoE --device cuda --ways opdock WEIGHTS eager
     runs: Each figure is the median of three calls in one run.
-    columns: model | weights | ms a token | share of the limit | ratio to transformers
+    columns: model | weights | ms a token | share of the limit | the same, without the prompt | ratio to transformers
     rows: |
-      1B  | `bf16` | 1.15 | 66.5% | 10.7
-      1B  | `fp8`  | 0.89 | 43.8% | 13.9
-      1B  | `int8` | 0.82 | 48.1% | 15.0
-      1B  | `int4` | 0.67 | 30.3% | 18.4
-      8B  | `bf16` | 5.75 | 80.9% | 4.0
-      8B  | `int4` | 2.55 | 48.5% | 9.0
-      MoE | `bf16` | 1.14 | 54.0% | 13.1
-      MoE | `int4` | 0.77 | 21.4% | 19.4
+      1B  | `bf16` | 1.08 | 71.7% | 79.5% | 15.1
+      1B  | `fp8`  | 0.83 | 47.5% | 54.8% | 19.7
+      1B  | `int8` | 0.81 | 49.5% | 56.9% | 20.2
+      1B  | `int4` | 0.65 | 31.9% | 38.1% | 25.2
+      8B  | `bf16` | 5.44 | 86.7% | 89.1% | 5.7
+      8B  | `int4` | 2.08 | 60.3% | 65.9% | 14.8
+      MoE | `bf16` | 1.12 | 55.8% | 63.3% | 18.5
+      MoE | `int4` | 0.76 | 22.1% | 25.8% | 27.4
     notes: |
-      transformers is eager and in `bf16` in every row, so its time depends on the host's CPU. The first token
-      comes within 2 s of calling `accelerate`, in a new process too.
-
-      By PyTorch's profiler, a layer of the 8B takes 162 µs, where its limit is 135. Of that, `rope_put` and
-      attention take 12 µs, in which few weights are read. A layer of the 1B takes 53 µs, of which those take 6.
+      transformers is eager and in `bf16` in every row, so its time depends on the host's CPU: on another host it was a
+      quarter less. The first token comes within 2 s of calling `accelerate`, in a new process too.
 
   models-h100-batches:
     hardware: h100-transformers
     command: python -m peers.generate 1B 8B --device cuda OPTIONS
     columns: options | model | ms | ratio | to
     rows: |
-      `--batch 32 --ways opdock compiled` | 1B | 1.84 a step | 2.55 | transformers, compiled with a static cache
-      the same                            | 8B | 8.17 a step | 1.79 | the same
-      `--prompt 4096 --tokens 1`          | 1B | 19.1        | 1.42 | eager transformers
-      the same                            | 8B | 97.3        | 1.32 | the same
+      `--batch 32 --ways opdock compiled` | 1B | 1.83 a step | 3.10 | transformers, compiled with a static cache
+      the same                            | 8B | 8.15 a step | 2.06 | the same
+      `--prompt 4096 --tokens 1`          | 1B | 21.6        | 1.33 | eager transformers
+      the same                            | 8B | 98.9        | 1.33 | the same
 
   models-cpu:
     hardware: zen3
@@ -105,28 +102,43 @@ tables:
       The backend starts later, since it packs every weight, while llama.cpp maps a file that is already in memory.
       Where both read the file, by `--load-mode none`, that ratio is 0.5 to 2.1.
 
+  llama-h100:
+    hardware: h100
+    command: python -m peers.llama FOLDER --peer libggml-cuda.so --threads 4 --tokens 64 --model MODEL
+    runs: >-
+      A figure of the 1B is from two runs, and one of the 8B from one. Each is a ratio to llama.cpp's own CUDA
+      backend.
+    columns: model | type | a prompt of 512 | decoding | the host's peak memory | time to the first token
+    rows: |
+      1B | `BF16`   | 1.15 (105,000 tokens a second) | 1.17 (849)   | 1.05 | 1.42 (1.1 s)
+      1B | `Q4_K_M` | 2.34 (104,000)                 | 1.16 (1,054) | 1.01 | 1.68 (1.0 s)
+      8B | `BF16`   | 1.11 (31,200)                  | 1.07 (181)   | 1.01 | 1.01 (3.2 s)
+    notes: |
+      The 8B has the shape of Llama 3 8B, and decodes at 85% of [the limit](transformers.md#speed).
+
   # ---- performance.md ----
 
   pointwise-h100:
     hardware: h100
-    command: [opdock bench --device cuda lt lerp copy, scripts/bench lt lerp copy --device cuda]
-    runs: The ratios and the transposed case are from one run, and the rest is the median of three.
+    command: scripts/bench lt lerp copy --device cuda
+    runs: The figures are from one run.
     columns: case | GB/s | share | ratio to eager | ratio to `torch.compile`
     rows: |
-      `lt f32[2^27] f32[2^27]`                  | 3,109 | 97.5% | 1.01 | 1.00
-      `lt f16[2^27] f16[2^27]`                  | 3,116 | 98.1% | 1.00 | 1.00
-      `lt f32[2^27] 0.5`                        | 3,099 | 97.5% | 1.00 | 1.00
-      `lt f16[2^27] 0.5`                        | 3,059 | 96.7% | 1.00 | 1.00
-      `lt f16[8192,8192] f16[8192]`             | 3,017 | 96.4% | 2.56 | 1.00
-      `lt f16[8192,8192] f32[8192,8192]`        | 3,082 | 97.3% | 1.61 | 1.00
-      `lt f16[8192,8192]`, one side transposed  | 3,039 | 95.3% | 4.75 | 0.99
-      `lerp f32[2^27]`, tensor weight           | 3,115 | 97.5% | 1.00 | 0.99
-      `lerp f16[2^27]`, tensor weight           | 3,103 | 97.4% | 1.00 | 1.00
-      `lerp f32[2^27]`, weight 0.3              | 3,094 | 96.9% | 1.01 | 1.00
-      `lerp f16[2^27]`, weight 0.3              | 3,084 | 96.9% | 1.01 | 1.01
-      `lerp bf16[8192,8192]`, weight `[8192,1]` | 3,051 | 96.4% | 1.50 | 1.01
-      `copy f32[2^27]`                          | 3,029 | 95.0% | 1.25 | 1.01
-    notes: The ceiling is 3,130 to 3,200 GB/s.
+      `lt f32[2^27] f32[2^27]`                  | 3,111 | 97.8% | 1.01 | 1.00
+      `lt f16[2^27] f16[2^27]`                  | 3,119 | 98.0% | 1.01 | 1.00
+      `lt f32[2^27] 0.5`                        | 3,099 | 97.4% | 1.00 | 1.00
+      `lt f16[2^27] 0.5`                        | 3,058 | 96.1% | 1.01 | 1.00
+      `lt f16[8192,8192] f16[8192]`             | 3,019 | 94.8% | 2.58 | 1.01
+      `lt f16[8192,8192] f32[8192,8192]`        | 3,083 | 96.9% | 1.61 | 1.00
+      `lt f16[8192,8192]`, one side transposed  | 2,979 | 93.6% | 4.72 | 1.00
+      `lerp f32[2^27]`, tensor weight           | 3,116 | 97.9% | 1.00 | 1.00
+      `lerp f16[2^27]`, tensor weight           | 3,106 | 97.6% | 1.00 | 1.00
+      `lerp f32[2^27]`, weight 0.3              | 3,092 | 97.2% | 1.01 | 1.01
+      `lerp f16[2^27]`, weight 0.3              | 3,082 | 96.8% | 1.01 | 1.01
+      `lerp bf16[8192,8192]`, weight `[8192,1]` | 3,056 | 96.0% | 1.50 | 1.01
+      `copy f32[2^27]`                          | 3,028 | 95.1% | 1.24 | 1.01
+    notes: |
+      These shares are of 3,183 GB/s, the ceiling over 2 GiB. The ceiling over fewer bytes is up to 2% lower.
 
   pointwise-h100-irregular:
     hardware: h100
@@ -145,8 +157,8 @@ tables:
     command: [build/bin/cuda_call_cost, scripts/bench lt lerp --device cuda]
     columns: called from | host time, µs | compared with
     rows: |
-      C                          | 3.5     | 0.98–1.02 times as long as a raw launch of an empty kernel
-      Python, on PyTorch tensors | 4.8–6.8 | 1.26–1.84 times as fast as PyTorch's own op
+      C                          | 3.5–4.0 | 0.95–1.03 times as long as a raw launch of an empty kernel
+      Python, on PyTorch tensors | 4.6–6.9 | 1.09–1.63 times as fast as PyTorch's own op
 
   pointwise-cpu:
     hardware: zen5
@@ -210,18 +222,18 @@ tables:
 
   layout-h100:
     hardware: h100
-    command: [opdock bench --device cuda copy, scripts/bench copy --device cuda]
-    runs: Each row is from one run. A share varies by up to two points between runs.
+    command: scripts/bench copy --device cuda
+    runs: The figures are from one run, and the shares are of 3,183 GB/s.
     columns: case | kernel | GB/s | share | ratio to eager | ratio to `torch.compile`
     rows: |
-      `f32[8192,8192]@1,0`                 | tiled  | 2,891 | 91.1% | 2.91 | 1.03
-      `f16[8192,8192]@1,0`                 | tiled  | 2,850 | 90.5% | 5.37 | 1.09
-      `f16[8193,8191]@1,0`                 | boxed  | 2,799 | 88.9% | 5.32 | 1.59
-      `bf16[8,32,128,4096]@0,1,3,2`        | tiled  | 2,969 | 93.6% | 5.47 | 1.00
-      `bf16[8,32,4096,128]@0,2,1,3`        | packed | 2,924 | 92.2% | 1.99 | 0.99
-      `f16[64,56,56,256]@0,3,1,2`          | tiled  | 2,869 | 91.6% | 4.97 | 1.00
-      `f32[128,3,224,224]@0,2,3,1`         | boxed  | 2,856 | 91.8% | 1.22 | 1.05
-      `f32[32,28,24,12,16,20]@4,2,5,1,3,0` | tiled  | 2,857 | 89.9% | 11.7 | 1.03
+      `f32[8192,8192]@1,0`                 | tiled  | 2,897 | 91.0% | 2.95 | 1.03
+      `f16[8192,8192]@1,0`                 | tiled  | 2,847 | 89.4% | 5.37 | 1.09
+      `f16[8193,8191]@1,0`                 | boxed  | 2,801 | 88.0% | 5.36 | 1.58
+      `bf16[8,32,128,4096]@0,1,3,2`        | tiled  | 2,971 | 93.3% | 5.50 | 1.00
+      `bf16[8,32,4096,128]@0,2,1,3`        | packed | 2,930 | 92.1% | 2.00 | 1.00
+      `f16[64,56,56,256]@0,3,1,2`          | tiled  | 2,923 | 91.8% | 4.95 | 1.00
+      `f32[128,3,224,224]@0,2,3,1`         | boxed  | 2,919 | 91.7% | 1.22 | 1.05
+      `f32[32,28,24,12,16,20]@4,2,5,1,3,0` | tiled  | 2,854 | 89.7% | 11.7 | 1.03
     notes: |
       - By Nsight Compute, bank conflicts cause at most 1.5% of the shared-memory wavefronts in the tiled
         cases. In the boxed cases they cause 22% at the odd size, and 1.1% with three channels.
@@ -275,20 +287,21 @@ tables:
     hardware: h100
     command: scripts/bench topk --device cuda
     runs: The figures are from one run.
-    columns: shape | k | µs | ratio to `torch.topk` | share
+    columns: shape | k | µs | ratio to `torch.topk`
     rows: |
-      `[1,256]`     | 8    | 1.8 / 1.5   | 5.0 / 6.1 |
-      `[16384,8]`   | 2    | 2.1 / 1.8   | 18 / 21   |
-      `[16384,64]`  | 6    | 5.1 / 3.5   | 12 / 18   |
-      `[16384,256]` | 8    | 11.3 / 8.2  | 18 / 24   |
-      `[65536,128]` | 8    | 20.5 / 13.7 | 21 / 32   | 67% in `f32`
-      `[4096,1024]` | 32   | 15.2 / 12.5 | 8.7 / 7.2 |
-      `[2048,8192]` | 32   | 31.5 / 20.9 | 8.5 / 8.2 | 70% / 56%
-      `[64,131072]` | 50   | 18.6 / 13.0 | 8.1 / 8.3 | 62% in `f32`
-      `[64,131072]` | 2048 | 35.5 / 30.0 | 4.9 / 4.0 |
-      `[1,131072]`  | 50   | 6.2 / 6.1   | 8.6 / 5.9 |
-      `[1,2^24]`    | 1024 | 51.5 / 37.0 | 6.5 / 5.4 |
-    notes: The geometric mean of the ratios is 9.9.
+      `[1,256]`     | 8    | 1.9 / 1.5   | 5.0 / 6.1
+      `[16384,8]`   | 2    | 2.1 / 1.8   | 18 / 21
+      `[16384,64]`  | 6    | 5.1 / 3.5   | 12 / 18
+      `[16384,256]` | 8    | 11.3 / 8.2  | 18 / 25
+      `[65536,128]` | 8    | 20.8 / 13.8 | 21 / 32
+      `[4096,1024]` | 32   | 16.2 / 13.4 | 8.2 / 6.8
+      `[2048,8192]` | 32   | 33.1 / 21.7 | 8.1 / 7.9
+      `[64,131072]` | 50   | 19.6 / 13.5 | 8.0 / 8.1
+      `[64,131072]` | 2048 | 36.0 / 30.8 | 4.7 / 3.9
+      `[1,131072]`  | 50   | 6.7 / 6.4   | 8.2 / 5.7
+      `[1,2^24]`    | 1024 | 53.4 / 36.9 | 6.4 / 5.6
+    notes: |
+      The geometric mean of the ratios is 9.7.
 
   partition-h100:
     hardware: h100
@@ -297,17 +310,17 @@ tables:
     columns: case | kth | µs | ratio to CuPy | ratio to `torch.sort`
     rows: |
       `partition f32[16384,256]`    | 8    | 32  | 5.6 | 12
-      `partition f32[16384,256]`    | 128  | 30  | 47  | 13
-      `partition f32[2048,8192]`    | 32   | 111 | 7.4 | 13
+      `partition f32[16384,256]`    | 128  | 31  | 47  | 13
+      `partition f32[2048,8192]`    | 32   | 112 | 7.3 | 13
       `partition f32[2048,8192]`    | 4096 | 105 | 55  | 14
-      `partition f32[1,2^24]`       | 1024 | 195 | 32  | 4.6
-      `partition f32[1,2^24]`       | 2^23 | 196 | 31  | 4.6
-      `argpartition f32[16384,256]` | 8    | 29  | 20  | 13
-      `argpartition f32[16384,256]` | 128  | 28  | 72  | 14
+      `partition f32[1,2^24]`       | 1024 | 200 | 31  | 4.5
+      `partition f32[1,2^24]`       | 2^23 | 200 | 31  | 4.5
+      `argpartition f32[16384,256]` | 8    | 29  | 19  | 13
+      `argpartition f32[16384,256]` | 128  | 28  | 71  | 14
       `argpartition f32[2048,8192]` | 32   | 105 | 20  | 14
-      `argpartition f32[2048,8192]` | 4096 | 100 | 77  | 14
+      `argpartition f32[2048,8192]` | 4096 | 101 | 77  | 14
       `argpartition f32[1,2^24]`    | 1024 | 223 | 37  | 4.1
-      `argpartition f32[1,2^24]`    | 2^23 | 224 | 37  | 4.1
+      `argpartition f32[1,2^24]`    | 2^23 | 224 | 36  | 4.1
 
   sort-h100:
     hardware: h100
@@ -316,11 +329,11 @@ tables:
     columns: op | shape | µs | ratio to `torch.sort`
     rows: |
       `sort`    | `[16384,256]` | 45 / 26   | 8.7 / 9.5
-      `sort`    | `[2048,8192]` | 459 / 192 | 3.1 / 3.6
-      `sort`    | `[1,2^24]`    | 627 / 228 | 1.5 / 2.0
+      `sort`    | `[2048,8192]` | 461 / 191 | 3.1 / 3.6
+      `sort`    | `[1,2^24]`    | 626 / 228 | 1.4 / 1.9
       `argsort` | `[16384,256]` | 42 / 23   | 9.2 / 10
-      `argsort` | `[2048,8192]` | 524 / 250 | 2.7 / 2.8
-      `argsort` | `[1,2^24]`    | 855 / 347 | 1.1 / 1.3
+      `argsort` | `[2048,8192]` | 525 / 249 | 2.7 / 2.8
+      `argsort` | `[1,2^24]`    | 859 / 347 | 1.1 / 1.3
     notes: One row of 2^24 64-bit elements sorts in about the same time as in PyTorch.
 
   moe-route-h100:
@@ -329,10 +342,10 @@ tables:
     runs: The figures are from one run.
     columns: case | µs | ratio to `torch.compile`
     rows: |
-      `[1,256]`, k 8, sigmoid, a bias, 4 of 8 groups     | 2.6 / 2.8   | 12 / 12
-      `[16384,256]`, k 8, sigmoid, a bias, 4 of 8 groups | 17.6 / 17.8 | 33 / 32
-      `[16384,128]`, k 8, softmax                        | 10.5 / 9.7  | 12 / 13
-      `[16384,8]`, k 2, softmax                          | 3.1 / 2.8   | 14 / 16
+      `[1,256]`, k 8, sigmoid, a bias, 4 of 8 groups     | 2.3 / 2.5   | 14 / 13
+      `[16384,256]`, k 8, sigmoid, a bias, 4 of 8 groups | 17.2 / 17.4 | 34 / 33
+      `[16384,128]`, k 8, softmax                        | 9.3 / 9.0   | 13 / 14
+      `[16384,8]`, k 2, softmax                          | 2.7 / 2.5   | 16 / 18
 
   selection-h100-fallback:
     hardware: h100
@@ -383,21 +396,22 @@ tables:
   attention-h100:
     hardware: h100-cudnn
     command: scripts/bench attention --device cuda
+    runs: The figures are from one run.
     columns: case | µs | TFLOP/s | ratio to cuDNN | transposed V, ratio to plain | transposed V, ratio to copy and cuDNN
     rows: |
-      `[4,16,4096,128]`                                       | 902   | 610 | 1.03 | 1.01 | 1.26
-      `[4,16,4096,128]`, causal                               | 455   | 604 | 1.21 | 1.01 | 1.66
-      `[4,16,4096,128]`, with a random `bool[4096,4096]` mask | 1,327 | 414 | 1.34 |      |
-      `[32,12,512,64]`, with a random `bool[32,1,1,512]` mask | 131   | 197 |      |      |
-      `[4,32,4096,64]`                                        | 1,117 | 492 | 1.11 | 1.02 | 1.26
-      `[16,16,1024,128]`, causal                              | 151   | 456 | 1.17 | 1.00 | 2.49
-      decoding: `[16,32,1,128]` on `[16,8,8192,128]`          | 173   |     | 0.99 | 1.00 | 5.39
+      `[4,16,4096,128]`                                       | 938   | 586 | 1.02 | 1.01 | 1.23
+      `[4,16,4096,128]`, causal                               | 472   | 583 | 1.18 | 1.00 | 1.60
+      `[4,16,4096,128]`, with a random `bool[4096,4096]` mask | 1,376 | 400 | 1.34 |      |
+      `[32,12,512,64]`, with a random `bool[32,1,1,512]` mask | 110   | 233 | 1.04 |      |
+      `[4,32,4096,64]`                                        | 1,235 | 445 | 1.09 | 1.01 | 1.22
+      `[16,16,1024,128]`, causal                              | 156   | 442 | 1.14 | 1.01 | 2.44
+      decoding: `[16,32,1,128]` on `[16,8,8192,128]`          | 178   |     | 0.99 | 0.99 | 5.24
     notes: |
       - Long runs hold the card at its 700 W limit, with a median clock of 1.80 GHz out of 1.98. A few calls on
         an idle card reach 690 TFLOP/s on the first case, at the same ratio to cuDNN.
       - The first masked case is 3.2 times as fast as PyTorch's memory-efficient kernel. A padding mask
         takes up to a quarter less time than a random one.
-      - The decoding case reads at 94.7% of the ceiling, and at 93.9% with a transposed V.
+      - The decoding case reads at 94.7% of the ceiling, and at 94.0% with a transposed V.
       - By Nsight Compute, `cuda/hopper` keeps the tensor cores busy for 74% of the first case. At head
         dimension 64 that falls to 57%, because the exponentials take as long as the matrix products.
       - `cuda/mma` reaches 340 TFLOP/s on the first case, and `xpu/tiled` 13.6 on `f32[2,8,2048,64]`.
@@ -409,49 +423,51 @@ tables:
     rows: |
       `[8,12,1024,64]`, causal                     | 49   | 0.95
       decoding: `[8,32,4,128]` on `[8,8,8192,128]` | 95   | 2.21
-      decoding: `[1,32,1,128]` on 1,024 keys       | 6.8  | 1.15
-      decoding: `[1,32,1,128]` on 8,192 keys       | 18.3 |
+      decoding: `[1,32,1,128]` on 1,024 keys       | 5.7  |
+      decoding: `[1,32,1,128]` on 8,192 keys       | 16.4 |
     notes: |
-      The rows without a ratio, here and above, are timed by `opdock bench --quick`. They take 1.16 and 1.10 times as
-      long as release 0.1.0 does. The first table's other cases, with a plain V, take 0.96 to 1.02 times as long.
+      The rows with a ratio were measured on release 0.1.0. The others are timed by `opdock bench --quick`, and take 0.89
+      and 1.03 times as long as in that release. The first table's cases, with a plain V, take 0.95 to 1.02 times as long.
 
   attention-h100-serving:
     hardware: h100-cudnn
-    command: python -m peers.serving --samples 5
+    command: python -m peers.serving --samples 9
     runs: Each figure is from one run.
     columns: case | µs | ratio | to
     rows: |
-      paged decoding, 1 x 128, 64 features         | 2.6 | 0.94 | contiguous
-      paged decoding, 1 x 1024, 64 features        | 3.6 | 0.96 | contiguous
-      paged decoding, 1 x 128, 128 features        | 3.5 | 0.99 | contiguous
-      paged decoding, 1 x 1024, 128 features       | 5.1 | 0.98 | contiguous
-      paged decoding, 1 x 32768                    | 54  | 0.95 | contiguous
-      fp8 decoding, 1 x 32768                      | 38  | 1.42 | bf16
-      paged decoding, 64 x 4096                    | 352 | 0.99 | contiguous
-      fp8 decoding, 64 x 4096                      | 196 | 1.80 | bf16
-      paged decoding, 64 x up to 4096              | 100 | 0.95 | contiguous
-      fp8 decoding, 64 x up to 4096                | 75  | 1.33 | bf16
-      paged decoding, 256 x up to 512              | 59  | 0.94 | contiguous
-      fp8 decoding, 256 x up to 512                | 53  | 1.12 | bf16
-      decoding, 16 x 256 of 16384 by a mask        | 18  | 0.64 | kv_len
-      decoding, 63 x 16 and 1 x 32768              | 78  | 0.69 | the long one alone
-      decoding, 16 x 8191, transposed V            | 201 | 1.81 | copying V
-      paged prefill, 2048                          | 63  | 0.96 | contiguous
-      paged prefill, 8192                          | 957 | 0.82 | contiguous
-      fp8 prefill, 8192                            | 866 | 0.98 | bf16
-      prefill, 8192, window of 1024                | 259 | 3.24 | no window
-      prefill of 2048 and decoding, 63 x 2048      | 278 | 0.98 | two calls
-      prefill of 2048 and decoding, 63 x 4096      | 448 | 0.97 | two calls
-      softcap, 128 features, causal                | 498 | 0.85 | no softcap
-      softcap, 256 features, causal                | 432 | 0.91 | no softcap
-      `[4,16,4095,128]`, transposed V              | 960 | 1.00 | copying V
-      `[4,16,4095,128]`, transposed V              | 860 | 1.26 | copying V, cuDNN
-      `[32,12,197,64]`                             | 22  | 1.25 | cuDNN
-      `[4,8,4096,192]`                             | 562 | 1.05 | cuDNN
-      `[4,8,4096,192]`, causal                     | 332 | 1.07 | cuDNN
-      `[4,8,4096,256]`                             | 701 | 1.08 | cuDNN
-      `[4,8,4096,256]`, causal                     | 377 | 1.21 | cuDNN
-    notes: Samples of a few milliseconds vary with the card's clock. Other runs gave 0.96 for the paged prefill of 8192.
+      paged decoding, 1 x 128, 64 features    | 2.8   | 0.96 | contiguous
+      paged decoding, 1 x 1024, 64 features   | 4.8   | 0.95 | contiguous
+      paged decoding, 1 x 128, 128 features   | 3.2   | 1.00 | contiguous
+      paged decoding, 1 x 1024, 128 features  | 5.8   | 0.98 | contiguous
+      paged decoding, 1 x 32768               | 53    | 0.96 | contiguous
+      fp8 decoding, 1 x 32768                 | 36    | 1.46 | bf16
+      paged decoding, 64 x 4096               | 361   | 0.99 | contiguous
+      fp8 decoding, 64 x 4096                 | 197   | 1.83 | bf16
+      paged decoding, 64 x up to 4096         | 95    | 0.98 | contiguous
+      fp8 decoding, 64 x up to 4096           | 71    | 1.36 | bf16
+      paged decoding, 256 x up to 512         | 60    | 0.96 | contiguous
+      fp8 decoding, 256 x up to 512           | 55    | 1.08 | bf16
+      decoding, 16 x 256 of 16384 by a mask   | 13    | 0.83 | kv_len
+      decoding, 63 x 16 and 1 x 32768         | 77    | 0.68 | the long one alone
+      decoding, 16 x 8191, transposed V       | 208   | 1.79 | copying V
+      paged prefill, 2048                     | 65    | 0.96 | contiguous
+      paged prefill, 8192                     | 927   | 0.94 | contiguous
+      fp8 prefill, 8192                       | 879   | 0.98 | bf16
+      prefill, 8192, window of 1024           | 267   | 3.14 | no window
+      prefill of 2048 and decoding, 63 x 2048 | 274   | 0.99 | two calls
+      prefill of 2048 and decoding, 63 x 4096 | 453   | 0.98 | two calls
+      softcap, 128 features, causal           | 503   | 0.85 | no softcap
+      softcap, 256 features, causal           | 443   | 0.93 | no softcap
+      `[4,16,4095,128]`, transposed V         | 1,100 | 1.00 | copying V
+      `[4,16,4095,128]`, transposed V         | 865   | 1.25 | copying V, cuDNN
+      `[32,12,197,64]`                        | 21    | 1.22 | cuDNN
+      `[4,8,4096,192]`                        | 568   | 1.06 | cuDNN
+      `[4,8,4096,192]`, causal                | 334   | 1.07 | cuDNN
+      `[4,8,4096,256]`                        | 737   | 1.11 | cuDNN
+      `[4,8,4096,256]`, causal                | 393   | 1.16 | cuDNN
+    notes: |
+      Samples of a few milliseconds vary with the card's clock. About 8 µs of a long decoding call do not depend on the
+      cache's size: starting, the last tiles, and merging the parts. So fp8 gains less on one sequence than on a batch.
 
   attention-cpu:
     hardware: zen5
@@ -560,18 +576,19 @@ tables:
   linear-h100:
     hardware: h100
     command: python -m peers.linear 1B 8B --device cuda --tokens 1,16 --weights WEIGHTS
-    runs: Each figure is from one run. Another agreed within 2%.
+    runs: Each figure is from one run.
     columns: chain | weights | one token, µs | share of the limit | ratio to PyTorch's `bf16` | time for 16 tokens, over one's
     rows: |
-      1B | `bf16`  | 896   | 85.5% | 1.12 | 1.15
-      1B | `8-bit` | 546   | 72.3% | 1.84 | 1.46
-      1B | `4-bit` | 388   | 52.5% | 2.60 | 1.49
-      1B | `Q4_K`  | 436   | 50.8% | 2.31 | 1.50
-      8B | `bf16`  | 5,003 | 92.9% | 1.06 | 1.05
-      8B | `8-bit` | 2,710 | 88.5% | 1.95 | 1.17
-      8B | `4-bit` | 1,645 | 75.1% | 3.22 | 1.30
-      8B | `Q4_K`  | 1,808 | 74.3% | 2.93 | 1.30
-    notes: The ceiling is 3,225 GB/s. Packing the 8B's weights takes 0.03 s.
+      1B | `bf16`  | 874   | 88.8% | 1.19 | 1.07
+      1B | `8-bit` | 538   | 74.5% | 1.94 | 1.24
+      1B | `4-bit` | 367   | 56.2% | 2.84 | 1.33
+      1B | `Q4_K`  | 403   | 55.7% | 2.59 | 1.33
+      8B | `bf16`  | 5,038 | 93.6% | 1.10 | 1.03
+      8B | `8-bit` | 2,659 | 91.4% | 2.09 | 1.07
+      8B | `4-bit` | 1,498 | 83.6% | 3.71 | 1.25
+      8B | `Q4_K`  | 1,711 | 79.6% | 3.24 | 1.29
+    notes: |
+      The ceiling is 3,183 GB/s. Packing the 8B's weights takes 0.03 s.
 
   linear-h100-many:
     hardware: h100
@@ -579,10 +596,10 @@ tables:
     runs: Each figure is from one run, and is a ratio to PyTorch's `bf16`. Pairs are the 1B / the 8B.
     columns: tokens | `bf16` | `8-bit` | `4-bit`
     rows: |
-      64    | 1.00 / 1.00 | 0.98 / 1.18 | 1.04 / 1.23
-      256   | 0.99 / 1.00 | 0.71 / 0.92 | 0.74 / 0.96
-      1,024 | 1.00 / 1.00 | 0.70 / 0.78 | 0.73 / 0.82
-      4,096 | 1.03 / 1.01 | 0.91 / 0.90 | 0.93 / 0.91
+      64    | 1.00 / 1.00 | 1.00 / 1.20 | 1.06 / 1.27
+      256   | 1.01 / 1.00 | 0.73 / 0.95 | 0.76 / 1.00
+      1,024 | 1.00 / 1.00 | 0.71 / 0.76 | 0.74 / 0.79
+      4,096 | 1.01 / 0.99 | 0.88 / 0.89 | 0.88 / 0.90
 
   # ---- decoder.md ----
 
@@ -635,26 +652,34 @@ tables:
   decoder-h100:
     hardware: h100
     command: python -m peers.decoder --device cuda
-    runs: Each figure is from one run, in `bf16`. An empty cell is not measured.
+    runs: Each figure is from one run, in `bf16`.
     columns: case | µs | share of the limit | ratio to eager | ratio to `torch.compile`
     rows: |
-      `rmsnorm [1,4096]`            | 1.8  |       | 2.25 | 0.85
-      `rmsnorm [64,4096]`           | 2.6  |       | 2.39 | 0.88
-      `rmsnorm [2048,4096]`         | 13.5 |       | 1.13 | 0.99
-      `rmsnorm [16384,4096]`        | 90.5 | 91.8% | 1.36 | 1.01
-      `rmsnorm [65536,128]`         | 13.4 |       | 3.14 | 0.91
-      `rmsnorm [524288,128]`        | 90.5 | 92.0% | 3.54 | 1.00
-      `add_rmsnorm [1,4096]`        | 1.9  |       | 2.64 | 0.99
-      `add_rmsnorm [64,4096]`       | 3.0  |       | 2.24 | 0.84
-      `add_rmsnorm [16384,4096]`    | 179  | 92.9% | 1.42 | 1.01
-      `layernorm [1,4096]`          | 2.6  |       | 2.32 | 0.70
-      `layernorm [2048,128]`        | 2.9  |       | 1.29 | 0.69
-      `layernorm [2048,4096]`       | 15.5 |       | 1.21 | 1.11
-      `activate [1,4096]`, gated    | 1.1  |       | 2.15 | 0.92
-      `softmax [1,4096]`            | 2.2  |       | 1.24 |
-      `softmax [16384,4096]`        | 91.8 | 90.7% | 2.26 |
-      `rope_put [1,32+8+8,128]`     | 2.3  |       | 19   |
-      `rope_put [16384,32+8+8,128]` | 138  | 90.3% | 17   |
+      `rmsnorm [1,4096]`             | 1.4  |       | 3.07 | 1.30
+      `rmsnorm [64,4096]`            | 2.1  |       | 3.11 | 1.32
+      `rmsnorm [2048,4096]`          | 13.5 |       | 1.18 | 1.03
+      `rmsnorm [65536,128]`          | 13.0 |       | 3.27 | 1.02
+      `rmsnorm [16384,4096]`         | 90.6 | 93.0% | 1.40 | 1.02
+      `add_rmsnorm [1,4096]`         | 1.5  |       | 3.66 | 1.22
+      `add_rmsnorm [64,4096]`        | 2.6  |       | 2.79 | 1.08
+      `add_rmsnorm [16384,4096]`     | 180  | 93.8% | 1.46 | 1.02
+      `layernorm [1,4096]`           | 1.6  |       | 3.92 | 1.31
+      `layernorm [64,4096]`          | 2.6  |       | 3.21 | 1.15
+      `layernorm [65536,128]`        | 13.5 |       | 5.35 | 0.98
+      `layernorm [16384,4096]`       | 92.6 | 91.1% | 1.33 | 1.07
+      `softmax [1,4096]`             | 1.8  |       | 1.57 | 1.46
+      `softmax [64,4096]`            | 3.0  |       | 1.24 | 1.18
+      `softmax [65536,128]`          | 13.8 |       | 1.34 | 0.98
+      `softmax [16384,4096]`         | 91.1 | 92.6% | 2.30 | 1.72
+      `activate [1,4096]`, gated     | 0.9  |       | 3.14 | 1.38
+      `activate [64,4096]`, gated    | 2.0  |       | 2.30 | 1.17
+      `activate [16384,4096]`, gated | 131  | 96.7% | 1.70 | 1.02
+      `rope [1,32,128]`              | 1.3  |       | 7.34 | 1.01
+      `rope [64,32,128]`             | 1.9  |       | 7.56 | 1.21
+      `rope [16384,32,128]`          | 91.3 | 92.4% | 8.70 | 1.02
+      `rope_put [1,32+8+8,128]`      | 1.7  |       | 29.3 | 2.36
+      `rope_put [64,32+8+8,128]`     | 2.7  |       | 25.3 | 2.33
+      `rope_put [16384,32+8+8,128]`  | 139  | 91.0% | 17.5 | 1.02
 
   sample-h100:
     hardware: h100
@@ -662,13 +687,14 @@ tables:
     runs: Each figure is from one run.
     columns: logits | options | µs | ratio to PyTorch's steps
     rows: |
-      `[1,128256]`  | `top_k=50 top_p=0.9` | 13.0 / 12.3 | 5.6 / 7.4
-      `[1,128256]`  | `top_p=0.9`          | 17.7 / 18.2 | 9.2 / 10
-      `[1,128256]`  | `temperature=0`      | 9.2 / 8.5   | 2.9 / 3.7
-      `[64,128256]` | `top_k=50 top_p=0.9` | 28.9 / 30.3 | 5.1 / 6.3
-      `[64,128256]` | `top_p=0.9`          | 59.0 / 62.9 | 16 / 19
-      `[64,128256]` | `temperature=0`      | 23.9 / 25.2 | 1.6 / 1.5
-    notes: An unsorted `topk` of 2,048 from `f32[512,16384]` takes 46 µs, which is 1.3 times as fast as a sorted one.
+      `[1,128256]`  | `top_k=50 top_p=0.9` | 13.3 / 12.3 | 6.0 / 8.4
+      `[1,128256]`  | `top_p=0.9`          | 18.2 / 18.6 | 9.5 / 10.6
+      `[1,128256]`  | `temperature=0`      | 9.5 / 8.6   | 2.8 / 3.8
+      `[64,128256]` | `top_k=50 top_p=0.9` | 30.5 / 32.3 | 5.3 / 6.4
+      `[64,128256]` | `top_p=0.9`          | 58.3 / 62.4 | 16.7 / 19.6
+      `[64,128256]` | `temperature=0`      | 25.5 / 26.8 | 1.5 / 1.5
+    notes: |
+      An unsorted `topk` of 2,048 from `f32[512,16384]` takes 44 µs, which is 1.4 times as fast as a sorted one.
 
   moe-h100:
     hardware: h100-transformers
@@ -676,12 +702,12 @@ tables:
     runs: Each figure is from one run.
     columns: tokens | weights | µs | share of the limit | ratio to transformers
     rows: |
-      1     | `bf16`  | 33.6  | 69.7% | 2.7
-      1     | `4-bit` | 17.9  | 34.8% |
-      64    | `bf16`  | 396   | 93.1% | 1.4
-      64    | `4-bit` | 134   | 73.2% |
-      4,096 | `bf16`  | 1,081 |       | 1.9
-      4,096 | `4-bit` | 1,024 |       |
+      1     | `bf16`  | 32.0  | 74.0% | 2.9
+      1     | `4-bit` | 16.3  | 38.8% |
+      64    | `bf16`  | 406   | 92.1% | 1.4
+      64    | `4-bit` | 142   | 69.9% |
+      4,096 | `bf16`  | 1,085 |       | 1.9
+      4,096 | `4-bit` | 1,013 |       |
 
   # ---- collectives.md ----
 
@@ -706,14 +732,14 @@ tables:
     command: python -m peers.ranks
     columns: op | tokens | µs | ratio to eager | ratio to `torch.compile`
     rows: |
-      `all_reduce_rmsnorm` | 1     | 3.5 / 5.1 / 6.9  | 2.4 / 1.9 / 2.0    | 1.38 / 1.23 / 1.20
-      `all_reduce_rmsnorm` | 16    | 5.0 / 6.3 / 10.5 | 2.3 / 2.0 / 1.8    | 1.27 / 1.21 / 1.22
-      `all_reduce_rmsnorm` | 128   | 8.6 / 13 / 27    | 1.6 / 1.7 / 1.4    | 1.04 / 1.24 / 1.26
-      `all_reduce_rmsnorm` | 4,096 | 162 / 328 / 664  | 1.39 / 1.36 / 1.33 | 1.22 / 1.20 / 1.16
-      `qk_norm`            | 1     | 3.2 / 3.7 / 4.6  | 13 / 12 / 13       | 2.8 / 2.8 / 2.7
-      `qk_norm`            | 16    | 3.7 / 4.6 / 5.6  | 14 / 15 / 13       | 2.4 / 2.7 / 2.7
-      `qk_norm`            | 128   | 5.4 / 6.6 / 8.5  | 11 / 11 / 10       | 2.3 / 2.2 / 2.1
-      `qk_norm`            | 4,096 | 35 / 72 / 161    | 7.9 / 7.3 / 6.5    | 1.17 / 1.02 / 0.88
+      `all_reduce_rmsnorm` | 1     | 3.6 / 5.1 / 6.9 | 2.3 / 1.9 / 2.0 | 1.27 / 1.12 / 1.08
+      `all_reduce_rmsnorm` | 16    | 5.0 / 6.3 / 11  | 2.2 / 2.0 / 1.8 | 1.24 / 1.21 / 1.19
+      `all_reduce_rmsnorm` | 128   | 8.7 / 13 / 27   | 1.6 / 1.6 / 1.4 | 1.08 / 1.26 / 1.28
+      `all_reduce_rmsnorm` | 4,096 | 164 / 331 / 671 | 1.4 / 1.4 / 1.3 | 1.21 / 1.19 / 1.14
+      `qk_norm`            | 1     | 3.2 / 3.7 / 4.6 | 13 / 12 / 13    | 2.74 / 2.73 / 2.66
+      `qk_norm`            | 16    | 3.7 / 4.6 / 5.6 | 14 / 15 / 13    | 2.42 / 2.83 / 2.72
+      `qk_norm`            | 128   | 5.4 / 6.7 / 8.6 | 11 / 11 / 10    | 2.21 / 2.18 / 2.10
+      `qk_norm`            | 4,096 | 35 / 72 / 162   | 7.8 / 7.2 / 6.4 | 1.15 / 0.99 / 0.85
 
   all-reduce-cpu:
     hardware: zen5
@@ -748,25 +774,25 @@ tables:
 
   xpu-pointwise:
     hardware: h100
-    command: python -m peers.xpu lt lerp copy
+    command: opdock bench --quick --device DEVICE lt lerp copy
     columns: case | µs | ratio to the cuda plugin
     rows: |
-      `lt f32[2^27] f32[2^27]`                           | 392    | 0.99
-      `lt f32[2^27] 0.5`                                 | 218    | 0.99
-      `lt f16[2^27] f16[2^27]`                           | 218    | 0.99
-      `lt f16[2^27] 0.5`                                 | 134    | 0.98
-      `lt f16[8192,8192] f16[8192]`                      | 69     | 0.97
-      `lt f16[8192,8192] f32[8192,8192]`                 | 155    | 0.99
-      `lt f16[8192,8192]`, one side transposed           | 115    | 0.98
-      `lerp f32[2^27]`, tensor weight                    | 690    | 1.00
-      `lerp f32[2^27]`, weight 0.3                       | 529    | 0.98
-      `lerp f16[2^27]`, tensor weight                    | 347    | 1.00
-      `lerp f16[2^27]`, weight 0.3                       | 266    | 0.98
-      `lerp bf16[8192,8192]`, weight `[8192,1]`          | 135    | 0.98
-      `copy f32[2^27]`                                   | 359    | 0.99
-      the six tiled or packed [permutes](layout.md#h100) | 73–234 | 0.98–0.99
-      `copy f16[8193,8191]@1,0`                          | 104    | 0.92
-      `copy f32[128,3,224,224]@0,2,3,1`                  | 57     | 0.95
+      `lt f32[2^27] f32[2^27]`                           | 396    | 0.99
+      `lt f32[2^27] 0.5`                                 | 222    | 0.98
+      `lt f16[2^27] f16[2^27]`                           | 222    | 0.98
+      `lt f16[2^27] 0.5`                                 | 136    | 0.97
+      `lt f16[8192,8192] f16[8192]`                      | 70     | 0.96
+      `lt f16[8192,8192] f32[8192,8192]`                 | 158    | 0.97
+      `lt f16[8192,8192]`, one side transposed           | 118    | 0.95
+      `lerp f32[2^27]`, tensor weight                    | 694    | 1.00
+      `lerp f32[2^27]`, weight 0.3                       | 533    | 0.98
+      `lerp f16[2^27]`, tensor weight                    | 351    | 0.99
+      `lerp f16[2^27]`, weight 0.3                       | 270    | 0.97
+      `lerp bf16[8192,8192]`, weight `[8192,1]`          | 137    | 0.97
+      `copy f32[2^27]`                                   | 362    | 0.98
+      the six tiled or packed [permutes](layout.md#h100) | 74–238 | 0.95–0.98
+      `copy f16[8193,8191]@1,0`                          | 108    | 0.89
+      `copy f32[128,3,224,224]@0,2,3,1`                  | 58     | 0.94
     notes: |
       Of 24 more cases with odd sizes, unaligned views or narrow elements, 22 have ratios of 0.81 to 1.30. The
       other two are transposed comparisons of odd size, which are limited by instruction count: 0.69 in `f16`
@@ -792,23 +818,23 @@ tables:
     runs: Each figure is from one run.
     columns: case | µs | ratio to the cuda plugin
     rows: |
-      `linear` of one token by `bf16[14336,4096]`    | 44  | 0.90
-      the same in 8 bits                             | 32  | 0.66
-      the same in 4 bits                             | 20  | 0.69
-      `moe` of one token, 8 experts of 768 on 2,048  | 43  | 0.76
-      `rmsnorm bf16[16384,4096]`                     | 108 | 0.85
-      `add_rmsnorm bf16[16384,4096]`                 | 190 | 0.95
-      `layernorm bf16[16384,4096]`                   | 165 | 0.60
-      `rope bf16[16384,32,128]`                      | 112 | 0.82
-      `sample f32[1,128256] top_k=50 top_p=0.9`      | 21  | 0.56
-      `sample f32[64,128256] top_k=50 top_p=0.9`     | 30  | 1.00
-      `sample f32[1,128256] top_p=0.9`               | 170 | 0.08
-      `sample f32[64,128256] top_p=0.9`              | 190 | 0.26
-      `topk f32[1,131072] k=50`                      | 61  | 0.12
-      `topk f32[64,131072] k=50`                     | 59  | 0.34
-      `topk f32[64,131072] k=2048`                   | 232 | 0.15
+      `linear` of one token by `bf16[14336,4096]`   | 46  | 0.89
+      the same in 8 bits                            | 27  | 0.75
+      the same in 4 bits                            | 20  | 0.59
+      `moe` of one token, 8 experts of 768 on 2,048 | 44  | 0.71
+      `rmsnorm bf16[16384,4096]`                    | 108 | 0.85
+      `add_rmsnorm bf16[16384,4096]`                | 192 | 0.95
+      `layernorm bf16[16384,4096]`                  | 139 | 0.67
+      `rope bf16[16384,32,128]`                     | 113 | 0.84
+      `sample f32[1,128256] top_k=50 top_p=0.9`     | 19  | 0.62
+      `sample f32[64,128256] top_k=50 top_p=0.9`    | 29  | 1.10
+      `sample f32[1,128256] top_p=0.9`              | 32  | 0.41
+      `sample f32[64,128256] top_p=0.9`             | 83  | 0.58
+      `topk f32[1,131072] k=50`                     | 20  | 0.37
+      `topk f32[64,131072] k=50`                    | 39  | 0.52
+      `topk f32[64,131072] k=2048`                  | 138 | 0.26
     notes: |
-      `xpu/radix` gives a row to one work-group, so few rows leave most of the GPU idle. In Python, pass `out=`:
+      A call through NVIDIA's OpenCL takes at least 6 µs, which bounds the ratios of the short ones. In Python, pass `out=`:
       allocating a large result on xpu takes longer than these kernels.
 
   xpu-flags-h100:
@@ -865,10 +891,10 @@ tables:
       `models` | the shape of Llama 3.2 1B in `bf16`, 64 tokens after a prompt of 128 | 1,070       | 1.07
       `models` | the same with the shape of Llama 3 8B                                | 1,850       | 1.01
       `models` | the same with a quarter of Qwen3-30B-A3B                             | 1,390       | 1.01
-      `steps`  | sampling, eager                                                      | 0.25 / 0.22 | 2.7 / 2.4
-      `steps`  | sampling, in a CUDA graph                                            | 0.18 / 0.14 | 4.7 / 4.4
-      `steps`  | the expert router, eager                                             | 0.22 / 0.22 | 5.2 / 5.0
-      `steps`  | the expert router, in a CUDA graph                                   | 0.22 / 0.21 | 8.6 / 10
+      `steps`  | sampling, eager                                                      | 0.20 / 0.16 | 3.1 / 2.5
+      `steps`  | sampling, in a CUDA graph                                            | 0.17 / 0.14 | 4.5 / 4.5
+      `steps`  | the expert router, eager                                             | 0.22 / 0.22 | 7.3 / 6.9
+      `steps`  | the expert router, in a CUDA graph                                   | 0.22 / 0.21 | 8.5 / 10
       `unseen` | 500 random calls, of which opdock takes 358                          |             | a median of 2.1 on those, and at least 0.91 on all
 
   # ---- tuning.md ----
@@ -979,6 +1005,14 @@ models:
     device: H100
     peer: compiled transformers
     range: [{table: models-h100-batches, columns: [ratio], rows: "8B .* a step"}]
+  - op: 1B in BF16, decoding
+    device: H100
+    peer: llama.cpp
+    range: [{table: llama-h100, columns: [decoding], rows: "^1B . `BF16"}]
+  - op: 1B in Q4_K_M, a prompt
+    device: H100
+    peer: llama.cpp
+    range: [{table: llama-h100, columns: [a prompt of 512], rows: "^1B . `Q4_K_M"}]
   - op: 1B in bf16, decoding
     device: CPU
     peer: transformers

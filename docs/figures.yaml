@@ -20,6 +20,7 @@ hardware:
   h100-jax: one H100 80GB HBM3 (CUDA 13.0, JAX 0.11.2)
   h100-transformers: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, transformers 5.17)
   zen3: two shared cores of an EPYC (Zen 3, which has AVX2 and no AVX-512)
+  zen3-peers: two shared cores of an EPYC (Zen 3, with AVX2 alone; NumPy 2.4, PyTorch 2.16)
   zen5: two shared cores of an EPYC (Zen 5, NumPy 2.4, PyTorch 2.16)
   zen5-jax: two shared cores of an EPYC (Zen 5, JAX 0.10.2)
   zen5-pocl: two shared cores of an EPYC (Zen 5, PoCL 3.1)
@@ -63,9 +64,9 @@ tables:
     runs: Each figure is from one run. A step's time leaves the prompt out.
     columns: weights | ms a step | share of the limit | ratio to transformers | a prompt of 512, s | its ratio
     rows: |
-      `bf16` | 60 | 73% | 2.4 | 5.5 | 8.5
-      `int8` | 30 | 76% | 4.8 | 3.9 | 12
-      `int4` | 16 | 76% | 9.3 | 2.3 | 20
+      `bf16` | 59 | 91% | 2.5 | 6.0 | 8.5
+      `int8` | 32 | 86% | 4.6 | 4.1 | 12
+      `int4` | 17 | 82% | 8.6 | 2.5 | 21
     notes: |
       PyTorch has no fast `bf16` product on this processor. On a Zen 5, where it has, the prompt's ratio is 1.3 in
       `bf16` and 2.2 in `int4`, and a step reaches 80 to 90% of the limit in `bf16` and 70 to 83% in `int4`.
@@ -94,13 +95,13 @@ tables:
     runs: Each figure is the median of three runs, and is a ratio to llama.cpp without the backend.
     columns: type | a prompt of 512 | decoding | peak memory | time to the first token
     rows: |
-      `BF16`   | 1.72 (95 tokens a second) | 1.41 (16) | 1.03 | 12 (2.9 s)
-      `Q8_0`   | 1.80 (118)                | 1.68 (33) | 1.05 | 22 (2.6 s)
-      `Q4_0`   | 2.40 (195)                | 1.51 (46) | 0.67 | 3.7 (2.0 s)
-      `Q4_K_M` | 2.00 (179)                | 1.46 (40) | 0.74 | 2.7 (1.8 s)
+      `BF16`   | 1.69 (86 tokens a second) | 1.23 (12) | 1.03 | 16 (3.8 s)
+      `Q8_0`   | 1.81 (103)                | 1.70 (26) | 1.05 | 16 (2.7 s)
+      `Q4_0`   | 2.44 (177)                | 1.52 (42) | 0.67 | 3.0 (1.7 s)
+      `Q4_K_M` | 2.01 (172)                | 1.35 (35) | 0.74 | 2.4 (1.8 s)
     notes: |
       The backend starts later, since it packs every weight, while llama.cpp maps a file that is already in memory.
-      Where both read the file, by `--load-mode none`, that ratio is 0.5 to 2.1.
+      Where both read the file, by `--load-mode none`, that ratio is 1.2 to 2.1.
 
   llama-h100:
     hardware: h100
@@ -161,47 +162,47 @@ tables:
       Python, on PyTorch tensors | 4.6–6.9 | 1.09–1.63 times as fast as PyTorch's own op
 
   pointwise-cpu:
-    hardware: zen5
+    hardware: zen3-peers
     command: [opdock bench --device cpu lt lerp, scripts/bench lt lerp --device cpu]
     runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: case | GB/s | share | ratio | fastest peer
     rows: |
-      `lt f32[2^25] f32[2^25]`                  | 66  | 97%  | 1.32 | NumPy
-      `lt f16[2^25] f16[2^25]`                  | 52  | 96%  | 3.25 | PyTorch
-      `lt f32[2^25] 0.5`                        | 53  | 101% | 1.47 | NumPy
-      `lt f16[2^25] 0.5`                        | 82  | 70%  | 5.03 | PyTorch
-      `lt f16[4096,4096] f16[4096]`             | 128 | 77%  | 8.50 | PyTorch
-      `lt f16[4096,4096] f32[4096,4096]`        | 72  | 69%  | 10.6 | NumPy
-      `lt f16[4096,4096]`, one side transposed  | 28  | 23%  | 14.6 | PyTorch
-      `lerp f32[2^25]`, tensor weight           | 57  | 97%  | 1.17 | PyTorch
-      `lerp f16[2^25]`, tensor weight           | 53  | 100% | 1.39 | PyTorch
-      `lerp f32[2^25]`, weight 0.3              | 57  | 89%  | 1.26 | PyTorch
-      `lerp f16[2^25]`, weight 0.3              | 67  | 100% | 1.48 | PyTorch
-      `lerp bf16[4096,4096]`, weight `[4096,1]` | 64  | 87%  | 1.49 | PyTorch
-      `lt f32[2^18] f32[2^18]`                  | 186 | 87%  | 2.00 | NumPy
-      `lt f16[2^18] f16[2^18]`                  | 186 | 73%  | 17.6 | PyTorch
-      `lerp f32[2^18]`, weight 0.3              | 167 | 92%  | 1.27 | PyTorch
-      `lerp f16[2^18]`, weight 0.3              | 169 | 71%  | 1.87 | PyTorch
-      `lt f32[2^12] f32[2^12]`                  | 191 | 63%  | 1.26 | NumPy
-      `lt f16[2^12] f16[2^12]`                  | 89  | 40%  | 10.1 | PyTorch
-      `lerp f32[2^12]`, weight 0.3              | 174 | 96%  | 3.57 | PyTorch
-      `lerp f16[2^12]`, weight 0.3              | 73  | 45%  | 3.85 | PyTorch
+      `lt f32[2^25] f32[2^25]`                  | 37  | 98%  | 1.44 | NumPy
+      `lt f16[2^25] f16[2^25]`                  | 43  | 94%  | 2.89 | PyTorch
+      `lt f32[2^25] 0.5`                        | 42  | 92%  | 1.60 | NumPy
+      `lt f16[2^25] 0.5`                        | 48  | 83%  | 4.97 | PyTorch
+      `lt f16[4096,4096] f16[4096]`             | 44  | 45%  | 6.88 | PyTorch
+      `lt f16[4096,4096] f32[4096,4096]`        | 62  | 81%  | 9.96 | PyTorch
+      `lt f16[4096,4096]`, one side transposed  | 15  | 14%  | 6.39 | PyTorch
+      `lerp f32[2^25]`, tensor weight           | 60  | 97%  | 1.27 | PyTorch
+      `lerp f16[2^25]`, tensor weight           | 44  | 81%  | 1.43 | PyTorch
+      `lerp f32[2^25]`, weight 0.3              | 57  | 91%  | 1.44 | PyTorch
+      `lerp f16[2^25]`, weight 0.3              | 59  | 91%  | 1.50 | PyTorch
+      `lerp bf16[4096,4096]`, weight `[4096,1]` | 48  | 102% | 1.53 | PyTorch
+      `lt f32[2^18] f32[2^18]`                  | 108 | 80%  | 1.55 | NumPy
+      `lt f16[2^18] f16[2^18]`                  | 96  | 62%  | 7.86 | PyTorch
+      `lerp f32[2^18]`, weight 0.3              | 140 | 94%  | 1.09 | PyTorch
+      `lerp f16[2^18]`, weight 0.3              | 67  | 64%  | 1.67 | PyTorch
+      `lt f32[2^12] f32[2^12]`                  | 71  | 57%  | 1.12 | NumPy
+      `lt f16[2^12] f16[2^12]`                  | 45  | 34%  | 6.26 | PyTorch
+      `lerp f32[2^12]`, weight 0.3              | 80  | 83%  | 2.44 | PyTorch
+      `lerp f16[2^12]`, weight 0.3              | 31  | 23%  | 2.78 | PyTorch
     notes: |
-      Over all 28 cases that the second command times, the geometric mean of the ratios is 3.1 and the
-      lowest is 1.17. Part of an input of tens of megabytes stays in this processor's caches.
+      Over all 28 cases that the second command times, the geometric mean of the ratios is 2.5 and the
+      lowest is 1.00. Part of an input of tens of megabytes stays in this processor's caches.
 
   small-calls-cpu:
-    hardware: zen5
+    hardware: zen3-peers
     command: [build/bin/cpu_call_cost, scripts/bench lt lerp --device cpu]
     columns: called from | latency | ratio | peer
     rows: |
-      C                                      | 64–76 ns     | 4.2–18  | NumPy
-      Python, on NumPy arrays with `out=`    | 0.18–0.21 µs | 5.2–15  | PyTorch
-      Python, on NumPy arrays                | 0.40–0.45 µs | 2.5–6.3 | PyTorch
-      Python, on PyTorch tensors with `out=` | 0.56–0.65 µs | 1.7–4.6 | PyTorch
-      Python, on PyTorch tensors             | 0.89–1.00 µs | 1.1–2.9 | PyTorch
+      C                                      | 97–128 ns    | 4.5–15  | NumPy
+      Python, on NumPy arrays with `out=`    | 0.30–0.34 µs | 4.0–11  | PyTorch
+      Python, on NumPy arrays                | 0.63–0.69 µs | 2.1–5.7 | PyTorch
+      Python, on PyTorch tensors with `out=` | 0.77–0.93 µs | 1.5–4.7 | PyTorch
+      Python, on PyTorch tensors             | 1.25–1.39 µs | 1.0–2.9 | PyTorch
     notes: |
-      The C call takes 16 to 21 times as long as calling its kernel through a function pointer. PyTorch 2.11
+      The C call takes 11 to 20 times as long as calling its kernel through a function pointer. PyTorch 2.11
       lacks a function that reads a tensor quickly, and there a call on three tensors takes 0.3 µs more.
 
   threads:
@@ -262,24 +263,24 @@ tables:
       50 random permutes of rank 2 to 6 with any lengths, in `f16` and `f32`, 200 MB per tensor | 89.1% | 78.0%
 
   layout-cpu:
-    hardware: zen5
+    hardware: zen3-peers
     command: scripts/bench copy --device cpu # lists the first nine; name the two casts as cases
     runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: case | GB/s | ratio to PyTorch | ratio to NumPy
     rows: |
-      `f32[4096,4096]@1,0`                | 35 | 2.59 | 36
-      `f16[4096,4096]@1,0`                | 32 | 3.34 | 60
-      `f16[4097,4095]@1,0`                | 27 | 3.35 | 13
-      `bf16[2,32,128,4096]@0,1,3,2`       | 21 | 2.30 | 4.4
-      `bf16[2,32,4096,128]@0,2,1,3`       | 38 | 1.16 | 1.7
-      `f16[16,56,56,256]@0,3,1,2`         | 26 | 1.89 | 2.8
-      `f32[32,3,224,224]@0,2,3,1`         | 47 | 1.35 | 2.5
-      `f32[32,28,24,12,4,20]@4,2,5,1,3,0` | 22 | 9.92 | 17
-      `f32[2^25]`                         | 52 | 1.43 | 1.6
-      `f32[2^24] dtype=f16`               | 43 | 1.07 | 13
-      `f32[4096,4096]@1,0 dtype=f16`      | 31 | 18.3 | 24
+      `f32[4096,4096]@1,0`                | 28 | 3.48 | 29
+      `f16[4096,4096]@1,0`                | 15 | 2.48 | 29
+      `f16[4097,4095]@1,0`                | 15 | 2.76 | 15
+      `bf16[2,32,128,4096]@0,1,3,2`       | 14 | 3.08 | 4.9
+      `bf16[2,32,4096,128]@0,2,1,3`       | 28 | 1.33 | 4.7
+      `f16[16,56,56,256]@0,3,1,2`         | 12 | 1.01 | 1.9
+      `f32[32,3,224,224]@0,2,3,1`         | 34 | 1.66 | 2.5
+      `f32[32,28,24,12,4,20]@4,2,5,1,3,0` | 18 | 10.3 | 21
+      `f32[2^25]`                         | 40 | 1.47 | 2.1
+      `f32[2^24] dtype=f16`               | 41 | 1.31 | 22
+      `f32[4096,4096]@1,0 dtype=f16`      | 20 | 11.8 | 15
     notes: |
-      Over the first eight rows, the geometric mean of the ratios to PyTorch is 2.6.
+      Over the first eight rows, the geometric mean of the ratios to PyTorch is 2.5.
 
   # ---- selection.md ----
 
@@ -362,34 +363,33 @@ tables:
       calls that the routes are fitted to, 97% run within 5% of the fastest candidate.
 
   selection-cpu:
-    hardware: zen5
+    hardware: zen3-peers
     command: scripts/bench topk partition argpartition sort argsort --device cpu
     runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: shape | k or kth | `topk` | `partition` | `argpartition` | `sort` | `argsort`
     rows: |
-      `[16384,64]`  | 6    | 4.5 (0.64 ms) | 2.1 (0.65 ms) | 5.2 (0.56 ms) | 2.2 (0.44 ms) | 5.9 (0.98 ms)
-      `[16384,256]` | 8    | 15 (1.3 ms)   | 3.4 (1.4 ms)  | 13 (1.5 ms)   | 2.4 (1.3 ms)  | 8.7 (2.1 ms)
-      `[512,8192]`  | 32   | 9.4 (0.50 ms) | 3.5 (1.4 ms)  | 4.2 (2.5 ms)  | 3.6 (4.3 ms)  | 8.2 (9.0 ms)
-      `[16,131072]` | 50   | 8.3 (0.13 ms) | 4.2 (0.49 ms) | 5.0 (0.87 ms) | 3.4 (2.7 ms)  | 7.8 (5.5 ms)
-      `[1,2^24]`    | 1024 | 20 (1.9 ms)   | 2.8 (6.0 ms)  | 2.8 (21 ms)   | 2.0 (47 ms)   | 16 (76 ms)
+      `[16384,64]`  | 6    | 5.8 (1.2 ms)  | 2.9 (0.71 ms) | 9.6 (0.84 ms) | 3.1 (0.67 ms) | 9.8 (0.84 ms)
+      `[16384,256]` | 8    | 9.6 (2.3 ms)  | 5.4 (2.1 ms)  | 17 (3.0 ms)   | 2.2 (5.0 ms)  | 8.7 (5.8 ms)
+      `[512,8192]`  | 32   | 4.7 (1.2 ms)  | 4.7 (1.4 ms)  | 5.4 (2.6 ms)  | 2.6 (8.4 ms)  | 4.8 (19 ms)
+      `[16,131072]` | 50   | 7.0 (0.24 ms) | 5.3 (0.55 ms) | 6.0 (1.0 ms)  | 2.5 (5.2 ms)  | 5.1 (12 ms)
+      `[1,2^24]`    | 1024 | 17 (3.0 ms)   | 2.2 (11 ms)   | 4.1 (19 ms)   | 2.1 (64 ms)   | 11 (143 ms)
     notes: |
-      The fastest peer is PyTorch for the three middle `topk` cases, and otherwise NumPy, which uses one
-      thread. With `kth` in the middle of the row, the ratios are 2.6 to 3.8 for `partition` and 3.3 to 8.6
+      The fastest peer is PyTorch for the first four `topk` cases, and otherwise NumPy, which uses one
+      thread. With `kth` in the middle of the row, the ratios are 2.6 to 4.2 for `partition` and 4.8 to 15
       for `argpartition`.
 
-      NumPy ran with `NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"`, as its AVX-512 code can be several
-      times slower on long rows than its AVX2 code. Rows of up to 256 also ran without that setting, and the table
-      has the lower ratio.
+      On a processor with AVX-512, also time NumPy with `NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR"`. Its
+      AVX-512 code can be several times slower on long rows than its AVX2 code.
 
   moe-route-cpu:
-    hardware: zen5
+    hardware: zen3-peers
     command: scripts/bench moe_route --device cpu
     runs: The figures are from one run. Other virtual machines change times by up to half.
     columns: case | ms | ratio to PyTorch
     rows: |
-      `[16384,256]`, k 8, sigmoid, a bias, 4 of 8 groups | 2.7  | 17
-      `[16384,128]`, k 8, softmax                        | 1.8  | 8.8
-      `[16384,8]`, k 2, softmax                          | 0.18 | 12
+      `[16384,256]`, k 8, sigmoid, a bias, 4 of 8 groups | 8.6  | 6.9
+      `[16384,128]`, k 8, softmax                        | 2.2  | 6.5
+      `[16384,8]`, k 2, softmax                          | 0.35 | 3.8
 
   # ---- attention.md ----
 
@@ -470,18 +470,18 @@ tables:
       cache's size: starting, the last tiles, and merging the parts. So fp8 gains less on one sequence than on a batch.
 
   attention-cpu:
-    hardware: zen5
+    hardware: zen3-peers
     command: scripts/bench attention --device cpu
     runs: Each figure is from one run. Other virtual machines change times by up to half.
     columns: case | ms | ratio to PyTorch | transposed V, ratio to plain
     rows: |
-      `[1,8,1024,64]`                                | 5.5 / 3.1  | 2.4 / 4.5 | 0.99 / 1.01
-      `[1,8,1024,64]`, causal                        | 3.1 / 1.8  | 3.4 / 6.3 | 1.00 / 1.01
-      `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 6.1 / 3.8  | 2.6 / 4.7 |
-      decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 1.6 / 0.48 | 3.0 / 36  | 0.99 / 1.13
+      `[1,8,1024,64]`                                | 13 / 14   | 1.2 / 1.2 | 0.99 / 1.00
+      `[1,8,1024,64]`, causal                        | 7.1 / 7.3 | 1.7 / 1.7 | 1.00 / 1.00
+      `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 14 / 15   | 1.3 / 1.2 |
+      decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 3.1 / 1.9 | 4.3 / 13  | 1.05 / 0.94
     notes: |
-      `cpu/avx512bf16` runs the `bf16` cases here. Where both opdock and PyTorch use AMX, the `bf16` ratios are
-      much lower, and can be near 1.
+      On a Zen 5, with `cpu/avx512` and `cpu/avx512bf16`, the first three cases have ratios of 2.4 to 6.3. Where both opdock
+      and PyTorch use AMX, the `bf16` ratios can be near 1.
 
   attention-cpu-shapes:
     hardware: zen5
@@ -549,18 +549,22 @@ tables:
       A chain loses about 10 µs a call, in Python, in converting `x`, and in starting and joining the threads.
       The `bf16` chain is 1.1 to 1.2 times as fast as PyTorch's. Packing a chain's weights takes under 2 s.
 
+      On a Zen 3, the `bf16` chain reaches 98% of the limit, `Q6_K` 70 to 87%, and the other quantised ones 81 to 94%.
+
   linear-cpu-many:
-    hardware: zen5
+    hardware: zen3-peers
     command: python -m peers.linear 1B --layers 1 --tokens 512 --precision int8 --weights WEIGHTS
-    runs: Each time is the median of three runs. PyTorch's weight is `bf16` in every row but that of `f32`.
+    runs: The figures are from one run. PyTorch's weight is `bf16` in every row but that of `f32`.
     columns: 512 tokens, one layer | ms | ratio to PyTorch
     rows: |
-      `f32`    | 143 | 2.68–2.83
-      `bf16`   | 71  | 1.05–1.15
-      `packed` | 70  | 1.07–1.16
-      `8-bit`  | 43  | 1.74–1.92
-      `4-bit`  | 43  | 1.74–1.92
-    notes: GGUF's layouts are timed [in llama.cpp](llama.md#speed).
+      `f32`    | 344 | 1.33
+      `bf16`   | 351 | 8.4
+      `packed` | 340 | 8.7
+      `8-bit`  | 252 | 12
+      `4-bit`  | 143 | 21
+    notes: |
+      PyTorch has no fast `bf16` product on this processor. On a Zen 5, where it has, the ratios are 2.7 to 2.8 in `f32`,
+      1.05 to 1.16 in `bf16`, and 1.7 to 1.9 quantised. GGUF's layouts are timed [in llama.cpp](llama.md#speed).
 
   linear-cpu-few:
     hardware: zen5
@@ -742,19 +746,19 @@ tables:
       `qk_norm`            | 4,096 | 35 / 72 / 162   | 7.8 / 7.2 / 6.4 | 1.15 / 0.99 / 0.85
 
   all-reduce-cpu:
-    hardware: zen5
+    hardware: zen3
     command: [mpirun -n 2 build/bin/mpi_all_reduce, mpirun -n 8 build/bin/mpi_all_reduce]
-    runs: Two ranks have the median of three runs, and eight have one run. Times vary by up to half.
+    runs: The figures are from one run. Times vary by up to half.
     columns: size | 2 ranks, µs | 2 ranks, ratio | 8 ranks on the two cores, ratio
     rows: |
-      64 B    | 0.49  | 1.1 | 2.2
-      1 KiB   | 0.73  | 1.5 | 3.3
-      16 KiB  | 2.2   | 4.7 | 5.7
-      256 KiB | 35    | 1.3 | 2.5
-      4 MiB   | 551   | 1.2 | 1.9
-      64 MiB  | 9,627 | 3.5 | 3.4
+      64 B    | 0.55   | 1.1 | 2.2
+      1 KiB   | 0.87   | 1.5 | 3.5
+      16 KiB  | 6.8    | 2.3 | 5.3
+      256 KiB | 74     | 1.3 | 2.2
+      4 MiB   | 1,198  | 1.3 | 1.9
+      64 MiB  | 22,552 | 1.9 | 3.1
     notes: |
-      The geometric mean of the ratios is 1.9 with two ranks, and 3.0 with eight.
+      The geometric mean of the ratios is 1.5 with two ranks, and 2.9 with eight.
 
   # ---- xpu.md ----
 
@@ -868,20 +872,21 @@ tables:
   # ---- torch.md ----
 
   torch-cpu:
-    hardware: zen5
+    hardware: zen3-peers
     command: python -m peers.dropin MODE # for models, add --models, --contexts 16 1500 and --tokens 32
+    runs: The last two rows are from a Zen 5.
     columns: mode | work | ms with opdock off | speedup
     rows: |
-      `models`   | SmolLM2-135M, 32 tokens after a prompt of 16                            | 1,380 / 640   | 1.89 / 1.22
-      `models`   | SmolLM2-135M, 32 tokens after a long prompt of 1,500                    | 4,490 / 2,500 | 1.66 / 1.88
-      `steps`    | sampling: `topk` 50 of `[64,131072]`, softmax and `multinomial`         | 4.4 / 7.8     | 6.0 / 3.1
-      `steps`    | an expert router: softmax, `topk` 8 and renormalising, on `[16384,256]` | 21 / 27       | 9.6 / 5.2
-      `steps`    | `softmax` of `[512,4096]`                                               | 0.50 / 0.77   | 2.1 / 2.3
-      `steps`    | `layer_norm` of the same                                                | 0.28 / 0.38   | 1.8 / 2.1
-      `steps`    | `rms_norm` of the same                                                  | 0.47 / 2.0    | 2.8 / 13
-      `steps`    | `linear` of `[8,4096]` by `[4096,4096]`                                 | 6.6 / 1.4     | 3.6 / 1.7
-      `compiled` | attention on `[1,6,1500,64]`, compiled by inductor                      | 33 / 33       | 2.6 / 4.6
-      `unseen`   | 500 random calls, of which opdock takes 376                             |               | a median of 3.8 on those, and at least 0.91 on all
+      `models`   | SmolLM2-135M, 32 tokens after a prompt of 16                            | 2,040 / 1,400  | 1.58 / 1.42
+      `models`   | SmolLM2-135M, 32 tokens after a long prompt of 1,500                    | 5,640 / 20,400 | 1.24 / 4.56
+      `steps`    | sampling: `topk` 50 of `[64,131072]`, softmax and `multinomial`         | 6.9 / 8.0      | 3.9 / 5.8
+      `steps`    | an expert router: softmax, `topk` 8 and renormalising, on `[16384,256]` | 25 / 26        | 6.0 / 5.7
+      `steps`    | `softmax` of `[512,4096]`                                               | 1.2 / 1.2      | 2.0 / 1.7
+      `steps`    | `layer_norm` of the same                                                | 0.59 / 0.61    | 1.5 / 1.0
+      `steps`    | `rms_norm` of the same                                                  | 1.6 / 2.3      | 4.1 / 4.9
+      `steps`    | `linear` of `[8,4096]` by `[4096,4096]`                                 | 8.5 / 13       | 2.3 / 5.0
+      `compiled` | attention on `[1,6,1500,64]`, compiled by inductor                      | 33 / 33        | 2.6 / 4.6
+      `unseen`   | 500 random calls, of which opdock takes 376                             |                | a median of 3.8 on those, and at least 0.91 on all
 
   torch-h100:
     hardware: h100
@@ -1130,8 +1135,8 @@ headlines:
 # The list under the README's table. Each {name} stands for a range.
 summary:
   text: |
-    - On the H100, large comparisons and `lerp` reach {share}% of the throughput of a bare loop over
-      the same number of bytes, which is level with `torch.compile`.
+    - On the H100, large comparisons and `lerp` reach {share}% of the throughput of a bare loop that only
+      reads, which is level with `torch.compile`.
     - A small call from C costs as much as one raw kernel launch on the H100, and {latency} ns on the CPU.
     - [Through OpenCL](docs/xpu.md#figures), comparisons, `lerp` and `copy` have {opencl} of the cuda plugin's speed.
     - With [`enable()`](docs/torch.md#figures), unchanged PyTorch code on the H100 runs a sampling step {sampling} times

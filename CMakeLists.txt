@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(opdock VERSION 0.1.0 LANGUAGES C
+project(opdock VERSION 0.2.0 LANGUAGES C
   DESCRIPTION "Routes tensor ops to the fastest kernel plugin on each device")
 
 option(OPDOCK_CUDA "Build the cuda plugin where nvcc is found" ON)

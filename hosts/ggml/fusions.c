@@ -11,14 +11,6 @@ bool is_member(const struct fusion *fusion, const ggml_tensor *tensor) {
     return false;
 }
 
-bool absorb(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op) {
-    if (!node || node->op != op || fusion->count == MOST_MEMBERS)
-        return false;
-    if (!is_member(fusion, node))
-        fusion->members[fusion->count++] = node;
-    return true;
-}
-
 const ggml_tensor *before_reshapes(struct fusion *fusion, const ggml_tensor *node) {
     while (absorb(fusion, node, GGML_OP_RESHAPE))
         node = node->src[0];

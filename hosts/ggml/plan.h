@@ -146,7 +146,14 @@ struct norm {
 };
 
 /* Makes the node a member if it has that op. It may be NULL. */
-bool absorb(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op);
+static inline bool absorb(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op) {
+    if (!node || node->op != op || fusion->count == MOST_MEMBERS)
+        return false;
+    if (!is_member(fusion, node))
+        fusion->members[fusion->count++] = node;
+    return true;
+}
+
 bool absorb_product(struct fusion *fusion, const ggml_tensor *node);
 /* If the node is no weighted norm, or none is wanted, it is the result's `x`. */
 struct norm absorb_norm(struct fusion *fusion, const ggml_tensor *node, enum ggml_op op,

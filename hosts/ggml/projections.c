@@ -104,8 +104,8 @@ static struct operand as_heads(struct operand matrix, int64_t start, const ggml_
 static bool fuse_products(struct fusion *fusion, const ggml_tensor *root, bool with_norms) {
     struct builder *builder = fusion->builder;
     const ggml_tensor *v = absorb_rows(fusion, root);
-    struct store store = {.node = v ? store_before_root(fusion) : NULL};
-    if (!absorb_store(fusion, &store, with_norms) || v->ne[2] > FEW_TOKENS)
+    struct store store = {.node = store_before_root(fusion)};
+    if (!v || v->ne[2] > FEW_TOKENS || !absorb_store(fusion, &store, with_norms))
         return false;
     fusion->also_written[1] = store.node;
     const ggml_tensor *const heads[] = {store.q_norm.x, store.k_norm.x, v};

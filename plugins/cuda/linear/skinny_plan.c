@@ -222,7 +222,7 @@ static void plan_prefetch(struct skinny_args *args, const opdock_job *job) {
  * another kind of kernel, which leaves some empty, that would otherwise happen, and then go on from
  * kernel to kernel. A grid of several waves needs both halves for itself. */
 void take_other_half(struct skinny_plan *plan, const opdock_job *job) {
-    const int64_t smaller = half_of_shared(job), larger = smaller + 2 * HALF_MARGIN;
+    const int64_t smaller = half_of_shared(job), larger = smaller + 2L * HALF_MARGIN;
     plan->args.half = last_shared_bytes() != larger;
     plan_prefetch(&plan->args, job);
     if (plan->args.half && plan->grid.shared_bytes == smaller &&

@@ -57,7 +57,7 @@ static int32_t rounds_for(const opdock_job *job, const struct rope_args *args) {
         (args->tokens * heads << args->team_log2) / ROPE_ROUND_HEADS / ROPE_THREADS;
     const int64_t spare = blocks / (LEAST_BLOCKS * (int64_t)opdock_cuda_of(job)->multiprocessors);
     const int64_t asked = divide_up(job->flags[FLAG_ROPE_HEADS], ROPE_ROUND_HEADS);
-    const bool takes_most = args->ids.first && spare >= 2 * MOST_ROUNDS;
+    const bool takes_most = args->ids.first && spare >= 2L * MOST_ROUNDS;
     return (int32_t)(asked ? asked : takes_most ? MOST_ROUNDS : spare ? 2 : 1);
 }
 
@@ -91,7 +91,7 @@ static opdock_status launch(const opdock_job *job, struct plan *plan) {
     }
     const int64_t threads = args->tokens * args->teams << args->team_log2;
     /* A small block fits beside one of the product before it. */
-    const int64_t block = threads <= ROPE_THREADS * opdock_cuda_of(job)->multiprocessors
+    const int64_t block = threads <= (int64_t)ROPE_THREADS * opdock_cuda_of(job)->multiprocessors
                               ? ROPE_THREADS / 2
                               : ROPE_THREADS;
     const struct grid grid = {divide_up(threads, block), block, 0};

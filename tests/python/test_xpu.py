@@ -121,6 +121,14 @@ def test_the_command_runs_files_there(tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), a >= 5)
 
 
+def test_topk_of_rows_that_take_turns_at_the_scratch():
+    x = np.zeros((12, 2_000_000), np.uint8)
+    places = np.random.default_rng(0).choice(x.shape[1], (len(x), 3), replace=False)
+    np.put_along_axis(x, places, np.uint8([9, 8, 7]), 1)
+    _, indices = opdock.topk(there(x), 3, impl="xpu/radix")
+    np.testing.assert_array_equal(indices.numpy(), places)
+
+
 def test_without_a_platform_the_plugin_is_skipped(tmp_path):
     environment = {**os.environ, "OCL_ICD_VENDORS": str(tmp_path)}
     listing = json.loads(subprocess.check_output([COMMAND, "list", "--json"], env=environment))

@@ -46,10 +46,19 @@ static int64_t runs_of(const opdock_selection *plan) {
     return divide_up(plan->length, ITEM_ENTRIES);
 }
 
+/* Rows take turns at the scratch, if their summaries would take much more than a quarter of x. */
+static int64_t rows_at_once(const opdock_selection *plan) {
+    enum { SPARE_BYTES = 4 << 20 };
+    const int64_t room =
+        plan->rows.count * plan->length * opdock_type_size(plan->type) / 4 + SPARE_BYTES;
+    const int64_t fitting = room / (runs_of(plan) * (int64_t)sizeof(uint32_t));
+    return most_of(least_of(fitting, plan->rows.count), 1);
+}
+
 static size_t scratch_for(const opdock_job *job) {
     struct topk topk;
     plan_topk(&topk, job);
-    return topk.fits ? (size_t)(topk.plan.rows.count * runs_of(&topk.plan)) * sizeof(uint32_t)
+    return topk.fits ? (size_t)(rows_at_once(&topk.plan) * runs_of(&topk.plan)) * sizeof(uint32_t)
                      : sort_scratch(job);
 }
 
@@ -118,7 +127,8 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
 static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
     struct topk topk;
     plan_topk(&topk, job);
-    const int64_t most_rows = most_of(MAX_GROUPS / groups_per_row(&topk), 1);
+    const int64_t most_rows =
+        least_of(most_of(MAX_GROUPS / groups_per_row(&topk), 1), rows_at_once(&topk.plan));
     return topk.fits ? run_in_pieces(&topk.plan.rows, FEW_AXES, most_rows, run_piece, &topk)
                      : launch_sort(job, shrunk, user);
 }

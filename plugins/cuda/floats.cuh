@@ -57,6 +57,17 @@ template <class T, int N> struct Loaded {
         memcpy(static_cast<void *>(&pack), &words, sizeof pack);
         return pack;
     }
+    /* The toolkit takes two instructions to widen the upper bf16 of a word. */
+    template <class Real = RealFor<T>> DEVICE Pack<Real, N> numbers() const {
+        Pack<Real, N> pack;
+        EACH (i, N)
+            if constexpr (std::is_same_v<T, __nv_bfloat16> && N % 2 == 0)
+                pack.at[i] =
+                    __uint_as_float(i % 2 ? words.at[i / 2] & 0xffff0000 : words.at[i / 2] << 16);
+            else
+                pack.at[i] = static_cast<Real>(elements().at[i]);
+        return pack;
+    }
     static DEVICE Loaded of(const Pack<T, N> &pack) {
         Loaded loaded;
         memcpy(&loaded.words, &pack, sizeof pack);

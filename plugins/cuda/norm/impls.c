@@ -28,7 +28,7 @@ static int32_t team_log2_for(const opdock_job *job, const struct row_batch *batc
         return 0;
     /* Few rows get many threads, to end soonest. Many fill the registers of fewer. */
     const bool is_short = packs <= 1 << WARP_LOG2;
-    const bool holds_two = kind_of(job) == ADD_RMSNORM || (is_short && kind_of(job) != SOFTMAX);
+    const bool holds_two = kind_of(job) == ADD_RMSNORM || is_short;
     const int64_t held = batch->rows * packs <= few ? 2 - is_short
                          : holds_two                ? 2
                                                     : NORM_HELD_PACKS;

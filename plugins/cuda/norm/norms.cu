@@ -8,11 +8,10 @@ namespace {
 /* Writes x + residual, and holds it in the place of x. */
 template <class Row> DEVICE void add_residual(Row &row) {
     using Elements = typename Row::Elements;
-    using Real = typename Row::Real;
     const auto add = [&row](auto pack, Elements x, Elements residual) {
-        auto sum = converted<Real>(x.elements());
+        auto sum = x.numbers();
         EACH (i, Row::PACK)
-            sum.at[i] += static_cast<Real>(residual.elements().at[i]);
+            sum.at[i] += residual.numbers().at[i];
         const Elements rounded = Elements::of(converted<typename Row::T>(sum));
         store_at(row.at(NORM_SUM, pack), rounded);
         return rounded;
@@ -30,13 +29,13 @@ template <bool ADDS, class Row> DEVICE void scale_by_rms(Row &row) {
     using Real = typename Row::Real;
     constexpr int OPERAND = ADDS ? NORM_SUM : NORM_X;
     const norm_args &args = row.args;
-    const auto weight = row.vector(args.weight);
+    const auto weight = row.vector(args.weight, 1);
     if constexpr (ADDS)
         add_residual(row);
     const Real squares = row.sum(OPERAND, 0, [](Real x) { return x * x; });
     const Real scale = inverse_rms(squares, args.width, args.eps);
     row.each_pack(OPERAND, [&](int j, auto pack, auto x) {
-        const auto weights = row.floats_of(weight, j, pack, args.weight_offset, 1);
+        const auto weights = row.floats_of(weight, j, pack, args.weight_offset);
         EACH (i, Row::PACK)
             x.at[i] = x.at[i] * scale * weights.at[i];
         row.store(pack, x);
@@ -57,22 +56,23 @@ struct Moments {
 };
 
 /* Elements are measured from the first, so that a large mean costs the sums no precision. The
- * variance then cancels at most as many bits as the width has, which few packs of bf16 can spare.
- */
+ * variance then cancels at most as many bits as the width has, and bf16 can spare 13 of them. */
 template <class Row> DEVICE void standardise(const Row &row) {
     using Real = typename Row::Real;
     const norm_args &args = row.args;
-    const auto weight = row.vector(args.weight), bias = row.vector(args.bias);
+    const auto weight = row.vector(args.weight, 1), bias = row.vector(args.bias, 0);
     const Real origin = number_at<typename Row::T>(row.at(NORM_X, 0));
     Real mean, squares;
     const auto centred = [&](Real x) { return x - origin - mean; };
-    if constexpr (Row::FEW && std::is_same_v<typename Row::T, __nv_bfloat16>) {
+    if (Row::PLAIN && std::is_same_v<typename Row::T, __nv_bfloat16> &&
+        (Row::FEW || args.width <= 1 << 13)) {
         const auto term = [&](Real x) {
-            return Moments{x - origin, (x - origin) * (x - origin)}.bits();
+            const auto own = static_cast<float>(x - origin);
+            return Moments{own, own * own}.bits();
         };
         const auto both =
             from_bits<Moments>(row.reduce(NORM_X, 0, uint64_t{0}, term, Moments::add));
-        mean = __fdividef(both.sum, static_cast<Real>(args.width));
+        mean = __fdividef(both.sum, static_cast<float>(args.width));
         squares = isinf(both.squares) ? both.squares : both.squares - both.sum * mean;
     } else {
         mean =
@@ -81,8 +81,7 @@ template <class Row> DEVICE void standardise(const Row &row) {
     }
     const Real scale = inverse_rms(squares, args.width, args.eps);
     row.each_pack(NORM_X, [&](int j, auto pack, auto x) {
-        const auto weights = row.floats_of(weight, j, pack, 0, 1);
-        const auto biases = row.floats_of(bias, j, pack, 0, 0);
+        const auto weights = row.floats_of(weight, j, pack), biases = row.floats_of(bias, j, pack);
         EACH (i, Row::PACK)
             x.at[i] = centred(x.at[i]) * scale * weights.at[i] + biases.at[i];
         row.store(pack, x);
@@ -95,11 +94,17 @@ template <class Row> DEVICE void softmax(const Row &row) {
         NORM_X, 0, Real{-INFINITY}, [](Real x) { return x; },
         [](Real a, Real b) { return fmax(a, b); });
     const Real origin = most == -INFINITY ? 0 : most;
-    const Real total = row.sum(NORM_X, 1, [&](Real x) { return exp(x - origin); });
+    const auto share = [=](Real x) -> Real {
+        if constexpr (sizeof(typename Row::T) == 2) /* the hardware's error is under 2^-16 */
+            return __expf(x - origin);
+        else
+            return exp(x - origin);
+    };
+    const Real total = row.sum(NORM_X, 1, share);
     const Real scale = total == 0 ? 0 : 1 / total;
     row.each_pack(NORM_X, [&](int, auto pack, auto x) {
         EACH (i, Row::PACK)
-            x.at[i] = exp(x.at[i] - origin) * scale;
+            x.at[i] = share(x.at[i]) * scale;
         row.store(pack, x);
     });
 }

@@ -20,6 +20,7 @@ template <class Element, int ELEMENTS, int PLAIN_PACKS> struct TeamRow {
     /* The weight or the bias. */
     struct Vector {
         const float_vector &given;
+        Real absent; /* stands for each element if there is none */
         Elements held[HELD];
     };
 
@@ -68,8 +69,13 @@ template <class Element, int ELEMENTS, int PLAIN_PACKS> struct TeamRow {
         each_held([&](int j, Index pack) { to[j] = load_at<Elements>(at(operand, pack)); });
     }
 
-    DEVICE Vector vector(const float_vector &given) const {
-        Vector vector{given, {}};
+    DEVICE Vector vector(const float_vector &given, Real absent) const {
+        Vector vector{given, absent, {}};
+        Pack<T, PACK> all_absent;
+        EACH (i, PACK)
+            all_absent.at[i] = static_cast<T>(absent);
+        EACH (j, HELD)
+            vector.held[j] = Elements::of(all_absent);
         if (FEW && given.first)
             each_held([&](int j, Index pack) {
                 vector.held[j] = load_at<Elements>(given.first + pack * sizeof(Elements));
@@ -77,28 +83,26 @@ template <class Element, int ELEMENTS, int PLAIN_PACKS> struct TeamRow {
         return vector;
     }
 
-    /* As load_floats. */
-    DEVICE Reals floats_of(const Vector &vector, int j, Index pack, Real offset,
-                           Real absent) const {
+    /* As load_floats. Adding -0 takes no instruction. */
+    DEVICE Reals floats_of(const Vector &vector, int j, Index pack, Real offset = -0.0F) const {
         if constexpr (PLAIN) {
             Elements own = vector.held[j];
             if (!FEW && vector.given.first)
                 own = load_at<Elements>(vector.given.first + pack * sizeof(Elements));
-            Reals floats = converted<Real>(own.elements());
+            Reals floats = own.numbers();
             EACH (i, PACK)
-                floats.at[i] += vector.given.first ? offset : absent;
+                floats.at[i] += vector.given.first ? offset : -0.0F;
             return floats;
         } else {
-            return load_floats<T, PACK>(vector.given, pack, offset, absent);
+            return load_floats<T, PACK>(vector.given, pack, offset, vector.absent);
         }
     }
 
     /* Calls `visit(j, pack, numbers)` for each of the thread's. `operand` has those not held. */
     template <class Visit> DEVICE void each_pack(int operand, Visit visit) const {
-        each_held([&](int j, Index pack) { visit(j, pack, converted<Real>(held[j].elements())); });
-        each_further([&](Index pack) {
-            visit(0, pack, converted<Real>(load_at<Elements>(at(operand, pack)).elements()));
-        });
+        each_held([&](int j, Index pack) { visit(j, pack, held[j].numbers()); });
+        each_further(
+            [&](Index pack) { visit(0, pack, load_at<Elements>(at(operand, pack)).numbers()); });
     }
 
     /* Combines a term of each element, over the whole row. `turn` counts the calls, up to two. */

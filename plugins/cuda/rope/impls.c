@@ -48,17 +48,18 @@ static struct plan plan_q(const opdock_rope_call *call) {
     return plan;
 }
 
-/* Sines are shared among more heads only while there are waves of blocks to spare. A team of
- * rope_put also waits for its id, so it gains from more. */
-static int32_t rounds_for(const opdock_job *job, const struct rope_args *args) {
-    enum { MOST_ROUNDS = 4, LEAST_BLOCKS = 6 };
+/* Sines are shared among more heads only while there are waves of blocks to spare. Those of 16 bits
+ * cost so little that only a team that also waits for its id gains from that. */
+static int32_t rounds_for(const opdock_job *job, const struct plan *plan) {
+    const struct rope_args *args = &plan->args;
+    enum { LEAST_BLOCKS = 24 };
     const int64_t heads = args->parts->heads;
     const int64_t blocks =
         (args->tokens * heads << args->team_log2) / ROPE_ROUND_HEADS / ROPE_THREADS;
     const int64_t spare = blocks / (LEAST_BLOCKS * (int64_t)opdock_cuda_of(job)->multiprocessors);
     const int64_t asked = divide_up(job->flags[FLAG_ROPE_HEADS], ROPE_ROUND_HEADS);
-    const bool takes_most = args->ids.first && spare >= 2L * MOST_ROUNDS;
-    return (int32_t)(asked ? asked : takes_most ? MOST_ROUNDS : spare ? 2 : 1);
+    const bool gains = args->ids.first || opdock_type_size(plan->type) > 2;
+    return (int32_t)(asked ? asked : spare && gains ? 2 : 1);
 }
 
 static bool is_plain(const struct plan *plan, int64_t threads) {
@@ -84,20 +85,18 @@ static opdock_status launch(const opdock_job *job, struct plan *plan) {
         return job->host->fail(OPDOCK_ERROR_UNSUPPORTED, "a head has 2^30 features or more");
     const int64_t units = divide_up(args->parts->features, plan->wide ? 2 * plan->pack : 2);
     args->team_log2 = opdock_ceil_log2(least_of(most_of(units, 1), 1 << WARP_LOG2));
-    args->rounds = rounds_for(job, args);
+    args->rounds = rounds_for(job, plan);
     for (struct rope_part *part = args->parts; part < args->parts + ROPE_PARTS; part++) {
         part->first_team = args->teams;
-        args->teams += divide_up(part->heads, (int64_t)ROPE_ROUND_HEADS * args->rounds);
+        part->teams = divide_up(part->heads, (int64_t)ROPE_ROUND_HEADS * args->rounds);
+        args->teams += part->teams;
     }
     const int64_t threads = args->tokens * args->teams << args->team_log2;
-    /* A small block fits beside one of the product before it. */
-    const int64_t block = threads <= (int64_t)ROPE_THREADS * opdock_cuda_of(job)->multiprocessors
-                              ? ROPE_THREADS / 2
-                              : ROPE_THREADS;
-    const struct grid grid = {divide_up(threads, block), block, 0};
+    const struct grid grid = {divide_up(threads, ROPE_THREADS), ROPE_THREADS, 0};
     const bool norms = args->parts[ROPE_Q].weight.first || args->parts[ROPE_K].weight.first;
-    const void *kernel = is_plain(plan, grid.blocks * block) ? plain_rope_kernel(plan->type, norms)
-                                                             : rope_kernel(plan->type, plan->wide);
+    const void *kernel = is_plain(plan, grid.blocks * ROPE_THREADS)
+                             ? plain_rope_kernel(plan->type, norms)
+                             : rope_kernel(plan->type, plan->wide);
     return grid.blocks ? start_kernel(job, kernel, args, grid) : OPDOCK_OK;
 }
 

@@ -8,7 +8,8 @@
 extern "C" {
 #endif
 
-enum { ROPE_THREADS = 256, ROPE_PACK_BYTES = 16, ROPE_ROUND_HEADS = 2 };
+/* A block holds its registers until its slowest warp ends, so it is small. */
+enum { ROPE_THREADS = 64, ROPE_PACK_BYTES = 16, ROPE_ROUND_HEADS = 2 };
 
 /* A tensor [rows, heads, features]. */
 struct heads {
@@ -22,7 +23,7 @@ struct rope_part {
     struct float_vector weight; /* of its norm, if it has one */
     int64_t features, pairs;    /* none of v's are turned */
     int64_t heads;
-    int64_t first_team; /* among those of a token */
+    int64_t teams, first_team; /* among those of a token */
     double divisor;
     opdock_type to_type;
 };

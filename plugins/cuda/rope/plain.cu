@@ -11,11 +11,11 @@
 
 namespace {
 
-constexpr int FEW_BLOCKS = 64; /* So few bring their small operands into L2 before they wait. */
+constexpr int FEW_BLOCKS = 128; /* So few bring their small operands into L2 before they wait. */
 constexpr int HEADS = ROPE_ROUND_HEADS;
 
 template <class T, bool NORMS>
-__global__ void __launch_bounds__(ROPE_THREADS, 2)
+__global__ void __launch_bounds__(ROPE_THREADS, 8)
     plain_rope(const __grid_constant__ rope_args args) {
     constexpr int PACK = ROPE_PACK_BYTES / sizeof(T);
     using Floats = Pack<float, PACK>;
@@ -28,7 +28,8 @@ __global__ void __launch_bounds__(ROPE_THREADS, 2)
         (number >= args.parts[ROPE_K].first_team) + (number >= args.parts[ROPE_V].first_team);
     const rope_part &part = args.parts[which];
     const int64_t token = min(int64_t{whole}, args.tokens - 1);
-    const int first_head = (number - static_cast<int>(part.first_team)) * HEADS * args.rounds;
+    const int first_head = (number - static_cast<int>(part.first_team)) * HEADS;
+    const int step = static_cast<int>(part.teams) * HEADS; /* a round's heads lie together */
     const int heads = static_cast<int>(part.heads);
     /* The lane's first element, and the distance to its second pack. */
     const int own = first * PACK << args.interleaved, apart = args.interleaved ? PACK : team * PACK;
@@ -68,17 +69,17 @@ __global__ void __launch_bounds__(ROPE_THREADS, 2)
     const bool stores = whole < args.tokens && (which == ROPE_Q || (row >= 0 && row < args.slots));
     char *to = part.to.first + (stores ? row : 0) * part.to.row + own * part.to.feature;
 #pragma unroll 1
-    for (int start = first_head, left = args.rounds; left--; start += HEADS) {
+    for (int start = first_head, left = args.rounds; left--; start += step) {
         Head now[HEADS];
         EACH (i, HEADS)
             now[i] = next[i];
         if (left)
-            load_round(start + HEADS);
+            load_round(start + step);
         EACH (i, HEADS) {
             Floats x[2];
             float squares = 0;
             EACH (half, 2) {
-                x[half] = converted<float>(now[i].at[half].elements());
+                x[half] = now[i].at[half].numbers();
                 EACH (j, PACK)
                     squares += x[half].at[j] * x[half].at[j];
             }
@@ -87,7 +88,7 @@ __global__ void __launch_bounds__(ROPE_THREADS, 2)
                     inverse_rms(sum_lanes(squares, team), 2 * PACK * team, args.eps);
                 const float offset = static_cast<float>(args.weight_offset);
                 EACH (half, 2) {
-                    const Floats by = converted<float>(weights.at[half].elements());
+                    const Floats by = weights.at[half].numbers();
                     EACH (j, PACK)
                         if (part.weight.first)
                             x[half].at[j] = x[half].at[j] * scale * (by.at[j] + offset);

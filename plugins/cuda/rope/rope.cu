@@ -46,7 +46,7 @@ template <class T, int PACK> struct Heads {
         Pack<Real, HEADS> sums = {};
         for (int pack = first; pack < packs && part.weight.first; pack += team)
             EACH (head, HEADS) {
-                const Reals x = converted<Real>(load(head, pack).elements());
+                const Reals x = load(head, pack).numbers();
                 EACH (i, PACK)
                     sums.at[head] += x.at[i] * x.at[i];
             }
@@ -80,7 +80,7 @@ template <class T, int PACK> struct Heads {
 };
 
 template <class T, int PACK>
-__global__ void __launch_bounds__(ROPE_THREADS, 3) rope(const __grid_constant__ rope_args args) {
+__global__ void __launch_bounds__(ROPE_THREADS, 12) rope(const __grid_constant__ rope_args args) {
     const int team = 1 << args.team_log2, first = threadIdx.x & (team - 1);
     const int64_t item = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) >> args.team_log2;
     const int64_t whole = item / args.teams, number = item - whole * args.teams;
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(ROPE_THREADS, 3) rope(const __grid_constant__ 
             EACH (head, HEADS) {
                 Pack<RealFor<T>, PACK> x[2];
                 EACH (half, 2) {
-                    x[half] = converted<RealFor<T>>(loaded[head][half].elements());
+                    x[half] = loaded[head][half].numbers();
                     if (part.weight.first)
                         own.normalise(x[half], own.pack_of(unit, half), scales.at[head]);
                 }

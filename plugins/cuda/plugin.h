@@ -92,6 +92,12 @@ static inline int64_t block_shared_limit(const opdock_job *job) {
     return opdock_cuda_of(job)->shared_bytes - BLOCK_RESERVED_BYTES;
 }
 
+/* A cluster must lie within one of the chip's GPCs, so large ones leave a few unused. */
+static inline int64_t usable_multiprocessors(const opdock_job *job, int32_t cluster_log2) {
+    const int64_t unused = cluster_log2 > 1 ? 3 << cluster_log2 : 0;
+    return most_of(opdock_cuda_of(job)->multiprocessors - unused, 1);
+}
+
 /* ---- measure.c ---- */
 
 opdock_status measure_graph(const opdock_host *host, opdock_work *work, void *user,

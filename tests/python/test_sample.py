@@ -70,7 +70,7 @@ def test_a_row_with_nothing_to_draw_gives_0(target, length, options):
         assert drawn.tolist() == [0, 0], name
 
 
-@pytest.mark.parametrize("length", [300, 128256])
+@pytest.mark.parametrize("length", [300, 701, 50257, 128256])
 def test_the_ends_of_top_p_and_of_uniform_in_bf16(target, length):
     logits = normal(0, (4, length), BF16, 3)
     last = np.full(4, ALMOST_ONE)

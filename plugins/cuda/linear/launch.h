@@ -46,7 +46,6 @@ opdock_status start_skinny(const opdock_job *job, struct skinny_plan *plan);
 void lay_out_slot(struct skinny_plan *plan);
 /* Cuts the result's columns into so many bands, and lays out a band's sums. */
 void cut_bands(struct skinny_plan *plan, int64_t bands);
-int64_t usable_multiprocessors(const opdock_job *job, int32_t parts_log2);
 /* Fills in `grid`, and the `cut` and `memory` of the arguments, from the rest. The passes are set
  * already. Returns NULL, or why it cannot. */
 const char *skinny_cut_call(struct skinny_plan *plan, const opdock_job *job);

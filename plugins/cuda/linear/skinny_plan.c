@@ -47,12 +47,6 @@ void cut_bands(struct skinny_plan *plan, int64_t bands) {
     plan->args.memory.sums_pitch = (int32_t)(columns << plan->args.gate_log2) + SUMS_PADDING;
 }
 
-/* A cluster must lie within one of the chip's GPCs, so large ones leave a few unused. */
-int64_t usable_multiprocessors(const opdock_job *job, int32_t parts_log2) {
-    const int64_t unused = parts_log2 > 1 ? 3 << parts_log2 : 0;
-    return most_of(opdock_cuda_of(job)->multiprocessors - unused, 1);
-}
-
 static int64_t wave_of(const opdock_job *job, const struct skinny_cut *cut) {
     return job->flags[FLAG_SKINNY_BLOCKS] ? job->flags[FLAG_SKINNY_BLOCKS]
                                           : usable_multiprocessors(job, cut->parts_log2);

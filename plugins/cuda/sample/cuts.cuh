@@ -92,23 +92,24 @@ DEVICE Bin bin_reaching(const uint32_t *bins, uint32_t wanted) {
 }
 
 /* Sets the header's `mass`, in a fixed order. For top_p alone that saves a tally. */
-DEVICE void weigh_slice(const Slice &slice, const Options &options, float best) {
+template <class T>
+DEVICE void weigh_slice(const Slice<T> &slice, const Options &options, float best) {
     float sum = 0;
-    slice.each_four([&](int, Slice::Four four) {
+    slice.each_four([&](int, Four four) {
         sum += (options.share(four.at[0], best) + options.share(four.at[1], best)) +
                (options.share(four.at[2], best) + options.share(four.at[3], best));
     });
     sum = sum_lanes(sum, 32);
     if (lane() == 0)
-        slice.header.warp_bound[slice.warp] = sum;
+        slice.header.warp_values[slice.warp] = sum;
     __syncthreads();
-    sum = sum_lanes(slice.header.warp_bound[lane() % SAMPLE_WARPS], SAMPLE_WARPS);
+    sum = sum_lanes(slice.header.warp_values[lane() % SAMPLE_WARPS], SAMPLE_WARPS);
     if (threadIdx.x == 0)
         slice.header.mass = sum;
 }
 
-struct Cuts {
-    const Slice &slice;
+template <class T> struct Cuts {
+    const Slice<T> &slice;
     const Options &options;
     const float best;
     Header &header = slice.header;
@@ -119,11 +120,12 @@ struct Cuts {
     }
 
     /* Sums the worth of the row's logits in each bin into `totals`. A fraction rounds up for that
-     * share of the ids, so that many equal logits add up to no error. */
+     * share of the ids, so that many equal logits add up to no error. A logit outside the
+     * window goes to its lane's spare bin, which costs less than a branch. */
     template <class Bins, class Worth> DEVICE void histogram(const Bins &window, Worth worth) {
         uint32_t *bins = header.bins[histograms++ % 2];
         const float low = logit_of(window.low), high = logit_of(window.high);
-        slice.each_four([&](uint32_t index, Slice::Four four) {
+        slice.each_four([&](uint32_t index, Four four) {
             bool inside[4], any = false;
             EACH (i, 4)
                 any |= inside[i] = (four.at[i] >= low) & (four.at[i] <= high);
@@ -133,8 +135,8 @@ struct Cuts {
             const float dither = __uint_as_float(0x3f800000 | turn >> 16 << 7) - 1;
             EACH (i, 4) {
                 const auto own = static_cast<uint32_t>(worth(four.at[i]) + dither);
-                if (inside[i])
-                    atomicAdd(&bins[window.bin_of(four.at[i])], own);
+                const uint32_t bin = window.bin_of(four.at[i]);
+                atomicAdd(&bins[inside[i] ? bin : BINS + lane()], own);
             }
         });
         slice.sync_parts();
@@ -194,7 +196,7 @@ struct Cuts {
     }
 
     /* Of the first `count` of four logits. They are added in f32, as a conversion is slow. */
-    DEVICE Tally tally_of(const Scale &scale, Slice::Four four, int count = 4) const {
+    DEVICE Tally tally_of(const Scale &scale, Four four, int count = 4) const {
         float sum = 0;
         uint32_t ties = 0;
         EACH (i, 4) {
@@ -222,7 +224,7 @@ struct Cuts {
     DEVICE Tallies tally(const Scale &scale) {
         Tally *published = header.tallies[tallies++ % 2];
         Tally own = {}, before = {}, all = {};
-        slice.each_four([&](int, Slice::Four four) { own = own + tally_of(scale, four); });
+        slice.each_four([&](int, Four four) { own = own + tally_of(scale, four); });
         own = sum_of_warp(own);
         if (lane() == 0)
             published[slice.warp] = own;
@@ -297,16 +299,16 @@ struct Cuts {
         __syncthreads();
         /* Nothing weighs anything from here down, and a narrower window needs fewer passes. */
         const float faint = best - (SAMPLE_WEIGHT_BITS + 1) / options.sharpness;
-        Cut cut = faint > slice.NONE ? Cut{faint, ALL_TIES} : Cut{slice.NONE, 0};
+        Cut cut = faint > NONE ? Cut{faint, ALL_TIES} : Cut{NONE, 0};
         if (options.top_k)
             cut = narrow(cut, options.top_k, [](float) { return 1.0F; });
         if (options.top_p < 1)
             cut = nucleus(cut);
         const Scale scale = scale_of(cut, options.min_p);
         const auto [before, own, all] = tally(scale);
+        slice.leave();
         const uint64_t passed = to_pass(options.uniform, scale.kept(all));
         if (scale.kept(before) <= passed && scale.kept(before + own) > passed)
             draw_from_span(scale, before, passed);
-        slice.leave();
     }
 };

@@ -17,27 +17,33 @@ static struct row_option option_of(const opdock_arg *tensor, double number) {
                   : (struct row_option){.number = number};
 }
 
-/* A row is cut until its slices are short. With rows enough to fill the GPU, slices need only leave
- * room for three blocks on a multiprocessor. */
-static int32_t parts_log2_for(const opdock_job *job, const opdock_sample_call *call) {
-    enum { SHORT_SLICE = 4096, LONG_SLICE = 16384 };
-    const bool many = call->rows >= opdock_cuda_of(job)->multiprocessors / 2;
-    const int64_t parts = divide_up(call->length, many ? LONG_SLICE : SHORT_SLICE);
-    return loaded_code_of(job)->architecture < 90
-               ? 0
-               : (int32_t)least_of(opdock_ceil_log2(parts), SAMPLE_MAX_PARTS_LOG2);
+static int32_t span_of(const opdock_sample_call *call, int32_t parts_log2) {
+    return (int32_t)round_up(divide_up(call->length, SAMPLE_WARPS << parts_log2), 2L * SAMPLE_TILE);
 }
 
-/* Joins parts until the blocks run in one wave, if they then need no copy of their logits. */
-static void join_parts(const opdock_job *job, const opdock_sample_call *call,
-                       struct sample_args *args) {
-    const int64_t wave = 5 * (int64_t)opdock_cuda_of(job)->multiprocessors / 2;
-    const bool greedy = !call->temperatures && call->temperature == 0;
-    const bool short_k = !call->top_ks && call->top_k && call->top_k <= MAX_SHORT_K;
-    while ((greedy || short_k) && args->parts_log2 && call->rows << args->parts_log2 > wave) {
-        args->parts_log2--;
-        args->copies_late = true;
-    }
+static int64_t slice_bytes_of(const opdock_sample_call *call, int32_t parts_log2) {
+    return (int64_t)SAMPLE_WARPS * span_of(call, parts_log2) *
+           least_of(opdock_type_size(call->logits->type), sizeof(float));
+}
+
+/* A row is cut until its slices are short. But much of a block's work does not depend on its slice,
+ * so parts are joined again while there are more than multiprocessors, as far as they fit. Rows
+ * with a short top_k need no room. */
+static void cut_rows(const opdock_job *job, const opdock_sample_call *call,
+                     struct sample_args *args) {
+    enum { SHORT_SLICE = 4096 };
+    const int64_t room = block_shared_limit(job) - SAMPLE_HEADER_BYTES;
+    const int32_t most = loaded_code_of(job)->architecture < 90 ? 0 : SAMPLE_MAX_PARTS_LOG2;
+    int32_t parts_log2 =
+        (int32_t)least_of(opdock_ceil_log2(divide_up(call->length, SHORT_SLICE)), most);
+    args->copies_late = (!call->temperatures && call->temperature == 0) ||
+                        (!call->top_ks && call->top_k < call->length && call->top_k <= MAX_SHORT_K);
+    while (parts_log2 && call->rows << parts_log2 > usable_multiprocessors(job, parts_log2) &&
+           (args->copies_late || slice_bytes_of(call, parts_log2 - 1) <= room))
+        parts_log2--;
+    args->parts_log2 = parts_log2;
+    args->span = span_of(call, parts_log2);
+    args->wave_blocks = (int32_t)round_up(usable_multiprocessors(job, parts_log2), 1 << parts_log2);
 }
 
 static struct plan make_plan(const opdock_job *job) {
@@ -57,18 +63,14 @@ static struct plan make_plan(const opdock_job *job) {
                  .grain = call.logits->type == OPDOCK_BF16  ? 1 << 16
                           : call.logits->type == OPDOCK_F16 ? 1 << 13
                                                             : 1,
-                 .parts_log2 = parts_log2_for(job, &call),
                  .best_weight =
                      (float)(INT64_C(1)
                              << least_of(SAMPLE_WEIGHT_BITS, 62 - opdock_ceil_log2(call.length)))}};
-    join_parts(job, &call, &plan.args);
-    const int64_t span =
-        round_up(divide_up(call.length, SAMPLE_WARPS << plan.args.parts_log2), SAMPLE_TILE);
-    const int64_t slice_bytes = SAMPLE_WARPS * span * (int64_t)sizeof(float);
-    plan.args.span = (int32_t)span;
+    cut_rows(job, &call, &plan.args);
+    const int64_t slice_bytes = slice_bytes_of(&call, plan.args.parts_log2);
     plan.grid =
         (struct grid){call.rows << plan.args.parts_log2, SAMPLE_THREADS, SAMPLE_HEADER_BYTES};
-    if (!plan.args.copies_late && SAMPLE_HEADER_BYTES + slice_bytes <= block_shared_limit(job))
+    if (SAMPLE_HEADER_BYTES + slice_bytes <= block_shared_limit(job))
         plan.grid.shared_bytes += slice_bytes;
     else
         plan.spill_bytes = plan.grid.blocks * slice_bytes;

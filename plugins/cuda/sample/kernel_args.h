@@ -11,7 +11,7 @@ extern "C" {
 enum { SAMPLE_WARPS = 16, SAMPLE_THREADS = 512, SAMPLE_MAX_PARTS_LOG2 = 3 };
 enum { SAMPLE_TILE = 128 };              /* logits that a warp reads at once */
 enum { SAMPLE_HEADER_BYTES = 11 << 10 }; /* of shared memory, before the block's logits */
-enum { SAMPLE_WEIGHT_BITS = 44, MAX_SHORT_K = 128 };
+enum { SAMPLE_WEIGHT_BITS = 44, MAX_SHORT_K = 112 };
 
 enum { UNIFORM, TEMPERATURE, TOP_K, TOP_P, MIN_P, SAMPLE_OPTIONS };
 
@@ -33,9 +33,10 @@ struct sample_args {
      * 2^SAMPLE_WEIGHT_BITS, or less if a row's sum needs the room. */
     float best_weight;
     int32_t width;
-    int32_t parts_log2; /* of a row, which the blocks of a cluster take */
-    int32_t span;       /* adjacent logits of each warp, in whole tiles */
-    uint32_t grain;     /* the least step between the bits of two logits, as f32 */
+    int32_t parts_log2;  /* of a row, which the blocks of a cluster take */
+    int32_t span;        /* adjacent logits of each warp, in whole pairs of tiles */
+    int32_t wave_blocks; /* about so many run at once, in whole rows */
+    uint32_t grain;      /* the least step between the bits of two logits, as f32 */
     /* Every row has a short top_k, and the logits are copied only if ties overflow its list. */
     bool copies_late;
     char *spill; /* holds each block's logits if shared memory cannot, or is NULL */

@@ -1,130 +1,150 @@
-/* Draws with a small top_k, after one exchange among the blocks.
+/* Draws with a small top_k.
  *
- * The best logits that the threads saw give a bound that a few more than k of the slice reach. Each
- * block sorts those, and the first block merges the lists and draws. */
+ * The row's threads form groups, and the kth best of the groups' best logits is a bound that only a
+ * few more than k reach. Any 512 adjacent logits touch every group, so that holds too where the
+ * good ones lie together. Each block lists its own, and the first block sorts them all and draws.
+ *
+ * Each step is short, so four lanes share each of its loops. */
 #pragma once
 
 #include "slice.cuh"
 
-/* A logit that at least `count` of the warp's lanes reach. */
-DEVICE float reached_by(float own, uint32_t count) {
-    float bound = warp_max(own);
-    while (__popc(__ballot_sync(~0U, own >= bound)) < count)
-        bound = warp_max(own < bound ? own : Slice::NONE);
-    return bound;
+/* Sets the best of each group within the slice. */
+DEVICE void fold_into_groups(Header &header) {
+    if (threadIdx.x >= GROUPS)
+        return;
+    float best = NONE;
+    EACH (i, SAMPLE_THREADS / GROUPS)
+        best = fmaxf(best, header.thread_best[i * GROUPS + threadIdx.x]);
+    header.folded[threadIdx.x] = best;
 }
 
-/* Sorts the slice's best k into `sorted`, unless ties make too many candidates. */
-template <class T> DEVICE void list_best(const Slice &slice, uint32_t k, float own_best) {
+template <class T> struct Shortlist {
+    static constexpr int TEAM = SAMPLE_THREADS / GROUPS;
+
+    const Slice<T> &slice;
+    const Options &options;
     Header &header = slice.header;
-    const float bound = -warp_max(-header.warp_bound[lane() % SAMPLE_WARPS]);
-    const float least = fmaxf(bound, -FLT_MAX);
-    const auto list = [&](int index, Slice::Four four) {
-        if (fmaxf(fmaxf(four.at[0], four.at[1]), fmaxf(four.at[2], four.at[3])) < least)
-            return;
-        uint32_t passing = 0;
-        EACH (i, 4)
-            passing += four.at[i] >= least;
-        uint32_t place = atomicAdd(&header.candidates, passing);
-        EACH (i, 4)
-            if (four.at[i] >= least && place < MAX_CANDIDATES)
-                header.list[place++] = {four.at[i], slice.first_id + index + i};
-    };
-    if (!slice.args.copies_late)
-        slice.each_four(list);
-    else if (own_best >= least)
-        slice.each_given_four<T>(list);
-    __syncthreads();
-    const uint32_t count = header.candidates;
-    if (threadIdx.x < count && count <= MAX_CANDIDATES) {
-        const Candidate own = header.list[threadIdx.x];
-        uint32_t rank = 0;
-#pragma unroll 8
-        for (uint32_t other = 0; other < count; other++)
-            rank += header.list[other].precedes(own);
-        if (rank < k)
-            header.sorted[rank] = own;
-    } else if (threadIdx.x < k) { /* fillers, which differ and come last */
-        header.sorted[threadIdx.x] = {slice.NONE,
-                                      slice.part * MAX_SHORT_K + static_cast<int>(threadIdx.x)};
-    }
-}
+    const uint32_t team = threadIdx.x / TEAM, member = threadIdx.x % TEAM;
 
-/* The first block gathers every block's list. */
-DEVICE void gather_lists(const Slice &slice, uint32_t k) {
-    for (uint32_t i = threadIdx.x; i < slice.parts * k; i += SAMPLE_THREADS)
-        slice.header.list[i] = slice.of_part(slice.header.sorted[i % k], i / k);
-}
-
-/* A candidate's rank is the sum of its places in all the lists. */
-DEVICE void merge_lists(const Slice &slice, uint32_t k) {
-    const Candidate *lists = slice.header.list;
-    for (uint32_t i = threadIdx.x; i < slice.parts * k; i += SAMPLE_THREADS) {
-        const Candidate own = lists[i];
-        uint32_t places[MAX_PARTS] = {}, rank = 0;
-        for (uint32_t step = 1U << (31 - __clz(k)); step; step /= 2)
-            EACH (part, MAX_PARTS)
-                if (part < slice.parts && places[part] + step <= k &&
-                    lists[part * k + places[part] + step - 1].precedes(own))
-                    places[part] += step;
-        EACH (part, MAX_PARTS)
-            rank += places[part];
-        if (rank < k)
-            slice.header.sorted[rank] = own;
-    }
-}
-
-/* One warp draws among the sorted k, of which lane i has i, i + 32 and so on. */
-DEVICE void draw_from_sorted(const Slice &slice, const Options &options, float best) {
-    constexpr int SHARE = MAX_SHORT_K / 32;
-    constexpr int LOW_BITS = SAMPLE_WEIGHT_BITS / 2;
-    uint32_t ids[SHARE];
-    bool faint[SHARE];
-    uint64_t weights[SHARE], before[SHARE], total = 0;
-    EACH (i, SHARE) {
-        const uint32_t rank = 32 * i + lane();
-        const Candidate own = slice.header.sorted[min(rank, options.top_k - 1)];
-        ids[i] = own.id;
-        const float share = options.share(own.logit, best);
-        weights[i] = rank < options.top_k ? options.weight(share) : 0;
-        faint[i] = share < options.min_p;
-        const uint64_t through = warp_running_sum(weights[i]);
-        before[i] = total + through - weights[i];
-        total += __shfl_sync(~0U, through, 31);
-    }
-    const uint64_t nucleus = reaching(options.top_p, total);
-    EACH (i, SHARE)
-        if (before[i] >= nucleus || faint[i])
-            weights[i] = 0;
-    const auto kept_below = [&](uint32_t id) {
-        uint32_t high = 0, low = 0;
-        EACH (i, SHARE) {
-            high += ids[i] < id ? static_cast<uint32_t>(weights[i] >> LOW_BITS) : 0;
-            low += ids[i] < id ? static_cast<uint32_t>(weights[i]) % (1 << LOW_BITS) : 0;
+    DEVICE float bound() const {
+        float own = NONE;
+        EACH (i, MAX_PARTS / TEAM) {
+            const int part = (i * TEAM + member) & (slice.parts - 1);
+            own = fmaxf(own, slice.of_part(header.folded[team], part));
         }
-        return (uint64_t{__reduce_add_sync(~0U, high)} << LOW_BITS) + __reduce_add_sync(~0U, low);
-    };
-    /* The drawn id is the greatest that has no more than this below it. */
-    const uint64_t passed = to_pass(options.uniform, kept_below(~0U));
-    uint32_t id = 0;
-    for (uint32_t bit = 1U << (31 - __clz(slice.args.width)); bit; bit /= 2)
-        id += kept_below(id + bit) <= passed ? bit : 0;
-    if (lane() == 0)
-        slice.draw(id);
-}
-
-/* Every block of the cluster calls this, once all have listed their best. */
-DEVICE void draw_from_lists(const Slice &slice, const Options &options, float best) {
-    if (slice.parts > 1) {
-        if (slice.part == 0)
-            gather_lists(slice, options.top_k);
-        slice.leave();
-        if (slice.part > 0)
-            return;
+        own = reduce_lanes(own, TEAM, [](float a, float b) { return fmaxf(a, b); });
+        if (member == 0)
+            header.group_best[team] = own;
         __syncthreads();
-        merge_lists(slice, options.top_k);
+        uint32_t better = 0;
+        EACH (i, GROUPS / TEAM / 4) {
+            const auto others = reinterpret_cast<Four *>(header.group_best)[i * TEAM + member];
+            EACH (j, 4)
+                better += others.at[j] > own;
+        }
+        const float least = -warp_max(sum_lanes(better, TEAM) < options.top_k ? -own : NONE);
+        if (lane() == 0)
+            header.warp_values[slice.warp] = least;
         __syncthreads();
+        return fmaxf(-warp_max(-header.warp_values[lane() % SAMPLE_WARPS]), -FLT_MAX);
     }
-    if (slice.warp == 0)
-        draw_from_sorted(slice, options, best);
-}
+
+    /* The whole block reads again what the few threads that reach the bound have seen. */
+    DEVICE void list(float least) const {
+        if (header.thread_best[threadIdx.x] >= least)
+            header.finders[atomicAdd(&header.finder_count, 1)] = threadIdx.x;
+        __syncthreads();
+        const uint32_t finders = header.finder_count, fours = slice.args.span / SAMPLE_TILE;
+#pragma unroll 1
+        for (uint32_t item = threadIdx.x; item < finders * fours; item += SAMPLE_THREADS) {
+            const int index =
+                4 * (item / finders * SAMPLE_THREADS + header.finders[item % finders]);
+            const Four four = slice.given_four(index);
+            EACH (i, 4) {
+                if (!(four.at[i] >= least))
+                    continue;
+                const uint32_t place = atomicAdd(&header.candidates, 1);
+                if (place >= MAX_CANDIDATES)
+                    return;
+                header.list[place] = {four.at[i], slice.first_id + index + i};
+            }
+        }
+    }
+
+    /* Returns the length of all the lists. The first block appends the others to its own. */
+    DEVICE uint32_t gather() const {
+        const uint32_t lanes_count = slice.of_part(header.candidates, lane() & (slice.parts - 1));
+        uint32_t count = 0, part = 0, place = 0;
+        EACH (i, MAX_PARTS) {
+            if (threadIdx.x >= count)
+                part = i, place = threadIdx.x - count;
+            count += i < slice.parts ? __shfl_sync(~0U, lanes_count, i) : 0;
+        }
+        if (slice.part == 0 && part > 0 && threadIdx.x < count && count <= MAX_CANDIDATES)
+            header.list[threadIdx.x] = slice.of_part(header.list[place], part);
+        return count;
+    }
+
+    DEVICE void sort(uint32_t count, float best) const {
+#pragma unroll 1
+        for (uint32_t first = 0; first + slice.warp * (32 / TEAM) < count; first += GROUPS) {
+            const Candidate own = header.list[min(first + team, count - 1)];
+            uint32_t rank = 0;
+#pragma unroll 4
+            for (uint32_t other = member; other < count; other += TEAM)
+                rank += header.list[other].precedes(own);
+            rank = sum_lanes(rank, TEAM);
+            if (rank < options.top_k && first + team < count && member == 0) {
+                const float share = options.share(own.logit, best);
+                header.sorted[rank] = {options.weight(share), own.id, share < options.min_p};
+            }
+        }
+    }
+
+    struct Sums {
+        uint64_t before, all;
+    };
+
+    /* Of the weights of the first `count` that are sorted. */
+    template <class IsBefore> DEVICE Sums sums(uint32_t count, IsBefore is_before) const {
+        Sums own = {};
+#pragma unroll 4
+        for (uint32_t rank = member; rank < (team < count ? count : 0); rank += TEAM) {
+            const Ranked other = header.sorted[rank];
+            own.before += is_before(rank, other.id) ? other.weight : 0;
+            own.all += other.weight;
+        }
+        return {sum_lanes(own.before, TEAM), sum_lanes(own.all, TEAM)};
+    }
+
+    /* Each team takes one of the best `count`. What is kept is a prefix of them. */
+    DEVICE void draw_from_sorted(uint32_t count) const {
+        const Ranked own = header.sorted[min(team, count - 1)];
+        const Sums by_rank = sums(count, [&](uint32_t rank, int) { return rank < team; });
+        const uint32_t kept =
+            __syncthreads_count(member == 0 && team < count && !own.faint &&
+                                by_rank.before < reaching(options.top_p, by_rank.all));
+        const Sums by_id = sums(kept, [&](uint32_t, int id) { return id < own.id; });
+        const uint64_t passed = to_pass(options.uniform, by_id.all);
+        if (member == 0 && team < kept && passed - by_id.before < own.weight)
+            slice.draw(own.id);
+    }
+
+    /* Every block of the cluster calls this. It is false if ties make too many candidates. */
+    DEVICE bool draw(float best) const {
+        list(bound());
+        slice.sync_parts();
+        const uint32_t count = gather();
+        if (count > MAX_CANDIDATES)
+            return false;
+        slice.leave();
+        if (slice.part == 0) {
+            __syncthreads();
+            sort(count, best);
+            __syncthreads();
+            draw_from_sorted(min(count, options.top_k));
+        }
+        return true;
+    }
+};

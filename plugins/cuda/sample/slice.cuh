@@ -4,13 +4,14 @@
 #include "cluster.cuh"
 #include "instructions.cuh"
 #include "kernel_args.h"
+#include "vectors.h"
 
 #include <opdock/sdk/sample.h>
 
 #include <cfloat>
 
 constexpr int BINS = 256, MAX_PARTS = 1 << SAMPLE_MAX_PARTS_LOG2;
-constexpr int MAX_CANDIDATES = SAMPLE_THREADS;
+constexpr int MAX_CANDIDATES = SAMPLE_THREADS, GROUPS = 128;
 
 struct alignas(2 * sizeof(float)) Candidate {
     float logit;
@@ -20,6 +21,12 @@ struct alignas(2 * sizeof(float)) Candidate {
     DEVICE bool precedes(const Candidate &other) const {
         return (logit > other.logit) | ((logit == other.logit) & (id < other.id));
     }
+};
+
+struct alignas(16) Ranked {
+    uint64_t weight;
+    int32_t id;
+    bool faint; /* min_p drops it */
 };
 
 /* What a warp's span has above a cut, and at it. */
@@ -32,21 +39,23 @@ struct alignas(16) Tally {
     }
 };
 
-/* Other blocks read the first fields. What is used twice has two buffers, so that one barrier
- * serves each use: whoever passes it knows that all have read the other buffer. */
+/* The blocks read each other's. What is used twice has two buffers, so that one barrier serves each
+ * use: whoever passes it knows that all have read the other buffer. */
 struct Header {
     float best, mass; /* the sum of the slice's shares beside its own best */
-    uint32_t candidates;
-    Tally tallies[2][SAMPLE_WARPS];
-    float warp_best[SAMPLE_WARPS], warp_bound[SAMPLE_WARPS];
-    Candidate sorted[MAX_SHORT_K];
-    alignas(16) uint32_t totals[BINS];
+    uint32_t candidates, finder_count;
+    float warp_best[SAMPLE_WARPS], warp_values[SAMPLE_WARPS];
     union {
-        struct {
-            uint32_t bins[2][BINS];
-            Tally gathered[MAX_PARTS * SAMPLE_WARPS];
+        struct { /* for cuts.cuh */
+            Tally tallies[2][SAMPLE_WARPS], gathered[MAX_PARTS * SAMPLE_WARPS];
+            uint32_t totals[BINS], bins[2][BINS + 32];
         };
-        Candidate list[MAX_PARTS * MAX_SHORT_K];
+        struct { /* for shortlist.cuh */
+            Ranked sorted[MAX_SHORT_K];
+            Candidate list[MAX_CANDIDATES];
+            float thread_best[SAMPLE_THREADS], folded[GROUPS], group_best[GROUPS];
+            uint16_t finders[SAMPLE_THREADS];
+        };
     };
 };
 
@@ -69,13 +78,19 @@ struct Options {
     uint32_t top_k; /* 0 keeps all */
     float min_p;
 
-    /* Each lane loads one, so that the loads overlap. */
-    static DEVICE double load(const sample_args &args, int64_t row) {
-        return option_of(args.options[min(lane(), SAMPLE_OPTIONS - 1)], row);
+    /* Each lane takes one, so that their loads overlap. */
+    static DEVICE const row_option &of_lane(const sample_args &args) {
+        return args.options[min(lane(), SAMPLE_OPTIONS - 1)];
     }
 
-    DEVICE Options(const sample_args &args, double loaded) : best_weight(args.best_weight) {
-        const double own = fmax(loaded, 0.0);
+    static DEVICE void prefetch(const sample_args &args, int64_t row) {
+        const row_option &option = of_lane(args);
+        if (option.first)
+            prefetch_to_l2(option.first + row * option.stride);
+    }
+
+    DEVICE Options(const sample_args &args, int64_t row) : best_weight(args.best_weight) {
+        const double own = fmax(option_of(of_lane(args), row), 0.0);
         const auto take = [own](int which, float most) {
             return fminf(__shfl_sync(~0U, static_cast<float>(own), which), most);
         };
@@ -88,9 +103,10 @@ struct Options {
         min_p = take(MIN_P, 1);
     }
 
-    /* 1 for the best logit. What is too small for a normal f32 counts for nothing anyway. */
+    /* 1 for the best logit, also where the power is NaN. What is too small for a normal f32 counts
+     * for nothing anyway. */
     DEVICE float share(float logit, float best) const {
-        return power_of_two(logit == best ? 0 : (logit - best) * sharpness);
+        return power_of_two(fminf((logit - best) * sharpness, 0));
     }
 
     DEVICE uint64_t weight(float share) const {
@@ -114,77 +130,110 @@ DEVICE float warp_max(float value) {
     return logit_of(__reduce_max_sync(~0U, key_of(value)));
 }
 
-struct Slice {
-    using Four = Pack<float, 4>;
-    static constexpr float NONE = -INFINITY; /* stands for NaN and for padding too */
+using Four = Pack<float, 4>;
+constexpr float NONE = -INFINITY; /* stands for NaN and for padding too */
+
+DEVICE float best_of(Four four) {
+    return fmaxf(fmaxf(four.at[0], four.at[1]), fmaxf(four.at[2], four.at[3]));
+}
+
+template <class T> struct Slice {
+    using Copy = std::conditional_t<sizeof(T) == 2, T, float>; /* of a logit */
+    using Copies = Loaded<Copy, 4>;
 
     const sample_args &args;
     const int parts = 1 << args.parts_log2, part = blockIdx.x & (parts - 1);
     const int64_t row = blockIdx.x >> args.parts_log2;
     const int warp = threadIdx.x / 32;
     const int length = SAMPLE_WARPS * args.span, first_id = part * length;
+    const int live = min(args.width - first_id, length); /* the rest is padding */
     Header &header = *reinterpret_cast<Header *>(dynamic_shared());
-    float *const logits = args.spill
-                              ? reinterpret_cast<float *>(args.spill) + int64_t{blockIdx.x} * length
-                              : reinterpret_cast<float *>(dynamic_shared() + SAMPLE_HEADER_BYTES);
+    Copy *const logits = args.spill
+                             ? reinterpret_cast<Copy *>(args.spill) + int64_t{blockIdx.x} * length
+                             : reinterpret_cast<Copy *>(dynamic_shared() + SAMPLE_HEADER_BYTES);
 
     DEVICE Four four_at(int index) const {
-        return *reinterpret_cast<const Four *>(logits + index);
+        const Copies four = *reinterpret_cast<const Copies *>(logits + index);
+        return four.numbers();
     }
 
-    /* Calls `visit(index, four)` for the thread's share of the slice, as the input has it. Warps
-     * take tiles in turn, so that each sees a fair sample of a row whose good logits lie together.
-     */
-    template <class T, class Visit> DEVICE void each_given_four(Visit visit) const {
-        constexpr int BATCH = 4, STEP = 4 * SAMPLE_THREADS;
-        const int64_t stride = args.column_stride;
-        const char *first = args.logits + row * args.row_stride + first_id * stride;
-        const int live = min(args.width - first_id, length);
-        const bool wide = stride == sizeof(T) && reinterpret_cast<uintptr_t>(first) % 16 == 0;
-#pragma unroll 1
-        for (int start = 4 * threadIdx.x; start < length; start += BATCH * STEP) {
-            Pack<T, 4> loaded[BATCH];
-            EACH (i, BATCH) {
-                const int index = start + i * STEP;
-                if (wide && index + 4 <= live)
-                    loaded[i] = load_at<Pack<T, 4>>(first + index * sizeof(T));
-                else
-                    EACH (j, 4)
-                        loaded[i].at[j] =
-                            index + j < live ? load_at<T>(first + (index + j) * stride) : T(NONE);
-            }
-            EACH (i, BATCH) {
-                Four four;
-                EACH (j, 4) /* adding 0 leaves only one zero */
-                    four.at[j] = fmax(static_cast<float>(loaded[i].at[j]), NONE) + 0;
-                if (start + i * STEP < length)
-                    visit(start + i * STEP, four);
-            }
+    DEVICE const char *first_given() const {
+        return args.logits + row * args.row_stride + first_id * args.column_stride;
+    }
+
+    /* From the input, at any stride. No load is behind a branch, so they overlap. */
+    DEVICE Four given_four(int index) const {
+        Four four;
+        EACH (i, 4) {
+            const int own = min(index + i, live - 1);
+            const auto logit = load_at<T>(first_given() + own * args.column_stride);
+            four.at[i] = index + i < live ? static_cast<float>(logit) : NONE;
         }
+        return four;
+    }
+
+    /* Calls `visit(index, four)` for the thread's share of the slice, as the input has it. It may
+     * visit the last of them more than once. */
+    template <class Visit> DEVICE void each_given_four(Visit visit) const {
+        constexpr int BATCH = 16 / sizeof(T);
+        const bool wide = args.column_stride == sizeof(T) &&
+                          reinterpret_cast<uintptr_t>(first_given()) % alignof(Pack<T, 4>) == 0;
+        const auto *own = reinterpret_cast<const Loaded<T, 4> *>(first_given()) + threadIdx.x;
+        const int whole =
+            wide ? (max(live, 0) / 4 + SAMPLE_THREADS - 1 - threadIdx.x) / SAMPLE_THREADS : 0;
+        const auto index_of = [](int step) -> int {
+            return 4 * (step * SAMPLE_THREADS + threadIdx.x);
+        };
+#pragma unroll 1
+        for (int step = 0; step < whole; step += BATCH) {
+            Loaded<T, 4> loaded[BATCH];
+            EACH (i, BATCH)
+                loaded[i] = own[min(step + i, whole - 1) * SAMPLE_THREADS];
+            EACH (i, BATCH)
+                visit(index_of(min(step + i, whole - 1)), loaded[i].template numbers<float>());
+        }
+#pragma unroll 2
+        for (int step = whole; step < args.span / SAMPLE_TILE; step++)
+            visit(index_of(step), index_of(step) < live ? given_four(index_of(step))
+                                                        : Four{{NONE, NONE, NONE, NONE}});
     }
 
     /* Returns the best logit that this thread saw. */
-    template <class T> DEVICE float load(bool copies) const {
+    DEVICE float load(bool copies) const {
         float best = NONE;
-        each_given_four<T>([&](int index, Four four) {
-            EACH (j, 4)
-                best = fmax(best, four.at[j]);
-            if (copies)
-                *reinterpret_cast<Four *>(logits + index) = four;
+        each_given_four([&](int index, Four four) {
+            best = fmaxf(best, best_of(four));
+            if (!copies)
+                return;
+            EACH (j, 4) /* adding 0 leaves only one zero */
+                four.at[j] = fmaxf(four.at[j], NONE) + 0;
+            *reinterpret_cast<Copies *>(logits + index) = Copies::of(converted<Copy>(four));
         });
         return best;
     }
 
+    /* Memory is idle while this slice is searched, so it fetches that of a block in the next wave.
+     */
+    DEVICE void prefetch_next_wave() const {
+        constexpr int LINE = 128 / sizeof(T);
+        if (blockIdx.x + args.wave_blocks >= gridDim.x || args.column_stride != sizeof(T))
+            return;
+        const char *first = first_given() + (args.wave_blocks >> args.parts_log2) * args.row_stride;
+#pragma unroll 1
+        for (int64_t index = threadIdx.x * LINE; index < live; index += SAMPLE_THREADS * LINE)
+            prefetch_to_l2(first + index * sizeof(T));
+    }
+
     /* Calls `visit(index, four)` for the thread's part of its warp's span. */
     template <class Visit> DEVICE void each_four(Visit visit) const {
-        const int end = (warp + 1) * args.span;
-        int at = warp * args.span + 4 * lane();
+        int index = warp * args.span + 4 * lane();
+        const auto *at = reinterpret_cast<const Copies *>(logits + index);
 #pragma unroll 1
-        for (Four next = four_at(at); at < end; at += SAMPLE_TILE) {
-            const Four four = next;
-            if (at + SAMPLE_TILE < end)
-                next = four_at(at + SAMPLE_TILE);
-            visit(at, four);
+        for (int left = args.span / (2 * SAMPLE_TILE); left; left--) {
+            const Copies first = at[0], second = at[32];
+            visit(index, first.numbers());
+            visit(index + SAMPLE_TILE, second.numbers());
+            at += 64, index += 2 * SAMPLE_TILE;
         }
     }
 

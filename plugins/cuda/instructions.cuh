@@ -64,6 +64,29 @@ DEVICE void copy_chunk_if(bool wanted, bool exists, uint32_t to, const char *fro
 #undef COPY
 }
 
+/* The same, always wanted, and with a policy as for copy_whole_chunk. */
+DEVICE void copy_existing_chunk(bool exists, uint32_t to, const char *from,
+                                [[maybe_unused]] uint64_t policy) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    asm volatile("{\n"
+                 ".reg .pred missing;\n"
+                 "setp.eq.u32 missing, %2, 0;\n"
+                 "cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, missing, %3;\n"
+                 "}" ::"r"(to),
+                 "l"(from), "r"(int{exists}), "l"(policy)
+                 : "memory");
+#else
+    copy_chunk_if(true, exists, to, from);
+#endif
+}
+
+/* The policy for what is read once. */
+DEVICE uint64_t evict_first() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
 /* One instruction, which flushes a subnormal result to 0. */
 DEVICE float power_of_two(float exponent) {
     float power;

@@ -80,6 +80,24 @@ def test_every_parameter_combines(device, dtype, cache, room):
         assert_right((out, lse), given, room)
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("cache", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+@pytest.mark.parametrize("power", [-110, 0, 40])
+def test_an_fp8_cache_keeps_the_whole_range_of_bf16_queries(device, cache, power):
+    backend = Backend("torch", device)
+    backend.require()
+    normal = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    q, k, v = normal(1, 4, 3, 64), normal(1, 1, 20000, 64), normal(1, 1, 20000, 64)
+    q[..., 0], k[..., 0] = 2.0 ** torch.arange(0, 60, 5).view(4, 3), 0
+    q, k, v = (q * 2.0**power).bfloat16(), k.to(cache), v.to(cache)
+    scores = q.double() @ k.double().mT * 2.0**-power
+    right = scores.softmax(-1) @ v.double(), scores.logsumexp(-1)
+    given = {"q": q.to(device), "k": k.to(device), "v": v.to(device), "scale": 2.0**-power}
+    for impl in backend.takers("attention", **given):
+        got = opdock.attention(**given, return_lse=True, impl=impl)
+        torch.testing.assert_close(tuple(x.cpu().double() for x in got), right, rtol=0, atol=3e-2)
+
+
 def test_lse_is_returned_only_when_it_is_asked_for_or_given():
     given = inputs()
     out, lse = attend(given, return_lse=True)

@@ -10,8 +10,9 @@
 
 constexpr int KEYS = 64; /* of a tile */
 
-template <class T, int WIDTH, int THREADS, bool FP8> struct Cache {
-    static constexpr int SIZE = FP8 ? 1 : 2; /* of an element in a tile */
+template <class T, int WIDTH, int THREADS, bool FP8, bool PLAIN> struct Cache {
+    static constexpr bool ONCE = THREADS == 32; /* in decoding */
+    static constexpr int SIZE = FP8 ? 1 : 2;    /* of an element in a tile */
     static constexpr int CHUNKS = WIDTH * SIZE / 16;
     static constexpr int BYTES = 2 * KEYS * WIDTH * SIZE;
     /* Where lines are half a panel wide, K and V lie side by side. */
@@ -98,7 +99,7 @@ template <class T, int WIDTH, int THREADS, bool FP8> struct Cache {
 
     /* With a line for each key. */
     template <bool IS_V> DEVICE void fetch(int first, int end) const {
-        using Lines = Filler<KEYS, CHUNKS, THREADS>;
+        using Lines = Filler<KEYS, CHUNKS, THREADS, KEYS, ONCE>;
         const attention_args &args = head.args;
         const opdock_attention_plan &plan = args.plan;
         const opdock_heads &of = IS_V ? plan.v : plan.k;
@@ -106,7 +107,8 @@ template <class T, int WIDTH, int THREADS, bool FP8> struct Cache {
         const opdock_type type = IS_V ? plan.v_type : plan.k_type;
         const bool aligned = IS_V ? args.aligned_v : args.aligned_k;
         const int features = static_cast<int>(IS_V ? plan.value_depth : plan.depth);
-        const bool copies = FP8 || (aligned && type == TYPE_OF<T> && features % CHUNK == 0);
+        const bool copies =
+            FP8 || PLAIN || (aligned && type == TYPE_OF<T> && features % CHUNK == 0);
         const int count = Lines::count(features, 16 / SIZE);
         const Lines lines = {tiles + (IS_V ? V_OFFSET : 0), IS_V ? V_CHUNK : 0};
         const char *start = tile_start(tensor, of, first);
@@ -126,7 +128,7 @@ template <class T, int WIDTH, int THREADS, bool FP8> struct Cache {
                                                   of.row, of.column, end - first, count, type,
                                                   aligned},
                                                  starts, plan.paged);
-        if (!LIKELY(plan.page_size % STRIP == 0))
+        if (!PLAIN && !LIKELY(plan.page_size % STRIP == 0))
             return lines.copy_scattered(starts, count);
         const auto run = [&](int line) {
             const char *in_page = starts.of(line, line / 32);
@@ -142,7 +144,7 @@ template <class T, int WIDTH, int THREADS, bool FP8> struct Cache {
 
     /* With a line for each feature. No chunk spans two pages. */
     DEVICE void fetch_transposed(int first, int end) const {
-        using Lines = Filler<WIDTH, KEYS / CHUNK, THREADS>;
+        using Lines = Filler<WIDTH, KEYS / CHUNK, THREADS, WIDTH, ONCE>;
         const attention_args &args = head.args;
         const opdock_heads &v = args.plan.v;
         const int features = static_cast<int>(args.plan.value_depth);
@@ -166,7 +168,7 @@ template <class T, int WIDTH, int THREADS, bool FP8> struct Cache {
     }
 
     DEVICE void fetch_values(int first, int end) const {
-        if constexpr (!FP8)
+        if constexpr (!FP8 && !PLAIN)
             if (head.args.v_transposed)
                 return fetch_transposed(first, end);
         fetch<true>(first, end);
@@ -181,7 +183,7 @@ template <class T, int WIDTH, int THREADS, bool FP8> struct Cache {
     DEVICE void settle_values(int first) const {
         if (widens())
             widen_in_place(tiles + V_OFFSET);
-        if constexpr (!FP8)
+        if constexpr (!FP8 && !PLAIN)
             if (!LIKELY(!head.args.v_skewed))
                 skewed(first).shift();
     }

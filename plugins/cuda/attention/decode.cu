@@ -110,8 +110,9 @@ __global__ void __launch_bounds__(32 * DECODE_ROWS, 1)
     merged.put(decode.base, destination);
 }
 
-template <class T, int WIDTH, bool FP8> attention_kernel kernel_of(const attention_args *args) {
-    using W = Warps<T, WIDTH, 1, 1, FP8>;
+template <class T, int WIDTH, bool FP8, bool PLAIN>
+attention_kernel kernel_of(const attention_args *args) {
+    using W = Warps<T, WIDTH, 1, 1, FP8, PLAIN>;
     static_assert(STRIP * sizeof(PartialRow<WIDTH>) <= W::Q_BYTES + W::KeysAndValues::BYTES);
     return {reinterpret_cast<const void *>(&decode_attention<W>),
             STRIP,
@@ -124,11 +125,15 @@ template <class T, int WIDTH, bool FP8> attention_kernel kernel_of(const attenti
 
 } // namespace
 
-attention_kernel decode_kernel_for(const attention_args *args) {
+attention_kernel decode_kernel_for(const attention_args *args, bool plain) {
     return with_width(args, [&](auto element, auto width) {
         using T = decltype(element);
         constexpr int WIDTH = decltype(width)::value;
-        return args->fp8_tiles ? kernel_of<T, WIDTH, true>(args) : kernel_of<T, WIDTH, false>(args);
+        if (args->fp8_tiles)
+            return plain ? kernel_of<T, WIDTH, true, true>(args)
+                         : kernel_of<T, WIDTH, true, false>(args);
+        return plain ? kernel_of<T, WIDTH, false, true>(args)
+                     : kernel_of<T, WIDTH, false, false>(args);
     });
 }
 

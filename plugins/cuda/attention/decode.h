@@ -39,7 +39,7 @@ struct decode_args {
 };
 
 /* Gives `threads` and `shared_bytes` for one warp. */
-struct attention_kernel decode_kernel_for(const struct attention_args *args);
+struct attention_kernel decode_kernel_for(const struct attention_args *args, bool plain);
 /* It has a block for each spare block, or else for each unit, and a warp for each row. */
 const void *decode_join_kernel(int32_t width);
 

@@ -15,12 +15,17 @@ static bool copies_lines(const struct attention_args *args) {
            !args->v_transposed;
 }
 
+/* And in whole chunks, and in evenly spaced runs of 16 keys. */
+static bool copies_runs(const struct attention_args *args) {
+    const opdock_attention_plan *plan = &args->plan;
+    return copies_lines(args) && plan->depth % 8 == 0 && plan->value_depth % 8 == 0 &&
+           plan->page_size % CLUSTER_KEYS == 0;
+}
+
 /* ---- decode_cluster.cu ---- */
 
 static bool cluster_kernel_takes(const struct attention_args *args) {
-    const opdock_attention_plan *plan = &args->plan;
-    return copies_lines(args) && args->aligned_q && plan->depth % 8 == 0 &&
-           plan->value_depth % 8 == 0 && plan->page_size % CLUSTER_KEYS == 0 && !plan->ragged &&
+    return copies_runs(args) && args->aligned_q && !args->plan.ragged &&
            args->mask_type != OPDOCK_F64;
 }
 
@@ -46,7 +51,8 @@ static bool plan_clusters(struct pass *pass) {
     const int64_t units = plan->batches * plan->key_heads * strips;
     const int64_t keys = reached_keys(pass, plan->queries);
     const int64_t blocks = cluster_blocks(pass->job, units, keys);
-    /* A cache with lengths is seldom full, and this kernel gains most where it is short. */
+    /* A cache with lengths is seldom full, and this kernel gains most where it is short. In a model
+     * it also wins on longer ones than it does alone, as the next product prefetches beside it. */
     const int64_t most_keys = pass->job->flags[FLAG_CLUSTER_KEYS] * (plan->kv_len.arg ? 4 : 1);
     if (!cluster_kernel_takes(&pass->args) || units > opdock_cuda_of(pass->job)->multiprocessors ||
         keys * strips > blocks * most_keys)
@@ -65,6 +71,11 @@ static bool plan_clusters(struct pass *pass) {
 /* ---- decode.cu ---- */
 
 enum { LEAST_PART_TILES = 4, LONG_PART_TILES = 16 };
+
+static bool is_plain(const struct attention_args *args) {
+    return copies_runs(args) && !args->mask && !args->capped && args->early_scale == 1 &&
+           args->plan.k_type != OPDOCK_F8E5M2;
+}
 
 /* Lengths are balanced where one head could hold up the rest. */
 static bool is_worth_balancing(const opdock_attention_plan *plan, int64_t tiles) {
@@ -103,7 +114,7 @@ static struct decode_args plan_blocks(struct pass *pass) {
     const opdock_job *job = pass->job;
     const opdock_attention_plan *plan = &pass->args.plan;
     struct attention_kernel *kernel = &pass->kernel;
-    *kernel = decode_kernel_for(&pass->args);
+    *kernel = decode_kernel_for(&pass->args, is_plain(&pass->args));
     const int64_t queries = least_of(plan->queries, pass->args.most_queries);
     const int64_t strips = divide_up(plan->group * queries, DECODE_ROWS);
     const int64_t units = plan->batches * plan->key_heads * strips;

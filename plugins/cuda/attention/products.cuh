@@ -61,7 +61,42 @@ DEVICE void add_values(Strip<WIDTH> (&sums)[STRIPS], const Operand<KEYS> (&weigh
     }
 }
 
-template <class T, int WIDTH, int KEYS, bool E4M3>
+/* The four features of a row of Q that this thread multiplies in a step. */
+DEVICE int own_four_offset(int half, int step) {
+    return chunk_offset<STRIP>(own_row(half), 2 * step + lane() % 4 / 2) + lane() % 2 * 8;
+}
+
+/* fp8 widens to f16 in a quarter of the instructions that bf16 takes. So this turns a row of Q from
+ * bf16 into f16, in place, times a power of two. It returns what undoes that power, or NaN if the
+ * row spans too many powers for f16, so that recompute.cuh takes it. */
+template <int WIDTH> DEVICE float turn_queries_to_f16(char *q, int half) {
+    constexpr uint32_t ONE = 1 << 23, TOP = 14 * ONE; /* in an exponent's field */
+    Pack<float, 4> fours[WIDTH / STRIP];
+    float most = 0;
+    EACH (step, WIDTH / STRIP) {
+        fours[step] = load_at<Loaded<__nv_bfloat16, 4>>(q + own_four_offset(half, step)).numbers();
+        EACH (i, 4)
+            most = fmaxf(most, fabsf(fours[step].at[i]));
+    }
+    const uint32_t power = __float_as_uint(reduce_lanes(most, 4, fmaxf)) & 255 * ONE;
+    const float back = __uint_as_float(max(power, TOP + ONE) - TOP);
+    const float scale = __uint_as_float(254 * ONE - __float_as_uint(back));
+    int exact = true;
+    EACH (step, WIDTH / STRIP) {
+        Pack<__half2, 2> pairs;
+        EACH (i, 2) {
+            const float *given = &fours[step].at[2 * i];
+            pairs.at[i] = __floats2half2_rn(given[0] * scale, given[1] * scale);
+            exact &= (__low2float(pairs.at[i]) * back == given[0]) &
+                     (__high2float(pairs.at[i]) * back == given[1]);
+        }
+        store_at(q + own_four_offset(half, step), pairs);
+    }
+    return sum_lanes(exact, 4) == 4 ? back : NAN;
+}
+
+/* Q is f16. */
+template <int WIDTH, int KEYS, bool E4M3>
 DEVICE void add_fp8_scores(Strip<KEYS> &scores, const char *q, const char *k, int depth) {
     EACH (group, WIDTH / SKIPPED) {
         if (group && group * SKIPPED >= depth)
@@ -69,9 +104,7 @@ DEVICE void add_fp8_scores(Strip<KEYS> &scores, const char *q, const char *k, in
         uint32_t queries[2][4];
         EACH (step, 2)
             EACH (half, 2) {
-                const int chunk = 4 * group + 2 * step + lane() % 4 / 2;
-                const auto four =
-                    load_at<uint2>(q + chunk_offset<STRIP>(own_row(half), chunk) + lane() % 2 * 8);
+                const auto four = load_at<uint2>(q + own_four_offset(half, 2 * group + step));
                 queries[step][half] = four.x;
                 queries[step][half + 2] = four.y;
             }
@@ -80,14 +113,14 @@ DEVICE void add_fp8_scores(Strip<KEYS> &scores, const char *q, const char *k, in
             load_square(keys, shared_address(k) + square_offset<KEYS, false>(j, group));
             EACH (step, 2)
                 EACH (i, 2) {
-                    const uint2 four = widen<T, E4M3>(keys[2 * i + step]);
-                    multiply<T>(scores[2 * j + i], queries[step], four.x, four.y);
+                    const uint2 four = widen<__half, E4M3>(keys[2 * i + step]);
+                    multiply<__half>(scores[2 * j + i], queries[step], four.x, four.y);
                 }
         }
     }
 }
 
-/* The weights are f16, which fp8 widens to most cheaply. V starts at `first_chunk` of the tile's
+/* The weights are f16. V starts at `first_chunk` of the tile's
  * lines. */
 template <int WIDTH, int KEYS, bool E4M3>
 DEVICE void add_fp8_values(Strip<WIDTH> &sums, const Operand<KEYS> &weights, const char *v,

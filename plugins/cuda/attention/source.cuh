@@ -118,8 +118,12 @@ static __device__ __noinline__ void convert_tile(Target to, Source source, LineS
             as_it_is);
 }
 
-/* THREADS fill LINES lines of CHUNKS chunks, in a tile whose panels have PANEL_LINES. */
-template <int LINES, int CHUNKS, int THREADS, int PANEL_LINES = LINES> struct Filler {
+/* THREADS fill LINES lines of CHUNKS chunks, in a tile whose panels have PANEL_LINES.
+ *
+ * What is read ONCE should leave L2 first. It would otherwise push out the kernels' own code, whose
+ * every miss then queues behind the stream. */
+template <int LINES, int CHUNKS, int THREADS, int PANEL_LINES = LINES, bool ONCE = false>
+struct Filler {
     static constexpr int AT_ONCE = THREADS / CHUNKS;
 
     char *tile;
@@ -136,6 +140,10 @@ template <int LINES, int CHUNKS, int THREADS, int PANEL_LINES = LINES> struct Fi
         return min(max(elements - chunk() * room, 0), room);
     }
 
+    DEVICE uint32_t base() const {
+        return ONCE ? kept(static_cast<int>(shared_address(tile))) : shared_address(tile);
+    }
+
     /* Calls visit(offset in the tile, line) for this thread's chunks. */
     template <class Visit> DEVICE void each(Visit visit) const {
         const uint32_t own = chunk_offset<PANEL_LINES>(first(), first_chunk + chunk());
@@ -146,21 +154,24 @@ template <int LINES, int CHUNKS, int THREADS, int PANEL_LINES = LINES> struct Fi
 
     /* `from` is this thread's chunk of the first line. */
     DEVICE void copy_whole(const char *from, int64_t line_step) const {
+        const uint32_t start = base();
         from += first() * line_step;
         each([&](uint32_t to, int) {
-            copy_whole_chunk(shared_address(tile) + to, from);
+            if constexpr (ONCE)
+                copy_whole_chunk(start + to, from, evict_first());
+            else
+                copy_whole_chunk(start + to, from);
             from += AT_ONCE * line_step;
         });
     }
 
     /* Copies `bytes` of each of the first `lines`, from aligned addresses. */
     DEVICE void copy(const char *from, int64_t line_step, int lines, int bytes) const {
-        const uint32_t base = shared_address(tile);
         if (LIKELY(lines >= LINES && __all_sync(~0U, bytes == 16)))
             return copy_whole(from, line_step);
         from += first() * line_step;
         each([&](uint32_t to, int line) {
-            copy_chunk(base + to, from, line < lines ? bytes : 0);
+            copy_chunk(shared_address(tile) + to, from, line < lines ? bytes : 0);
             from += AT_ONCE * line_step;
         });
     }
@@ -172,6 +183,7 @@ template <int LINES, int CHUNKS, int THREADS, int PANEL_LINES = LINES> struct Fi
         constexpr int RUN = STRIP;
         static_assert(AT_ONCE <= RUN);
         const uint32_t own = chunk_offset<PANEL_LINES>(first(), first_chunk + chunk());
+        const uint32_t tile_start = base();
         const int64_t offset = first() * line_step + chunk() * 16;
         EACH (i, LINES / RUN) {
             const char *start = run(i * RUN);
@@ -179,9 +191,11 @@ template <int LINES, int CHUNKS, int THREADS, int PANEL_LINES = LINES> struct Fi
             const char *from = start + offset;
 #pragma unroll
             for (int done = i * RUN; done < (i + 1) * RUN; done += AT_ONCE) {
-                copy_chunk_if(true, done < left,
-                              shared_address(tile) + (own ^ done % 8 * 16) + done * LINE_BYTES,
-                              from);
+                const uint32_t to = tile_start + (own ^ done % 8 * 16) + done * LINE_BYTES;
+                if constexpr (ONCE)
+                    copy_existing_chunk(done < left, to, from, evict_first());
+                else
+                    copy_chunk_if(true, done < left, to, from);
                 from += AT_ONCE * line_step;
             }
         }

@@ -3,7 +3,10 @@
  * A block keeps its rows of Q in shared memory, with one tile of K and one of V, each of which is
  * copied while the other is used. Each warp has STRIPS strips of rows, whose scores and sums stay
  * in registers. Features are padded with zeros to WIDTH. V keeps its own order in shared memory,
- * and ldmatrix turns it or not. */
+ * and ldmatrix turns it or not.
+ *
+ * A PLAIN kernel has only what `is_plain` in decode_launch.c allows. Each launch fetches its code
+ * anew, and in a short call every jump over unused code is a miss that counts. */
 #pragma once
 
 #include "cache.cuh"
@@ -13,16 +16,17 @@
 #include "tiles.cuh"
 #include "widths.cuh"
 
-template <class Element, int FEATURES, int WARPS, int WARP_STRIPS, bool HOLDS_FP8 = false>
+template <class Element, int FEATURES, int WARPS, int WARP_STRIPS, bool HOLDS_FP8 = false,
+          bool PLAIN = false>
 struct Warps {
     using T = Element;
     static constexpr int WIDTH = FEATURES, STRIPS = WARP_STRIPS;
-    static constexpr bool FP8 = HOLDS_FP8;
+    static constexpr bool FP8 = HOLDS_FP8, TURNS_Q = FP8 && std::is_same_v<T, __nv_bfloat16>;
     static constexpr int THREADS = 32 * WARPS;
     static constexpr int WARP_ROWS = STRIPS * STRIP;
     static constexpr int ROWS = WARPS * WARP_ROWS;
     static constexpr int Q_BYTES = ROWS * WIDTH * 2;
-    using KeysAndValues = Cache<T, WIDTH, THREADS, FP8>;
+    using KeysAndValues = Cache<T, WIDTH, THREADS, FP8, PLAIN>;
     using OwnRows = Filler<WARP_ROWS, WIDTH / CHUNK, 32, ROWS>;
 
     const attention_args &args;
@@ -35,6 +39,7 @@ struct Warps {
     MaskStrip<T, KEYS> masks[STRIPS] = {};
     Softmax softmax[STRIPS] = {};
     Strip<WIDTH> sums[STRIPS] = {};
+    float q_scales[2] = {0, 1}; /* with TURNS_Q; the first is 0 until then */
 
     static __host__ __device__ int strip_mask_bytes(const attention_args &args) {
         return args.mask_bytes ? STRIP * mask_pitch(KEYS, args.mask_bytes) : 0;
@@ -76,10 +81,10 @@ struct Warps {
                 const Row<int> row =
                     head.row(min(first_row + strip_index(strip) * STRIP + own_row(half), last_row));
                 diagonals[strip][half] = head.diagonal(row.query - head.first_query);
-                if (args.mask)
+                if (!PLAIN && args.mask)
                     masks[strip].rows[half] = args.mask + row.start(args.plan.mask);
             }
-        if (args.mask)
+        if (!PLAIN && args.mask)
             EACH (strip, STRIPS)
                 masks[strip].share_lines();
     }
@@ -131,25 +136,35 @@ struct Warps {
         }
     }
 
+    DEVICE void turn_queries() {
+        q_scales[0] = turn_queries_to_f16<WIDTH>(shared, 0);
+        if (head.rows() - first_row > STRIP / 2)
+            q_scales[1] = turn_queries_to_f16<WIDTH>(shared, 1);
+    }
+
     DEVICE void score(Strip<KEYS> (&scores)[STRIPS]) const {
         const int depth = static_cast<int>(args.plan.depth);
         if constexpr (!FP8)
             add_scores<T, WIDTH, ROWS, KEYS>(scores, shared, strip_index(0), cache.tiles, depth);
-        else if (args.plan.k_type == OPDOCK_F8E4M3)
-            add_fp8_scores<T, WIDTH, KEYS, true>(scores[0], shared, cache.tiles, depth);
+        else if (PLAIN || args.plan.k_type == OPDOCK_F8E4M3)
+            add_fp8_scores<WIDTH, KEYS, true>(scores[0], shared, cache.tiles, depth);
         else
-            add_fp8_scores<T, WIDTH, KEYS, false>(scores[0], shared, cache.tiles, depth);
+            add_fp8_scores<WIDTH, KEYS, false>(scores[0], shared, cache.tiles, depth);
+        if constexpr (TURNS_Q)
+            EACH (j, KEYS / CHUNK)
+                EACH (i, 4)
+                    scores[0][j][i] *= q_scales[i / 2];
     }
 
     DEVICE void sum(const Operand<KEYS> (&weights)[STRIPS]) {
         const char *v = cache.tiles + cache.V_OFFSET;
         const int features = static_cast<int>(args.plan.value_depth);
         if constexpr (FP8) {
-            if (args.plan.v_type == OPDOCK_F8E4M3)
+            if (PLAIN || args.plan.v_type == OPDOCK_F8E4M3)
                 add_fp8_values<WIDTH, KEYS, true>(sums[0], weights[0], v, cache.V_CHUNK, features);
             else
                 add_fp8_values<WIDTH, KEYS, false>(sums[0], weights[0], v, cache.V_CHUNK, features);
-        } else if (args.v_transposed) {
+        } else if (!PLAIN && args.v_transposed) {
             add_values<T, WIDTH, KEYS, STRIPS, true>(sums, weights, v, features);
         } else {
             add_values<T, WIDTH, KEYS, STRIPS, false>(sums, weights, v, features);
@@ -161,8 +176,11 @@ struct Warps {
         Operand<KEYS> weights[STRIPS];
         exchange([&] { cache.fetch_values(tile.first, tiles.end); }, [&] { cache.settle_keys(); });
         cache.request_pages(next.first);
+        if constexpr (TURNS_Q)
+            if (!LIKELY(q_scales[0] != 0))
+                turn_queries();
         score(scores);
-        if (!LIKELY(!tile.masked && !args.capped && args.early_scale == 1))
+        if (!PLAIN && !LIKELY(!tile.masked && !args.capped && args.early_scale == 1))
             EACH (strip, STRIPS) {
                 cap<KEYS>(scores[strip], args);
                 masks[strip].template adjust<4>(args, mask_room(strip_index(strip)), tile.masked,
@@ -184,15 +202,19 @@ struct Warps {
         sum(weights);
     }
 
+    DEVICE Tile<int> tile_from(int first) const {
+        return PLAIN ? Tile<int>{first, false} : tiles.from(args, first);
+    }
+
     /* After `start`, takes its turn at the tiles. */
     DEVICE void attend_all(int part) {
-        Tile<int> tile = tiles.from(args, tiles.start(part));
+        Tile<int> tile = tile_from(tiles.start(part));
         cache.request_pages(tile.first);
         fetch_keys(tile);
         fetch_queries();
         close_copies();
         while (tile.first < tiles.end) {
-            const Tile<int> next = tiles.from(args, tile.first + tiles.stride);
+            const Tile<int> next = tile_from(tile.first + tiles.stride);
             attend(tile, next);
             tile = next;
         }

@@ -77,9 +77,15 @@ START_TEST(arithmetic_is_right_in_tiles) {
     assert_contains(outcome.out, "1 passed, 0 declined, 0 failed");
 }
 
-/* A short list, a select with a sort and one without, and ties that overflow the list. */
-static const char *const long_rows[] = {"f32[9,3000] k=50", "f32[9,3000] k=2048 largest=false",
-                                        "i32[9,3000] k=2500 sorted=false", "bool[3,9001] k=5",
+/* A short list and long ones, a select with a sort and one without, and ties that overflow the
+ * list. */
+static const char *const long_rows[] = {"f32[9,3000] k=50",
+                                        "f32[2,70001] k=2048",
+                                        "bf16[3,9000] k=300 sorted=false",
+                                        "f32[9,3000] k=2048 largest=false",
+                                        "i32[9,3000] k=2500 sorted=false",
+                                        "bool[3,9001] k=5",
+                                        "bool[3,9001] k=300",
                                         "bool[3,9001] k=5 sorted=false"};
 
 START_TEST(topk_of_long_rows_is_a_radix_select) {

@@ -94,7 +94,7 @@ DEVICE uint places_between(const struct row *row, uint first, float least, float
 }
 
 DEVICE uint lowest_id(uint places, uint first) {
-    const uint i = 31 - clz(places & -places);
+    const uint i = lowest(places);
     return first + i / RUN * STRIDE + i % RUN;
 }
 
@@ -126,13 +126,10 @@ DEVICE struct row row_at(const struct sample_args *all, long index, global const
     return row;
 }
 
-/* Of the logits that this work-item takes. */
-DEVICE float own_best_of(const struct row *row) {
+DEVICE float best_of_step(const struct row *row, uint first) {
+    union spread runs[RUNS];
     float best = -INFINITY;
-    EACH_STEP(first, *row) {
-        union spread runs[RUNS];
-        load_step(runs, row, first);
-        UNROLL for (int i = 0; i < RUNS; i++) best = fmax(best, max_of(runs[i].all));
-    }
+    load_step(runs, row, first);
+    UNROLL for (int i = 0; i < RUNS; i++) best = fmax(best, max_of(runs[i].all));
     return best;
 }

@@ -8,8 +8,28 @@
 
 /* ---- A small top_k ---- */
 
-DEVICE void list_logits(local struct shared *shared, const struct row *row, float least) {
-    EACH_STEP(first, *row) {
+/* A work-item keeps the best logit of each of so many classes of its steps, and later reads again
+ * only those classes that reach the bound. */
+#define CLASSES 16
+#define EACH_STEP_OF(first, kind, row)                                                             \
+    ROLLED for (uint first = ((kind)*RUNS * GROUP + get_local_id(0)) * RUN; first < (row).end;     \
+                first += CLASSES * RUNS * STRIDE)
+
+DEVICE float best_by_class(float *bests, const struct row *row) {
+    float best = -INFINITY;
+    ROLLED for (uint kind = 0; kind < CLASSES; kind++) {
+        float own = -INFINITY;
+        EACH_STEP_OF(first, kind, *row) own = fmax(own, best_of_step(row, first));
+        best = fmax(best, bests[kind] = own);
+    }
+    return best;
+}
+
+DEVICE void list_logits(local struct shared *shared, const struct row *row, const float *bests,
+                        float least) {
+    uint classes = 0;
+    UNROLL for (int i = 0; i < CLASSES; i++) classes |= (uint)(bests[i] >= least) << i;
+    ROLLED for (; classes; classes &= classes - 1) EACH_STEP_OF(first, lowest(classes), *row) {
         uint places = places_between(row, first, least, INFINITY);
         for (; places; places &= places - 1) {
             const uint id = lowest_id(places, first);
@@ -119,12 +139,13 @@ KERNEL sample(BUFFERS, const struct sample_args all) {
     global long *drawn = (global long *)(out + all.out.start + index * all.out.step);
     struct row row = ROW_AT(index);
     global const struct survey *survey = all.parts && row.top_k == row.length ? surveys + index : 0;
-    const float own_best = survey ? best_of(survey, all.parts) : own_best_of(&row);
+    float bests[CLASSES];
+    const float own_best = survey ? best_of(survey, all.parts) : best_by_class(bests, &row);
     find_bound(&shared, key_of(own_best), row.top_k);
     row.best = logit_of(shared.best);
     const float least = fmax(logit_of(shared.bound), -FLT_MAX);
     if (is_few(row.top_k) && own_best >= least)
-        list_logits(&shared, &row, least);
+        list_logits(&shared, &row, bests, least);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     const bool hidden = row.best == -INFINITY;

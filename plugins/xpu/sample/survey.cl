@@ -15,7 +15,9 @@ DEVICE void find_best(local struct shared *shared, const struct row *row,
     if (get_local_id(0) == 0)
         shared->best = UINT_MAX;
     barrier(CLK_LOCAL_MEM_FENCE);
-    atomic_min(&shared->best, key_of(own_best_of(row)));
+    float best = -INFINITY;
+    EACH_STEP(first, *row) best = fmax(best, best_of_step(row, first));
+    atomic_min(&shared->best, key_of(best));
     barrier(CLK_LOCAL_MEM_FENCE);
     if (get_local_id(0) == 0)
         survey->bests[part] = shared->best;

@@ -27,6 +27,10 @@ struct shared {
     uint best, bound, listed;
 };
 
+DEVICE uint lowest(uint bits) {
+    return 31 - clz(bits & -bits);
+}
+
 DEVICE bool is_few(uint count) {
     return count <= FOLDS / 2;
 }

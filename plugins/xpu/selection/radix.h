@@ -10,7 +10,8 @@ enum { LONG_ROW = 1 << 15 }; /* the shortest row that gets more work-items than 
 /* The work-items for a row, as far as the flag and local memory allow. */
 static inline int32_t radix_group_size(const opdock_job *job, int64_t length) {
     enum { OTHER_BYTES = 1 << 10 };
-    const int64_t fold_bytes = (LIST_PER_FOLD + BINS_PER_FOLD) * (int64_t)sizeof(uint64_t);
+    const int64_t fold_bytes = (LIST_PER_FOLD + BINS_PER_FOLD) * (int64_t)sizeof(uint64_t) +
+                               LIST_PER_FOLD * (int64_t)sizeof(uint16_t);
     const int64_t room = opdock_opencl_of(job)->local_bytes - OTHER_BYTES;
     int32_t group = group_size_from_flag(job, FLAG_RADIX_GROUP);
     if (length < LONG_ROW)

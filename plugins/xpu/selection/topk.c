@@ -39,7 +39,7 @@ static void plan_topk(struct topk *topk, const opdock_job *job) {
     topk->group = radix_group_size(job, topk->plan.length);
     topk->sorted = job->args[OPDOCK_TOPK_SORTED].value.as.i;
     topk->fits =
-        !topk->sorted || topk->plan.kept <= LIST_PER_FOLD * least_of(topk->group, MAX_FOLDS);
+        !topk->sorted || topk->plan.kept <= SORTED_PER_FOLD * least_of(topk->group, MAX_FOLDS);
 }
 
 static int64_t runs_of(const opdock_selection *plan) {
@@ -119,7 +119,12 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
     summary.variant.def = &summary_def;
     summary.variant.group_size = small_group(topk);
     summary.groups *= groups_per_row(topk);
-    const opdock_status status = launch_kernel(topk->job, topk->job->state, &summary);
+    /* If the second kernel allows only smaller groups, the first should not run twice. */
+    struct launch trial = launch;
+    trial.groups = 0;
+    opdock_status status = launch_kernel(topk->job, topk->job->state, &trial);
+    if (status == OPDOCK_OK)
+        status = launch_kernel(topk->job, topk->job->state, &summary);
     return status == OPDOCK_OK ? launch_kernel(topk->job, topk->job->state, &launch) : status;
 }
 

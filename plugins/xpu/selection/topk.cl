@@ -1,7 +1,7 @@
 /* topk of long rows. A work-group takes a row: see radix.cl. It knows the best key of each run from
- * summary.cl, and so reads only the runs that may have one of the best entries. Many results that
- * need not be sorted go straight to the outputs, at places that a prefix sum gives, so their order
- * never varies. */
+ * summary.cl, and so reads only the runs that may have one of the best entries. It lists those and
+ * a few more, and ranks them. Results that need not be sorted and do not fit in the list go
+ * straight to the outputs, at places that a prefix sum gives, so their order never varies. */
 #define HELD 16 /* summaries that a work-item loads at once */
 #define EACH_STEP(first)                                                                           \
     _Pragma("unroll 1") for (uint first = get_local_id(0); first < runs_of(all);                   \
@@ -13,10 +13,6 @@
                              left &= left - 1)
 
 enum { SUMMARIES = ROW_OPERANDS };
-
-DEVICE uint lowest(uint bits) {
-    return 31 - clz(bits & -bits);
-}
 
 DEVICE ulong packed(const struct sort_args *all, uint own, uint position) {
     return (ulong)own << all->position_bits | position;
@@ -94,24 +90,90 @@ DEVICE uint gather(local struct shared *shared, global char *const *row,
 }
 
 /* The sum of the counts of the work-items before this one. */
-DEVICE uint count_before(local struct shared *shared, uint count, bool needed) {
+DEVICE uint count_before(local struct shared *shared, uint count) {
     const uint own = get_local_id(0);
     shared->keys[own] = count;
     barrier(CLK_LOCAL_MEM_FENCE);
     uint before = 0;
-    for (uint other = own & -PART; needed && other < own; other++)
+    for (uint other = own & -PART; other < own; other++)
         before += shared->keys[other];
     if (own % PART == PART - 1)
         shared->low[own / PART] = before + count;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint part = 0; needed && part < own / PART; part++)
+    for (uint part = 0; part < own / PART; part++)
         before += shared->low[part];
     return before;
+}
+
+/* Emits the best of a list that is too long to rank each entry against all. The entries are first
+ * chained by their buckets, of which each work-item has one. */
+DEVICE void emit_by_buckets(local struct shared *shared, local ushort *links,
+                            global char *const *row, const struct sort_args *all, ulong low,
+                            ulong high) {
+    local uint *heads = shared->high, *counts = shared->keys;
+    const uint own = get_local_id(0), buckets = min(GROUP, BINS), listed = shared->listed;
+    const uint shift = max((int)clz((ulong)buckets) + 1 - (int)clz(high - low), 0);
+    counts[own] = 0;
+    heads[own % buckets] = LIST;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    EACH_OWN(i, listed) {
+        const uint bucket = (shared->list[i] - low) >> shift;
+        atomic_inc(&counts[bucket]);
+        links[i] = atomic_xchg(&heads[bucket], i);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    counts[own] = count_before(shared, counts[own]);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    EACH_OWN(i, listed) {
+        const ulong taken = shared->list[i];
+        const uint bucket = (taken - low) >> shift;
+        uint rank = counts[bucket];
+        for (uint other = heads[bucket]; other < LIST; other = links[other])
+            rank += shared->list[other] < taken;
+        if (rank < all->kept)
+            emit(row, all, rank, taken & last_position(all));
+    }
+}
+
+DEVICE void emit_few(local const struct shared *shared, global char *const *row,
+                     const struct sort_args *all) {
+    const uint listed = shared->listed;
+    EACH_OWN(i, listed) {
+        const ulong taken = shared->list[i];
+        uint rank = 0;
+        _Pragma("unroll 8") for (uint other = 0; other < listed; other++) rank +=
+            shared->list[other] < taken;
+        if (rank < all->kept)
+            emit(row, all, rank, taken & last_position(all));
+    }
+}
+
+/* Narrows the window until it can spare at most `spare` entries, and empties the list. The best
+ * summaries stand for as many entries, and are cheaper to count, but give only a key. */
+DEVICE ulong cut_of(local struct shared *shared, global char *const *row,
+                    const struct sort_args *all, struct window window, bool by_summaries,
+                    uint spare) {
+    const ulong finest = by_summaries ? last_position(all) : 0;
+    do {
+        clear_bins(shared);
+        if (by_summaries)
+            count_summaries(shared, row, all, &window);
+        else
+            count_elements(shared, row, all, &window);
+        sum_bins(shared);
+        if (get_local_id(0) == 0)
+            shared->listed = 0;
+        narrow(shared, &window);
+    } while (window.spare > spare && window.high - window.low > finest);
+    /* Without a barrier between a loop of barriers and a branch, PoCL 3.1 gives wrong results. */
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return window.high | finest;
 }
 
 KERNEL topk(global char *x, global char *values, global char *indices, global char *summaries,
             const struct sort_args args) {
     local struct shared shared;
+    local ushort links[LIST];
     const struct sort_args *all = &args;
     const uint kept = all->kept;
     global char *row[] = {x, values, indices,
@@ -128,43 +190,26 @@ KERNEL topk(global char *x, global char *values, global char *indices, global ch
     const uint bound = min(is_few(kept) ? shared.bound : UINT_MAX, UINT_MAX >> (32 - 8 * WIDTH));
     struct window window = {packed(all, shared.best, 0), packed(all, bound, last_position(all)),
                             kept};
-    if (is_few(kept) && own_best <= bound)
+    if (!is_few(kept) && runs_of(all) >= kept)
+        window.high = cut_of(&shared, row, all, window, true, kept / 16);
+    /* Where few runs have two of the best, the bound nearly always suffices. */
+    const bool hopes =
+        is_few(kept) || (kept <= SORTED_PER_FOLD * FOLDS && runs_of(all) >= 2 * kept);
+    if (hopes && packed(all, own_best, 0) <= window.high)
         gather(&shared, row, all, window.high, TO_LIST, 0);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const bool selects = !is_few(kept) || shared.listed > LIST;
-    /* The best summaries stand for as many entries, so the first passes cut only those. */
-    bool coarse = runs_of(all) >= kept;
-    const ulong best = window.low;
-    for (window.spare = selects; window.spare;) {
-        clear_bins(&shared);
-        if (coarse)
-            count_summaries(&shared, row, all, &window);
-        else
-            count_elements(&shared, row, all, &window);
-        sum_bins(&shared);
-        if (get_local_id(0) == 0)
-            shared.listed = 0;
-        narrow(&shared, &window);
-        if (coarse &&
-            (window.spare <= kept / 8 || window.high - window.low <= last_position(all))) {
-            window = (struct window){best, window.high | last_position(all), kept, 1};
-            coarse = false;
-        }
+    if (!hopes || shared.listed > LIST) {
+        window.high = cut_of(&shared, row, all, window, false, all->sorted ? LIST - kept : 0);
+        const uint count =
+            gather(&shared, row, all, window.high, all->sorted ? TO_LIST : TO_COUNT, 0);
+        const uint before = count_before(&shared, count);
+        if (!all->sorted && count)
+            gather(&shared, row, all, window.high, TO_OUTPUTS, before);
     }
-    /* Without a barrier between a loop of barriers and a branch, PoCL 3.1 gives wrong results. */
     barrier(CLK_LOCAL_MEM_FENCE);
-    const bool has_any = selects && packed(all, own_best, 0) <= window.high;
-    const bool direct = selects && !all->sorted;
-    uint count = 0;
-    if (has_any)
-        count = gather(&shared, row, all, window.high, direct ? TO_COUNT : TO_LIST, 0);
-    const uint before = count_before(&shared, count, direct);
-    if (direct && count)
-        gather(&shared, row, all, window.high, TO_OUTPUTS, before);
-
-    barrier(CLK_LOCAL_MEM_FENCE);
-    sort_list(&shared, direct ? 0 : shared.listed);
-    EACH_OWN(place, direct ? 0 : kept)
-    emit(row, all, place, shared.list[place] & last_position(all));
+    if (shared.listed <= FOLDS)
+        emit_few(&shared, row, all);
+    else
+        emit_by_buckets(&shared, links, row, all, window.low, window.high);
 }

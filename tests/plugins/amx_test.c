@@ -32,6 +32,24 @@ START_TEST(a_host_may_set_a_small_signal_stack_until_it_is_used_and_then_gets_f3
     ck_assert(gives_the_bits_of_f32_products(make_case(MANY_ROWS)));
 }
 
+#ifdef __x86_64__
+START_TEST(a_threads_own_configuration_of_the_registers_is_kept) {
+    static const char *const calls[] = {MANY_ROWS, "linear bf16[40,64] bf16[64,64]"};
+    static const struct configuration {
+        uint8_t bytes[64];
+    } none, own = {{[0] = 1, [16] = 32, [48] = 8}};
+    const struct configuration *before = _i % 2 ? &own : &none;
+    struct configuration after;
+    open_device("flags: {cpu.threads: 1}", "cpu");
+    const opdock_case *made = make_case(calls[_i / 2]);
+    assert_ok(call_case(made, NULL)); /* it gets the permission */
+    __asm__ volatile("ldtilecfg %0" : : "m"(*before));
+    assert_ok(call_case(made, NULL));
+    __asm__ volatile("sttilecfg %0\n tilerelease" : "=m"(after));
+    ck_assert_mem_eq(&after, before, sizeof after);
+}
+#endif
+
 /* Lengths beside whole squares and tiles, in each way of staging and in none. */
 START_TEST(seeded_shapes_and_layouts_pass_the_check) {
     static const int lengths[] = {9, 16, 17, 31, 32, 33, 48, 63, 64, 96, 127, 128, 129, 160, 257};
@@ -59,5 +77,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, it_is_routed_and_multiplies_in_bf16);
     tcase_add_test(tests,
                    a_host_may_set_a_small_signal_stack_until_it_is_used_and_then_gets_f32_products);
+#ifdef __x86_64__
+    tcase_add_loop_test(tests, a_threads_own_configuration_of_the_registers_is_kept, 0, 4);
+#endif
     tcase_add_loop_test(tests, seeded_shapes_and_layouts_pass_the_check, 0, 80);
 }

@@ -1,11 +1,24 @@
-/* AMX's instructions, for multiply_amx.c. A test has a header that emulates them. */
+/* AMX's instructions. A test has a header that emulates them. */
 #include <immintrin.h>
 
 enum { TILE_FEATURES = OPDOCK_CPU_AMX_BF16 | OPDOCK_CPU_AMX_INT8 };
 
+/* A host may configure a thread's registers only once, as ggml does, so it gets that back. Where it
+ * had none, loading the zeros releases them. GCC 12's intrinsics claim only 8 of these bytes. */
+static _Thread_local struct tile_configuration {
+    uint8_t bytes[64];
+} host_tiles;
+
+static inline void tile_configure(const void *shapes) {
+    __asm__ volatile("sttilecfg %0" : "=m"(host_tiles));
+    __asm__ volatile("ldtilecfg %0" : : "m"(*(const struct tile_configuration *)shapes));
+}
+
+static inline void tile_release(void) {
+    __asm__ volatile("ldtilecfg %0" : : "m"(host_tiles));
+}
+
 #define tiles_permitted amx_permitted
-#define tile_configure _tile_loadconfig
-#define tile_release _tile_release
 #define tile_zero _tile_zero
 #define tile_load _tile_loadd
 #define tile_store _tile_stored

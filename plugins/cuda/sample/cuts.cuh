@@ -246,26 +246,30 @@ template <class T> struct Cuts {
     }
 
     /* Finds the first logit of the warp's span at which the kept weight passes `passed`. Each lane
-     * tallies a stretch of it, and the one that holds that logit goes through its stretch again. */
+     * tallies a stretch, and then all share the stretch that holds it, until that is four logits.
+     */
     DEVICE void draw_from_span(const Scale &scale, Tally before, uint64_t passed) const {
-        const int length = slice.args.span / 32,
-                  first = slice.warp * slice.args.span + lane() * length;
-        Tally own = {};
-#pragma unroll 2
-        for (int at = first; at < first + length; at += 4)
-            own = own + tally_of(scale, slice.four_at(at));
-        Tally running = before + Tally{warp_running_sum(own.weight) - own.weight,
-                                       warp_running_sum(own.ties) - own.ties};
-        if (scale.kept(running) > passed || scale.kept(running + own) <= passed)
-            return;
-        int at = first;
-        for (Tally next; scale.kept(next = running + tally_of(scale, slice.four_at(at))) <= passed;
-             at += 4)
-            running = next;
-        int offset = 0;
-        EACH (i, 3)
-            offset += scale.kept(running + tally_of(scale, slice.four_at(at), i + 1)) <= passed;
-        slice.draw(slice.first_id + at + offset);
+        int first = slice.warp * slice.args.span, end = first + slice.args.span;
+#pragma unroll 1
+        while (end - first > 4) {
+            const int stretch = 4 * ((end - first - 1) / SAMPLE_TILE + 1);
+            const int start = first + lane() * stretch;
+            Tally own = {};
+#pragma unroll 4
+            for (int at = start; at < min(start + stretch, end); at += 4)
+                own = own + tally_of(scale, slice.four_at(at));
+            const Tally through =
+                before + Tally{warp_running_sum(own.weight), warp_running_sum(own.ties)};
+            const int holder = __popc(__ballot_sync(~0U, scale.kept(through) <= passed));
+            before = {__shfl_sync(~0U, through.weight - own.weight, holder),
+                      __shfl_sync(~0U, through.ties - own.ties, holder)};
+            first += holder * stretch;
+            end = min(first + stretch, end);
+        }
+        const Tally through = before + tally_of(scale, slice.four_at(first), lane() + 1);
+        const int offset = __popc(__ballot_sync(~0U, lane() < 3 && scale.kept(through) <= passed));
+        if (lane() == 0)
+            slice.draw(slice.first_id + first + offset);
     }
 
     /* The sum of the shares that top_k keeps. */

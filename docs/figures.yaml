@@ -19,6 +19,7 @@ hardware:
   h100-cudnn: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, cuDNN 9.19)
   h100-jax: one H100 80GB HBM3 (CUDA 13.0, JAX 0.11.2)
   h100-transformers: one H100 80GB HBM3 (CUDA 13.0, PyTorch 2.11, transformers 5.17)
+  xeon: two shared cores of a Xeon (Emerald Rapids, which has AMX; PyTorch 2.11)
   zen3: two shared cores of an EPYC (Zen 3, which has AVX2 and no AVX-512)
   zen3-peers: two shared cores of an EPYC (Zen 3, with AVX2 alone; NumPy 2.4, PyTorch 2.16)
   zen5: two shared cores of an EPYC (Zen 5, NumPy 2.4, PyTorch 2.16)
@@ -34,14 +35,14 @@ tables:
     runs: Each figure is the median of three calls in one run.
     columns: model | weights | ms a token | share of the limit | the same, without the prompt | ratio to transformers
     rows: |
-      1B  | `bf16` | 1.08 | 71.7% | 79.5% | 15.1
-      1B  | `fp8`  | 0.83 | 47.5% | 54.8% | 19.7
-      1B  | `int8` | 0.81 | 49.5% | 56.9% | 20.2
-      1B  | `int4` | 0.65 | 31.9% | 38.1% | 25.2
-      8B  | `bf16` | 5.44 | 86.7% | 89.1% | 5.7
-      8B  | `int4` | 2.08 | 60.3% | 65.9% | 14.8
-      MoE | `bf16` | 1.12 | 55.8% | 63.3% | 18.5
-      MoE | `int4` | 0.76 | 22.1% | 25.8% | 27.4
+      1B  | `bf16` | 1.09 | 71.0% | 80.6% | 16.8
+      1B  | `fp8`  | 0.82 | 47.9% | 56.1% | 22.3
+      1B  | `int8` | 0.81 | 49.5% | 58.0% | 22.7
+      1B  | `int4` | 0.67 | 31.0% | 37.9% | 27.5
+      8B  | `bf16` | 5.43 | 86.9% | 89.7% | 5.9
+      8B  | `int4` | 2.09 | 59.9% | 65.7% | 15.2
+      MoE | `bf16` | 1.12 | 55.5% | 63.8% | 20.8
+      MoE | `int4` | 0.76 | 21.9% | 26.3% | 30.6
     notes: |
       transformers is eager and in `bf16` in every row, so its time depends on the host's CPU: on another host it was a
       quarter less. The first token comes within 2 s of calling `accelerate`, in a new process too.
@@ -70,6 +71,9 @@ tables:
     notes: |
       PyTorch has no fast `bf16` product on this processor. On a Zen 5, where it has, the prompt's ratio is 1.3 in
       `bf16` and 2.2 in `int4`, and a step reaches 80 to 90% of the limit in `bf16` and 70 to 83% in `int4`.
+
+      On two cores of a busy Xeon, where both use AMX, the prompt's ratio is 1.2 to 1.8 in `bf16` and 1.7 to 2.0 quantised. A step
+      there reaches 63 to 64% of the limit, and in `bf16` it is 1.7 times as fast as transformers'.
 
   perplexity:
     hardware: zen3
@@ -102,6 +106,23 @@ tables:
     notes: |
       The backend starts later, since it packs every weight, while llama.cpp maps a file that is already in memory.
       Where both read the file, by `--load-mode none`, that ratio is 1.2 to 2.1.
+
+  llama-xeon:
+    hardware: xeon
+    command: python -m peers.llama FOLDER --threads 2 --samples 2
+    runs: Each figure is from two runs, beside other work, and is a ratio to llama.cpp without the backend.
+    columns: type | AMX | a prompt of 512 | decoding | peak memory | time to the first token
+    rows: |
+      `BF16`   | yes | 6.69 (366 tokens a second) | 1.43 (7.0) | 0.99 | 6.5 (2.3 s)
+      `Q8_0`   | yes | 2.76 (349)                 | 1.10 (15)  | 0.49 | 2.6 (1.7 s)
+      `Q4_0`   | yes | 2.81 (381)                 | 1.37 (26)  | 0.53 | 3.4 (1.3 s)
+      `Q4_K_M` | yes | 3.19 (466)                 | 1.82 (25)  | 0.54 | 3.9 (1.4 s)
+      `Q8_0`   | no  | 5.33 (265)                 | 1.85 (14)  | 0.99 | 6.3 (1.8 s)
+      `Q4_0`   | no  | 3.65 (268)                 | 1.75 (24)  | 0.61 | 2.4 (1.3 s)
+      `Q4_K_M` | no  | 2.71 (247)                 | 2.00 (23)  | 0.68 | 2.0 (1.5 s)
+    notes: |
+      In the rows without AMX, llama.cpp is built without it and the config denies `cpu/amx`, so both use AVX-512 with VNNI.
+      llama.cpp does not use AMX for `BF16`.
 
   llama-h100:
     hardware: h100
@@ -419,15 +440,15 @@ tables:
   attention-h100-more:
     hardware: h100-cudnn
     command: scripts/bench CASE --device cuda
+    runs: The figures are from one run.
     columns: case | µs | ratio to cuDNN
     rows: |
-      `[8,12,1024,64]`, causal                     | 49   | 0.95
-      decoding: `[8,32,4,128]` on `[8,8,8192,128]` | 95   | 2.21
-      decoding: `[1,32,1,128]` on 1,024 keys       | 5.7  |
-      decoding: `[1,32,1,128]` on 8,192 keys       | 16.4 |
+      `[8,12,1024,64]`, causal                     | 46   | 1.00
+      decoding: `[8,32,4,128]` on `[8,8,8192,128]` | 97   | 2.03
+      decoding: `[1,32,1,128]` on 1,024 keys       | 5.7  | 1.36
+      decoding: `[1,32,1,128]` on 8,192 keys       | 15.5 | 1.21
     notes: |
-      The rows with a ratio were measured on release 0.1.0. The others are timed by `opdock bench --quick`, and take 0.89
-      and 1.03 times as long as in that release. The first table's cases, with a plain V, take 0.95 to 1.02 times as long.
+      The decoding cases here, and the first table's cases with a plain V, take 0.87 to 1.02 times as long as in release 0.1.0.
 
   attention-h100-serving:
     hardware: h100-cudnn
@@ -436,38 +457,39 @@ tables:
     columns: case | µs | ratio | to
     rows: |
       paged decoding, 1 x 128, 64 features    | 2.8   | 0.96 | contiguous
-      paged decoding, 1 x 1024, 64 features   | 4.8   | 0.95 | contiguous
+      paged decoding, 1 x 1024, 64 features   | 4.8   | 0.96 | contiguous
       paged decoding, 1 x 128, 128 features   | 3.2   | 1.00 | contiguous
-      paged decoding, 1 x 1024, 128 features  | 5.8   | 0.98 | contiguous
-      paged decoding, 1 x 32768               | 53    | 0.96 | contiguous
-      fp8 decoding, 1 x 32768                 | 36    | 1.46 | bf16
-      paged decoding, 64 x 4096               | 361   | 0.99 | contiguous
-      fp8 decoding, 64 x 4096                 | 197   | 1.83 | bf16
-      paged decoding, 64 x up to 4096         | 95    | 0.98 | contiguous
-      fp8 decoding, 64 x up to 4096           | 71    | 1.36 | bf16
-      paged decoding, 256 x up to 512         | 60    | 0.96 | contiguous
-      fp8 decoding, 256 x up to 512           | 55    | 1.08 | bf16
-      decoding, 16 x 256 of 16384 by a mask   | 13    | 0.83 | kv_len
-      decoding, 63 x 16 and 1 x 32768         | 77    | 0.68 | the long one alone
-      decoding, 16 x 8191, transposed V       | 208   | 1.79 | copying V
-      paged prefill, 2048                     | 65    | 0.96 | contiguous
-      paged prefill, 8192                     | 927   | 0.94 | contiguous
-      fp8 prefill, 8192                       | 879   | 0.98 | bf16
-      prefill, 8192, window of 1024           | 267   | 3.14 | no window
-      prefill of 2048 and decoding, 63 x 2048 | 274   | 0.99 | two calls
-      prefill of 2048 and decoding, 63 x 4096 | 453   | 0.98 | two calls
-      softcap, 128 features, causal           | 503   | 0.85 | no softcap
-      softcap, 256 features, causal           | 443   | 0.93 | no softcap
-      `[4,16,4095,128]`, transposed V         | 1,100 | 1.00 | copying V
-      `[4,16,4095,128]`, transposed V         | 865   | 1.25 | copying V, cuDNN
-      `[32,12,197,64]`                        | 21    | 1.22 | cuDNN
-      `[4,8,4096,192]`                        | 568   | 1.06 | cuDNN
-      `[4,8,4096,192]`, causal                | 334   | 1.07 | cuDNN
-      `[4,8,4096,256]`                        | 737   | 1.11 | cuDNN
-      `[4,8,4096,256]`, causal                | 393   | 1.16 | cuDNN
+      paged decoding, 1 x 1024, 128 features  | 5.8   | 0.99 | contiguous
+      paged decoding, 1 x 32768               | 50    | 0.98 | contiguous
+      fp8 decoding, 1 x 32768                 | 29    | 1.66 | bf16
+      paged decoding, 64 x 4096               | 359   | 0.99 | contiguous
+      fp8 decoding, 64 x 4096                 | 190   | 1.89 | bf16
+      paged decoding, 64 x up to 4096         | 92    | 0.99 | contiguous
+      fp8 decoding, 64 x up to 4096           | 60    | 1.53 | bf16
+      paged decoding, 256 x up to 512         | 52    | 0.98 | contiguous
+      fp8 decoding, 256 x up to 512           | 47    | 1.12 | bf16
+      decoding, 16 x 256 of 16384 by a mask   | 14    | 0.73 | kv_len
+      decoding, 63 x 16 and 1 x 32768         | 70    | 0.69 | the long one alone
+      decoding, 16 x 8191, transposed V       | 207   | 1.78 | copying V
+      paged prefill, 2048                     | 63    | 0.96 | contiguous
+      paged prefill, 8192                     | 900   | 0.95 | contiguous
+      fp8 prefill, 8192                       | 871   | 0.98 | bf16
+      prefill, 8192, window of 1024           | 261   | 3.28 | no window
+      prefill of 2048 and decoding, 63 x 2048 | 274   | 0.98 | two calls
+      prefill of 2048 and decoding, 63 x 4096 | 447   | 0.98 | two calls
+      softcap, 128 features, causal           | 542   | 0.81 | no softcap
+      softcap, 256 features, causal           | 497   | 0.93 | no softcap
+      `[4,16,4095,128]`, transposed V         | 1,081 | 1.00 | copying V
+      `[4,16,4095,128]`, transposed V         | 854   | 1.26 | copying V, cuDNN
+      `[32,12,197,64]`                        | 21    | 1.21 | cuDNN
+      `[4,8,4096,192]`                        | 555   | 1.05 | cuDNN
+      `[4,8,4096,192]`, causal                | 337   | 1.05 | cuDNN
+      `[4,8,4096,256]`                        | 698   | 1.07 | cuDNN
+      `[4,8,4096,256]`, causal                | 373   | 1.20 | cuDNN
     notes: |
-      Samples of a few milliseconds vary with the card's clock. About 8 µs of a long decoding call do not depend on the
-      cache's size: starting, the last tiles, and merging the parts. So fp8 gains less on one sequence than on a batch.
+      Samples of a few milliseconds vary with the card's clock: `softcap` at 128 features has ratios of 0.81 to 0.85. About 7 µs
+      of a long decoding call do not depend on the cache's size: starting, the last tiles, and merging the parts. So fp8 gains
+      less on one sequence than on a batch.
 
   attention-cpu:
     hardware: zen3-peers
@@ -480,8 +502,8 @@ tables:
       `[1,8,1024,64]`, with a `bool[1024,1024]` mask | 14 / 15   | 1.3 / 1.2 |
       decoding: `[1,32,1,128]` on `[1,8,8192,128]`   | 3.1 / 1.9 | 4.3 / 13  | 1.05 / 0.94
     notes: |
-      On a Zen 5, with `cpu/avx512` and `cpu/avx512bf16`, the first three cases have ratios of 2.4 to 6.3. Where both opdock
-      and PyTorch use AMX, the `bf16` ratios can be near 1.
+      On a Zen 5, with `cpu/avx512` and `cpu/avx512bf16`, the first three cases have ratios of 2.4 to 6.3. On two cores
+      of a Xeon, where both opdock and PyTorch use AMX, they have 1.3 to 1.8 in either dtype.
 
   attention-cpu-shapes:
     hardware: zen5
@@ -565,6 +587,24 @@ tables:
     notes: |
       PyTorch has no fast `bf16` product on this processor. On a Zen 5, where it has, the ratios are 2.7 to 2.8 in `f32`,
       1.05 to 1.16 in `bf16`, and 1.7 to 1.9 quantised. GGUF's layouts are timed [in llama.cpp](llama.md#speed).
+
+  linear-xeon:
+    hardware: xeon
+    command: python -m peers.linear 1B --layers 1 --tokens 16,64,512 --precision int8 --weights WEIGHTS
+    runs: >-
+      The figures are from one run, and are ratios to PyTorch. Its weight is `bf16` in every row but that of
+      `f32`.
+    columns: one layer | 16 tokens | 64 tokens | 512 tokens
+    rows: |
+      `f32`    | 1.59 | 1.38 | 1.21
+      `bf16`   | 1.31 | 1.27 | 1.50
+      `packed` | 1.08 | 1.20 | 1.63
+      `8-bit`  | 2.07 | 1.69 | 1.49
+      `4-bit`  | 3.32 | 1.94 | 1.52
+      `Q4_K`   | 1.50 | 1.47 | 1.62
+    notes: |
+      PyTorch uses AMX too. One layer fits in this processor's cache. With eight layers and 512 tokens, the ratios are 1.09 in
+      `bf16`, 1.73 packed, and 2.07 in 4 bits.
 
   linear-cpu-few:
     hardware: zen5
@@ -659,31 +699,31 @@ tables:
     runs: Each figure is from one run, in `bf16`.
     columns: case | µs | share of the limit | ratio to eager | ratio to `torch.compile`
     rows: |
-      `rmsnorm [1,4096]`             | 1.4  |       | 3.07 | 1.30
-      `rmsnorm [64,4096]`            | 2.1  |       | 3.11 | 1.32
-      `rmsnorm [2048,4096]`          | 13.5 |       | 1.18 | 1.03
-      `rmsnorm [65536,128]`          | 13.0 |       | 3.27 | 1.02
-      `rmsnorm [16384,4096]`         | 90.6 | 93.0% | 1.40 | 1.02
-      `add_rmsnorm [1,4096]`         | 1.5  |       | 3.66 | 1.22
-      `add_rmsnorm [64,4096]`        | 2.6  |       | 2.79 | 1.08
-      `add_rmsnorm [16384,4096]`     | 180  | 93.8% | 1.46 | 1.02
-      `layernorm [1,4096]`           | 1.6  |       | 3.92 | 1.31
-      `layernorm [64,4096]`          | 2.6  |       | 3.21 | 1.15
-      `layernorm [65536,128]`        | 13.5 |       | 5.35 | 0.98
-      `layernorm [16384,4096]`       | 92.6 | 91.1% | 1.33 | 1.07
-      `softmax [1,4096]`             | 1.8  |       | 1.57 | 1.46
-      `softmax [64,4096]`            | 3.0  |       | 1.24 | 1.18
-      `softmax [65536,128]`          | 13.8 |       | 1.34 | 0.98
-      `softmax [16384,4096]`         | 91.1 | 92.6% | 2.30 | 1.72
-      `activate [1,4096]`, gated     | 0.9  |       | 3.14 | 1.38
-      `activate [64,4096]`, gated    | 2.0  |       | 2.30 | 1.17
-      `activate [16384,4096]`, gated | 131  | 96.7% | 1.70 | 1.02
-      `rope [1,32,128]`              | 1.3  |       | 7.34 | 1.01
-      `rope [64,32,128]`             | 1.9  |       | 7.56 | 1.21
-      `rope [16384,32,128]`          | 91.3 | 92.4% | 8.70 | 1.02
-      `rope_put [1,32+8+8,128]`      | 1.7  |       | 29.3 | 2.36
-      `rope_put [64,32+8+8,128]`     | 2.7  |       | 25.3 | 2.33
-      `rope_put [16384,32+8+8,128]`  | 139  | 91.0% | 17.5 | 1.02
+      `rmsnorm [1,4096]`             | 1.4  |       | 3.00 | 1.20
+      `rmsnorm [64,4096]`            | 2.0  |       | 3.18 | 1.35
+      `rmsnorm [2048,4096]`          | 13.6 |       | 1.16 | 1.00
+      `rmsnorm [65536,128]`          | 12.9 |       | 3.29 | 0.98
+      `rmsnorm [16384,4096]`         | 90.5 | 93.2% | 1.44 | 1.02
+      `add_rmsnorm [1,4096]`         | 1.5  |       | 3.70 | 1.22
+      `add_rmsnorm [64,4096]`        | 2.6  |       | 2.84 | 1.35
+      `add_rmsnorm [16384,4096]`     | 180  | 93.6% | 1.44 | 1.02
+      `layernorm [1,4096]`           | 1.5  |       | 4.05 | 1.38
+      `layernorm [64,4096]`          | 2.3  |       | 3.57 | 1.32
+      `layernorm [65536,128]`        | 13.2 |       | 5.49 | 0.98
+      `layernorm [16384,4096]`       | 90.5 | 93.1% | 1.41 | 1.10
+      `softmax [1,4096]`             | 1.9  |       | 1.50 | 1.50
+      `softmax [64,4096]`            | 2.7  |       | 1.35 | 1.44
+      `softmax [65536,128]`          | 13.5 |       | 1.37 | 0.98
+      `softmax [16384,4096]`         | 90.7 | 92.9% | 2.31 | 1.73
+      `activate [1,4096]`, gated     | 0.9  |       | 3.24 | 1.41
+      `activate [64,4096]`, gated    | 2.0  |       | 2.32 | 1.20
+      `activate [16384,4096]`, gated | 131  | 96.5% | 1.70 | 1.02
+      `rope [1,32,128]`              | 1.2  |       | 7.82 | 1.00
+      `rope [64,32,128]`             | 1.8  |       | 8.01 | 1.22
+      `rope [16384,32,128]`          | 90.0 | 93.6% | 8.81 | 1.03
+      `rope_put [1,32+8+8,128]`      | 1.7  |       | 30.5 | 2.54
+      `rope_put [64,32+8+8,128]`     | 2.6  |       | 26.4 | 2.42
+      `rope_put [16384,32+8+8,128]`  | 138  | 91.7% | 17.6 | 1.03
 
   sample-h100:
     hardware: h100
@@ -691,12 +731,12 @@ tables:
     runs: Each figure is from one run.
     columns: logits | options | µs | ratio to PyTorch's steps
     rows: |
-      `[1,128256]`  | `top_k=50 top_p=0.9` | 13.3 / 12.3 | 6.0 / 8.4
-      `[1,128256]`  | `top_p=0.9`          | 18.2 / 18.6 | 9.5 / 10.6
-      `[1,128256]`  | `temperature=0`      | 9.5 / 8.6   | 2.8 / 3.8
-      `[64,128256]` | `top_k=50 top_p=0.9` | 30.5 / 32.3 | 5.3 / 6.4
-      `[64,128256]` | `top_p=0.9`          | 58.3 / 62.4 | 16.7 / 19.6
-      `[64,128256]` | `temperature=0`      | 25.5 / 26.8 | 1.5 / 1.5
+      `[1,128256]`  | `top_k=50 top_p=0.9` | 6.7 / 7.3   | 11.6 / 14.4
+      `[1,128256]`  | `top_p=0.9`          | 13.5 / 14.6 | 12.6 / 13.2
+      `[1,128256]`  | `temperature=0`      | 5.5 / 6.0   | 4.7 / 5.2
+      `[64,128256]` | `top_k=50 top_p=0.9` | 15.7 / 21.6 | 10.4 / 9.4
+      `[64,128256]` | `top_p=0.9`          | 34.8 / 59.7 | 28.1 / 20.4
+      `[64,128256]` | `temperature=0`      | 13.3 / 18.7 | 2.9 / 2.1
     notes: |
       An unsorted `topk` of 2,048 from `f32[512,16384]` takes 44 µs, which is 1.4 times as fast as a sorted one.
 
@@ -804,16 +844,19 @@ tables:
 
   xpu-topk:
     hardware: h100
-    command: python -m peers.xpu topk sort
+    command: [opdock bench --quick --device xpu CASE, python -m peers.xpu CASE]
+    runs: Each figure is from one run.
     columns: shape | k | µs | ratio to `torch.topk`
     rows: |
-      `[1,256]`     | 8    | 6.0 / 6.1     | 1.5 / 1.6
-      `[16384,8]`   | 2    | 6.0 / 6.5     | 6.4 / 5.8
-      `[16384,64]`  | 6    | 9.6 / 6.9     | 6.6 / 9.0
-      `[16384,256]` | 8    | 29 / 19       | 7.1 / 10
-      `[65536,128]` | 8    | 50 / 32       | 8.8 / 14
-      `[4096,1024]` | 32   | 54 / 32       | 2.5 / 2.8
-      `[1,2^24]`    | 1024 | 1,009 / 1,015 | 0.34 / 0.20
+      `[1,256]`     | 8    | 6.8 / 6.9 | 1.4 / 1.4
+      `[16384,8]`   | 2    | 7.0 / 7.4 | 5.4 / 5.1
+      `[16384,64]`  | 6    | 9.3 / 7.1 | 6.7 / 8.8
+      `[16384,256]` | 8    | 29 / 19   | 7.0 / 10
+      `[65536,128]` | 8    | 51 / 32   | 8.7 / 14
+      `[4096,1024]` | 32   | 54 / 33   | 2.5 / 2.8
+      `[2048,8192]` | 32   | 59 / 51   | 4.5 / 3.4
+      `[64,131072]` | 50   | 28 / 26   | 5.6 / 4.1
+      `[1,2^24]`    | 1024 | 991 / 996 | 0.34 / 0.20
     notes: In `f32`, `sort` has a ratio of 5.3 on `[16384,256]`, and of 0.24 on `[1,2^24]`.
 
   xpu-decoder:
@@ -822,21 +865,21 @@ tables:
     runs: Each figure is from one run.
     columns: case | µs | ratio to the cuda plugin
     rows: |
-      `linear` of one token by `bf16[14336,4096]`   | 46  | 0.89
-      the same in 8 bits                            | 27  | 0.75
+      `linear` of one token by `bf16[14336,4096]`   | 45  | 0.90
+      the same in 8 bits                            | 27  | 0.76
       the same in 4 bits                            | 20  | 0.59
-      `moe` of one token, 8 experts of 768 on 2,048 | 44  | 0.71
+      `moe` of one token, 8 experts of 768 on 2,048 | 43  | 0.73
       `rmsnorm bf16[16384,4096]`                    | 108 | 0.85
-      `add_rmsnorm bf16[16384,4096]`                | 192 | 0.95
-      `layernorm bf16[16384,4096]`                  | 139 | 0.67
-      `rope bf16[16384,32,128]`                     | 113 | 0.84
-      `sample f32[1,128256] top_k=50 top_p=0.9`     | 19  | 0.62
-      `sample f32[64,128256] top_k=50 top_p=0.9`    | 29  | 1.10
-      `sample f32[1,128256] top_p=0.9`              | 32  | 0.41
-      `sample f32[64,128256] top_p=0.9`             | 83  | 0.58
-      `topk f32[1,131072] k=50`                     | 20  | 0.37
-      `topk f32[64,131072] k=50`                    | 39  | 0.52
-      `topk f32[64,131072] k=2048`                  | 138 | 0.26
+      `add_rmsnorm bf16[16384,4096]`                | 191 | 0.95
+      `layernorm bf16[16384,4096]`                  | 139 | 0.66
+      `rope bf16[16384,32,128]`                     | 113 | 0.85
+      `sample f32[1,128256] top_k=50 top_p=0.9`     | 16  | 0.43
+      `sample f32[64,128256] top_k=50 top_p=0.9`    | 29  | 0.73
+      `sample f32[1,128256] top_p=0.9`              | 32  | 0.34
+      `sample f32[64,128256] top_p=0.9`             | 84  | 0.54
+      `topk f32[1,131072] k=50`                     | 14  | 0.50
+      `topk f32[64,131072] k=50`                    | 27  | 0.75
+      `topk f32[64,131072] k=2048`                  | 71  | 0.50
     notes: |
       A call through NVIDIA's OpenCL takes at least 6 µs, which bounds the ratios of the short ones. In Python, pass `out=`:
       allocating a large result on xpu takes longer than these kernels.

@@ -2,7 +2,6 @@
  * are read once. The options are read on the device, and so the choice between the two ways to draw
  * is made there: shortlist.cuh for a small top_k, and cuts.cuh for all else. Where the host knows
  * that top_k is small, it leaves the logits in place. */
-
 #include "cuts.cuh"
 #include "shortlist.cuh"
 

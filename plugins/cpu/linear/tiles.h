@@ -3,11 +3,13 @@
 
 enum { TILE_FEATURES = OPDOCK_CPU_AMX_BF16 | OPDOCK_CPU_AMX_INT8 };
 
+struct tile_configuration {
+    uint8_t bytes[64];
+};
+
 /* A host may configure a thread's registers only once, as ggml does, so it gets that back. Where it
  * had none, loading the zeros releases them. GCC 12's intrinsics claim only 8 of these bytes. */
-static _Thread_local struct tile_configuration {
-    uint8_t bytes[64];
-} host_tiles;
+static _Thread_local struct tile_configuration host_tiles;
 
 static inline void tile_configure(const void *shapes) {
     __asm__ volatile("sttilecfg %0" : "=m"(host_tiles));

@@ -33,9 +33,9 @@ static void cut_rows(const opdock_job *job, const opdock_sample_call *call,
                      struct sample_args *args) {
     enum { SHORT_SLICE = 4096 };
     const int64_t room = block_shared_limit(job) - SAMPLE_HEADER_BYTES;
-    const int32_t most = loaded_code_of(job)->architecture < 90 ? 0 : SAMPLE_MAX_PARTS_LOG2;
-    int32_t parts_log2 =
-        (int32_t)least_of(opdock_ceil_log2(divide_up(call->length, SHORT_SLICE)), most);
+    int32_t parts_log2 = loaded_code_of(job)->architecture < 90 ? 0 : SAMPLE_MAX_PARTS_LOG2;
+    while (parts_log2 && call->length <= SHORT_SLICE << (parts_log2 - 1))
+        parts_log2--;
     args->copies_late = (!call->temperatures && call->temperature == 0) ||
                         (!call->top_ks && call->top_k < call->length && call->top_k <= MAX_SHORT_K);
     while (parts_log2 && call->rows << parts_log2 > usable_multiprocessors(job, parts_log2) &&

@@ -120,8 +120,7 @@ DEVICE void add_fp8_scores(Strip<KEYS> &scores, const char *q, const char *k, in
     }
 }
 
-/* The weights are f16. V starts at `first_chunk` of the tile's
- * lines. */
+/* The weights are f16. V starts at `first_chunk` of the tile's lines. */
 template <int WIDTH, int KEYS, bool E4M3>
 DEVICE void add_fp8_values(Strip<WIDTH> &sums, const Operand<KEYS> &weights, const char *v,
                            int first_chunk, int features) {

@@ -140,6 +140,7 @@ struct Filler {
         return min(max(elements - chunk() * room, 0), room);
     }
 
+    /* A copy with a policy needs its address whole in a register: see copy_whole_chunk. */
     DEVICE uint32_t base() const {
         return ONCE ? kept(static_cast<int>(shared_address(tile))) : shared_address(tile);
     }

@@ -27,8 +27,8 @@ static int64_t slice_bytes_of(const opdock_sample_call *call, int32_t parts_log2
 }
 
 /* A row is cut until its slices are short. But much of a block's work does not depend on its slice,
- * so parts are joined again while there are more than multiprocessors, as far as they fit. Rows
- * with a short top_k need no room. */
+ * so where the blocks outnumber the multiprocessors, parts are joined again as far as their slices
+ * fit in shared memory. With a short top_k they need not fit. */
 static void cut_rows(const opdock_job *job, const opdock_sample_call *call,
                      struct sample_args *args) {
     enum { SHORT_SLICE = 4096 };

@@ -11,7 +11,8 @@ extern "C" {
 enum { SAMPLE_WARPS = 16, SAMPLE_THREADS = 512, SAMPLE_MAX_PARTS_LOG2 = 3 };
 enum { SAMPLE_TILE = 128 };              /* logits that a warp reads at once */
 enum { SAMPLE_HEADER_BYTES = 11 << 10 }; /* of shared memory, before the block's logits */
-enum { SAMPLE_WEIGHT_BITS = 44, MAX_SHORT_K = 112 };
+enum { SAMPLE_WEIGHT_BITS = 44 };
+enum { MAX_SHORT_K = 112 }; /* nearer to the 128 groups, their bound lets too many logits pass */
 
 enum { UNIFORM, TEMPERATURE, TOP_K, TOP_P, MIN_P, SAMPLE_OPTIONS };
 

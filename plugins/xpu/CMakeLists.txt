@@ -34,7 +34,7 @@ foreach(file
     runs/numbers.cl runs/runs.cl runs/teams.cl runs/kernel_args.h
     sample/bins.cl sample/row.cl sample/sample.cl sample/survey.cl sample/kernel_args.h
     selection/entries.cl selection/merge.cl selection/moe.cl selection/network.cl
-    selection/radix.cl selection/run_keys.cl selection/summary.cl selection/topk.cl
+    selection/radix.cl selection/levels.cl selection/summary.cl selection/topk.cl
     selection/kernel_args.h selection/radix_sizes.h
     weights/pack_factors.cl weights/pack_values.cl weights/quantize.cl weights/read.cl
     weights/transfer.cl weights/unpack.cl weights/kernel_args.h weights/planes.h)

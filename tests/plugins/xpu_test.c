@@ -81,6 +81,11 @@ START_TEST(arithmetic_is_right_in_tiles) {
  * list. */
 static const char *const long_rows[] = {"f32[9,3000] k=50",
                                         "f32[2,70001] k=2048",
+                                        "f32[1,1100001] k=20",
+                                        "f32[1,1100001] k=1000",
+                                        "f32[1,1100001] k=3000 sorted=false",
+                                        "bool[1,1100001] k=20",
+                                        "bool[1,1100001] k=1000",
                                         "bf16[3,9000] k=300 sorted=false",
                                         "f32[9,3000] k=2048 largest=false",
                                         "i32[9,3000] k=2500 sorted=false",

@@ -129,6 +129,16 @@ def test_topk_of_rows_that_take_turns_at_the_scratch():
     np.testing.assert_array_equal(indices.numpy(), places)
 
 
+@pytest.mark.parametrize(("k", "in_order"), [(5, True), (700, True), (3000, False)])
+def test_topk_of_long_rows_whose_best_lie_together(k, in_order):
+    ramp = np.arange(1_100_003, dtype=np.float32)
+    x = np.stack([ramp, -ramp, -abs(ramp - 500_000), ramp // 5000, ramp % 4096])
+    _, indices = opdock.topk(there(x), k, sorted=in_order, impl="xpu/radix")
+    arrange = np.asarray if in_order else np.sort
+    best = np.argsort(-x, kind="stable")[:, :k]
+    np.testing.assert_array_equal(arrange(indices.numpy()), arrange(best))
+
+
 def test_without_a_platform_the_plugin_is_skipped(tmp_path):
     environment = {**os.environ, "OCL_ICD_VENDORS": str(tmp_path)}
     listing = json.loads(subprocess.check_output([COMMAND, "list", "--json"], env=environment))

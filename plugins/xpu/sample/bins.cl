@@ -109,18 +109,28 @@ DEVICE void bin_by_id(local struct shared *shared, const struct row *row, struct
 
 /* ---- From a survey ---- */
 
+#define OWN_BINS ((BINS + GROUP - 1) / GROUP)
+/* Unrolled, so that what it asks of global memory overlaps. */
+#define EACH_OWN_BIN(i, bin)                                                                       \
+    UNROLL for (uint i = 0, bin = get_local_id(0); i < OWN_BINS;                                   \
+                i++, bin += GROUP) if (GROUP <= BINS || bin < BINS)
+
+/* Of this work-item's parts. */
 DEVICE float best_of(global const struct survey *survey, uint parts) {
-    uint best = UINT_MAX;
-    UNROLL for (uint part = 0; part < MAX_PARTS; part++) best =
-        min(best, survey->bests[min(part, parts - 1)]);
-    return logit_of(best);
+    float best = -INFINITY;
+    EACH_OWN(part, parts) best = fmax(best, survey->bests[part]);
+    return best;
 }
 
 /* As clear_bins, but they start from these words unless that is NULL. */
 DEVICE void load_bins(local struct shared *shared, global const uint (*words)[SURVEY_BINS]) {
-    EACH_OWN(bin, BINS) {
-        shared->low[bin] = words ? words[0][bin] : 0;
-        shared->high[bin] = words ? words[1][bin] : 0;
+    uint2 own[OWN_BINS] = {0};
+    if (words) {
+        EACH_OWN_BIN(i, bin) own[i] = (uint2)(words[0][bin], words[1][bin]);
+    }
+    EACH_OWN_BIN(i, bin) {
+        shared->low[bin] = own[i].x;
+        shared->high[bin] = own[i].y;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 }

@@ -22,13 +22,13 @@ struct sample_args {
 #define FIND_BEST 0
 #define BIN_LEVELS 1
 #define BIN_IDS 2
-enum { MAX_PARTS = 16, SURVEY_LIST = 4096, SURVEY_BINS = BINS_PER_FOLD * MAX_FOLDS };
+enum { MAX_PARTS = 64, SURVEY_LIST = 4096, SURVEY_BINS = BINS_PER_FOLD * MAX_FOLDS };
 
 /* What those passes leave in scratch, for a row. A bin has a low and a high word. */
 struct survey {
     uint64_t window[4];         /* of the level that top_p ends in, as a struct window */
     uint64_t list[SURVEY_LIST]; /* its entries */
-    uint32_t bests[MAX_PARTS];  /* keys */
+    float bests[MAX_PARTS];
     uint32_t levels[2][SURVEY_BINS];
     uint32_t ids[2][SURVEY_BINS]; /* the weights of the entries before the window */
     uint32_t listed, unused;      /* it also counts the entries that do not fit */

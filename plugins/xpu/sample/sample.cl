@@ -25,6 +25,38 @@ DEVICE float best_by_class(float *bests, const struct row *row) {
     return best;
 }
 
+/* `listed` also counts the entries that do not fit. */
+DEVICE void add_to_list(local struct shared *shared, ulong entry) {
+    const uint place = atomic_inc(&shared->listed);
+    if (place < LIST)
+        shared->list[place] = entry;
+}
+
+/* Few entries count those before them. Many get a bitonic sort whose merges all ascend, so that
+ * `count` need not be a power of two. */
+DEVICE void sort_list(local struct shared *shared, uint count) {
+    const uint few = count <= FOLDS && get_local_id(0) < count ? count : 0;
+    const ulong own = few ? shared->list[get_local_id(0)] : 0;
+    const uint rank = rank_in_list(shared, own, few);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (few)
+        shared->list[rank] = own;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint size = 1, gap = 1; size < count && count > FOLDS;) {
+        EACH_OWN(pair, count) {
+            const uint low = pair + (pair & -gap), high = low ^ (gap == size ? 2 * gap - 1 : gap);
+            if (high >= count)
+                continue;
+            const ulong a = shared->list[low], b = shared->list[high];
+            shared->list[low] = min(a, b);
+            shared->list[high] = max(a, b);
+        }
+        size <<= gap == 1;
+        gap = gap == 1 ? size : gap / 2;
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+}
+
 DEVICE void list_logits(local struct shared *shared, const struct row *row, const float *bests,
                         float least) {
     uint classes = 0;

@@ -2,25 +2,34 @@
  * row, with a work-group for each part of it. They leave sample.cl only one bin's entries. */
 DEVICE void add_to_survey(global uint (*words)[SURVEY_BINS], local const struct shared *shared) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    EACH_OWN(bin, BINS) {
-        const uint low = shared->low[bin];
-        const uint high = shared->high[bin] + (low && atomic_add(&words[0][bin], low) > ~low);
+    uint before[OWN_BINS] = {0};
+    EACH_OWN_BIN(i, bin)
+    if (shared->low[bin])
+        before[i] = atomic_add(&words[0][bin], shared->low[bin]);
+    EACH_OWN_BIN(i, bin) {
+        const uint high = shared->high[bin] + (before[i] > ~shared->low[bin]);
         if (high)
             atomic_add(&words[1][bin], high);
     }
 }
 
+DEVICE float best_of_group(local struct shared *shared, float own) {
+    if (get_local_id(0) == 0)
+        shared->best = key_of(-INFINITY);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (own > -INFINITY)
+        atomic_min(&shared->best, key_of(own));
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return logit_of(shared->best);
+}
+
 DEVICE void find_best(local struct shared *shared, const struct row *row,
                       global struct survey *survey, uint part) {
-    if (get_local_id(0) == 0)
-        shared->best = UINT_MAX;
-    barrier(CLK_LOCAL_MEM_FENCE);
     float best = -INFINITY;
     EACH_STEP(first, *row) best = fmax(best, best_of_step(row, first));
-    atomic_min(&shared->best, key_of(best));
-    barrier(CLK_LOCAL_MEM_FENCE);
+    best = best_of_group(shared, best);
     if (get_local_id(0) == 0)
-        survey->bests[part] = shared->best;
+        survey->bests[part] = best;
     EACH_OWN(bin, part ? 0 : BINS)
     survey->levels[0][bin] = survey->levels[1][bin] = survey->ids[0][bin] = survey->ids[1][bin] = 0;
     if (part == 0 && get_local_id(0) == 0)
@@ -54,17 +63,16 @@ KERNEL survey(BUFFERS, const struct sample_args all) {
 #if PASS == FIND_BEST
     find_best(&shared, &row, survey, part);
 #else
-    row.best = best_of(survey, all.parts);
+    load_bins(&shared, PASS == BIN_IDS ? survey->levels : 0);
+    row.best = best_of_group(&shared, best_of(survey, all.parts));
     const ulong last = last_with_weight(&row);
     const struct levels levels = levels_from(&row, cut_at(&row, last).logit);
     const bool cuts = levels.exist && row.top_p < 1;
 #if PASS == BIN_LEVELS
     row.end = cuts ? row.end : 0;
-    clear_bins(&shared);
     bin_by_level(&shared, &row, TOP_P, cut_at(&row, last), levels);
     add_to_survey(survey->levels, &shared);
 #else
-    load_bins(&shared, survey->levels);
     struct window window = {0, BINS - 1, to_reach(&row, sum_bins(&shared))};
     narrow(&shared, &window);
     window_of_level(&window, &row, levels, last);

@@ -32,7 +32,9 @@ struct sort_args {
     opdock_divisor runs_per_row;    /* of those runs */
     opdock_divisor items_per_run;   /* work-items, in a merge */
     uint32_t slots_log2, kept_log2; /* the network's inputs and outputs for each run */
-    uint32_t position_bits, sorted; /* for the radix select */
+    /* These are for the radix select. */
+    uint32_t position_bits, level; /* the one to make, or to start from */
+    uint32_t row_words, beam_runs; /* of scratch, and the most that a beam has */
     struct axis axes[AXES];
 };
 

@@ -4,24 +4,24 @@
 
 #include "selection_entries_cl.h"
 #include "selection_kernel_args_h.h"
+#include "selection_levels_cl.h"
 #include "selection_radix_cl.h"
 #include "selection_radix_sizes_h.h"
-#include "selection_run_keys_cl.h"
 #include "selection_summary_cl.h"
 #include "selection_topk_cl.h"
 
 #include <opdock/positions.h>
 
-static const char *const settings[] = {"WIDTH", "ENTRY", "AXES", "ALIGNED", NULL};
+static const char *const settings[] = {"WIDTH", "ENTRY", "AXES", "ALIGNED", "RANKED", NULL};
 static const char *const sources[] = {selection_kernel_args_h,
                                       selection_entries_cl,
                                       selection_radix_sizes_h,
                                       selection_radix_cl,
-                                      selection_run_keys_cl,
+                                      selection_levels_cl,
                                       selection_topk_cl,
                                       NULL};
 static const char *const summary_sources[] = {selection_kernel_args_h, selection_entries_cl,
-                                              selection_run_keys_cl, selection_summary_cl, NULL};
+                                              selection_levels_cl, selection_summary_cl, NULL};
 static const struct kernel_def summary_def = {"summary", settings, summary_sources, NULL};
 static const struct kernel_def def = {"topk", settings, sources, NULL};
 
@@ -29,36 +29,46 @@ struct topk {
     const opdock_job *job;
     opdock_selection plan;
     int32_t group;
-    bool sorted;
-    bool fits; /* the list holds what must be sorted */
+    bool ranked; /* the list holds the results */
+    bool fits;   /* or else they need not be sorted */
+    int32_t top; /* the number of the highest level */
+    int64_t beam_runs, row_words;
 };
 
+static int64_t length_of_level(const opdock_selection *plan, int32_t level) {
+    return divide_up(plan->length, INT64_C(1) << level * ITEM_ENTRIES_LOG2);
+}
+
+/* Levels are added until one is short enough for a work-group to read whole. */
 static void plan_topk(struct topk *topk, const opdock_job *job) {
-    topk->job = job;
+    enum { SHORT_LEVEL = 1 << 14 };
+    const opdock_selection *plan = &topk->plan;
+    *topk = (struct topk){.job = job};
     opdock_plan_selection(&topk->plan, job, OPDOCK_TOPK);
-    topk->group = radix_group_size(job, topk->plan.length);
-    topk->sorted = job->args[OPDOCK_TOPK_SORTED].value.as.i;
-    topk->fits =
-        !topk->sorted || topk->plan.kept <= SORTED_PER_FOLD * least_of(topk->group, MAX_FOLDS);
+    topk->group = radix_group_size(job, plan->length);
+    topk->ranked = plan->kept <= SORTED_PER_FOLD * least_of(topk->group, MAX_FOLDS);
+    topk->fits = topk->ranked || !job->args[OPDOCK_TOPK_SORTED].value.as.i;
+    while (length_of_level(plan, topk->top) > SHORT_LEVEL &&
+           length_of_level(plan, topk->top + 1) >= 2 * plan->kept)
+        topk->row_words += round_up(length_of_level(plan, ++topk->top), ITEM_ENTRIES);
+    topk->beam_runs = topk->top ? round_up(2 * plan->kept + MAX_FOLDS, ITEM_ENTRIES) : 0;
+    topk->row_words += least_of(topk->top, 2) * topk->beam_runs;
 }
 
-static int64_t runs_of(const opdock_selection *plan) {
-    return divide_up(plan->length, ITEM_ENTRIES);
-}
-
-/* Rows take turns at the scratch, if their summaries would take much more than a quarter of x. */
-static int64_t rows_at_once(const opdock_selection *plan) {
+/* Rows take turns at the scratch, if they would take much more than a quarter of x. */
+static int64_t rows_at_once(const struct topk *topk) {
     enum { SPARE_BYTES = 4 << 20 };
+    const opdock_selection *plan = &topk->plan;
     const int64_t room =
         plan->rows.count * plan->length * opdock_type_size(plan->type) / 4 + SPARE_BYTES;
-    const int64_t fitting = room / (runs_of(plan) * (int64_t)sizeof(uint32_t));
+    const int64_t fitting = room / most_of(topk->row_words * (int64_t)sizeof(uint32_t), 1);
     return most_of(least_of(fitting, plan->rows.count), 1);
 }
 
 static size_t scratch_for(const opdock_job *job) {
     struct topk topk;
     plan_topk(&topk, job);
-    return topk.fits ? (size_t)(rows_at_once(&topk.plan) * runs_of(&topk.plan)) * sizeof(uint32_t)
+    return topk.fits ? (size_t)(rows_at_once(&topk) * topk.row_words) * sizeof(uint32_t)
                      : sort_scratch(job);
 }
 
@@ -67,12 +77,13 @@ static int32_t small_group(const struct topk *topk) {
     return (int32_t)least_of(topk->group, MAX_FOLDS);
 }
 
-static int64_t groups_per_row(const struct topk *topk) {
-    return divide_up(runs_of(&topk->plan), small_group(topk));
+static int64_t groups_per_row(const struct topk *topk, int32_t level) {
+    return divide_up(round_up(length_of_level(&topk->plan, level), ITEM_ENTRIES),
+                     small_group(topk));
 }
 
 const char *topk_accepts(const opdock_job *job, size_t *scratch_bytes) {
-    enum { SHORT_ROW = 2048, ROW_ALONE = 1 << 21, ENOUGH_ROWS = 8, MAX_LENGTH = 1 << 30 };
+    enum { SHORT_ROW = 2048, KEYS_ALONE = 1 << 21, ENOUGH_ROWS = 8, MAX_LENGTH = 1 << 30 };
     struct topk topk;
     plan_topk(&topk, job);
     const opdock_selection *plan = &topk.plan;
@@ -80,8 +91,9 @@ const char *topk_accepts(const opdock_job *job, size_t *scratch_bytes) {
         return "its keys have at most 32 bits";
     if (plan->length <= SHORT_ROW || plan->length > MAX_LENGTH)
         return "it takes rows of 2,049 to 2^30 elements";
-    if (plan->length > ROW_ALONE && plan->rows.count < ENOUGH_ROWS)
-        return "so few and long rows would leave the device idle";
+    if (least_of(plan->length, plan->kept * ITEM_ENTRIES) > KEYS_ALONE &&
+        plan->rows.count < ENOUGH_ROWS)
+        return "so few rows with so large a k would leave the device idle";
     *scratch_bytes = scratch_for(job);
     return topk.fits ? NULL : "k is too large to sort in local memory";
 }
@@ -101,12 +113,12 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
     struct sort_args args = sort_args_of(plan, piece);
     args.length = plan->length;
     args.position_bits = (uint32_t)opdock_ceil_log2(plan->length);
-    args.sorted = topk->sorted;
-    args.runs_per_row = opdock_divisor_of(groups_per_row(topk));
+    args.beam_runs = (uint32_t)topk->beam_runs;
+    args.row_words = (uint32_t)topk->row_words;
     const struct launch launch = {.variant = {&def,
                                               topk->group,
                                               {opdock_type_size(plan->type), sizeof(uint64_t),
-                                               FEW_AXES, is_aligned(plan, piece)}},
+                                               FEW_AXES, is_aligned(plan, piece), topk->ranked}},
                                   .groups = piece->count,
                                   .buffer_count = ROW_OPERANDS + 1,
                                   .written = ~(1U << X),
@@ -118,13 +130,16 @@ static opdock_status run_piece(const opdock_loop *piece, const void *user) {
     struct launch summary = launch;
     summary.variant.def = &summary_def;
     summary.variant.group_size = small_group(topk);
-    summary.groups *= groups_per_row(topk);
-    /* If the second kernel allows only smaller groups, the first should not run twice. */
+    /* If the last kernel allows only smaller groups, the others should not run twice. */
     struct launch trial = launch;
     trial.groups = 0;
     opdock_status status = launch_kernel(topk->job, topk->job->state, &trial);
-    if (status == OPDOCK_OK)
+    for (int32_t level = 1; level <= topk->top && status == OPDOCK_OK; level++) {
+        args.level = (uint32_t)level;
+        args.runs_per_row = opdock_divisor_of(groups_per_row(topk, level));
+        summary.groups = piece->count * groups_per_row(topk, level);
         status = launch_kernel(topk->job, topk->job->state, &summary);
+    }
     return status == OPDOCK_OK ? launch_kernel(topk->job, topk->job->state, &launch) : status;
 }
 
@@ -133,7 +148,7 @@ static opdock_status run(const opdock_job *job, bool shrunk, const void *user) {
     struct topk topk;
     plan_topk(&topk, job);
     const int64_t most_rows =
-        least_of(most_of(MAX_GROUPS / groups_per_row(&topk), 1), rows_at_once(&topk.plan));
+        least_of(most_of(MAX_GROUPS / groups_per_row(&topk, 1), 1), rows_at_once(&topk));
     return topk.fits ? run_in_pieces(&topk.plan.rows, FEW_AXES, most_rows, run_piece, &topk)
                      : launch_sort(job, shrunk, user);
 }

@@ -1,18 +1,26 @@
-/* topk of long rows. A work-group takes a row: see radix.cl. It knows the best key of each run from
- * summary.cl, and so reads only the runs that may have one of the best entries. It lists those and
- * a few more, and ranks them. Results that need not be sorted and do not fit in the list go
- * straight to the outputs, at places that a prefix sum gives, so their order never varies. */
-#define HELD 16 /* summaries that a work-item loads at once */
-#define EACH_STEP(first)                                                                           \
-    _Pragma("unroll 1") for (uint first = get_local_id(0); first < runs_of(all);                   \
-                             first += HELD * GROUP)
-/* `start` is the first position of each of the step's runs that may have an entry up to `cut`. */
-#define EACH_RUN(start, first, cut)                                                                \
-    _Pragma("unroll 1") for (uint left = runs_up_to(row, all, first, cut), start;                  \
-                             start = (first + lowest(left) * GROUP) * ITEM_ENTRIES, left;          \
-                             left &= left - 1)
+/* topk of long rows. A work-group takes a row: see radix.cl. It goes down the row's levels, which
+ * summary.cl has made. The best k entries of a level lie in the runs below the best k of the level
+ * above. So at each level it lists those and a few more, and reads only their runs in the next.
+ *
+ * If RANKED is set, the last list is ranked. Results that need not be sorted and do not fit in it
+ * go straight to the outputs, at places that a prefix sum gives, so their order never varies. */
+#define HELD 2 /* runs that a work-item loads at once */
+#define HELD_KEYS (HELD * ITEM_ENTRIES)
+#define EACH_STEP(step)                                                                            \
+    _Pragma("unroll 1") for (uint step = get_local_id(0); step < beam->runs; step += HELD * GROUP)
 
-enum { SUMMARIES = ROW_OPERANDS };
+/* The runs of a level that are still searched. */
+struct beam {
+    struct level level;
+    global const uint *numbers; /* NULL for all */
+    uint runs;
+};
+
+/* A work-item's runs in one step. Those past the beam's end repeat the first. */
+struct held {
+    uint firsts[HELD], keys[HELD_KEYS];
+    uint counts[HELD]; /* of the keys that exist */
+};
 
 DEVICE ulong packed(const struct sort_args *all, uint own, uint position) {
     return (ulong)own << all->position_bits | position;
@@ -22,71 +30,115 @@ DEVICE uint last_position(const struct sort_args *all) {
     return (1U << all->position_bits) - 1;
 }
 
-/* A run past the row's end repeats the step's first. */
-DEVICE void load_summaries(uint *keys, global char *const *row, const struct sort_args *all,
-                           uint first) {
-    global const uint *summaries = (global const uint *)row[SUMMARIES];
-    UNROLL for (int i = 0; i < HELD; i++) keys[i] =
-        summaries[first + i * GROUP < runs_of(all) ? first + i * GROUP : first];
-}
-
-DEVICE uint runs_up_to(global char *const *row, const struct sort_args *all, uint first,
-                       ulong cut) {
-    uint keys[HELD], runs = 0;
-    load_summaries(keys, row, all, first);
+DEVICE void hold(struct held *held, global char *const *row, const struct sort_args *all,
+                 const struct beam *beam, uint step) {
     UNROLL for (int i = 0; i < HELD; i++) {
-        const uint run = first + i * GROUP;
-        runs |= (uint)(run < runs_of(all) && packed(all, keys[i], run * ITEM_ENTRIES) <= cut) << i;
+        const bool exists = step + i * GROUP < beam->runs;
+        const uint run = exists ? step + i * GROUP : step;
+        held->firsts[i] = (beam->numbers ? beam->numbers[run] : run) * ITEM_ENTRIES;
+        held->counts[i] = exists ? beam->level.length - held->firsts[i] : 0;
     }
-    return runs;
+    load_runs(held->keys, row, all, beam->level, held->firsts, HELD);
 }
 
-DEVICE void count_entry(local struct shared *shared, const struct window *window, ulong own,
-                        bool exists) {
-    if (exists && own - window->low <= window->high - window->low)
-        atomic_inc(&shared->low[(own - window->low) >> shift_of(window)]);
+/* An entry that does not exist comes after all others. */
+DEVICE ulong held_entry(const struct held *held, const struct sort_args *all, int i) {
+    const int run = i / ITEM_ENTRIES, place = i % ITEM_ENTRIES;
+    return place < held->counts[run] ? packed(all, held->keys[i], held->firsts[run] + place)
+                                     : ULONG_MAX;
 }
 
-DEVICE void count_summaries(local struct shared *shared, global char *const *row,
-                            const struct sort_args *all, const struct window *window) {
-    EACH_STEP(first) {
-        uint keys[HELD];
-        load_summaries(keys, row, all, first);
-        UNROLL for (int i = 0; i < HELD; i++)
-            count_entry(shared, window, packed(all, keys[i], 0), first + i * GROUP < runs_of(all));
-    }
-}
-
-DEVICE void count_elements(local struct shared *shared, global char *const *row,
-                           const struct sort_args *all, const struct window *window) {
-    EACH_STEP(first) EACH_RUN(start, first, window->high) {
-        uint keys[ITEM_ENTRIES];
-        load_keys(keys, row, all, start);
-        UNROLL for (int i = 0; i < ITEM_ENTRIES; i++)
-            count_entry(shared, window, packed(all, keys[i], start + i), start + i < all->length);
-    }
-}
-
-enum { TO_COUNT, TO_LIST, TO_OUTPUTS };
-
-/* Takes this work-item's entries up to `cut`. Returns `place` plus their number. */
-DEVICE uint gather(local struct shared *shared, global char *const *row,
-                   const struct sort_args *all, ulong cut, int where, uint place) {
-    EACH_STEP(first) EACH_RUN(start, first, cut) {
-        uint keys[ITEM_ENTRIES], chosen = 0;
-        load_keys(keys, row, all, start);
-        UNROLL for (int i = 0; i < ITEM_ENTRIES; i++) chosen |=
-            (uint)(packed(all, keys[i], start + i) <= cut && start + i < all->length) << i;
-        for (; chosen; chosen &= chosen - 1, place++) {
-            const uint position = start + lowest(chosen);
-            if (where == TO_OUTPUTS)
-                emit(row, all, place, position);
-            else if (where == TO_LIST)
-                add_to_list(shared, packed(all, key_of(element_at(row, all, position), &all->order),
-                                           position));
+/* A window that has at least the best `kept` entries of the top level. For few it has not many
+ * more. */
+DEVICE struct window first_window(local struct shared *shared, global char *const *row,
+                                  const struct sort_args *all, const struct beam *beam) {
+    uint best = UINT_MAX, worst = 0;
+    EACH_STEP(step) {
+        struct held held;
+        hold(&held, row, all, beam, step);
+        UNROLL for (int i = 0; i < HELD_KEYS; i++) {
+            best = min(best, held.keys[i]);
+            worst = max(worst, held.keys[i]);
         }
     }
-    return place;
+    find_bound(shared, best, all->kept);
+    if (!is_few(all->kept))
+        atomic_max(&shared->bound, worst);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return (struct window){packed(all, shared->best, 0),
+                           packed(all, shared->bound, last_position(all)), all->kept};
+}
+
+/* Narrows the window until it can spare at most `spare` entries, and returns its end. */
+DEVICE ulong cut_of(local struct shared *shared, global char *const *row,
+                    const struct sort_args *all, const struct beam *beam, struct window window,
+                    uint spare) {
+    do {
+        clear_bins(shared);
+        EACH_STEP(step) {
+            struct held held;
+            hold(&held, row, all, beam, step);
+            UNROLL for (int i = 0; i < HELD_KEYS; i++) {
+                const ulong place = held_entry(&held, all, i) - window.low;
+                if (place <= window.high - window.low)
+                    atomic_inc(&shared->low[place >> shift_of(&window)]);
+            }
+        }
+        sum_bins(shared);
+        narrow(shared, &window);
+    } while (window.spare > spare);
+    /* Without a barrier between a loop of barriers and a branch, PoCL 3.1 gives wrong results. */
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return window.high;
+}
+
+/* A bit for each entry up to `cut`. */
+DEVICE uint chosen_of(const struct held *held, const struct sort_args *all, ulong cut) {
+    uint chosen = 0;
+    UNROLL for (int i = 0; i < HELD_KEYS; i++) {
+        chosen |= (uint)(held_entry(held, all, i) <= cut) << i;
+    }
+    return chosen;
+}
+
+DEVICE uint count_up_to(global char *const *row, const struct sort_args *all,
+                        const struct beam *beam, ulong cut) {
+    uint count = 0;
+    EACH_STEP(step) {
+        struct held held;
+        hold(&held, row, all, beam, step);
+        count += popcount(chosen_of(&held, all, cut));
+    }
+    return count;
+}
+
+/* Takes this work-item's entries up to `cut`: their positions to `numbers` from a level above 0,
+ * and else to the list or the outputs. They go from `place` on if the call is not RANKED. `listed`
+ * also counts those that do not fit. */
+DEVICE void gather(local struct shared *shared, global char *const *row,
+                   const struct sort_args *all, const struct beam *beam, ulong cut, uint place,
+                   global uint *numbers) {
+    EACH_STEP(step) {
+        struct held held;
+        hold(&held, row, all, beam, step);
+        uint chosen = chosen_of(&held, all, cut);
+        const uint listed = chosen ? atomic_add(&shared->listed, popcount(chosen)) : 0;
+        for (place = RANKED ? listed : place; chosen; chosen &= chosen - 1, place++) {
+            ulong own = 0;
+            UNROLL for (int i = 0; i < HELD_KEYS; i++) own =
+                i == lowest(chosen)
+                    ? packed(all, held.keys[i], held.firsts[i / ITEM_ENTRIES] + i % ITEM_ENTRIES)
+                    : own;
+            if (beam->level.keys) {
+                if (place < all->beam_runs)
+                    numbers[place] = own & last_position(all);
+            } else if (!RANKED) {
+                emit(row, all, place, own & last_position(all));
+            } else if (place < LIST) {
+                shared->list[place] = own;
+            }
+        }
+    }
 }
 
 /* The sum of the counts of the work-items before this one. */
@@ -137,79 +189,59 @@ DEVICE void emit_by_buckets(local struct shared *shared, local ushort *links,
 
 DEVICE void emit_few(local const struct shared *shared, global char *const *row,
                      const struct sort_args *all) {
-    const uint listed = shared->listed;
-    EACH_OWN(i, listed) {
-        const ulong taken = shared->list[i];
-        uint rank = 0;
-        _Pragma("unroll 8") for (uint other = 0; other < listed; other++) rank +=
-            shared->list[other] < taken;
+    EACH_OWN(i, shared->listed) {
+        const uint rank = rank_in_list(shared, shared->list[i], shared->listed);
         if (rank < all->kept)
-            emit(row, all, rank, taken & last_position(all));
+            emit(row, all, rank, shared->list[i] & last_position(all));
     }
 }
 
-/* Narrows the window until it can spare at most `spare` entries, and empties the list. The best
- * summaries stand for as many entries, and are cheaper to count, but give only a key. */
-DEVICE ulong cut_of(local struct shared *shared, global char *const *row,
-                    const struct sort_args *all, struct window window, bool by_summaries,
-                    uint spare) {
-    const ulong finest = by_summaries ? last_position(all) : 0;
-    do {
-        clear_bins(shared);
-        if (by_summaries)
-            count_summaries(shared, row, all, &window);
-        else
-            count_elements(shared, row, all, &window);
-        sum_bins(shared);
-        if (get_local_id(0) == 0)
-            shared->listed = 0;
-        narrow(shared, &window);
-    } while (window.spare > spare && window.high - window.low > finest);
-    /* Without a barrier between a loop of barriers and a branch, PoCL 3.1 gives wrong results. */
-    barrier(CLK_LOCAL_MEM_FENCE);
-    return window.high | finest;
+/* The last entry of the run below an entry. */
+DEVICE ulong last_below(const struct sort_args *all, ulong above) {
+    const ulong position = (above & last_position(all)) * ITEM_ENTRIES + ITEM_ENTRIES - 1;
+    return above - (above & last_position(all)) + min(position, (ulong)last_position(all));
 }
 
-KERNEL topk(global char *x, global char *values, global char *indices, global char *summaries,
+KERNEL topk(global char *x, global char *values, global char *indices, global uint *scratch,
             const struct sort_args args) {
     local struct shared shared;
     local ushort links[LIST];
     const struct sort_args *all = &args;
     const uint kept = all->kept;
-    global char *row[] = {x, values, indices,
-                          summaries + get_group_id(0) * (ulong)runs_of(all) * sizeof(uint)};
+    global char *row[] = {x, values, indices};
     find_row(row, all, get_group_id(0));
+    scratch += get_group_id(0) * (ulong)all->row_words;
 
-    uint own_best = UINT_MAX;
-    EACH_STEP(first) {
-        uint keys[HELD];
-        load_summaries(keys, row, all, first);
-        UNROLL for (int i = 0; i < HELD; i++) own_best = min(own_best, keys[i]);
+    struct beam beam = {level_at(scratch, all, all->level)};
+    beam.runs = runs_in(beam.level);
+    struct window window = first_window(&shared, row, all, &beam);
+    /* Few runs have two of the best, so the cut of the level above nearly always suffices. */
+    bool hopes = is_few(kept);
+    for (int level = all->level; level >= 0;) {
+        /* The beams of two levels take turns at the end of the row's scratch. */
+        global uint *numbers = scratch + all->row_words - (2 - level % 2) * all->beam_runs;
+        if (!hopes)
+            window.high = cut_of(&shared, row, all, &beam, window, level || RANKED ? kept / 16 : 0);
+        uint place = 0;
+        if (!RANKED)
+            place = count_before(&shared, count_up_to(row, all, &beam, window.high));
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (get_local_id(0) == 0)
+            shared.listed = 0;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        gather(&shared, row, all, &beam, window.high, place, numbers);
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        const bool fits = !hopes || shared.listed <= (level ? all->beam_runs : LIST);
+        hopes = fits && RANKED;
+        if (fits && level) {
+            beam = (struct beam){level_at(scratch, all, level - 1), numbers, shared.listed};
+            window.high = last_below(all, window.high);
+        }
+        level -= fits;
     }
-    find_bound(&shared, own_best, kept);
-    const uint bound = min(is_few(kept) ? shared.bound : UINT_MAX, UINT_MAX >> (32 - 8 * WIDTH));
-    struct window window = {packed(all, shared.best, 0), packed(all, bound, last_position(all)),
-                            kept};
-    if (!is_few(kept) && runs_of(all) >= kept)
-        window.high = cut_of(&shared, row, all, window, true, kept / 16);
-    /* Where few runs have two of the best, the bound nearly always suffices. */
-    const bool hopes =
-        is_few(kept) || (kept <= SORTED_PER_FOLD * FOLDS && runs_of(all) >= 2 * kept);
-    if (hopes && packed(all, own_best, 0) <= window.high)
-        gather(&shared, row, all, window.high, TO_LIST, 0);
     barrier(CLK_LOCAL_MEM_FENCE);
-
-    if (!hopes || shared.listed > LIST) {
-        window.high = cut_of(&shared, row, all, window, false, all->sorted ? LIST - kept : 0);
-        const uint count =
-            gather(&shared, row, all, window.high, all->sorted ? TO_LIST : TO_COUNT, 0);
-        const uint before = count_before(&shared, count);
-        if (!all->sorted && count)
-            gather(&shared, row, all, window.high, TO_OUTPUTS, before);
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (shared.listed <= FOLDS)
+    if (RANKED && shared.listed <= FOLDS)
         emit_few(&shared, row, all);
-    else
+    else if (RANKED)
         emit_by_buckets(&shared, links, row, all, window.low, window.high);
 }

@@ -55,6 +55,8 @@ static void choose_kernels(struct linear *plan, struct product *product, bool am
     product->few = product->method == DOTS ? floats->dots : floats->stream;
     product->decode = product->layout.weight.packed ? floats->decode : floats->transpose;
     product->multiply = product->operand == PAIRS ? variant->multiply_pairs : floats->multiply;
+    /* They pay on Zen 3 and on a Xeon with AMX, but not on Zen 5. */
+    product->four_streams = floats->lanes < PANEL || variant->tiles;
     product->lanes = floats->lanes;
     product->strip = floats->strip;
     if (product->operand == BYTES) {

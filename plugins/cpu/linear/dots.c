@@ -94,13 +94,12 @@ INLINE void dots_as(opdock_type type, enum operand operand, int64_t tokens, int6
     }
 }
 
-/* Halves pay where x is wider than the weight and too long for L1, if the registers allow. A
- * processor without AVX-512 also reads four streams faster than two. */
+/* Halves pay where x is wider than the weight and too long for L1, if the registers allow. */
 INLINE void dots_of(opdock_type type, enum operand operand, struct rows rows, struct sums sums) {
     enum { LONGEST_IN_L1 = 4096 };
     const bool wide_x = 4 >> operand > opdock_type_size(type);
     const bool long_x = wide_x && rows.product->layout.weight.depth > LONGEST_IN_L1;
-    if (sums.tokens == 1 && (long_x || VEC_BYTES < 64))
+    if (sums.tokens == 1 && (long_x || rows.product->four_streams))
         dots_as(type, operand, 1, 2, rows, sums);
     else if (sums.tokens == 1)
         dots_as(type, operand, 1, 1, rows, sums);

@@ -123,6 +123,7 @@ struct product {
     int32_t chunk;
     bool has_offset;
     bool signed_bytes; /* the top bit of each byte of the weight is flipped before its product */
+    bool four_streams; /* the processor reads so many faster than two */
     sums_kernel *few;
     decode_kernel *decode;
     multiply_kernel *multiply;

@@ -3,7 +3,7 @@
 
 #include "simd/exponential.h"
 
-enum { CHAINS = 4, STEP = CHAINS * LANES, AHEAD_BYTES = 4096 };
+enum { CHAINS = 4, STEP = CHAINS * LANES, AHEAD_BYTES = 512 };
 
 INLINE vu32 keys_or_bits(vu32 bits) {
     return bits ^ (~(vu32)((vi32)bits >> 31) & INT32_MAX);
@@ -20,32 +20,38 @@ INLINE vf32 load_logits(opdock_type type, const char *at, int64_t first, int64_t
 
 /* The maximum drops a NaN in its first argument. */
 INLINE float largest_of(opdock_type type, const char *at, int64_t count) {
+    vf32 largest = splat(-INFINITY);
+    for (int64_t i = 0; i < count; i += LANES)
+        largest = vec_max_f32(load_logits(type, at, i, count - i), largest);
+    return largest_lane(largest)[0];
+}
+
+/* Of whole chunks that lie so many apart, since memory serves several streams faster than one. */
+INLINE void maxima_apart(opdock_type type, float *to, const char *at, int64_t apart) {
+    const int64_t size = opdock_type_size(type), vectors = most_of(LINE_BYTES / size / LANES, 1);
     vf32 chains[CHAINS];
-    int64_t i = 0;
     EACH (j, CHAINS)
         chains[j] = splat(-INFINITY);
-    for (; i + STEP <= count; i += STEP) {
+    for (int64_t first = 0; first < CHUNK; first += vectors * LANES)
         EACH (j, CHAINS) {
-            if (j * LANES * opdock_type_size(type) % LINE_BYTES == 0)
-                vec_prefetch(at + (i + j * LANES) * opdock_type_size(type), AHEAD_BYTES);
-            chains[j] = vec_max_f32(load_logits(type, at, i + j * LANES, LANES), chains[j]);
+            const char *line = at + (j * apart * CHUNK + first) * size;
+            __builtin_prefetch((const void *)((uintptr_t)line + AHEAD_BYTES));
+            EACH (i, vectors)
+                chains[j] = vec_max_f32(load_logits(type, line, i * LANES, LANES), chains[j]);
         }
-    }
-    for (; i < count; i += LANES)
-        chains[0] = vec_max_f32(load_logits(type, at, i, count - i), chains[0]);
-    return largest_lane(
-        vec_max_f32(vec_max_f32(chains[0], chains[1]), vec_max_f32(chains[2], chains[3])))[0];
+    EACH (j, CHAINS)
+        to[j * apart] = largest_lane(chains[j])[0];
 }
 
 INLINE float maxima_as(opdock_type type, float *to, struct logits logits) {
-    float best = -INFINITY;
-    for (int64_t first = 0; first < logits.count; first += CHUNK, to++) {
-        const char *at = logits.at + first * opdock_type_size(type);
-        *to = first + CHUNK <= logits.count ? largest_of(type, at, CHUNK)
-                                            : largest_of(type, at, logits.count - first);
-        best = *to > best ? *to : best;
-    }
-    return best;
+    const int64_t bytes = CHUNK * opdock_type_size(type), apart = logits.count / CHUNK / CHAINS;
+    const int64_t chunks = divide_up(logits.count, CHUNK);
+    for (int64_t chunk = 0; chunk < apart; chunk++)
+        maxima_apart(type, to + chunk, logits.at + chunk * bytes, apart);
+    for (int64_t chunk = CHAINS * apart; chunk < chunks; chunk++)
+        to[chunk] = largest_of(type, logits.at + chunk * bytes,
+                               least_of(CHUNK, logits.count - chunk * CHUNK));
+    return largest_of(OPDOCK_F32, (const char *)to, chunks);
 }
 
 static float maxima(float *to, struct logits logits) {

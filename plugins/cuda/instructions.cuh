@@ -24,23 +24,27 @@ DEVICE void pin(uint32_t &value) {
     asm volatile("" : "+r"(value)::"memory");
 }
 
-DEVICE void copy_whole_chunk(uint32_t to, const char *from) {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from)
-                 : "memory");
+/* L2's policy for what is read once. Otherwise that would sweep out the code and the small tensors
+ * of the kernels that follow. */
+DEVICE uint64_t evict_first() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    return policy;
 }
 
-/* The same with a cuda::access_property for L2, which only Hopper's own code heeds. Before
- * CUDA 13.4, ptxas can miscompile this where it sees a uniform term in `to`, so keep that whole in
- * a register.
- */
-DEVICE void copy_whole_chunk(uint32_t to, const char *from, [[maybe_unused]] uint64_t policy) {
+/* Only Hopper's own code heeds ONCE. Before CUDA 13.4, ptxas can miscompile that where it sees a
+ * uniform term in `to`, so keep that whole in a register. */
+template <bool ONCE = false> DEVICE void copy_whole_chunk(uint32_t to, const char *from) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2;" ::"r"(to),
-                 "l"(from), "l"(policy)
-                 : "memory");
-#else
-    copy_whole_chunk(to, from);
+    if constexpr (ONCE)
+        asm volatile(
+            "cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2;" ::"r"(to),
+            "l"(from), "l"(evict_first())
+            : "memory");
+    else
 #endif
+        asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(to), "l"(from)
+                     : "memory");
 }
 
 /* Does nothing unless it is `wanted`, with no branch. Unless the chunk `exists`, it reads nothing
@@ -64,27 +68,19 @@ DEVICE void copy_chunk_if(bool wanted, bool exists, uint32_t to, const char *fro
 #undef COPY
 }
 
-/* The same, always wanted, and with a policy as for copy_whole_chunk. */
-DEVICE void copy_existing_chunk(bool exists, uint32_t to, const char *from,
-                                [[maybe_unused]] uint64_t policy) {
+/* The same, always wanted, and for what is read once: see copy_whole_chunk. */
+DEVICE void copy_existing_chunk(bool exists, uint32_t to, const char *from) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     asm volatile("{\n"
                  ".reg .pred missing;\n"
                  "setp.eq.u32 missing, %2, 0;\n"
                  "cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, missing, %3;\n"
                  "}" ::"r"(to),
-                 "l"(from), "r"(int{exists}), "l"(policy)
+                 "l"(from), "r"(int{exists}), "l"(evict_first())
                  : "memory");
 #else
     copy_chunk_if(true, exists, to, from);
 #endif
-}
-
-/* The policy for what is read once. */
-DEVICE uint64_t evict_first() {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    return policy;
 }
 
 /* One instruction, which flushes a subnormal result to 0. */
@@ -98,13 +94,13 @@ DEVICE void prefetch_to_l2(const char *at) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
 }
 
-/* Whole aligned chunks. It does nothing before compute capability 9.0, where no launches overlap.
+/* Whole aligned chunks that are read once. It does nothing before compute capability 9.0, where no
+ * launches overlap.
  */
-DEVICE void prefetch_bytes_to_l2([[maybe_unused]] const char *at, [[maybe_unused]] int bytes,
-                                 [[maybe_unused]] uint64_t policy) {
+DEVICE void prefetch_bytes_to_l2([[maybe_unused]] const char *at, [[maybe_unused]] int bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(at),
-                 "r"(bytes), "l"(policy));
+                 "r"(bytes), "l"(evict_first()));
 #endif
 }
 

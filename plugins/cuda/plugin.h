@@ -80,6 +80,15 @@ opdock_status start_kernel(const opdock_job *job, const void *kernel, const void
  * leaves the rest of the shared memory to other kernels, and so has the least L1. */
 opdock_status start_clusters(const opdock_job *job, const void *kernel, const void *argument,
                              struct grid grid, int32_t cluster_blocks);
+
+/* How many of a kernel's first blocks should bring their inputs into L2 before they wait, where
+ * each reads `block_bytes` at once. Memory is otherwise idle between two kernels, for about this
+ * much. */
+static inline uint32_t early_blocks(const opdock_job *job, int64_t block_bytes) {
+    enum { MULTIPROCESSOR_BYTES = 32 << 10 };
+    return (uint32_t)((int64_t)MULTIPROCESSOR_BYTES * opdock_cuda_of(job)->multiprocessors /
+                      block_bytes);
+}
 /* The shared memory of the last kernel that this thread launched with any. */
 int64_t last_shared_bytes(void);
 /* Returns why this GPU cannot run the plugin's kernels, or NULL. It fits opdock_impl.available. */

@@ -98,6 +98,29 @@ def test_an_fp8_cache_keeps_the_whole_range_of_bf16_queries(device, cache, power
         torch.testing.assert_close(tuple(x.cpu().double() for x in got), right, rtol=0, atol=3e-2)
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("features", [64, 128, 192, 256])
+def test_a_softcap_holds_for_scores_that_rise_fall_and_pass_it(device, dtype, features):
+    backend = Backend("torch", device)
+    backend.require()
+    starts_and_rises = [(0, 25), (-12, 5), (0, 120), (-200, 210), (20, -100), (-200, 0), (-40, 20)]
+    normal = functools.partial(torch.randn, generator=torch.Generator().manual_seed(0))
+    q, k, v = (normal(1, len(starts_and_rises), count, features) for count in (150, 900, 900))
+    q /= features**0.5
+    q[..., :2] = torch.tensor(starts_and_rises)[:, None]
+    k[..., 0], k[..., 1] = 1, torch.linspace(0, 1, 900)
+    q, k, v = (x.to(dtype) for x in (q, k, v))
+    scores = 50 * torch.tanh(q.double() @ k.double().mT / 50)
+    scores = scores.masked_fill(torch.ones(150, 900).triu(751).bool(), -torch.inf)
+    right = scores.softmax(-1) @ v.double(), scores.logsumexp(-1)
+    given = {"q": q.to(device), "k": k.to(device), "v": v.to(device)}
+    given |= {"scale": 1, "softcap": 50, "causal": "bottom_right"}
+    for impl in backend.takers("attention", **given):
+        got = opdock.attention(**given, return_lse=True, impl=impl)
+        torch.testing.assert_close(tuple(x.cpu().double() for x in got), right, rtol=0, atol=1e-2)
+
+
 def test_lse_is_returned_only_when_it_is_asked_for_or_given():
     given = inputs()
     out, lse = attend(given, return_lse=True)

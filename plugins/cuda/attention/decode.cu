@@ -5,6 +5,7 @@
  * strip, they leave partial results for a second kernel. */
 #include "decode_merge.cuh"
 #include "decode_parts.cuh"
+#include "decode_prefetch.cuh"
 #include "warps.cuh"
 
 namespace {
@@ -54,6 +55,8 @@ __global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, 1)
     Part part = {Unit::at(args, unit), static_cast<int>(blockIdx.x) - unit * parts, parts,
                  unit * parts};
     const bool follows_tensors = args.kv_len || args.plan.ragged;
+    if (W::IS_PLAIN && blockIdx.x < decode.early_blocks)
+        prefetch_tile<W::WIDTH, W::KeysAndValues::SIZE>(args, part.unit, part.index + parts * warp);
     await_if(follows_tensors, decode);
     if (decode.spare_blocks)
         part = Splitter{decode}.part_of_block(part.unit);
@@ -91,6 +94,7 @@ __global__ void __launch_bounds__(32 * DECODE_MAX_WARPS, 1)
 template <int WIDTH>
 __global__ void __launch_bounds__(32 * DECODE_ROWS, 1)
     decode_join(const __grid_constant__ decode_args decode) {
+    admit_next_kernel(); /* so that it starts as the blocks of decode_attention end */
     const int row = threadIdx.x / 32;
     decode_split split = {static_cast<int>(blockIdx.x), static_cast<int>(decode.base.cut.parts)};
     const bool follows_tensors = decode.spare_blocks || decode.base.plan.ragged;

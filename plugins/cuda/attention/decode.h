@@ -32,7 +32,8 @@ struct decode_args {
     struct attention_args base;
     struct decode_split *splits;
     int32_t units, unit_rows, spare_blocks;
-    int32_t warp_bytes; /* of shared memory */
+    uint32_t early_blocks; /* so many may start before the previous kernel ends, and prefetch */
+    int32_t warp_bytes;    /* of shared memory */
     /* A part should have about 1 / `wanted_parts` of all tiles, within these bounds. */
     float wanted_parts;
     int32_t least_part_tiles, most_part_tiles;

@@ -9,8 +9,8 @@
  * transposed, V' P', so that its 8 columns are the rows and none of it is padding. */
 #include "cluster.cuh"
 #include "decode_merge.cuh"
+#include "decode_prefetch.cuh"
 #include "elements.cuh"
-#include "pages.cuh"
 #include "widen.cuh"
 #include "widths.cuh"
 
@@ -21,14 +21,6 @@ constexpr int KEYS = CLUSTER_KEYS;
 /* The keys of a tile that this thread has scores for, and loads of V. */
 DEVICE int own_key(int i) {
     return i / 2 * CHUNK + own_column() + i % 2;
-}
-
-/* Eight adjacent lanes bring a key's first `bytes` into L2, which takes one sector at a time. */
-template <int MOST_BYTES> DEVICE void prefetch_key(const char *start, int bytes) {
-    const int own = lane() % 8 * 32;
-    EACH (i, (MOST_BYTES + 255) / 256)
-        if (own + 256 * i < bytes)
-            prefetch_to_l2(start + own + 256 * i);
 }
 
 /* What must be known of a tile before it is fetched. It is loaded a tile ahead. */
@@ -102,25 +94,15 @@ template <class T, int WIDTH, bool PLAIN> struct Warp {
                                           tile.bias[2] != HIDDEN || tile.bias[3] != HIDDEN);
         }
         if (wanted) {
-            tile.k = args.k + page * plan.k.batch + unit.key_head * plan.k.head + line * plan.k.row;
-            tile.v = args.v + page * plan.v.batch + unit.key_head * plan.v.head + line * plan.v.row;
+            tile.k = line_start(args.k, plan.k, page, unit, line);
+            tile.v = line_start(args.v, plan.v, page, unit, line);
         }
         return tile;
     }
 
     /* Into L2. */
     DEVICE void prefetch(int first, const Tile &tile) const {
-        const opdock_attention_plan &plan = args.plan;
-        const int size = fp8 ? 1 : 2;
-        const int keys_left = tile.k ? end - first - lane() / 8 : 0;
-        const char *k = tile.k + lane() / 8 * plan.k.row, *v = tile.v + lane() / 8 * plan.v.row;
-        EACH (i, KEYS / 4) {
-            const bool exists = 4 * i < keys_left;
-            prefetch_key<2 * WIDTH>(k + 4 * i * plan.k.row,
-                                    exists ? static_cast<int>(plan.depth) * size : 0);
-            prefetch_key<2 * WIDTH>(v + 4 * i * plan.v.row,
-                                    exists ? static_cast<int>(plan.value_depth) * size : 0);
-        }
+        prefetch_run<WIDTH>(args.plan, tile.k, tile.v, fp8 ? 1 : 2, tile.k ? end - first : 0);
     }
 
     DEVICE void load_queries() {
@@ -274,13 +256,8 @@ template <class T, int WIDTH, bool PLAIN> struct Warp {
      * and Q are loaded while the guess is checked, which makes one trip to L2 in all. */
     DEVICE void run(int turn, int turns) {
         const opdock_attention_plan &plan = args.plan;
-        const char *length = args.kv_len + unit.batch * plan.kv_len.batch;
         const int stride = turns * KEYS;
-        const auto load_length = [&] {
-            return args.kv_len ? RawIndex::load(length, plan.long_lengths)
-                               : RawIndex{static_cast<uint32_t>(plan.keys), 0};
-        };
-        RawIndex given = load_length();
+        RawIndex given = load_length(args, unit.batch);
         int first = set_length(given.value(plan.long_lengths), turn);
         Lookup lookup = look_up(first, false), next = {};
         Tile tile = find(first, lookup, false);
@@ -293,7 +270,7 @@ template <class T, int WIDTH, bool PLAIN> struct Warp {
                 fetch(first, tile);
             if (guessed) {
                 const RawIndex guesses[] = {given, lookup.page};
-                given = load_length();
+                given = load_length(args, unit.batch);
                 lookup = look_up(first, true);
                 next = look_up(first + stride, true);
                 load_queries();

@@ -136,7 +136,10 @@ static struct decode_args plan_blocks(struct pass *pass) {
                                  .most_part_tiles =
                                      (int32_t)(warps * max_summed_keys(&pass->args) / DECODE_KEYS)};
     pass->args.cut.blocks = strips;
-    const int64_t slots = plan_parts(pass, &decode, tiles, sm_warps / warps * multiprocessors);
+    const int64_t wave = sm_warps / warps * multiprocessors;
+    const int64_t slots = plan_parts(pass, &decode, tiles, wave);
+    if (!plan->ragged)
+        decode.early_blocks = (uint32_t)(decode.spare_blocks ? least_of(wave, units) : wave);
     set_cut(pass, pass->args.cut);
     pass->args.partials = reserve_scratch(pass, slots * decode.unit_rows *
                                                     decode_partial_bytes(kernel->slice_features));

@@ -71,10 +71,11 @@ template <class S> attention_kernel kernel_of() {
 template <class T, int WIDTH> attention_kernel kernel_for(const attention_args *args, bool masked) {
     if constexpr (WIDTH <= HOPPER_NARROW)
         if (args->v_transposed)
-            return masked ? kernel_of<Shape<T, WIDTH, true, true>>()
-                          : kernel_of<Shape<T, WIDTH, true, false>>();
-    return masked ? kernel_of<Shape<T, WIDTH, false, true>>()
-                  : kernel_of<Shape<T, WIDTH, false, false>>();
+            return masked ? kernel_of<Shape<T, WIDTH, true, WITH_MASK>>()
+                          : kernel_of<Shape<T, WIDTH, true, USUAL>>();
+    return masked            ? kernel_of<Shape<T, WIDTH, false, WITH_MASK>>()
+           : args->caps_late ? kernel_of<Shape<T, WIDTH, false, WITH_CAP>>()
+                             : kernel_of<Shape<T, WIDTH, false, USUAL>>();
 }
 
 /* For 64 features, whether blocks of 256 rows and tiles of 64 keys leave less padding. */
@@ -86,11 +87,13 @@ bool prefers_tall_blocks(const opdock_attention_plan &plan) {
 
 attention_kernel hopper_kernel_for(const attention_args *args, const opdock_job *) {
     const int64_t features = most_of(args->plan.depth, args->plan.value_depth);
-    const bool masked = args->mask_bytes || args->early_scale != 1;
+    const bool masked = args->mask_bytes || args->early_scale != 1 ||
+                        (args->capped && (!args->caps_late || args->v_transposed));
     return with_half_type(args->product_type, [&](auto element) {
         using T = decltype(element);
-        if (features <= 64 && !masked && !args->v_transposed && prefers_tall_blocks(args->plan))
-            return kernel_of<Shape<T, 64, false, false, true>>();
+        if (features <= 64 && !masked && !args->v_transposed && !args->caps_late &&
+            prefers_tall_blocks(args->plan))
+            return kernel_of<Shape<T, 64, false, TALL_BLOCKS>>();
         if (features <= 64)
             return kernel_for<T, 64>(args, masked);
         if (features <= 128)

@@ -3,6 +3,7 @@
 
 #include "hopper_output.cuh"
 #include "mask.cuh"
+#include "softcap.cuh"
 
 template <class S> struct Consumer {
     using T = typename S::T;
@@ -74,7 +75,6 @@ template <class S> struct Consumer {
             EACH (step, WIDTH / STRIP)
                 load_square(queries[step],
                             shared_address(shared.q) + square_offset<S::ROWS, true>(warp, step));
-            __syncwarp();
             shared.q_ring.release(items);
         }
         items++;
@@ -118,15 +118,15 @@ template <class S> struct Consumer {
     struct Outlook {
         uint32_t holes;
         int next;
-        bool hides, special; /* a cap is special too */
+        bool hides;
     };
 
     DEVICE Outlook look_ahead() const {
         const attention_args &args = hopper.base;
         const Note &note = shared.notes[used % S::SLOTS];
         const bool hides = __any_sync(
-            ~0U, has_unseen<KEYS>({diagonal, diagonal + 8}, end, args.window) || note.holes);
-        return {note.holes, note.next, hides, hides || args.capped};
+            ~0U, has_unseen<KEYS>({diagonal, diagonal + 8}, end, args.window) | (note.holes != 0));
+        return {note.holes, note.next, hides};
     }
 
     DEVICE void hide(uint32_t holes) {
@@ -149,30 +149,30 @@ template <class S> struct Consumer {
         }
     }
 
-    /* An item's FIRST tile goes without the fast path for a softcap, which keeps the code short. */
     template <bool FIRST> DEVICE Decay weigh(const Outlook &outlook) {
         const attention_args &args = hopper.base;
-        if (S::MASKED || outlook.special) {
+        if constexpr (S::CAPPED) {
             Decay decay;
-            if (!FIRST && !S::MASKED && args.caps_late && outlook.hides)
+            if (!LIKELY(!outlook.hides))
                 hide(outlook.holes);
-            if (!FIRST && !S::MASKED && args.caps_late &&
-                softmax.cap_and_weigh<KEYS>(scores, args, decay)) {
+            if (LIKELY((CappedSoftmax<KEYS>{args, softmax}.template weigh<FIRST>(scores, decay)))) {
                 move_on(outlook.next);
                 pin<KEYS>(scores);
                 return decay;
             }
-            cap<KEYS>(scores, args);
-            if constexpr (S::MASKED) {
-                await_copies<0>();
-                __syncwarp();
-                mask.template adjust<2>(args, shared.mask[warp], masked, scores);
-            }
-            if (outlook.hides)
-                hide(outlook.holes);
         }
+        if constexpr (S::MASKED || S::CAPPED)
+            cap<KEYS>(scores, args);
+        if constexpr (S::MASKED) {
+            await_copies<0>();
+            __syncwarp();
+            mask.template adjust<2>(args, shared.mask[warp], masked, scores);
+        }
+        if (!LIKELY(!outlook.hides))
+            hide(outlook.holes);
         move_on(outlook.next);
-        const Decay decay = softmax.weigh<KEYS>(scores, args.late_scale);
+        constexpr bool HOPES = !FIRST && !S::CAPPED;
+        const Decay decay = softmax.weigh<KEYS, HOPES>(scores, args.late_scale);
         pin<KEYS>(scores);
         return decay;
     }

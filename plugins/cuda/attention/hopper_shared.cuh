@@ -25,14 +25,14 @@ struct alignas(8) Note {
     int next;       /* keys from here to the item's next tile, plus 1 if that is masked */
 };
 
-/* Buffers that one warp fills in turn, and the consumers' warps give back. */
+/* Buffers that one warp fills in turn, and every thread of the consumers gives back. */
 template <int SLOTS> struct Ring {
     Barrier full[SLOTS], empty[SLOTS];
 
     DEVICE void start(int warps) {
         EACH (slot, SLOTS) {
             full[slot].start(1);
-            empty[slot].start(warps);
+            empty[slot].start(32 * warps);
         }
     }
     /* `count` numbers the fillings. */
@@ -44,18 +44,20 @@ template <int SLOTS> struct Ring {
         full[count % SLOTS].await((count / SLOTS & 1) ^ next_round);
     }
     DEVICE void release(uint32_t count) {
-        if (lane() == 0)
-            empty[count % SLOTS].arrive();
+        empty[count % SLOTS].arrive();
     }
 };
 
-/* Only a MASKED kernel can apply a mask or early_scale. A TALL one has 64 features and no mask. */
-template <class Element, int FEATURES, bool IS_TRANSPOSED, bool IS_MASKED, bool TALL = false>
-struct Shape {
+/* A kernel WITH_MASK can apply a mask, early_scale and any softcap. One WITH_CAP is for a call that
+ * `caps_late`. One with TALL_BLOCKS has 64 features. */
+enum Form { USUAL, WITH_MASK, WITH_CAP, TALL_BLOCKS };
+
+template <class Element, int FEATURES, bool IS_TRANSPOSED, Form FORM> struct Shape {
     using T = Element;
     static constexpr int WIDTH = FEATURES;
     static constexpr bool TRANSPOSED = IS_TRANSPOSED;
-    static constexpr bool MASKED = IS_MASKED;
+    static constexpr bool MASKED = FORM == WITH_MASK, CAPPED = FORM == WITH_CAP;
+    static constexpr bool TALL = FORM == TALL_BLOCKS;
     static constexpr bool NARROW = WIDTH <= HOPPER_NARROW;
     /* With 64 features the softmax takes longer than the products, and more of them hide it. */
     static constexpr int CONSUMERS = TALL ? 4 : WIDTH == 64 && !MASKED ? 3 : 2;

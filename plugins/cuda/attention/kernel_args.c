@@ -3,6 +3,8 @@
 
 #include <opdock/sdk/number.h>
 
+#include <math.h>
+
 enum { CHUNK_BYTES = 16, CHUNK_KEYS = 8, MAX_LATE_CAP = 512 };
 
 static char *data_of(opdock_heads tensor) {
@@ -44,6 +46,13 @@ static void set_mask_format(struct attention_args *args) {
     args->mask_bytes = args->mask_gathered ? (int32_t)sizeof(float) : bytes;
 }
 
+static struct capped_exponent capped_exponent_of(double cap_scale, double cap) {
+    const double unit = cap_scale * cap_scale, inner = TANH_CUBIC / (2.0 * TANH_QUINTIC);
+    return (struct capped_exponent){(float)(TANH_QUINTIC * unit * unit * cap_scale * cap * M_LOG2E),
+                                    (float)(inner / unit),
+                                    (float)((1.0 / TANH_QUINTIC - inner * inner) / unit / unit)};
+}
+
 static void set_scales(struct attention_args *args) {
     const opdock_attention_plan *plan = &args->plan;
     args->capped = plan->softcap != 0;
@@ -54,6 +63,8 @@ static void set_scales(struct attention_args *args) {
     args->cap_scale = args->capped ? (float)(plan->scale / plan->softcap) : 0;
     args->caps_late = args->cap_scale >= 0x1p-22F && args->cap_scale <= 1 && late &&
                       plan->softcap <= MAX_LATE_CAP;
+    if (args->caps_late)
+        args->capped_exponent = capped_exponent_of(args->cap_scale, args->late_scale);
     args->v_scale = (float)plan->v_scale;
 }
 

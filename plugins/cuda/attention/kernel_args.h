@@ -28,6 +28,17 @@ OPDOCK_ON_BOTH uint32_t quotient(uint32_t number, struct divisor by) {
     return (uint32_t)((uint64_t)number * by.inverse >> by.shift);
 }
 
+/* Within TANH_BOUND of 0, x + TANH_CUBIC x^3 + TANH_QUINTIC x^5 has a relative error of 1e-4. */
+#define TANH_BOUND 0.625F
+#define TANH_CUBIC (-0.3305305F)
+#define TANH_QUINTIC 0.1085662F
+
+/* By that, a capped score s weighs 2 to the power factor * s * ((s^2 + inner)^2 + outer). This form
+ * reads the fewest registers. */
+struct capped_exponent {
+    float factor, inner, outer;
+};
+
 /* The plan's `arg` pointers are valid only on the host, so each tensor's address is repeated here.
  * It is NULL for an absent tensor.
  *
@@ -53,7 +64,7 @@ struct attention_args {
     bool fp8_tiles;     /* K and V are of one fp8 type, in whole aligned chunks of features */
     bool mask_gathered; /* the mask cannot be copied as it is, and is converted to f32 */
     bool capped;        /* a score first becomes tanh(score * cap_scale) */
-    bool caps_late;     /* the cap and the powers of cap_scale suit Softmax::cap_and_weigh */
+    bool caps_late;     /* the cap and the powers of cap_scale suit softcap.cuh */
     int32_t mask_bytes; /* of a mask element in shared memory */
     int32_t window;
     struct divisor by_page_size, by_group, by_key_heads, by_heads, by_blocks, by_parts;
@@ -61,6 +72,7 @@ struct attention_args {
      * each score; late_scale, which is positive, is folded into the exponential at no cost. */
     float early_scale, late_scale;
     float cap_scale, v_scale;
+    struct capped_exponent capped_exponent; /* if `caps_late` */
 };
 
 struct attention_kernel {

@@ -2,24 +2,15 @@
  * then, so that no thread waits for it. */
 #pragma once
 
+#include "raw_index.cuh"
 #include "rows.cuh"
 
-/* An i32 or an i64, as it was loaded. Even extending its sign would wait for the load. */
-struct RawIndex {
-    uint32_t low, high;
-
-    static DEVICE RawIndex load(const char *at, bool is_long) {
-        const auto *words = reinterpret_cast<const uint32_t *>(at);
-        return {__ldcg(words), is_long ? __ldcg(words + 1) : 0};
-    }
-    DEVICE int64_t value(bool is_long) const {
-        return is_long ? static_cast<int64_t>(uint64_t{high} << 32 | low)
-                       : static_cast<int32_t>(low);
-    }
-    DEVICE bool operator==(const RawIndex &other) const {
-        return low == other.low && high == other.high;
-    }
-};
+/* An entry's length, also before the previous kernel has ended: it does not stay in L1. */
+DEVICE RawIndex load_length(const attention_args &args, int batch) {
+    const opdock_attention_plan &plan = args.plan;
+    return args.kv_len ? RawIndex::load(args.kv_len + batch * plan.kv_len.batch, plan.long_lengths)
+                       : RawIndex{static_cast<uint32_t>(plan.keys), 0};
+}
 
 DEVICE int row_in_page(const attention_args &args, uint32_t key) {
     return key - quotient(key, args.by_page_size) * static_cast<uint32_t>(args.plan.page_size);

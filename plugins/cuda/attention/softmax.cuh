@@ -33,7 +33,8 @@ template <int KEYS> DEVICE void cap(Strip<KEYS> &scores, const attention_args &a
 
 /* Whether hide_unseen has anything to hide from this thread's rows. */
 template <int KEYS> DEVICE bool has_unseen(const int (&diagonals)[2], int end, int window) {
-    return min(diagonals[0], end) < KEYS || (window && diagonals[1] > window);
+    /* A branch here would cost the whole kernel up to 5%. */
+    return (min(diagonals[0], end) < KEYS) | ((window != 0) & (diagonals[1] > window));
 }
 
 /* Hides the keys from a row's diagonal or from `end` on, and those before its window. Keys count
@@ -91,6 +92,15 @@ struct Softmax {
         return fmaxf(tops[0], tops[1]);
     }
 
+    /* As own_max if that is positive, and else 0. Integers take half the instructions. */
+    template <int KEYS> static DEVICE float positive_max(const Strip<KEYS> &scores, int half) {
+        int tops[2] = {};
+        EACH (j, KEYS / CHUNK)
+            tops[j % 2] = __vimax3_s32(tops[j % 2], __float_as_int(scores[j][2 * half]),
+                                       __float_as_int(scores[j][2 * half + 1]));
+        return __int_as_float(max(tops[0], tops[1]));
+    }
+
     /* Makes `greatest` a row's maximum. Returns it, or 0 while all scores are hidden. */
     DEVICE float raise(float greatest, float rate, Decay &decay, int half) {
         const float base = greatest == HIDDEN ? 0 : greatest;
@@ -100,31 +110,25 @@ struct Softmax {
         return base;
     }
 
-    template <int KEYS, class Exponent>
-    DEVICE void exponentiate(Strip<KEYS> &scores, Exponent exponent) {
-        float added[2]; /* apart from the totals, which would round each weight */
-        EACH (j, KEYS / CHUNK)
-            EACH (i, 4) {
-                scores[j][i] = power_of_two(exponent(scores[j][i], i / 2));
-                added[i / 2] = j || i % 2 ? added[i / 2] + scores[j][i] : scores[j][i];
-            }
-        EACH (half, 2)
-            total[half] += added[half];
-    }
-
-    /* Turns scores into weights. */
-    template <int KEYS> DEVICE Decay weigh(Strip<KEYS> &scores, float late_scale) {
+    /* Turns scores into weights. Where it HOPES that the maxima stay, it first tries a quicker
+     * test, which suffices unless they are far below 0. */
+    template <int KEYS, bool HOPES = false>
+    DEVICE Decay weigh(Strip<KEYS> &scores, float late_scale) {
         const float rate = late_scale * LOG2_E;
         float top[2];
-        float offset[2];
-        bool fits = true;
-        EACH (half, 2) {
-            top[half] = own_max<KEYS>(scores, half);
-            offset[half] = row_max[half] * rate;
-            fits &= fabsf(offset[half]) <= MAX_OFFSET;
-            fits &= fmaf(top[half], rate, -offset[half]) <= HEADROOM;
-        }
-        Decay decay = {!__all_sync(~0U, fits), {1, 1}};
+        float offset[2] = {row_max[0] * rate, row_max[1] * rate};
+        const auto all_fit = [&](auto max_of) {
+            bool fits = true;
+            EACH (half, 2) {
+                top[half] = max_of(half);
+                fits &= fabsf(offset[half]) <= MAX_OFFSET;
+                fits &= fmaf(top[half], rate, -offset[half]) <= HEADROOM;
+            }
+            return __all_sync(~0U, fits);
+        };
+        Decay decay = {false, {1, 1}};
+        if (!HOPES || !LIKELY(all_fit([&](int half) { return positive_max<KEYS>(scores, half); })))
+            decay.needed = !all_fit([&](int half) { return own_max<KEYS>(scores, half); });
         if (decay.needed)
             EACH (half, 2) {
                 const float base =
@@ -134,42 +138,15 @@ struct Softmax {
                     EACH (i, 2)
                         scores[j][2 * half + i] -= base;
             }
-        exponentiate<KEYS>(scores,
-                           [&](float score, int half) { return fmaf(score, rate, -offset[half]); });
+        float added[2]; /* apart from the totals, which would round each weight */
+        EACH (j, KEYS / CHUNK)
+            EACH (i, 4) {
+                scores[j][i] = power_of_two(fmaf(scores[j][i], rate, -offset[i / 2]));
+                added[i / 2] = j || i % 2 ? added[i / 2] + scores[j][i] : scores[j][i];
+            }
+        EACH (half, 2)
+            total[half] += added[half];
         return decay;
-    }
-
-    /* `cap` and `weigh` in one pass, for a call that `caps_late` and a tile that hides nothing.
-     * Returns false, with nothing done, unless a polynomial can stand for tanh, whose instruction
-     * takes longer than the exponential's. Within BOUND of 0 its relative error is 1e-4. Below that
-     * it falls too fast, but those keys have no weight that counts if the maximum is far above. */
-    template <int KEYS>
-    DEVICE bool cap_and_weigh(Strip<KEYS> &scores, const attention_args &args, Decay &decay) {
-        constexpr float BOUND = 0.625F, CUBIC = -0.3305305F, QUINTIC = 0.1085662F;
-        constexpr float NEGLIGIBLE = 24; /* halvings of a weight */
-        const float rate = args.late_scale * LOG2_E;
-        float top[2];
-        bool near = true, fits = true;
-        EACH (half, 2) {
-            const float x = own_max<KEYS>(scores, half) * args.cap_scale;
-            top[half] = x * fmaf(fmaf(x * x, QUINTIC, CUBIC), x * x, 1);
-            near &= x <= BOUND && (row_max[half] + BOUND) * rate >= NEGLIGIBLE;
-            fits &= (top[half] - row_max[half]) * rate <= HEADROOM;
-        }
-        if (!__all_sync(~0U, near))
-            return false;
-        decay = {!__all_sync(~0U, fits), {1, 1}};
-        if (decay.needed)
-            EACH (half, 2)
-                raise(across_quad(fmaxf(top[half], row_max[half]), fmaxf), rate, decay, half);
-        const float offset[2] = {row_max[0] * rate, row_max[1] * rate};
-        const float unit = args.cap_scale * args.cap_scale, linear = args.cap_scale * rate;
-        const float cubic = CUBIC * linear * unit, quintic = QUINTIC * linear * unit * unit;
-        exponentiate<KEYS>(scores, [&](float score, int half) {
-            const float square = score * score;
-            return fmaf(fmaf(fmaf(square, quintic, cubic), square, linear), score, -offset[half]);
-        });
-        return true;
     }
 
     DEVICE float whole(int half) const {

@@ -158,10 +158,7 @@ struct Filler {
         const uint32_t start = base();
         from += first() * line_step;
         each([&](uint32_t to, int) {
-            if constexpr (ONCE)
-                copy_whole_chunk(start + to, from, evict_first());
-            else
-                copy_whole_chunk(start + to, from);
+            copy_whole_chunk<ONCE>(start + to, from);
             from += AT_ONCE * line_step;
         });
     }
@@ -194,7 +191,7 @@ struct Filler {
             for (int done = i * RUN; done < (i + 1) * RUN; done += AT_ONCE) {
                 const uint32_t to = tile_start + (own ^ done % 8 * 16) + done * LINE_BYTES;
                 if constexpr (ONCE)
-                    copy_existing_chunk(done < left, to, from, evict_first());
+                    copy_existing_chunk(done < left, to, from);
                 else
                     copy_chunk_if(true, done < left, to, from);
                 from += AT_ONCE * line_step;

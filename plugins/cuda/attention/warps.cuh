@@ -22,6 +22,7 @@ struct Warps {
     using T = Element;
     static constexpr int WIDTH = FEATURES, STRIPS = WARP_STRIPS;
     static constexpr bool FP8 = HOLDS_FP8, TURNS_Q = FP8 && std::is_same_v<T, __nv_bfloat16>;
+    static constexpr bool IS_PLAIN = PLAIN;
     static constexpr int THREADS = 32 * WARPS;
     static constexpr int WARP_ROWS = STRIPS * STRIP;
     static constexpr int ROWS = WARPS * WARP_ROWS;

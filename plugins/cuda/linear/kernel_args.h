@@ -84,8 +84,7 @@ struct skinny_args {
     bool constant, normalises, has_ids;
     bool has_final_ids; /* which no kernel in flight can still write */
     float eps, weight_offset;
-    int32_t x_slots;    /* how many tokens share a row of x */
-    uint64_t streaming; /* the cuda::access_property */
+    int32_t x_slots; /* how many tokens share a row of x */
     struct seam seams[2];
     const float *largest_scales[3]; /* of all the weights, which may repeat */
     /* The weight, and what its activation is multiplied by. They differ only in their addresses
@@ -102,8 +101,7 @@ struct skinny_kernel {
     int32_t octets; /* of tokens, at most */
     int32_t chunks; /* of each tile in a stage */
     int32_t threads;
-    bool paired;        /* two of its blocks fit in a multiprocessor's registers */
-    uint64_t streaming; /* for its arguments */
+    bool paired; /* two of its blocks fit in a multiprocessor's registers */
 };
 
 enum { MAX_PASS_TOKENS = 64, WIDE_TOKENS = 128, WIDE_ALIGNMENT = 1024 };

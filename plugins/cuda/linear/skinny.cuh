@@ -21,8 +21,6 @@
 #include "skinny_ring.cuh"
 #include "skinny_x.cuh"
 
-#include <cuda/annotated_ptr>
-
 template <class T, coding CODING, int TILES, int OCTETS> struct Skinny {
     static constexpr bool PAIRED = OCTETS <= 4;
     /* With 16 tokens two would fall behind, and the sums leave registers for four. */
@@ -189,8 +187,7 @@ template <class T, coding CODING, int OCTETS> skinny_kernel skinny_kernel_of() {
             OCTETS,
             Form::CHUNKS,
             Form::THREADS,
-            Form::PAIRED,
-            static_cast<uint64_t>(cuda::access_property{cuda::access_property::streaming{}})};
+            Form::PAIRED};
 }
 
 template <class T, coding CODING> skinny_kernel skinny_kernel_for(int64_t tokens) {

@@ -188,7 +188,6 @@ const char *skinny_cut_call(struct skinny_plan *plan, const opdock_job *job) {
         try_cuts(*plan, job, wanted ? least_of(wanted, all) : half_of_shared(job), plan, &cycles);
     if (cycles == INT64_MAX || (!wanted && plan->args.memory.slots < GOOD_SLOTS))
         try_cuts(*plan, job, all, plan, &cycles);
-    plan->args.streaming = plan->kernel.streaming;
     /* With one block of one size on every multiprocessor, so has the next kernel. */
     if (plan->kernel.paired && !wanted && !job->flags[FLAG_SKINNY_BLOCKS]) {
         plan->grid.blocks =

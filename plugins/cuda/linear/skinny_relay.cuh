@@ -50,7 +50,7 @@ struct Relay {
             if (has_phase_ended(awaited, 0))
                 return;
             if (lane() == 0)
-                prefetch_bytes_to_l2(end - PIECE, PIECE, args.streaming);
+                prefetch_bytes_to_l2(end - PIECE, PIECE);
             end -= PIECE << args.cut.parts_log2;
             __nanosleep(PIECE_NANOSECONDS);
         }

@@ -20,16 +20,6 @@ DEVICE int first_row_of(const Share &share, int tile) {
     return share.first_column + min(share.column_of(tile), (share.columns - 1) & -TILE_ROWS);
 }
 
-/* Weights that are read ONCE leave L2 first. Otherwise they would sweep out the code and the small
- * tensors of the kernels between two products. */
-template <bool ONCE>
-DEVICE void copy_weights(const skinny_args &args, uint32_t to, const char *from) {
-    if constexpr (ONCE)
-        copy_whole_chunk(to, from, args.streaming);
-    else
-        copy_whole_chunk(to, from);
-}
-
 struct DenseSource {
     static constexpr int LINE_LANES = DenseTile::LINE_BYTES / 16, LINES_AT_ONCE = 32 / LINE_LANES;
     static constexpr int PIECES = TILE_ROWS / LINES_AT_ONCE;
@@ -65,9 +55,9 @@ struct DenseSource {
         to += steps.to;
     }
 
-    template <bool ONCE> DEVICE void fetch(const skinny_args &args) const {
+    template <bool ONCE> DEVICE void fetch(const skinny_args &) const {
         EACH (i, PIECES)
-            copy_weights<ONCE>(args, to + 512 * i, pieces[i]);
+            copy_whole_chunk<ONCE>(to + 512 * i, pieces[i]);
     }
 
     DEVICE void fetch_any(const Share &share, int, int k) const {
@@ -144,13 +134,13 @@ template <coding CODING, int CHUNKS> struct QuantisedSource {
 
     template <bool ONCE> DEVICE void fetch(const skinny_args &args) const {
         EACH (i, VALUE_BYTES / 512)
-            copy_weights<ONCE>(args, to + 512 * i, values + 512 * i);
+            copy_whole_chunk<ONCE>(to + 512 * i, values + 512 * i);
         if constexpr (VALUE_BYTES % 512)
             if (16 * lane() < VALUE_BYTES % 512)
-                copy_weights<ONCE>(args, to + VALUE_BYTES / 512 * 512,
-                                   values + VALUE_BYTES / 512 * 512);
+                copy_whole_chunk<ONCE>(to + VALUE_BYTES / 512 * 512,
+                                       values + VALUE_BYTES / 512 * 512);
         if (16 * lane() < args.memory.groups_bytes + args.weights->supers.record_bytes)
-            copy_weights<ONCE>(args, to + VALUE_BYTES, factors);
+            copy_whole_chunk<ONCE>(to + VALUE_BYTES, factors);
     }
 
     /* Copies `bytes`, of which the first `live` exist. Both places are the lane's. */

@@ -178,5 +178,5 @@ skinny_kernel wide_kernel(coding which, opdock_type type, int32_t tiles) {
                               : reinterpret_cast<const void *>(&wide<T, CODING, 2>);
         });
     });
-    return {function, tiles, OCTETS, 2 / tiles, THREADS, false, 0};
+    return {function, tiles, OCTETS, 2 / tiles, THREADS, false};
 }

@@ -89,6 +89,7 @@ static opdock_status run(const opdock_job *job) {
     const int64_t block = plan.args.team_log2 > WARP_LOG2 ? team : SMALL_TEAMS_BLOCK;
     const struct grid grid = {divide_up(plan.rows.batch.rows * team, block), block, 0};
     const opdock_type type = job->args->type;
+    plan.args.early_blocks = early_blocks(job, block * plan.held * NORM_PACK_BYTES);
     const void *kernel =
         norm_kernel(kind_of(job), type, plan.wide, is_plain(&plan, type) ? plan.held : 0);
     opdock_status status = OPDOCK_OK;

@@ -16,6 +16,7 @@ struct norm_args {
     struct row_batch batch;
     struct float_vector weight, bias;
     int32_t team_log2;
+    uint32_t early_blocks;
     int64_t width;
     double eps, weight_offset;
 };

@@ -112,7 +112,7 @@ template <class Row> DEVICE void softmax(const Row &row) {
 template <norm_kind KIND, class Row>
 __global__ void __launch_bounds__(NORM_MAX_TEAM, 2)
     normalise(const __grid_constant__ norm_args args) {
-    Row row(args);
+    Row row(args, KIND == ADD_RMSNORM);
     if constexpr (KIND == LAYERNORM)
         standardise(row);
     else if constexpr (KIND == SOFTMAX)

@@ -6,6 +6,7 @@
  * so where those are few, the weight and the bias are loaded with x. */
 #pragma once
 
+#include "instructions.cuh"
 #include "kernel_args.h"
 
 template <class Element, int ELEMENTS, int PLAIN_PACKS> struct TeamRow {
@@ -32,7 +33,7 @@ template <class Element, int ELEMENTS, int PLAIN_PACKS> struct TeamRow {
     Pack<char *, OPDOCK_LOOP_OPERANDS> starts;
     Elements held[HELD];
 
-    DEVICE explicit TeamRow(const norm_args &all) : args(all) {
+    DEVICE TeamRow(const norm_args &all, bool has_residual) : args(all) {
         admit_next_kernel();
         const int64_t own = min(row, batch.rows - 1);
         if constexpr (PLAIN) {
@@ -41,6 +42,12 @@ template <class Element, int ELEMENTS, int PLAIN_PACKS> struct TeamRow {
         } else {
             starts = row_starts(batch, own);
         }
+        if (PLAIN && blockIdx.x < args.early_blocks)
+            each_held([&](int, Index pack) {
+                prefetch_to_l2(at(NORM_X, pack));
+                if (has_residual)
+                    prefetch_to_l2(at(NORM_RESIDUAL, pack));
+            });
         await_previous_kernel(args);
         load_held(held, NORM_X);
     }

@@ -59,7 +59,7 @@ static int32_t rounds_for(const opdock_job *job, const struct plan *plan) {
     const int64_t spare = blocks / (LEAST_BLOCKS * (int64_t)opdock_cuda_of(job)->multiprocessors);
     const int64_t asked = divide_up(job->flags[FLAG_ROPE_HEADS], ROPE_ROUND_HEADS);
     const bool gains = args->ids.first || opdock_type_size(plan->type) > 2;
-    return (int32_t)(asked ? asked : spare && gains ? 2 : 1);
+    return (int32_t)(!gains ? 1 : asked ? asked : spare ? 2 : 1);
 }
 
 static bool is_plain(const struct plan *plan, int64_t threads) {
@@ -93,9 +93,11 @@ static opdock_status launch(const opdock_job *job, struct plan *plan) {
     }
     const int64_t threads = args->tokens * args->teams << args->team_log2;
     const struct grid grid = {divide_up(threads, ROPE_THREADS), ROPE_THREADS, 0};
+    args->early_blocks = early_blocks(job, 2L * ROPE_PACK_BYTES * ROPE_ROUND_HEADS * ROPE_THREADS);
     const bool norms = args->parts[ROPE_Q].weight.first || args->parts[ROPE_K].weight.first;
+    const enum rope_work work = norms ? NORMS_AND_PUTS : args->ids.first ? PUTS : TURNS;
     const void *kernel = is_plain(plan, grid.blocks * ROPE_THREADS)
-                             ? plain_rope_kernel(plan->type, norms)
+                             ? plain_rope_kernel(plan->type, work, args->interleaved)
                              : rope_kernel(plan->type, plan->wide);
     return grid.blocks ? start_kernel(job, kernel, args, grid) : OPDOCK_OK;
 }

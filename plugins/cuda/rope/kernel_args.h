@@ -36,6 +36,7 @@ struct rope_args {
     struct float_vector frequencies;
     int32_t team_log2; /* of the threads that take the same heads */
     int32_t rounds;    /* in which a team takes ROPE_ROUND_HEADS each */
+    uint32_t early_blocks;
     bool interleaved;
     double scale, eps, weight_offset;
     struct rope_part parts[ROPE_PARTS];
@@ -43,8 +44,11 @@ struct rope_args {
 
 /* A pack is ROPE_PACK_BYTES if `wide`, and else one element. */
 const void *rope_kernel(opdock_type type, bool wide);
+
+enum rope_work { TURNS, PUTS, NORMS_AND_PUTS };
+
 /* For what `is_plain` in impls.c allows. */
-const void *plain_rope_kernel(opdock_type type, bool norms);
+const void *plain_rope_kernel(opdock_type type, enum rope_work work, bool interleaved);
 
 #ifdef __cplusplus
 }

@@ -7,37 +7,45 @@
 #include "instructions.cuh"
 #include "kernel_args.h"
 #include "norm/inverse_rms.cuh"
+#include "raw_index.cuh"
 #include "turns.cuh"
 
 namespace {
 
-constexpr int FEW_BLOCKS = 128; /* So few bring their small operands into L2 before they wait. */
+constexpr int FEW_BLOCKS = 32; /* So few bring their small operands into L2 before they wait. */
 constexpr int HEADS = ROPE_ROUND_HEADS;
 
-template <class T, bool NORMS>
+template <class T, rope_work WORK, bool INTERLEAVED>
 __global__ void __launch_bounds__(ROPE_THREADS, 8)
     plain_rope(const __grid_constant__ rope_args args) {
+    constexpr bool NORMS = WORK == NORMS_AND_PUTS;
     constexpr int PACK = ROPE_PACK_BYTES / sizeof(T);
     using Floats = Pack<float, PACK>;
     using Head = Pack<Loaded<T, PACK>, 2>;
+    admit_next_kernel();
     const int team = 1 << args.team_log2, first = threadIdx.x & (team - 1);
     const uint32_t item = (blockIdx.x * blockDim.x + threadIdx.x) >> args.team_log2;
     const uint32_t whole = item / static_cast<uint32_t>(args.teams);
     const int number = item - whole * static_cast<uint32_t>(args.teams);
-    const int which =
-        (number >= args.parts[ROPE_K].first_team) + (number >= args.parts[ROPE_V].first_team);
+    const int which = WORK == TURNS ? ROPE_Q
+                                    : (number >= args.parts[ROPE_K].first_team) +
+                                          (number >= args.parts[ROPE_V].first_team);
     const rope_part &part = args.parts[which];
     const int64_t token = min(int64_t{whole}, args.tokens - 1);
     const int first_head = (number - static_cast<int>(part.first_team)) * HEADS;
     const int step = static_cast<int>(part.teams) * HEADS; /* a round's heads lie together */
     const int heads = static_cast<int>(part.heads);
     /* The lane's first element, and the distance to its second pack. */
-    const int own = first * PACK << args.interleaved, apart = args.interleaved ? PACK : team * PACK;
+    const int own = first * PACK << INTERLEAVED, apart = INTERLEAVED ? PACK : team * PACK;
     const char *from = part.from.first + token * part.from.row;
     const auto load = [=](const char *head) {
         const char *at = head + own * sizeof(T);
         return Head{
             {load_at<Loaded<T, PACK>>(at), load_at<Loaded<T, PACK>>(at + apart * sizeof(T))}};
+    };
+    const auto prefetch = [=](const char *head) {
+        EACH (half, 2)
+            prefetch_to_l2(head + (own + half * apart) * sizeof(T));
     };
     Head next[HEADS] = {}, weights = {};
     const auto load_round = [&](int start) {
@@ -46,30 +54,39 @@ __global__ void __launch_bounds__(ROPE_THREADS, 8)
                 next[i] = load(from + (start + i) * part.from.head);
     };
     const char *frequencies_at = args.frequencies.first + first * sizeof(Floats);
+    const char *position_at = args.positions.first + token * args.positions.stride;
+    const char *id_at = args.ids.first + token * args.ids.stride;
     if (gridDim.x <= FEW_BLOCKS) {
         prefetch_to_l2(frequencies_at);
-        prefetch_to_l2(args.positions.first + token * args.positions.stride);
+        prefetch_to_l2(position_at);
         if (which != ROPE_Q)
-            prefetch_to_l2(args.ids.first + token * args.ids.stride);
+            prefetch_to_l2(id_at);
         if (NORMS && part.weight.first)
-            EACH (half, 2)
-                prefetch_to_l2(part.weight.first + (own + half * apart) * sizeof(T));
+            prefetch(part.weight.first);
     }
-    admit_next_kernel();
+    if (blockIdx.x < args.early_blocks)
+        EACH (i, HEADS)
+            if (first_head + i < heads)
+                prefetch(from + (first_head + i) * part.from.head);
     await_previous_kernel(args);
 
     load_round(first_head);
     const auto frequencies = load_at<Floats>(frequencies_at);
     if (NORMS && part.weight.first)
         weights = load(part.weight.first);
-    const int64_t position = load_index(args.positions, token);
-    const int64_t row = which == ROPE_Q ? token : load_index(args.ids, token);
+    const bool long_positions = args.positions.type == OPDOCK_I64;
+    const bool long_ids = args.ids.type == OPDOCK_I64;
+    const int64_t position =
+        RawIndex::load<true>(position_at, long_positions).value(long_positions);
+    const int64_t row =
+        which == ROPE_Q ? token : RawIndex::load<true>(id_at, long_ids).value(long_ids);
     const auto turns = Turns<float, PACK>::template of<sizeof(T) == 2>(
         static_cast<float>(position), frequencies, static_cast<float>(args.scale));
     const bool stores = whole < args.tokens && (which == ROPE_Q || (row >= 0 && row < args.slots));
     char *to = part.to.first + (stores ? row : 0) * part.to.row + own * part.to.feature;
+    const int rounds = WORK == TURNS && sizeof(T) == 2 ? 1 : args.rounds; /* see `rounds_for` */
 #pragma unroll 1
-    for (int start = first_head, left = args.rounds; left--; start += step) {
+    for (int start = first_head, left = rounds; left--; start += step) {
         Head now[HEADS];
         EACH (i, HEADS)
             now[i] = next[i];
@@ -95,7 +112,7 @@ __global__ void __launch_bounds__(ROPE_THREADS, 8)
                 }
             }
             if (which != ROPE_V)
-                turns.rotate(x, args.interleaved);
+                turns.rotate(x, INTERLEAVED);
             const auto store_as = [&](auto element) {
                 EACH (half, 2)
                     if (stores && start + i < heads)
@@ -110,14 +127,21 @@ __global__ void __launch_bounds__(ROPE_THREADS, 8)
     }
 }
 
-template <class T> const void *kernel_of(bool norms) {
-    return reinterpret_cast<const void *>(norms ? &plain_rope<T, true> : &plain_rope<T, false>);
+template <class T, rope_work WORK> const void *kernel_of(bool interleaved) {
+    return reinterpret_cast<const void *>(interleaved ? &plain_rope<T, WORK, true>
+                                                      : &plain_rope<T, WORK, false>);
+}
+
+template <class T> const void *kernel_for(rope_work work, bool interleaved) {
+    return work == TURNS  ? kernel_of<T, TURNS>(interleaved)
+           : work == PUTS ? kernel_of<T, PUTS>(interleaved)
+                          : kernel_of<T, NORMS_AND_PUTS>(interleaved);
 }
 
 } // namespace
 
-const void *plain_rope_kernel(opdock_type type, bool norms) {
-    return type == OPDOCK_F32   ? kernel_of<float>(norms)
-           : type == OPDOCK_F16 ? kernel_of<__half>(norms)
-                                : kernel_of<__nv_bfloat16>(norms);
+const void *plain_rope_kernel(opdock_type type, rope_work work, bool interleaved) {
+    return type == OPDOCK_F32   ? kernel_for<float>(work, interleaved)
+           : type == OPDOCK_F16 ? kernel_for<__half>(work, interleaved)
+                                : kernel_for<__nv_bfloat16>(work, interleaved);
 }

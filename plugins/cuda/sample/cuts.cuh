@@ -6,6 +6,7 @@
  * drawn id looks for it. */
 #pragma once
 
+#include "options.cuh"
 #include "slice.cuh"
 
 constexpr uint32_t ALL_TIES = ~0U;

@@ -7,6 +7,7 @@
  * Each step is short, so four lanes share each of its loops. */
 #pragma once
 
+#include "options.cuh"
 #include "slice.cuh"
 
 /* Sets the best of each group within the slice. */

@@ -108,6 +108,16 @@ static void multiply_transposed(const struct block *block, const struct workspac
     }
 }
 
+/* A processor without AVX-512 reads a page's heads faster side by side. That repays listing them
+ * only where main memory is the limit: for wide elements, and more than L3 is likely to hold. */
+static bool gains_by_streams(const opdock_attention_plan *plan, const struct lines *lines) {
+    enum { CACHED_BYTES = 8 << 20 };
+    const int size = opdock_type_size(lines->type);
+    const double keys = (double)plan->batches * (double)plan->key_heads * (double)plan->keys;
+    return VEC_BYTES < 64 && plan->paged && size >= 4 &&
+           keys * (double)(lines->length * size) > CACHED_BYTES;
+}
+
 static void multiply_cache(const struct block *block, const struct workspace *ws, int which,
                            struct product all) {
     const opdock_attention_plan *plan = block->plan;
@@ -124,7 +134,8 @@ static void multiply_cache(const struct block *block, const struct workspace *ws
     all.head_step = cache->head;
     all.listed = ws->listed - skipped;
     all.ahead = steps_in(AHEAD_BYTES, plan, which) * RUN;
-    all.interleaved = all.heads > 1 && llabs(cache->head) < llabs(cache->row);
+    all.interleaved =
+        all.heads > 1 && (llabs(cache->head) < llabs(cache->row) || gains_by_streams(plan, &all.b));
     if (all.interleaved)
         all.ahead += (all.heads - 1) * RUN;
     else if (plan->paged)

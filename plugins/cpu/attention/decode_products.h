@@ -19,7 +19,7 @@ struct product {
     int64_t listed;           /* the list's length, with what is only there to be prefetched */
     int64_t ahead;            /* the prefetch distance, in lines of any head */
     int64_t far_ahead;        /* if not 0, the distance in lines at which a page is first touched */
-    bool interleaved;         /* in memory, all heads of a key come before the next key */
+    bool interleaved;         /* all heads of a key are prefetched before the next key */
     bool dots;
     bool adds; /* to what `to` holds */
 };
@@ -37,8 +37,8 @@ INLINE struct step step_of(const struct product *all, int64_t first, int64_t hea
 }
 
 /* Lists a step's share of RUN lines of all heads, by key and then by head. */
-INLINE void list_in_memory_order(const char **to, const char *const *lines, int64_t share,
-                                 const struct product *all) {
+INLINE void list_by_key(const char **to, const char *const *lines, int64_t share,
+                        const struct product *all) {
     int64_t head = (int32_t)(share * RUN) % (int32_t)all->heads;
     lines += (int32_t)(share * RUN) / (int32_t)all->heads;
     for (int i = 0; i < RUN; i++) {
@@ -66,6 +66,12 @@ INLINE void advance(struct cursor *at, const struct product *all) {
     at->within = 0;
 }
 
+/* Those of the head's next step. The scores of several heads do not fit in L1. */
+INLINE void prefetch_scores(const real *now, int64_t pitch, int64_t rows) {
+    for (int64_t row = 0; row < rows; row++)
+        prefetch_line((const char *)(now + row * pitch), RUN * sizeof(real));
+}
+
 INLINE void multiply_typed(const struct product all, opdock_type type, bool dots) {
     const char *in_order[RUN];
     struct cursor later = {0};
@@ -78,13 +84,15 @@ INLINE void multiply_typed(const struct product all, opdock_type type, bool dots
             all.b.at + least_of(later.start + later.within + all.ahead % RUN, all.listed - RUN);
         step.later_offset = later.head * all.head_step;
         if (all.interleaved) {
-            list_in_memory_order(in_order, step.later, later.head, &all);
+            list_by_key(in_order, step.later, later.head, &all);
             step.later = in_order;
             step.later_offset = 0;
         }
         if (all.far_ahead && !at.within && at.start + all.far_ahead < all.listed)
             EACH (i, TOUCHED_LINES)
                 prefetch_line(all.b.at[at.start + all.far_ahead], step.offset + i * LINE_BYTES);
+        if (all.heads > 1)
+            prefetch_scores(dots ? step.to : step.a, dots ? all.to_pitch : all.a_pitch, all.rows);
         multiply_rows(step, type, dots, all.rows);
     }
 }

@@ -73,7 +73,7 @@ tables:
       `bf16` and 2.2 in `int4`, and a step reaches 80 to 90% of the limit in `bf16` and 70 to 83% in `int4`.
 
       On two cores of a busy Xeon, where both use AMX, the prompt's ratio is 1.2 to 1.8 in `bf16` and 1.7 to 2.0 quantised. A step
-      there reaches 63 to 64% of the limit, and in `bf16` it is 1.7 times as fast as transformers'.
+      there reaches 87% of the limit in `bf16`, and 71% in `int4`.
 
   perplexity:
     hardware: zen3
@@ -420,21 +420,21 @@ tables:
     runs: The figures are from one run.
     columns: case | µs | TFLOP/s | ratio to cuDNN | transposed V, ratio to plain | transposed V, ratio to copy and cuDNN
     rows: |
-      `[4,16,4096,128]`                                       | 938   | 586 | 1.02 | 1.01 | 1.23
-      `[4,16,4096,128]`, causal                               | 472   | 583 | 1.18 | 1.00 | 1.60
-      `[4,16,4096,128]`, with a random `bool[4096,4096]` mask | 1,376 | 400 | 1.34 |      |
-      `[32,12,512,64]`, with a random `bool[32,1,1,512]` mask | 110   | 233 | 1.04 |      |
-      `[4,32,4096,64]`                                        | 1,235 | 445 | 1.09 | 1.01 | 1.22
-      `[16,16,1024,128]`, causal                              | 156   | 442 | 1.14 | 1.01 | 2.44
-      decoding: `[16,32,1,128]` on `[16,8,8192,128]`          | 178   |     | 0.99 | 0.99 | 5.24
+      `[4,16,4096,128]`                                       | 875   | 628 | 1.09 | 1.03 | 1.33
+      `[4,16,4096,128]`, causal                               | 453   | 606 | 1.26 | 1.01 | 1.71
+      `[4,16,4096,128]`, with a random `bool[4096,4096]` mask | 1,271 | 433 | 1.38 |      |
+      `[32,12,512,64]`, with a random `bool[32,1,1,512]` mask | 111   | 233 | 1.03 |      |
+      `[4,32,4096,64]`                                        | 1,109 | 496 | 1.14 | 1.01 | 1.27
+      `[16,16,1024,128]`, causal                              | 149   | 461 | 1.21 | 1.01 | 2.59
+      decoding: `[16,32,1,128]` on `[16,8,8192,128]`          | 171   |     | 1.01 | 0.98 | 5.42
     notes: |
       - Long runs hold the card at its 700 W limit, with a median clock of 1.80 GHz out of 1.98. A few calls on
         an idle card reach 690 TFLOP/s on the first case, at the same ratio to cuDNN.
-      - The first masked case is 3.2 times as fast as PyTorch's memory-efficient kernel. A padding mask
+      - The first masked case is 3.3 times as fast as PyTorch's memory-efficient kernel. A padding mask
         takes up to a quarter less time than a random one.
-      - The decoding case reads at 94.7% of the ceiling, and at 94.0% with a transposed V.
-      - By Nsight Compute, `cuda/hopper` keeps the tensor cores busy for 74% of the first case. At head
-        dimension 64 that falls to 57%, because the exponentials take as long as the matrix products.
+      - The decoding case reads 3.15 TB/s, and 3.11 with a transposed V.
+      - By Nsight Compute, `cuda/hopper` keeps the tensor cores busy for 78% of the first case. At head
+        dimension 64 that falls to 58%, because the exponentials take as long as the matrix products.
       - `cuda/mma` reaches 340 TFLOP/s on the first case, and `xpu/tiled` 13.6 on `f32[2,8,2048,64]`.
 
   attention-h100-more:
@@ -443,53 +443,56 @@ tables:
     runs: The figures are from one run.
     columns: case | µs | ratio to cuDNN
     rows: |
-      `[8,12,1024,64]`, causal                     | 46   | 1.00
-      decoding: `[8,32,4,128]` on `[8,8,8192,128]` | 97   | 2.03
+      `[8,12,1024,64]`, causal                     | 44   | 1.06
+      decoding: `[8,32,4,128]` on `[8,8,8192,128]` | 91   | 2.27
       decoding: `[1,32,1,128]` on 1,024 keys       | 5.7  | 1.36
-      decoding: `[1,32,1,128]` on 8,192 keys       | 15.5 | 1.21
+      decoding: `[1,32,1,128]` on 8,192 keys       | 13.7 | 1.35
     notes: |
-      The decoding cases here, and the first table's cases with a plain V, take 0.87 to 1.02 times as long as in release 0.1.0.
+      The decoding cases here, and the first table's cases with a plain V, take 0.82 to 1.00 times as long as in release 0.1.0.
 
   attention-h100-serving:
     hardware: h100-cudnn
-    command: python -m peers.serving --samples 9
+    command: python -m peers.serving --samples 31
     runs: Each figure is from one run.
     columns: case | µs | ratio | to
     rows: |
-      paged decoding, 1 x 128, 64 features    | 2.8   | 0.96 | contiguous
-      paged decoding, 1 x 1024, 64 features   | 4.8   | 0.96 | contiguous
-      paged decoding, 1 x 128, 128 features   | 3.2   | 1.00 | contiguous
-      paged decoding, 1 x 1024, 128 features  | 5.8   | 0.99 | contiguous
-      paged decoding, 1 x 32768               | 50    | 0.98 | contiguous
-      fp8 decoding, 1 x 32768                 | 29    | 1.66 | bf16
-      paged decoding, 64 x 4096               | 359   | 0.99 | contiguous
-      fp8 decoding, 64 x 4096                 | 190   | 1.89 | bf16
-      paged decoding, 64 x up to 4096         | 92    | 0.99 | contiguous
-      fp8 decoding, 64 x up to 4096           | 60    | 1.53 | bf16
-      paged decoding, 256 x up to 512         | 52    | 0.98 | contiguous
-      fp8 decoding, 256 x up to 512           | 47    | 1.12 | bf16
-      decoding, 16 x 256 of 16384 by a mask   | 14    | 0.73 | kv_len
-      decoding, 63 x 16 and 1 x 32768         | 70    | 0.69 | the long one alone
-      decoding, 16 x 8191, transposed V       | 207   | 1.78 | copying V
-      paged prefill, 2048                     | 63    | 0.96 | contiguous
-      paged prefill, 8192                     | 900   | 0.95 | contiguous
-      fp8 prefill, 8192                       | 871   | 0.98 | bf16
-      prefill, 8192, window of 1024           | 261   | 3.28 | no window
-      prefill of 2048 and decoding, 63 x 2048 | 274   | 0.98 | two calls
-      prefill of 2048 and decoding, 63 x 4096 | 447   | 0.98 | two calls
-      softcap, 128 features, causal           | 542   | 0.81 | no softcap
-      softcap, 256 features, causal           | 497   | 0.93 | no softcap
-      `[4,16,4095,128]`, transposed V         | 1,081 | 1.00 | copying V
-      `[4,16,4095,128]`, transposed V         | 854   | 1.26 | copying V, cuDNN
-      `[32,12,197,64]`                        | 21    | 1.21 | cuDNN
-      `[4,8,4096,192]`                        | 555   | 1.05 | cuDNN
-      `[4,8,4096,192]`, causal                | 337   | 1.05 | cuDNN
-      `[4,8,4096,256]`                        | 698   | 1.07 | cuDNN
-      `[4,8,4096,256]`, causal                | 373   | 1.20 | cuDNN
+      paged decoding, 1 x 128, 64 features    | 2.8 | 0.97 | contiguous
+      paged decoding, 1 x 1024, 64 features   | 4.8 | 0.97 | contiguous
+      paged decoding, 1 x 128, 128 features   | 3.1 | 1.01 | contiguous
+      paged decoding, 1 x 1024, 128 features  | 5.8 | 0.99 | contiguous
+      paged decoding, 1 x 32768               | 46  | 0.98 | contiguous
+      fp8 decoding, 1 x 32768                 | 26  | 1.76 | bf16
+      paged decoding, 64 x 4096               | 356 | 0.99 | contiguous
+      fp8 decoding, 64 x 4096                 | 187 | 1.90 | bf16
+      paged decoding, 64 x up to 4096         | 89  | 0.99 | contiguous
+      fp8 decoding, 64 x up to 4096           | 59  | 1.52 | bf16
+      paged decoding, 256 x up to 512         | 51  | 0.98 | contiguous
+      fp8 decoding, 256 x up to 512           | 47  | 1.09 | bf16
+      decoding, 16 x 256 of 16384 by a mask   | 13  | 0.66 | kv_len
+      decoding, 63 x 16 and 1 x 32768         | 70  | 0.66 | the long one alone
+      decoding, 16 x 8191, transposed V       | 206 | 1.86 | copying V
+      paged prefill, 2048                     | 69  | 0.96 | contiguous
+      paged prefill, 8192                     | 890 | 0.94 | contiguous
+      fp8 prefill, 8192                       | 876 | 0.97 | bf16
+      prefill, 8192, window of 1024           | 260 | 3.23 | no window
+      prefill of 2048 and decoding, 63 x 2048 | 273 | 0.96 | two calls
+      prefill of 2048 and decoding, 63 x 4096 | 444 | 0.97 | two calls
+      softcap, 128 features, causal           | 508 | 0.89 | no softcap
+      softcap, 256 features, causal           | 418 | 0.99 | no softcap
+      `[4,16,4095,128]`, transposed V         | 958 | 1.00 | copying V
+      `[4,16,4095,128]`, transposed V         | 882 | 1.35 | copying V, cuDNN
+      `[32,12,197,64]`                        | 20  | 1.30 | cuDNN
+      `[4,8,4096,192]`                        | 554 | 1.23 | cuDNN
+      `[4,8,4096,192]`, causal                | 350 | 1.16 | cuDNN
+      `[4,8,4096,256]`                        | 774 | 1.14 | cuDNN
+      `[4,8,4096,256]`, causal                | 387 | 1.31 | cuDNN
     notes: |
-      Samples of a few milliseconds vary with the card's clock: `softcap` at 128 features has ratios of 0.81 to 0.85. About 7 µs
-      of a long decoding call do not depend on the cache's size: starting, the last tiles, and merging the parts. So fp8 gains
-      less on one sequence than on a batch.
+      Samples of a few milliseconds vary with the card's clock, which its power limits: `softcap` at 128 features has ratios
+      of 0.87 to 0.89. About 7 µs of a long decoding call do not depend on the cache's size: starting, the last tiles, and
+      merging the parts. So fp8 gains less on one sequence than on a batch.
+
+      The calls run back to back, so a long decoding call hides 1 to 3 µs by fetching its first keys during the call before. Behind
+      a product that keeps memory busy, as in Llama, that gains nothing.
 
   attention-cpu:
     hardware: zen3-peers
@@ -516,20 +519,21 @@ tables:
     notes: The least ratios are of `f32` with one key, where both libraries mostly read `q` and write the output.
 
   attention-cpu-pages:
-    hardware: zen5
+    hardware: zen3
     command: python -m peers.cpu_attention pages --samples 31
-    runs: Each range is of two runs.
+    runs: Each range is of three runs.
     columns: q | cache | paged time / contiguous, `f32` | the same, `bf16`
     rows: |
-      `[1,32,1,128]`   | `[1,8,1024,128]` | 1.00–1.06 | 1.05–1.07
-      `[1,32,1,128]`   | `[1,8,8192,128]` | 1.01–1.03 | 1.04–1.05
-      `[16,32,1,64]`   | `[16,8,2048,64]` | 1.06–1.18 | 1.08–1.11
-      `[1,32,4,128]`   | `[1,8,4096,128]` | 1.03–1.05 | 1.02–1.03
-      `[1,8,1024,64]`  | `[1,8,1024,64]`  | 1.01–1.02 | 1.00–1.01
-      `[1,32,128,128]` | `[1,8,2048,128]` | 1.01      | 1.00–1.01
+      `[1,32,1,128]`   | `[1,8,1024,128]` | 1.00–1.13 | 1.02–1.04
+      `[1,32,1,128]`   | `[1,8,8192,128]` | 0.83–0.85 | 1.08–1.16
+      `[16,32,1,64]`   | `[16,8,2048,64]` | 0.91–0.93 | 1.02–1.09
+      `[1,32,4,128]`   | `[1,8,4096,128]` | 0.92–0.96 | 1.03–1.12
+      `[1,8,1024,64]`  | `[1,8,1024,64]`  | 1.03      | 1.00–1.01
+      `[1,32,128,128]` | `[1,8,2048,128]` | 1.05–1.06 | 1.01
     notes: |
-      The third row waits on main memory, which this processor reads more slowly in scattered pieces of 16 or
-      32 KB than as one stream. With pages of 128 keys, such calls take 1.02 to 1.04 times as long.
+      A large `f32` cache is faster in pages, whose heads this processor reads side by side. On a Zen 5 all rows are within
+      1.07 but the third, which takes 1.06 to 1.18 times as long: it reads main memory more slowly in scattered pieces of 16 or
+      32 KB than as one stream. With pages of 128 keys, such calls take at most 1.04 times as long on either.
 
   attention-cpu-serving:
     hardware: zen5
@@ -648,38 +652,42 @@ tables:
   # ---- decoder.md ----
 
   decoder-cpu:
-    hardware: zen5
+    hardware: zen3-peers
     command: python -m peers.decoder --dtypes bf16 f32
     runs: Each time is the least of two runs, and so is each ratio.
     columns: case | µs | ratio to PyTorch
     rows: |
-      `rmsnorm [1,4096]`                      | 1.7 / 1.6     | 7.4 / 5.6
-      `rmsnorm [512,4096]`                    | 138 / 165     | 6.4 / 2.6
-      `rmsnorm [16384,128]`                   | 171 / 145     | 6.3 / 3.5
-      `add_rmsnorm [1,4096]`                  | 2.6 / 2.4     | 5.5 / 4.5
-      `add_rmsnorm [512,4096]`                | 256 / 524     | 6.5 / 4.3
-      `layernorm [1,4096]`                    | 2.0 / 1.7     | 2.1 / 2.1
-      `layernorm [512,4096]`                  | 176 / 149     | 2.0 / 1.8
-      `layernorm [16384,128]`                 | 272 / 212     | 2.5 / 2.4
-      `softmax [1,4096]`                      | 2.1 / 1.9     | 1.5 / 1.5
-      `softmax [512,4096]`                    | 223 / 230     | 2.4 / 1.9
-      `softmax [16384,128]`                   | 475 / 299     | 1.8 / 1.9
-      `rope [1,32,128]`                       | 1.7 / 1.5     | 6.5 / 6.3
-      `rope [512,32,128]`                     | 115 / 129     | 5.8 / 9.2
-      `rope_put [1,32+8+8,128]`               | 4.4 / 3.9     | 12 / 11
-      `rope_put [512,32+8+8,128]`             | 384 / 617     | 7.2 / 22
-      `sample [1,128256] top_k=50 top_p=0.9`  | 8.0 / 8.4     | 24 / 20
-      `sample [1,128256] top_p=0.9`           | 110 / 114     | 93 / 112
-      `sample [1,128256] temperature=0.7`     | 49 / 47       | 49 / 53
-      `sample [1,128256] temperature=0`       | 5.4 / 5.3     | 88 / 16
-      `sample [64,128256] top_k=50 top_p=0.9` | 252 / 506     | 18 / 8.8
-      `sample [64,128256] top_p=0.9`          | 3,794 / 3,990 | 120 / 144
-      `sample [64,128256] temperature=0.7`    | 1,782 / 1,816 | 87 / 37
-      `sample [64,128256] temperature=0`      | 162 / 376     | 97 / 7.3
-      `topk [64,16384] k=2048 sorted=false`   | 354 / 354     | 9.4 / 13
+      `rmsnorm [1,4096]`                      | 3.5 / 2.4     | 7.6 / 8.0
+      `rmsnorm [512,4096]`                    | 499 / 223     | 5.5 / 3.1
+      `rmsnorm [16384,128]`                   | 536 / 268     | 5.7 / 2.7
+      `add_rmsnorm [1,4096]`                  | 5.7 / 3.8     | 5.5 / 6.0
+      `add_rmsnorm [512,4096]`                | 816 / 760     | 2.9 / 1.5
+      `layernorm [1,4096]`                    | 3.9 / 2.6     | 1.7 / 2.2
+      `layernorm [512,4096]`                  | 649 / 418     | 1.2 / 1.2
+      `layernorm [16384,128]`                 | 862 / 408     | 1.4 / 1.8
+      `softmax [1,4096]`                      | 4.3 / 3.5     | 1.4 / 1.6
+      `softmax [512,4096]`                    | 788 / 804     | 1.9 / 1.8
+      `softmax [16384,128]`                   | 909 / 623     | 1.5 / 1.8
+      `rope [1,32,128]`                       | 3.2 / 2.5     | 6.3 / 7.3
+      `rope [512,32,128]`                     | 327 / 379     | 4.2 / 5.2
+      `rope_put [1,32+8+8,128]`               | 8.7 / 6.4     | 16 / 20
+      `rope_put [512,32+8+8,128]`             | 1,194 / 1,212 | 5.0 / 8.9
+      `sample [1,128256] top_k=50 top_p=0.9`  | 16 / 16       | 23 / 25
+      `sample [1,128256] top_p=0.9`           | 243 / 229     | 53 / 49
+      `sample [1,128256] temperature=0.7`     | 106 / 94      | 31 / 34
+      `sample [1,128256] temperature=0`       | 12 / 11       | 47 / 12
+      `sample [64,128256] top_k=50 top_p=0.9` | 470 / 856     | 17 / 6.1
+      `sample [64,128256] top_p=0.9`          | 8,011 / 7,948 | 66 / 74
+      `sample [64,128256] temperature=0.7`    | 3,549 / 3,412 | 62 / 62
+      `sample [64,128256] temperature=0`      | 296 / 578     | 61 / 5.9
+      `topk [64,16384] k=2048 sorted=false`   | 816 / 765     | 6.3 / 4.7
     notes: |
       With a filter, `sample` has the temperature 0.7. Its 64 rows of `f32` are 33 MB, so with `top_k` or a temperature
-      of 0 it is bound by reading them. The unsorted `topk` is 1.5 times as fast as the sorted one.
+      of 0 it is bound by reading them. The ratio with `top_k` moves between 6 and 13 with how much of them the shared L3
+      keeps, and is 14 on two cores of a Xeon. The unsorted `topk` is 1.7 times as fast as the sorted one.
+
+      The ratio of 1.5 for `add_rmsnorm` is from a run in which it took 10 ms, as it does when `malloc` maps each result anew.
+      Four other runs gave 2.6 to 3.6. With `out=` nothing is allocated.
 
   moe-cpu:
     hardware: zen5
@@ -692,6 +700,8 @@ tables:
       64  | `bf16`  | 24–30     | 66–79% | 1.7–2.6
       64  | `4-bit` | 6.8–8.0   | 59–76% |
       512 | `bf16`  | 77–81     |        | 1.3–1.4
+    notes: |
+      One token in 4 bits reaches 87% of the limit on a Zen 3, and 84% on two cores of a Xeon.
 
   decoder-h100:
     hardware: h100
@@ -699,31 +709,31 @@ tables:
     runs: Each figure is from one run, in `bf16`.
     columns: case | µs | share of the limit | ratio to eager | ratio to `torch.compile`
     rows: |
-      `rmsnorm [1,4096]`             | 1.4  |       | 3.00 | 1.20
-      `rmsnorm [64,4096]`            | 2.0  |       | 3.18 | 1.35
-      `rmsnorm [2048,4096]`          | 13.6 |       | 1.16 | 1.00
-      `rmsnorm [65536,128]`          | 12.9 |       | 3.29 | 0.98
-      `rmsnorm [16384,4096]`         | 90.5 | 93.2% | 1.44 | 1.02
-      `add_rmsnorm [1,4096]`         | 1.5  |       | 3.70 | 1.22
-      `add_rmsnorm [64,4096]`        | 2.6  |       | 2.84 | 1.35
-      `add_rmsnorm [16384,4096]`     | 180  | 93.6% | 1.44 | 1.02
-      `layernorm [1,4096]`           | 1.5  |       | 4.05 | 1.38
-      `layernorm [64,4096]`          | 2.3  |       | 3.57 | 1.32
-      `layernorm [65536,128]`        | 13.2 |       | 5.49 | 0.98
-      `layernorm [16384,4096]`       | 90.5 | 93.1% | 1.41 | 1.10
-      `softmax [1,4096]`             | 1.9  |       | 1.50 | 1.50
-      `softmax [64,4096]`            | 2.7  |       | 1.35 | 1.44
-      `softmax [65536,128]`          | 13.5 |       | 1.37 | 0.98
-      `softmax [16384,4096]`         | 90.7 | 92.9% | 2.31 | 1.73
+      `rmsnorm [1,4096]`             | 1.4  |       | 3.10 | 1.33
+      `rmsnorm [64,4096]`            | 1.6  |       | 3.92 | 1.67
+      `rmsnorm [2048,4096]`          | 12.6 |       | 1.24 | 1.09
+      `rmsnorm [65536,128]`          | 12.2 |       | 3.47 | 1.03
+      `rmsnorm [16384,4096]`         | 90.2 | 93.6% | 1.38 | 1.02
+      `add_rmsnorm [1,4096]`         | 1.4  |       | 3.80 | 1.47
+      `add_rmsnorm [64,4096]`        | 2.1  |       | 3.55 | 1.70
+      `add_rmsnorm [16384,4096]`     | 179  | 94.4% | 1.46 | 1.02
+      `layernorm [1,4096]`           | 1.4  |       | 4.29 | 1.44
+      `layernorm [64,4096]`          | 1.9  |       | 4.28 | 1.58
+      `layernorm [65536,128]`        | 12.5 |       | 5.80 | 1.02
+      `layernorm [16384,4096]`       | 89.9 | 93.8% | 1.36 | 1.11
+      `softmax [1,4096]`             | 1.9  |       | 1.50 | 1.49
+      `softmax [64,4096]`            | 2.4  |       | 1.55 | 1.48
+      `softmax [65536,128]`          | 12.2 |       | 1.51 | 1.07
+      `softmax [16384,4096]`         | 90.0 | 93.8% | 2.33 | 1.74
       `activate [1,4096]`, gated     | 0.9  |       | 3.24 | 1.41
       `activate [64,4096]`, gated    | 2.0  |       | 2.32 | 1.20
       `activate [16384,4096]`, gated | 131  | 96.5% | 1.70 | 1.02
-      `rope [1,32,128]`              | 1.2  |       | 7.82 | 1.00
-      `rope [64,32,128]`             | 1.8  |       | 8.01 | 1.22
-      `rope [16384,32,128]`          | 90.0 | 93.6% | 8.81 | 1.03
-      `rope_put [1,32+8+8,128]`      | 1.7  |       | 30.5 | 2.54
-      `rope_put [64,32+8+8,128]`     | 2.6  |       | 26.4 | 2.42
-      `rope_put [16384,32+8+8,128]`  | 138  | 91.7% | 17.6 | 1.03
+      `rope [1,32,128]`              | 1.1  |       | 8.77 | 1.17
+      `rope [64,32,128]`             | 1.3  |       | 11.3 | 1.81
+      `rope [16384,32,128]`          | 90.5 | 93.2% | 8.76 | 1.03
+      `rope_put [1,32+8+8,128]`      | 1.5  |       | 32.6 | 2.78
+      `rope_put [64,32+8+8,128]`     | 2.3  |       | 30.4 | 2.93
+      `rope_put [16384,32+8+8,128]`  | 137  | 92.1% | 17.7 | 1.05
 
   sample-h100:
     hardware: h100
@@ -854,9 +864,9 @@ tables:
       `[16384,256]` | 8    | 29 / 19   | 7.0 / 10
       `[65536,128]` | 8    | 51 / 32   | 8.7 / 14
       `[4096,1024]` | 32   | 54 / 33   | 2.5 / 2.8
-      `[2048,8192]` | 32   | 59 / 51   | 4.5 / 3.4
-      `[64,131072]` | 50   | 28 / 26   | 5.6 / 4.1
-      `[1,2^24]`    | 1024 | 991 / 996 | 0.34 / 0.20
+      `[2048,8192]` | 32   | 49 / 48   | 5.5 / 3.6
+      `[64,131072]` | 50   | 26 / 24   | 6.0 / 4.6
+      `[1,2^24]`    | 1024 | 74 / 76   | 4.6 / 2.7
     notes: In `f32`, `sort` has a ratio of 5.3 on `[16384,256]`, and of 0.24 on `[1,2^24]`.
 
   xpu-decoder:
@@ -874,12 +884,14 @@ tables:
       `layernorm bf16[16384,4096]`                  | 139 | 0.66
       `rope bf16[16384,32,128]`                     | 113 | 0.85
       `sample f32[1,128256] top_k=50 top_p=0.9`     | 16  | 0.43
-      `sample f32[64,128256] top_k=50 top_p=0.9`    | 29  | 0.73
-      `sample f32[1,128256] top_p=0.9`              | 32  | 0.34
-      `sample f32[64,128256] top_p=0.9`             | 84  | 0.54
-      `topk f32[1,131072] k=50`                     | 14  | 0.50
-      `topk f32[64,131072] k=50`                    | 27  | 0.75
-      `topk f32[64,131072] k=2048`                  | 71  | 0.50
+      `sample f32[64,128256] top_k=50 top_p=0.9`    | 29  | 0.74
+      `sample f32[1,128256] top_p=0.9`              | 24  | 0.45
+      `sample f32[64,128256] top_p=0.9`             | 82  | 0.56
+      `topk f32[1,131072] k=50`                     | 13  | 0.55
+      `topk f32[64,131072] k=50`                    | 27  | 0.76
+      `topk f32[64,131072] k=2048`                  | 59  | 0.60
+      `topk f32[1,2^24] k=1024`                     | 83  | 0.63
+      `topk f32[64,131072] k=4096 sorted=false`     | 95  | 0.42
     notes: |
       A call through NVIDIA's OpenCL takes at least 6 µs, which bounds the ratios of the short ones. In Python, pass `out=`:
       allocating a large result on xpu takes longer than these kernels.

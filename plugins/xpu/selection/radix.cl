@@ -2,7 +2,7 @@
  * then a position, so the least is the best and none tie.
  *
  * For few entries, the best keys that the work-items saw give a bound that only a few more reach.
- * Those are listed in local memory and sorted there. For many, or if ties overflow the list, a
+ * Those are listed in local memory and ranked there. For many, or if ties overflow the list, a
  * radix select narrows a window of entries to one of its bins in each pass over the row.
  *
  * The whole group must call each function that has a barrier. */

@@ -187,7 +187,20 @@ START_TEST(one_head_with_few_queries_is_shared_by_the_threads) {
     assert_right(made, one_head[_i], 0);
 }
 
+START_TEST(a_paged_cache_beyond_l3_is_right) {
+    open_device("", "cpu");
+    const char *spelled = "attention f32[3,8,2,72] f32[50,4,24,72] f32[50,4,24,72] "
+                          "page_table=i32[3,150] kv_len=i32[3] causal=bottom_right";
+    const opdock_case *made = make_case(spelled);
+    const opdock_scope *scope = NULL;
+    for (int impl = 0; (scope = impl_scope(made, "cpu.threads=2", impl)); impl++) {
+        run(made, scope);
+        assert_right(made, spelled, impl);
+    }
+}
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_paged_cache_beyond_l3_is_right);
     tcase_add_loop_test(tests, seeded_calls_are_right_and_have_the_same_bits_at_any_thread_count, 0,
                         getenv("WHOLE_TESTS") ? 300 : 20);
     ADD_TABLE(tests, keys_that_no_row_sees_are_not_read, hiding);

@@ -114,8 +114,8 @@ static bool gains_by_streams(const opdock_attention_plan *plan, const struct lin
     enum { CACHED_BYTES = 8 << 20 };
     const int size = opdock_type_size(lines->type);
     const double keys = (double)plan->batches * (double)plan->key_heads * (double)plan->keys;
-    return VEC_BYTES < 64 && plan->paged && size >= 4 &&
-           keys * (double)(lines->length * size) > CACHED_BYTES;
+    return keys * (double)(lines->length * size) > CACHED_BYTES && size >= 4 && plan->paged &&
+           VEC_BYTES < 64;
 }
 
 static void multiply_cache(const struct block *block, const struct workspace *ws, int which,

@@ -44,7 +44,8 @@ INLINE void maxima_apart(opdock_type type, float *to, const char *at, int64_t ap
 }
 
 INLINE float maxima_as(opdock_type type, float *to, struct logits logits) {
-    const int64_t bytes = CHUNK * opdock_type_size(type), apart = logits.count / CHUNK / CHAINS;
+    const int64_t bytes = (int64_t)CHUNK * opdock_type_size(type);
+    const int64_t apart = logits.count / CHUNK / CHAINS;
     const int64_t chunks = divide_up(logits.count, CHUNK);
     for (int64_t chunk = 0; chunk < apart; chunk++)
         maxima_apart(type, to + chunk, logits.at + chunk * bytes, apart);

@@ -122,11 +122,11 @@ def test_the_command_runs_files_there(tmp_path):
 
 
 def test_topk_of_rows_that_take_turns_at_the_scratch():
-    x = np.zeros((12, 2_000_000), np.uint8)
+    x = np.zeros((600, 20_000), np.uint8)
     places = np.random.default_rng(0).choice(x.shape[1], (len(x), 3), replace=False)
     np.put_along_axis(x, places, np.uint8([9, 8, 7]), 1)
-    _, indices = opdock.topk(there(x), 3, impl="xpu/radix")
-    np.testing.assert_array_equal(indices.numpy(), places)
+    _, indices = opdock.topk(there(x), 1200, impl="xpu/radix")
+    np.testing.assert_array_equal(indices.numpy()[:, :3], places)
 
 
 @pytest.mark.parametrize(("k", "in_order"), [(5, True), (700, True), (3000, False)])

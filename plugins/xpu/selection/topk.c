@@ -48,11 +48,14 @@ static void plan_topk(struct topk *topk, const opdock_job *job) {
     topk->group = radix_group_size(job, plan->length);
     topk->ranked = plan->kept <= SORTED_PER_FOLD * least_of(topk->group, MAX_FOLDS);
     topk->fits = topk->ranked || !job->args[OPDOCK_TOPK_SORTED].value.as.i;
+    int64_t keys = 0;
     while (length_of_level(plan, topk->top) > SHORT_LEVEL &&
            length_of_level(plan, topk->top + 1) >= 2 * plan->kept)
-        topk->row_words += round_up(length_of_level(plan, ++topk->top), ITEM_ENTRIES);
+        keys += round_up(length_of_level(plan, ++topk->top), ITEM_ENTRIES);
     topk->beam_runs = topk->top ? round_up(2 * plan->kept + MAX_FOLDS, ITEM_ENTRIES) : 0;
-    topk->row_words += least_of(topk->top, 2) * topk->beam_runs;
+    topk->row_words =
+        round_up(keys * opdock_type_size(plan->type), VECTOR_BYTES) / (int64_t)sizeof(uint32_t) +
+        least_of(topk->top, 2) * topk->beam_runs;
 }
 
 /* Rows take turns at the scratch, if they would take much more than a quarter of x. */

@@ -41,8 +41,7 @@ static const opdock_flag team_warps = {
 static const opdock_flag group_vectors = {
     .size = sizeof group_vectors,
     .name = "group_vectors",
-    .help = "16-byte vectors that topk keeps one key of in shared memory; 0 leaves it to the size. "
-            "rope of 16 bits always takes 2",
+    .help = "16-byte vectors that topk keeps one key of in shared memory; 0 leaves it to the size",
     .max = 32,
     .tries = OPDOCK_WORDS("0", "2", "8", "32"),
     .readers = OPDOCK_WORDS("block", "split")};
@@ -155,19 +154,18 @@ static const opdock_flag skinny_blocks = {
     .max = 1 << 20,
     .tries = untuned,
     .readers = OPDOCK_WORDS("skinny")};
-static const opdock_flag row_warps = {.size = sizeof row_warps,
-                                      .name = "row_warps",
-                                      .help =
-                                          "how many of such a block's 8 warps take different rows; "
-                                          "0 leaves it to the size. rope of 16 bits always takes 2",
-                                      .max = 8,
-                                      .tries = OPDOCK_WORDS("0", "1", "2", "4", "8"),
-                                      .readers = OPDOCK_WORDS("skinny")};
+static const opdock_flag row_warps = {
+    .size = sizeof row_warps,
+    .name = "row_warps",
+    .help = "how many of such a block's 8 warps take different rows; 0 leaves it to the size",
+    .max = 8,
+    .tries = OPDOCK_WORDS("0", "1", "2", "4", "8"),
+    .readers = OPDOCK_WORDS("skinny")};
 static const opdock_flag depth_parts = {
     .size = sizeof depth_parts,
     .name = "depth_parts",
-    .help = "from compute capability 9.0, blocks of skinny that share a sum; 0 leaves it to the "
-            "size. rope of 16 bits always takes 2",
+    .help =
+        "from compute capability 9.0, blocks of skinny that share a sum; 0 leaves it to the size",
     .max = 8,
     .tries = OPDOCK_WORDS("0", "1", "2", "4", "8"),
     .readers = OPDOCK_WORDS("skinny")};
@@ -182,9 +180,8 @@ static const opdock_flag prefetch_bytes = {
     .readers = OPDOCK_WORDS("skinny")};
 static const opdock_flag rope_heads = {.size = sizeof rope_heads,
                                        .name = "rope_heads",
-                                       .help =
-                                           "heads that a team of rope turns by the same sines; 0 "
-                                           "leaves it to the size. rope of 16 bits always takes 2",
+                                       .help = "heads that share their sines in rope_put, and in "
+                                               "rope of f32 or f64; 0 leaves it to the size",
                                        .max = 64,
                                        .tries = OPDOCK_WORDS("0", "2", "4", "8", "16"),
                                        .readers = OPDOCK_WORDS("teams")};

@@ -69,7 +69,7 @@ INLINE void advance(struct cursor *at, const struct product *all) {
 /* Those of the head's next step. The scores of several heads do not fit in L1. */
 INLINE void prefetch_scores(const real *now, int64_t pitch, int64_t rows) {
     for (int64_t row = 0; row < rows; row++)
-        prefetch_line((const char *)(now + row * pitch), RUN * sizeof(real));
+        prefetch_to_l1(now + row * pitch, RUN * sizeof(real));
 }
 
 INLINE void multiply_typed(const struct product all, opdock_type type, bool dots) {
@@ -90,7 +90,7 @@ INLINE void multiply_typed(const struct product all, opdock_type type, bool dots
         }
         if (all.far_ahead && !at.within && at.start + all.far_ahead < all.listed)
             EACH (i, TOUCHED_LINES)
-                prefetch_line(all.b.at[at.start + all.far_ahead], step.offset + i * LINE_BYTES);
+                prefetch_to_l1(all.b.at[at.start + all.far_ahead], step.offset + i * LINE_BYTES);
         if (all.heads > 1)
             prefetch_scores(dots ? step.to : step.a, dots ? all.to_pitch : all.a_pitch, all.rows);
         multiply_rows(step, type, dots, all.rows);

@@ -17,10 +17,6 @@ struct step {
     bool adds;
 };
 
-INLINE void prefetch_line(const char *line, int64_t offset) {
-    __builtin_prefetch((const void *)((uintptr_t)line + (uintptr_t)offset), 0, 3);
-}
-
 /* fp8 is widened two vectors at a time. */
 INLINE int vectors_per_load(opdock_type type) {
     return opdock_is_fp8(type) ? 2 : 1;
@@ -81,7 +77,7 @@ INLINE void add_dots(vreal (*sums)[SIDE], const struct step *step, const char *c
     const int64_t offset = opaque(step->offset + at * size);
     const int64_t later_offset = opaque(step->later_offset + at * size);
     EACH (j, SIDE)
-        prefetch_line(lines[SIDE + j], later_offset);
+        prefetch_to_l1(lines[SIDE + j], later_offset);
     EACH (n, loads) {
         vreal own[2][ROWS_PER_LOAD];
         EACH (k, vectors)
@@ -139,7 +135,7 @@ INLINE void add_axpy(const struct step *step, int64_t first, int64_t count, opdo
             if (j % vectors_per_load(type) == 0)
                 load_widened(shared, type, line + j * LANES * size, count - j * LANES);
             if (j * LANES * size % LINE_BYTES == 0)
-                prefetch_line(later, j * LANES * size);
+                prefetch_to_l1(later, j * LANES * size);
             EACH (i, rows)
                 sums[i][j] = vec_fma(splat(step->a[i * step->a_pitch + d]),
                                      shared[j % vectors_per_load(type)], sums[i][j]);

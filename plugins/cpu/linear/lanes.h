@@ -33,10 +33,6 @@ INLINE int64_t next_group(int64_t tokens, int64_t most) {
     return tokens >= most * most ? most : divide_up(tokens, divide_up(tokens, most));
 }
 
-INLINE void prefetch_to_l1(const void *now, int64_t ahead) {
-    __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead), 0, 3);
-}
-
 /* Prefetches one of so many streams of weights. */
 INLINE void prefetch_stream(const char *now, int64_t streams) {
     enum { BYTES_IN_FLIGHT = 7 << 10 }; /* about what a core can wait for at once */

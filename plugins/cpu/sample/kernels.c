@@ -35,7 +35,7 @@ INLINE void maxima_apart(opdock_type type, float *to, const char *at, int64_t ap
     for (int64_t first = 0; first < CHUNK; first += vectors * LANES)
         EACH (j, CHAINS) {
             const char *line = at + (j * apart * CHUNK + first) * size;
-            __builtin_prefetch((const void *)((uintptr_t)line + AHEAD_BYTES));
+            prefetch_to_l1(line, AHEAD_BYTES);
             EACH (i, vectors)
                 chains[j] = vec_max_f32(load_logits(type, line, i * LANES, LANES), chains[j]);
         }

@@ -99,6 +99,10 @@ INLINE void vec_prefetch(const char *now, int64_t ahead) {
     __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead), 0, 2);
 }
 
+INLINE void prefetch_to_l1(const void *now, int64_t ahead) {
+    __builtin_prefetch((const void *)((uintptr_t)now + (uintptr_t)ahead), 0, 3);
+}
+
 /* Loads f16 or bf16 elements, and widens them to a vector of f32. */
 INLINE vf32 vec_load_widened(opdock_type half, const char *from, int64_t bytes) {
     vec value = bytes < VEC_BYTES / 2 ? vec_load(from, bytes) : vec_load_half(from);
